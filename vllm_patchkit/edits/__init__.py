@@ -1,0 +1,1 @@
+"""The kinds of edit. Each is pure: bytes in, bytes out."""

@@ -1,0 +1,82 @@
+"""What can go wrong. Each error carries its problems, their remedies and an exit code."""
+
+from __future__ import annotations
+
+
+# A plain class: frozen bundles carry this module, and importing dataclasses would double their
+# start-up time.
+class Problem:
+    """One thing that failed: what, where, and what to do next."""
+
+    def __init__(
+        self,
+        message: str,
+        remedy: str,
+        *,
+        patch: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        excerpt: str | None = None,
+    ) -> None:
+        self.message = message
+        self.remedy = remedy
+        self.patch = patch
+        self.file = file
+        self.line = line
+        self.excerpt = excerpt
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        lines = [": ".join(part for part in (self.patch, place, self.message) if part)]
+        lines += [f"    {line}" for line in (self.excerpt or "").splitlines()]
+        return "\n".join([*lines, f"  next: {self.remedy}"])
+
+    def __repr__(self) -> str:
+        return f"Problem({self.message!r}, file={self.file!r}, line={self.line!r})"
+
+    def to_json(self) -> dict[str, object]:
+        return dict(vars(self))
+
+
+class PatchkitError(Exception):
+    """The base of every error that patchkit raises on purpose."""
+
+    exit_code = 1
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "exit_code": self.exit_code,
+            "message": str(self),
+            "problems": [problem.to_json() for problem in self.problems],
+        }
+
+
+class ConflictError(PatchkitError):
+    """A patch cannot be applied, or a check failed. Nothing was written."""
+
+    exit_code = 1
+
+
+class UsageError(PatchkitError):
+    """The options are wrong, or the catalog is invalid."""
+
+    exit_code = 2
+
+
+class NoManifestError(PatchkitError):
+    """No manifest is meant for this target."""
+
+    exit_code = 3
+
+
+class SystemFailureError(PatchkitError):
+    """The environment is at fault: no vLLM, a read-only or full disk, the network, the lock."""
+
+    exit_code = 4

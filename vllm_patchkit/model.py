@@ -1,0 +1,111 @@
+"""The catalog's entries and the target's identity, as immutable values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class State(StrEnum):
+    """How a patch stands to a target."""
+
+    APPLIES = "applies"
+    APPLIED = "applied"
+    FIXED = "fixed"
+    CONFLICT = "conflict"
+    UNKNOWN = "unknown"
+
+
+class Action(StrEnum):
+    """What a rewrite does. The values are the keys of patch.toml."""
+
+    REPLACE = "replace"
+    INSERT_BEFORE = "insert_before"
+    INSERT_AFTER = "insert_after"
+    ADD_ARGUMENT = "add_argument"
+    ADD_ITEM = "add_item"
+    ADD_PARAMETER = "add_parameter"
+    ADD_IMPORT = "add_import"
+    APPEND = "append"
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A structural edit of one Python file. `code` is the value of the action's key."""
+
+    file: str
+    action: Action
+    code: str
+    find: str | None = None
+    inside: str | None = None
+    count: int = 1
+    base_sha256: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A whole file. `payload` holds a local source; any other is downloaded."""
+
+    file: str
+    source: str
+    sha256: str | None = None
+    payload: bytes | None = None
+    base_sha256: tuple[str, ...] = ()
+
+
+Edit = Rewrite | Overlay
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One `fixed_when` entry: code (`find`) or `text` that a fixed file holds."""
+
+    file: str
+    find: str | None = None
+    inside: str | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Patch:
+    id: str
+    summary: str
+    edits: tuple[Edit, ...]
+    origin: str
+    why: str | None = None
+    removal: str | None = None
+    upstream: tuple[str, ...] = ()
+    symptoms: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    fixed_when: tuple[Probe, ...] = ()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The patches for one image or range of releases. `layer` counts catalogs: later is higher."""
+
+    name: str
+    summary: str
+    patches: tuple[str, ...]
+    origin: str
+    layer: int = 0
+    images: tuple[str, ...] = ()
+    commits: tuple[str, ...] = ()
+    versions: str | None = None
+    arch: str | None = None
+    profiles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Which vLLM a target is. `sources` says where each known field was read."""
+
+    version: str | None
+    commit: str | None
+    image: str | None
+    arch: str
+    image_is_hint: bool = False
+    sources: Mapping[str, str] = field(default_factory=dict)
