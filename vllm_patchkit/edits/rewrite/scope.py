@@ -1,0 +1,64 @@
+"""Resolves `inside`, a dotted path of classes and functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from . import nodes
+from .refusal import RefusalError
+from .source import Source
+
+Scope = ast.Module | nodes.Definition
+
+
+def path_of(inside: str) -> list[str]:
+    return [name.strip() for name in inside.split(".")]
+
+
+def _definitions(scope: Scope) -> Iterator[nodes.Definition]:
+    return (node for node in nodes.own_statements(scope) if isinstance(node, nodes.Definition))
+
+
+def lookup(source: Source, inside: str | None) -> list[Scope]:
+    """Every definition with that path: overloads, setters and branches of an `if` share one."""
+    found: list[Scope] = [source.tree]
+    for name in path_of(inside) if inside is not None else ():
+        found = [node for scope in found for node in _definitions(scope) if node.name == name]
+    return found
+
+
+def require(source: Source, inside: str | None) -> list[Scope]:
+    if found := lookup(source, inside):
+        return found
+    raise _missing(source, ".".join(path_of(inside or "")))
+
+
+def require_one(source: Source, inside: str | None) -> Scope:
+    found = require(source, inside)
+    if len(found) == 1:
+        return found[0]
+    lines = [node.lineno for node in found if not isinstance(node, ast.Module)]
+    message = f"`inside` is ambiguous: `{inside}` is defined {len(found)} times"
+    remedy = "use an action with a `find` that only one of them matches, or a diff"
+    raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
+
+
+def _paths(scope: Scope, prefix: str = "") -> Iterator[tuple[str, nodes.Definition]]:
+    for node in _definitions(scope):
+        yield prefix + node.name, node
+        yield from _paths(node, f"{prefix}{node.name}.")
+
+
+def _missing(source: Source, inside: str) -> RefusalError:
+    from difflib import get_close_matches
+
+    paths = dict(_paths(source.tree))
+    message = f"`inside` names `{inside}`, which is not defined in this file"
+    deeper = [path for path in paths if path.endswith(f".{inside}")]
+    nearest = deeper or get_close_matches(inside, paths, n=1, cutoff=0.5)
+    if not nearest:
+        return RefusalError(message, "see where the code went, and correct `file` or `inside`")
+    line = paths[nearest[0]].lineno
+    message += f"; the nearest is `{nearest[0]}`"
+    return RefusalError(message, "correct `inside` for this version", line, source.excerpt([line]))

@@ -1,0 +1,172 @@
+"""Turns a patch's code into text for the file: its indents, its line ends, and the captures."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from . import brackets, lexical, nodes
+from .matching import Capture, Captures
+from .pattern import HOLE, Pattern
+from .refusal import RefusalError
+from .source import Source
+
+
+def fitted(before: str, text: str, after: str) -> str:
+    """`text`, in parentheses if it would otherwise bind differently between the two."""
+    enclosed = nodes.try_parse(f"{before}({text}){after}")
+    if enclosed is None or nodes.same(nodes.try_parse(before + text + after), enclosed):
+        return text
+    return f"({text})"
+
+
+class Template:
+    """Renders code for the place `at` in a source."""
+
+    def __init__(self, source: Source, at: int, captures: Captures) -> None:
+        self._source = source
+        self._captures = captures
+        self._newline = source.newline(at)
+
+    def statements(self, code: Pattern, indent: str) -> str:
+        """The text of the statements. The first line lacks its indent."""
+        spelt = self._without_empty_runs(code)
+        ours, theirs = code.source.indent_unit, self._source.indent_unit
+        if ours and theirs and ours != theirs:
+            converted = lexical.map_indents(spelt, lambda was: was.replace(ours, theirs))
+            if nodes.same(nodes.try_parse(converted), nodes.try_parse(spelt)):
+                spelt = converted
+        return self.fragment(spelt, indent, ("", ""))
+
+    def fragment(self, spelt: str, indent: str, frame: tuple[str, str] = ("(", ")")) -> str:
+        """`frame` is the text around `spelt` that lets it parse."""
+        holes = list(re.finditer(HOLE, spelt))
+        text = lexical.shift(spelt, "", indent).replace("\n", self._newline)
+        placed = list(re.finditer(HOLE, text))
+        for hole, place in zip(reversed(holes), reversed(placed), strict=True):
+            before, after = text[: place.start()], text[place.end() :]
+            capture = self._captures[hole[hole.lastindex or 0]]
+            line = lexical.split_lines(indent + before)[-1]
+            around = frame[0] + spelt[: hole.start()], spelt[hole.end() :] + frame[1]
+            if hole[1] or _is_single(capture):
+                text = before + self._single(capture, lexical.indent_of(line), around) + after
+            else:
+                after = _tuple_comma(capture, around) + after if hole[5] else after
+                text = self._with_run(before, capture, after, lexical.indent_of(line))
+        return text
+
+    def _without_empty_runs(self, code: Pattern) -> str:
+        spelt = code.spelt
+        for block in (b for node in ast.walk(code.source.tree) for b in nodes.blocks(node)):
+            empty = [code.source.code(s) for s in block if self._is_empty_run(code.source.code(s))]
+            if len(empty) == len(block):
+                indent = code.source.indent(code.source.start(block[0]))
+                spelt = _replace_statement(spelt, indent, empty[-1])
+        for name, capture in self._captures.items():
+            if not capture.items and capture.owner is None:
+                spelt = re.sub(rf"(?m)^[ \t]*_pkR_{name}[ \t]*(\n|\Z)", "", spelt)
+        return spelt.strip()
+
+    def _is_empty_run(self, text: str) -> bool:
+        return bool(re.fullmatch(r"_pkR_\w+", text)) and not self._captures[text[5:]].items
+
+    def _text(self, start: int, end: int, indent: str) -> str:
+        return lexical.shift(self._source.text[start:end], self._source.indent(start), indent)
+
+    def _single(self, capture: Capture, indent: str, around: tuple[str, str]) -> str:
+        (node,) = capture.items
+        if isinstance(node, str):
+            return node
+        brackets.require_position(self._source, node)
+        text = self._text(self._source.start(node), self._source.end(node), indent)
+        if isinstance(node, ast.GeneratorExp) and around[0][-1:] + around[1][:1] == "()":
+            bare = nodes.try_parse(text[1:-1].join(around))
+            if bare and nodes.same(bare, nodes.try_parse(text.join(around))):
+                return text[1:-1]
+        return fitted(around[0], text, around[1]) if isinstance(node, ast.expr) else text
+
+    def _with_run(self, before: str, capture: Capture, after: str, indent: str) -> str:
+        items = capture.items
+        if not items:
+            if comma := re.match(r"\s*,\s*", after):
+                return before + after[comma.end() :]
+            return re.sub(r",\s*\Z", "", before) + after
+        if capture.owner is not None and not isinstance(capture.owner, ast.Lambda):
+            return before + self._entries(capture, capture.owner, after, indent)
+        if isinstance(items[0], ast.stmt):
+            return before + self._block(items, after, indent) + after
+        return before + ", ".join(map(self._loose, items)) + after
+
+    def _block(self, statements: list[ast.stmt], after: str, indent: str) -> str:
+        """Statements, with the comments above the first and beside the last."""
+        source = self._source
+        start, end = source.start(statements[0]), source.end(statements[-1])
+        if source.starts_line(start):
+            block = source.block_of(statements[0])
+            index = block.index(statements[0])
+            top = source.above_comments(start, source.end(block[index - 1]) if index else 0)
+            start = next(lexical.tokens(source.text, top)).start()
+        rest = source.text[end : source.line_end(end)]
+        comment = rest if rest.lstrip().startswith("#") and after[:1] in "\r\n" else ""
+        old = source.indent(source.start(statements[0]))
+        return lexical.shift(source.text[start:end], old, indent) + comment
+
+    def _entries(self, capture: Capture, owner: ast.AST, after: str, indent: str) -> str:
+        """Bracketed entries with their comments, and then `after`."""
+        source, layout = self._source, brackets.read(self._source, owner)
+        entries = layout.entries
+        start, end = entries[capture.start].start, entries[capture.stop - 1].end
+        if capture.start == 0:
+            start = layout.start
+        limit = entries[capture.stop].start if capture.stop < len(entries) else layout.end
+        closes = capture.stop == len(entries) and after[:1] in lexical.CLOSERS
+        old = source.indent(layout.start)
+        if closes or lexical.comments(source.text[end:limit]):
+            tail = source.text[end:limit]
+            if not closes and entries[capture.stop - 1].comma is None:
+                tail = "," + tail
+            text = source.text[start:end] + tail + "\0"
+            after = re.sub(r"\A\s*, *", "", after)
+            return lexical.shift(text, old, indent)[:-1] + after
+        text = source.text[start:end]
+        if (
+            isinstance(capture.items[0], ast.GeneratorExp)
+            and source.start(capture.items[0]) < start
+        ):
+            text = f"({text})"
+        return lexical.shift(text, old, indent) + after
+
+    def _loose(self, item: Any) -> str:
+        """An entry of a list without brackets: of a lambda, an import or a `with`."""
+        if isinstance(item, str):
+            return item
+        if isinstance(item, nodes.Pair):
+            name = self._source.code(item.key) if item.key else ""
+            return item.mark + name + (f"={self._loose(item.value)}" if item.value else "")
+        if isinstance(item, ast.withitem):
+            target = f" as {self._source.code(item.optional_vars)}" if item.optional_vars else ""
+            return self._loose(item.context_expr) + target
+        if not hasattr(item, "lineno"):
+            raise RefusalError("a captured run cannot be pasted here", "use $NAME captures")
+        text = self._source.code(item)
+        return fitted("[", text, "]") if isinstance(item, ast.expr) else text
+
+
+def _replace_statement(spelt: str, indent: str, run: str) -> str:
+    """An empty run that is a whole block becomes `pass`."""
+    return re.sub(rf"(?m)(^{indent}|: *){run}\b(?= *(#|$))", r"\1pass", spelt)
+
+
+def _is_single(capture: Capture) -> bool:
+    """A run can stand for one expression, as in `x[$$$]`."""
+    only = capture.items[0] if len(capture.siblings) == 1 and capture.items else None
+    return capture.owner is None and isinstance(only, ast.expr)
+
+
+def _tuple_comma(capture: Capture, around: tuple[str, str]) -> str:
+    """The comma that keeps `($$$)` a tuple when the run has one item."""
+    if len(capture.items) != 1:
+        return ""
+    alike = nodes.same(nodes.try_parse("_".join(around)), nodes.try_parse("_,".join(around)))
+    return "" if alike else ","
