@@ -11,7 +11,7 @@ from vllm_patchkit.model import Action, Rewrite
 
 from . import brackets, lexical, nodes, scope
 from .matching import Captures, Match, Matcher
-from .pattern import Pattern, parse_pattern
+from .pattern import Pattern, parse_pattern, run_name
 from .refusal import RefusalError, quote
 from .source import Source, Splice
 from .standing import Survey, lines_of
@@ -57,11 +57,19 @@ def parse_addition(edit: Rewrite) -> Addition:
     pattern = parse_pattern(edit.code, *frame)
     whole = pattern.expression
     entries = nodes.fields(whole).get("elts", []) if whole else []
+    if run_name(entries[0] if entries else None) or not _is_plain(whole):
+        entries = []
     if is_argument and (len(entries) != 1 or not getattr(entries[0], "arg", None)):
         raise RefusalError("is not one keyword argument", "write `name=value`, one to an edit")
-    if len(entries) != 1 or isinstance(getattr(whole, "func", None), ast.Call):
+    if len(entries) != 1:
         raise RefusalError("is not one item", "write `item` or `key: value`, one to an edit")
     return Addition(pattern, entries[0], frame)
+
+
+def _is_plain(whole: ast.expr | None) -> bool:
+    """Whether the code stayed within the brackets that were put around it."""
+    is_call = isinstance(whole, ast.Call) and isinstance(whole.func, ast.Name)
+    return is_call or isinstance(whole, ast.Set | ast.Dict)
 
 
 def container_of(node: Any) -> Any:
@@ -150,7 +158,7 @@ def _added_nodes(judge: _Judge) -> set[ast.AST]:
 
 
 def _clash(source: Source, entry: Any) -> RefusalError:
-    name = entry.arg if isinstance(entry, ast.keyword) else source.code(entry.key)
+    name = str(entry.arg) if isinstance(entry, ast.keyword) else source.code(entry.key)
     message = f"{quote(name)} is already there, with the value {quote(source.code(entry.value))}"
     remedy = "use `replace` to change the value, or retire the patch if that value is right"
     return source.refusal(entry.value, message, remedy)

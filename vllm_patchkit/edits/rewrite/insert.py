@@ -120,9 +120,8 @@ def _extends(new: nodes.Definition) -> bool:
 
 
 def _refuse_redefinition(source: Source, code: Pattern, body: list[ast.stmt]) -> None:
-    for new in code.statements:
-        for old in _namesakes(new, body) if isinstance(new, nodes.Definition) else ():
-            assert isinstance(new, nodes.Definition)
+    for new in (node for node in code.statements if isinstance(node, nodes.Definition)):
+        for old in _namesakes(new, body):
             if _extends(new) and not nodes.same(old.decorator_list, new.decorator_list):
                 continue
             how = "without the rest of `append`" if nodes.same(old, new) else "with another body"

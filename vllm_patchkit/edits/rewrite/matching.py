@@ -14,7 +14,7 @@ from . import nodes
 from .pattern import Pattern, run_name, single_name
 from .refusal import RefusalError
 
-MAX_REPEAT_STEPS = 200_000
+MAX_REPEAT_STEPS = 50_000
 
 
 class Capture(NamedTuple):

@@ -51,7 +51,7 @@ def _newer_f_string(text: str, line: str) -> tuple[tuple[int, int], str] | None:
         return None
     if "\0" in text or max(map(len, text.split("\n"))) > 1000:  # Deep nesting crashes libcst.
         return None
-    if not re.search(r"['\"]", line):
+    if len(text) > 1_000_000 or not re.search(r"['\"]", line):
         return None
     import libcst
 

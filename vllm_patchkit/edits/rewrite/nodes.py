@@ -57,7 +57,8 @@ def fields(node: ast.AST) -> dict[str, Any]:
     if isinstance(node, ast.Dict):
         pairs = zip(node.keys, node.values, strict=True)
         return {"elts": [Pair(":" if key else "**", key, value) for key, value in pairs]}
-    found = {name: getattr(node, name, None) for name in node._fields if name not in _IGNORED}
+    names = (name for name in node._fields if name not in _IGNORED)
+    found: dict[str, Any] = {name: getattr(node, name, None) for name in names}
     if isinstance(node, Function | ast.Lambda):
         found["elts"] = parameters(found.pop("args"))
     elif isinstance(node, ast.ClassDef):

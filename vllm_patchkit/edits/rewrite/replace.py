@@ -89,7 +89,7 @@ def _changes(old: Any, new: Any, found: Any, captures: Captures) -> list[_Change
     if nodes.same(old, new):
         return []
     parts = _aligned(old, new, found, captures)
-    inner = [_changes(*part, captures) for part in parts or ()]
+    inner = [_changes(was, now, seen, captures) for was, now, seen in parts or ()]
     if parts and None not in inner:
         return [change for changes in inner for change in changes or ()]
     return [(found, new)] if all(map(_stands_alone, (old, new, found))) else None

@@ -8,8 +8,8 @@ from typing import Any
 
 from . import brackets, lexical, nodes
 from .matching import Capture, Captures
-from .pattern import HOLE, Pattern
-from .refusal import RefusalError
+from .pattern import HOLE, Pattern, run_name
+from .refusal import RefusalError, quote
 from .source import Source
 
 
@@ -41,6 +41,7 @@ class Template:
 
     def fragment(self, spelt: str, indent: str, frame: tuple[str, str] = ("(", ")")) -> str:
         """`frame` is the text around `spelt` that lets it parse."""
+        spelt = self._with_tuple_commas(spelt, frame)
         holes = list(re.finditer(HOLE, spelt))
         text = lexical.shift(spelt, "", indent).replace("\n", self._newline)
         placed = list(re.finditer(HOLE, text))
@@ -52,9 +53,28 @@ class Template:
             if hole[1] or _is_single(capture):
                 text = before + self._single(capture, lexical.indent_of(line), around) + after
             else:
-                after = _tuple_comma(capture, around) + after if hole[5] else after
                 text = self._with_run(before, capture, after, lexical.indent_of(line))
         return text
+
+    def _with_tuple_commas(self, spelt: str, frame: tuple[str, str]) -> str:
+        """Keep a tuple a tuple when its runs leave it one item."""
+        if not re.search("_pk[RT]_", spelt):
+            return spelt
+        code, ends = Source(spelt.join(frame)), []
+        for node in ast.walk(code.tree):
+            if isinstance(node, ast.Tuple) and sum(map(self._size, node.elts)) == 1:
+                end = code.end(node.elts[-1])
+                if code.code(node.elts[-1]).startswith("_pkT_"):
+                    ends.append(end + 1)
+                elif "," not in code.text[end : code.end(node)]:
+                    ends.append(code.end(node) - (not brackets.is_bare_tuple(code, node)))
+        for end in sorted((end - len(frame[0]) for end in ends), reverse=True):
+            spelt = f"{spelt[:end]},{spelt[end:]}"
+        return spelt
+
+    def _size(self, item: ast.expr) -> int:
+        name = run_name(item)
+        return len(self._captures[name].items) if name else 1
 
     def _without_empty_runs(self, code: Pattern) -> str:
         spelt = code.spelt
@@ -80,6 +100,9 @@ class Template:
             return node
         brackets.require_position(self._source, node)
         text = self._text(self._source.start(node), self._source.end(node), indent)
+        if isinstance(node, ast.keyword | ast.Starred) and not _is_an_entry(around):
+            message = f"a capture holds {quote(text)}, which is not a value"
+            raise self._source.refusal(node, message, "write that argument out in `find`")
         if isinstance(node, ast.GeneratorExp) and around[0][-1:] + around[1][:1] == "()":
             bare = nodes.try_parse(text[1:-1].join(around))
             if bare and nodes.same(bare, nodes.try_parse(text.join(around))):
@@ -90,7 +113,8 @@ class Template:
         items = capture.items
         if not items:
             if comma := re.match(r"\s*,\s*", after):
-                return before + after[comma.end() :]
+                after = after[comma.end() :]
+                return (before.rstrip(" ") if after[:1] in lexical.CLOSERS else before) + after
             return re.sub(r",\s*\Z", "", before) + after
         if capture.owner is not None and not isinstance(capture.owner, ast.Lambda):
             return before + self._entries(capture, capture.owner, after, indent)
@@ -164,9 +188,7 @@ def _is_single(capture: Capture) -> bool:
     return capture.owner is None and isinstance(only, ast.expr)
 
 
-def _tuple_comma(capture: Capture, around: tuple[str, str]) -> str:
-    """The comma that keeps `($$$)` a tuple when the run has one item."""
-    if len(capture.items) != 1:
-        return ""
-    alike = nodes.same(nodes.try_parse("_".join(around)), nodes.try_parse("_,".join(around)))
-    return "" if alike else ","
+def _is_an_entry(around: tuple[str, str]) -> bool:
+    """Whether what stands between the two is one whole argument or item."""
+    alone = around[0].rstrip().endswith(tuple("([{,")) and around[1].lstrip()[:1] in ",)]}"
+    return alone and any(nodes.try_parse(probe.join(around)) for probe in ("*_", "_=0"))
