@@ -33,7 +33,7 @@ def test_the_files_conventions_are_kept(before, after):
     ("source", "saying"),
     [
         (b"a(\n", "cannot parse"),
-        (b"a()\0\n", "cannot parse"),
+        (b"a()\0\n", "null byte"),
         (b"'\xff'\n", "cannot be decoded"),
         (b"# coding: nonesuch\n", "cannot be decoded"),
         (b"# coding: hex\n", "cannot be decoded"),

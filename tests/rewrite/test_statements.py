@@ -27,6 +27,7 @@ FUNCTION = "def g():\n    return 1"
         (edit("a()", insert_before="b()  # c"), "if y: a()\n", "if y:\n    b()  # c\n    a()\n"),
         (edit("a()", insert_before="b()"), "@a()\ndef f(): pass\n", "b()\n@a()\ndef f(): pass\n"),
         (edit("a()", insert_before="b()", count=2), "f(a(), a())\n", "b()\nf(a(), a())\n"),
+        (edit("a", insert_before="b"), "if '''\n#''':\n a\n", "if '''\n#''':\n b\n a\n"),
         (edit(append="b = 1"), "", "b = 1\n"),
         (edit(append="b = 1"), "b = 1\nb = 2\n", "b = 1\nb = 2\nb = 1\n"),
         (edit(append="b = 1"), "a\n# end\n", "a\n# end\nb = 1\n"),

@@ -49,7 +49,7 @@ def _newer_f_string(text: str, line: str) -> tuple[tuple[int, int], str] | None:
     """Only a parser can tell PEP 701 from a mistake, and libcst knows it on every Python."""
     if sys.version_info[:2] >= (3, 12) or not re.search(r"(?i)\b(?:f|rf|fr)['\"]", text):
         return None
-    if "\0" in text or max(map(len, text.split("\n"))) > 1000:  # Deep nesting crashes libcst.
+    if max(map(len, text.split("\n"))) > 1000:  # Deep nesting crashes libcst.
         return None
     if len(text) > 1_000_000 or not re.search(r"['\"]", line):
         return None

@@ -91,6 +91,14 @@ class Source:
             line -= 1
         return self._line_starts[line]
 
+    def above_statement(self, statement: ast.stmt) -> int:
+        """The start of the statement's line, or of the comment lines directly above it."""
+        start, owner = self.start(statement), self.parents[statement]
+        others: list[Any] = list(ast.iter_child_nodes(owner))
+        others += [n for o in others if not hasattr(o, "lineno") for n in ast.walk(o)]
+        ends = (self.end(other) for other in others if hasattr(other, "lineno"))
+        return self.above_comments(start, max((end for end in ends if end <= start), default=-1))
+
     def indent(self, offset: int) -> str:
         line = self.lines[self.line_number(offset) - 1]
         return re.split(r"[^ \t\f]", line, maxsplit=1)[0].rpartition("\f")[2]
@@ -174,6 +182,8 @@ def _decode(data: bytes) -> tuple[str, str]:
 def load(data: bytes) -> Source:
     if len(data) > MAX_SOURCE_BYTES:
         raise RefusalError("the file is larger than the limit of 16 MB", "use an overlay")
+    if b"\0" in data:
+        raise RefusalError("the file holds a null byte", _RESTORE)
     text, encoding = _decode(data)
     try:
         return Source(text, encoding)

@@ -75,11 +75,8 @@ def insert_before(source: Source, statement: ast.stmt, render: Render) -> list[S
     indent, start = indent_of(source, statement), source.start(statement)
     text, newline = render(indent), source.newline(start)
     if _opens_line(source, statement):
-        block = source.block_of(statement)
-        index = block.index(statement)
-        at = source.line_start(start)
-        if index or block is not source.tree.body:  # A file's first comments are its header.
-            at = source.above_comments(start, source.end(block[index - 1]) if index else 0)
+        under_header = statement is source.tree.body[0]  # A file's first comments stay first.
+        at = source.line_start(start) if under_header else source.above_statement(statement)
         return [Splice(at, at, indent + text + newline)]
     if _is_inline(text):
         return [Splice(start, start, f"{text}; ")]

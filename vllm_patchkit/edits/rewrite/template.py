@@ -117,7 +117,7 @@ class Template:
                 return (before.rstrip(" ") if after[:1] in lexical.CLOSERS else before) + after
             return re.sub(r",\s*\Z", "", before) + after
         if capture.owner is not None and not isinstance(capture.owner, ast.Lambda):
-            return before + self._entries(capture, capture.owner, after, indent)
+            return self._entries(before, capture, after, indent)
         if isinstance(items[0], ast.stmt):
             return before + self._block(items, after, indent) + after
         return before + ", ".join(map(self._loose, items)) + after
@@ -127,39 +127,28 @@ class Template:
         source = self._source
         start, end = source.start(statements[0]), source.end(statements[-1])
         if source.starts_line(start):
-            block = source.block_of(statements[0])
-            index = block.index(statements[0])
-            top = source.above_comments(start, source.end(block[index - 1]) if index else 0)
+            top = source.above_statement(statements[0])
             start = next(lexical.tokens(source.text, top)).start()
         rest = source.text[end : source.line_end(end)]
         comment = rest if rest.lstrip().startswith("#") and after[:1] in "\r\n" else ""
         old = source.indent(source.start(statements[0]))
         return lexical.shift(source.text[start:end], old, indent) + comment
 
-    def _entries(self, capture: Capture, owner: ast.AST, after: str, indent: str) -> str:
-        """Bracketed entries with their comments, and then `after`."""
-        source, layout = self._source, brackets.read(self._source, owner)
-        entries = layout.entries
-        start, end = entries[capture.start].start, entries[capture.stop - 1].end
-        if capture.start == 0:
-            start = layout.start
-        limit = entries[capture.stop].start if capture.stop < len(entries) else layout.end
-        closes = capture.stop == len(entries) and after[:1] in lexical.CLOSERS
-        old = source.indent(layout.start)
-        if closes or lexical.comments(source.text[end:limit]):
-            tail = source.text[end:limit]
-            if not closes and entries[capture.stop - 1].comma is None:
-                tail = "," + tail
-            text = source.text[start:end] + tail + "\0"
-            after = re.sub(r"\A\s*, *", "", after)
-            return lexical.shift(text, old, indent)[:-1] + after
-        text = source.text[start:end]
-        if (
-            isinstance(capture.items[0], ast.GeneratorExp)
-            and source.start(capture.items[0]) < start
-        ):
+    def _entries(self, before: str, capture: Capture, after: str, indent: str) -> str:
+        """Bracketed entries between the two texts, in their own layout and with their comments."""
+        assert capture.owner is not None
+        source, layout = self._source, brackets.read(self._source, capture.owner)
+        first, last = layout.entries[capture.start], layout.entries[capture.stop - 1]
+        lead = source.text[layout.start : first.start] if capture.start == 0 else ""
+        text, old = source.text[first.start : last.end], source.indent(layout.start)
+        if not before.rstrip(" \t").endswith(tuple("([{,")):
+            lead, old = lead.lstrip(), source.indent(first.start)
+        elif lead.lstrip(" ").startswith(("\r", "\n")):
+            before = before.rstrip(" ")
+        if _borrows_parentheses(source, capture.items[0], layout):
             text = f"({text})"
-        return lexical.shift(text, old, indent) + after
+        tail, after = _tail(source, layout, capture.stop, after)
+        return before + lexical.shift(f"{lead}{text}{tail}_", old, indent)[:-1] + after
 
     def _loose(self, item: Any) -> str:
         """An entry of a list without brackets: of a lambda, an import or a `with`."""
@@ -192,3 +181,23 @@ def _is_an_entry(around: tuple[str, str]) -> bool:
     """Whether what stands between the two is one whole argument or item."""
     alone = around[0].rstrip().endswith(tuple("([{,")) and around[1].lstrip()[:1] in ",)]}"
     return alone and any(nodes.try_parse(probe.join(around)) for probe in ("*_", "_=0"))
+
+
+def _borrows_parentheses(source: Source, node: ast.AST, layout: brackets.Layout) -> bool:
+    return isinstance(node, ast.GeneratorExp) and source.start(node) < layout.start
+
+
+def _tail(source: Source, layout: brackets.Layout, stop: int, after: str) -> tuple[str, str]:
+    """What follows a run in the source and is worth keeping, and what is left of `after`."""
+    entries = layout.entries
+    limit = entries[stop].start if stop < len(entries) else layout.end
+    tail = source.text[entries[stop - 1].end : limit]
+    closes = after[:1] in lexical.CLOSERS
+    if closes and stop == len(entries):
+        return tail, after
+    if not lexical.comments(tail):
+        ending = source.text[entries[-1].end : layout.end]
+        return ending if closes and not lexical.comments(ending) else "", after
+    tail = tail if closes or entries[stop - 1].comma else f",{tail}"
+    after = re.sub(r"\A\s*, *", "", after)
+    return tail.rstrip() if after.startswith(("\r", "\n")) else tail, after
