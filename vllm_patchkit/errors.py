@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from vllm_patchkit.results import Report
+
 
 # A plain class: frozen bundles carry this module, and importing dataclasses would double their
 # start-up time.
@@ -34,14 +38,23 @@ class Problem:
     def __repr__(self) -> str:
         return f"Problem({self.message!r}, file={self.file!r}, line={self.line!r})"
 
+    def changed(self, **fields: object) -> Problem:
+        copy = Problem(self.message, self.remedy)
+        vars(copy).update(vars(self), **fields)
+        return copy
+
     def to_json(self) -> dict[str, object]:
         return dict(vars(self))
 
 
 class PatchkitError(Exception):
-    """The base of every error that patchkit raises on purpose."""
+    """The base of every error that patchkit raises on purpose.
+
+    `report` is what the operation had found out when it failed.
+    """
 
     exit_code = 1
+    report: Report | None = None
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)

@@ -1,0 +1,110 @@
+"""Which manifest wins, and which patches follow."""
+
+import pytest
+
+from tests.support.catalogs import CatalogFolder
+from vllm_patchkit import NoManifestError, Options, UsageError, status
+
+IMAGE, COMMIT = "me/vllm:tag", "abcdef123"
+MATCHES = {
+    "image+commit": {"images": [IMAGE], "commits": [COMMIT[:7]]},
+    "commit": {"commits": [COMMIT + "0" * 31]},
+    "image": {"images": [IMAGE]},
+    "version": {"versions": ">=9"},
+}
+
+
+@pytest.fixture
+def chosen(site, catalog):
+    site.install({"vllm/a.py": ""}, commit=COMMIT)
+    for name in "abcd":
+        requires = ["c"] if name == "d" else []
+        catalog.patch(name, {"file": "vllm/a.py", "append": f"{name} = 1"}, requires=requires)
+    return lambda **options: status(Options(**{"target": site, "catalogs": [catalog], **options}))
+
+
+def test_the_most_specific_manifest_wins(chosen, catalog):
+    files = {name: catalog.manifest(name, **match) for name, match in MATCHES.items()}
+    catalog.manifest("other-arch", **MATCHES["commit"], arch="arm64")
+    for name, file in files.items():
+        report = chosen(image=IMAGE)
+        assert (report.manifest, report.matched_by) == (name, name)
+        file.unlink()
+
+
+def test_a_tie_goes_to_the_later_catalog_or_is_refused(chosen, catalog, tmp_path):
+    catalog.manifest("one", commits=[COMMIT])
+    catalog.manifest("two", commits=[COMMIT])
+    with pytest.raises(UsageError, match=r"one\.toml and .*two\.toml"):
+        chosen()
+    later = CatalogFolder(tmp_path / "later")
+    later.manifest("three", commits=[COMMIT])
+    assert chosen(catalogs=[catalog, later]).manifest == "three"
+    assert chosen(manifest="two").matched_by == "name"
+
+
+@pytest.mark.parametrize("version", ["0.24.1rc1.dev12+gabcdef123.d20260701", "0.24.0+cu129"])
+def test_dev_and_local_versions_are_in_range(chosen, site, version):
+    site.install({}, version)
+    assert chosen().manifest == "release-0.24"
+
+
+@pytest.mark.parametrize("version", ["0.23.0", "0.35.1", "dev"])
+def test_there_is_no_nearest_manifest(chosen, site, version):
+    site.install({}, version)
+    with pytest.raises(NoManifestError):
+        chosen()
+    assert chosen(allow_unmatched=True).manifest is None
+
+
+def test_a_moved_tag_stops_the_run_but_a_wrong_hint_is_dropped(chosen, catalog, monkeypatch):
+    catalog.manifest("old", images=[IMAGE], commits=["1234567"])
+    catalog.manifest("any", versions=">=9")
+    monkeypatch.setenv("VLLM_IMAGE_TAG", IMAGE)
+    assert (chosen().manifest, chosen().target.image) == ("any", None)
+
+    monkeypatch.setenv("VLLM_PATCHKIT_IMAGE", IMAGE)
+    with pytest.raises(NoManifestError, match="expects commit 1234567"):
+        chosen(allow_unmatched=True)
+    catalog.manifest("new", images=[IMAGE], commits=[COMMIT])
+    assert (chosen().manifest, chosen().target.sources["image"]) == ("new", "VLLM_PATCHKIT_IMAGE")
+
+
+def test_a_hint_can_select(chosen, catalog, monkeypatch):
+    catalog.manifest("m", images=[IMAGE])
+    monkeypatch.setenv("VLLM_IMAGE_TAG", IMAGE)
+    assert chosen().matched_by == "image"
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"),
+    [
+        ({}, "a"),
+        ({"profiles": ["more"]}, "ab"),
+        ({"with_patches": ["d", "a"]}, "acd"),
+        ({"profiles": ["more"], "without_patches": ["a"]}, "b"),
+        ({"patches": ["d", "b"]}, "cdb"),
+    ],
+)
+def test_options_shape_the_selection(chosen, catalog, options, ids):
+    catalog.manifest("m", ["a"], {"more": ["b"]}, versions=">=9")
+    assert "".join(patch.id for patch in chosen(**options).patches) == ids
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"profiles": ["mor"]}, "has no profile 'mor'"),
+        ({"without_patches": ["aa"]}, "unknown patch 'aa'"),
+        ({"manifest": "n"}, "unknown manifest"),
+        ({"patches": ["a"], "profiles": ["more"]}, "in place of a manifest"),
+        ({"with_patches": ["b"], "without_patches": ["b"]}, "both name b"),
+        ({"with_patches": ["d"], "without_patches": ["c"]}, "d requires c"),
+        ({"arch": "sparc"}, "not an architecture"),
+        ({"patches": "a"}, "not a list"),
+    ],
+)
+def test_wrong_options_are_refused(chosen, catalog, options, reason):
+    catalog.manifest("m", ["a"], {"more": ["b"]}, versions=">=9")
+    with pytest.raises(UsageError, match=reason):
+        chosen(**options)

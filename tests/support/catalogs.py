@@ -1,0 +1,50 @@
+"""Writes catalogs for tests."""
+
+import json
+
+from tests.support.sites import as_bytes
+
+
+def toml(values, prefix=""):
+    """Scalars and lists first, then tables and arrays of tables."""
+    plain, sections = [], []
+    for key, value in values.items():
+        if isinstance(value, dict):
+            sections.append(f"[{prefix}{key}]\n{toml(value, f'{prefix}{key}.')}")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            sections += [f"[[{key}]]\n{toml(item)}" for item in value]
+        else:
+            plain.append(f"{key} = {json.dumps(value, ensure_ascii=False)}\n")
+    return "".join(plain + sections)
+
+
+def replace(find, code, file="vllm/a.py", **keys):
+    return {"file": file, "find": find, "replace": code, **keys}
+
+
+class CatalogFolder:
+    def __init__(self, root):
+        self.root = root
+        (root / "patches").mkdir(parents=True)
+
+    def __fspath__(self):
+        return str(self.root)
+
+    def write(self, path, content):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(as_bytes(content))
+        return file
+
+    def patch(self, name, *edits, **keys):
+        values = {"format": 1, "summary": f"The patch {name}", "edit": list(edits), **keys}
+        return self.write(f"patches/{name}/patch.toml", toml(values))
+
+    def overlay(self, name, file, content, **keys):
+        self.write(f"patches/{name}/payload", content)
+        return self.patch(name, {"file": file, "overlay": "./payload"}, **keys)
+
+    def manifest(self, name, patches=(), profiles=None, **match):
+        profiles = {key: {"patches": ids} for key, ids in (profiles or {}).items()}
+        values = {"format": 1, "patches": list(patches), "match": match, "profiles": profiles}
+        return self.write(f"manifests/{name}.toml", toml(values))

@@ -1,0 +1,60 @@
+"""Runs the real command in a real process."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+COMMAND = Path(sys.executable).with_name("vllm-patchkit")
+
+
+class Result:
+    def __init__(self, process):
+        self.code = process.returncode
+        self.raw = process.stdout
+        self.out = process.stdout.decode(errors="replace")
+        self.err = process.stderr.decode(errors="replace")
+        self.text = self.out + self.err
+        assert "Traceback" not in self.text, self.text
+        assert "this is a bug" not in self.text, self.text
+
+    def exits(self, code):
+        assert self.code == code, self.text
+        return self
+
+    def says(self, *phrases):
+        for phrase in phrases:
+            assert phrase in self.text, self.text
+        return self
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def states(self):
+        return {patch["id"]: patch["state"] for patch in self.json["patches"]}
+
+
+def run(*command, env=None, timeout=300, **options):
+    environment = {**os.environ, **(env or {})}
+    command = [os.fspath(word) for word in command]
+    return Result(
+        subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
+    )
+
+
+def patchkit(*arguments, **options):
+    return run(COMMAND, *arguments, **options)
+
+
+def arguments_for(command, site, catalog, *patches):
+    """The words of a --json run on `site`, with the given patches of `catalog`."""
+    chosen = [word for patch in patches for word in ("--patch", patch)]
+    return [command, "--target", site, "--catalog", catalog, "--json", *chosen]
+
+
+def on(command, site, catalog, *patches, extra=(), **options):
+    return patchkit(*arguments_for(command, site, catalog, *patches), *extra, **options)

@@ -1,0 +1,3 @@
+from vllm_patchkit.cli import main
+
+main()

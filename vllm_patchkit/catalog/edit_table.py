@@ -1,0 +1,77 @@
+"""One [[edit]] section of a patch."""
+
+from __future__ import annotations
+
+from vllm_patchkit.catalog.table import Table, read_bytes
+from vllm_patchkit.edits import overlay, rewrite
+from vllm_patchkit.files import digest
+from vllm_patchkit.model import Action, Edit, Overlay, Rewrite
+
+_REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
+# The key that names each kind of edit, with the keys that may stand beside it.
+EDIT_KINDS: dict[str, tuple[str, ...]] = {
+    **{action.value: _REWRITE_KEYS for action in Action},
+    "overlay": ("file", "base_sha256", "sha256"),
+}
+_ALL_KEYS = {*EDIT_KINDS, *(key for keys in EDIT_KINDS.values() for key in keys)}
+
+
+def read_edit(table: Table) -> Edit | None:
+    table.allow(_ALL_KEYS)
+    kinds = [kind for kind in EDIT_KINDS if kind in table]
+    if len(kinds) != 1:
+        message = f"has {len(kinds)} actions ({', '.join(kinds)})" if kinds else "has no action"
+        table.fail(message, f"give each [[edit]] one of: {', '.join(EDIT_KINDS)}")
+        return None
+    kind = kinds[0]
+    for key in sorted((table.values.keys() & _ALL_KEYS) - {kind, *EDIT_KINDS[kind]}):
+        table.fail(f"{key} does not go with {kind}", f"remove {key}")
+    return _overlay(table) if kind == "overlay" else _rewrite(table, Action(kind))
+
+
+def _file(table: Table) -> str:
+    table.require("file")
+    return table.site_path("file", table.text("file"))
+
+
+def _rewrite(table: Table, action: Action) -> Rewrite:
+    known_problems = len(table.problems)
+    edit = Rewrite(
+        file=_file(table),
+        action=action,
+        code=table.code(action.value) or "",
+        find=table.code("find"),
+        inside=table.text("inside"),
+        count=table.count("count"),
+        base_sha256=table.hashes("base_sha256"),
+    )
+    if len(table.problems) == known_problems:
+        table.check(lambda: rewrite.validate(edit))
+    return edit
+
+
+def _overlay(table: Table) -> Overlay:
+    source, pins = table.text("overlay") or "", table.hashes("sha256")
+    if len(pins) > 1:
+        table.fail("sha256 has several values", "give the one hash of the overlay")
+    sha256 = pins[0] if pins else None
+    local = bool(source) and not overlay.is_remote(source)
+    payload = _beside(table, "overlay", source, overlay.LARGEST_OVERLAY) if local else None
+    if payload is not None and sha256 not in (None, digest(payload)):
+        message = f"sha256 differs from that of {source}, which is {digest(payload)}"
+        table.fail(message, "restore the file, or correct sha256")
+    edit = Overlay(_file(table), source, sha256, payload, table.hashes("base_sha256"))
+    if source and not local:
+        table.check(lambda: overlay.validate(edit))
+    return edit
+
+
+def _beside(table: Table, key: str, name: str, limit: int) -> bytes | None:
+    """A file that belongs to the patch, so that a catalog can be copied whole."""
+    try:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise ValueError("lies outside the patch's folder")
+        return read_bytes(table.path.parent / name, limit)
+    except ValueError as error:
+        table.fail(f"{key} = {name!r} {error}", "name a file beside patch.toml")
+        return None

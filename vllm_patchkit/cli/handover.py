@@ -1,0 +1,53 @@
+"""`apply -- CMD...`: the process becomes CMD, so that signals and the exit code are CMD's own."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Mapping
+from typing import NoReturn
+
+import click
+
+from vllm_patchkit.errors import Problem, SystemFailureError
+
+_KEY = "vllm_patchkit.command"
+
+
+class TakesCommand(click.Command):
+    """Only words after `--` are a command: a stray argument must never be run."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            split = args.index("--")
+            args, ctx.meta[_KEY] = args[:split], args[split + 1 :]
+            if not ctx.meta[_KEY] and not ctx.resilient_parsing:
+                ctx.fail("no command follows --")
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
+
+
+def given_command() -> list[str]:
+    """The words after `--`, checked before anything is written."""
+    command: list[str] = click.get_current_context().meta.get(_KEY, [])
+    if command and shutil.which(command[0]) is None:
+        message = f"the command {command[0]!r} is not found, or is not executable"
+        raise SystemFailureError(Problem(message, "correct its name, or PATH"))
+    return command
+
+
+def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        message = f"the patches are in place, but {command[0]} did not start: {error.strerror}"
+        click.echo(f"error: {message}", err=True)
+        sys.exit(SystemFailureError.exit_code)

@@ -1,0 +1,101 @@
+"""What one edit does to a tree, whatever its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from vllm_patchkit.edits import overlay, rewrite
+from vllm_patchkit.errors import ConflictError, Problem
+from vllm_patchkit.files import File, digest, digest_of
+from vllm_patchkit.model import Edit, Overlay, Patch, Rewrite
+from vllm_patchkit.trees.base import Tree
+
+OverlaySource = Callable[[Overlay], bytes]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`paths` are the files that the edit is about. No `changes` means that its result is there."""
+
+    paths: tuple[str, ...]
+    changes: dict[str, File | None] = field(default_factory=dict)
+    whole_file: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def named_files(edit: Edit) -> tuple[str, ...]:
+    return (edit.file,)
+
+
+class Editor:
+    """Carries out the edits of one selection."""
+
+    def __init__(self, baseline: Tree, patches: Iterable[Patch], fetch: OverlaySource) -> None:
+        self._baseline = baseline
+        self._fetch = fetch
+        self._rewrites: dict[str, list[Rewrite]] = {}
+        for edit in (edit for patch in patches for edit in patch.edits):
+            if isinstance(edit, Rewrite):
+                self._rewrites.setdefault(edit.file, []).append(edit)
+
+    def effect(self, edit: Edit, tree: Tree) -> Effect:
+        """Raises ConflictError where the edit neither applies nor is there."""
+        if isinstance(edit, Rewrite):
+            return self._rewrite(edit, tree)
+        return self._overlay(edit, tree)
+
+    def is_present(self, edit: Rewrite, file: File) -> bool:
+        return rewrite.is_present(edit, file.data, self._neighbours(edit))
+
+    def _neighbours(self, edit: Rewrite) -> list[Rewrite]:
+        return [other for other in self._rewrites[edit.file] if other is not edit]
+
+    def _rewrite(self, edit: Rewrite, tree: Tree) -> Effect:
+        file = tree.read(edit.file)
+        if file is None:
+            raise missing(edit.file)
+        data = rewrite.apply(edit, file.data, self._neighbours(edit))
+        if data == file.data:
+            return Effect((edit.file,))
+        self._check_base(edit.file, edit.base_sha256)
+        return Effect((edit.file,), {edit.file: file.with_data(data)})
+
+    def _overlay(self, edit: Overlay, tree: Tree) -> Effect:
+        file = tree.read(edit.file)
+        if file and digest(file.data) == edit.sha256:
+            return Effect((edit.file,))
+        require_package(tree, edit.file)
+        data = self._fetch(edit)
+        warnings = tuple(filter(None, [overlay.pin_warning(edit, data)]))
+        if file and file.data == data:
+            return Effect((edit.file,), warnings=warnings)
+        self._check_base(edit.file, edit.base_sha256)
+        changes: dict[str, File | None] = {edit.file: file.with_data(data) if file else File(data)}
+        return Effect((edit.file,), changes, whole_file=True, warnings=warnings)
+
+    def _check_base(self, path: str, allowed: tuple[str, ...]) -> None:
+        if allowed and (found := digest_of(self._baseline.read(path))) not in allowed:
+            state = f"has sha256 {found}" if found else "is absent"
+            message = f"{state}, but base_sha256 allows only {', '.join(allowed)}"
+            remedy = "if the edit is right for this file too, add its hash to base_sha256"
+            raise ConflictError(Problem(message, remedy, file=path))
+
+
+def missing(path: str) -> ConflictError:
+    remedy = "correct the path if the file has moved, or leave the patch out with --without"
+    return ConflictError(Problem("does not exist in this target", remedy, file=path))
+
+
+def require_package(tree: Tree, path: str) -> None:
+    """A file made in a package that is not installed would pass for a patch, and do nothing."""
+    package, slash, _ = path.partition("/")
+    if slash and f"{package}/" not in tree.names(""):
+        message = f"belongs to the package {package}, which is not installed in this target"
+        raise ConflictError(Problem(message, "install it, or correct the path", file=path))
+    folder = path
+    while folder := folder.rpartition("/")[0]:
+        parent, _, name = folder.rpartition("/")
+        if name in tree.names(parent):
+            message = f"cannot be created: {folder} is a file, not a folder"
+            raise ConflictError(Problem(message, "correct the path", file=path))

@@ -1,0 +1,69 @@
+"""Recognises the plan that is already in place, so that a rerun parses and downloads nothing.
+
+The memo is only a cache: one that is missing or does not fit means planning afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from vllm_patchkit import __version__
+from vllm_patchkit.files import digest, digest_of
+from vllm_patchkit.model import Patch, State
+from vllm_patchkit.plan.conditions import unmet_needs
+from vllm_patchkit.plan.planner import Plan, Rules
+from vllm_patchkit.results import PatchResult
+from vllm_patchkit.store.baseline import Baseline
+
+
+def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules) -> str:
+    """A digest of all that a plan depends on, apart from the files that it reads."""
+    entries = [replace(patch, origin="") for patch in patches]
+    needs = [str(p) for patch in patches for p in unmet_needs(patch, baseline, rules.vllm_version)]
+    return digest(ascii((__version__, rules, entries, needs)).encode())
+
+
+def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) -> dict[str, Any]:
+    shipped = baseline.record.shipped
+    return {
+        "key": key,
+        "edits": {patch.id: _edits_digest(patch) for patch in patches},
+        "rests_on": {path: [found, shipped(path)] for path, found in plan.rests_on.items()},
+        "patches": [
+            [r.id, r.state.value, r.summary, r.reason, list(r.files), list(r.warnings)]
+            for r in plan.results
+        ],
+    }
+
+
+def recall(baseline: Baseline, key: str) -> Plan | None:
+    memo = baseline.stored.get("memo")
+    if not (isinstance(memo, dict) and memo.get("key") == key and baseline.is_as_stored):
+        return None
+    for path, hashes in memo["rests_on"].items():
+        if [digest_of(baseline.read(path)), baseline.record.shipped(path)] != hashes:
+            return None
+    results = tuple(
+        PatchResult(name, State(state), summary, True, reason, tuple(files), (), tuple(warnings))
+        for name, state, summary, reason, files, warnings in memo["patches"]
+    )
+    return Plan(
+        results,
+        {path: baseline.current.read(path) for path in baseline.entries},
+        {path: entry["patches"] for path, entry in baseline.entries.items()},
+        {path: hashes[0] for path, hashes in memo["rests_on"].items()},
+    )
+
+
+def is_in_place(baseline: Baseline, patch: Patch, path: str) -> bool:
+    """Whether patchkit has put this very version of the patch into the file."""
+    memo, entry = baseline.stored.get("memo"), baseline.entries.get(path)
+    edits = memo.get("edits", {}) if isinstance(memo, dict) else {}
+    same_version = edits.get(patch.id) == _edits_digest(patch)
+    return bool(same_version and entry and patch.id in entry["patches"])
+
+
+def _edits_digest(patch: Patch) -> str:
+    return digest(ascii(patch.edits).encode())

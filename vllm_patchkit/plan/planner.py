@@ -1,0 +1,200 @@
+"""Judges each patch in turn, on the tree that the earlier ones have left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vllm_patchkit.errors import ConflictError, Problem
+from vllm_patchkit.files import File, digest_of
+from vllm_patchkit.model import Patch, State
+from vllm_patchkit.plan.conditions import describe_fix, fix_is_there, unmet_needs
+from vllm_patchkit.plan.effects import Editor, OverlaySource, named_files
+from vllm_patchkit.plan.order import all_required, in_working_order
+from vllm_patchkit.plan.survival import Step, lost_patches
+from vllm_patchkit.results import PatchResult
+from vllm_patchkit.trees.base import Tree
+from vllm_patchkit.trees.layered import Layered
+from vllm_patchkit.trees.record import Record
+
+
+@dataclass(frozen=True)
+class Rules:
+    vllm_version: str | None
+    ignore_fixed: bool = False
+    link_check: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    """States are those of the baseline: a patch that patchkit has put in still `applies` here."""
+
+    results: tuple[PatchResult, ...]
+    files: dict[str, File | None]
+    patches_by_file: dict[str, list[str]]
+    rests_on: dict[str, str | None]
+
+    @property
+    def has_conflict(self) -> bool:
+        return any(result.state is State.CONFLICT for result in self.results)
+
+
+def make_plan(
+    baseline: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
+) -> Plan:
+    """`patches` must come after those that they require."""
+    planner = _Planner(_Witnessed(baseline), record, patches, rules, fetch)
+    for patch in in_working_order(patches):
+        planner.judge(patch)
+    planner.check_together()
+    return planner.plan()
+
+
+class _Witnessed:
+    """Notes the hash of each file that the plan looks at."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.hashes: dict[str, str | None] = {}
+
+    def read(self, path: str) -> File | None:
+        file = self.tree.read(path)
+        if path not in self.hashes:
+            self.hashes[path] = digest_of(file)
+        return file
+
+    def names(self, folder: str) -> list[str]:
+        return self.tree.names(folder)
+
+
+class _Planner:
+    def __init__(
+        self,
+        baseline: _Witnessed,
+        record: Record,
+        patches: Sequence[Patch],
+        rules: Rules,
+        fetch: OverlaySource,
+    ) -> None:
+        self.baseline, self.record, self.patches, self.rules = baseline, record, patches, rules
+        self.editor = Editor(baseline, patches, fetch)
+        self.files: dict[str, File | None] = {}
+        self.tree = Layered(baseline, self.files)
+        self.steps: list[Step] = []
+        self.results: dict[str, PatchResult] = {}
+
+    def judge(self, patch: Patch) -> None:
+        files = tuple(dict.fromkeys(path for edit in patch.edits for path in named_files(edit)))
+        self.results[patch.id] = PatchResult(patch.id, State.APPLIES, patch.summary, files=files)
+        try:
+            if not self.rules.ignore_fixed and fix_is_there(patch, self.baseline):
+                self._judge_fixed(patch)
+            else:
+                self._judge_edits(patch)
+        except ConflictError as error:
+            self._blame(patch.id, error.problems)
+
+    def check_together(self) -> None:
+        problems = [
+            *self._declared_conflicts(),
+            *lost_patches(self.steps, self.tree, self.editor, all_required(self.patches)),
+        ]
+        for problem in problems:
+            self._blame(problem.patch or "", [problem])
+
+    def plan(self) -> Plan:
+        files = {path: f for path, f in self.files.items() if f != self.baseline.read(path)}
+        by_file: dict[str, list[str]] = {path: [] for path in files}
+        for step in self.steps:
+            for path in step.changes.keys() & files.keys():
+                by_file[path].append(step.patch.id)
+        results = tuple(self.results[patch.id] for patch in self.patches)
+        return Plan(results, files, by_file, self.baseline.hashes)
+
+    def _judge_fixed(self, patch: Patch) -> None:
+        self.steps.append(Step(patch))
+        paths = [probe.file for probe in patch.fixed_when]
+        if by_hand := self._differing(paths):
+            self._set(patch, State.APPLIED, f"put in by hand: {by_hand} differs from RECORD")
+        else:
+            self._set(patch, State.FIXED, describe_fix(patch))
+
+    def _judge_edits(self, patch: Patch) -> None:
+        step, problems = self._make_edits(patch)
+        if problems or step.changes or not self._judge_present(step):
+            problems += unmet_needs(patch, self.baseline, self.rules.vllm_version)
+            problems += self._failed_requirements(patch)
+        if problems:
+            raise ConflictError(*problems)
+        self.files.update(step.changes)
+        self.steps.append(step)
+
+    def _make_edits(self, patch: Patch) -> tuple[Step, list[Problem]]:
+        step = Step(patch)
+        draft = Layered(self.tree, step.changes)
+        problems: list[Problem] = []
+        for edit in patch.edits:
+            try:
+                effect = self.editor.effect(edit, draft)
+            except ConflictError as error:
+                problems += map(self._naming_earlier_patches, error.problems)
+            else:
+                step.effects.append((edit, effect))
+                step.changes.update(effect.changes)
+        effects = [effect for _, effect in step.effects]
+        step.left = {path: draft.read(path) for effect in effects for path in effect.paths}
+        warnings = tuple(warning for effect in effects for warning in effect.warnings)
+        files = self.results[patch.id].files if problems else tuple(step.left)
+        self.results[patch.id] = replace(self.results[patch.id], files=files, warnings=warnings)
+        return step, problems
+
+    def _naming_earlier_patches(self, problem: Problem) -> Problem:
+        earlier = ", ".join(step.patch.id for step in self.steps if problem.file in step.changes)
+        message = f"{problem.message} (in the file as {earlier} left it)"
+        return problem.changed(message=message) if earlier else problem
+
+    def _judge_present(self, step: Step) -> bool:
+        """Says who put the patch's result there. Returns whether that was upstream."""
+        if not self._holds_on_baseline(step):
+            self._set(step.patch, State.APPLIES, "an earlier patch makes the same change")
+        elif by_hand := self._differing(step.left):
+            self._set(step.patch, State.APPLIED, f"put in by hand: {by_hand} differs from RECORD")
+        elif all(map(self.record.covers, step.left)):
+            self._set(step.patch, State.FIXED, "the installed release has this very change")
+        else:
+            self._set(step.patch, State.APPLIED, "already there, and no RECORD says who put it in")
+        return self.results[step.patch.id].state is State.FIXED
+
+    def _holds_on_baseline(self, step: Step) -> bool:
+        if self.files.keys().isdisjoint(step.left):
+            return True
+        try:
+            return not any(self.editor.effect(e, self.baseline).changes for e in step.patch.edits)
+        except ConflictError:
+            return False
+
+    def _differing(self, paths: Iterable[str]) -> str | None:
+        """The first of the files that RECORD shows to have been changed since the install."""
+        covered = (path for path in paths if self.record.covers(path))
+        return next((p for p in covered if not self.record.agrees(p, self.baseline.read(p))), None)
+
+    def _failed_requirements(self, patch: Patch) -> Iterator[Problem]:
+        for name in patch.requires:
+            if self.results[name].state is State.CONFLICT:
+                yield Problem(f"requires {name}, which has a conflict", f"mend {name} first")
+
+    def _declared_conflicts(self) -> Iterator[Problem]:
+        active = {name for name, result in self.results.items() if result.state is not State.FIXED}
+        remedy = "leave one of the two out with --without"
+        for patch in self.patches:
+            for other in patch.conflicts if patch.id in active else ():
+                if other in active:
+                    yield Problem(f"conflicts with {other}, also selected", remedy, patch=patch.id)
+
+    def _set(self, patch: Patch, state: State, reason: str) -> None:
+        self.results[patch.id] = replace(self.results[patch.id], state=state, reason=reason)
+
+    def _blame(self, patch_id: str, problems: Iterable[Problem]) -> None:
+        result = self.results[patch_id]
+        owned = (*result.problems, *(problem.changed(patch=patch_id) for problem in problems))
+        self.results[patch_id] = replace(result, state=State.CONFLICT, reason=None, problems=owned)

@@ -1,0 +1,86 @@
+"""What an operation found and did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vllm_patchkit.errors import Problem
+from vllm_patchkit.model import Identity, State
+
+JSON_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    """`reason` explains a state that needs it; `problems` explain a conflict."""
+
+    id: str
+    state: State
+    summary: str = ""
+    selected: bool = True
+    reason: str | None = None
+    files: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "id": self.id,
+            "state": self.state.value,
+            "selected": self.selected,
+            "summary": self.summary,
+            "reason": self.reason,
+            "files": list(self.files),
+            "problems": [problem.to_json() for problem in self.problems],
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass
+class Report:
+    """`changed` (files) and `removed` (patch ids) were done by `apply` and `revert`, and are
+    still to do after `status` and `diff`."""
+
+    location: str | None = None
+    target: Identity | None = None
+    manifest: str | None = None
+    matched_by: str | None = None
+    patches: tuple[PatchResult, ...] = ()
+    changed: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    diff: bytes | None = None
+    differs_from_record: tuple[str, ...] | None = None
+
+    @property
+    def conflicts(self) -> list[Problem]:
+        """Why the selected patches cannot be applied; empty if they can."""
+        return [problem for patch in self.patches if patch.selected for problem in patch.problems]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether `apply` would succeed without changing a file."""
+        return not (self.changed or self.conflicts)
+
+    def to_json(self) -> dict[str, object]:
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "target": self._target_json(),
+            "manifest": self.manifest,
+            "matched_by": self.matched_by,
+            "patches": [patch.to_json() for patch in self.patches],
+            "changed": list(self.changed),
+            "removed": list(self.removed),
+            "notes": list(self.notes),
+        }
+        if self.diff is not None:
+            document["diff"] = self.diff.decode(errors="surrogateescape")
+        if self.differs_from_record is not None:
+            document["differs_from_record"] = list(self.differs_from_record)
+        return document
+
+    def _target_json(self) -> dict[str, object]:
+        fields = ("version", "commit", "image", "arch")
+        found = {name: getattr(self.target, name, None) for name in fields}
+        sources = dict(self.target.sources) if self.target else {}
+        return {**found, "location": self.location, "sources": sources}

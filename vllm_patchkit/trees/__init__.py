@@ -1,0 +1,1 @@
+"""Read-only views of a site-packages, behind the one protocol in `base`."""
