@@ -102,6 +102,7 @@ def findings(changes, files=(), tree=None):
         ("class K:\n  x = 1\n  y = [x for _ in ()]", "`x` is not defined"),
         ("[i for i in ()]\nprint(i)", "`i` is not defined"),
         ("def f():\n  global x\n  return x", "`x` is not defined"),
+        ("m = LazyLoader('m', globals(), 'm')\nglobals()['m']\nx", "`x` is not defined"),
         ("del x", "`x` is not defined"),
         ("x = 0\ndef f(): x += 1", "never assigns"),
         (USE + "nope", "`nope` is not defined"),
@@ -216,11 +217,22 @@ def test_breaking_an_unchanged_file_is_caught(old, new, user, message):
         ({A: "x = 1", B: "from vllm.a import x"}, {A: None, "vllm/a/__init__.py": "x = 1"}),
         ({A: "x = 1", B: "x = 2\nprint(x)", C: "def x(:"}, {A: ""}),
         ({A: "def f(a): ...", B: "from vllm.a import f\nf()"}, {A: "def f(a, *, b=1, c=1): ..."}),
+        ({A: METHOD + "  def n(self): super().m()"}, {A: METHOD + "  def n(self): super().m(1)"}),
+        (
+            {A: METHOD + "  def n(self): self.m()"},
+            {A: "class K:\n  def n(self): self.m()\n" + METHOD.replace("K", "L(K)")},
+        ),
         ({}, {"vllm/kernel.cu": "not python", "vllm/fast.abi3.so": "\1"}),
     ],
 )
 def test_what_the_change_did_not_break_passes(files, changes):
     assert findings(changes, files) == []
+
+
+def test_a_removal_is_followed_through_a_star_import():
+    files = {A: "x = 1", C: "from .a import *", B: "from vllm.c import x"}
+    [(problem, cause)] = findings({A: ""}, files)
+    assert (problem.file, cause) == (B, A)
 
 
 def test_an_old_fault_does_not_excuse_a_copy_in_another_file():

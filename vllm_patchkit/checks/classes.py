@@ -75,8 +75,8 @@ def member(
     return None if dynamic else Missing(start.summary.name, name)
 
 
-def declares(resolver: Resolver, start: Defined, name: str) -> bool:
-    ancestors = lineage(resolver, start)
+def declares(resolver: Resolver, start: Defined, name: str, skip: int = 0) -> bool:
+    ancestors = lineage(resolver, start)[skip:]
     return any(name in each.summary.members for each in ancestors if isinstance(each, Defined))
 
 

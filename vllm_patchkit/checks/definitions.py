@@ -10,6 +10,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _KEEP_THE_SIGNATURE = {
     *("abstractmethod", "classmethod", "staticmethod", "final", "override", "deprecated"),
+    "instrument",  # vLLM's tracing
     *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "no_grad", "inference_mode"),
 }
 _KEEP_THE_CONSTRUCTOR = {"dataclass", "final", "total_ordering", "runtime_checkable"}

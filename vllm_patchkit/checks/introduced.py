@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterator
 from vllm_patchkit.checks import classes
 from vllm_patchkit.checks.findings import Fault, Finding, finding
 from vllm_patchkit.checks.judge import Judge
-from vllm_patchkit.checks.removals import altered_words, users_of
+from vllm_patchkit.checks.removals import altered_names
 from vllm_patchkit.checks.resolver import Defined, Resolver
 from vllm_patchkit.checks.sources import Sources
 from vllm_patchkit.checks.summary import Class, Module, Reference
 from vllm_patchkit.checks.syntax import compile_error, syntax_fault
+from vllm_patchkit.checks.users import users_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,15 +31,16 @@ class _Comparison:
         self.after = Sources(after, changed)
         self.before = Sources(before, changed, self.after)
         self.now = Judge(Resolver(self.after), self._was_removed)
-        self.then = Judge(Resolver(self.before), lambda owner, name: False)
+        self.then = Judge(Resolver(self.before), lambda *_: False)
         self._users: dict[str, list[Module]] | None = None
 
     def findings(self) -> Iterator[Finding]:
         paths = [path for path in self.changed if path.endswith(".py")]
         for path in paths:
             yield from self._compile(path)
-        words = altered_words(self.before, self.after)
-        users = users_of(words, self.after)
+        altered = altered_names(self.before, self.after)
+        users = users_of(altered, self.after)
+        words = {link.name for link in altered}
         for module in [*filter(None, map(self.after.module, paths)), *users]:
             yield from self._check(module, words)
 
@@ -92,12 +94,12 @@ class _Comparison:
         consulted = [*reversed(trail), *reversed(self.then.resolver.trail), old.path]
         return next(path for path in (*consulted, *self.changed) if path in self.changed)
 
-    def _was_removed(self, owner: Defined, name: str) -> bool:
+    def _was_removed(self, owner: Defined, name: str, skip: int) -> bool:
         old = self.before.module(owner.module.path)
         summary = old.names.get(owner.summary.name) if old else None
         if old is None or not isinstance(summary, Class):
             return False
-        had = classes.declares(self.then.resolver, Defined(old, summary), name)
+        had = classes.declares(self.then.resolver, Defined(old, summary), name, skip)
         return had and not self._moved_to_a_subclass(owner, name)
 
     def _moved_to_a_subclass(self, owner: Defined, name: str) -> bool:

@@ -16,7 +16,9 @@ from vllm_patchkit.checks.summary import Link, Module, Reference, Signature
 class Judge:
     """`was_removed` tells a member that the change took away from one that a subclass supplies."""
 
-    def __init__(self, resolver: Resolver, was_removed: Callable[[Defined, str], bool]) -> None:
+    def __init__(
+        self, resolver: Resolver, was_removed: Callable[[Defined, str, int], bool]
+    ) -> None:
         self.resolver = resolver
         self._was_removed = was_removed
 
@@ -47,9 +49,10 @@ class Judge:
             named = kind in ("bound", "free")
             made = classes.constructor(self.resolver, owner) if call and named else None
             return call_fault(made, call, 1) if made and call else None
-        found = classes.member(self.resolver, owner, rest[0], skip=kind == "super")
+        skip = int(kind == "super")
+        found = classes.member(self.resolver, owner, rest[0], skip)
         if isinstance(found, Missing):
-            return missing_member(found) if self._was_removed(owner, rest[0]) else None
+            return missing_member(found) if self._was_removed(owner, rest[0], skip) else None
         if not found or not call or len(rest) > 1 or (found.stub and kind in ("self", "cls")):
             return None
         bound = found.receiver == "cls" or (found.receiver == "self" and kind in ("self", "super"))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
+from vllm_patchkit.checks.dynamic_globals import is_globals
+
 
 def lazy_names(tree: ast.Module, source: bytes) -> frozenset[str] | None:
     """None if it could give any name."""
@@ -33,7 +35,7 @@ def _accepted(test: ast.expr, parameter: str, tree: ast.Module, source: bytes) -
         case ast.Compare(ast.Name(name), [ast.In()], [ast.Name(table)]) if name == parameter:
             return _strings(_table(table, tree, source))
         case ast.Compare(ast.Name(name), [ast.In()], [value]) if name == parameter:
-            return _strings(value)
+            return [] if is_globals(value) else _strings(value)
     return None
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from vllm_patchkit.checks.definitions import call_of
+from vllm_patchkit.checks.dynamic_globals import adds_globals
 from vllm_patchkit.checks.lazy_names import lazy_names
 from vllm_patchkit.checks.scopes import Scope
 from vllm_patchkit.checks.summary import Link, Module, Reference, Signature
@@ -32,6 +33,7 @@ def summarise(path: str, source: bytes, tree: ast.Module, packages: Collection[s
     module.assigned = tuple(walker.assigned)
     module.alters_imports = "__path__" in top.names or b"__path__." in source
     module.alters_imports |= re.search(_ALTERS_IMPORTS, source) is not None
+    module.writes_globals |= b"globals()" in source and adds_globals(tree)
     if "__getattr__" in top.names:
         module.lazy = lazy_names(tree, source)
     for summary, node in walker.classes:

@@ -104,7 +104,7 @@ class Walker:
         if name in ("hasattr", "getattr", "setattr") and len(node.args) > 1:
             if isinstance(node.args[1], ast.Constant):
                 self.assigned.add(str(node.args[1].value))
-        elif name in ("globals", "exec") or (name in ("vars", "locals") and not place.scope.parent):
+        elif name == "exec" or (name in ("vars", "locals") and not place.scope.parent):
             self.module.writes_globals = True
 
     def _augmented(self, node: ast.AugAssign, place: Place) -> None:
