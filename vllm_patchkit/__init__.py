@@ -3,7 +3,7 @@
 The names in `__all__` are the public API (docs/api.md). Every submodule is private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Not imported from typing, which is slow to import for code on the hook's path.
 TYPE_CHECKING = False

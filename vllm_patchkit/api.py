@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from vllm_patchkit.catalog import load_catalog
+from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.options import Options
-from vllm_patchkit.plan.effects import named_files
+from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.results import Report
 from vllm_patchkit.run import Run, reporting
 from vllm_patchkit.selection import check_options, with_required
@@ -16,11 +18,17 @@ from vllm_patchkit.trees.locate import locate
 _DEFAULTS = Options()
 
 
-def apply(options: Options = _DEFAULTS) -> Report:
-    """Makes the target *baseline + the selected patches*, or changes nothing."""
+def apply(options: Options = _DEFAULTS, *, shadow: StrPath | None = None) -> Report:
+    """Makes the target *baseline + the selected patches*, or changes nothing.
+
+    With `shadow`, the target stays as it is, and that folder gets patched copies of its packages.
+    """
     with reporting() as report:
         run, root = _start(options, report)
-        converge(root, run.plan_or_refuse, options.lock_timeout)
+        if shadow is None:
+            converge(root, run.plan_or_refuse, options.lock_timeout)
+        else:
+            _apply_to_shadow(run, root, os.path.abspath(os.path.expanduser(shadow)))
         run.mark_applied()
         return report
 
@@ -70,6 +78,17 @@ def _start(options: Options, report: Report) -> tuple[Run, str]:
     report.notes += catalog.notes
     report.location = locate(options.target)
     return Run(options, catalog, report), report.location
+
+
+def _apply_to_shadow(run: Run, root: str, folder: str) -> None:
+    from vllm_patchkit.store.shadow import source_of, write_shadow
+
+    # Where PYTHONPATH already leads with a shadow, that is what was found.
+    run.report.location = root = source_of(root)
+    update = preview(root, run.plan_or_refuse, run.options.lock_timeout)
+    if run.planned is not None:
+        write_shadow(root, folder, update.files, run.options.lock_timeout)
+        run.report.shadow = folder
 
 
 def _refuse_partial_revert(run: Run, update: Update) -> None:

@@ -54,7 +54,24 @@ class Overlay:
     base_sha256: tuple[str, ...] = ()
 
 
-Edit = Rewrite | Overlay
+@dataclass(frozen=True)
+class Diff:
+    """A unified or git diff. `source` is its file's name, and `exclude` holds globs."""
+
+    source: str
+    text: bytes
+    exclude: tuple[str, ...] = ()
+    base_sha256: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Takes away the files that match the globs."""
+
+    patterns: tuple[str, ...]
+
+
+Edit = Rewrite | Overlay | Diff | Removal
 
 
 @dataclass(frozen=True)

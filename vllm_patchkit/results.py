@@ -22,6 +22,7 @@ class PatchResult:
     files: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -33,6 +34,7 @@ class PatchResult:
             "files": list(self.files),
             "problems": [problem.to_json() for problem in self.problems],
             "warnings": list(self.warnings),
+            "left_out": list(self.left_out),
         }
 
 
@@ -51,6 +53,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     diff: bytes | None = None
     differs_from_record: tuple[str, ...] | None = None
+    shadow: str | None = None
 
     @property
     def conflicts(self) -> list[Problem]:
@@ -77,6 +80,8 @@ class Report:
             document["diff"] = self.diff.decode(errors="surrogateescape")
         if self.differs_from_record is not None:
             document["differs_from_record"] = list(self.differs_from_record)
+        if self.shadow is not None:
+            document["shadow"] = self.shadow
         return document
 
     def _target_json(self) -> dict[str, object]:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from vllm_patchkit.catalog.table import Table, read_bytes
-from vllm_patchkit.edits import overlay, rewrite
+from vllm_patchkit.edits import diff, overlay, rewrite
 from vllm_patchkit.files import digest
-from vllm_patchkit.model import Action, Edit, Overlay, Rewrite
+from vllm_patchkit.globs import fixed_folder
+from vllm_patchkit.model import Action, Diff, Edit, Overlay, Removal, Rewrite
 
 _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
 # The key that names each kind of edit, with the keys that may stand beside it.
 EDIT_KINDS: dict[str, tuple[str, ...]] = {
     **{action.value: _REWRITE_KEYS for action in Action},
     "overlay": ("file", "base_sha256", "sha256"),
+    "diff": ("exclude", "base_sha256"),
+    "remove": (),
 }
 _ALL_KEYS = {*EDIT_KINDS, *(key for keys in EDIT_KINDS.values() for key in keys)}
 
@@ -26,7 +31,9 @@ def read_edit(table: Table) -> Edit | None:
     kind = kinds[0]
     for key in sorted((table.values.keys() & _ALL_KEYS) - {kind, *EDIT_KINDS[kind]}):
         table.fail(f"{key} does not go with {kind}", f"remove {key}")
-    return _overlay(table) if kind == "overlay" else _rewrite(table, Action(kind))
+    readers: dict[str, Callable[[Table], Edit | None]]
+    readers = {"overlay": _overlay, "diff": _diff, "remove": _removal}
+    return readers[kind](table) if kind in readers else _rewrite(table, Action(kind))
 
 
 def _file(table: Table) -> str:
@@ -64,6 +71,32 @@ def _overlay(table: Table) -> Overlay:
     if source and not local:
         table.check(lambda: overlay.validate(edit))
     return edit
+
+
+def _diff(table: Table) -> Diff | None:
+    name = table.text("diff")
+    text = _beside(table, "diff", name, diff.LARGEST_DIFF) if name else None
+    if name is None or text is None:
+        return None
+    known_problems = len(table.problems)
+    edit = Diff(name, text, table.texts("exclude"), table.hashes("base_sha256"))
+    table.check(lambda: diff.validate(edit))
+    if len(table.problems) > known_problems:
+        return None
+    if edit.base_sha256 and len(diff.named_files(edit)) != 1:
+        table.fail("base_sha256 goes with an edit of one file", "split the diff, or remove the key")
+    return edit
+
+
+def _removal(table: Table) -> Removal:
+    patterns = tuple(table.site_path("remove", text.rstrip("/")) for text in table.texts("remove"))
+    if table.values["remove"] == []:
+        table.fail("remove is empty", "name the files to take away")
+    for pattern in patterns:
+        if not pattern.startswith("/") and not fixed_folder(pattern):
+            message = f"remove = {pattern!r} does not start with a package's folder"
+            table.fail(message, 'write it as "flashinfer_jit_cache/**/name.so"')
+    return Removal(patterns)
 
 
 def _beside(table: Table, key: str, name: str, limit: int) -> bytes | None:

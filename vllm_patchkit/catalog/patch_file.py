@@ -5,6 +5,7 @@ from __future__ import annotations
 from vllm_patchkit.catalog.edit_table import read_edit
 from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.edits import rewrite
+from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.model import Edit, Overlay, Patch, Probe
 
 PATCH_KEYS = (
@@ -39,7 +40,7 @@ def _edits(table: Table) -> tuple[Edit, ...]:
     edits: list[Edit] = []
     for section in table.tables("edit"):
         edit = read_edit(section)
-        if isinstance(edit, Overlay) and any(edit.file == earlier.file for earlier in edits):
+        if isinstance(edit, Overlay) and any(edit.file in named_files(e) for e in edits):
             message = f"this overlay would discard the earlier edit of {edit.file}"
             section.fail(message, "put the overlay first")
         edits += [edit] if edit else []

@@ -37,18 +37,23 @@ for _command in installed.COMMANDS:
 
 
 def main() -> NoReturn:
-    arguments = sys.argv[1:] or ["--help"]
+    # Output is flushed as it is printed. Python's own exit would flush again, and turn the code
+    # into 120 where the log cannot be written. It is also slow to unload libcst.
+    os._exit(_run(sys.argv[1:] or ["--help"]))
+
+
+def _run(arguments: list[str]) -> int:
     try:
-        sys.exit(cli.main(arguments, prog_name="vllm-patchkit", standalone_mode=False) or 0)
+        return cli.main(arguments, prog_name="vllm-patchkit", standalone_mode=False) or 0
     except click.Abort:
         click.echo("vllm-patchkit: interrupted", err=True)
-        sys.exit(_INTERRUPTED)
+        return _INTERRUPTED
     except Exception as caught:
         if os.environ.get("VLLM_PATCHKIT_DEBUG"):
             raise
         error = _as_patchkit_error(caught)
         print_failure(error, as_json=_wants_json(arguments))
-        sys.exit(error.exit_code)
+        return error.exit_code
 
 
 def _wants_json(arguments: list[str]) -> bool:

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Mapping
 from typing import NoReturn
 
 import click
@@ -40,9 +39,11 @@ def given_command() -> list[str]:
     return command
 
 
-def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
-    sys.stdout.flush()
-    sys.stderr.flush()
+def become(command: list[str], first_on_path: str | None) -> NoReturn:
+    environment = dict(os.environ)
+    if first_on_path:
+        folders = [first_on_path, environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

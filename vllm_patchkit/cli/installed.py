@@ -11,7 +11,7 @@ from vllm_patchkit import api
 from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.cli.handover import TakesCommand, become, given_command
 from vllm_patchkit.cli.printing import print_json, print_lines
-from vllm_patchkit.cli.shared import shared_options, target_option
+from vllm_patchkit.cli.shared import option, shared_options, target_option
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.catalog_json import catalog_json
@@ -24,13 +24,16 @@ _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
 @click.command(cls=TakesCommand)
 @target_option
 @shared_options
-def apply(options: Options, as_json: bool) -> None:
+@option(
+    "--shadow", metavar="DIR", help="Patch copies in DIR, and put it first on CMD's PYTHONPATH."
+)
+def apply(options: Options, as_json: bool, shadow: str | None) -> None:
     """Patch the target. On success, become CMD."""
     command = given_command()
-    report = api.apply(options)
+    report = api.apply(options, shadow=shadow)
     _print_done(report, as_json, _summary(report, options, "changed"))
     if command:
-        become(command, os.environ)
+        become(command, first_on_path=report.shadow)
 
 
 @click.command()

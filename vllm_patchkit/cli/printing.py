@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import click
 
@@ -19,11 +20,13 @@ def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding
     text = "".join(f"{line}\n" for line in lines).encode(encoding, "backslashreplace")
     colour = False if os.environ.get("NO_COLOR") else None
-    click.echo(text.decode(encoding), nl=False, err=err, color=colour)
+    # A log on a full disk must not turn a finished run into a failure, nor hide an exit code.
+    with suppress(OSError):
+        click.echo(text.decode(encoding), nl=False, err=err, color=colour)
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    click.echo(json.dumps(document, indent=2))
+    print_lines([json.dumps(document, indent=2)])
 
 
 def print_failure(error: PatchkitError, *, as_json: bool) -> None:

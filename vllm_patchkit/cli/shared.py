@@ -42,7 +42,7 @@ _CATALOG = [
         "--catalog",
         "catalogs",
         multiple=True,
-        type=click.Path(),
+        type=click.Path(readable=False),
         metavar="DIR",
         help="A catalog to layer over the shipped one. Repeatable.",
     ),

@@ -48,7 +48,10 @@ def report_lines(report: Report, *, written: bool) -> Iterator[str]:
         yield f"{'removed' if written else 'to remove':<9} {name:<{width}}  {_taken_out(written)}"
     yield from _file_lines("changed" if written else "to change", report.changed)
     yield from _file_lines("differs", report.differs_from_record or (), _LEFT_ALONE)
+    if report.shadow:
+        yield f"{'shadow':<9} {inert(report.shadow)}  (holds the changes; goes first on PYTHONPATH)"
     for patch in report.patches:
+        yield from _file_lines("left out", patch.left_out, f"  (in the diff of {patch.id})")
         yield from (f"warning: {patch.id}: {inert(warning)}" for warning in patch.warnings)
 
 
@@ -79,7 +82,7 @@ def _remark(patch: PatchResult) -> str:
 
 
 def _file_lines(label: str, paths: tuple[str, ...], remark: str = "") -> Iterator[str]:
-    yield from (f"{label:<9} {path}{remark}" for path in paths[:_FILES_LISTED])
+    yield from (f"{label:<9} {inert(path)}{remark}" for path in paths[:_FILES_LISTED])
     if len(paths) > _FILES_LISTED:
         yield f"{label:<9} and {len(paths) - _FILES_LISTED} more (--json lists them all)"
 

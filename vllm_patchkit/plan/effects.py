@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from vllm_patchkit.edits import overlay, rewrite
+from vllm_patchkit.edits import diff, overlay, removal, rewrite
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest, digest_of
-from vllm_patchkit.model import Edit, Overlay, Patch, Rewrite
+from vllm_patchkit.globs import fixed_folder
+from vllm_patchkit.model import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.trees.base import Tree
+from vllm_patchkit.trees.record import Record
 
 OverlaySource = Callable[[Overlay], bytes]
 
@@ -22,17 +24,21 @@ class Effect:
     changes: dict[str, File | None] = field(default_factory=dict)
     whole_file: bool = False
     warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
-
-def named_files(edit: Edit) -> tuple[str, ...]:
-    return (edit.file,)
+    def discards(self, path: str) -> bool:
+        """Whether nothing of the file's earlier content stays."""
+        return path in self.changes and (self.whole_file or self.changes[path] is None)
 
 
 class Editor:
     """Carries out the edits of one selection."""
 
-    def __init__(self, baseline: Tree, patches: Iterable[Patch], fetch: OverlaySource) -> None:
+    def __init__(
+        self, baseline: Tree, record: Record, patches: Iterable[Patch], fetch: OverlaySource
+    ) -> None:
         self._baseline = baseline
+        self._record = record
         self._fetch = fetch
         self._rewrites: dict[str, list[Rewrite]] = {}
         for edit in (edit for patch in patches for edit in patch.edits):
@@ -43,7 +49,9 @@ class Editor:
         """Raises ConflictError where the edit neither applies nor is there."""
         if isinstance(edit, Rewrite):
             return self._rewrite(edit, tree)
-        return self._overlay(edit, tree)
+        if isinstance(edit, Overlay):
+            return self._overlay(edit, tree)
+        return self._diff(edit, tree) if isinstance(edit, Diff) else self._removal(edit, tree)
 
     def is_present(self, edit: Rewrite, file: File) -> bool:
         return rewrite.is_present(edit, file.data, self._neighbours(edit))
@@ -73,6 +81,27 @@ class Editor:
         self._check_base(edit.file, edit.base_sha256)
         changes: dict[str, File | None] = {edit.file: file.with_data(data) if file else File(data)}
         return Effect((edit.file,), changes, whole_file=True, warnings=warnings)
+
+    def _diff(self, edit: Diff, tree: Tree) -> Effect:
+        result = diff.apply(edit, tree)
+        for path in result.changes:
+            self._check_base(path, edit.base_sha256)
+        return Effect(result.paths, result.changes, left_out=result.left_out)
+
+    def _removal(self, edit: Removal, tree: Tree) -> Effect:
+        present = {pattern: removal.found_in(tree, pattern) for pattern in edit.patterns}
+        known = {pattern: paths or self._gone(pattern) for pattern, paths in present.items()}
+        # A renamed kernel would go on hiding the patched source, so no match is never "done".
+        remedy = "correct the glob, or leave the patch out where the image has no such file"
+        if unmatched := [pattern for pattern, paths in known.items() if not paths]:
+            raise ConflictError(*(Problem("matches no file", remedy, file=p) for p in unmatched))
+        paths = tuple(dict.fromkeys(path for found in known.values() for path in found))
+        return Effect(paths, dict.fromkeys(path for found in present.values() for path in found))
+
+    def _gone(self, pattern: str) -> list[str]:
+        """The matches that an earlier patch or a hand has already taken away."""
+        installed = removal.matching(pattern, self._record.listed(fixed_folder(pattern)))
+        return removal.found_in(self._baseline, pattern) or installed
 
     def _check_base(self, path: str, allowed: tuple[str, ...]) -> None:
         if allowed and (found := digest_of(self._baseline.read(path))) not in allowed:

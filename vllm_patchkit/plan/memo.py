@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from vllm_patchkit import __version__
+from vllm_patchkit.edits import removal
 from vllm_patchkit.files import digest, digest_of
-from vllm_patchkit.model import Patch, State
+from vllm_patchkit.model import Patch, Removal, State
 from vllm_patchkit.plan.conditions import unmet_needs
 from vllm_patchkit.plan.planner import Plan, Rules
 from vllm_patchkit.results import PatchResult
@@ -22,7 +23,13 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules) -> str:
     """A digest of all that a plan depends on, apart from the files that it reads."""
     entries = [replace(patch, origin="") for patch in patches]
     needs = [str(p) for patch in patches for p in unmet_needs(patch, baseline, rules.vllm_version)]
-    return digest(ascii((__version__, rules, entries, needs)).encode())
+    removed = [removal.found_in(baseline, pattern) for pattern in removal_patterns(patches)]
+    return digest(ascii((__version__, rules, entries, needs, removed)).encode())
+
+
+def removal_patterns(patches: Sequence[Patch]) -> list[str]:
+    removals = (edit for patch in patches for edit in patch.edits if isinstance(edit, Removal))
+    return [pattern for edit in removals for pattern in edit.patterns]
 
 
 def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) -> dict[str, Any]:
@@ -31,10 +38,7 @@ def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) 
         "key": key,
         "edits": {patch.id: _edits_digest(patch) for patch in patches},
         "rests_on": {path: [found, shipped(path)] for path, found in plan.rests_on.items()},
-        "patches": [
-            [r.id, r.state.value, r.summary, r.reason, list(r.files), list(r.warnings)]
-            for r in plan.results
-        ],
+        "patches": [result.to_json() for result in plan.results],
     }
 
 
@@ -45,16 +49,17 @@ def recall(baseline: Baseline, key: str) -> Plan | None:
     for path, hashes in memo["rests_on"].items():
         if [digest_of(baseline.read(path)), baseline.record.shipped(path)] != hashes:
             return None
-    results = tuple(
-        PatchResult(name, State(state), summary, True, reason, tuple(files), (), tuple(warnings))
-        for name, state, summary, reason, files, warnings in memo["patches"]
-    )
     return Plan(
-        results,
+        tuple(map(_result, memo["patches"])),
         {path: baseline.current.read(path) for path in baseline.entries},
         {path: entry["patches"] for path, entry in baseline.entries.items()},
         {path: hashes[0] for path, hashes in memo["rests_on"].items()},
     )
+
+
+def _result(row: dict[str, Any]) -> PatchResult:
+    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}
+    return replace(PatchResult(**values), state=State(row["state"]))
 
 
 def is_in_place(baseline: Baseline, patch: Patch, path: str) -> bool:

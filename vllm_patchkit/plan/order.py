@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.model import Overlay, Patch
-from vllm_patchkit.plan.effects import named_files
 
 
 def all_required(patches: Sequence[Patch]) -> dict[str, set[str]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest_of
 from vllm_patchkit.model import Patch, State
 from vllm_patchkit.plan.conditions import describe_fix, fix_is_there, unmet_needs
-from vllm_patchkit.plan.effects import Editor, OverlaySource, named_files
+from vllm_patchkit.plan.effects import Editor, OverlaySource
 from vllm_patchkit.plan.order import all_required, in_working_order
 from vllm_patchkit.plan.survival import Step, lost_patches
 from vllm_patchkit.results import PatchResult
@@ -47,7 +48,28 @@ def make_plan(
     for patch in in_working_order(patches):
         planner.judge(patch)
     planner.check_together()
-    return planner.plan()
+    plan = planner.plan()
+    # After a conflict the tree lacks a patch, and its findings would be false alarms.
+    if rules.link_check and plan.files and not plan.has_conflict:
+        return _link_checked(plan, baseline)
+    return plan
+
+
+def _link_checked(plan: Plan, baseline: Tree) -> Plan:
+    from vllm_patchkit.checks import link_check
+
+    results = {result.id: result for result in plan.results}
+    for problem, cause in link_check(baseline, Layered(baseline, plan.files), plan.files):
+        *others, last = plan.patches_by_file[cause]
+        shared = f" ({cause} is also changed by {', '.join(others)})" if others else ""
+        message = problem.message + shared
+        results[last] = _in_conflict(results[last], [problem.changed(message=message)])
+    return replace(plan, results=tuple(results.values()))
+
+
+def _in_conflict(result: PatchResult, problems: Iterable[Problem]) -> PatchResult:
+    owned = (*result.problems, *(problem.changed(patch=result.id) for problem in problems))
+    return replace(result, state=State.CONFLICT, reason=None, problems=owned)
 
 
 class _Witnessed:
@@ -77,7 +99,7 @@ class _Planner:
         fetch: OverlaySource,
     ) -> None:
         self.baseline, self.record, self.patches, self.rules = baseline, record, patches, rules
-        self.editor = Editor(baseline, patches, fetch)
+        self.editor = Editor(baseline, record, patches, fetch)
         self.files: dict[str, File | None] = {}
         self.tree = Layered(baseline, self.files)
         self.steps: list[Step] = []
@@ -145,7 +167,10 @@ class _Planner:
         step.left = {path: draft.read(path) for effect in effects for path in effect.paths}
         warnings = tuple(warning for effect in effects for warning in effect.warnings)
         files = self.results[patch.id].files if problems else tuple(step.left)
-        self.results[patch.id] = replace(self.results[patch.id], files=files, warnings=warnings)
+        left_out = tuple(path for effect in effects for path in effect.left_out)
+        self.results[patch.id] = replace(
+            self.results[patch.id], files=files, warnings=warnings, left_out=left_out
+        )
         return step, problems
 
     def _naming_earlier_patches(self, problem: Problem) -> Problem:
@@ -195,6 +220,4 @@ class _Planner:
         self.results[patch.id] = replace(self.results[patch.id], state=state, reason=reason)
 
     def _blame(self, patch_id: str, problems: Iterable[Problem]) -> None:
-        result = self.results[patch_id]
-        owned = (*result.problems, *(problem.changed(patch=patch_id) for problem in problems))
-        self.results[patch_id] = replace(result, state=State.CONFLICT, reason=None, problems=owned)
+        self.results[patch_id] = _in_conflict(self.results[patch_id], problems)

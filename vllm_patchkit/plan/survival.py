@@ -23,7 +23,7 @@ class Step:
     left: dict[str, File | None] = field(default_factory=dict)
 
     def replaces_whole(self, path: str) -> bool:
-        return any(effect.whole_file and path in effect.changes for _, effect in self.effects)
+        return any(effect.discards(path) for _, effect in self.effects)
 
 
 def lost_patches(

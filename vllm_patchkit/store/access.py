@@ -45,7 +45,7 @@ def converge(root: str, plan: Planner, timeout: float) -> Update:
     if idle and not _needs_housekeeping(tree, idle):
         return idle
     try:
-        with Lock(root, timeout):
+        with Lock(root, 0 if idle else timeout):
             _recover(root)
             if update is None or not tree.unchanged():
                 idle, update = None, plan(Baseline(Directory(root)))

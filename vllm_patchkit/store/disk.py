@@ -40,6 +40,8 @@ def write_new(location: str, file: File) -> None:
         stream.write(file.data)
         stream.flush()
         status = os.fstat(stream.fileno())
+        if status.st_size != len(file.data):
+            raise OSError(errno.EIO, "the file system lost part of the file")
         if file.owner and file.owner != (status.st_uid, status.st_gid):
             os.fchown(stream.fileno(), *file.owner)
         os.fchmod(stream.fileno(), file.mode)
@@ -81,12 +83,14 @@ def prune(root: str, folder: str) -> None:
         folder = os.path.dirname(folder)
 
 
-def sync_folder(location: str) -> None:
+def sync_folder(location: str, *, even_if_full: bool = False) -> None:
+    # Some network file systems cannot sync a folder at all.
+    bearable = (errno.EINVAL, *((errno.ENOSPC, errno.EDQUOT) if even_if_full else ()))
     descriptor = os.open(location, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+        if error.errno not in bearable:
             raise
     finally:
         os.close(descriptor)

@@ -39,10 +39,10 @@ def spare_names(root: str, journal: Journal) -> dict[str, tuple[str, str]]:
     return names
 
 
-def sync_folders_of(root: str, journal: Journal) -> None:
+def sync_folders_of(root: str, journal: Journal, *, even_if_full: bool = False) -> None:
     for folder in {os.path.dirname(os.path.join(root, path)) for path in journal["files"]}:
         if os.path.isdir(folder):
-            sync_folder(folder)
+            sync_folder(folder, even_if_full=even_if_full)
 
 
 def settle(root: str) -> None:
@@ -51,7 +51,7 @@ def settle(root: str) -> None:
     state = read_state(tree)
     if journal := read_journal(tree, JOURNAL):
         if journal["transaction"] == state["transaction"]:
-            sync_folder(os.path.join(root, STATE_FOLDER))
+            sync_folder(os.path.join(root, STATE_FOLDER), even_if_full=True)
         else:
             _roll_back(tree, journal)
     if journal := journal or _staging_list(tree):
@@ -80,7 +80,7 @@ def _roll_back(tree: Directory, journal: Journal) -> None:
             elif os.path.lexists(old):
                 os.replace(old, location)
         remove_bytecode(location)
-    sync_folders_of(tree.root, journal)
+    sync_folders_of(tree.root, journal, even_if_full=True)
 
 
 def _remove_spares(root: str, journal: Journal) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Protocol
 
 from vllm_patchkit.files import File
+from vllm_patchkit.trees.walk import walk as walk
 
 
 class Tree(Protocol):
@@ -16,13 +16,3 @@ class Tree(Protocol):
 
     def names(self, folder: str) -> list[str]:
         """The folder's sorted entries, with `/` after each folder. The top is `""`."""
-
-
-def walk(tree: Tree, folder: str) -> Iterator[str]:
-    """Every file below `folder`, bytecode caches left out."""
-    for name in tree.names(folder):
-        path = f"{folder}/{name}" if folder else name
-        if not name.endswith("/"):
-            yield path
-        elif name != "__pycache__/":
-            yield from walk(tree, path[:-1])

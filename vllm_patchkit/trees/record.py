@@ -45,6 +45,13 @@ class Record:
                     return _hex(record[start + len(key) : record.find(b",", start + len(key))])
         return None
 
+    def listed(self, folder: str) -> list[str]:
+        """The paths that were installed in the package that holds `folder`."""
+        import csv
+
+        texts = (record.decode(errors="replace") for record in self._records_of(f"{folder}/"))
+        return [row[0] for text in texts for row in csv.reader(text.splitlines()) if row]
+
     def agrees(self, path: str, file: File | None) -> bool:
         """Whether `file` is what was installed at `path`; absent and unlisted agree too."""
         return self.covers(path) and self.shipped(path) == digest_of(file)
