@@ -102,7 +102,10 @@ def findings(changes, files=(), tree=None):
         ("class K:\n  x = 1\n  y = [x for _ in ()]", "`x` is not defined"),
         ("[i for i in ()]\nprint(i)", "`i` is not defined"),
         ("def f():\n  global x\n  return x", "`x` is not defined"),
-        ("m = LazyLoader('m', globals(), 'm')\nglobals()['m']\nx", "`x` is not defined"),
+        (
+            "import u\nm = u.LazyLoader('m', globals(), 'm')\nglobals()['m']\nx",
+            "`x` is not defined",
+        ),
         ("del x", "`x` is not defined"),
         ("x = 0\ndef f(): x += 1", "never assigns"),
         (USE + "nope", "`nope` is not defined"),
@@ -233,6 +236,14 @@ def test_a_removal_is_followed_through_a_star_import():
     files = {A: "x = 1", C: "from .a import *", B: "from vllm.c import x"}
     [(problem, cause)] = findings({A: ""}, files)
     assert (problem.file, cause) == (B, A)
+
+
+def test_modules_that_all_import_each_other():
+    stars = "".join(f"from vllm.m{number} import *\n" for number in range(20))
+    [(problem, _)] = findings(
+        {A: stars + "x"}, {f"vllm/m{number}.py": stars for number in range(20)}
+    )
+    assert problem.message == "`x` is not defined"
 
 
 def test_an_old_fault_does_not_excuse_a_copy_in_another_file():

@@ -40,7 +40,8 @@ class Resolver:
         self.sources = sources
         self.trail: list[str] = []  # the files consulted, for blame
         self.lineages: dict[Class, list[Defined | str]] = {}
-        self._following: set[tuple[str, str]] = set()
+        self._visited: set[tuple[str, str]] = set()  # in this look-up, since imports have cycles
+        self._depth = 0
 
     def link(self, link: Link, home: Module) -> Value:
         if not link.module:
@@ -66,13 +67,16 @@ class Resolver:
     def global_name(self, module: Module, name: str) -> Value:
         self.trail.append(module.path)
         step = module.path, name
-        if step in self._following:
+        if not self._depth:
+            self._visited.clear()
+        if step in self._visited:
             return Missing(module.name, name)
-        if len(self._following) > _LONGEST_CHAIN:
+        if self._depth > _LONGEST_CHAIN:
             return None
-        self._following.add(step)
+        self._visited.add(step)
+        self._depth += 1
         found = self._bound(module, name) if name in module.names else self._starred(module, name)
-        self._following.remove(step)
+        self._depth -= 1
         return found
 
     def _bound(self, module: Module, name: str) -> Value:
