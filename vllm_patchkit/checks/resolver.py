@@ -87,7 +87,7 @@ class Resolver:
         return Defined(module, binding) if isinstance(binding, Class) else binding
 
     def _starred(self, module: Module, name: str) -> Value:
-        if module.writes_globals or module.alters_imports:
+        if module.writes_globals:
             return None
         offers = [self._offer(Link(source, name), module) for source in module.stars]
         found = [offer for offer in offers if not isinstance(offer, Missing)]

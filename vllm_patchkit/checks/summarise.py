@@ -34,6 +34,7 @@ def summarise(path: str, source: bytes, tree: ast.Module, packages: Collection[s
     module.alters_imports = "__path__" in top.names or b"__path__." in source
     module.alters_imports |= re.search(_ALTERS_IMPORTS, source) is not None
     module.writes_globals |= b"globals()" in source and adds_globals(tree)
+    module.writes_globals |= b"modules[__name__]" in source
     if "__getattr__" in top.names:
         module.lazy = lazy_names(tree, source)
     for summary, node in walker.classes:
