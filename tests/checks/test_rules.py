@@ -107,6 +107,7 @@ def findings(changes, files=(), tree=None):
             "`x` is not defined",
         ),
         ("import sys\nsys.modules['m'] = sys\nx", "`x` is not defined"),
+        ("import sys\nsys.modules['m'] = sys\nfrom vllm.a import x as y", "has no `x`"),
         ("del x", "`x` is not defined"),
         ("x = 0\ndef f(): x += 1", "never assigns"),
         (USE + "nope", "`nope` is not defined"),

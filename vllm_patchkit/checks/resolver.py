@@ -61,7 +61,8 @@ class Resolver:
             return found
         if name in _MODULE_ATTRIBUTES or (module and (module.lazy is None or name in module.lazy)):
             return f"{module_name}.{name}" if self.sources.locate(f"{module_name}.{name}") else None
-        child = self._module(f"{module_name}.{name}")
+        is_package = path.endswith(("/", "/__init__.py"))
+        child = self._module(f"{module_name}.{name}") if is_package else found
         return found if isinstance(child, Missing) else child
 
     def global_name(self, module: Module, name: str) -> Value:
