@@ -17,7 +17,8 @@ def at_once(commands):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     processes = [subprocess.Popen([COMMAND, *command], **pipes) for command in commands]
     outputs = [process.communicate()[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    for process, output in zip(processes, outputs, strict=True):
+        assert process.returncode == 0, output
     return outputs
 
 
