@@ -10,6 +10,9 @@ from vllm_patchkit.errors import UsageError
     [
         (edit("f(", replace="g"), "`find` = `f(` is not valid Python"),
         (edit("f", replace="g $"), "`replace` = `g $` is not valid Python"),
+        (edit("if $C: $$$$$$", replace="if not $C: $$$"), "is not valid Python"),
+        (edit("f($$$0)", replace="g"), "is not valid Python"),
+        (edit("f($X)", replace="g(_$X)"), "is not valid Python"),
         (edit("f\0", replace="g"), "is not valid Python"),
         (edit(replace="g"), "`find` is missing"),
         (edit(" ", replace="g"), "holds no code"),

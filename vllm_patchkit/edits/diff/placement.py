@@ -83,9 +83,10 @@ class Placer:
         if not probe.old:
             return []
         fits = probe.fits_within(self._floor, self._ceilings[number])
-        # If it fits only past the next hunk, that one is at fault as much: let it be reported.
+        # Where it fits only past a later hunk, it is that one which gets reported.
         fits = fits or probe.fits_within(self._floor, len(self._text.keys))
-        return [] if len(fits) == 1 and probe.has_drifted_at(line) else fits
+        is_elsewhere = len(fits) == 1 and abs(fits[0].start - line) >= probe.leading
+        return [] if is_elsewhere and probe.has_drifted_at(line) else fits
 
     @cached_property
     def _ceilings(self) -> list[int]:

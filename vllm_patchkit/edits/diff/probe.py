@@ -66,8 +66,9 @@ class Probe:
         other = self.side(not fit.done)
         if len(other) <= fit.end - fit.start:
             return None
-        if self.at_start or self.at_end or fit.start == fit.end:
-            return self.fit_at(fit.start, not fit.done)
+        same_start = self.fit_at(fit.start, not fit.done)
+        if same_start or self.at_start or self.at_end or fit.start == fit.end:
+            return same_start
         places = self.text.find(other, max(fit.end - len(other), floor), fit.start + len(other))
         return next((Fit(at, at + len(other), not fit.done) for at in places), None)
 
@@ -85,7 +86,9 @@ class Probe:
 
     def has_drifted_at(self, line: int) -> bool:
         """Its context is where it belongs, so a fit elsewhere is a look-alike."""
-        return self.leading >= _FULL_CONTEXT and self.text.has(self.old[: self.leading], line)
+        context = self.old[: self.leading]
+        is_telling = self.leading >= _FULL_CONTEXT and len(set(context)) > 1
+        return is_telling and self.text.has(context, line)
 
     def is_doubtful(self, fit: Fit) -> bool:
         """Whether unpatched code could look like this result."""

@@ -83,9 +83,14 @@ def _spell(text: str) -> tuple[str, list[str]]:
             form = _run_form(words, levels, index) if token[0].startswith("$$$") else "_pkO_{}"
             splices.append(Splice(*token.span(), form.format(names[-1].lstrip("$"))))
     for start, end, spelling in reversed(splices):
-        gap = " " if text[start - 1 : start].isalnum() else ""
-        text = text[:start] + gap + spelling + text[end:]
+        before, after = _gap(text[start - 1 : start]), _gap(text[end : end + 1])
+        text = text[:start] + before + spelling + after + text[end:]
     return text, names
+
+
+def _gap(neighbour: str) -> str:
+    """Keeps a capture's spelling from merging with what touches it into one identifier."""
+    return " " if neighbour and f"a{neighbour}".isidentifier() else ""
 
 
 def _levels(found: list[re.Match[str]]) -> list[list[int]]:

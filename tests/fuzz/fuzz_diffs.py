@@ -1,0 +1,46 @@
+"""Fuzzes the diff parser and `apply`. See docs/diffs.md for the command."""
+
+import sys
+
+import atheris
+from harness import fuzz
+
+with atheris.instrument_imports(include=["vllm_patchkit"]):
+    from vllm_patchkit.edits import diff
+    from vllm_patchkit.errors import PatchkitError
+    from vllm_patchkit.files import File
+    from vllm_patchkit.model import Diff
+    from vllm_patchkit.trees.layered import Layered
+
+SEPARATOR = b"\n====\n"
+HUNKS = b"@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n@@ -5,2 +5,3 @@\n e\n+n\n f\n\\ No newline\n"
+PLAIN = b"--- a/vllm/a\t1970-01-01 00:00:00 +0000\n+++ b/vllm/a\n" + HUNKS
+GIT = b"diff --git a/vllm/a b/vllm/a\nindex 1234567..89abcde 100644\n" + PLAIN
+MOVE = b'diff --git a/vllm/a "b/vllm/\\142"\nrename from vllm/a\nrename to vllm/b\n'
+NEW = b"diff --git a/vllm/c b/vllm/c\nnew file mode 100755\n"
+GONE = b"--- old/vllm/a\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\nOnly in x: y\n"
+MAIL = b"From " + b"0" * 40 + b" Mon\n\n---\n 1 file changed\n\n"
+SERIES = MAIL + GIT + b"-- \n" + MAIL + MOVE + NEW + MAIL + MOVE.replace(b"rename", b"copy")
+DIFFS = [PLAIN, GIT, MOVE, NEW, GONE, SERIES, b"Binary files a/vllm/a and b/vllm/a differ\n"]
+
+
+class Empty:
+    def read(self, path):
+        return None
+
+    def names(self, folder):
+        return []
+
+
+def one_input(data):
+    text, _, target = data.partition(SEPARATOR)
+    edit, tree = Diff("p.diff", text), Layered(Empty(), {"vllm/a": File(target)})
+    try:
+        diff.named_files(edit)
+        diff.apply(edit, Layered(tree, diff.apply(edit, tree).changes))
+    except PatchkitError as error:
+        str(error)
+
+
+if __name__ == "__main__":
+    fuzz(one_input, [text + SEPARATOR + b"a\nb\nc\nd\nd\ne\nf" for text in DIFFS], sys.argv)
