@@ -38,7 +38,7 @@ def site(tmp_path):
 
 @pytest.fixture
 def vllm_024(tmp_path):
-    return Site(tmp_path / "site").install_release("0.24.0")
+    return Site(tmp_path / "release").install_release("0.24.0")
 
 
 @pytest.fixture

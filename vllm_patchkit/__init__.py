@@ -3,12 +3,13 @@
 The names in `__all__` are the public API (docs/api.md). Every submodule is private.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Not imported from typing, which is slow to import for code on the hook's path.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vllm_patchkit.api import apply, diff, revert, status
+    from vllm_patchkit.bundle.making import Bundle, make_bundle
     from vllm_patchkit.catalog import Catalog, load_catalog
     from vllm_patchkit.errors import (
         ConflictError,
@@ -20,9 +21,12 @@ if TYPE_CHECKING:
     )
     from vllm_patchkit.model import Identity, State
     from vllm_patchkit.options import Options
+    from vllm_patchkit.receipts.auditing import Audit, Receipt, audit
     from vllm_patchkit.results import PatchResult, Report
 
 __all__ = [
+    "Audit",
+    "Bundle",
     "Catalog",
     "ConflictError",
     "Identity",
@@ -31,18 +35,30 @@ __all__ = [
     "PatchResult",
     "PatchkitError",
     "Problem",
+    "Receipt",
     "Report",
     "State",
     "SystemFailureError",
     "UsageError",
     "apply",
+    "audit",
     "diff",
     "load_catalog",
+    "make_bundle",
     "revert",
     "status",
 ]
 
-_HOMES = ("errors", "model", "options", "results", "catalog", "api")
+_HOMES = (
+    "errors",
+    "model",
+    "options",
+    "results",
+    "catalog",
+    "api",
+    "receipts.auditing",
+    "bundle.making",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -18,18 +18,19 @@ from vllm_patchkit.trees.locate import locate
 _DEFAULTS = Options()
 
 
-def apply(options: Options = _DEFAULTS, *, shadow: StrPath | None = None) -> Report:
+def apply(
+    options: Options = _DEFAULTS, *, shadow: StrPath | None = None, receipts: StrPath | None = None
+) -> Report:
     """Makes the target *baseline + the selected patches*, or changes nothing.
 
     With `shadow`, the target stays as it is, and that folder gets patched copies of its packages.
     """
-    with reporting() as report:
+    with reporting(receipts) as report:
         run, root = _start(options, report)
         if shadow is None:
-            converge(root, run.plan_or_refuse, options.lock_timeout)
+            run.apply(root)
         else:
             _apply_to_shadow(run, root, os.path.abspath(os.path.expanduser(shadow)))
-        run.mark_applied()
         return report
 
 
@@ -89,6 +90,7 @@ def _apply_to_shadow(run: Run, root: str, folder: str) -> None:
     if run.planned is not None:
         write_shadow(root, folder, update.files, run.options.lock_timeout)
         run.report.shadow = folder
+        run.mark_applied()
 
 
 def _refuse_partial_revert(run: Run, update: Update) -> None:

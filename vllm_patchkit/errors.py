@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vllm_patchkit.results import Report
@@ -93,3 +95,15 @@ class SystemFailureError(PatchkitError):
     """The environment is at fault: no vLLM, a read-only or full disk, the network, the lock."""
 
     exit_code = 4
+
+
+def as_patchkit_error(error: Exception) -> PatchkitError:
+    """Any failure as one with a remedy, so that no traceback reaches a user who asks for none."""
+    if isinstance(error, PatchkitError):
+        return error
+    if os.environ.get("VLLM_PATCHKIT_DEBUG"):
+        raise error
+    if isinstance(error, OSError):
+        return SystemFailureError(Problem(str(error), "mend that, and run again"))
+    remedy = "this is a bug in vllm-patchkit: report it with the output of VLLM_PATCHKIT_DEBUG=1"
+    return SystemFailureError(Problem(f"unexpected {type(error).__name__}: {error}", remedy))

@@ -21,6 +21,7 @@ from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.record import dist_infos
 
 VERSION_FILE = "vllm/_version.py"
+MACHINE = "this machine"
 _UNSET_IMAGE_TAG = "local/vllm-openai:dev"
 _ENROOT_RC = "/etc/rc"
 _COMMIT_KEYS = ("VLLM_BUILD_COMMIT", "ai.vllm.build.commit")
@@ -41,13 +42,17 @@ class Container:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
+def this_machine() -> Finding:
+    return Finding(normal_arch(os.uname().machine), MACHINE)
+
+
 def this_container() -> Container:
     try:
         with open(_ENROOT_RC, errors="replace") as stream:
             labels = enroot_labels(stream.read())
     except OSError:
         labels = {}
-    return Container(Finding(normal_arch(os.uname().machine), "this machine"), os.environ, labels)
+    return Container(this_machine(), os.environ, labels)
 
 
 def enroot_labels(rc: str) -> dict[str, str]:

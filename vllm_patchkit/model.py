@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 
@@ -98,6 +98,14 @@ class Patch:
     conflicts: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     fixed_when: tuple[Probe, ...] = ()
+
+    def portable(self) -> Patch:
+        """Without the local path, and without the overlays' addresses, which may hold a token."""
+        edits = tuple(
+            replace(edit, source="") if isinstance(edit, Overlay) and edit.sha256 else edit
+            for edit in self.edits
+        )
+        return replace(self, edits=edits, origin=f"patches/{self.id}/patch.toml")
 
 
 @dataclass(frozen=True)

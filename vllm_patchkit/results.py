@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from vllm_patchkit.errors import Problem
+from vllm_patchkit.errors import PatchkitError, Problem
 from vllm_patchkit.model import Identity, State
 
 JSON_FORMAT = 1
@@ -65,6 +65,13 @@ class Report:
         """Whether `apply` would succeed without changing a file."""
         return not (self.changed or self.conflicts)
 
+    def applied(self) -> Report:
+        """A copy with the states as they are once the changes are written."""
+        done = (
+            replace(p, state=State.APPLIED) if p.state is State.APPLIES else p for p in self.patches
+        )
+        return replace(self, patches=tuple(done))
+
     def to_json(self) -> dict[str, object]:
         document: dict[str, object] = {
             "format": JSON_FORMAT,
@@ -89,3 +96,7 @@ class Report:
         found = {name: getattr(self.target, name, None) for name in fields}
         sources = dict(self.target.sources) if self.target else {}
         return {**found, "location": self.location, "sources": sources}
+
+
+def failure_json(error: PatchkitError) -> dict[str, object]:
+    return {**(error.report or Report()).to_json(), "error": error.to_json()}

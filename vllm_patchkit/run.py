@@ -9,27 +9,45 @@ from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits import overlay
-from vllm_patchkit.errors import ConflictError, PatchkitError
+from vllm_patchkit.errors import ConflictError, PatchkitError, as_patchkit_error
 from vllm_patchkit.identity import Container, Finding, identify, this_container
 from vllm_patchkit.model import Identity, Patch, State
-from vllm_patchkit.options import Options
+from vllm_patchkit.options import Options, StrPath
+from vllm_patchkit.output.console import print_lines
+from vllm_patchkit.output.text import inert
 from vllm_patchkit.plan import Plan, Rules, make_plan
+from vllm_patchkit.plan.effects import OverlaySource
 from vllm_patchkit.plan.memo import is_in_place, memo_of, plan_key, recall
-from vllm_patchkit.results import PatchResult, Report
+from vllm_patchkit.results import PatchResult, Report, failure_json
 from vllm_patchkit.selection import Selection, select
+from vllm_patchkit.store.access import converge
 from vllm_patchkit.store.baseline import Baseline, Update
+
+_UNMATCHED = "no manifest matches, so nothing is touched (--allow-unmatched)"
 
 
 @contextmanager
-def reporting() -> Iterator[Report]:
-    """A new report, which any error raised in the block carries with it."""
+def reporting(receipts: StrPath | None = None, *, on_success: bool = True) -> Iterator[Report]:
+    """A new report, which any error raised in the block carries with it, as does the receipt."""
     report = Report()
     try:
         yield report
-    except PatchkitError as error:
+    except (PatchkitError, OSError) as caught:
+        error = as_patchkit_error(caught)
         report.changed = report.removed = ()
         error.report = report
-        raise
+        _leave_receipt(receipts, failure_json(error))
+        raise error from error.__cause__
+    if on_success:
+        _leave_receipt(receipts, report.to_json())
+
+
+def _leave_receipt(folder: StrPath | None, document: dict[str, object]) -> None:
+    if folder:
+        from vllm_patchkit.receipts.writing import leave_receipt
+
+        if warning := leave_receipt(os.fspath(folder), document):
+            print_lines([f"warning: {inert(warning)}"], err=True)
 
 
 @dataclass
@@ -40,6 +58,8 @@ class Run:
     catalog: Catalog
     report: Report
     container: Container = field(default_factory=this_container)
+    image: Finding | None = None
+    fetch: OverlaySource = overlay.content
     selection: Selection | None = None
     planned: Plan | None = None
 
@@ -54,10 +74,11 @@ class Run:
         self.report.target, self.report.matched_by = selection.identity, selection.matched_by
         self.report.manifest = selection.manifest.name if selection.manifest else None
         if selection.unmatched:
+            self.report.notes += [_UNMATCHED] * (_UNMATCHED not in self.report.notes)
             return Update()
         key = plan_key(baseline, selection.patches, rules := self.rules(selection.identity))
         self.planned = plan = recall(baseline, key) or make_plan(
-            baseline, baseline.record, selection.patches, rules, overlay.content
+            baseline, baseline.record, selection.patches, rules, self.fetch
         )
         memo = memo_of(baseline, selection.patches, plan, key)
         update = baseline.update_to(plan.files, plan.patches_by_file, memo)
@@ -73,15 +94,16 @@ class Run:
             raise ConflictError(*self.report.conflicts)
         return update
 
+    def apply(self, root: str) -> None:
+        converge(root, self.plan_or_refuse, self.options.lock_timeout)
+        self.mark_applied()
+
     def announce(self, update: Update) -> Update:
         self.report.changed, self.report.removed = tuple(update.files), tuple(update.removed)
         return update
 
     def mark_applied(self) -> None:
-        self.report.patches = tuple(
-            replace(result, state=State.APPLIED) if result.state is State.APPLIES else result
-            for result in self.report.patches
-        )
+        self.report.patches = self.report.applied().patches
 
     def rules(self, identity: Identity) -> Rules:
         return Rules(identity.version, self.options.ignore_fixed, self.options.link_check)
@@ -92,7 +114,7 @@ class Run:
             "VLLM_PATCHKIT_IMAGE": os.environ.get("VLLM_PATCHKIT_IMAGE", ""),
         }
         findings = (Finding(image.strip(), source) for source, image in given.items())
-        return next((finding for finding in findings if finding.value), None)
+        return next((finding for finding in findings if finding.value), self.image)
 
 
 def _as_it_stands(

@@ -41,6 +41,20 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
     return Selection(identity, _patches(catalog, ids, options), manifest, matched_by)
 
 
+def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
+    """The manifests and patches that these options can select, on any target."""
+    if options.patches:
+        return [], list(_patches(catalog, options.patches, options))
+    named = [m for m in catalog.manifests.values() if options.manifest in (None, m.name)]
+    manifests = [m for m in named if m.profiles.keys() >= set(options.profiles)]
+    if not manifests:
+        wanted = f" with the profile {' and '.join(options.profiles)}" if options.profiles else ""
+        remedy = "correct --profile or --manifest, or choose patches with --patch"
+        raise UsageError(Problem(f"the catalog has no such manifest{wanted}", remedy))
+    ids = [n for m in manifests for n in (*m.patches, *_profile_patches(m, options.profiles))]
+    return manifests, list(_patches(catalog, ids, options))
+
+
 def check_options(catalog: Catalog, options: Options) -> None:
     """Refuses names that the catalog lacks, and options that contradict each other."""
     wanted = {"--patch": options.patches, "--with": options.with_patches}

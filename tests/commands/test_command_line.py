@@ -85,7 +85,7 @@ def test_colour_is_for_terminals_only(site, monkeypatch):
     assert "\x1b" not in patchkit("status", "--target", site).text
     reader, terminal = pty.openpty()
     subprocess.run([COMMAND, "status", "--target", site], stdout=terminal, check=True)
-    assert b"\x1b[36m" in os.read(reader, 10_000)
+    assert b"\x1b[1;36m" in os.read(reader, 10_000)
     os.close(reader), os.close(terminal)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.releases import CACHE, one_worker_at_a_time
+
 # The capability lets the user reach a Python under root's home. It grants no write access.
 AS_UID_2000 = [
     *("setpriv", "--reuid", "2000", "--regid", "2000", "--clear-groups"),
@@ -31,3 +33,15 @@ def small_disk(folder, options):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"ready\n"
         yield Path(f"/proc/{holder.pid}/root{folder}"), ["nsenter", "-m", "-t", str(holder.pid)]
+
+
+def bare_python(version, platform="linux-64"):
+    """The bin folder of a Python from conda-forge, which has none of patchkit's libraries."""
+    prefix = CACHE / "pythons" / f"{version}-{platform}"
+    with one_worker_at_a_time("micromamba"):
+        if not (prefix / "ready").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            where = ["--prefix", prefix, "--platform", platform, "--channel", "conda-forge"]
+            subprocess.run(["micromamba", "create", "-qy", *where, f"python={version}"], check=True)
+            (prefix / "ready").touch()
+    return prefix / "bin"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from itertools import takewhile
@@ -10,9 +11,11 @@ from typing import NoReturn
 import click
 
 from vllm_patchkit import __version__
-from vllm_patchkit.cli import installed
-from vllm_patchkit.cli.printing import print_failure
-from vllm_patchkit.errors import PatchkitError, Problem, SystemFailureError, UsageError
+from vllm_patchkit.cli import hooks, installed
+from vllm_patchkit.errors import PatchkitError, Problem, UsageError, as_patchkit_error
+from vllm_patchkit.output.console import print_failure
+from vllm_patchkit.results import failure_json
+from vllm_patchkit.variables import is_true
 
 _INTERRUPTED = 130
 
@@ -32,11 +35,14 @@ def cli() -> None:
     """
 
 
-for _command in installed.COMMANDS:
+for _command in (*installed.COMMANDS, *hooks.COMMANDS):
     cli.add_command(_command)
 
 
 def main() -> NoReturn:
+    if not sys.flags.safe_path:
+        del sys.path[0]  # the script's folder or the working directory; see own_vllm
+    gc.set_threshold(100_000)  # collecting while modules load is wasted time
     # Output is flushed as it is printed. Python's own exit would flush again, and turn the code
     # into 120 where the log cannot be written. It is also slow to unload libcst.
     os._exit(_run(sys.argv[1:] or ["--help"]))
@@ -48,29 +54,15 @@ def _run(arguments: list[str]) -> int:
     except click.Abort:
         click.echo("vllm-patchkit: interrupted", err=True)
         return _INTERRUPTED
-    except Exception as caught:
-        if os.environ.get("VLLM_PATCHKIT_DEBUG"):
-            raise
-        error = _as_patchkit_error(caught)
-        print_failure(error, as_json=_wants_json(arguments))
-        return error.exit_code
-
-
-def _wants_json(arguments: list[str]) -> bool:
-    """Read from the raw words, since click may have failed to parse them."""
-    variable = os.environ.get("VLLM_PATCHKIT_JSON", "").strip().lower()
+    except click.ClickException as caught:
+        command = getattr(getattr(caught, "ctx", None), "command_path", "vllm-patchkit")
+        error: PatchkitError = UsageError(
+            Problem(caught.format_message(), f"see `{command} --help`")
+        )
+    except Exception as caught:  # noqa: BLE001
+        error = as_patchkit_error(caught)
+    # Read from the raw words, since click may have failed to parse them.
     flagged = "--json" in takewhile(lambda word: word != "--", arguments)
-    return flagged or variable in ("1", "true", "t", "yes", "y", "on")
-
-
-def _as_patchkit_error(error: Exception) -> PatchkitError:
-    if isinstance(error, PatchkitError):
-        return error
-    if isinstance(error, click.ClickException):
-        context = getattr(error, "ctx", None)
-        command = context.command_path if context else "vllm-patchkit"
-        return UsageError(Problem(error.format_message(), f"see `{command} --help`"))
-    if isinstance(error, OSError):
-        return SystemFailureError(Problem(str(error), "mend that, and run again"))
-    remedy = "this is a bug in vllm-patchkit: report it with the output of VLLM_PATCHKIT_DEBUG=1"
-    return SystemFailureError(Problem(f"unexpected {type(error).__name__}: {error}", remedy))
+    as_json = flagged or is_true(os.environ.get("VLLM_PATCHKIT_JSON"))
+    print_failure(failure_json(error), as_json=as_json)
+    return error.exit_code

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from vllm_patchkit.options import LOCK_TIMEOUT, Options
+from vllm_patchkit.variables import names_in
 
 Command = Callable[..., Any]
 
@@ -18,7 +19,7 @@ class _Name(click.types.StringParamType):
     """In a variable, names are separated by commas or spaces."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
-        return rv.replace(",", " ").split()
+        return names_in(rv)
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
@@ -36,6 +37,9 @@ target_option = option(
     "--target",
     metavar="DIR",
     help="A site-packages, vllm folder, venv or checkout. Default: the vLLM on PATH.",
+)
+receipts_option = option(
+    "--receipts", metavar="DIR", help="Leave a receipt of each run in DIR, for `audit`."
 )
 _CATALOG = [
     option(

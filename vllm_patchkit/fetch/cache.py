@@ -7,7 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from vllm_patchkit.errors import SystemFailureError
 from vllm_patchkit.files import digest
+from vllm_patchkit.saving import save
 
 
 def cache_folder() -> Path:
@@ -24,16 +26,6 @@ def cached(key: str, produce: Callable[[], bytes]) -> bytes:
         if checksum == digest(data).encode():
             return data
     data = produce()
-    _keep(path, digest(data).encode() + b"\n" + data)
+    with suppress(SystemFailureError):
+        save(path, digest(data).encode() + b"\n" + data)
     return data
-
-
-def _keep(path: Path, entry: bytes) -> None:
-    partial = path.with_suffix(f".{os.urandom(6).hex()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(entry)
-        partial.replace(path)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()

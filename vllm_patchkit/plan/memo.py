@@ -21,10 +21,15 @@ from vllm_patchkit.store.baseline import Baseline
 
 def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules) -> str:
     """A digest of all that a plan depends on, apart from the files that it reads."""
-    entries = [replace(patch, origin="") for patch in patches]
+    entries = [patch_digest(patch) for patch in patches]
     needs = [str(p) for patch in patches for p in unmet_needs(patch, baseline, rules.vllm_version)]
     removed = [removal.found_in(baseline, pattern) for pattern in removal_patterns(patches)]
     return digest(ascii((__version__, rules, entries, needs, removed)).encode())
+
+
+def patch_digest(patch: Patch) -> str:
+    """The same wherever the patch's catalog lies."""
+    return digest(ascii(patch.portable()).encode())
 
 
 def removal_patterns(patches: Sequence[Patch]) -> list[str]:
@@ -71,4 +76,4 @@ def is_in_place(baseline: Baseline, patch: Patch, path: str) -> bool:
 
 
 def _edits_digest(patch: Patch) -> str:
-    return digest(ascii(patch.edits).encode())
+    return digest(ascii(patch.portable().edits).encode())

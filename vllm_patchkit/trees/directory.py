@@ -25,7 +25,7 @@ class Directory:
             return _read_regular_file(location, path)
         except (FileNotFoundError, NotADirectoryError):
             if os.path.islink(location):
-                raise _unusable(path, "is a link to nothing") from None
+                raise not_a_file(path, "a link to nothing") from None
             return None
         except OSError as error:
             raise _unreadable(path, error) from error
@@ -56,7 +56,7 @@ def _read_regular_file(location: str, path: str) -> File:
     status = os.stat(location)
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a FIFO, socket or device"
-        raise _unusable(path, f"is {kind}, not a regular file")
+        raise not_a_file(path, kind)
     if status.st_size > LARGEST_FILE:
         raise too_large(path)
     with open(location, "rb") as stream:
@@ -68,7 +68,8 @@ def too_large(path: str) -> ConflictError:
     return ConflictError(Problem(message, "change this file when the image is built", file=path))
 
 
-def _unusable(path: str, message: str) -> ConflictError:
+def not_a_file(path: str, kind: str) -> ConflictError:
+    message = f"is {kind}, not a regular file"
     remedy = "correct the patch's path, or remove this entry and reinstall its package"
     return ConflictError(Problem(message, remedy, file=path))
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-import shutil
-from glob import escape, glob
+import sys
 
 from vllm_patchkit.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.files import STATE_FOLDER
@@ -17,8 +15,6 @@ from importlib.util import find_spec
 spec = find_spec("vllm")
 print("\\n" + (spec and spec.origin or ""))"""
 _ANSWER_SECONDS = 60
-# pip and uv start a script with /bin/sh when the interpreter's path is long or has a space.
-_TRAMPOLINE = re.compile(r"""'''exec' (?:"([^"]+)"|'([^']+)'|(\S+)) """)
 
 
 def locate(target: str | os.PathLike[str] | None) -> str:
@@ -33,12 +29,32 @@ def locate(target: str | os.PathLike[str] | None) -> str:
     raise SystemFailureError(Problem(message, remedy, file=folder))
 
 
+def own_vllm() -> str | None:
+    """The default target, if this very Python is the one to ask, which saves starting another.
+
+    Only for a process whose sys.path is as Python made it, less the script's folder.
+    """
+    python = next(iter(_pythons()), "")
+    same_folder = os.path.dirname(python) == os.path.dirname(sys.executable)
+    if not (python and same_folder and os.path.samefile(python, sys.executable)):
+        return None
+    specs = (finder.find_spec("vllm", None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
+    return _root_of(spec.origin) if spec else None
+
+
 def _site_packages_of(folder: str) -> str | None:
     if _has_vllm(folder):
         return folder
     parent, name = os.path.split(folder)
     if name == "vllm" and _has_vllm(parent):
         return parent
+    return _in_venv(folder)
+
+
+def _in_venv(folder: str) -> str | None:
+    from glob import escape, glob
+
     candidates = glob(os.path.join(escape(folder), "lib*/python3*/*-packages"))
     roots = sorted({os.path.realpath(path) for path in candidates if _has_vllm(path)})
     if len(roots) > 1:
@@ -55,7 +71,7 @@ def _has_vllm(folder: str) -> bool:
 
 
 def _on_path() -> str:
-    pythons = dict.fromkeys(filter(None, (_python_of_vllm_command(), shutil.which("python3"))))
+    pythons = _pythons()
     for python in pythons:
         if root := _ask(python):
             return root
@@ -64,18 +80,28 @@ def _on_path() -> str:
     raise SystemFailureError(Problem(f"no vLLM found: {asked} cannot load one", remedy))
 
 
+def _pythons() -> list[str]:
+    return list(dict.fromkeys(filter(None, (_python_of_vllm_command(), _which("python3")))))
+
+
+def _which(program: str) -> str | None:
+    """Like shutil.which, which is slow to import."""
+    paths = (os.path.join(folder, program) for folder in os.get_exec_path())
+    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
+
+
 def _python_of_vllm_command() -> str | None:
-    script = shutil.which("vllm")
+    script = _which("vllm")
     if script is None or not os.access(script, os.R_OK):
         return None
     with open(script, "rb") as stream:
-        head = os.fsdecode(stream.read(4096))
-    if trampoline := _TRAMPOLINE.search(head):
-        words = [word for word in trampoline.groups() if word]
-    else:
-        words = head[2:].partition("\n")[0].split() if head.startswith("#!") else []
+        first, second = (os.fsdecode(stream.readline(4096)) for _ in range(2))
+    words = first[2:].split() if first.startswith("#!") else []
+    # pip and uv go through /bin/sh when the interpreter's path is long or has a space.
+    if second.startswith("'''exec' "):
+        words = [second[9:].partition(' "$0"')[0].strip("\"'")]
     pythons = (word for word in words if os.path.basename(word).startswith("python"))
-    return shutil.which(next(pythons, ""))
+    return _which(next(pythons, ""))
 
 
 def _ask(python: str) -> str | None:
@@ -92,5 +118,8 @@ def _ask(python: str) -> str | None:
         message = f"could not be asked where vLLM is: {error}"
         problem = Problem(message, "name the install with --target DIR", file=python)
         raise SystemFailureError(problem) from error
-    origin = os.fsdecode(answer.stdout).removesuffix("\n").rpartition("\n")[2]
-    return os.path.dirname(os.path.dirname(os.path.abspath(origin))) if origin else None
+    return _root_of(os.fsdecode(answer.stdout).removesuffix("\n").rpartition("\n")[2])
+
+
+def _root_of(init_file: str | None) -> str | None:
+    return os.path.dirname(os.path.dirname(os.path.abspath(init_file))) if init_file else None

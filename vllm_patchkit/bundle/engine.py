@@ -1,0 +1,61 @@
+"""The engine form: the planner with libcst, the catalog, and the overlays that it can reach."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from vllm_patchkit.bundle.contents import Contents
+from vllm_patchkit.bundle.libraries import libcst_files, packaging_files
+from vllm_patchkit.bundle.script import PACKAGE, own_sources
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits import overlay
+from vllm_patchkit.hook.engine import CATALOG, overlay_entry
+from vllm_patchkit.model import Manifest, Overlay, Patch
+from vllm_patchkit.options import Options
+from vllm_patchkit.output.text import one_line
+from vllm_patchkit.selection import reachable
+
+_NOT_CARRIED = {"authoring", "builtin", "bundle", "cli", "targets"}
+
+
+def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) -> Contents:
+    manifests, patches = reachable(catalog, options)
+    remote = [
+        (p, e) for p in patches for e in p.edits if isinstance(e, Overlay) and e.payload is None
+    ]
+    overlays = {overlay_entry(edit): overlay.content(edit) for _, edit in remote}
+    pins = ((p.id, overlay.pin_warning(e, overlays[overlay_entry(e)])) for p, e in remote)
+    modules = PACKAGE.rglob("*.py")
+    code = own_sources(m for m in modules if m.relative_to(PACKAGE).parts[0] not in _NOT_CARRIED)
+    libraries = {**packaging_files(), **libcst_files(pythons)}
+    return Contents(
+        head=list(_head(pythons, manifests, patches)),
+        settings={"pythons": list(pythons)},
+        packed={CATALOG: _pickled(catalog), **overlays, **code, **libraries},
+        warnings=[f"{name}: {warning}" for name, warning in pins if warning],
+    )
+
+
+def _pickled(catalog: Catalog) -> bytes:
+    """Read and checked already, so the hook spends no time on it, and without local paths."""
+    portable = Catalog(
+        {name: patch.portable() for name, patch in catalog.patches.items()},
+        {n: replace(m, origin=f"manifests/{n}.toml") for n, m in catalog.manifests.items()},
+    )
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, protocol=4)
+    pickler.fast = True  # otherwise the bytes depend on which equal strings are one object
+    pickler.dump(portable)
+    return stream.getvalue()
+
+
+def _head(pythons: Sequence[str], manifests: list[Manifest], patches: list[Patch]) -> Iterator[str]:
+    yield f"python    {', '.join(pythons)}, on x86_64 and aarch64"
+    yield ""
+    for manifest in manifests:
+        known = [*manifest.images, *manifest.commits, manifest.versions, manifest.arch]
+        yield f"manifest  {manifest.name}: {one_line(', '.join(filter(None, known)))}"
+    yield from (f"patch     {patch.id}: {one_line(patch.summary)}" for patch in patches)

@@ -1,0 +1,148 @@
+"""Makes a bundle of either form."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit import __version__
+from vllm_patchkit.bundle.engine import engine_contents
+from vllm_patchkit.bundle.frozen import frozen_contents
+from vllm_patchkit.bundle.script import assemble
+from vllm_patchkit.catalog import load_catalog
+from vllm_patchkit.catalog.table import read_bytes
+from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.hook.job import SETTINGS
+from vllm_patchkit.options import LOCK_TIMEOUT, Options, StrPath
+from vllm_patchkit.output.text import one_line
+from vllm_patchkit.plan.memo import patch_digest
+from vllm_patchkit.results import JSON_FORMAT, Report
+from vllm_patchkit.saving import save
+from vllm_patchkit.selection import check_options
+
+DEFAULT_PYTHONS = ("3.12", "3.14")
+_LARGEST_SCRIPT = 16 << 20
+_FORMS = {
+    "engine": "It plans in the container, for whichever build it finds there.",
+    "frozen": "It writes the changes below on exactly these builds, and stops on any other.",
+}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`form` is "engine" or "frozen"; a frozen bundle has a report for each of its targets."""
+
+    path: str
+    form: str
+    size: int
+    reports: tuple[Report, ...]
+    warnings: tuple[str, ...]
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "format": JSON_FORMAT,
+            **{key: getattr(self, key) for key in ("path", "form", "size", "warnings")},
+            "results": [report.to_json() for report in self.reports],
+        }
+
+
+def make_bundle(
+    output: StrPath,
+    options: Options = Options(),  # noqa: B008 (immutable)
+    *,
+    targets: Sequence[StrPath] = (),
+    pythons: Sequence[str] = (),
+    before: Sequence[StrPath] = (),
+    after: Sequence[StrPath] = (),
+    receipts: StrPath | None = None,
+) -> Bundle:
+    """Writes one self-contained setup script. With `targets`, it is frozen for those."""
+    catalog = load_catalog(options.catalogs, options.builtin_catalog)
+    check_options(catalog, options)
+    chained = {"before": before, "after": after}
+    scripts = {
+        f"{when}/{number}": _script(Path(path), Path(output))
+        for when, paths in chained.items()
+        for number, path in enumerate(paths)
+    }
+    if targets:
+        form, contents = (
+            "frozen",
+            frozen_contents([os.fspath(t) for t in targets], catalog, options),
+        )
+    else:
+        form, contents = "engine", engine_contents(_pythons(pythons), catalog, options)
+    settings = {
+        "form": form,
+        "options": _chosen(options, receipts),
+        **{when: [Path(path).name for path in paths] for when, paths in chained.items()},
+        "patches": {name: patch_digest(patch) for name, patch in catalog.patches.items()},
+        "lock_timeout": LOCK_TIMEOUT,
+        "blank_report": Report().to_json(),
+        **contents.settings,
+    }
+    texts = {SETTINGS: json.dumps(settings, sort_keys=True).encode(), **scripts, **contents.code}
+    data = assemble(form, [*_head(settings), *contents.head], texts, contents.packed)
+    save(Path(output), data, mode=0o777)
+    warnings = (*catalog.notes, *contents.warnings)
+    return Bundle(os.fspath(output), form, len(data), tuple(contents.reports), warnings)
+
+
+def _pythons(given: Sequence[str]) -> list[str]:
+    for python in given:
+        if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", python.strip()):
+            raise UsageError(
+                Problem(f"--python {python!r} is not 3.11 or later", "write it as 3.12")
+            )
+    return sorted({python.strip() for python in given or DEFAULT_PYTHONS})
+
+
+def _script(path: Path, output: Path) -> bytes:
+    try:
+        text = read_bytes(path, _LARGEST_SCRIPT).removeprefix(b"\xef\xbb\xbf")
+        if output.exists() and output.samefile(path):
+            raise ValueError("is also the output, which would overwrite it")
+        if text.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise ValueError("is saved as UTF-16, which bash cannot read")
+    except ValueError as error:
+        raise UsageError(Problem(f"this script {error}", "correct that", file=str(path))) from None
+    # bash would fail at the first CR, and only once the job has left the queue.
+    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+
+
+def _chosen(options: Options, receipts: StrPath | None) -> dict[str, Any]:
+    """The options that were given, named as their variables are."""
+    values = {
+        "target": options.target and os.fspath(options.target),
+        "receipts": receipts and os.fspath(receipts),
+        "image": options.image or os.environ.get("VLLM_PATCHKIT_IMAGE"),
+        "arch": options.arch,
+        "manifest": options.manifest,
+        "profile": list(options.profiles),
+        "with": list(options.with_patches),
+        "without": list(options.without_patches),
+        "patch": list(options.patches),
+        "ignore_fixed": options.ignore_fixed,
+        "allow_unmatched": options.allow_unmatched,
+        "no_link_check": not options.link_check,
+        "lock_timeout": options.lock_timeout != LOCK_TIMEOUT and str(options.lock_timeout),
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def _head(settings: dict[str, Any]) -> Iterator[str]:
+    form = settings["form"]
+    yield f"vllm-patchkit {__version__}, {form} bundle. Run it as `bash FILE` before vLLM starts."
+    yield _FORMS[form]
+    yield "Do not edit it: it checks its own bytes. Make it again with `vllm-patchkit bundle`."
+    yield ""
+    for name, value in settings["options"].items():
+        words = "" if value is True else " ".join(value) if isinstance(value, list) else value
+        yield f"option    --{name.replace('_', '-')} {one_line(words)}"
+    for when in ("before", "after"):
+        yield from (f"{when:<9} {one_line(name)}" for name in settings[when])

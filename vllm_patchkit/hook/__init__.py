@@ -1,0 +1,1 @@
+"""What runs inside a bundle, in the container. `bundle` writes the file that carries it."""

@@ -1,0 +1,95 @@
+"""An engine bundle's run: the same as `apply`, on the catalog and the overlays that it carries."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.hook.bytecode import load_bytecode, save_bytecode
+from vllm_patchkit.hook.job import Job
+from vllm_patchkit.hook.native import NativeImporter
+from vllm_patchkit.variables import is_true, names_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from vllm_patchkit.hook.loader import Importer
+    from vllm_patchkit.model import Overlay
+    from vllm_patchkit.options import Options
+
+CATALOG = "catalog.pickle"
+
+
+def overlay_entry(edit: Overlay) -> str:
+    return f"overlays/{edit.sha256 or f'{edit.source}/{edit.file}'}"
+
+
+def main(importer: Importer) -> int:
+    gc.set_threshold(100_000)  # collecting while modules load is wasted time
+    cached = load_bytecode(importer)
+    job, native = Job(importer.payload), NativeImporter(importer.payload)
+    sys.meta_path.insert(0, native)
+    code = job.run(lambda: _patch(job), check=lambda: _check_python(job, native))
+    if len(importer.bytecode) > cached:
+        save_bytecode(importer)
+    return code
+
+
+def _check_python(job: Job, native: NativeImporter) -> None:
+    version, carried = "{}.{}".format(*sys.version_info), job.settings["pythons"]
+    if version not in carried:
+        message = f"this bundle is for Python {' and '.join(carried)}, but python3 is {version}"
+        raise SystemFailureError(Problem(message, f"make it again with --python {version}"))
+    if native.entry is None:
+        message = f"this bundle has no libcst for this Python's ABI on {os.uname().machine}"
+        raise SystemFailureError(Problem(message, "make a frozen one, with `bundle --for`"))
+
+
+def _patch(job: Job) -> None:
+    import pickle
+
+    from vllm_patchkit.run import Run, reporting
+
+    # Safe to unpickle: it is part of the program, like the code beside it.
+    catalog = pickle.loads(job.payload.read(CATALOG))
+    with reporting() as report:
+        report.location = job.locate()
+        run = Run(_options(job), catalog, report, fetch=lambda edit: _overlay(job, edit))
+        run.apply(report.location)
+    job.report = report.to_json()
+
+
+def _options(job: Job) -> Options:
+    from vllm_patchkit.options import LOCK_TIMEOUT, Options
+
+    def names(option: str) -> Any:
+        value = job.choice(option) or []
+        return names_in(value) if isinstance(value, str) else value
+
+    return Options(
+        image=job.settings["options"].get("image"),
+        arch=job.choice("arch") or None,
+        manifest=job.choice("manifest") or None,
+        profiles=names("profile"),
+        with_patches=names("with"),
+        without_patches=names("without"),
+        patches=names("patch"),
+        ignore_fixed=is_true(job.choice("ignore_fixed")),
+        allow_unmatched=is_true(job.choice("allow_unmatched")),
+        link_check=not is_true(job.choice("no_link_check")),
+        lock_timeout=float(job.choice("lock_timeout") or LOCK_TIMEOUT),
+    )
+
+
+def _overlay(job: Job, edit: Overlay) -> bytes:
+    if edit.payload is not None:
+        return edit.payload
+    if overlay_entry(edit) not in job.payload.entries:
+        remedy = "make the bundle with the options that select this patch"
+        raise SystemFailureError(
+            Problem("its overlay is not in this bundle", remedy, file=edit.file)
+        )
+    return job.payload.read(overlay_entry(edit))
