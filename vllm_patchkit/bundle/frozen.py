@@ -30,10 +30,10 @@ from vllm_patchkit.targets import open_target
 from vllm_patchkit.trees.record import dist_infos
 
 _CARRIED = """
-    __init__ errors files globs variables edits/__init__ edits/removal
+    __init__ errors files globs quick_json variables edits/__init__ edits/removal
     hook/__init__ hook/frozen hook/job hook/scratch hook/scripts
     output/__init__ output/console output/text receipts/__init__ receipts/writing
-    store/__init__ store/access store/baseline store/disk store/formats store/lock
+    store/__init__ store/access store/baseline store/disk store/formats store/lock store/writing
     store/recovery store/transaction
     trees/__init__ trees/directory trees/layered trees/locate trees/record trees/walk
 """

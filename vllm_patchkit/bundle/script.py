@@ -15,9 +15,9 @@ from vllm_patchkit.output.text import inert
 PACKAGE = Path(__file__).parent.parent
 
 # A script that is cut short among its comments would otherwise succeed, and vLLM would start
-# unpatched. The braces make a cut within this line a syntax error, and the # swallows a CR.
+# unpatched. The braces make a cut within this line a syntax error, and each # swallows a CR.
 _GUARD = """#!/usr/bin/env bash
-{ trap 'echo "error: the bundle $0 is damaged: cut short, or saved with CRLF. Copy it again." >&2
+{ trap 'echo "error: the bundle $0 is damaged: cut short or saved with CRLF; copy it again" >&2; #
 exit 4' EXIT; } #
 """
 # The block is read whole before it runs, and with CRLF it never closes.

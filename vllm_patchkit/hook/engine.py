@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
@@ -28,7 +27,6 @@ def overlay_entry(edit: Overlay) -> str:
 
 
 def main(importer: Importer) -> int:
-    gc.set_threshold(100_000)  # collecting while modules load is wasted time
     cached = load_bytecode(importer)
     job, native = Job(importer.payload), NativeImporter(importer.payload)
     sys.meta_path.insert(0, native)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from vllm_patchkit import quick_json
 from vllm_patchkit.errors import ConflictError, Problem, as_patchkit_error
 from vllm_patchkit.output.console import print_failure, print_lines, print_success
 from vllm_patchkit.trees.locate import locate, own_vllm
@@ -23,7 +23,7 @@ SETTINGS = "settings.json"
 class Job:
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
-        self.settings: dict[str, Any] = json.loads(payload.read(SETTINGS))
+        self.settings: dict[str, Any] = quick_json.loads(payload.read(SETTINGS))
         self.report: dict[str, Any] = self.settings["blank_report"]
 
     def choice(self, name: str) -> Any:

@@ -6,7 +6,7 @@ syntax suits a Python that is too old for the rest.
 
 from __future__ import annotations
 
-import marshal
+import gc
 import os
 import sys
 from hashlib import sha256
@@ -14,7 +14,7 @@ from hashlib import sha256
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import NoReturn
 
 PAYLOAD_START = b"\n# payload, format 1\n"
@@ -55,7 +55,7 @@ class Importer:
 
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
-        self.bytecode: dict[str, bytes] = {}
+        self.bytecode: dict[str, CodeType] = {}
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         stem = name.replace(".", "/")
@@ -72,9 +72,9 @@ class Importer:
     def exec_module(self, module: ModuleType) -> None:
         entry = str(module.__spec__ and module.__spec__.origin)
         if entry not in self.bytecode:
-            code = compile(self.payload.read(entry), entry, "exec", dont_inherit=True)
-            self.bytecode[entry] = marshal.dumps(code)
-        exec(marshal.loads(self.bytecode[entry]), vars(module))
+            source = self.payload.read(entry)
+            self.bytecode[entry] = compile(source, entry, "exec", dont_inherit=True)
+        exec(self.bytecode[entry], vars(module))
 
 
 def _stop(message: str, remedy: str) -> NoReturn:
@@ -85,6 +85,7 @@ def _stop(message: str, remedy: str) -> NoReturn:
 def main(bundle: str, form: str) -> NoReturn:
     if sys.version_info < (3, 11):  # noqa: UP036
         _stop(f"{sys.executable} is older than Python 3.11", "put vLLM's Python first on PATH")
+    gc.set_threshold(100_000)  # collecting while modules load is wasted time
     try:
         with open(bundle, "rb") as stream:
             importer = Importer(Payload(stream.read()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
@@ -35,6 +34,8 @@ def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
 
 
 def print_json(document: Document) -> None:
+    import json
+
     print_lines([json.dumps(document, indent=2)])
 
 

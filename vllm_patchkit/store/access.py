@@ -7,11 +7,7 @@ import os
 from vllm_patchkit.errors import ConflictError, PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.files import STATE_FOLDER
 from vllm_patchkit.store.baseline import Baseline, Update
-from vllm_patchkit.store.disk import cannot_write
 from vllm_patchkit.store.formats import has_journal, read_state
-from vllm_patchkit.store.lock import Lock, wait_for_writer
-from vllm_patchkit.store.recovery import settle
-from vllm_patchkit.store.transaction import commit
 from vllm_patchkit.trees.directory import Directory
 
 TYPE_CHECKING = False
@@ -25,6 +21,8 @@ _READ_ATTEMPTS = 20
 
 def preview(root: str, plan: Planner, timeout: float) -> Update:
     """Plans on a steady view of the target. It never writes, and so never recovers."""
+    from vllm_patchkit.store.lock import wait_for_writer
+
     for _ in range(_READ_ATTEMPTS):
         if (update := _plan_unlocked(Directory(root), plan)) is not None:
             return update
@@ -44,18 +42,21 @@ def converge(root: str, plan: Planner, timeout: float) -> Update:
     idle = update if update and not update.files else None
     if idle and not _needs_housekeeping(tree, idle):
         return idle
+    from vllm_patchkit.store.writing import write_locked
+
+    def plan_again() -> Update:
+        nonlocal idle
+        if update and tree.unchanged():
+            return update
+        idle = None
+        return plan(Baseline(Directory(root)))
+
     try:
-        with Lock(root, 0 if idle else timeout):
-            _recover(root)
-            if update is None or not tree.unchanged():
-                idle, update = None, plan(Baseline(Directory(root)))
-            if update.files or update.state_is_outdated:
-                commit(root, update)
+        return write_locked(root, plan_again, 0 if idle else timeout)
     except SystemFailureError:
         if idle:  # the files are right; only the notes about them are out of date
             return idle
         raise
-    return update
 
 
 def interrupted(place: str) -> ConflictError:
@@ -81,10 +82,3 @@ def _needs_housekeeping(tree: Directory, update: Update) -> bool:
     if not os.access(os.path.join(tree.root, STATE_FOLDER), os.W_OK):
         return False
     return update.state_is_outdated or not read_state(tree)["files"]
-
-
-def _recover(root: str) -> None:
-    try:
-        settle(root)
-    except OSError as error:
-        raise cannot_write(error.filename or root, error) from error

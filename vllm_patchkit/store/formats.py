@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from vllm_patchkit import quick_json
 from vllm_patchkit.errors import Problem, SystemFailureError
 from vllm_patchkit.files import STATE_FOLDER, File, digest, path_fault
 
@@ -63,7 +62,7 @@ def sha256_of(stamp: Stamp | None) -> str | None:
 
 
 def encode(document: StoredState | Journal) -> File:
-    return File(json.dumps(document, sort_keys=True).encode() + b"\n")
+    return File(quick_json.dumps(document).encode() + b"\n")
 
 
 def has_journal(tree: Tree) -> bool:
@@ -92,7 +91,7 @@ def _read(tree: Tree, path: str, is_valid: Callable[[Any], bool]) -> Any:
     if file is None:
         return None
     try:
-        document = json.loads(file.data)
+        document = quick_json.loads(file.data)
         if document["format"] > FORMAT:
             message = f"has format {document['format']}, from a newer vllm-patchkit"
             raise SystemFailureError(Problem(message, "upgrade vllm-patchkit", file=path))
