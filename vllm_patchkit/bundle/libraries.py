@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import subprocess
 import sys
@@ -55,10 +56,18 @@ def _download(requirement: str, python: str, arch: str) -> bytes:
     kind = [f"--python-version={python}", *(f"--platform={name}_{arch}" for name in _PLATFORMS)]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "download", *options, *kind, "--dest", folder]
-        pip = subprocess.run([*command, requirement], capture_output=True, text=True)
+        command.append(requirement)
+        pip = subprocess.run(command, capture_output=True, text=True, env=_pip_environment())
         for wheel in Path(folder).glob("*.whl") if pip.returncode == 0 else ():
             return wheel.read_bytes()
     said = "\n".join(map(public, pip.stderr.splitlines()[-3:]))
     message = f"pip could not download {requirement} for Python {python} on {arch}"
     remedy = "check --python and pip's index settings, or make a frozen bundle with --for"
     raise SystemFailureError(Problem(message, remedy, excerpt=said))
+
+
+def _pip_environment() -> dict[str, str]:
+    """A login goes in a variable: a command line can be read by every user of the machine."""
+    from vllm_patchkit.targets.published.settings import uv_index_for_pip
+
+    return {**os.environ, **uv_index_for_pip()}

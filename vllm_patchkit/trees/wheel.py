@@ -14,6 +14,10 @@ from vllm_patchkit.trees.directory import LARGEST_FILE, not_a_file, too_large
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
 
+class DamagedWheelError(SystemFailureError):
+    """The bytes are not a zip, or fail its checks."""
+
+
 class PathIndex:
     """Folder listings, made from the paths of files."""
 
@@ -58,6 +62,17 @@ class Wheel:
     def names(self, folder: str) -> list[str]:
         return self._index.names(folder)
 
-    def _damaged(self, error: Exception) -> SystemFailureError:
+    def size(self, path: str) -> int:
+        return self._members[path].file_size
+
+    def offsets(self) -> dict[str, int]:
+        """Where each file's header is in the zip."""
+        return {path: member.header_offset for path, member in self._members.items()}
+
+    @property
+    def directory_offset(self) -> int:
+        return self._archive.start_dir
+
+    def _damaged(self, error: Exception) -> DamagedWheelError:
         message = f"is not a whole wheel: {error}"
-        return SystemFailureError(Problem(message, "download it again", file=self._label))
+        return DamagedWheelError(Problem(message, "download it again", file=self._label))

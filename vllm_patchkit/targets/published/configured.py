@@ -1,0 +1,19 @@
+"""What one of the user's settings says about where packages come from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vllm_patchkit.targets.published.address import Address
+
+
+@dataclass
+class Configured:
+    index: Address | None = None
+    extra_indexes: list[Address] = field(default_factory=list)
+    find_links: list[Address] = field(default_factory=list)
+    no_index: bool = False
+
+
+def is_true(value: str | None) -> bool:
+    return (value or "").strip().lower() in ("1", "true", "yes", "on", "y", "t")
