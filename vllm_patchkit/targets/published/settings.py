@@ -48,7 +48,8 @@ def uv_index_for_pip() -> dict[str, str]:
     if pip.index or pip.no_index:
         return {}
     uv = [uv_variables(), *uv_files()]
-    variables = {"PIP_INDEX_URL": _in_full(each.index) for each in reversed(uv) if each.index}
+    index = next((each.index for each in uv if each.index), None)
+    variables = {"PIP_INDEX_URL": _in_full(index)} if index else {}
     if extras := [address for each in uv for address in each.extra_indexes]:
         variables["PIP_EXTRA_INDEX_URL"] = " ".join(map(_in_full, extras + pip.extra_indexes))
     return variables
