@@ -3,7 +3,7 @@
 The names in `__all__` are the public API (docs/api.md). Every submodule is private.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Not imported from typing, which is slow to import for code on the hook's path.
 TYPE_CHECKING = False
@@ -19,10 +19,13 @@ if TYPE_CHECKING:
         SystemFailureError,
         UsageError,
     )
+    from vllm_patchkit.maintenance.disclosing import disclose
+    from vllm_patchkit.maintenance.pinning import pin
+    from vllm_patchkit.maintenance.verifying import verify
     from vllm_patchkit.model import Identity, State
     from vllm_patchkit.options import Options
     from vllm_patchkit.receipts.auditing import Audit, Receipt, audit
-    from vllm_patchkit.results import PatchResult, Report
+    from vllm_patchkit.results import PatchResult, Report, Verification
 
 __all__ = [
     "Audit",
@@ -40,24 +43,22 @@ __all__ = [
     "State",
     "SystemFailureError",
     "UsageError",
+    "Verification",
     "apply",
     "audit",
     "diff",
+    "disclose",
     "load_catalog",
     "make_bundle",
+    "pin",
     "revert",
     "status",
+    "verify",
 ]
 
 _HOMES = (
-    "errors",
-    "model",
-    "options",
-    "results",
-    "catalog",
-    "api",
-    "receipts.auditing",
-    "bundle.making",
+    *("errors", "model", "options", "results", "catalog", "api", "receipts.auditing"),
+    *("bundle.making", "maintenance.verifying", "maintenance.pinning", "maintenance.disclosing"),
 )
 
 

@@ -68,7 +68,7 @@ def identify(
     version = _assigned(source, "__version__")
     dist_info = _dist_info(tree, version)
     commit = next(_commits(source, version, dist_info), None)
-    machine = _given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
+    machine = given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
     found = {
         "version": version or dist_info,
         "commit": commit,
@@ -111,7 +111,7 @@ def _commits(source: str, *versions: Finding | None) -> Iterator[Finding]:
                 yield Finding(commit, f"the version in {version.source}")
 
 
-def _given_arch(arch: str | None) -> Finding | None:
+def given_arch(arch: str | None) -> Finding | None:
     if arch is None:
         return None
     if normal_arch(arch) not in ARCHITECTURES:

@@ -99,6 +99,10 @@ class Patch:
     needs: tuple[str, ...] = ()
     fixed_when: tuple[Probe, ...] = ()
 
+    @property
+    def downloads(self) -> tuple[Overlay, ...]:
+        return tuple(e for e in self.edits if isinstance(e, Overlay) and e.payload is None)
+
     def portable(self) -> Patch:
         """Without the local path, and without the overlays' addresses, which may hold a token."""
         edits = tuple(

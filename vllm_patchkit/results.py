@@ -54,6 +54,10 @@ class Report:
     diff: bytes | None = None
     differs_from_record: tuple[str, ...] | None = None
     shadow: str | None = None
+    planned: dict[str, str | None] | None = None
+    saved: str | None = None
+    markdown: str | None = None
+    error: PatchkitError | None = None
 
     @property
     def conflicts(self) -> list[Problem]:
@@ -87,8 +91,11 @@ class Report:
             document["diff"] = self.diff.decode(errors="surrogateescape")
         if self.differs_from_record is not None:
             document["differs_from_record"] = list(self.differs_from_record)
-        if self.shadow is not None:
-            document["shadow"] = self.shadow
+        for key in ("shadow", "planned", "saved", "markdown"):
+            if getattr(self, key) is not None:
+                document[key] = getattr(self, key)
+        if self.error is not None:
+            document["error"] = self.error.to_json()
         return document
 
     def _target_json(self) -> dict[str, object]:
@@ -98,5 +105,22 @@ class Report:
         return {**found, "location": self.location, "sources": sources}
 
 
+@dataclass(frozen=True)
+class Verification:
+    """A report for each target, in order. One that failed has an `error`."""
+
+    results: tuple[Report, ...]
+
+    @property
+    def exit_code(self) -> int:
+        return max((report.error.exit_code for report in self.results if report.error), default=0)
+
+    def to_json(self) -> dict[str, object]:
+        problems = [p for report in self.results if report.error for p in report.error.problems]
+        error = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
+        results = [report.to_json() for report in self.results]
+        return {"format": JSON_FORMAT, "results": results, **({"error": error} if problems else {})}
+
+
 def failure_json(error: PatchkitError) -> dict[str, object]:
-    return {**(error.report or Report()).to_json(), "error": error.to_json()}
+    return replace(error.report or Report(), error=error).to_json()

@@ -23,7 +23,7 @@ from vllm_patchkit.selection import Selection, select
 from vllm_patchkit.store.access import converge
 from vllm_patchkit.store.baseline import Baseline, Update
 
-_UNMATCHED = "no manifest matches, so nothing is touched (--allow-unmatched)"
+_UNMATCHED = "no manifest matches, so no patch is selected"
 
 
 @contextmanager
@@ -60,6 +60,8 @@ class Run:
     container: Container = field(default_factory=this_container)
     image: Finding | None = None
     fetch: OverlaySource = overlay.content
+    vllm_alone: bool = False
+    python: str | None = None
     selection: Selection | None = None
     planned: Plan | None = None
 
@@ -106,7 +108,9 @@ class Run:
         self.report.patches = self.report.applied().patches
 
     def rules(self, identity: Identity) -> Rules:
-        return Rules(identity.version, self.options.ignore_fixed, self.options.link_check)
+        return Rules(
+            identity.version, self.options.ignore_fixed, self.options.link_check, self.vllm_alone
+        )
 
     def _given_image(self) -> Finding | None:
         given = {

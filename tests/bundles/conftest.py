@@ -1,11 +1,7 @@
-import sys
-
 import pytest
 
-from tests.support.cli import COMMAND, patchkit, run
+from tests.support.cli import COMMAND, THIS_PYTHON, patchkit, run
 from tests.support.releases import CACHE, wheel
-
-THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @pytest.fixture(scope="session")

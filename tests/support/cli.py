@@ -8,6 +8,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 COMMAND = Path(sys.executable).with_name("vllm-patchkit")
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 class Result:

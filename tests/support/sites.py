@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import zipfile
 
 from tests.support.releases import release
 
@@ -72,6 +73,12 @@ class Site:
         self.write(f"{folder}/RECORD", "".join(rows))
         self.write(f"{folder}/WHEEL", f"Tag: cp38-abi3-linux_{arch}\n")
         return self
+
+    def as_wheel(self, path):
+        with zipfile.ZipFile(path, "w") as wheel:
+            for file in sorted(self.root.rglob("*")):
+                wheel.write(file, file.relative_to(self.root))
+        return path
 
     def write(self, path, content):
         file = self.root / path

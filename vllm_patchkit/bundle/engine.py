@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from vllm_patchkit.bundle.contents import Contents
 from vllm_patchkit.bundle.libraries import libcst_files, packaging_files
@@ -13,42 +13,49 @@ from vllm_patchkit.bundle.script import PACKAGE, own_sources
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits import overlay
 from vllm_patchkit.hook.engine import CATALOG, overlay_entry
-from vllm_patchkit.model import Manifest, Overlay, Patch
+from vllm_patchkit.model import Manifest, Patch
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.text import one_line
 from vllm_patchkit.selection import reachable
 
-_NOT_CARRIED = {"authoring", "builtin", "bundle", "cli", "targets"}
+_NOT_CARRIED = {"authoring", "builtin", "bundle", "cli", "maintenance", "targets"}
 
 
 def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) -> Contents:
     manifests, patches = reachable(catalog, options)
-    remote = [
-        (p, e) for p in patches for e in p.edits if isinstance(e, Overlay) and e.payload is None
-    ]
+    remote = [(patch, edit) for patch in patches for edit in patch.downloads]
     overlays = {overlay_entry(edit): overlay.content(edit) for _, edit in remote}
     pins = ((p.id, overlay.pin_warning(e, overlays[overlay_entry(e)])) for p, e in remote)
     modules = PACKAGE.rglob("*.py")
     code = own_sources(m for m in modules if m.relative_to(PACKAGE).parts[0] not in _NOT_CARRIED)
     libraries = {**packaging_files(), **libcst_files(pythons)}
+    portable = _without_local_paths(catalog)
     return Contents(
         head=list(_head(pythons, manifests, patches)),
-        settings={"pythons": list(pythons)},
-        packed={CATALOG: _pickled(catalog), **overlays, **code, **libraries},
+        settings={
+            "pythons": list(pythons),
+            # For `verify`, which must not unpickle a file that it was merely pointed at.
+            "manifests": [asdict(each) for each in portable.manifests.values()],
+            "requires": {name: patch.requires for name, patch in catalog.patches.items()},
+        },
+        packed={CATALOG: _pickled(portable), **overlays, **code, **libraries},
         warnings=[f"{name}: {warning}" for name, warning in pins if warning],
     )
 
 
-def _pickled(catalog: Catalog) -> bytes:
-    """Read and checked already, so the hook spends no time on it, and without local paths."""
-    portable = Catalog(
+def _without_local_paths(catalog: Catalog) -> Catalog:
+    return Catalog(
         {name: patch.portable() for name, patch in catalog.patches.items()},
         {n: replace(m, origin=f"manifests/{n}.toml") for n, m in catalog.manifests.items()},
     )
+
+
+def _pickled(catalog: Catalog) -> bytes:
+    """It is read and checked already, so the hook spends no time on that."""
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, protocol=4)
     pickler.fast = True  # otherwise the bytes depend on which equal strings are one object
-    pickler.dump(portable)
+    pickler.dump(catalog)
     return stream.getvalue()
 
 

@@ -7,26 +7,24 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
-from packaging.requirements import Requirement
-
 from vllm_patchkit.bundle.contents import Contents
 from vllm_patchkit.bundle.script import PACKAGE, own_sources
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.fetch.progress import Progress
 from vllm_patchkit.files import File, digest, digest_of
 from vllm_patchkit.identity import MACHINE, VERSION_FILE
-from vllm_patchkit.model import Identity
+from vllm_patchkit.model import Identity, State
+from vllm_patchkit.opening import opened
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.git_diff import git_diff
 from vllm_patchkit.output.text import one_line
 from vllm_patchkit.plan import Plan
 from vllm_patchkit.plan.memo import removal_patterns
+from vllm_patchkit.plan.reach import projects_of
 from vllm_patchkit.results import Report
 from vllm_patchkit.run import Run, reporting
-from vllm_patchkit.store.access import interrupted
 from vllm_patchkit.store.baseline import Baseline
-from vllm_patchkit.store.formats import has_journal
-from vllm_patchkit.targets import open_target
 from vllm_patchkit.trees.record import dist_infos
 
 _CARRIED = """
@@ -47,8 +45,10 @@ class _Frozen:
     blobs: dict[str, bytes] = field(default_factory=dict)
 
 
-def frozen_contents(targets: Sequence[str], catalog: Catalog, options: Options) -> Contents:
-    frozen = [_freeze(name, catalog, options) for name in targets]
+def frozen_contents(
+    targets: Sequence[str], catalog: Catalog, options: Options, progress: Progress
+) -> Contents:
+    frozen = [_freeze(name, catalog, options, progress) for name in targets]
     _refuse_lookalikes([each.build for each in frozen])
     return Contents(
         head=[line for each in frozen for line in _head(each)],
@@ -59,15 +59,11 @@ def frozen_contents(targets: Sequence[str], catalog: Catalog, options: Options) 
     )
 
 
-def _freeze(name: str, catalog: Catalog, options: Options) -> _Frozen:
-    with reporting() as report, open_target(name, options) as target:
-        report.location = name
-        if has_journal(target.tree):
-            raise interrupted(name)
-        baseline = Baseline(target.tree)
-        run = Run(options, catalog, report, target.container, target.image)
+def _freeze(name: str, catalog: Catalog, options: Options, progress: Progress) -> _Frozen:
+    with reporting() as report, opened(name, catalog, options, report, progress) as (run, baseline):
         memo = run.plan_or_refuse(baseline).memo
         plan = run.planned or Plan((), {}, {}, {})
+        _refuse_unknown(plan)
         report.patches, report.changed, report.removed = plan.results, tuple(sorted(plan.files)), ()
         build = {
             **_conditions(run, baseline, plan),
@@ -78,12 +74,21 @@ def _freeze(name: str, catalog: Catalog, options: Options) -> _Frozen:
         return _Frozen(build, report, git_diff(baseline, plan.files), blobs)
 
 
+def _refuse_unknown(plan: Plan) -> None:
+    remedy = "freeze for the image or an install of it, or make an engine bundle"
+    unknown = [result for result in plan.results if result.state is State.UNKNOWN]
+    if unknown:
+        raise ConflictError(
+            *(Problem(each.reason or "", remedy, patch=each.id) for each in unknown)
+        )
+
+
 def _conditions(run: Run, baseline: Baseline, plan: Plan) -> dict[str, Any]:
     """All that the choice of patches and their result depend on."""
     identity = run.identify(baseline)
     patches = run.selection.patches if run.selection else ()
     witnesses = [VERSION_FILE, *(s for s in identity.sources.values() if s.endswith("/WHEEL"))]
-    projects = sorted({"vllm", *(Requirement(n).name for patch in patches for n in patch.needs)})
+    projects = sorted({"vllm"}.union(*map(projects_of, patches)))
     return {
         "rests_on": {**{p: digest_of(baseline.read(p)) for p in witnesses}, **plan.rests_on},
         "needs": {name: list(dist_infos(baseline, name).values()) for name in projects},

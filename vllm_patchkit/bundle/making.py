@@ -17,6 +17,8 @@ from vllm_patchkit.bundle.script import assemble
 from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.catalog.table import read_bytes
 from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.fetch.progress import Progress, silent
+from vllm_patchkit.hook.choices import choices_in
 from vllm_patchkit.hook.job import SETTINGS
 from vllm_patchkit.options import LOCK_TIMEOUT, Options, StrPath
 from vllm_patchkit.output.text import one_line
@@ -60,6 +62,7 @@ def make_bundle(
     before: Sequence[StrPath] = (),
     after: Sequence[StrPath] = (),
     receipts: StrPath | None = None,
+    progress: Progress = silent,
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
     catalog = load_catalog(options.catalogs, options.builtin_catalog)
@@ -71,15 +74,13 @@ def make_bundle(
         for number, path in enumerate(paths)
     }
     if targets:
-        form, contents = (
-            "frozen",
-            frozen_contents([os.fspath(t) for t in targets], catalog, options),
-        )
+        names = [os.fspath(target) for target in targets]
+        form, contents = "frozen", frozen_contents(names, catalog, options, progress)
     else:
         form, contents = "engine", engine_contents(_pythons(pythons), catalog, options)
     settings = {
         "form": form,
-        "options": _chosen(options, receipts),
+        "options": choices_in(options) | ({"receipts": os.fspath(receipts)} if receipts else {}),
         **{when: [Path(path).name for path in paths] for when, paths in chained.items()},
         "patches": {name: patch_digest(patch) for name, patch in catalog.patches.items()},
         "lock_timeout": LOCK_TIMEOUT,
@@ -113,26 +114,6 @@ def _script(path: Path, output: Path) -> bytes:
         raise UsageError(Problem(f"this script {error}", "correct that", file=str(path))) from None
     # bash would fail at the first CR, and only once the job has left the queue.
     return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
-
-
-def _chosen(options: Options, receipts: StrPath | None) -> dict[str, Any]:
-    """The options that were given, named as their variables are."""
-    values = {
-        "target": options.target and os.fspath(options.target),
-        "receipts": receipts and os.fspath(receipts),
-        "image": options.image or os.environ.get("VLLM_PATCHKIT_IMAGE"),
-        "arch": options.arch,
-        "manifest": options.manifest,
-        "profile": list(options.profiles),
-        "with": list(options.with_patches),
-        "without": list(options.without_patches),
-        "patch": list(options.patches),
-        "ignore_fixed": options.ignore_fixed,
-        "allow_unmatched": options.allow_unmatched,
-        "no_link_check": not options.link_check,
-        "lock_timeout": options.lock_timeout != LOCK_TIMEOUT and str(options.lock_timeout),
-    }
-    return {name: value for name, value in values.items() if value}
 
 
 def _head(settings: dict[str, Any]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from vllm_patchkit.hook import loader
 from vllm_patchkit.output.text import inert
 
 PACKAGE = Path(__file__).parent.parent
+SIGNATURE = b"error: the bundle $0 is damaged"
 
 # A script that is cut short among its comments would otherwise succeed, and vLLM would start
 # unpatched. The braces make a cut within this line a syntax error, and each # swallows a CR.

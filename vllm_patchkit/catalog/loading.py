@@ -31,6 +31,10 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
 
 
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.search(name))
+
+
 def builtin_folder() -> Path:
     package = Path(__file__).parent.parent
     # An editable install has no copy: it reads the checkout's own folders.
@@ -104,7 +108,7 @@ class _Loader:
         except OSError as error:
             self._fail(folder, f"cannot be read: {error.strerror}", "check its permissions")
             return []
-        return [path for path in paths if not _LITTER.search(path.name)]
+        return [path for path in paths if not is_litter(path.name)]
 
     def _is_name(self, name: str, path: Path) -> bool:
         if not NAME.fullmatch(name):

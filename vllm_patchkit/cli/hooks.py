@@ -10,6 +10,7 @@ from vllm_patchkit.cli.shared import json_option, option, receipts_option, share
 from vllm_patchkit.errors import ConflictError
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.console import print_json, print_lines
+from vllm_patchkit.output.meter import Meter
 from vllm_patchkit.output.text import inert, report_lines
 
 
@@ -40,7 +41,7 @@ def bundle(options: Options, as_json: bool, output: str, **choices: Any) -> None
     """Write one self-contained setup script, which needs no network."""
     from vllm_patchkit.bundle.making import make_bundle
 
-    made = make_bundle(output, options, **choices)
+    made = make_bundle(output, options, progress=Meter(), **choices)
     print_lines((f"warning: {inert(warning)}" for warning in made.warnings), err=True)
     if as_json:
         return print_json(made.to_json())

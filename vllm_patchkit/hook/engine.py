@@ -9,15 +9,11 @@ from vllm_patchkit.errors import Problem, SystemFailureError
 from vllm_patchkit.hook.bytecode import load_bytecode, save_bytecode
 from vllm_patchkit.hook.job import Job
 from vllm_patchkit.hook.native import NativeImporter
-from vllm_patchkit.variables import is_true, names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from vllm_patchkit.hook.loader import Importer
     from vllm_patchkit.model import Overlay
-    from vllm_patchkit.options import Options
 
 CATALOG = "catalog.pickle"
 
@@ -49,37 +45,16 @@ def _check_python(job: Job, native: NativeImporter) -> None:
 def _patch(job: Job) -> None:
     import pickle
 
+    from vllm_patchkit.hook.choices import options_from
     from vllm_patchkit.run import Run, reporting
 
     # Safe to unpickle: it is part of the program, like the code beside it.
     catalog = pickle.loads(job.payload.read(CATALOG))
     with reporting() as report:
         report.location = job.locate()
-        run = Run(_options(job), catalog, report, fetch=lambda edit: _overlay(job, edit))
+        run = Run(options_from(job.choice), catalog, report, fetch=lambda edit: _overlay(job, edit))
         run.apply(report.location)
     job.report = report.to_json()
-
-
-def _options(job: Job) -> Options:
-    from vllm_patchkit.options import LOCK_TIMEOUT, Options
-
-    def names(option: str) -> Any:
-        value = job.choice(option) or []
-        return names_in(value) if isinstance(value, str) else value
-
-    return Options(
-        image=job.settings["options"].get("image"),
-        arch=job.choice("arch") or None,
-        manifest=job.choice("manifest") or None,
-        profiles=names("profile"),
-        with_patches=names("with"),
-        without_patches=names("without"),
-        patches=names("patch"),
-        ignore_fixed=is_true(job.choice("ignore_fixed")),
-        allow_unmatched=is_true(job.choice("allow_unmatched")),
-        link_check=not is_true(job.choice("no_link_check")),
-        lock_timeout=float(job.choice("lock_timeout") or LOCK_TIMEOUT),
-    )
 
 
 def _overlay(job: Job, edit: Overlay) -> bytes:

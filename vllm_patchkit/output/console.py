@@ -5,7 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from vllm_patchkit.output.text import STYLES, failure_lines, report_lines, summary, warning_lines
+from vllm_patchkit.output.text import (
+    STYLES,
+    failure_lines,
+    inert,
+    report_lines,
+    summary,
+    warning_lines,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +53,15 @@ def print_success(document: Document, *, as_json: bool) -> None:
         print_lines(warning_lines(document), err=True)
     else:
         print_lines([*report_lines(document, written=True), summary(document, written=True)])
+
+
+def print_saved(document: Document, *, as_json: bool) -> None:
+    """The report of a run that has added to a catalog."""
+    if as_json:
+        print_json(document)
+    else:
+        saved = f"vllm-patchkit: wrote {inert(document['saved'])}"
+        print_lines([*report_lines(document, written=False), saved])
 
 
 def print_failure(document: Document, *, as_json: bool) -> None:

@@ -77,7 +77,7 @@ def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
 
 def failure_lines(report: Document) -> Iterator[str]:
     yield from problem_lines(report["error"]["problems"])
-    written = "" if report["changed"] else "; no patch was written"
+    written = "" if report["changed"] else "; nothing was changed"
     yield f"vllm-patchkit: stopped with exit code {report['error']['exit_code']}{written}"
 
 

@@ -13,7 +13,11 @@ from vllm_patchkit.trees.record import dist_infos
 
 
 def fix_is_there(patch: Patch, tree: Tree) -> bool:
-    return bool(patch.fixed_when) and all(_matches(probe, tree) for probe in patch.fixed_when)
+    return bool(patch.fixed_when) and all_probes_match(patch, tree)
+
+
+def all_probes_match(patch: Patch, tree: Tree) -> bool:
+    return all(_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:

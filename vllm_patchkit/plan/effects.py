@@ -16,6 +16,10 @@ from vllm_patchkit.trees.record import Record
 OverlaySource = Callable[[Overlay], bytes]
 
 
+class UndecidedError(Exception):
+    """The patch is `unknown`. The text completes "it ..."."""
+
+
 @dataclass(frozen=True)
 class Effect:
     """`paths` are the files that the edit is about. No `changes` means that its result is there."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest_of
 from vllm_patchkit.model import Patch, State
-from vllm_patchkit.plan.conditions import describe_fix, fix_is_there, unmet_needs
-from vllm_patchkit.plan.effects import Editor, OverlaySource
+from vllm_patchkit.plan.conditions import all_probes_match, describe_fix, fix_is_there, unmet_needs
+from vllm_patchkit.plan.effects import Editor, OverlaySource, UndecidedError
 from vllm_patchkit.plan.order import all_required, in_working_order
+from vllm_patchkit.plan.reach import packages_of, projects_of, within_vllm
 from vllm_patchkit.plan.survival import Step, lost_patches
 from vllm_patchkit.results import PatchResult
 from vllm_patchkit.trees.base import Tree
@@ -24,6 +25,8 @@ class Rules:
     vllm_version: str | None
     ignore_fixed: bool = False
     link_check: bool = True
+    # A wheel holds no other package. Not in the memo's key: no plan that it affects is written.
+    vllm_alone: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,9 @@ def make_plan(
         planner.judge(patch)
     planner.check_together()
     plan = planner.plan()
-    # After a conflict the tree lacks a patch, and its findings would be false alarms.
-    if rules.link_check and plan.files and not plan.has_conflict:
+    # Where the tree lacks a patch, the check's findings would be false alarms.
+    whole = not any(result.state in (State.CONFLICT, State.UNKNOWN) for result in plan.results)
+    if rules.link_check and plan.files and whole:
         return _link_checked(plan, baseline)
     return plan
 
@@ -65,6 +69,11 @@ def _link_checked(plan: Plan, baseline: Tree) -> Plan:
         message = problem.message + shared
         results[last] = _in_conflict(results[last], [problem.changed(message=message)])
     return replace(plan, results=tuple(results.values()))
+
+
+def _untried(patch: Patch) -> PatchResult:
+    files = tuple(dict.fromkeys(path for edit in patch.edits for path in named_files(edit)))
+    return PatchResult(patch.id, State.APPLIES, patch.summary, files=files)
 
 
 def _in_conflict(result: PatchResult, problems: Iterable[Problem]) -> PatchResult:
@@ -106,13 +115,15 @@ class _Planner:
         self.results: dict[str, PatchResult] = {}
 
     def judge(self, patch: Patch) -> None:
-        files = tuple(dict.fromkeys(path for edit in patch.edits for path in named_files(edit)))
-        self.results[patch.id] = PatchResult(patch.id, State.APPLIES, patch.summary, files=files)
+        self.results[patch.id] = _untried(patch)
         try:
             if not self.rules.ignore_fixed and fix_is_there(patch, self.baseline):
                 self._judge_fixed(patch)
             else:
+                self._refuse_to_guess(patch)
                 self._judge_edits(patch)
+        except UndecidedError as error:
+            self._set(patch, State.UNKNOWN, str(error))
         except ConflictError as error:
             self._blame(patch.id, error.problems)
 
@@ -140,6 +151,23 @@ class _Planner:
             self._set(patch, State.APPLIED, f"put in by hand: {by_hand} differs from RECORD")
         else:
             self._set(patch, State.FIXED, describe_fix(patch))
+
+    def _refuse_to_guess(self, patch: Patch) -> None:
+        """Where the answer lies outside the target, only a conflict within it is certain."""
+        for name in patch.requires:
+            if self.results[name].state is State.UNKNOWN:
+                raise UndecidedError(f"requires {name}, which is unknown")
+        if not self.rules.vllm_alone or (own := within_vllm(patch)) == patch:
+            return
+        probes_outside = own.fixed_when != patch.fixed_when and not self.rules.ignore_fixed
+        if not (probes_outside and all_probes_match(own, self.baseline)):
+            if (own.edits, own.needs) == (patch.edits, patch.needs):
+                return
+            if problems := self._make_edits(own)[1]:
+                raise ConflictError(*problems)
+        self.results[patch.id] = _untried(patch)
+        others = ", ".join(sorted((packages_of(patch) | projects_of(patch)) - {"vllm"}))
+        raise UndecidedError(f"depends on {others}, which a vLLM wheel does not hold")
 
     def _judge_edits(self, patch: Patch) -> None:
         step, problems = self._make_edits(patch)

@@ -9,7 +9,7 @@ from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File
 from vllm_patchkit.model import Edit, Patch, Rewrite
 from vllm_patchkit.plan.conditions import fix_is_there
-from vllm_patchkit.plan.effects import Editor, Effect
+from vllm_patchkit.plan.effects import Editor, Effect, UndecidedError
 from vllm_patchkit.trees.base import Tree
 
 
@@ -63,7 +63,7 @@ def _survives(edit: Edit, left: File | None, final: Tree, editor: Editor) -> boo
         return bool(left and now and _standing(edit, left, editor) == _standing(edit, now, editor))
     try:
         return not editor.effect(edit, final).changes
-    except ConflictError:
+    except (ConflictError, UndecidedError):
         return False
 
 

@@ -1,0 +1,1 @@
+"""An image maintainer's operations: verify, pin and report. None writes to its target."""

@@ -1,0 +1,111 @@
+"""Judges every patch of the catalog on targets that need not be installed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from vllm_patchkit.catalog import Catalog, load_catalog
+from vllm_patchkit.errors import (
+    ConflictError,
+    NoManifestError,
+    PatchkitError,
+    Problem,
+    UsageError,
+    as_patchkit_error,
+)
+from vllm_patchkit.fetch.progress import Progress, silent
+from vllm_patchkit.files import digest_of
+from vllm_patchkit.maintenance.judging import judge_unselected
+from vllm_patchkit.maintenance.setup_script import SetupScript
+from vllm_patchkit.maintenance.turns import my_turn
+from vllm_patchkit.model import State
+from vllm_patchkit.opening import opened, shown_name
+from vllm_patchkit.options import Options, StrPath
+from vllm_patchkit.results import Report, Verification
+from vllm_patchkit.run import Run
+from vllm_patchkit.selection import check_options
+from vllm_patchkit.store.baseline import Baseline
+from vllm_patchkit.targets.recipe import is_recipe
+
+_AT_ONCE = 4
+
+
+def verify(
+    targets: Sequence[StrPath],
+    options: Options = Options(),  # noqa: B008 (immutable)
+    *,
+    fail_on_fixed: bool = False,
+    setup_script: str | None = None,
+    progress: Progress = silent,
+) -> Verification:
+    """A target that fails has the error in its report, and does not stop the others."""
+    if isinstance(targets, str | os.PathLike) or not targets:
+        raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
+    catalog = load_catalog(options.catalogs, options.builtin_catalog)
+    check_options(catalog, options)
+
+    def verify_one(target: StrPath) -> Report:
+        report = Report(location=shown_name(os.fspath(target)))
+        try:
+            _verify(os.fspath(target), catalog, options, report, setup_script, progress)
+            if fail_on_fixed:
+                _refuse_fixed(report)
+        except Exception as error:  # noqa: BLE001 (it becomes this target's result)
+            report.error = as_patchkit_error(error)
+        return report
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return Verification(tuple(pool.map(verify_one, targets)))
+
+
+def _verify(
+    name: str,
+    catalog: Catalog,
+    options: Options,
+    report: Report,
+    setup_script: str | None,
+    progress: Progress,
+) -> None:
+    script = SetupScript(name, setup_script, report.notes) if is_recipe(name) else None
+    try:
+        options = script.with_its_choices(options, catalog) if script else options
+        with (
+            opened(name, catalog, options, report, progress) as (run, unguarded),
+            my_turn(unguarded.current) as tree,
+        ):
+            baseline = Baseline(tree)
+            _judge_all(run, baseline)
+            if script:
+                script.check_fit(run, baseline)
+    except PatchkitError as error:
+        raise type(error)(*error.problems, *(script.problems if script else ())) from error
+    if problems := [*report.conflicts, *(script.problems if script else ())]:
+        raise ConflictError(*problems)
+
+
+def _judge_all(run: Run, baseline: Baseline) -> None:
+    """A new image has no manifest yet, and that is no failure; a moved tag still is."""
+    run.options = replace(run.options, allow_unmatched=True)
+    try:
+        run.plan(baseline)
+    except (NoManifestError, UsageError):
+        judge_unselected(run, baseline)
+        raise
+    judge_unselected(run, baseline)
+    if run.planned and not run.planned.has_conflict:
+        files = sorted(run.planned.files.items())
+        run.report.planned = {path: digest_of(file) for path, file in files}
+
+
+def _refuse_fixed(report: Report) -> None:
+    remedy = f"take it out of {report.manifest or 'the selection'}"
+    problems = [
+        Problem(f"is selected, but upstream has the fix: {patch.reason}", remedy, patch=patch.id)
+        for patch in report.patches
+        if patch.selected and patch.state is State.FIXED
+    ]
+    if problems:
+        raise ConflictError(*problems)

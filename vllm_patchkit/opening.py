@@ -1,0 +1,65 @@
+"""Starts a run on a TARGET, which is read and never written."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.fetch.progress import Progress, silent
+from vllm_patchkit.identity import Finding, given_arch
+from vllm_patchkit.options import Options
+from vllm_patchkit.plan.reach import packages_of, projects_of
+from vllm_patchkit.results import Report
+from vllm_patchkit.run import Run
+from vllm_patchkit.spelling import same_image
+from vllm_patchkit.store.access import interrupted
+from vllm_patchkit.store.baseline import Baseline
+from vllm_patchkit.store.formats import has_journal
+from vllm_patchkit.targets import open_target
+from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.recipe import is_recipe, read_recipe
+
+
+@contextmanager
+def opened(
+    name: str, catalog: Catalog, options: Options, report: Report, progress: Progress = silent
+) -> Iterator[tuple[Run, Baseline]]:
+    report.location = shown_name(name)
+    report.notes += catalog.notes
+    arch = given_arch(options.arch)
+    name = read_recipe(name).container if is_recipe(name) else name
+    with open_target(name, arch.value if arch else None, progress) as target:
+        _announce_other_packages(target, catalog)
+        if not target.tree.names("vllm"):
+            problem = Problem("holds no vLLM", "name a vLLM wheel or image", file=report.location)
+            raise SystemFailureError(problem)
+        if has_journal(target.tree):
+            raise interrupted(report.location)
+        image = target.image or _known_file_name(name, catalog)
+        run = Run(options, catalog, report, target.container, image)
+        run.vllm_alone, run.python = not target.holds_other_packages, target.python
+        yield run, Baseline(target.tree)
+
+
+def shown_name(name: str) -> str:
+    """Without a login, but with a digest, whose @ looks like one."""
+    return re.sub(r"^docker://[^/#]*@(?!sha256:)", "docker://", name)
+
+
+def _announce_other_packages(target: Target, catalog: Catalog) -> None:
+    """An image stops reading layers at vLLM's, unless it is told what else to look for."""
+    if expect := getattr(target.tree, "expect", None):
+        patches = catalog.patches.values()
+        packages = set().union(*map(packages_of, patches)) - {"vllm"}
+        expect(packages, set().union(*map(projects_of, patches)) - {"vllm"})
+
+
+def _known_file_name(name: str, catalog: Catalog) -> Finding | None:
+    """A .sqsh may be called anything, so its name counts only where it spells a known image."""
+    images = (image for manifest in catalog.manifests.values() for image in manifest.images)
+    known = next((image for image in images if same_image(name, image)), None)
+    return Finding(known, "the file's name") if known and os.path.isfile(name) else None
