@@ -26,15 +26,15 @@ class ImageTree:
         self._root = root
         self._seen = _Seen(root, site)
         self._installed: dict[str, PathIndex] = {}
-        self._listing("vllm")
+        self.expect(["vllm"], ["vllm"])
 
     def expect(self, packages: Collection[str], projects: Collection[str]) -> None:
         """Reads layers until `names("")` shows these folders and distributions, or none is left."""
-        for package in packages:
-            self._listing(package)
         for project in projects:
             while not dist_infos(self._seen, project) and self._root.descend():
                 pass
+        for package in packages:
+            self._listing(package)
 
     def read(self, path: str) -> File | None:
         folder, _, name = path.rpartition("/")
