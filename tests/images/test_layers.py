@@ -136,6 +136,12 @@ def test_a_huge_header_is_refused(tree_of):
         tree_of(layer({"a" * 2_000_000: ""}))
 
 
+@pytest.mark.parametrize("size", [1, 511, 512])
+def test_a_layer_may_end_without_padding(tree_of, size):
+    blob = layer(installed() | {f"{SITE}/vllm/z.py": "z" * size}, "tar").rstrip(b"\0")
+    assert tree_of(blob).read("vllm/z.py").data == b"z" * size
+
+
 def test_a_layer_that_is_no_archive(tree_of):
     with pytest.raises(SystemFailureError, match="not a tar, gzip or zstd"):
         tree_of(b"\x1f\x8b" + b"noise" * 500)

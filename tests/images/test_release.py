@@ -1,5 +1,6 @@
 """vLLM 0.24.0 in each form gives the plan that `apply` carries out on a folder."""
 
+import csv
 import hashlib
 import subprocess
 
@@ -44,7 +45,7 @@ def files():
     """With empty stand-ins for the large binaries, which RECORD lists."""
     root = release("0.24.0")
     [record] = root.glob("vllm-*.dist-info/RECORD")
-    paths = [row.split(",")[0] for row in record.read_text().splitlines()]
+    paths = [row[0] for row in csv.reader(record.read_text().splitlines())]
     return {path: (root / path).read_bytes() if (root / path).exists() else b"" for path in paths}
 
 

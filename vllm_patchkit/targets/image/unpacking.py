@@ -55,12 +55,22 @@ def inside(name: str) -> str | None:
 
 def _members(stream: IO[bytes], digest: str) -> Iterator[Member]:
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
-        for number, info in enumerate(iter(archive.next, None)):
+        for number, info in enumerate(iter(lambda: _next(archive), None)):
             cast("Any", archive).members.clear()  # tarfile would keep every header
             if number >= MOST_ENTRIES:
                 raise _bad_layer(digest, f"has more than the limit of {MOST_ENTRIES} entries")
             if path := inside(info.name):
                 yield Member(path, _entry(info, number), _reader(archive, info))
+
+
+def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
+    try:
+        return archive.next()
+    except tarfile.ReadError:
+        # `umoci insert` ends a layer without the last member's padding.
+        if 0 < archive.offset - cast("IO[bytes]", archive.fileobj).tell() < tarfile.BLOCKSIZE:
+            return None
+        raise
 
 
 def _entry(info: tarfile.TarInfo, number: int) -> Entry:
