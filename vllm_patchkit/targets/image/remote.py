@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from vllm_patchkit.fetch.client import Client
 from vllm_patchkit.fetch.progress import Progress
 from vllm_patchkit.identity import Finding
-from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.image.layer import Layer
 from vllm_patchkit.targets.image.manifests import describe
 from vllm_patchkit.targets.image.reference import parse_reference
@@ -28,4 +28,4 @@ def open_image(reference: str, arch: str | None, progress: Progress) -> Iterator
         root = Stack([Layer(registry, blob, cleanup) for blob in image.layers])
         site = find_site_packages(root, image.container.variables, parsed.name)
         name = Finding(parsed.name, "the target's name")
-        yield Target(ImageTree(root, site), image.container, name)
+        yield Target(ImageTree(root, site), image.container, name, python=python_of(site))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryFile
 
 from vllm_patchkit.identity import Container, enroot_labels, this_machine
-from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.image.rootfs import text_at
 from vllm_patchkit.targets.image.site_packages import find_site_packages
 from vllm_patchkit.targets.image.tree import ImageTree
@@ -21,7 +21,8 @@ def open_squashfs(path: str) -> Iterator[Target]:
         root = Squashed(path, spool)
         variables = _variables(text_at(root, "etc/environment"))
         container = Container(this_machine(), variables, enroot_labels(text_at(root, "etc/rc")))
-        yield Target(ImageTree(root, find_site_packages(root, variables, path)), container)
+        site = find_site_packages(root, variables, path)
+        yield Target(ImageTree(root, site), container, python=python_of(site))
 
 
 def _variables(environment: str) -> dict[str, str]:
