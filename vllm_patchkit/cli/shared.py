@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from vllm_patchkit.cli import completion
 from vllm_patchkit.options import LOCK_TIMEOUT, Options
 from vllm_patchkit.variables import names_in
 
@@ -29,7 +30,10 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
 
 
 def _names(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
-    return option(flag, name, multiple=True, type=_Name(), metavar=metavar, help=text)
+    complete = completion.patch_ids if metavar == "ID" else completion.profile_names
+    return option(
+        flag, name, multiple=True, type=_Name(), metavar=metavar, help=text, shell_complete=complete
+    )
 
 
 json_option = option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
@@ -37,9 +41,13 @@ target_option = option(
     "--target",
     metavar="DIR",
     help="A site-packages, vllm folder, venv or checkout. Default: the vLLM on PATH.",
+    shell_complete=completion.folders,
 )
 receipts_option = option(
-    "--receipts", metavar="DIR", help="Leave a receipt of each run in DIR, for `audit`."
+    "--receipts",
+    metavar="DIR",
+    help="Leave a receipt of each run in DIR, for `audit`.",
+    shell_complete=completion.folders,
 )
 _CATALOG = [
     option(
@@ -49,6 +57,7 @@ _CATALOG = [
         type=click.Path(readable=False),
         metavar="DIR",
         help="A catalog to layer over the shipped one. Repeatable.",
+        shell_complete=completion.folders,
     ),
     option("--no-builtin-catalog", is_flag=True, help="Leave the shipped catalog out."),
 ]
@@ -59,8 +68,18 @@ _SELECTION = [
         metavar="REF",
         help="The image, in any spelling.  [env var: VLLM_PATCHKIT_IMAGE]",
     ),
-    option("--arch", metavar="ARCH", help="x86_64 or aarch64. Default: the wheel's."),
-    option("--manifest", metavar="NAME", help="Use this manifest, whatever it matches."),
+    option(
+        "--arch",
+        metavar="ARCH",
+        help="x86_64 or aarch64. Default: the wheel's.",
+        shell_complete=completion.architectures,
+    ),
+    option(
+        "--manifest",
+        metavar="NAME",
+        help="Use this manifest, whatever it matches.",
+        shell_complete=completion.manifest_names,
+    ),
     _names("--profile", "profiles", "NAME", "Add a profile of the manifest. Repeatable."),
     _names("--with", "with_patches", "ID", "Add a patch to the manifest's. Repeatable."),
     _names("--without", "without_patches", "ID", "Leave a patch out. Repeatable."),
