@@ -24,10 +24,14 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's settings or cache, or can reach GitHub by its default address."""
-    for name in [name for name in os.environ if name.startswith("VLLM_")]:
+    for name in [
+        name for name in os.environ if name.startswith(("VLLM_", "GITHUB_TOKEN", "GH_TOKEN"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
+    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", NOBODY_LISTENS)
+    monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
 
 
 @pytest.fixture

@@ -3,12 +3,13 @@
 The names in `__all__` are the public API (docs/api.md). Every submodule is private.
 """
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Not imported from typing, which is slow to import for code on the hook's path.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vllm_patchkit.api import apply, diff, revert, status
+    from vllm_patchkit.authoring.creating import new_patch
     from vllm_patchkit.bundle.making import Bundle, make_bundle
     from vllm_patchkit.catalog import Catalog, load_catalog
     from vllm_patchkit.errors import (
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         SystemFailureError,
         UsageError,
     )
+    from vllm_patchkit.explaining import Explanation, explain
     from vllm_patchkit.maintenance.disclosing import disclose
     from vllm_patchkit.maintenance.pinning import pin
     from vllm_patchkit.maintenance.verifying import verify
@@ -32,6 +34,7 @@ __all__ = [
     "Bundle",
     "Catalog",
     "ConflictError",
+    "Explanation",
     "Identity",
     "NoManifestError",
     "Options",
@@ -48,8 +51,10 @@ __all__ = [
     "audit",
     "diff",
     "disclose",
+    "explain",
     "load_catalog",
     "make_bundle",
+    "new_patch",
     "pin",
     "revert",
     "status",
@@ -59,6 +64,7 @@ __all__ = [
 _HOMES = (
     *("errors", "model", "options", "results", "catalog", "api", "receipts.auditing"),
     *("bundle.making", "maintenance.verifying", "maintenance.pinning", "maintenance.disclosing"),
+    *("authoring.creating", "explaining"),
 )
 
 

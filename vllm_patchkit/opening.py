@@ -22,12 +22,21 @@ from vllm_patchkit.store.formats import has_journal
 from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.recipe import is_recipe, read_recipe
+from vllm_patchkit.trees.base import Tree
 
 
 @contextmanager
 def opened(
     name: str, catalog: Catalog, options: Options, report: Report, progress: Progress = silent
 ) -> Iterator[tuple[Run, Baseline]]:
+    with opened_as_it_is(name, catalog, options, report, progress) as (run, tree):
+        yield run, Baseline(tree)
+
+
+@contextmanager
+def opened_as_it_is(
+    name: str, catalog: Catalog, options: Options, report: Report, progress: Progress
+) -> Iterator[tuple[Run, Tree]]:
     report.location = shown_name(name)
     report.notes += catalog.notes
     arch = given_arch(options.arch)
@@ -42,7 +51,7 @@ def opened(
         image = target.image or _known_file_name(name, catalog)
         run = Run(options, catalog, report, target.container, image)
         run.vllm_alone, run.python = not target.holds_other_packages, target.python
-        yield run, Baseline(target.tree)
+        yield run, target.tree
 
 
 def shown_name(name: str) -> str:

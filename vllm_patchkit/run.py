@@ -22,6 +22,7 @@ from vllm_patchkit.results import PatchResult, Report, failure_json
 from vllm_patchkit.selection import Selection, select
 from vllm_patchkit.store.access import converge
 from vllm_patchkit.store.baseline import Baseline, Update
+from vllm_patchkit.trees.base import Tree
 
 _UNMATCHED = "no manifest matches, so no patch is selected"
 
@@ -65,8 +66,8 @@ class Run:
     selection: Selection | None = None
     planned: Plan | None = None
 
-    def identify(self, baseline: Baseline) -> Identity:
-        identity = identify(baseline, self.container, self._given_image(), self.options.arch)
+    def identify(self, tree: Tree) -> Identity:
+        identity = identify(tree, self.container, self._given_image(), self.options.arch)
         self.report.target = identity
         return identity
 

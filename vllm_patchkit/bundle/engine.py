@@ -18,7 +18,7 @@ from vllm_patchkit.options import Options
 from vllm_patchkit.output.text import one_line
 from vllm_patchkit.selection import reachable
 
-_NOT_CARRIED = {"authoring", "builtin", "bundle", "cli", "maintenance", "targets"}
+_NOT_CARRIED = {"authoring", "builtin", "bundle", "cli", "explaining", "maintenance", "targets"}
 
 
 def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) -> Contents:

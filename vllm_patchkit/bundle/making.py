@@ -15,7 +15,7 @@ from vllm_patchkit.bundle.engine import engine_contents
 from vllm_patchkit.bundle.frozen import frozen_contents
 from vllm_patchkit.bundle.script import assemble
 from vllm_patchkit.catalog import load_catalog
-from vllm_patchkit.catalog.table import read_bytes
+from vllm_patchkit.catalog.scripts import read_script
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.fetch.progress import Progress, silent
 from vllm_patchkit.hook.choices import choices_in
@@ -28,7 +28,6 @@ from vllm_patchkit.saving import save
 from vllm_patchkit.selection import check_options
 
 DEFAULT_PYTHONS = ("3.12", "3.14")
-_LARGEST_SCRIPT = 16 << 20
 _FORMS = {
     "engine": "It plans in the container, for whichever build it finds there.",
     "frozen": "It writes the changes below on exactly these builds, and stops on any other.",
@@ -104,16 +103,11 @@ def _pythons(given: Sequence[str]) -> list[str]:
 
 
 def _script(path: Path, output: Path) -> bytes:
-    try:
-        text = read_bytes(path, _LARGEST_SCRIPT).removeprefix(b"\xef\xbb\xbf")
-        if output.exists() and output.samefile(path):
-            raise ValueError("is also the output, which would overwrite it")
-        if text.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise ValueError("is saved as UTF-16, which bash cannot read")
-    except ValueError as error:
-        raise UsageError(Problem(f"this script {error}", "correct that", file=str(path))) from None
-    # bash would fail at the first CR, and only once the job has left the queue.
-    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+    text = read_script(path)
+    if output.exists() and output.samefile(path):
+        message = "this script is also the output, which would overwrite it"
+        raise UsageError(Problem(message, "give -o another name", file=str(path)))
+    return text
 
 
 def _head(settings: dict[str, Any]) -> Iterator[str]:

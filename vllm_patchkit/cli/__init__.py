@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from vllm_patchkit import __version__
-from vllm_patchkit.cli import hooks, installed, maintainers
+from vllm_patchkit.cli import authors, hooks, installed, logs, maintainers
 from vllm_patchkit.errors import PatchkitError, Problem, UsageError, as_patchkit_error
 from vllm_patchkit.output.console import print_failure
 from vllm_patchkit.results import failure_json
@@ -35,8 +35,9 @@ def cli() -> None:
     """
 
 
-for _command in (*installed.COMMANDS, *hooks.COMMANDS, *maintainers.COMMANDS):
-    cli.add_command(_command)
+for _module in (installed, hooks, maintainers, authors, logs):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
 
 
 def main() -> NoReturn:

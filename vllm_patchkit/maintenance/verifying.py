@@ -22,7 +22,7 @@ from vllm_patchkit.maintenance.judging import judge_unselected
 from vllm_patchkit.maintenance.setup_script import SetupScript
 from vllm_patchkit.maintenance.turns import my_turn
 from vllm_patchkit.model import State
-from vllm_patchkit.opening import opened, shown_name
+from vllm_patchkit.opening import opened_as_it_is, shown_name
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.results import Report, Verification
 from vllm_patchkit.run import Run
@@ -73,8 +73,8 @@ def _verify(
     try:
         options = script.with_its_choices(options, catalog) if script else options
         with (
-            opened(name, catalog, options, report, progress) as (run, unguarded),
-            my_turn(unguarded.current) as tree,
+            opened_as_it_is(name, catalog, options, report, progress) as (run, unguarded),
+            my_turn(unguarded) as tree,
         ):
             baseline = Baseline(tree)
             _judge_all(run, baseline)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vllm_patchkit.errors import Problem
+from vllm_patchkit.errors import Problem, SystemFailureError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,8 +77,10 @@ def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
 
 def failure_lines(report: Document) -> Iterator[str]:
     yield from problem_lines(report["error"]["problems"])
-    written = "" if report["changed"] else "; nothing was changed"
-    yield f"vllm-patchkit: stopped with exit code {report['error']['exit_code']}{written}"
+    code = report["error"]["exit_code"]
+    # After a fault of the environment, only its own message can say what is left.
+    untouched = not report["changed"] and code != SystemFailureError.exit_code
+    yield f"vllm-patchkit: stopped with exit code {code}{'; no patch was written' * untouched}"
 
 
 def _identity_lines(report: Document) -> Iterator[str]:

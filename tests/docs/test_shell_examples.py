@@ -1,0 +1,96 @@
+"""Runs the docs' commands on real vLLM 0.24.0. srtctl, the server and the hosts are stand-ins."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.docs.pages import examples
+from tests.images.registries import SITE, layer, running_registry, under
+from tests.support.cli import CHECKOUT, COMMAND, patchkit, run
+from tests.support.github import PULL, pull_request
+from tests.support.releases import CACHE, release, wheel
+from tests.support.sites import Site
+from tests.support.system import bare_python, needs
+
+pytestmark = needs("docker-registry", "mksquashfs", "micromamba")
+
+# These set up or test the project itself; the installation tests and CI run their like.
+NOT_RUN = ("pip install", "scripts/", "python tests/fuzz/")
+EXAMPLES = {
+    name: text
+    for name, block in examples("sh").items()
+    if (text := "".join(line for line in block.splitlines(True) if not line.startswith(NOT_RUN)))
+}
+SRTCTL = """#!/bin/sh
+for script; do :; done
+for task in 1 2 3 4 5 6 7 8; do bash "configs/$script" || exit; done
+"""
+SYMPTOM = "The buffer size in the given workspace is insufficient for the given problem size"
+COMMIT = "c" * 40
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    """0.24.0 in a registry, for both architectures, and as a .sqsh."""
+    folder, root = tmp_path_factory.mktemp("images"), release("0.24.0")
+    files = {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+    Site(folder / "root" / SITE).install_release("0.24.0")
+    squash = [
+        "mksquashfs",
+        folder / "root",
+        folder / "image.sqsh",
+        "-comp",
+        "lzo",
+        "-noD",
+        "-quiet",
+    ]
+    subprocess.run(squash, check=True, capture_output=True)
+    with running_registry(folder) as registry:
+        blob = layer(under(SITE, files), "tar")
+        platforms = [registry.push(arch, blob, arch=arch) for arch in ("amd64", "arm64")]
+        registry.push_index("v0.24.0", *platforms)
+        yield f"{registry.host}/team/vllm", folder / "image.sqsh"
+
+
+@pytest.fixture
+def workplace(tmp_path, vllm_024, images, server, monkeypatch):
+    """A working directory with all that the examples name."""
+    home, fix = Site(tmp_path / "home"), patchkit("diff", "--target", vllm_024).raw
+    home.write("fix.diff", fix)
+    home.write("fix.sh", (CHECKOUT / "benchmarks/rivals/plain.sh").read_bytes())
+    home.write("configs/install-deps.sh", "true\n")
+    home.write("logs/worker.out", f"RuntimeError: {SYMPTOM}\n")
+    for name, text in {"srtctl": SRTCTL, "vllm": "#!/bin/sh\necho serving\n"}.items():
+        home.write(f"bin/{name}", text)
+        (home.root / "bin" / name).chmod(0o755)
+    (home.root / "vllm+vllm-openai+v0.24.0.sqsh").symlink_to(images[1])
+    patchkit("bundle", "-o", home.root / "patchkit.sh", "--for", vllm_024).exits(0)
+
+    server.serve(PULL, pull_request(fix))
+    built = {"filename": wheel("0.24.0").name, "platform_tag": "linux_x86_64", "path": "v.whl"}
+    server.serve(f"/{COMMIT}/vllm/metadata.json", json.dumps([built]).encode())
+    server.serve(f"/{COMMIT}/vllm/v.whl", vllm_024.as_wheel(tmp_path / "v.whl").read_bytes())
+    variables = {
+        "PATH": f"{home.root}/bin:{bare_python('3.12')}:{COMMAND.parent}:/usr/bin:/bin",
+        "PYTHONPATH": vllm_024.root,
+        "TMPDIR": tmp_path,
+        "LOG_DIR": home.root / "logs",
+        "CONTAINERS": 8,
+        "MODEL": "m",
+        "COMMIT": COMMIT,
+        "IMAGE": f"{images[0]}:v0.24.0",
+        "VLLM_PATCHKIT_CACHE": CACHE / "libcst",
+        **dict.fromkeys(["VLLM_PATCHKIT_GITHUB_API", "VLLM_PATCHKIT_WHEELS_URL"], server.url),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    return home.root
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_commands_succeed(name, workplace, images):
+    script = EXAMPLES[name].replace(" /logs/", f" {workplace}/logs/")
+    script = script.replace("docker://vllm/vllm-openai", f"docker://{images[0]}")
+    assert script.count("docker://") == script.count(images[0]) + script.count("docker://$IMAGE")
+    run("bash", "-euo", "pipefail", "-c", script, cwd=workplace).exits(0)
