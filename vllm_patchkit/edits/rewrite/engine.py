@@ -64,6 +64,14 @@ def apply(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> b
         return edited
 
 
+def draft(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes | None:
+    """What `apply` would write, unproved and so much cheaper; None unless the edit applies."""
+    with _as_conflict(edit.file):
+        parsed = load(source)
+        survey = _SURVEYS[edit.action](edit, parsed, neighbours)
+        return parsed.spliced(survey.splices()) if len(survey.anchors) == edit.count else None
+
+
 def _require_compiles(edit: Rewrite, source: bytes, edited: bytes) -> None:
     if (error := compile_error(edited)) is None:
         return

@@ -8,7 +8,7 @@ from functools import partial
 
 from vllm_patchkit.model import Action, Rewrite
 
-from . import lexical, nodes, scope, statements
+from . import lexical, margins, nodes, scope, statements
 from .matching import Captures, Match, search, statements_at
 from .pattern import Pattern, parse_pattern, run_name
 from .source import Source, Splice
@@ -67,7 +67,7 @@ def survey_beside(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) 
             inserted |= nodes.descendants(found.nodes)
         else:
             anchors.append(match)
-    edit_all = partial(_insert, source, code, anchors, after)
+    edit_all = partial(_insert, source, edit.code, anchors, after)
     return Survey(sorted(lines_of(anchors)), sorted(lines_of(results)), edit_all)
 
 
@@ -75,13 +75,13 @@ def _edge(source: Source, match: Match, after: bool) -> ast.stmt:
     return source.statement_of(match.nodes[-1 if after else 0])
 
 
-def _insert(source: Source, code: Pattern, anchors: list[Match], after: bool) -> list[Splice]:
-    splices = []
+def _insert(source: Source, raw: str, anchors: list[Match], after: bool) -> list[Splice]:
+    splices, code, blank_lines = [], parse_pattern(raw), margins.blank_lines(raw)
     for anchor in anchors:
         statement = _edge(source, anchor, after)
         template = Template(source, source.start(statement), anchor.captures)
         put = statements.insert_after if after else statements.insert_before
-        splices += put(source, statement, partial(template.statements, code))
+        splices += put(source, statement, partial(template.statements, code), *blank_lines)
     return splices
 
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_patchkit.model import Rewrite
 
-from . import brackets, lexical, nodes, scope, statements
+from . import brackets, lexical, margins, nodes, scope, statements
 from .matching import Captures, Match, search
 from .pattern import Pattern, parse_pattern, run_name, single_name
 from .source import Source, Splice
 from .standing import Survey, lines_of
 from .template import Template, fitted
 
-# An expression of the source, and the expression of the patch's code that takes its place.
-_Change = tuple[ast.expr, ast.expr]
+
+class _Change(NamedTuple):
+    """An expression of the source, that of `find` which matches it, and that which replaces it."""
+
+    found: ast.expr
+    old: ast.expr
+    new: ast.expr
 
 
 def is_of_statements(find: Pattern, code: Pattern) -> bool:
@@ -38,7 +43,7 @@ def survey(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> Surv
     written = {node for result in results for node in _written_by_the_patch(result)}
     matches = search(find, scopes, as_statements=whole)
     anchors = [match for match in matches if not written.issuperset(_ends(match))]
-    return Survey(lines_of(anchors), lines_of(results), lambda: _edit(source, find, code, anchors))
+    return Survey(lines_of(anchors), lines_of(results), lambda: _edit(source, edit, anchors))
 
 
 def _ends(match: Match) -> tuple[ast.AST, ast.AST]:
@@ -51,10 +56,19 @@ def _written_by_the_patch(result: Match) -> set[ast.AST]:
     return nodes.descendants(result.nodes) - nodes.descendants(captured)
 
 
-def _edit(source: Source, find: Pattern, code: Pattern, anchors: list[Match]) -> list[Splice]:
+def _edit(source: Source, edit: Rewrite, anchors: list[Match]) -> list[Splice]:
+    find, code = parse_pattern(edit.find or ""), parse_pattern(edit.code)
+    around = [splice for anchor in anchors for splice in _margins(source, edit, anchor)]
     if not code.statements:
-        return statements.delete(source, [node for anchor in anchors for node in anchor.nodes])
-    return [splice for anchor in anchors for splice in _replaced(source, find, code, anchor)]
+        return around + statements.delete(source, [n for anchor in anchors for n in anchor.nodes])
+    return around + [s for anchor in anchors for s in _replaced(source, find, code, anchor)]
+
+
+def _margins(source: Source, edit: Rewrite, anchor: Match) -> list[Splice]:
+    first = anchor.nodes[0]
+    if not isinstance(first, ast.stmt) and not isinstance(source.parents[first], ast.Expr):
+        return []
+    return margins.exchanged(source, anchor.nodes, edit.find or "", edit.code)
 
 
 def _replaced(source: Source, find: Pattern, code: Pattern, anchor: Match) -> list[Splice]:
@@ -62,14 +76,22 @@ def _replaced(source: Source, find: Pattern, code: Pattern, anchor: Match) -> li
     commented = lexical.comments(code.text)
     if is_of_statements(find, code):
         changes = _changes(find.statements, code.statements, anchor.nodes, anchor.captures)
-        if changes is None or commented:
+        if changes is None or commented or _is_rewrapped(find, code, changes):
             return statements.replace(source, anchor.nodes, lambda i: template.statements(code, i))
     else:
         changes = _changes(find.expression, code.expression, anchor.nodes[0], anchor.captures)
-        if changes is None or (commented and code.expression):
-            changes = [(anchor.nodes[0], code.expression)] if code.expression else []
-    splices = [_expression(source, old, code.source.code(new), template) for old, new in changes]
+        if changes is None or commented or _is_rewrapped(find, code, changes):
+            assert find.expression and code.expression
+            changes = [_Change(anchor.nodes[0], find.expression, code.expression)]
+    splices = [_expression(source, c.found, code.source.code(c.new), template) for c in changes]
     return splices + _remarks(source, code, anchor)
+
+
+def _is_rewrapped(find: Pattern, code: Pattern, changes: list[_Change]) -> bool:
+    """Whether the patch itself breaks its lines anew, outside the expressions that differ."""
+    was = find.spelt.count("\n") - sum(find.source.code(c.old).count("\n") for c in changes)
+    now = code.spelt.count("\n") - sum(code.source.code(c.new).count("\n") for c in changes)
+    return was != now
 
 
 def _remarks(source: Source, code: Pattern, anchor: Match) -> list[Splice]:
@@ -92,7 +114,7 @@ def _changes(old: Any, new: Any, found: Any, captures: Captures) -> list[_Change
     inner = [_changes(was, now, seen, captures) for was, now, seen in parts or ()]
     if parts and None not in inner:
         return [change for changes in inner for change in changes or ()]
-    return [(found, new)] if all(map(_stands_alone, (old, new, found))) else None
+    return [_Change(found, old, new)] if all(map(_stands_alone, (old, new, found))) else None
 
 
 def _stands_alone(node: object) -> bool:

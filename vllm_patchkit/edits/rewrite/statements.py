@@ -70,26 +70,29 @@ def _refuse_elif(source: Source, statement: ast.stmt) -> None:
         raise source.refusal(statement, message, "match the first `if`, or a statement in a branch")
 
 
-def insert_before(source: Source, statement: ast.stmt, render: Render) -> list[Splice]:
+def insert_before(
+    source: Source, statement: ast.stmt, render: Render, blank_above: int = 0, blank_below: int = 0
+) -> list[Splice]:
     _refuse_elif(source, statement)
     indent, start = indent_of(source, statement), source.start(statement)
     text, newline = render(indent), source.newline(start)
     if _opens_line(source, statement):
         under_header = statement is source.tree.body[0]  # A file's first comments stay first.
         at = source.line_start(start) if under_header else source.above_statement(statement)
-        return [Splice(at, at, indent + text + newline)]
+        return [Splice(at, at, newline * blank_above + indent + text + newline * (1 + blank_below))]
     if _is_inline(text):
         return [Splice(start, start, f"{text}; ")]
     return [*_unfolded(source, statement), Splice(start, start, text + newline + indent)]
 
 
 def insert_after(
-    source: Source, statement: ast.stmt, render: Render, blank_lines: int = 0
+    source: Source, statement: ast.stmt, render: Render, blank_above: int = 0, blank_below: int = 0
 ) -> list[Splice]:
     _refuse_elif(source, statement)
     indent, end = indent_of(source, statement), source.end(statement)
     text, line = render(indent), _logical_line(source, statement)
-    fresh = source.newline(end) * (1 + blank_lines) + indent + text
+    newline = source.newline(end)
+    fresh = newline * (1 + blank_above) + indent + text + newline * blank_below
     at = _logical_end(source, end) if statement is line[-1] else end
     if statement is line[-1] and _opens_line(source, line[0]):
         return [Splice(at, at, fresh)]

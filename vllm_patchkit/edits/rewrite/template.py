@@ -112,6 +112,8 @@ class Template:
     def _with_run(self, before: str, capture: Capture, after: str, indent: str) -> str:
         items = capture.items
         if not items:
+            if (line := re.match(r",[ \t]*\r?\n", after)) and before.rstrip(" \t").endswith("\n"):
+                return before.rstrip(" \t") + after[line.end() :]
             if comma := re.match(r"\s*,\s*", after):
                 after = after[comma.end() :]
                 return (before.rstrip(" ") if after[:1] in lexical.CLOSERS else before) + after
@@ -120,6 +122,9 @@ class Template:
             return self._entries(before, capture, after, indent)
         if isinstance(items[0], ast.stmt):
             return before + self._block(items, after, indent) + after
+        if isinstance(items[0], ast.alias) and before.rstrip(" \t").endswith("\n"):
+            span = self._source.start(items[0]), self._source.end(items[-1])
+            return before + self._text(*span, indent) + after
         return before + ", ".join(map(self._loose, items)) + after
 
     def _block(self, statements: list[ast.stmt], after: str, indent: str) -> str:
