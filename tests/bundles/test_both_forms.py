@@ -139,6 +139,10 @@ def test_a_conflict_or_a_wrong_option_gives_no_bundle(bundle, tmp_path):
     assert not (tmp_path / "hook.sh").exists()
 
 
+def test_a_wrong_variable_is_a_usage_error(bundle, launch):
+    launch(bundle(), VLLM_PATCHKIT_LOCK_TIMEOUT="5m").exits(2).says("is not a number")
+
+
 def test_no_python_is_exit_4(bundle):
     run("/bin/bash", bundle(), env={"PATH": "/nowhere"}).exits(4).says("no python3")
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.cli import CHECKOUT, run
 from tests.support.system import bare_python, needs
-from vllm_patchkit import quick_json
+from vllm_patchkit.plumbing import quick_json
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters()),
@@ -28,7 +28,7 @@ def test_it_agrees_with_json(value):
 @pytest.mark.parametrize("text", ["", "{", '{"a" 1}', "{} x"])
 def test_bad_text_gives_jsons_error_although_json_is_not_loaded(python, text):
     script = (
-        "from vllm_patchkit.quick_json import loads\n"
+        "from vllm_patchkit.plumbing.quick_json import loads\n"
         f"try: loads({text.encode()!r})\n"
         "except ValueError as error: print(type(error).__name__)"
     )

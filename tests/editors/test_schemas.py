@@ -14,7 +14,7 @@ from vllm_patchkit.errors import UsageError
 from vllm_patchkit.spelling import ARCHITECTURES
 
 PATCH, MANIFEST = (
-    json.loads((CHECKOUT / f"schemas/{name}.schema.json").read_text())
+    json.loads((CHECKOUT / f"docs/schemas/{name}.schema.json").read_text())
     for name in ("patch", "manifest")
 )
 EDIT, FILE, KNOWN = replace("x = 1", "x = 2"), {"file": "vllm/a.py"}, "msa-topk-contiguous"

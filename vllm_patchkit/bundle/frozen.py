@@ -28,7 +28,8 @@ from vllm_patchkit.store.baseline import Baseline
 from vllm_patchkit.trees.record import dist_infos
 
 _CARRIED = """
-    __init__ errors files globs quick_json variables edits/__init__ edits/removal
+    __init__ errors files edits/__init__ edits/removal
+    plumbing/__init__ plumbing/globs plumbing/quick_json plumbing/variables
     hook/__init__ hook/frozen hook/job hook/scratch hook/scripts
     output/__init__ output/console output/text receipts/__init__ receipts/writing
     store/__init__ store/access store/baseline store/disk store/formats store/lock store/writing

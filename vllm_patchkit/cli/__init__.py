@@ -14,8 +14,8 @@ from vllm_patchkit import __version__
 from vllm_patchkit.cli import authors, hooks, installed, logs, maintainers
 from vllm_patchkit.errors import PatchkitError, Problem, UsageError, as_patchkit_error
 from vllm_patchkit.output.console import print_failure
+from vllm_patchkit.plumbing.variables import is_true
 from vllm_patchkit.results import failure_json
-from vllm_patchkit.variables import is_true
 
 _INTERRUPTED = 130
 

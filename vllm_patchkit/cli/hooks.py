@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from vllm_patchkit.cli.completion import folders
 from vllm_patchkit.cli.shared import json_option, option, receipts_option, shared_options
 from vllm_patchkit.errors import ConflictError
 from vllm_patchkit.options import Options
@@ -52,7 +53,7 @@ def bundle(options: Options, as_json: bool, output: str, **choices: Any) -> None
 
 
 @click.command()
-@click.argument("folder", metavar="DIR")
+@click.argument("folder", metavar="DIR", shell_complete=folders)
 @click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer receipts.")
 @json_option
 def audit(folder: str, expect: int | None, as_json: bool) -> int:

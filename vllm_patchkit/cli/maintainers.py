@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from vllm_patchkit.cli.completion import manifest_names, paths
 from vllm_patchkit.cli.shared import shared_options
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.console import print_json, print_lines, print_saved
@@ -19,7 +20,7 @@ A TARGET is one of:
 
 
 @click.command(epilog=TARGETS)
-@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@click.argument("targets", metavar="TARGET...", nargs=-1, shell_complete=paths, required=True)
 @click.option(
     "--fail-on",
     type=click.Choice(["conflict", "fixed"]),
@@ -57,8 +58,14 @@ def verify(
 
 
 @click.command(epilog=TARGETS)
-@click.argument("target_name", metavar="TARGET")
-@click.option("--like", required=True, metavar="MANIFEST", help="The manifest to start from.")
+@click.argument("target_name", metavar="TARGET", shell_complete=paths)
+@click.option(
+    "--like",
+    required=True,
+    metavar="MANIFEST",
+    shell_complete=manifest_names,
+    help="The manifest to start from.",
+)
 @click.option("--name", required=True, metavar="NAME", help="The new manifest's name.")
 @shared_options
 def pin(options: Options, as_json: bool, target_name: str, like: str, name: str) -> None:
@@ -70,7 +77,7 @@ def pin(options: Options, as_json: bool, target_name: str, like: str, name: str)
 
 
 @click.command(epilog=TARGETS)
-@click.argument("target_name", metavar="TARGET")
+@click.argument("target_name", metavar="TARGET", shell_complete=paths)
 @shared_options
 def report(options: Options, as_json: bool, target_name: str) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""

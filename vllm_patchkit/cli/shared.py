@@ -11,7 +11,7 @@ import click
 
 from vllm_patchkit.cli import completion
 from vllm_patchkit.options import LOCK_TIMEOUT, Options
-from vllm_patchkit.variables import names_in
+from vllm_patchkit.plumbing.variables import names_in
 
 Command = Callable[..., Any]
 

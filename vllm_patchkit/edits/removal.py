@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vllm_patchkit.globs import fixed_folder, matches
+from vllm_patchkit.plumbing.globs import fixed_folder, matches
 from vllm_patchkit.trees.walk import walk
 
 TYPE_CHECKING = False

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vllm_patchkit.errors import SystemFailureError
 from vllm_patchkit.files import digest
-from vllm_patchkit.saving import save
+from vllm_patchkit.plumbing.saving import save
 
 
 def cache_folder() -> Path:

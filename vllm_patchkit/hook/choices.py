@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm_patchkit.options import LOCK_TIMEOUT, Options
-from vllm_patchkit.variables import is_true, names_in
+from vllm_patchkit.plumbing.variables import is_true, names_in, seconds_in
 
 
 def choices_in(options: Options) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def choices_in(options: Options) -> dict[str, Any]:
         "ignore_fixed": options.ignore_fixed,
         "allow_unmatched": options.allow_unmatched,
         "no_link_check": not options.link_check,
-        "lock_timeout": options.lock_timeout != LOCK_TIMEOUT and str(options.lock_timeout),
+        "lock_timeout": options.lock_timeout != LOCK_TIMEOUT and f"{options.lock_timeout:f}",
     }
     return {name: value for name, value in values.items() if value}
 
@@ -45,5 +45,5 @@ def options_from(choice: Callable[[str], Any]) -> Options:
         ignore_fixed=is_true(choice("ignore_fixed")),
         allow_unmatched=is_true(choice("allow_unmatched")),
         link_check=not is_true(choice("no_link_check")),
-        lock_timeout=float(choice("lock_timeout") or LOCK_TIMEOUT),
+        lock_timeout=seconds_in(choice("lock_timeout") or f"{LOCK_TIMEOUT:f}"),
     )

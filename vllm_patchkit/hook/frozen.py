@@ -7,6 +7,7 @@ import os
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest_of
 from vllm_patchkit.hook.job import Job
+from vllm_patchkit.plumbing.variables import seconds_in
 from vllm_patchkit.store.access import converge
 from vllm_patchkit.trees.record import dist_infos
 
@@ -25,7 +26,7 @@ def main(importer: Importer) -> int:
     job = Job(importer.payload)
 
     def patch() -> None:
-        timeout = float(job.choice("lock_timeout") or job.settings["lock_timeout"])
+        timeout = seconds_in(job.choice("lock_timeout") or str(job.settings["lock_timeout"]))
         update = converge(job.locate(), lambda baseline: _plan(job, baseline), timeout)
         job.report.update(changed=list(update.files), removed=update.removed)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit import quick_json
 from vllm_patchkit.errors import ConflictError, Problem, as_patchkit_error
 from vllm_patchkit.output.console import print_failure, print_lines, print_success
+from vllm_patchkit.plumbing import quick_json
+from vllm_patchkit.plumbing.variables import is_true
 from vllm_patchkit.trees.locate import locate, own_vllm
-from vllm_patchkit.variables import is_true
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

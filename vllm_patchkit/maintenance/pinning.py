@@ -15,9 +15,9 @@ from vllm_patchkit.maintenance.judging import judge
 from vllm_patchkit.model import Identity, Manifest, State
 from vllm_patchkit.opening import opened, shown_name
 from vllm_patchkit.options import Options, StrPath
+from vllm_patchkit.plumbing.saving import save
 from vllm_patchkit.results import PatchResult, Report
 from vllm_patchkit.run import Run, reporting
-from vllm_patchkit.saving import save
 from vllm_patchkit.selection import check_options, select
 from vllm_patchkit.store.baseline import Baseline
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from vllm_patchkit.edits import diff, overlay, removal, rewrite
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest, digest_of
-from vllm_patchkit.globs import fixed_folder
 from vllm_patchkit.model import Diff, Edit, Overlay, Patch, Removal, Rewrite
+from vllm_patchkit.plumbing.globs import fixed_folder
 from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.record import Record
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from vllm_patchkit import quick_json
 from vllm_patchkit.errors import Problem, SystemFailureError
 from vllm_patchkit.files import STATE_FOLDER, File, digest, path_fault
+from vllm_patchkit.plumbing import quick_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from vllm_patchkit import globs
 from vllm_patchkit.edits.diff.parser import ONLY_NAMED, parse
 from vllm_patchkit.edits.diff.parts import FileDiff, MalformedError
 from vllm_patchkit.edits.diff.roots import rooted
 from vllm_patchkit.files import path_fault
+from vllm_patchkit.plumbing import globs
 
 LONGEST_PATH = 4096
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from vllm_patchkit.errors import SystemFailureError
 from vllm_patchkit.fetch.cache import cache_folder
 from vllm_patchkit.files import digest
-from vllm_patchkit.saving import save
+from vllm_patchkit.plumbing.saving import save
 from vllm_patchkit.targets.published.remote_file import Span
 
 _LARGEST_KEPT = 64 << 20
