@@ -68,9 +68,13 @@ def _beside(change: Change, site: Site, width: int, detail: Detail) -> Iterator[
 
 
 def _anchor(source: Source, statements: list[ast.stmt], detail: Detail) -> str:
-    outlines = (Outline(source, source, detail).node(node, node) for node in statements)
-    pairs = zip(statements, outlines, strict=True)
-    return "\n".join(quoting.of_node(source, node, outline.old_holes) for node, outline in pairs)
+    return "\n".join(_outlined(source, node, detail) for node in statements)
+
+
+def _outlined(source: Source, node: ast.stmt, detail: Detail) -> str:
+    if isinstance(node, ast.ImportFrom) and detail is Detail.LEAST:
+        return f"from {'.' * node.level}{node.module or ''} import $$$"
+    return quoting.of_node(source, node, Outline(source, source, detail).node(node, node).old_holes)
 
 
 def _awkwardness(edit: Rewrite) -> tuple[bool, int]:

@@ -50,6 +50,12 @@ def entries(source: Source, owner: ast.AST) -> list[Item]:
     return [found[0]._replace(lead=text[layout.start : found[0].start]), *found[1:]]
 
 
+def with_padding(every: list[Item]) -> list[Item]:
+    """All of the entries as one, from bracket to bracket."""
+    first, last = every[0], every[-1]
+    return [Item(first.node, first.start - len(first.lead), last.end + len(last.tail), "")]
+
+
 def carried_comments(run: list[Item], original: list[Item]) -> list[Splice]:
     """Takes out the comments around a run that the engine pastes with it."""
     first, last, splices = run[0], run[-1], []

@@ -90,14 +90,23 @@ class Outline:
             return
         if [item.text for item in was] == [item.text for item in now]:
             if was[-1].end - was[0].start > _SHORT or isinstance(old, ast.stmt):
-                self._run(was, now)
+                self._run(items.with_padding(was), items.with_padding(now))
             return
-        if isinstance(old, ast.Call | ast.Tuple) and not nodes.same(_placed(was), _placed(now)):
-            # A run before a positional entry would hide that its position has changed.
-            self._side_by_side(was, now, only_changed=True)
-            return
-        self._runs(was, now)
-        self._leave_open(was[-1], now[-1])
+        if isinstance(old, ast.Call | ast.Tuple):
+            was, now = self._past_changed_positions(was, now)
+        if was and now:
+            self._runs(was, now)
+            self._leave_open(was[-1], now[-1])
+
+    def _past_changed_positions(
+        self, old: list[Item], new: list[Item]
+    ) -> tuple[list[Item], list[Item]]:
+        """The entries that runs may take. One among changed positions would hide a shift."""
+        was, now = old[: _positions(old)], new[: _positions(new)]
+        if [item.text for item in was] == [item.text for item in now]:
+            return old, new
+        self._side_by_side(was, now, only_changed=True)
+        return old[len(was) :], new[len(now) :]
 
     def _leave_open(self, old: Item, new: Item) -> None:
         """An empty run after the last keyword takes the arguments of later versions."""
@@ -144,8 +153,9 @@ class Outline:
         return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
 
-def _placed(entries: list[Item]) -> list[Any]:
-    return [item.node for item in entries if not isinstance(item.node, ast.keyword)]
+def _positions(entries: list[Item]) -> int:
+    placed = (n for n, item in enumerate(entries, 1) if not isinstance(item.node, ast.keyword))
+    return max(placed, default=0)
 
 
 def _opcodes(old: list[Item], new: list[Item]) -> Sequence[tuple[str, int, int, int, int]]:

@@ -17,7 +17,7 @@ from vllm_patchkit.errors import ConflictError, UsageError
 from vllm_patchkit.model import Action, Rewrite
 
 MAX_FIND_LINES = 40
-MAX_PLACES_IN_A_REWRITE = 5
+MAX_PLACES_IN_A_REWRITE = 8
 # A deletion that is recognised as present names its neighbours: worth it only while it is short.
 MAX_LINES_AROUND_A_DELETION = 4
 # Work is counted rather than timed, so that the same change always gives the same patch.
@@ -30,12 +30,12 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
     """Rewrites that turn `before` into exactly `after`, or None where it should stay a diff."""
     if before == after or not path.endswith((".py", ".pyi")):
         return None
-    if (stages := places.stages(before, after)) is None:
+    if not (found := places.small_places(before, after)):
         return None
     try:
         if _is_same_code(before, after):
             return None
-        edits = _Search(path, stages).onwards(0, [])
+        edits = _Search(path, places.stages(before, after, found)).onwards(0, [])
         return edits if edits and _replays(edits, before, after) else None
     except (ConflictError, RefusalError, RecursionError, MemoryError):
         return None

@@ -83,8 +83,13 @@ def _replaced(source: Source, find: Pattern, code: Pattern, anchor: Match) -> li
         if changes is None or commented or _is_rewrapped(find, code, changes):
             assert find.expression and code.expression
             changes = [_Change(anchor.nodes[0], find.expression, code.expression)]
-    splices = [_expression(source, c.found, code.source.code(c.new), template) for c in changes]
+    splices = [_expression(source, c.found, _text_of(code, c.new), template) for c in changes]
     return splices + _remarks(source, code, anchor)
+
+
+def _text_of(code: Pattern, part: ast.expr) -> str:
+    """Without the indent that the part has within the patch's code."""
+    return lexical.shift(code.source.code(part), code.source.indent(code.source.start(part)), "")
 
 
 def _is_rewrapped(find: Pattern, code: Pattern, changes: list[_Change]) -> bool:
