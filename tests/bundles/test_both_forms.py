@@ -200,6 +200,15 @@ def test_a_frozen_plan_rests_on_all_that_it_looked_at(bundle, launch, site, cata
     assert site.fingerprint() == before
 
 
+def test_what_the_link_check_read_is_looked_at_again(bundle, launch, site, catalog):
+    site.install({A: SOURCE, "vllm/b.py": "y = 1\n"})
+    catalog.patch("x", {"file": A, "add_import": "from vllm.b import y"})
+    script = bundle()
+    launch(script).exits(0)
+    site.write("vllm/b.py", "z = 1\n")
+    launch(script).exits(1)
+
+
 @frozen_only
 def test_a_conflict_is_found_when_freezing(bundle, site, tmp_path):
     site.install({A: "pass\n"})

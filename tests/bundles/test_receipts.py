@@ -43,6 +43,7 @@ def test_the_digest_is_that_of_the_bytes_however_they_got_there(
     site.forget_state()
     launch(script)
     (tmp_path / "logs/metrics.json").write_text('{"tokens": 3}')
+    (tmp_path / "logs/lines.json").write_text("{}\n{}\n")
 
     assert verdicts(tmp_path, "--expect", "5", code=0) == ["ok"] * 5
     patchkit("audit", tmp_path / "logs", "--expect", "6").exits(1).says("holds 5 of 6 receipts")

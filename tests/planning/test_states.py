@@ -1,6 +1,7 @@
 """States, and how a tree converges on baseline + selection."""
 
 import hashlib
+import shutil
 
 import pytest
 
@@ -241,3 +242,53 @@ def test_someones_edit_of_a_patched_file_is_not_lost(site, catalog, command):
     on("apply", site, catalog, "x").exits(0)
     site.write(A, site.read(A) + "mine = 1\n")
     refused(site, catalog, "x", command=command).says(A, "was edited after patchkit applied x")
+
+
+def line_diff(catalog, name, *rows, **keys):
+    old, new = (sum(row[0] != sign for row in rows) for sign in "+-")
+    hunk = "".join(f"{row}\n" for row in rows)
+    catalog.write(
+        f"patches/{name}/p.diff", f"--- a/{A}\n+++ b/{A}\n@@ -1,{old} +1,{new} @@\n{hunk}"
+    )
+    catalog.patch(name, {"diff": "p.diff"}, **keys)
+
+
+@pytest.mark.parametrize(
+    ("rows", "later"),
+    [
+        (["-x = 1", "+x = 2", " y = 1"], replace("x = 2", "x = 1")),
+        (["-x = 1", "+x = 2", " y = 1"], replace("x = 2", "x = None")),
+        (["-x = 1", " y = 1"], {"file": A, "find": "y = 1", "insert_before": "x = 1"}),
+    ],
+)
+def test_a_diff_is_never_silently_undone(site, catalog, rows, later):
+    line_diff(catalog, "first", *rows)
+    on("apply", site, catalog, "first", "y").exits(0)  # a changed context line is no harm
+    catalog.patch("later", later)
+    refused(site, catalog, "first", "later").says("later: vllm/a.py: would undo what first")
+    catalog.patch("later", later, requires="first")
+    on("apply", site, catalog, "later").exits(0)
+
+
+def test_no_edit_may_take_out_the_upstream_fix_of_a_selected_patch(site, catalog):
+    catalog.patch("p", replace("x = 0", "x = 1"), fixed_when=[{"file": A, "find": "x = 1"}])
+    on("apply", site, catalog, "p", "y").exits(0)
+    refused(site, catalog, "p", "x").says("would undo what p")
+
+
+def test_a_patch_that_would_apply_twice_is_a_conflict(site, catalog):
+    catalog.patch(
+        "p", {"file": A, "find": "x = 1", "insert_after": "z = 1"}, replace("z = 1", "z = 2")
+    )
+    refused(site, catalog, "p").says("[[edit]] 1 would apply a second time")
+
+
+def test_an_uninstalled_package_is_forgotten(site, catalog):
+    before = site.snapshot()
+    site.install({"other/b.py": "b = 1\n"}, project="other")
+    catalog.patch("b", replace("b = 1", "b = 2", file="other/b.py"))
+    on("apply", site, catalog, "b", "x").exits(0)
+    for folder in ("other", "other-9.0.0.dist-info"):
+        shutil.rmtree(site.root / folder)
+    on("revert", site, catalog).exits(0)
+    assert site.snapshot() == before

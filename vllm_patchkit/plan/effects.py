@@ -57,8 +57,12 @@ class Editor:
             return self._overlay(edit, tree)
         return self._diff(edit, tree) if isinstance(edit, Diff) else self._removal(edit, tree)
 
-    def is_present(self, edit: Rewrite, file: File) -> bool:
-        return rewrite.is_present(edit, file.data, self._neighbours(edit))
+    def standing(self, edit: Rewrite, file: File) -> bool | None:
+        """True if its result is there, False if it applies, and None if neither."""
+        try:
+            return rewrite.is_present(edit, file.data, self._neighbours(edit))
+        except ConflictError:
+            return None
 
     def _neighbours(self, edit: Rewrite) -> list[Rewrite]:
         return [other for other in self._rewrites[edit.file] if other is not edit]

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest_of
-from vllm_patchkit.model import Patch, State
+from vllm_patchkit.model import Patch, Rewrite, State
 from vllm_patchkit.plan.conditions import all_probes_match, describe_fix, fix_is_there, unmet_needs
 from vllm_patchkit.plan.effects import Editor, OverlaySource, UndecidedError
 from vllm_patchkit.plan.order import all_required, in_working_order
 from vllm_patchkit.plan.reach import packages_of, projects_of, within_vllm
-from vllm_patchkit.plan.survival import Step, lost_patches
+from vllm_patchkit.plan.survival import Step, Survival
 from vllm_patchkit.results import PatchResult
 from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.layered import Layered
@@ -55,7 +55,7 @@ def make_plan(
     # Where the tree lacks a patch, the check's findings would be false alarms.
     whole = not any(result.state in (State.CONFLICT, State.UNKNOWN) for result in plan.results)
     if rules.link_check and plan.files and whole:
-        return _link_checked(plan, baseline)
+        return _link_checked(plan, planner.baseline)
     return plan
 
 
@@ -90,7 +90,8 @@ class _Witnessed:
 
     def read(self, path: str) -> File | None:
         file = self.tree.read(path)
-        if path not in self.hashes:
+        # An installer rewrites RECORD, so its hash says nothing of the build.
+        if path not in self.hashes and ".dist-info/" not in path:
             self.hashes[path] = digest_of(file)
         return file
 
@@ -130,7 +131,7 @@ class _Planner:
     def check_together(self) -> None:
         problems = [
             *self._declared_conflicts(),
-            *lost_patches(self.steps, self.tree, self.editor, all_required(self.patches)),
+            *Survival(self.steps, self.tree, self.editor, all_required(self.patches)).problems(),
         ]
         for problem in problems:
             self._blame(problem.patch or "", [problem])
@@ -174,7 +175,7 @@ class _Planner:
         if problems or step.changes or not self._judge_present(step):
             problems += unmet_needs(patch, self.baseline, self.rules.vllm_version)
             problems += self._failed_requirements(patch)
-        if problems:
+        if problems := problems or list(self._unsettled(step)):
             raise ConflictError(*problems)
         self.files.update(step.changes)
         self.steps.append(step)
@@ -192,6 +193,7 @@ class _Planner:
                 step.effects.append((edit, effect))
                 step.changes.update(effect.changes)
         effects = [effect for _, effect in step.effects]
+        step.found = {path: self.tree.read(path) for path in step.changes}
         step.left = {path: draft.read(path) for effect in effects for path in effect.paths}
         warnings = tuple(warning for effect in effects for warning in effect.warnings)
         files = self.results[patch.id].files if problems else tuple(step.left)
@@ -200,6 +202,16 @@ class _Planner:
             self.results[patch.id], files=files, warnings=warnings, left_out=left_out
         )
         return step, problems
+
+    def _unsettled(self, step: Step) -> Iterator[Problem]:
+        """An edit whose result a later edit of its patch has spoilt would be made twice."""
+        for number, (edit, _) in enumerate(step.effects[:-1], start=1):
+            file = step.changes.get(edit.file) if isinstance(edit, Rewrite) else None
+            if isinstance(edit, Rewrite) and file and self.editor.standing(edit, file) is False:
+                message = (
+                    f"[[edit]] {number} would apply a second time, after the patch's other edits"
+                )
+                yield Problem(message, "merge the edits that touch the same code", file=edit.file)
 
     def _naming_earlier_patches(self, problem: Problem) -> Problem:
         earlier = ", ".join(step.patch.id for step in self.steps if problem.file in step.changes)

@@ -66,7 +66,9 @@ def _read(path: Path) -> Receipt | None:
             raise ValueError("not a regular file of at most 64 MiB")
         return _parse(path.name, path.read_bytes())
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        if path.name.startswith(PREFIX) or isinstance(error, OSError | json.JSONDecodeError):
+        # A file that is cut short may be a receipt; several documents in one file are none.
+        broken = isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+        if broken or path.name.startswith(PREFIX) or isinstance(error, OSError):
             return Receipt(path.name, "unreadable", f"{type(error).__name__}: {error}")
         return None
 

@@ -105,6 +105,8 @@ class Baseline:
         file = self.current.read(path)
         found, as_shipped = digest_of(file), self.record.agrees(path, file)
         other_release = self.record.shipped(path) != entry["shipped"]
+        uninstalled = file is None and other_release and not self.record.covers(path)
+        as_shipped = as_shipped or uninstalled
         if found == sha256_of(entry["patched"]):
             if not (other_release and as_shipped):
                 self.entries[path] = entry
