@@ -8,8 +8,9 @@ from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.options import Options, StrPath
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
-from vllm_patchkit.run import Run, reporting
+from vllm_patchkit.run import Run
 from vllm_patchkit.selection import check_options, with_required
 from vllm_patchkit.store.access import converge, preview
 from vllm_patchkit.store.baseline import Baseline, Update

@@ -16,6 +16,7 @@ from vllm_patchkit.spelling import (
     normal_arch,
     normal_commit,
     same_commit,
+    without_login,
 )
 from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.record import dist_infos
@@ -135,7 +136,7 @@ def _image_hint(container: Container, commit: Finding | None) -> Finding | None:
     if any(_contradicts(each, commit) for each in built):
         return None
     hints = [
-        Finding(image, f"the container's {key}")
+        Finding(without_login(image), f"the container's {key}")
         for key in _IMAGE_KEYS
         if (image := said.get(key, "").strip()) not in ("", _UNSET_IMAGE_TAG)
         and not _contradicts(commit_in_tag(image), commit)

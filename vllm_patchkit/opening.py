@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,7 +14,7 @@ from vllm_patchkit.options import Options
 from vllm_patchkit.plan.reach import packages_of, projects_of
 from vllm_patchkit.results import Report
 from vllm_patchkit.run import Run
-from vllm_patchkit.spelling import same_image
+from vllm_patchkit.spelling import same_image, without_login
 from vllm_patchkit.store.access import interrupted
 from vllm_patchkit.store.baseline import Baseline
 from vllm_patchkit.store.formats import has_journal
@@ -37,10 +36,12 @@ def opened(
 def opened_as_it_is(
     name: str, catalog: Catalog, options: Options, report: Report, progress: Progress
 ) -> Iterator[tuple[Run, Tree]]:
-    report.location = shown_name(name)
+    report.location = without_login(name)
     report.notes += catalog.notes
     arch = given_arch(options.arch)
-    name = read_recipe(name).container if is_recipe(name) else name
+    if is_recipe(name):
+        name = read_recipe(name).container
+        report.notes.append(f"the recipe's image is {without_login(name)}")
     with open_target(name, arch.value if arch else None, progress) as target:
         _announce_other_packages(target, catalog)
         if not target.tree.names("vllm"):
@@ -52,11 +53,6 @@ def opened_as_it_is(
         run = Run(options, catalog, report, target.container, image)
         run.vllm_alone, run.python = not target.holds_other_packages, target.python
         yield run, target.tree
-
-
-def shown_name(name: str) -> str:
-    """Without a login, but with a digest, whose @ looks like one."""
-    return re.sub(r"^docker://[^/#]*@(?!sha256:)", "docker://", name)
 
 
 def _announce_other_packages(target: Target, catalog: Catalog) -> None:

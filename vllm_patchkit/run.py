@@ -3,52 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits import overlay
-from vllm_patchkit.errors import ConflictError, PatchkitError, as_patchkit_error
+from vllm_patchkit.errors import ConflictError
 from vllm_patchkit.identity import Container, Finding, identify, this_container
 from vllm_patchkit.model import Identity, Patch, State
-from vllm_patchkit.options import Options, StrPath
-from vllm_patchkit.output.console import print_lines
-from vllm_patchkit.output.text import inert
+from vllm_patchkit.options import Options
 from vllm_patchkit.plan import Plan, Rules, make_plan
 from vllm_patchkit.plan.effects import OverlaySource
 from vllm_patchkit.plan.memo import is_in_place, memo_of, plan_key, recall
-from vllm_patchkit.results import PatchResult, Report, failure_json
+from vllm_patchkit.results import PatchResult, Report
 from vllm_patchkit.selection import Selection, select
+from vllm_patchkit.spelling import without_login
 from vllm_patchkit.store.access import converge
 from vllm_patchkit.store.baseline import Baseline, Update
 from vllm_patchkit.trees.base import Tree
 
-_UNMATCHED = "no manifest matches, so no patch is selected"
-
-
-@contextmanager
-def reporting(receipts: StrPath | None = None, *, on_success: bool = True) -> Iterator[Report]:
-    """A new report, which any error raised in the block carries with it, as does the receipt."""
-    report = Report()
-    try:
-        yield report
-    except (PatchkitError, OSError) as caught:
-        error = as_patchkit_error(caught)
-        report.changed = report.removed = ()
-        error.report = report
-        _leave_receipt(receipts, failure_json(error))
-        raise error from error.__cause__
-    if on_success:
-        _leave_receipt(receipts, report.to_json())
-
-
-def _leave_receipt(folder: StrPath | None, document: dict[str, object]) -> None:
-    if folder:
-        from vllm_patchkit.receipts.writing import leave_receipt
-
-        if warning := leave_receipt(os.fspath(folder), document):
-            print_lines([f"warning: {inert(warning)}"], err=True)
+_UNMATCHED = "no manifest matches this build"
 
 
 @dataclass
@@ -118,7 +91,9 @@ class Run:
             "--image": self.options.image or "",
             "VLLM_PATCHKIT_IMAGE": os.environ.get("VLLM_PATCHKIT_IMAGE", ""),
         }
-        findings = (Finding(image.strip(), source) for source, image in given.items())
+        findings = (
+            Finding(without_login(image.strip()), source) for source, image in given.items()
+        )
         return next((finding for finding in findings if finding.value), self.image)
 
 

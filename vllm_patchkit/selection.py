@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.catalog.table import nearest
 from vllm_patchkit.errors import NoManifestError, Problem, UsageError
 from vllm_patchkit.model import Identity, Manifest, Patch
 from vllm_patchkit.options import Options
+from vllm_patchkit.plumbing.suggesting import nearest
 from vllm_patchkit.spelling import in_range, same_commit, same_image
 
 # From the least specific to the most.

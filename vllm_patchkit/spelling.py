@@ -8,7 +8,9 @@ from typing import NamedTuple
 _ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le", "s390x")
 
-_SQUASHED = re.compile(r"\.(sqsh|squashfs)$")
+SQUASHFS_SUFFIXES = (".sqsh", ".squashfs")
+
+_SQUASHED = re.compile(f"({'|'.join(map(re.escape, SQUASHFS_SUFFIXES))})$")
 _DIGEST = re.compile(r"[@:_+]sha256[:_+]([0-9a-fA-F]{64})$")
 _HOST = r"(?:[a-zA-Z0-9-]+(?:\.[a-zA-Z0-9-]+)+|localhost)"
 _REGISTRY = re.compile(rf"^(?:[^#]*#|(?:[^/@]*@)?(?:{_HOST}(?::\d+)?/|[\w-]+:\d+/)?)")
@@ -74,3 +76,8 @@ def in_range(version: str | None, specifier: str) -> bool:
         return SpecifierSet(specifier).contains(Version(version or ""), prereleases=True)
     except InvalidVersion:
         return False
+
+
+def without_login(name: str) -> str:
+    """An image or an address as it may be shown and stored. The @ of a digest stays."""
+    return re.sub(r"^(\w+://|(?=[^/@]*:[^@]*@(?!sha\d+:))).*@(?!sha\d+:)", r"\1", name)

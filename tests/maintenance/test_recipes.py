@@ -3,9 +3,10 @@
 import pytest
 
 from tests.support.catalogs import replace
-from tests.support.cli import THIS_PYTHON, patchkit
+from tests.support.cli import THIS_PYTHON, patchkit, run
 from tests.support.releases import CACHE
 from tests.support.sites import Site
+from tests.support.system import needs
 
 A = "vllm/a.py"
 RECIPE = "name: job\nmodel:\n  container: mine\nsetup_script: hook.sh\n"
@@ -45,7 +46,7 @@ def test_the_setup_script_must_exist(cluster):
     cluster.verify().exits(1).says("applies*", "hook.sh", "srtctl would only warn")
     cluster.home.write("configs/patches/hook.sh", "pip install x\n")
     cluster.verify().exits(0).says("hook.sh is not a patchkit bundle, and was not simulated")
-    cluster.verify("--setup-script", "other.sh").exits(1).says("other.sh")
+    cluster.verify("--setup-script", "other.sh").exits(1).says("hook.sh, which will not run")
 
 
 @pytest.mark.parametrize("form", ["engine", "frozen"])
@@ -54,7 +55,7 @@ def test_a_bundle_must_fit_the_image_and_the_catalog(cluster, catalog, form):
     cluster.bundle(form, "--profile", "more", "--before", cluster.home.root / "deps.sh")
     [result] = cluster.verify("--json").exits(0).json["results"]
     assert [patch["selected"] for patch in result["patches"]] == [True, True]
-    assert result["notes"] == ["hook.sh chains deps.sh (--before), which was not simulated"]
+    assert "hook.sh chains deps.sh (--before), which was not simulated" in result["notes"]
 
     catalog.patch("unrelated", replace("q", "r"))
     cluster.verify().exits(0)
@@ -85,7 +86,7 @@ def test_an_engine_bundle_must_know_the_image_and_carry_its_python(cluster, cata
     "recipe",
     [
         "\ufeff" + RECIPE.replace("\n", "\r\n"),
-        "base:\n  " + RECIPE.replace("\n", "\n  ") + "\noverride_big: {name: big}\n",
+        "base:\n  " + RECIPE.replace("\n", "\n  ") + "\noverride_big: {model: {container: mine}}\n",
         RECIPE.replace("mine", "$IMAGE_FOLDER"),
     ],
 )
@@ -104,9 +105,42 @@ def test_recipes_as_people_write_them(cluster, monkeypatch, recipe):
         ("name: job", "has no model.container"),
         ("model: {container: [a]}", "is not a string"),
         (RECIPE.replace("mine", "mien"), "did you mean 'mine'?"),
-        ("base: {}\noverride_a: {setup_script: b.sh}", "a setup script of its own"),
+        ("base: {model: {container: a}}\nzip_override_a: {model: {container: [b]}}", "different"),
     ],
 )
 def test_a_wrong_recipe_is_named(cluster, recipe, reason):
     cluster.home.write("recipes/m3/job.yaml", recipe)
     cluster.verify().exits(2).says("job.yaml", reason)
+
+
+def test_a_syntax_error_quotes_no_line(cluster):
+    cluster.home.write("recipes/m3/job.yaml", "name: a\nHF_TOKEN: secret: x\n")
+    assert "secret" not in cluster.verify().exits(2).says("job.yaml:2").text
+
+
+def test_variants_with_scripts_of_their_own_are_checked_one_by_one(cluster):
+    variants = "base: {model: {container: mine}}\nzip_override_a: {setup_script: [a.sh, b.sh]}"
+    cluster.home.write("recipes/m3/job.yaml", variants)
+    cluster.home.write("configs/a.sh", "true\n")
+    cluster.verify().exits(2).says("--setup-script")
+    cluster.verify("--setup-script", "a.sh").exits(0)
+
+
+@needs("mksquashfs", "unsquashfs")
+@pytest.mark.parametrize("form", ["engine", "frozen"])
+def test_a_bundle_for_the_image_before_a_bump_does_not_fit(cluster, catalog, tmp_path, form):
+    catalog.manifest("old", [], images=["a/b:old"])
+    catalog.manifest("new", ["x"], images=["a/b:new"])
+    cluster.bundle(form, "--image", "a/b:old")
+    assert cluster.verify("--json").exits(0).json["results"][0]["manifest"] == "old"
+
+    run("mksquashfs", tmp_path / "lib", tmp_path / "a+b+new.sqsh", "-keep-as-directory").exits(0)
+    cluster.home.write("srtslurm.yaml", "containers: {mine: ../a+b+new.sqsh}")
+    cluster.verify().exits(1).says("out of date")
+
+
+def test_report_discloses_what_the_recipes_bundle_does(cluster):
+    cluster.home.write("deps.sh", "true\n")
+    cluster.bundle("frozen", "--profile", "more", "--before", cluster.home.root / "deps.sh")
+    report = cluster.patchkit("report", cluster.home.root / "recipes/m3/job.yaml")
+    report.exits(0).says("## x", "## y", "chains deps.sh")

@@ -176,3 +176,28 @@ def test_report_refuses_what_apply_would_refuse(command, site):
     assert command("report", site, "--with", "z").exits(1).out == ""
     command("report", site, "--patch", "y").exits(0).says("No patch is applied")
     command("report", site.install({}, "1.0")).exits(3)
+
+
+def test_with_selects_where_no_manifest_matches(command, site):
+    site.install({A: ""}, "1.0")
+    command("verify", site, "--with", "z").exits(1).says("conflict*", "no manifest matches")
+
+
+def test_a_failed_download_leaves_the_other_patches_judged(command, site, catalog):
+    catalog.patch("remote", {"file": A, "overlay": f"github:a/b@{'a' * 40}"})
+    [result] = command("verify", site, "--with", "remote", "--json").exits(4).json["results"]
+    assert states(result)["y"] == "fixed"
+
+
+@pytest.mark.parametrize("login", ["docker://u:secret@", "docker://u:sec/ret@", "u:secret@"])
+def test_a_login_in_a_name_goes_nowhere(command, site, catalog, tmp_path, login):
+    image = ["--image", f"{login}r.example/a/b:c@sha256:{'0' * 64}"]
+    outputs = [
+        command("pin", site, "--like", "m", "--name", "new", *image).exits(0).text,
+        command("report", site, *image).exits(0).says("a/b:c@sha256:00").text,
+        command("bundle", "-o", tmp_path / "b.sh", "--for", site, *image).exits(0).text,
+        command("verify", f"https://{login.rpartition('//')[2]}127.0.0.1:9/v.whl").exits(4).text,
+        (tmp_path / "b.sh").read_text(),
+        (catalog.root / "manifests/new.toml").read_text(),
+    ]
+    assert [text for text in outputs if "u:sec" in text] == []

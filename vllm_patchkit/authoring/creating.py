@@ -21,8 +21,8 @@ from vllm_patchkit.opening import opened_as_it_is
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.plan import Plan, Rules, make_plan
 from vllm_patchkit.plumbing.saving import save
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
-from vllm_patchkit.run import reporting
 from vllm_patchkit.store.baseline import Baseline
 from vllm_patchkit.trees.directory import Directory
 from vllm_patchkit.trees.locate import locate

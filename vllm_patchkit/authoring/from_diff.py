@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_patchkit.authoring.change import Change, listed
-from vllm_patchkit.catalog.table import read_bytes
 from vllm_patchkit.edits import diff
 from vllm_patchkit.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.model import Diff
+from vllm_patchkit.plumbing.reading import read_bytes
 from vllm_patchkit.trees.base import Tree
 
 

@@ -22,8 +22,9 @@ from vllm_patchkit.output.text import one_line
 from vllm_patchkit.plan import Plan
 from vllm_patchkit.plan.memo import removal_patterns
 from vllm_patchkit.plan.reach import projects_of
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
-from vllm_patchkit.run import Run, reporting
+from vllm_patchkit.run import Run
 from vllm_patchkit.store.baseline import Baseline
 from vllm_patchkit.trees.record import dist_infos
 

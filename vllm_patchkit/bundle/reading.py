@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.bundle.script import SIGNATURE
-from vllm_patchkit.catalog.table import read_bytes
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.hook.job import SETTINGS
 from vllm_patchkit.hook.loader import Payload
+from vllm_patchkit.plumbing.reading import read_bytes
 
 _LARGEST_BUNDLE = 1 << 30
 

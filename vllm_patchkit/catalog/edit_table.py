@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vllm_patchkit.catalog.table import Table, read_bytes
+from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.edits import diff, overlay, rewrite
 from vllm_patchkit.files import digest
 from vllm_patchkit.model import Action, Diff, Edit, Overlay, Removal, Rewrite
 from vllm_patchkit.plumbing.globs import fixed_folder
+from vllm_patchkit.plumbing.reading import read_bytes
 
 _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
 # The key that names each kind of edit, with the keys that may stand beside it.

@@ -12,9 +12,10 @@ from typing import TypeVar
 
 from vllm_patchkit.catalog.manifest_file import read_manifest
 from vllm_patchkit.catalog.patch_file import read_patch
-from vllm_patchkit.catalog.table import Table, nearest
+from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.model import Manifest, Patch
+from vllm_patchkit.plumbing.suggesting import nearest
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,199}")
 NAME_RULE = "use letters, digits and . _ + -, starting with a letter or digit"
@@ -62,7 +63,11 @@ class _Loader:
     def add(self, folder: Path, layer: int) -> None:
         if not any(os.path.isdir(folder / part) for part in ("patches", "manifests")):
             fault = "has neither patches/ nor manifests/" if os.path.isdir(folder) else "is absent"
-            self._fail(folder, f"this catalog {fault}", "give --catalog the folder above those two")
+            self._fail(
+                folder,
+                f"this catalog {fault}",
+                "give --catalog the folder that holds patches/ or manifests/",
+            )
         for path in self._entries(folder / "patches"):
             if os.path.isdir(path) and self._is_name(path.name, path):
                 self.ids.add(path.name)

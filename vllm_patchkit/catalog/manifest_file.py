@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from vllm_patchkit.catalog.table import Table, nearest
+from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.model import Manifest
+from vllm_patchkit.plumbing.suggesting import nearest
 from vllm_patchkit.spelling import ARCHITECTURES, normal_arch, normal_commit
 
 MANIFEST_KEYS = ("format", "summary", "patches", "match", "profiles")

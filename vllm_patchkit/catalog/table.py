@@ -4,35 +4,17 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.files import path_fault
+from vllm_patchkit.plumbing.reading import read_bytes
+from vllm_patchkit.plumbing.suggesting import nearest
 
 FORMAT = 1
 LARGEST_TOML = 4 << 20
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """A remedy that offers the known name most like `name`."""
-    from difflib import get_close_matches
-
-    match = get_close_matches(name.lower(), sorted(known), n=1, cutoff=0)
-    return f"did you mean {match[0]!r}?" if match else "there is none to choose from"
-
-
-def read_bytes(path: Path, limit: int) -> bytes:
-    """A catalog's file. The ValueError's message completes "the file ..."."""
-    try:
-        if not path.is_file():
-            raise ValueError("is not a regular file" if path.exists() else "does not exist")
-        if path.stat().st_size > limit:
-            raise ValueError(f"is larger than the limit of {limit >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from error
 
 
 class Table:

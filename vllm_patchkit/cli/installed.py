@@ -14,7 +14,7 @@ from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.options import Options
 from vllm_patchkit.output.console import print_json, print_lines, print_success, wants_colour
 from vllm_patchkit.output.text import problem_lines, report_lines, summary
-from vllm_patchkit.run import reporting
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.trees.locate import own_vllm
 
 _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}

@@ -17,6 +17,9 @@ A TARGET is one of:
   commit:<40 hex>    the wheel of a commit of vLLM's main
   docker://REF       an image in a registry
 """
+_setup_script = click.option(
+    "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
+)
 
 
 @click.command(epilog=TARGETS)
@@ -27,9 +30,7 @@ A TARGET is one of:
     help="fixed: also exit 1 for a selected patch that upstream has fixed.",
 )
 @click.option("--markdown", is_flag=True, help="Print the matrix as Markdown.")
-@click.option(
-    "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
-)
+@_setup_script
 @shared_options
 def verify(
     options: Options,
@@ -78,12 +79,13 @@ def pin(options: Options, as_json: bool, target_name: str, like: str, name: str)
 
 @click.command(epilog=TARGETS)
 @click.argument("target_name", metavar="TARGET", shell_complete=paths)
+@_setup_script
 @shared_options
-def report(options: Options, as_json: bool, target_name: str) -> None:
+def report(options: Options, as_json: bool, target_name: str, setup_script: str | None) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""
     from vllm_patchkit.maintenance.disclosing import disclose
 
-    made = disclose(target_name, options, progress=Meter())
+    made = disclose(target_name, options, setup_script=setup_script, progress=Meter())
     if as_json:
         print_json(made.to_json())
     else:

@@ -8,13 +8,14 @@ from typing import Any
 
 from vllm_patchkit.options import LOCK_TIMEOUT, Options
 from vllm_patchkit.plumbing.variables import is_true, names_in, seconds_in
+from vllm_patchkit.spelling import without_login
 
 
 def choices_in(options: Options) -> dict[str, Any]:
     """Only those that were given, so that a variable can still supply the others."""
     values = {
         "target": options.target and os.fspath(options.target),
-        "image": options.image or os.environ.get("VLLM_PATCHKIT_IMAGE"),
+        "image": without_login(options.image or os.environ.get("VLLM_PATCHKIT_IMAGE", "")),
         "arch": options.arch,
         "manifest": options.manifest,
         "profile": list(options.profiles),

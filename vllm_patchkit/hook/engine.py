@@ -46,7 +46,8 @@ def _patch(job: Job) -> None:
     import pickle
 
     from vllm_patchkit.hook.choices import options_from
-    from vllm_patchkit.run import Run, reporting
+    from vllm_patchkit.reporting import reporting
+    from vllm_patchkit.run import Run
 
     # Safe to unpickle: it is part of the program, like the code beside it.
     catalog = pickle.loads(job.payload.read(CATALOG))

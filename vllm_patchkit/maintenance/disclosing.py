@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.catalog import load_catalog
+from vllm_patchkit.errors import ConflictError
 from vllm_patchkit.fetch.progress import Progress, silent
+from vllm_patchkit.maintenance.setup_script import SetupScript
 from vllm_patchkit.opening import opened
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.output.disclosure import disclosure
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
-from vllm_patchkit.run import reporting
 from vllm_patchkit.selection import check_options
 
 
@@ -18,13 +20,20 @@ def disclose(
     target: StrPath,
     options: Options = Options(),  # noqa: B008 (immutable)
     *,
+    setup_script: str | None = None,
     progress: Progress = silent,
 ) -> Report:
     """The report's `markdown` is the disclosure. A conflict is raised."""
     with reporting() as report:
         catalog = load_catalog(options.catalogs, options.builtin_catalog)
         check_options(catalog, options)
+        script = SetupScript(os.fspath(target), setup_script, report.notes)
+        options = script.with_its_choices(options, catalog)
         with opened(os.fspath(target), catalog, options, report, progress) as (run, baseline):
+            script.lend_its_image(run)
             run.plan_or_refuse(baseline)
+            script.check_fit(run, baseline)
+        if script.problems:
+            raise ConflictError(*script.problems)
         report.markdown = disclosure(report, catalog.patches)
         return report

@@ -7,17 +7,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.catalog.table import FORMAT, nearest
+from vllm_patchkit.catalog.table import FORMAT
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, to_toml
 from vllm_patchkit.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.fetch.progress import Progress, silent
 from vllm_patchkit.maintenance.judging import judge
 from vllm_patchkit.model import Identity, Manifest, State
-from vllm_patchkit.opening import opened, shown_name
+from vllm_patchkit.opening import opened
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.plumbing.saving import save
+from vllm_patchkit.plumbing.suggesting import nearest
+from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import PatchResult, Report
-from vllm_patchkit.run import Run, reporting
+from vllm_patchkit.run import Run
 from vllm_patchkit.selection import check_options, select
 from vllm_patchkit.store.baseline import Baseline
 
@@ -44,6 +46,8 @@ def pin(
         report.manifest, report.matched_by = name, _proven_to_win(manifest, catalog, identity)
         save(path, _as_toml(manifest).encode())
         report.saved = str(path)
+        if name in catalog.manifests:
+            report.notes.append(f"it replaces {catalog.manifests[name].origin}")
         return report
 
 
@@ -51,7 +55,10 @@ def _model(catalog: Catalog, like: str, options: Options) -> Manifest:
     if like not in catalog.manifests:
         message = f"--like names the unknown manifest {like!r}"
         raise UsageError(Problem(message, nearest(like, catalog.manifests)))
-    check_options(catalog, replace(options, manifest=like))
+    if options.patches or options.manifest:
+        remedy = "start from --like, and adjust it with --with and --without"
+        raise UsageError(Problem("pin takes no --patch or --manifest", remedy))
+    check_options(catalog, options)
     if lacking := set(options.profiles) - catalog.manifests[like].profiles.keys():
         raise UsageError(
             Problem(f"manifest {like} has no profile {min(lacking)!r}", "drop --profile")
@@ -93,7 +100,7 @@ def _matching(identity: Identity, name: str, origin: str, layer: int) -> Manifes
         raise UsageError(Problem("the target has no version or commit", "name it with --image"))
     return Manifest(
         *(name, "", (), origin, layer),
-        images=(shown_name(image).removeprefix("docker://"),) if image else (),
+        images=(image.removeprefix("docker://"),) if image else (),
         commits=(identity.commit,) if identity.commit else (),
         versions=None if image or identity.commit else f"==={identity.version}",
         arch=identity.arch,

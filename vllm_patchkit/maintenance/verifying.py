@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog, load_catalog
 from vllm_patchkit.errors import (
     ConflictError,
-    NoManifestError,
     PatchkitError,
     Problem,
     UsageError,
@@ -22,13 +22,13 @@ from vllm_patchkit.maintenance.judging import judge_unselected
 from vllm_patchkit.maintenance.setup_script import SetupScript
 from vllm_patchkit.maintenance.turns import my_turn
 from vllm_patchkit.model import State
-from vllm_patchkit.opening import opened_as_it_is, shown_name
+from vllm_patchkit.opening import opened_as_it_is
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.results import Report, Verification
 from vllm_patchkit.run import Run
 from vllm_patchkit.selection import check_options
+from vllm_patchkit.spelling import without_login
 from vllm_patchkit.store.baseline import Baseline
-from vllm_patchkit.targets.recipe import is_recipe
 
 _AT_ONCE = 4
 
@@ -48,7 +48,7 @@ def verify(
     check_options(catalog, options)
 
     def verify_one(target: StrPath) -> Report:
-        report = Report(location=shown_name(os.fspath(target)))
+        report = Report(location=without_login(os.fspath(target)))
         try:
             _verify(os.fspath(target), catalog, options, report, setup_script, progress)
             if fail_on_fixed:
@@ -57,8 +57,11 @@ def verify(
             report.error = as_patchkit_error(error)
         return report
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
         return Verification(tuple(pool.map(verify_one, targets)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a download
 
 
 def _verify(
@@ -69,35 +72,43 @@ def _verify(
     setup_script: str | None,
     progress: Progress,
 ) -> None:
-    script = SetupScript(name, setup_script, report.notes) if is_recipe(name) else None
+    script = SetupScript(name, setup_script, report.notes)
+    options = script.with_its_choices(options, catalog)
     try:
-        options = script.with_its_choices(options, catalog) if script else options
         with (
             opened_as_it_is(name, catalog, options, report, progress) as (run, unguarded),
             my_turn(unguarded) as tree,
         ):
             baseline = Baseline(tree)
+            script.lend_its_image(run)
             _judge_all(run, baseline)
-            if script:
-                script.check_fit(run, baseline)
+            script.check_fit(run, baseline)
     except PatchkitError as error:
-        raise type(error)(*error.problems, *(script.problems if script else ())) from error
-    if problems := [*report.conflicts, *(script.problems if script else ())]:
+        raise type(error)(*error.problems, *script.problems) from error
+    if problems := [*report.conflicts, *script.problems]:
         raise ConflictError(*problems)
 
 
 def _judge_all(run: Run, baseline: Baseline) -> None:
-    """A new image has no manifest yet, and that is no failure; a moved tag still is."""
-    run.options = replace(run.options, allow_unmatched=True)
     try:
-        run.plan(baseline)
-    except (NoManifestError, UsageError):
-        judge_unselected(run, baseline)
+        _judge_selected(run, baseline)
+    except PatchkitError:
+        with suppress(PatchkitError):  # the first error is the one to report
+            judge_unselected(run, baseline)
         raise
     judge_unselected(run, baseline)
     if run.planned and not run.planned.has_conflict:
         files = sorted(run.planned.files.items())
         run.report.planned = {path: digest_of(file) for path, file in files}
+
+
+def _judge_selected(run: Run, baseline: Baseline) -> None:
+    """A new image has no manifest yet, and that is no failure; a moved tag still is."""
+    options = run.options = replace(run.options, allow_unmatched=True)
+    run.plan(baseline)
+    if run.planned is None and options.with_patches:
+        run.options = replace(options, patches=options.with_patches, profiles=())
+        run.plan(baseline)
 
 
 def _refuse_fixed(report: Report) -> None:

@@ -23,6 +23,8 @@ def disclosure(report: Report, patches: Mapping[str, Patch]) -> str:
         "",
         *table([("target", code(report.location or "")), *_facts(report)]),
     ]
+    if report.notes:
+        lines += ["", *(f"- {text(note)}" for note in report.notes)]
     if all(result.state is State.FIXED for result in report.patches):
         lines += ["", "No patch is applied: vLLM runs as the image shipped it."]
     for result in report.patches:

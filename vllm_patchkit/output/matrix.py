@@ -93,7 +93,9 @@ def _retirements(reports: Sequence[Report]) -> Iterator[str]:
     releases = [(version, r) for r in reports if r.patches and (version := _release(r))]
     versions = sorted({version for version, _ in releases}, reverse=True)
     for name in _patch_ids(reports) if len(versions) > 1 else ():
-        needed = {v for v, r in releases for p in r.patches if p.id == name and p.state != "fixed"}
+        needed = {
+            v for v, r in releases for p in r.patches if p.id == name and p.state is not State.FIXED
+        }
         if fixed := list(takewhile(lambda v: v not in needed, versions)):  # noqa: B023
             yield f"{name} can go from {fixed[-1]}: it is fixed in each release given from there on"
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from vllm_patchkit.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.fetch.progress import Progress, silent
+from vllm_patchkit.spelling import SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.trees.directory import Directory
 from vllm_patchkit.trees.locate import locate
@@ -37,10 +38,12 @@ def _open_path(path: str) -> AbstractContextManager[Target]:
         root = locate(path)
         return nullcontext(Target(Directory(root), python=python_of(root)))
     if not os.path.isfile(path):
-        raise SystemFailureError(Problem("is no file or folder", f"give {_KINDS}", file=path))
+        raise SystemFailureError(
+            Problem("is no file or folder", f"give {_KINDS}", file=without_login(path))
+        )
     if path.endswith(".whl"):
         return _open_wheel(path)
-    if path.endswith((".sqsh", ".squashfs")):
+    if path.endswith(SQUASHFS_SUFFIXES):
         from vllm_patchkit.targets.image import open_squashfs
 
         return open_squashfs(path)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.catalog.table import nearest, read_bytes
 from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.plumbing.reading import read_bytes
+from vllm_patchkit.plumbing.suggesting import nearest
+from vllm_patchkit.spelling import SQUASHFS_SUFFIXES
 
 _CLUSTER_FILE = "srtslurm.yaml"
 _LARGEST_YAML = 4 << 20
@@ -17,10 +19,13 @@ _LARGEST_YAML = 4 << 20
 
 @dataclass(frozen=True)
 class Recipe:
-    """`container` is a TARGET. `configs` is the folder that the container sees as /configs."""
+    """`container` is a TARGET. `configs` is the folder that the container sees as /configs.
+
+    `setup_scripts` has the different ones of its variants, and so mostly one.
+    """
 
     container: str
-    setup_script: str | None
+    setup_scripts: tuple[str | None, ...]
     configs: Path
 
     def script_path(self, name: str) -> Path | None:
@@ -35,18 +40,21 @@ def is_recipe(name: str) -> bool:
 
 def read_recipe(name: str) -> Recipe:
     path = Path(name).expanduser().absolute()
-    recipe = _base_of(_load(path), path)
+    variants = _variants(_load(path))
     cluster_file = _find_cluster_file(path)
     cluster = _load(cluster_file) if cluster_file else {}
     homes = [*([cluster_file.parent] if cluster_file else []), *path.parents, Path.cwd()]
-    container = _text(recipe, path, "model", "container")
+    container, *others = _values(variants, path, "model", "container")
+    if others:
+        remedy = "write each variant as a recipe, or verify the images themselves"
+        raise _invalid(path, "its variants have different images", remedy)
     if container is None:
         raise _invalid(path, "has no model.container", "name an srtctl recipe")
     aliases = cluster.get("containers")
     target = _as_target(container, aliases if isinstance(aliases, dict) else {}, homes, path)
-    root = _text(cluster, cluster_file or path, "srtctl_root")
+    root = _text(cluster.get("srtctl_root"), cluster_file or path, "srtctl_root")
     configs = Path(homes[0], _expanded(root), "configs") if root else _first(homes, "configs")
-    return Recipe(target, _text(recipe, path, "setup_script"), configs)
+    return Recipe(target, _values(variants, path, "setup_script"), configs)
 
 
 def _load(path: Path) -> dict[Any, Any]:
@@ -55,7 +63,12 @@ def _load(path: Path) -> dict[Any, Any]:
     try:
         document = yaml.safe_load(read_bytes(path, _LARGEST_YAML))
     except (yaml.YAMLError, RecursionError) as error:
-        raise _invalid(path, f"is not valid YAML: {error}", "correct the syntax") from None
+        # Not the error's own text, which quotes a line that may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        message, line = "is not valid YAML", mark.line + 1 if mark else None
+        raise UsageError(
+            Problem(message, "correct the syntax", file=str(path), line=line)
+        ) from None
     except ValueError as error:
         raise _invalid(path, str(error), "correct the path or the file") from None
     if not isinstance(document, dict | None):
@@ -63,25 +76,31 @@ def _load(path: Path) -> dict[Any, Any]:
     return document or {}
 
 
-def _base_of(document: dict[Any, Any], path: Path) -> dict[Any, Any]:
-    """A recipe with variants is one target as long as they share the image and the script."""
-    if not isinstance(base := document.get("base"), dict):
-        return document
-    for key, variant in document.items():
-        if "override_" in str(key) and isinstance(variant, dict):
-            model = variant.get("model")
-            if "setup_script" in variant or (isinstance(model, dict) and "container" in model):
-                message = f"{key} has an image or a setup script of its own"
-                raise _invalid(path, message, "write each variant as a recipe, and verify those")
-    return base
+def _variants(document: dict[Any, Any]) -> list[Any]:
+    """The recipe's base, and then its overrides."""
+    if not isinstance(document.get("base"), dict):
+        return [document]
+    return [document["base"], *(v for key, v in document.items() if "override_" in str(key))]
 
 
-def _text(document: dict[Any, Any], path: Path, *keys: str) -> str | None:
-    value: Any = document
+def _values(variants: list[Any], path: Path, *keys: str) -> tuple[str | None, ...]:
+    """The different values of a key. A zip_override has a list of them."""
+    base, *overrides = (_lookup(variant, keys) for variant in variants)
+    lists = (each if isinstance(each, list) else [each] for each in overrides if each is not None)
+    given = [value for values in lists for value in values]
+    values = given if base is None and given else [base, *given]
+    return tuple(dict.fromkeys(_text(value, path, ".".join(keys)) for value in values))
+
+
+def _lookup(value: Any, keys: tuple[str, ...]) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: object, path: Path, key: str) -> str | None:
     if not isinstance(value, str | None):
-        raise _invalid(path, f"{'.'.join(keys)} is not a string", "put the value in quotes")
+        raise _invalid(path, f"{key} is not a string", "put the value in quotes")
     return (value or "").strip() or None
 
 
@@ -97,7 +116,7 @@ def _as_target(container: str, aliases: dict[Any, Any], homes: list[Path], path:
     image = _expanded(str(aliases.get(container, container)).strip())
     if is_recipe(image):
         raise _invalid(path, f"model.container {image!r} is a recipe", "name an image")
-    if image.startswith(("/", ".")) or image.endswith((".sqsh", ".squashfs")):
+    if image.startswith(("/", ".")) or image.endswith(SQUASHFS_SUFFIXES):
         return os.path.normpath(_first(homes, image))
     if not any(sign in image for sign in "/:#"):
         message = f"model.container {container!r} is no image, and no alias in {_CLUSTER_FILE}"

@@ -25,7 +25,7 @@ def locate(target: str | os.PathLike[str] | None) -> str:
     if root := _site_packages_of(folder):
         return root
     message = "holds no vLLM" if os.path.isdir(folder) else "is not a folder"
-    remedy = "give --target a site-packages, a vllm folder, a venv or a checkout"
+    remedy = "name a site-packages, a vllm folder, a venv or a checkout"
     raise SystemFailureError(Problem(message, remedy, file=folder))
 
 

@@ -13,7 +13,3 @@ class Configured:
     extra_indexes: list[Address] = field(default_factory=list)
     find_links: list[Address] = field(default_factory=list)
     no_index: bool = False
-
-
-def is_true(value: str | None) -> bool:
-    return (value or "").strip().lower() in ("1", "true", "yes", "on", "y", "t")

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.plumbing.variables import is_true
 from vllm_patchkit.targets.published.address import Address, parse_address
-from vllm_patchkit.targets.published.configured import Configured, is_true
+from vllm_patchkit.targets.published.configured import Configured
 
 _SECTIONS = ("global", "install", "download")
 

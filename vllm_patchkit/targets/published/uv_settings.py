@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.plumbing.variables import is_true
 from vllm_patchkit.targets.published.address import Address, parse_address
-from vllm_patchkit.targets.published.configured import Configured, is_true
+from vllm_patchkit.targets.published.configured import Configured
 
 
 def uv_variables() -> Configured:
