@@ -173,6 +173,7 @@ def test_a_later_change_to_what_is_replaced_is_a_conflict(old, new, drift):
         (MODULE, changed("return data", "return (")),
         (MODULE, MODULE.replace("\n", "\r\n")),
         (MODULE, MODULE + "x = 1\n" * 17),
+        ("x = 1\n", "x = [_pkO_a]\ny = 2\n"),
         ("def (:\n", "x = 1\n"),
         ("x = 1\n", "x = 1\nreturn\n"),
         (b"x = '\xff'\n", b"x = '\xfe'\n"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import lexical, nodes
@@ -70,6 +71,7 @@ def _concrete_entries(source: Source, node: ast.AST, text: str) -> list[Any]:
     return list(getattr(libcst.parse_expression(form.format(text)), field))
 
 
+@lru_cache(maxsize=16)
 def read(source: Source, node: ast.AST) -> Layout:
     """`ast` drops parentheses and commas, so libcst is given the text between the brackets."""
     import libcst

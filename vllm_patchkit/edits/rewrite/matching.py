@@ -165,12 +165,12 @@ def search(
     pattern: Pattern, scopes: Sequence[ast.AST], *, as_statements: bool = False
 ) -> list[Match]:
     """All matches in source order, nested and overlapping ones too."""
-    everything = [node for scope in scopes for node in ast.walk(scope)]
     if pattern.expression is None or as_statements:
-        blocks = (block for node in everything for block in nodes.blocks(node))
+        blocks = (block for scope in scopes for block in nodes.all_blocks(scope))
         tries = (statements_at(pattern, b, start, {}) for b in blocks for start in range(len(b)))
         found = [match for match in tries if match]
     else:
+        everything = [node for scope in scopes for node in ast.walk(scope)]
         found = list(_expressions(pattern, everything))
     return sorted(found, key=lambda match: (match.line, match.nodes[0].col_offset))
 

@@ -106,6 +106,16 @@ def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
             yield block
 
 
+def all_blocks(scope: ast.AST) -> Iterator[list[ast.stmt]]:
+    """The lists of statements at any depth. No expression holds one, so none is visited."""
+    pending = [scope]
+    for node in pending:
+        for block in blocks(node):
+            yield block
+            pending += block
+        pending += [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+
+
 def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
     """The statements of a scope, under `if`, `try` and the like too, but not of inner scopes."""
     pending = list(ast.iter_child_nodes(scope))[::-1]

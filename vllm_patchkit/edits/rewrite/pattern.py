@@ -48,6 +48,8 @@ def parse_pattern(raw: str, prefix: str = "", suffix: str = "") -> Pattern:
     if len(raw) > MAX_PATTERN_CHARACTERS:
         message = f"is longer than the limit of {MAX_PATTERN_CHARACTERS:,} characters"
         raise RefusalError(message, "use a diff or an overlay")
+    if reserved := re.search("_pk[ORDKT]_", raw):
+        raise RefusalError(f"holds `{reserved[0]}`, which is reserved for captures", "use a diff")
     try:
         pattern = Pattern(lexical.clean(raw), prefix, suffix)
     except (RecursionError, MemoryError):
