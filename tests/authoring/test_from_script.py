@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.cli import on
 from tests.support.sites import Site
 from tests.support.system import needs
 
@@ -96,11 +97,15 @@ def test_other_packages_are_copied_when_the_script_names_them(new, script, site)
     [
         (f"{SED} {IMAGE_PATH}/{A}; echo oops; exit 3", "failed with exit code 3"),
         (f"touch {IMAGE_PATH}/{A}", "changed nothing"),
-        (f"echo 'print(absent)' >> {IMAGE_PATH}/{A}", "absent"),
     ],
 )
-def test_a_script_that_fails_or_does_no_good_gives_no_patch(new, script, text, reason):
+def test_a_script_that_fails_or_does_nothing_gives_no_patch(new, script, text, reason):
     assert new(*script(text), "--json", code=1).says(reason).json["error"]
+
+
+def test_a_patch_that_would_crash_is_saved_with_a_warning(new, script, site, catalog):
+    new(*script(f"echo 'print(absent)' >> {IMAGE_PATH}/{A}")).says("fails the link check", "absent")
+    on("apply", site, catalog, "p").exits(1)
 
 
 def test_the_targets_own_path_leads_to_the_copy(new, script, site):

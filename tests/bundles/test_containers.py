@@ -12,6 +12,7 @@ def in_a_container(script, site, path):
     """Only site-packages and a private /tmp can be written."""
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", "/tmp"]
     mounts += ["--bind", site, site, "--ro-bind", script, script, "--ro-bind", path, path]
+    mounts += ["--ro-bind", CACHE, CACHE]  # the Pythons, should the cache lie in /tmp
     variables = [f"PATH={path}", f"PYTHONPATH={site.root}"]
     return run("bwrap", "--unshare-net", *mounts, "env", "-i", *variables, "/bin/bash", script)
 

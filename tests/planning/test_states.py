@@ -292,3 +292,9 @@ def test_an_uninstalled_package_is_forgotten(site, catalog):
         shutil.rmtree(site.root / folder)
     on("revert", site, catalog).exits(0)
     assert site.snapshot() == before
+
+
+def test_a_relative_import_is_the_same_as_its_absolute_spelling(site, catalog):
+    site.install({A: "from .b import y\n", "vllm/b.py": "y = 1\n"})
+    catalog.patch("p", {"file": A, "add_import": "from vllm.b import y"})
+    assert on("apply", site, catalog, "p").exits(0).states == {"p": "fixed"}

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from vllm_patchkit.authoring.change import Change, listed
@@ -17,6 +18,7 @@ from vllm_patchkit.edits import overlay
 from vllm_patchkit.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.fetch.progress import Progress, silent
 from vllm_patchkit.files import File, digest_of
+from vllm_patchkit.model import Patch
 from vllm_patchkit.opening import opened_as_it_is
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.plan import Plan, Rules, make_plan
@@ -96,9 +98,10 @@ def _save_proven(folder: Path, change: Change, rules: Rules, report: Report) -> 
         trial = Path(scratch, "patches", folder.name)
         _write(trial, change, drafted)
         [patch] = load_catalog([scratch], builtin=False).patches.values()
-        plan = make_plan(change.before, Record(change.before), [patch], rules, overlay.content)
+    plan = _planned(patch, change, replace(rules, link_check=False))
     report.patches = plan.results
     _refuse_unless_same(plan, change, report)
+    report.patches = (replace(plan.results[0], warnings=_link_warnings(patch, change, rules)),)
     partial = folder.with_name(f".{folder.name}.{os.urandom(6).hex()}")
     try:
         _write(partial, change, drafted)
@@ -111,6 +114,18 @@ def _save_proven(folder: Path, change: Change, rules: Rules, report: Report) -> 
             f"as {kind}: {listed([p for p, k in drafted.kinds.items() if k == kind])}"
         )
     report.notes += change.notes
+
+
+def _planned(patch: Patch, change: Change, rules: Rules) -> Plan:
+    return make_plan(change.before, Record(change.before), [patch], rules, overlay.content)
+
+
+def _link_warnings(patch: Patch, change: Change, rules: Rules) -> tuple[str, ...]:
+    """No reason to lose the work: the patch may be meant to follow another, and `apply` stops."""
+    problems = _planned(patch, change, rules).results[0].problems if rules.link_check else ()
+    return tuple(
+        f"alone, it fails the link check: {p.file}:{p.line}: {p.message}" for p in problems
+    )
 
 
 def _write(folder: Path, change: Change, drafted: Draft) -> None:

@@ -11,8 +11,9 @@ from vllm_patchkit.checks.removals import altered_names
 from vllm_patchkit.checks.resolver import Defined, Resolver
 from vllm_patchkit.checks.sources import Sources
 from vllm_patchkit.checks.summary import Class, Module, Reference
-from vllm_patchkit.checks.syntax import compile_error, syntax_fault
+from vllm_patchkit.checks.syntax import syntax_fault
 from vllm_patchkit.checks.users import users_of
+from vllm_patchkit.plumbing.compiling import compile_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,25 +6,15 @@ import ast
 import warnings
 
 from vllm_patchkit.checks.findings import Fault
-
-_REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)
+from vllm_patchkit.plumbing.compiling import REFUSALS
 
 
 def parse(source: bytes) -> ast.Module | None:
     with warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(source)
-        except _REFUSALS:
+        except REFUSALS:
             return None
-
-
-def compile_error(source: bytes) -> Exception | None:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            compile(source, "<patched>", "exec", dont_inherit=True)
-        except _REFUSALS as error:
-            return error
-    return None
 
 
 def syntax_fault(source: bytes, error: Exception) -> Fault:

@@ -9,6 +9,7 @@ from vllm_patchkit import fetch
 from vllm_patchkit.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.files import digest
 from vllm_patchkit.model import Overlay
+from vllm_patchkit.plumbing.compiling import compile_error
 
 LARGEST_OVERLAY = 64 << 20
 _GITHUB = re.compile(r"github:([\w.-]+/[\w.-]+)@([0-9a-fA-F]{40})")
@@ -73,19 +74,7 @@ def _check(edit: Overlay, url: str, data: bytes) -> None:
     if edit.sha256:
         message = f"{address} has sha256 {digest(data)}, but the patch pins {edit.sha256}"
         raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
-    # With no hash to go by, parsing is the only sign of a body that was cut short.
-    if edit.file.endswith(".py") and (fault := _syntax_fault(data)):
+    # With no hash to go by, compiling is the only sign of a body that was cut short.
+    if edit.file.endswith(".py") and (fault := compile_error(data)):
         message = f"{address} gave no valid Python, so it may be cut short: {fault}"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))
-
-
-def _syntax_fault(data: bytes) -> str | None:
-    import ast
-    import warnings
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(data)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return str(error)
-    return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+PORTS = {"http": 80, "https": 443}
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 
 
@@ -20,3 +21,11 @@ def is_secure(url: str) -> bool:
 def public(url: str) -> str:
     """The address without its login and query, where tokens live."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+def origin(url: str) -> tuple[str, str | None, int | None]:
+    """Scheme, host and port: a login may go only where all three are the same."""
+    from urllib.parse import urlsplit
+
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or PORTS.get(parts.scheme)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import ConflictError, Problem
-from vllm_patchkit.files import File, digest_of
+from vllm_patchkit.files import File
 from vllm_patchkit.model import Patch, Rewrite, State
-from vllm_patchkit.plan.conditions import all_probes_match, describe_fix, fix_is_there, unmet_needs
+from vllm_patchkit.plan import provenance
+from vllm_patchkit.plan.conditions import all_probes_match, fix_is_there, unmet_needs
 from vllm_patchkit.plan.effects import Editor, OverlaySource, UndecidedError
 from vllm_patchkit.plan.order import all_required, in_working_order
 from vllm_patchkit.plan.reach import packages_of, projects_of, within_vllm
@@ -18,6 +19,7 @@ from vllm_patchkit.results import PatchResult
 from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.layered import Layered
 from vllm_patchkit.trees.record import Record
+from vllm_patchkit.trees.witnessed import Witnessed
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def make_plan(
     baseline: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
 ) -> Plan:
     """`patches` must come after those that they require."""
-    planner = _Planner(_Witnessed(baseline), record, patches, rules, fetch)
+    planner = _Planner(Witnessed(baseline), record, patches, rules, fetch)
     for patch in in_working_order(patches):
         planner.judge(patch)
     planner.check_together()
@@ -81,28 +83,10 @@ def _in_conflict(result: PatchResult, problems: Iterable[Problem]) -> PatchResul
     return replace(result, state=State.CONFLICT, reason=None, problems=owned)
 
 
-class _Witnessed:
-    """Notes the hash of each file that the plan looks at."""
-
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-        self.hashes: dict[str, str | None] = {}
-
-    def read(self, path: str) -> File | None:
-        file = self.tree.read(path)
-        # An installer rewrites RECORD, so its hash says nothing of the build.
-        if path not in self.hashes and ".dist-info/" not in path:
-            self.hashes[path] = digest_of(file)
-        return file
-
-    def names(self, folder: str) -> list[str]:
-        return self.tree.names(folder)
-
-
 class _Planner:
     def __init__(
         self,
-        baseline: _Witnessed,
+        baseline: Witnessed,
         record: Record,
         patches: Sequence[Patch],
         rules: Rules,
@@ -147,11 +131,7 @@ class _Planner:
 
     def _judge_fixed(self, patch: Patch) -> None:
         self.steps.append(Step(patch))
-        paths = [probe.file for probe in patch.fixed_when]
-        if by_hand := self._differing(paths):
-            self._set(patch, State.APPLIED, f"put in by hand: {by_hand} differs from RECORD")
-        else:
-            self._set(patch, State.FIXED, describe_fix(patch))
+        self._set(patch, *provenance.of_fix(patch, self.baseline, self.record))
 
     def _refuse_to_guess(self, patch: Patch) -> None:
         """Where the answer lies outside the target, only a conflict within it is certain."""
@@ -220,14 +200,10 @@ class _Planner:
 
     def _judge_present(self, step: Step) -> bool:
         """Says who put the patch's result there. Returns whether that was upstream."""
-        if not self._holds_on_baseline(step):
-            self._set(step.patch, State.APPLIES, "an earlier patch makes the same change")
-        elif by_hand := self._differing(step.left):
-            self._set(step.patch, State.APPLIED, f"put in by hand: {by_hand} differs from RECORD")
-        elif all(map(self.record.covers, step.left)):
-            self._set(step.patch, State.FIXED, "the installed release has this very change")
+        if self._holds_on_baseline(step):
+            self._set(step.patch, *provenance.of_result(step.left, self.baseline, self.record))
         else:
-            self._set(step.patch, State.APPLIED, "already there, and no RECORD says who put it in")
+            self._set(step.patch, State.APPLIES, "an earlier patch makes the same change")
         return self.results[step.patch.id].state is State.FIXED
 
     def _holds_on_baseline(self, step: Step) -> bool:
@@ -237,11 +213,6 @@ class _Planner:
             return not any(self.editor.effect(e, self.baseline).changes for e in step.patch.edits)
         except ConflictError:
             return False
-
-    def _differing(self, paths: Iterable[str]) -> str | None:
-        """The first of the files that RECORD shows to have been changed since the install."""
-        covered = (path for path in paths if self.record.covers(path))
-        return next((p for p in covered if not self.record.agrees(p, self.baseline.read(p))), None)
 
     def _failed_requirements(self, patch: Patch) -> Iterator[Problem]:
         for name in patch.requires:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.rewrite.source import load
 
-MAX_FILE_BYTES = 1_000_000
-MAX_FILE_LINES = 20_000
-MAX_LINES_IN_A_FILE = 48
-MAX_LINES_IN_A_PLACE = 16
+LARGEST_FILE = 1_000_000
+MOST_FILE_LINES = 20_000
+MOST_LINES_IN_A_FILE = 48
+MOST_LINES_IN_A_PLACE = 16
 
 
 class Place(NamedTuple):
@@ -24,15 +24,15 @@ class Place(NamedTuple):
 
 def small_places(before: bytes, after: bytes) -> list[Place]:
     """The runs of changed lines; none unless the change is small. Nothing is parsed yet."""
-    if max(len(before), len(after)) > MAX_FILE_BYTES:
+    if max(len(before), len(after)) > LARGEST_FILE:
         return []
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    if max(len(old), len(new)) > MAX_FILE_LINES or _unpaired(old, new) > MAX_LINES_IN_A_FILE:
+    if max(len(old), len(new)) > MOST_FILE_LINES or _unpaired(old, new) > MOST_LINES_IN_A_FILE:
         return []
     opcodes = SequenceMatcher(None, old, new).get_opcodes()
     places = [Place(range(*op[1:3]), range(*op[3:])) for op in opcodes if op[0] != "equal"]
     sizes = [len(place.old) + len(place.new) for place in places]
-    is_small = sum(sizes) <= MAX_LINES_IN_A_FILE and max(sizes, default=0) <= MAX_LINES_IN_A_PLACE
+    is_small = sum(sizes) <= MOST_LINES_IN_A_FILE and max(sizes, default=0) <= MOST_LINES_IN_A_PLACE
     return places if is_small else []
 
 

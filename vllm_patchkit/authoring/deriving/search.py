@@ -16,10 +16,10 @@ from vllm_patchkit.edits.rewrite.source import load
 from vllm_patchkit.errors import ConflictError, UsageError
 from vllm_patchkit.model import Action, Rewrite
 
-MAX_FIND_LINES = 40
-MAX_PLACES_IN_A_REWRITE = 8
+MOST_FIND_LINES = 40
+MOST_PLACES_IN_A_REWRITE = 8
 # A deletion that is recognised as present names its neighbours: worth it only while it is short.
-MAX_LINES_AROUND_A_DELETION = 4
+MOST_LINES_AROUND_A_DELETION = 4
 # Work is counted rather than timed, so that the same change always gives the same patch.
 _TRIALS_FOR_A_PLACE = 25
 _SPARE_TRIALS = 50
@@ -57,7 +57,7 @@ class _Search:
         """A place that is no rewrite on its own, such as a comment, joins those beside it."""
         if start == len(self._stages) - 1:
             return edits
-        for stop in range(start + 1, len(self._stages))[:MAX_PLACES_IN_A_REWRITE]:
+        for stop in range(start + 1, len(self._stages))[:MOST_PLACES_IN_A_REWRITE]:
             if stop in self._dead_ends or min(self._trials, self._spans) <= 0:
                 continue
             edit = self._best(self._stages[start], self._stages[stop], edits)
@@ -72,7 +72,7 @@ class _Search:
             change = Change(self._path, load(old), load(new))
         except RefusalError:
             return None
-        deletion, longest = None, MAX_FIND_LINES
+        deletion, longest = None, MOST_FIND_LINES
         for edit in candidates(change):
             if _lines(edit) > longest or not self._gives(edit, old, new, earlier):
                 continue
@@ -80,7 +80,7 @@ class _Search:
             if standing:
                 return edit
             if standing is None and deletion is None and _deletes(edit):
-                deletion, longest = edit, _lines(edit) + MAX_LINES_AROUND_A_DELETION
+                deletion, longest = edit, _lines(edit) + MOST_LINES_AROUND_A_DELETION
         return deletion
 
     def _gives(self, edit: Rewrite, old: bytes, new: bytes, earlier: list[Rewrite]) -> bool:

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
+from vllm_patchkit.edits.rewrite import brackets, lexical, nodes, scope
+from vllm_patchkit.edits.rewrite.matching import Captures, Match, Matcher
+from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
+from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.standing import Survey, lines_of
+from vllm_patchkit.edits.rewrite.template import Template, fitted
 from vllm_patchkit.model import Action, Rewrite
-
-from . import brackets, lexical, nodes, scope
-from .matching import Captures, Match, Matcher
-from .pattern import Pattern, parse_pattern, run_name
-from .refusal import RefusalError, quote
-from .source import Source, Splice
-from .standing import Survey, lines_of
-from .template import Template, fitted
 
 CONTAINERS: dict[Action, tuple[type[ast.expr], ...]] = {
     Action.ADD_ARGUMENT: (ast.Call,),

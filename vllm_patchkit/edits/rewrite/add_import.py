@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import takewhile
 
+from vllm_patchkit.edits.rewrite import nodes, statements
+from vllm_patchkit.edits.rewrite.insert import at_end_of_file
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.standing import Survey, single
 from vllm_patchkit.model import Rewrite
-
-from . import nodes, statements
-from .insert import at_end_of_file
-from .pattern import parse_pattern
-from .refusal import RefusalError
-from .source import Source, Splice
-from .standing import Survey, single
 
 Import = ast.Import | ast.ImportFrom
 
@@ -28,11 +27,17 @@ def parse_import(code: str) -> Import:
     raise RefusalError("is not one import statement", remedy)
 
 
+def _absolute(statement: Import, file: str) -> Import:
+    if not isinstance(statement, ast.ImportFrom) or not statement.level:
+        return statement
+    parts = [*file.split("/")[: -statement.level], *filter(None, [statement.module])]
+    return ast.ImportFrom(".".join(parts), statement.names, 0)
+
+
 def _binding(statement: Import, alias: ast.alias) -> tuple[str, str]:
     """The name that an import binds, and the dotted path of what it is bound to."""
     if isinstance(statement, ast.ImportFrom):
-        package = "." * statement.level + (f"{statement.module}." if statement.module else "")
-        return alias.asname or alias.name, package + alias.name
+        return alias.asname or alias.name, f"{statement.module}.{alias.name}"
     root = alias.name.partition(".")[0]
     return (alias.asname, alias.name) if alias.asname else (root, root)
 
@@ -43,9 +48,9 @@ def _effect(statement: Import, alias: ast.alias) -> tuple[str, str]:
     return name, alias.name if isinstance(statement, ast.Import) else target
 
 
-def _bindings(statement: ast.stmt) -> Iterator[tuple[str, str | None]]:
+def _bindings(statement: ast.stmt, file: str) -> Iterator[tuple[str, str | None]]:
     if isinstance(statement, Import):
-        yield from (_binding(statement, alias) for alias in statement.names)
+        yield from (_binding(_absolute(statement, file), alias) for alias in statement.names)
     elif isinstance(statement, nodes.Definition):
         yield statement.name, None
     else:
@@ -58,19 +63,21 @@ def _bindings(statement: ast.stmt) -> Iterator[tuple[str, str | None]]:
 
 def survey(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> Survey:
     new = parse_import(edit.code)
-    imports = (node for node in source.tree.body if isinstance(node, Import))
+    imports = (_absolute(node, edit.file) for node in source.tree.body if isinstance(node, Import))
     there = {_effect(node, alias) for node in imports for alias in node.names}
     missing = copy(new)
-    missing.names = [alias for alias in new.names if _effect(new, alias) not in there]
-    _refuse_rebinding(source, missing)
+    missing.names = [
+        alias for alias in new.names if _effect(_absolute(new, edit.file), alias) not in there
+    ]
+    _refuse_rebinding(source, missing, edit.file)
     text = parse_pattern(edit.code).text if missing.names == new.names else ast.unparse(missing)
     return single(not missing.names, lambda: _add(source, new, text))
 
 
-def _refuse_rebinding(source: Source, new: Import) -> None:
-    wanted = {name: target for name, target in _bindings(new) if name != "*"}
+def _refuse_rebinding(source: Source, new: Import, file: str) -> None:
+    wanted = {name: target for name, target in _bindings(new, file) if name != "*"}
     for statement in nodes.own_statements(source.tree) if wanted else ():
-        for name, target in _bindings(statement):
+        for name, target in _bindings(statement, file):
             if wanted.get(name, target) != target:
                 message = f"the name `{name}` is already bound to something else"
                 raise source.refusal(statement, message, "import it under another name, with `as`")

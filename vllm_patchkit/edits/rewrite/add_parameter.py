@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from vllm_patchkit.edits.rewrite import brackets, nodes, scope
+from vllm_patchkit.edits.rewrite.add_entry import without_comma
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.standing import Survey, single
 from vllm_patchkit.model import Rewrite
-
-from . import brackets, nodes, scope
-from .add_entry import without_comma
-from .pattern import parse_pattern
-from .refusal import RefusalError
-from .source import Source, Splice
-from .standing import Survey, single
 
 
 def parse_parameter(code: str) -> tuple[nodes.Pair, str]:

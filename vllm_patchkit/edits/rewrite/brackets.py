@@ -6,10 +6,10 @@ import ast
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from . import lexical, nodes
-from .source import Source, Splice
+from vllm_patchkit.edits.rewrite import lexical, nodes
+from vllm_patchkit.edits.rewrite.source import Source, Splice
 
-MAX_DEPTH = 150  # libcst's parser overflows the C stack on far deeper code.
+DEEPEST_ENTRY = 150  # libcst's parser overflows the C stack on far deeper code.
 
 
 class Entry(NamedTuple):
@@ -77,8 +77,8 @@ def read(source: Source, node: ast.AST) -> Layout:
     import libcst
 
     require_position(source, node)
-    if any(nodes.depth(entry) > MAX_DEPTH for entry in nodes.fields(node)["elts"]):
-        message = f"this code is nested deeper than the limit of {MAX_DEPTH} levels"
+    if any(nodes.depth(entry) > DEEPEST_ENTRY for entry in nodes.fields(node)["elts"]):
+        message = f"this code is nested deeper than the limit of {DEEPEST_ENTRY} levels"
         raise source.refusal(node, message, "use a diff")
     start, end = _interior(source, node)
     try:

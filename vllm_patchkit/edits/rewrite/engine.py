@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from vllm_patchkit.edits.rewrite import (
+    add_entry,
+    add_import,
+    add_parameter,
+    insert,
+    replace,
+    scope,
+    standing,
+)
+from vllm_patchkit.edits.rewrite.matching import search
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.source import load
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.model import Action, Rewrite
-
-from . import add_entry, add_import, add_parameter, insert, replace, scope, standing
-from .matching import search
-from .pattern import parse_pattern
-from .refusal import RefusalError
-from .source import compile_error, load
+from vllm_patchkit.plumbing.compiling import compile_error
 
 _SURVEYS = {
     Action.REPLACE: replace.survey,

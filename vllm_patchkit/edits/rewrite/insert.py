@@ -6,14 +6,13 @@ import ast
 from collections.abc import Sequence
 from functools import partial
 
+from vllm_patchkit.edits.rewrite import lexical, margins, nodes, scope, statements
+from vllm_patchkit.edits.rewrite.matching import Captures, Match, search, statements_at
+from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
+from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.standing import Survey, lines_of, single
+from vllm_patchkit.edits.rewrite.template import Template
 from vllm_patchkit.model import Action, Rewrite
-
-from . import lexical, margins, nodes, scope, statements
-from .matching import Captures, Match, search, statements_at
-from .pattern import Pattern, parse_pattern, run_name
-from .source import Source, Splice
-from .standing import Survey, lines_of, single
-from .template import Template
 
 _ADDING = (Action.INSERT_BEFORE, Action.INSERT_AFTER, Action.APPEND, Action.ADD_IMPORT)
 

@@ -47,7 +47,7 @@ def split_lines(text: str) -> list[str]:
     return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
-def indent_of(line: str) -> str:
+def margin_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
@@ -55,7 +55,7 @@ def map_indents(text: str, change: Callable[[str], str]) -> str:
     """Change the indent of every line but the first; strings and blank lines stay."""
     first, *rest = split_lines(text)
     moved = (
-        change(indent_of(line)) + line.lstrip(" \t") if line.strip() else line for line in rest
+        change(margin_of(line)) + line.lstrip(" \t") if line.strip() else line for line in rest
     )
     return first + "".join(moved)
 
@@ -69,5 +69,5 @@ def clean(raw: str) -> str:
     """A TOML value as plain code: LF line ends, no common indent, no space around it."""
     lines = split_lines(re.sub(NEWLINE, "\n", raw))
     code = (line for line in lines if line.strip() and not line.lstrip().startswith("#"))
-    margin = indent_of(next(code, ""))
+    margin = margin_of(next(code, ""))
     return "".join(line.removeprefix(margin) for line in lines).strip()

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import lexical
-from .source import Source, Splice
+from vllm_patchkit.edits.rewrite import lexical
+from vllm_patchkit.edits.rewrite.source import Source, Splice
 
 
 class Margins(NamedTuple):

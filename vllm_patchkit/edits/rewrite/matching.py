@@ -10,11 +10,11 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import nodes
-from .pattern import Pattern, run_name, single_name
-from .refusal import RefusalError
+from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.rewrite.pattern import Pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
-MAX_REPEAT_STEPS = 50_000
+MOST_REPEAT_STEPS = 50_000
 
 
 class Capture(NamedTuple):
@@ -132,7 +132,7 @@ class Matcher:
 
     def _spend(self) -> None:
         self._steps += 1
-        if self._steps > MAX_REPEAT_STEPS:
+        if self._steps > MOST_REPEAT_STEPS:
             message = "the pattern's repeated captures can match in too many ways"
             raise RefusalError(message, "repeat fewer captures, or narrow the search with `inside`")
 

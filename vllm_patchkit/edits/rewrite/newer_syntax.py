@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 
-from . import lexical
-from .refusal import RefusalError
+from vllm_patchkit.edits.rewrite import lexical
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
 _GENERIC = r"(?:\b(?:def|class)|^[ \t]*type)[ \t]+\w+[ \t]*\["
 _FEATURES = (

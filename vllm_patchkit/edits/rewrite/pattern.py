@@ -8,12 +8,12 @@ from collections import Counter
 from functools import lru_cache
 from itertools import count
 
-from . import lexical, nodes
-from .refusal import RefusalError
-from .source import Source, Splice
+from vllm_patchkit.edits.rewrite import lexical, nodes
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.source import Source, Splice
 
-MAX_PATTERN_CHARACTERS = 100_000
-MAX_PATTERN_DEPTH = 60
+LONGEST_PATTERN = 100_000
+DEEPEST_PATTERN = 60
 
 # A run is spelt in whichever way is valid where it stands: plain, as a dict entry, as a keyword,
 # or as the only item of a tuple.
@@ -45,8 +45,8 @@ class Pattern:
 @lru_cache(maxsize=256)
 def parse_pattern(raw: str, prefix: str = "", suffix: str = "") -> Pattern:
     """Parse a TOML value; `prefix` and `suffix` make a fragment, such as an argument, whole."""
-    if len(raw) > MAX_PATTERN_CHARACTERS:
-        message = f"is longer than the limit of {MAX_PATTERN_CHARACTERS:,} characters"
+    if len(raw) > LONGEST_PATTERN:
+        message = f"is longer than the limit of {LONGEST_PATTERN:,} characters"
         raise RefusalError(message, "use a diff or an overlay")
     if reserved := re.search("_pk[ORDKT]_", raw):
         raise RefusalError(f"holds `{reserved[0]}`, which is reserved for captures", "use a diff")
@@ -56,13 +56,13 @@ def parse_pattern(raw: str, prefix: str = "", suffix: str = "") -> Pattern:
         raise _too_deep() from None
     except (SyntaxError, ValueError) as error:
         raise _invalid(getattr(error, "msg", str(error))) from None
-    if nodes.depth(pattern.source.tree) > MAX_PATTERN_DEPTH:
+    if nodes.depth(pattern.source.tree) > DEEPEST_PATTERN:
         raise _too_deep()
     return pattern
 
 
 def _too_deep() -> RefusalError:
-    message = f"is nested deeper than the limit of {MAX_PATTERN_DEPTH} levels"
+    message = f"is nested deeper than the limit of {DEEPEST_PATTERN} levels"
     return RefusalError(message, "put a capture, $NAME, in place of the inner part")
 
 

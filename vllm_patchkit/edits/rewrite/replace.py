@@ -6,14 +6,13 @@ import ast
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from vllm_patchkit.edits.rewrite import brackets, lexical, margins, nodes, scope, statements
+from vllm_patchkit.edits.rewrite.matching import Captures, Match, search
+from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.standing import Survey, lines_of
+from vllm_patchkit.edits.rewrite.template import Template, fitted
 from vllm_patchkit.model import Rewrite
-
-from . import brackets, lexical, margins, nodes, scope, statements
-from .matching import Captures, Match, search
-from .pattern import Pattern, parse_pattern, run_name, single_name
-from .source import Source, Splice
-from .standing import Survey, lines_of
-from .template import Template, fitted
 
 
 class _Change(NamedTuple):

@@ -5,16 +5,15 @@ from __future__ import annotations
 import ast
 import io
 import re
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from . import lexical, nodes
-from .refusal import RefusalError
+from vllm_patchkit.edits.rewrite import lexical, nodes
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
-MAX_SOURCE_BYTES = 16 * 1024 * 1024
+LARGEST_SOURCE = 16 << 20
 _RESTORE = "check that the file is Python source and is whole; reinstall the package if not"
 
 
@@ -180,7 +179,7 @@ def _decode(data: bytes) -> tuple[str, str]:
 
 @lru_cache(maxsize=4)
 def load(data: bytes) -> Source:
-    if len(data) > MAX_SOURCE_BYTES:
+    if len(data) > LARGEST_SOURCE:
         raise RefusalError("the file is larger than the limit of 16 MB", "use an overlay")
     if b"\0" in data:
         raise RefusalError("the file holds a null byte", _RESTORE)
@@ -188,16 +187,6 @@ def load(data: bytes) -> Source:
     try:
         return Source(text, encoding)
     except (SyntaxError, ValueError) as error:
-        from .newer_syntax import explain
+        from vllm_patchkit.edits.rewrite.newer_syntax import explain
 
         raise explain(_with_lf(text), error, _RESTORE) from None
-
-
-def compile_error(data: bytes) -> SyntaxError | ValueError | None:
-    """What the compiler objects to. It sees more than the parser: a repeated keyword, say."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(data, "<rewrite>", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
-        return error
-    return None

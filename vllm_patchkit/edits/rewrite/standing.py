@@ -7,12 +7,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from vllm_patchkit.edits.rewrite import lexical, scope
+from vllm_patchkit.edits.rewrite.matching import Match
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
+from vllm_patchkit.edits.rewrite.source import Source, Splice
 from vllm_patchkit.model import Rewrite
-
-from . import lexical, scope
-from .matching import Match
-from .refusal import RefusalError, quote
-from .source import Source, Splice
 
 
 class Survey(NamedTuple):

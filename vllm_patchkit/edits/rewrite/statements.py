@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from . import lexical, nodes
-from .source import Source, Splice
+from vllm_patchkit.edits.rewrite import lexical, nodes
+from vllm_patchkit.edits.rewrite.source import Source, Splice
 
 # Gives the new statements for an indent. Their first line lacks it.
 Render = Callable[[str], str]

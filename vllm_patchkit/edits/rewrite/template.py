@@ -6,11 +6,11 @@ import ast
 import re
 from typing import Any
 
-from . import brackets, lexical, nodes
-from .matching import Capture, Captures
-from .pattern import HOLE, Pattern, run_name
-from .refusal import RefusalError, quote
-from .source import Source
+from vllm_patchkit.edits.rewrite import brackets, lexical, nodes
+from vllm_patchkit.edits.rewrite.matching import Capture, Captures
+from vllm_patchkit.edits.rewrite.pattern import HOLE, Pattern, run_name
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
+from vllm_patchkit.edits.rewrite.source import Source
 
 
 def fitted(before: str, text: str, after: str) -> str:
@@ -51,9 +51,9 @@ class Template:
             line = lexical.split_lines(indent + before)[-1]
             around = frame[0] + spelt[: hole.start()], spelt[hole.end() :] + frame[1]
             if hole[1] or _is_single(capture):
-                text = before + self._single(capture, lexical.indent_of(line), around) + after
+                text = before + self._single(capture, lexical.margin_of(line), around) + after
             else:
-                text = self._with_run(before, capture, after, lexical.indent_of(line))
+                text = self._with_run(before, capture, after, lexical.margin_of(line))
         return text
 
     def _with_tuple_commas(self, spelt: str, frame: tuple[str, str]) -> str:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.rewrite.add_entry import CONTAINERS, container_of, parse_addition
+from vllm_patchkit.edits.rewrite.add_import import parse_import
+from vllm_patchkit.edits.rewrite.add_parameter import parse_parameter
+from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
+from vllm_patchkit.edits.rewrite.replace import holds
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.model import Action, Rewrite
-
-from . import nodes, scope
-from .add_entry import CONTAINERS, container_of, parse_addition
-from .add_import import parse_import
-from .add_parameter import parse_parameter
-from .pattern import Pattern, parse_pattern, run_name, single_name
-from .refusal import RefusalError, quote
-from .replace import holds
 
 _WITHOUT_FIND = (Action.ADD_PARAMETER, Action.ADD_IMPORT, Action.APPEND)
 

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from vllm_patchkit.errors import Problem, SystemFailureError
 from vllm_patchkit.fetch import cached, is_secure, public
-from vllm_patchkit.fetch.addresses import is_loopback
+from vllm_patchkit.fetch.addresses import is_loopback, origin
 from vllm_patchkit.fetch.client import Client, Reply, Stream, failure
 from vllm_patchkit.targets.image.credentials import stored_login
 from vllm_patchkit.targets.image.digests import Blob, checked, verified
@@ -89,7 +89,7 @@ class Registry:
         if stream.status == 200:
             return stream
         # A challenge from the host of a redirect must not be given the registry's login.
-        if _origin(stream.url) != _origin(self._base):
+        if origin(stream.url) != origin(self._base):
             raise failure(stream.url, f"the registry's storage answered {stream.status}")
         if stream.status == 401:
             raise _ChallengeError(stream.headers.get("www-authenticate", ""))
@@ -127,10 +127,6 @@ class Registry:
         what = "blob" if kind == "blobs" else "manifest" if ":" in name else "tag"
         message = f"{self._reference.host} has no {what} {name} in {self._reference.repository}"
         return SystemFailureError(Problem(message, "check the image's name and its tag"))
-
-
-def _origin(url: str) -> tuple[str, str]:
-    return urlsplit(url)[:2]
 
 
 def _token(reply: Reply) -> str:

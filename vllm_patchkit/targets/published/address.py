@@ -10,8 +10,7 @@ from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.fetch import public
-
-_PORTS = {"http": 80, "https": 443}
+from vllm_patchkit.fetch.addresses import PORTS, origin
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Address:
         target = _split_login(urljoin(self.url, link))
         if target.path and not self.path:
             raise ValueError("a link to a local file")
-        if target.login is None and _origin(target.url) == _origin(self.url):
+        if target.login is None and origin(target.url) == origin(self.url):
             return Address(target.url, self.login)
         return target
 
@@ -59,16 +58,11 @@ def parse_address(text: str, setting: str) -> Address:
 
 
 def _split_login(url: str) -> Address:
-    scheme, host, _ = _origin(url)
-    if scheme != "file" and (scheme not in _PORTS or not host):
+    scheme, host, _ = origin(url)
+    if scheme != "file" and (scheme not in PORTS or not host):
         raise ValueError("not an address")
     parts = urlsplit(url)
     login, _, server = parts.netloc.rpartition("@")
     user, _, password = login.partition(":")
     bare = parts._replace(netloc=server, fragment="").geturl()
     return Address(bare, unquote_to_bytes(f"{user}:{password}") if login else None)
-
-
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or _PORTS.get(parts.scheme)
