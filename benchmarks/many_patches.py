@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 from tests.support.catalogs import CatalogFolder
@@ -52,10 +53,13 @@ def measure(site, catalog, manifest):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder, "site")).install_release("0.24.0")
+        # The smaller set is a cross-section of the larger by size, so it has a tenth of the code.
+        every = sorted(islice(edits_of(site), SIZES[1]), key=lambda e: len(site.read(e[0]["file"])))
         seconds = {}
         for size in SIZES:
             catalog = CatalogFolder(Path(folder, str(size)))
-            for number, edits in zip(range(size), edits_of(site), strict=False):
+            step = len(every) // size
+            for number, edits in enumerate(every[step // 2 :: step]):
                 catalog.patch(f"p{number}", *edits)
             catalog.manifest(str(size), [f"p{number}" for number in range(size)])
             times, peaks = zip(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
+import sys
 
 STATE_FOLDER = ".vllm-patchkit"
 
@@ -28,7 +28,16 @@ class File:
 
 
 def digest(data: bytes) -> str:
-    return sha256(data).hexdigest()
+    """Loading OpenSSL takes longer than Python's own SHA-256 does on a few small files."""
+    if len(data) < 1 << 18 and "hashlib" not in sys.modules:
+        try:
+            own = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+            return str(own.sha256(data).hexdigest())
+        except ImportError:
+            pass
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
 
 
 def digest_of(file: File | None) -> str | None:

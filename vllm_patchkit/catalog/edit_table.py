@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vllm_patchkit.catalog.table import Table
-from vllm_patchkit.edits import diff, overlay, rewrite
+from vllm_patchkit.edits import overlay, rewrite
 from vllm_patchkit.files import digest
 from vllm_patchkit.model import Action, Diff, Edit, Overlay, Removal, Rewrite
 from vllm_patchkit.plumbing.globs import fixed_folder
@@ -75,6 +75,8 @@ def _overlay(table: Table) -> Overlay:
 
 
 def _diff(table: Table) -> Diff | None:
+    from vllm_patchkit.edits import diff
+
     name = table.text("diff")
     text = _beside(table, "diff", name, diff.LARGEST_DIFF) if name else None
     if name is None or text is None:

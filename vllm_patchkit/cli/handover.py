@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import sys
 from typing import NoReturn
@@ -11,6 +10,7 @@ from typing import NoReturn
 import click
 
 from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.trees.locate import which
 
 _KEY = "vllm_patchkit.command"
 
@@ -33,7 +33,7 @@ class TakesCommand(click.Command):
 def given_command() -> list[str]:
     """The words after `--`, checked before anything is written."""
     command: list[str] = click.get_current_context().meta.get(_KEY, [])
-    if command and shutil.which(command[0]) is None:
+    if command and which(command[0]) is None:
         message = f"the command {command[0]!r} is not found, or is not executable"
         raise SystemFailureError(Problem(message, "correct its name, or PATH"))
     return command

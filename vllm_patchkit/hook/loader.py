@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from hashlib import sha256
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class Payload:
 
     def __init__(self, data: bytes) -> None:
         end = len(data) - _CHECKSUM_LENGTH
-        self.checksum = sha256(memoryview(data)[:end]).hexdigest()
+        self.checksum = _sha256(memoryview(data)[:end])
         if data[end:] != CHECKSUM_LINE % self.checksum.encode():
             raise ValueError("it was cut short or changed after it was made")
         self._data = data
@@ -75,6 +74,16 @@ class Importer:
             source = self.payload.read(entry)
             self.bytecode[entry] = compile(source, entry, "exec", dont_inherit=True)
         exec(self.bytecode[entry], vars(module))
+
+
+def _sha256(data: memoryview) -> str:
+    """As `files.digest`, which cannot be imported before the payload has been checked."""
+    own = "_sha2" if sys.version_info >= (3, 12) else "_sha256"
+    try:
+        module = __import__(own if len(data) < 1 << 18 else "hashlib")
+    except ImportError:
+        module = __import__("hashlib")
+    return str(module.sha256(data).hexdigest())
 
 
 def _stop(message: str, remedy: str) -> NoReturn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from vllm_patchkit.edits import diff, overlay, removal, rewrite
+from vllm_patchkit.edits import overlay, removal, rewrite
 from vllm_patchkit.errors import ConflictError, Problem
 from vllm_patchkit.files import File, digest, digest_of
 from vllm_patchkit.model import Diff, Edit, Overlay, Patch, Removal, Rewrite
@@ -91,6 +91,8 @@ class Editor:
         return Effect((edit.file,), changes, whole_file=True, warnings=warnings)
 
     def _diff(self, edit: Diff, tree: Tree) -> Effect:
+        from vllm_patchkit.edits import diff
+
         result = diff.apply(edit, tree)
         for path in result.changes:
             self._check_base(path, edit.base_sha256)

@@ -81,17 +81,18 @@ def _on_path() -> str:
 
 
 def _pythons() -> list[str]:
-    return list(dict.fromkeys(filter(None, (_python_of_vllm_command(), _which("python3")))))
+    return list(dict.fromkeys(filter(None, (_python_of_vllm_command(), which("python3")))))
 
 
-def _which(program: str) -> str | None:
+def which(program: str) -> str | None:
     """Like shutil.which, which is slow to import."""
-    paths = (os.path.join(folder, program) for folder in os.get_exec_path())
+    folders = [""] if "/" in program else os.get_exec_path()
+    paths = (os.path.join(folder, program) for folder in folders)
     return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
 
 
 def _python_of_vllm_command() -> str | None:
-    script = _which("vllm")
+    script = which("vllm")
     if script is None or not os.access(script, os.R_OK):
         return None
     with open(script, "rb") as stream:
@@ -101,7 +102,7 @@ def _python_of_vllm_command() -> str | None:
     if second.startswith("'''exec' "):
         words = [second[9:].partition(' "$0"')[0].strip("\"'")]
     pythons = (word for word in words if os.path.basename(word).startswith("python"))
-    return _which(next(pythons, ""))
+    return which(next(pythons, ""))
 
 
 def _ask(python: str) -> str | None:

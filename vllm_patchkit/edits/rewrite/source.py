@@ -121,7 +121,7 @@ class Source:
         return node
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
-        return next(block for block in nodes.blocks(self.parents[statement]) if statement in block)
+        return next(block for block in nodes.all_blocks(self.tree) if statement in block)
 
     def is_elif(self, node: ast.AST) -> bool:
         return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
