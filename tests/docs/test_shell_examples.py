@@ -15,8 +15,8 @@ from tests.support.system import bare_python, needs
 
 pytestmark = needs("docker-registry", "mksquashfs", "micromamba")
 
-# These set up or test the project itself; the installation tests and CI run their like.
-NOT_RUN = ("pip install", "scripts/", "python tests/fuzz/")
+# These set up, test or measure the project itself.
+NOT_RUN = ("pip install", "scripts/", "python tests/fuzz/", "python -m benchmarks")
 EXAMPLES = {
     name: text
     for name, block in examples("sh").items()
