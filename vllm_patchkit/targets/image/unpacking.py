@@ -19,7 +19,8 @@ from vllm_patchkit.targets.image.rootfs import Entry, Kind
 MOST_BYTES = 128 << 30
 MOST_ENTRIES = 5_000_000
 LONGEST_PATH = 4096
-_STEP = 1 << 20  # also the largest extended header, which tarfile reads whole
+LARGEST_HEADER = 1 << 20  # tarfile holds a member's extended headers in memory
+_STEP = 1 << 19
 _DAMAGE = (
     *(tarfile.TarError, zstandard.ZstdError, zlib.error, gzip.BadGzipFile),
     *(EOFError, ValueError, OverflowError, RecursionError),
@@ -38,8 +39,7 @@ class Member(NamedTuple):
 def members(chunks: Iterator[bytes], digest: str) -> Iterator[Iterator[Member]]:
     """On the way out, `chunks` is read to its end: a wrong digest is the better explanation."""
     try:
-        stream = cast("IO[bytes]", _Forward(_decompressed(chunks), digest))
-        yield _members(stream, digest)
+        yield _members(_Forward(_decompressed(chunks), digest), digest)
     except _DAMAGE as error:
         _drain(chunks)
         raise _bad_layer(digest, f"is not a tar, gzip or zstd archive ({error})") from None
@@ -53,14 +53,16 @@ def inside(name: str) -> str | None:
     return None if leaves or len(path) > LONGEST_PATH else path
 
 
-def _members(stream: IO[bytes], digest: str) -> Iterator[Member]:
-    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
+def _members(stream: _Forward, digest: str) -> Iterator[Member]:
+    with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r:", encoding="utf-8") as archive:
         for number, info in enumerate(iter(lambda: _next(archive), None)):
             cast("Any", archive).members.clear()  # tarfile would keep every header
             if number >= MOST_ENTRIES:
                 raise _bad_layer(digest, f"has more than the limit of {MOST_ENTRIES} entries")
             if path := inside(info.name):
+                stream.room = info.size + LARGEST_HEADER
                 yield Member(path, _entry(info, number), _reader(archive, info))
+            stream.room = LARGEST_HEADER
 
 
 def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
@@ -88,7 +90,7 @@ def _entry(info: tarfile.TarInfo, number: int) -> Entry:
 def _reader(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Callable[[], bytes]:
     def read() -> bytes:
         stream = cast("IO[bytes]", archive.extractfile(info))
-        return b"".join(iter(lambda: stream.read(_STEP // 2), b""))
+        return b"".join(iter(lambda: stream.read(_STEP), b""))
 
     return read
 
@@ -125,10 +127,14 @@ class _Chunks(io.RawIOBase):
 
 
 class _Forward:
-    """A stream that tarfile can seek in, forwards only, and that enforces the limits."""
+    """A stream that tarfile can seek in, forwards only, and that enforces the limits.
+
+    `room` is what tarfile may still read. Counted, since newer ones read a header in pieces.
+    """
 
     def __init__(self, stream: IO[bytes], digest: str) -> None:
         self._stream, self._digest, self._position = stream, digest, 0
+        self.room = LARGEST_HEADER
 
     def tell(self) -> int:
         return self._position
@@ -137,8 +143,13 @@ class _Forward:
         return True
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _STEP:
-            raise _bad_layer(self._digest, f"has a header over the limit of {_STEP >> 20} MiB")
+        if not 0 <= size <= self.room:
+            limit = f"{LARGEST_HEADER >> 20} MiB"
+            raise _bad_layer(self._digest, f"has a header over the limit of {limit}")
+        self.room -= size
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
         self._allow(self._position + size)
         data = self._stream.read(size)
         self._position += len(data)
@@ -148,7 +159,7 @@ class _Forward:
         self._allow(position)
         if position < self._position:
             raise ValueError("a member has a negative size")
-        while self._position < position and self.read(min(_STEP, position - self._position)):
+        while self._position < position and self._take(min(_STEP, position - self._position)):
             pass
 
     def _allow(self, position: int) -> None:
