@@ -57,7 +57,7 @@ def bundle(options: Options, as_json: bool, output: str, **choices: Any) -> None
 @click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer receipts.")
 @json_option
 def audit(folder: str, expect: int | None, as_json: bool) -> int:
-    """Check from a job's receipts that every task runs the same patched code."""
+    """Check from a job's receipts that all tasks run the same code."""
     from vllm_patchkit.output.audit_table import audit_lines
     from vllm_patchkit.receipts.auditing import audit as audit_receipts
 

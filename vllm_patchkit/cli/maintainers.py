@@ -40,7 +40,7 @@ def verify(
     markdown: bool,
     setup_script: str | None,
 ) -> int:
-    """Judge every patch on images or releases that are not installed here."""
+    """Judge every patch on images or releases. They need not be installed."""
     from vllm_patchkit.maintenance import verifying
     from vllm_patchkit.output.matrix import matrix_lines, matrix_markdown
 
@@ -70,7 +70,7 @@ def verify(
 @click.option("--name", required=True, metavar="NAME", help="The new manifest's name.")
 @shared_options
 def pin(options: Options, as_json: bool, target_name: str, like: str, name: str) -> None:
-    """Write a new image's manifest into --catalog DIR, without the patches that it has fixed."""
+    """Write a new image's manifest into --catalog DIR. Fixed patches are left out."""
     from vllm_patchkit.maintenance import pinning
 
     made = pinning.pin(target_name, options, like=like, name=name, progress=Meter())

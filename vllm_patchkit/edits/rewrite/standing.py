@@ -70,7 +70,7 @@ def _absent(edit: Rewrite, source: Source) -> RefusalError:
     if line is None:
         return RefusalError(message, remedy)
     excerpt = source.excerpt(range(line - 1, line + 4))
-    return RefusalError(f"{message}; the nearest code is shown", remedy, line, excerpt)
+    return RefusalError(f"{message}; the nearest code is at line {line}", remedy, line, excerpt)
 
 
 def _nearest_line(edit: Rewrite, source: Source) -> int | None:
