@@ -20,9 +20,10 @@ from typing import NamedTuple
 from tests.support.releases import release
 from vllm_patchkit.checks import Finding, link_check
 from vllm_patchkit.files import File
-from vllm_patchkit.trees.base import Tree, walk
+from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.directory import Directory
 from vllm_patchkit.trees.layered import Layered
+from vllm_patchkit.trees.walk import walk
 
 SEED = 1
 FAULTS_OF_EACH_KIND = 25

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
 from vllm_patchkit.run import Run
-from vllm_patchkit.selection import check_options, with_required
+from vllm_patchkit.selection import catalog_for, with_required
 from vllm_patchkit.store.access import converge, preview
 from vllm_patchkit.store.baseline import Baseline, Update
 from vllm_patchkit.trees.locate import locate
@@ -75,8 +74,7 @@ def revert(options: Options = _DEFAULTS) -> Report:
 
 
 def _start(options: Options, report: Report) -> tuple[Run, str]:
-    catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    check_options(catalog, options)
+    catalog = catalog_for(options)
     report.notes += catalog.notes
     report.location = locate(options.target)
     return Run(options, catalog, report), report.location

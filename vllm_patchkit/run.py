@@ -102,7 +102,7 @@ def _as_it_stands(
 ) -> PatchResult:
     """Turns a state on the baseline into the state on the files as they are."""
     # A file may be about to change for another patch's sake alone.
-    pending = (path for path in result.files if path in update.files)
-    if result.state is State.APPLIES and all(is_in_place(baseline, patch, p) for p in pending):
+    pending = [path for path in result.files if path in update.files]
+    if result.state is State.APPLIES and is_in_place(baseline, patch, pending):
         return replace(result, state=State.APPLIED)
     return result

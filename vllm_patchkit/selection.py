@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog import Catalog, load_catalog
 from vllm_patchkit.errors import NoManifestError, Problem, UsageError
 from vllm_patchkit.model import Identity, Manifest, Patch
 from vllm_patchkit.options import Options
@@ -53,6 +53,13 @@ def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[
         raise UsageError(Problem(f"the catalog has no such manifest{wanted}", remedy))
     ids = [n for m in manifests for n in (*m.patches, *_profile_patches(m, options.profiles))]
     return manifests, list(_patches(catalog, ids, options))
+
+
+def catalog_for(options: Options) -> Catalog:
+    """The catalog that the options name, with the options checked against it."""
+    catalog = load_catalog(options.catalogs, options.builtin_catalog)
+    check_options(catalog, options)
+    return catalog
 
 
 def check_options(catalog: Catalog, options: Options) -> None:

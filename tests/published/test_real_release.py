@@ -6,7 +6,7 @@ from tests.support.cli import patchkit
 from tests.support.releases import wheel
 from vllm_patchkit.fetch.progress import silent
 from vllm_patchkit.targets.published import open_release
-from vllm_patchkit.trees.base import walk
+from vllm_patchkit.trees.walk import walk
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,6 @@ from vllm_patchkit import __version__
 from vllm_patchkit.bundle.engine import engine_contents
 from vllm_patchkit.bundle.frozen import frozen_contents
 from vllm_patchkit.bundle.script import assemble
-from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.catalog.scripts import read_script
 from vllm_patchkit.errors import Problem, UsageError
 from vllm_patchkit.fetch.progress import Progress, silent
@@ -25,7 +24,7 @@ from vllm_patchkit.output.text import one_line
 from vllm_patchkit.plan.memo import patch_digest
 from vllm_patchkit.plumbing.saving import save
 from vllm_patchkit.results import JSON_FORMAT, Report
-from vllm_patchkit.selection import check_options
+from vllm_patchkit.selection import catalog_for
 
 DEFAULT_PYTHONS = ("3.12", "3.14")
 _FORMS = {
@@ -64,8 +63,7 @@ def make_bundle(
     progress: Progress = silent,
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
-    catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    check_options(catalog, options)
+    catalog = catalog_for(options)
     chained = {"before": before, "after": after}
     scripts = {
         f"{when}/{number}": _script(Path(path), Path(output))

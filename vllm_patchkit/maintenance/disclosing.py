@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.errors import ConflictError
 from vllm_patchkit.fetch.progress import Progress, silent
 from vllm_patchkit.maintenance.setup_script import SetupScript
@@ -13,7 +12,7 @@ from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.output.disclosure import disclosure
 from vllm_patchkit.reporting import reporting
 from vllm_patchkit.results import Report
-from vllm_patchkit.selection import check_options
+from vllm_patchkit.selection import catalog_for
 
 
 def disclose(
@@ -25,8 +24,7 @@ def disclose(
 ) -> Report:
     """The report's `markdown` is the disclosure. A conflict is raised."""
     with reporting() as report:
-        catalog = load_catalog(options.catalogs, options.builtin_catalog)
-        check_options(catalog, options)
+        catalog = catalog_for(options)
         script = SetupScript(os.fspath(target), setup_script, report.notes)
         options = script.with_its_choices(options, catalog)
         with opened(os.fspath(target), catalog, options, report, progress) as (run, baseline):

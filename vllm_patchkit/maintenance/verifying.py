@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
-from vllm_patchkit.catalog import Catalog, load_catalog
+from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.errors import (
     ConflictError,
     PatchkitError,
@@ -26,7 +26,7 @@ from vllm_patchkit.opening import opened_as_it_is
 from vllm_patchkit.options import Options, StrPath
 from vllm_patchkit.results import Report, Verification
 from vllm_patchkit.run import Run
-from vllm_patchkit.selection import check_options
+from vllm_patchkit.selection import catalog_for
 from vllm_patchkit.spelling import without_login
 from vllm_patchkit.store.baseline import Baseline
 
@@ -44,8 +44,7 @@ def verify(
     """A target that fails has the error in its report, and does not stop the others."""
     if isinstance(targets, str | os.PathLike) or not targets:
         raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
-    catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    check_options(catalog, options)
+    catalog = catalog_for(options)
 
     def verify_one(target: StrPath) -> Report:
         report = Report(location=without_login(os.fspath(target)))

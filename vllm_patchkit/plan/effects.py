@@ -12,6 +12,7 @@ from vllm_patchkit.model import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.plumbing.globs import fixed_folder
 from vllm_patchkit.trees.base import Tree
 from vllm_patchkit.trees.record import Record
+from vllm_patchkit.trees.walk import folders_above
 
 OverlaySource = Callable[[Overlay], bytes]
 
@@ -70,7 +71,7 @@ class Editor:
     def _rewrite(self, edit: Rewrite, tree: Tree) -> Effect:
         file = tree.read(edit.file)
         if file is None:
-            raise missing(edit.file)
+            raise _missing(edit.file)
         data = rewrite.apply(edit, file.data, self._neighbours(edit))
         if data == file.data:
             return Effect((edit.file,))
@@ -81,7 +82,7 @@ class Editor:
         file = tree.read(edit.file)
         if file and digest(file.data) == edit.sha256:
             return Effect((edit.file,))
-        require_package(tree, edit.file)
+        _require_place(tree, edit.file)
         data = self._fetch(edit)
         warnings = tuple(filter(None, [overlay.pin_warning(edit, data)]))
         if file and file.data == data:
@@ -121,20 +122,18 @@ class Editor:
             raise ConflictError(Problem(message, remedy, file=path))
 
 
-def missing(path: str) -> ConflictError:
+def _missing(path: str) -> ConflictError:
     remedy = "correct the path if the file has moved, or leave the patch out with --without"
     return ConflictError(Problem("does not exist in this target", remedy, file=path))
 
 
-def require_package(tree: Tree, path: str) -> None:
+def _require_place(tree: Tree, path: str) -> None:
     """A file made in a package that is not installed would pass for a patch, and do nothing."""
     package, slash, _ = path.partition("/")
     if slash and f"{package}/" not in tree.names(""):
         message = f"belongs to the package {package}, which is not installed in this target"
         raise ConflictError(Problem(message, "install it, or correct the path", file=path))
-    folder = path
-    while folder := folder.rpartition("/")[0]:
-        parent, _, name = folder.rpartition("/")
+    for folder, parent, name in folders_above(path):
         if name in tree.names(parent):
             message = f"cannot be created: {folder} is a file, not a folder"
             raise ConflictError(Problem(message, "correct the path", file=path))

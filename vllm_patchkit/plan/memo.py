@@ -67,12 +67,14 @@ def _result(row: dict[str, Any]) -> PatchResult:
     return replace(PatchResult(**values), state=State(row["state"]))
 
 
-def is_in_place(baseline: Baseline, patch: Patch, path: str) -> bool:
-    """Whether patchkit has put this very version of the patch into the file."""
-    memo, entry = baseline.stored.get("memo"), baseline.entries.get(path)
+def is_in_place(baseline: Baseline, patch: Patch, paths: Sequence[str]) -> bool:
+    """Whether patchkit has put this very version of the patch into each of the files."""
+    entries = (baseline.entries.get(path) for path in paths)
+    if not all(entry and patch.id in entry["patches"] for entry in entries):
+        return False
+    memo = baseline.stored.get("memo")
     edits = memo.get("edits", {}) if isinstance(memo, dict) else {}
-    same_version = edits.get(patch.id) == _edits_digest(patch)
-    return bool(same_version and entry and patch.id in entry["patches"])
+    return not paths or bool(edits.get(patch.id) == _edits_digest(patch))
 
 
 def _edits_digest(patch: Patch) -> str:

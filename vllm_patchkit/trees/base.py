@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Protocol
 
 from vllm_patchkit.files import File
-from vllm_patchkit.trees.walk import walk as walk
 
 
 class Tree(Protocol):

@@ -1,4 +1,4 @@
-"""Lists a tree's files."""
+"""Goes down a tree's folders, or up a path's."""
 
 from __future__ import annotations
 
@@ -17,3 +17,10 @@ def walk(tree: Tree, folder: str) -> Iterator[str]:
             yield path
         elif name != "__pycache__/":
             yield from walk(tree, path[:-1])
+
+
+def folders_above(path: str) -> Iterator[tuple[str, str, str]]:
+    """Each folder on the way to `path`, the nearest first: its path, its parent and its name."""
+    while path := path.rpartition("/")[0]:
+        parent, _, name = path.rpartition("/")
+        yield path, parent, name

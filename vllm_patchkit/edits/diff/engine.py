@@ -13,6 +13,7 @@ from vllm_patchkit.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.files import File
 from vllm_patchkit.model import Diff
 from vllm_patchkit.trees.base import Tree
+from vllm_patchkit.trees.walk import folders_above
 
 
 class DiffResult(NamedTuple):
@@ -93,9 +94,7 @@ def _obstacles(entry: FileDiff, packages: set[str]) -> Iterator[Problem]:
 def _blocked_paths(changes: dict[str, File | None], tree: Tree) -> Iterator[Problem]:
     entries = cache(lambda folder: set(tree.names(folder)))
     for path in (path for path, file in changes.items() if file):
-        folder = path
-        while folder := folder.rpartition("/")[0]:
-            parent, _, name = folder.rpartition("/")
+        for folder, parent, name in folders_above(path):
             if changes.get(folder) or name in entries(parent):
                 message = f"cannot be created: {folder} is a file, not a folder"
                 yield Problem(message, "make this change when the image is built", file=path)
