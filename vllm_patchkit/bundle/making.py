@@ -21,7 +21,7 @@ from vllm_patchkit.hook.choices import choices_in
 from vllm_patchkit.hook.job import SETTINGS
 from vllm_patchkit.options import LOCK_TIMEOUT, Options, StrPath
 from vllm_patchkit.output.text import one_line
-from vllm_patchkit.plan.memo import patch_digest
+from vllm_patchkit.patch_digest import patch_digest
 from vllm_patchkit.plumbing.saving import save
 from vllm_patchkit.results import JSON_FORMAT, Report
 from vllm_patchkit.selection import catalog_for

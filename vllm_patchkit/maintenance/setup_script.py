@@ -16,7 +16,7 @@ from vllm_patchkit.hook.frozen import recognise
 from vllm_patchkit.identity import Finding, identify
 from vllm_patchkit.model import Manifest, Patch
 from vllm_patchkit.options import Options
-from vllm_patchkit.plan.memo import patch_digest
+from vllm_patchkit.patch_digest import patch_digest
 from vllm_patchkit.run import Run
 from vllm_patchkit.selection import check_options, select
 from vllm_patchkit.store.baseline import Baseline

@@ -13,6 +13,7 @@ from vllm_patchkit import __version__
 from vllm_patchkit.edits import removal
 from vllm_patchkit.files import digest, digest_of
 from vllm_patchkit.model import Patch, Removal, State
+from vllm_patchkit.patch_digest import edits_digest, patch_digest
 from vllm_patchkit.plan.conditions import unmet_needs
 from vllm_patchkit.plan.planner import Plan, Rules
 from vllm_patchkit.results import PatchResult
@@ -27,11 +28,6 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules) -> str:
     return digest(ascii((__version__, rules, entries, needs, removed)).encode())
 
 
-def patch_digest(patch: Patch) -> str:
-    """The same wherever the patch's catalog lies."""
-    return digest(ascii(patch.portable()).encode())
-
-
 def removal_patterns(patches: Sequence[Patch]) -> list[str]:
     removals = (edit for patch in patches for edit in patch.edits if isinstance(edit, Removal))
     return [pattern for edit in removals for pattern in edit.patterns]
@@ -41,7 +37,7 @@ def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) 
     shipped = baseline.record.shipped
     return {
         "key": key,
-        "edits": {patch.id: _edits_digest(patch) for patch in patches},
+        "edits": {patch.id: edits_digest(patch) for patch in patches},
         "rests_on": {path: [found, shipped(path)] for path, found in plan.rests_on.items()},
         "patches": [result.to_json() for result in plan.results],
     }
@@ -74,8 +70,4 @@ def is_in_place(baseline: Baseline, patch: Patch, paths: Sequence[str]) -> bool:
         return False
     memo = baseline.stored.get("memo")
     edits = memo.get("edits", {}) if isinstance(memo, dict) else {}
-    return not paths or bool(edits.get(patch.id) == _edits_digest(patch))
-
-
-def _edits_digest(patch: Patch) -> str:
-    return digest(ascii(patch.portable().edits).encode())
+    return not paths or bool(edits.get(patch.id) == edits_digest(patch))
