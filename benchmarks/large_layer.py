@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.images.large import peak_megabytes, push_large_layer
-from tests.images.registries import running_registry
+from tests.targets.image.large import peak_megabytes, push_large_layer
+from tests.targets.image.registries import running_registry
 
 SMALL_FILES = 100_000
 

@@ -18,12 +18,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tests.support.releases import release
-from vllm_patchkit.checks import Finding, link_check
-from vllm_patchkit.files import File
-from vllm_patchkit.trees.base import Tree
-from vllm_patchkit.trees.directory import Directory
-from vllm_patchkit.trees.layered import Layered
-from vllm_patchkit.trees.walk import walk
+from vllm_patchkit.planner.linkcheck import Finding, link_check
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Directory, Layered, Tree, walk
 
 SEED = 1
 FAULTS_OF_EACH_KIND = 25

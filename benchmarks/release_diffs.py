@@ -9,7 +9,7 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from tests.diffs.releases import round_trip
+from tests.edits.diff.releases import round_trip
 
 _COUNTED = (rb"diff --git ", rb"rename from ", rb"@@ -")
 

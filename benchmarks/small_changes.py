@@ -5,7 +5,7 @@ python -m benchmarks.small_changes [--seed 1] [--size 200] [--show diffs|rewrite
 
 import argparse
 
-from tests.deriving.sampling import Outcome, judge, sample
+from tests.operations.new.deriving.sampling import Outcome, judge, sample
 
 RELEASES = ["0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]
 RELEASES += [f"0.{minor}.0" for minor in range(28, 36)]

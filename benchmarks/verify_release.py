@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 from vllm_patchkit.cli import cli
-from vllm_patchkit.fetch.client import Client
+from vllm_patchkit.download.client import Client
 
 COMMAND = Path(sys.executable).with_name("vllm-patchkit")
 PLATFORMS = [f"--platform=manylinux_2_{glibc}_{os.uname().machine}" for glibc in range(24, 40)]

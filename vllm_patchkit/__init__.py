@@ -3,16 +3,25 @@
 The names in `__all__` are the public API (docs/api.md). Every submodule is private.
 """
 
-__version__ = "0.5.0"
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-# Not imported from typing, which is slow to import for code on the hook's path.
-TYPE_CHECKING = False
+__version__ = "0.6.0"
+
 if TYPE_CHECKING:
-    from vllm_patchkit.api import apply, diff, revert, status
-    from vllm_patchkit.authoring.creating import new_patch
-    from vllm_patchkit.bundle.making import Bundle, make_bundle
     from vllm_patchkit.catalog import Catalog, load_catalog
-    from vllm_patchkit.errors import (
+    from vllm_patchkit.model.builds import Identity
+    from vllm_patchkit.model.options import Options
+    from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+    from vllm_patchkit.operations.api import apply, diff, revert, status
+    from vllm_patchkit.operations.audit import Audit, Receipt, audit
+    from vllm_patchkit.operations.bundle.making import Bundle, make_bundle
+    from vllm_patchkit.operations.explain import Explanation, explain
+    from vllm_patchkit.operations.new.creating import new_patch
+    from vllm_patchkit.operations.pin import pin
+    from vllm_patchkit.operations.report import disclose
+    from vllm_patchkit.operations.verify import verify
+    from vllm_patchkit.runtime.errors import (
         ConflictError,
         NoManifestError,
         PatchkitError,
@@ -20,14 +29,6 @@ if TYPE_CHECKING:
         SystemFailureError,
         UsageError,
     )
-    from vllm_patchkit.explaining import Explanation, explain
-    from vllm_patchkit.maintenance.disclosing import disclose
-    from vllm_patchkit.maintenance.pinning import pin
-    from vllm_patchkit.maintenance.verifying import verify
-    from vllm_patchkit.model import Identity, State
-    from vllm_patchkit.options import Options
-    from vllm_patchkit.receipts.auditing import Audit, Receipt, audit
-    from vllm_patchkit.results import PatchResult, Report, Verification
 
 __all__ = [
     "Audit",
@@ -61,18 +62,42 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = (
-    *("errors", "model", "options", "results", "catalog", "api", "receipts.auditing"),
-    *("bundle.making", "maintenance.verifying", "maintenance.pinning", "maintenance.disclosing"),
-    *("authoring.creating", "explaining"),
-)
+# The module that defines each public name.
+_MODULES = {
+    "Audit": "operations.audit",
+    "Bundle": "operations.bundle.making",
+    "Catalog": "catalog",
+    "ConflictError": "runtime.errors",
+    "Explanation": "operations.explain",
+    "Identity": "model.builds",
+    "NoManifestError": "runtime.errors",
+    "Options": "model.options",
+    "PatchResult": "model.results",
+    "PatchkitError": "runtime.errors",
+    "Problem": "runtime.errors",
+    "Receipt": "operations.audit",
+    "Report": "model.results",
+    "State": "model.results",
+    "SystemFailureError": "runtime.errors",
+    "UsageError": "runtime.errors",
+    "Verification": "model.results",
+    "apply": "operations.api",
+    "audit": "operations.audit",
+    "diff": "operations.api",
+    "disclose": "operations.report",
+    "explain": "operations.explain",
+    "load_catalog": "catalog",
+    "make_bundle": "operations.bundle.making",
+    "new_patch": "operations.new.creating",
+    "pin": "operations.pin",
+    "revert": "operations.api",
+    "status": "operations.api",
+    "verify": "operations.verify",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Imports on first use, so that importing one submodule does not import them all."""
-    from importlib import import_module
-
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"{__name__}.{home}"), name):
-            return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Imports a public name on first use, so that `apply` does not load the other commands."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

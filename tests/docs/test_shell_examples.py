@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from tests.docs.pages import examples
-from tests.images.registries import SITE, layer, running_registry, under
 from tests.support.cli import CHECKOUT, COMMAND, patchkit, run
 from tests.support.github import PULL, pull_request
 from tests.support.releases import CACHE, release, wheel
 from tests.support.sites import Site
 from tests.support.system import bare_python, needs
+from tests.targets.image.registries import SITE, layer, running_registry, under
 
 pytestmark = needs("docker-registry", "mksquashfs", "micromamba")
 

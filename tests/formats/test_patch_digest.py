@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from vllm_patchkit import load_catalog, patch_digest
-from vllm_patchkit.model import Patch
+from vllm_patchkit import load_catalog
+from vllm_patchkit.model import patch_digest
+from vllm_patchkit.model.patches import Patch
 
 PATCHES = load_catalog([Path(__file__).parent / "catalog-1"], builtin=False).patches
 RELEASED = {

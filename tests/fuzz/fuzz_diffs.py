@@ -7,10 +7,10 @@ from harness import fuzz
 
 with atheris.instrument_imports(include=["vllm_patchkit"]):
     from vllm_patchkit.edits import diff
-    from vllm_patchkit.errors import PatchkitError
-    from vllm_patchkit.files import File
-    from vllm_patchkit.model import Diff
-    from vllm_patchkit.trees.layered import Layered
+    from vllm_patchkit.model.patches import Diff
+    from vllm_patchkit.runtime.errors import PatchkitError
+    from vllm_patchkit.runtime.files import File
+    from vllm_patchkit.runtime.trees import Layered
 
 SEPARATOR = b"\n====\n"
 HUNKS = b"@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n@@ -5,2 +5,3 @@\n e\n+n\n f\n\\ No newline\n"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from vllm_patchkit.catalog import overlays
 from vllm_patchkit.catalog.table import Table
-from vllm_patchkit.edits import overlay, rewrite
-from vllm_patchkit.files import digest
-from vllm_patchkit.model import Action, Diff, Edit, Overlay, Removal, Rewrite
-from vllm_patchkit.plumbing.globs import fixed_folder
-from vllm_patchkit.plumbing.reading import read_bytes
+from vllm_patchkit.edits import rewrite
+from vllm_patchkit.model.patches import Action, Diff, Edit, Overlay, Removal, Rewrite
+from vllm_patchkit.runtime.file_io import read_bytes
+from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.globs import fixed_folder
 
 _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
 # The key that names each kind of edit, with the keys that may stand beside it.
@@ -63,14 +64,14 @@ def _overlay(table: Table) -> Overlay:
     if len(pins) > 1:
         table.fail("sha256 has several values", "give the one hash of the overlay")
     sha256 = pins[0] if pins else None
-    local = bool(source) and not overlay.is_remote(source)
-    payload = _beside(table, "overlay", source, overlay.LARGEST_OVERLAY) if local else None
+    local = bool(source) and not overlays.is_remote(source)
+    payload = _beside(table, "overlay", source, overlays.LARGEST_OVERLAY) if local else None
     if payload is not None and sha256 not in (None, digest(payload)):
         message = f"sha256 differs from that of {source}, which is {digest(payload)}"
         table.fail(message, "restore the file, or correct sha256")
     edit = Overlay(_file(table), source, sha256, payload, table.hashes("base_sha256"))
     if source and not local:
-        table.check(lambda: overlay.validate(edit))
+        table.check(lambda: overlays.validate(edit))
     return edit
 
 

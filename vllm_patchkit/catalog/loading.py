@@ -13,9 +13,8 @@ from typing import TypeVar
 from vllm_patchkit.catalog.manifest_file import read_manifest
 from vllm_patchkit.catalog.patch_file import read_patch
 from vllm_patchkit.catalog.table import Table
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.model import Manifest, Patch
-from vllm_patchkit.plumbing.suggesting import nearest
+from vllm_patchkit.model.patches import Manifest, Patch
+from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,199}")
 NAME_RULE = "use letters, digits and . _ + -, starting with a letter or digit"
@@ -82,7 +81,7 @@ class _Loader:
         for origin, key, ids in self._references():
             for unknown in (patch for patch in ids if patch not in self.ids):
                 message = f"{key} names the unknown patch {unknown!r}"
-                self._fail(origin, message, nearest(unknown, self.ids))
+                self._fail(origin, message, did_you_mean(unknown, self.ids))
         patches = self.catalog.patches
         try:
             TopologicalSorter({name: patch.requires for name, patch in patches.items()}).prepare()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from vllm_patchkit.catalog.table import Table
-from vllm_patchkit.model import Manifest
-from vllm_patchkit.plumbing.suggesting import nearest
-from vllm_patchkit.spelling import ARCHITECTURES, normal_arch, normal_commit
+from vllm_patchkit.model.builds import ARCHITECTURES, normal_arch, normal_commit
+from vllm_patchkit.model.patches import Manifest
+from vllm_patchkit.runtime.errors import did_you_mean
 
 MANIFEST_KEYS = ("format", "summary", "patches", "match", "profiles")
 MATCH_KEYS = ("images", "commits", "versions", "arch")
@@ -61,5 +61,5 @@ def _versions(match: Table) -> str | None:
 def _arch(match: Table) -> str | None:
     text = match.text("arch")
     if text and normal_arch(text) not in ARCHITECTURES:
-        match.fail(f"arch = {text!r} is not an architecture", nearest(text, ARCHITECTURES))
+        match.fail(f"arch = {text!r} is not an architecture", did_you_mean(text, ARCHITECTURES))
     return normal_arch(text) if text else None

@@ -6,7 +6,7 @@ from vllm_patchkit.catalog.edit_table import read_edit
 from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.naming import named_files
-from vllm_patchkit.model import Edit, Overlay, Patch, Probe
+from vllm_patchkit.model.patches import Edit, Overlay, Patch, Probe
 
 PATCH_KEYS = (
     *("format", "summary", "why", "removal", "upstream", "symptoms"),

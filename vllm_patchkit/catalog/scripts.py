@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.plumbing.reading import read_bytes
+from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.file_io import read_bytes
 
 _LARGEST_SCRIPT = 16 << 20
 

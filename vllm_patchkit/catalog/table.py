@@ -8,10 +8,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.files import path_fault
-from vllm_patchkit.plumbing.reading import read_bytes
-from vllm_patchkit.plumbing.suggesting import nearest
+from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
+from vllm_patchkit.runtime.file_io import read_bytes
+from vllm_patchkit.runtime.files import path_fault
 
 FORMAT = 1
 LARGEST_TOML = 4 << 20
@@ -58,7 +57,7 @@ class Table:
     def allow(self, keys: Collection[str]) -> None:
         for key in self.values:
             if key not in keys:
-                self.fail(f"unknown key {key!r}", nearest(key, keys))
+                self.fail(f"unknown key {key!r}", did_you_mean(key, keys))
 
     def require(self, *keys: str) -> None:
         for key in keys:

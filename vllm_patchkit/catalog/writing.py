@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog.loading import NAME, NAME_RULE, Catalog, is_litter, load_catalog
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.options import Options
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.runtime.errors import Problem, UsageError
 
 _INLINE_WIDTH = 100
 

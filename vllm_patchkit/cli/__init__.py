@@ -12,10 +12,10 @@ import click
 
 from vllm_patchkit import __version__
 from vllm_patchkit.cli import authors, hooks, installed, logs, maintainers
-from vllm_patchkit.errors import PatchkitError, Problem, UsageError, as_patchkit_error
-from vllm_patchkit.output.console import print_failure
-from vllm_patchkit.plumbing.variables import is_true
-from vllm_patchkit.results import failure_json
+from vllm_patchkit.model.results import failure_json
+from vllm_patchkit.runtime.choices import is_true
+from vllm_patchkit.runtime.console import print_failure
+from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
 
 _INTERRUPTED = 130
 

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli.maintainers import TARGETS
+from vllm_patchkit.cli.meter import Meter
 from vllm_patchkit.cli.shared import option, shared_options
-from vllm_patchkit.options import Options
-from vllm_patchkit.output.console import print_saved
-from vllm_patchkit.output.meter import Meter
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.runtime.console import print_saved
 
 
 @click.command(epilog=TARGETS)
@@ -43,7 +43,7 @@ from vllm_patchkit.output.meter import Meter
 @shared_options
 def new(options: Options, as_json: bool, patch_id: str, **source: Any) -> None:
     """Write a patch into --catalog DIR, from one of four sources. The target is not changed."""
-    from vllm_patchkit.authoring.creating import new_patch
+    from vllm_patchkit.operations.new.creating import new_patch
 
     made = new_patch(patch_id, options, progress=Meter(), **source)
     print_saved(made.to_json(), as_json=as_json)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.errors import PatchkitError
-from vllm_patchkit.output.text import one_line
+from vllm_patchkit.runtime.errors import PatchkitError
+from vllm_patchkit.runtime.text import one_line
 
 if TYPE_CHECKING:
     from click import Context, Parameter
@@ -32,7 +32,7 @@ def profile_names(context: Context, _: Parameter, typed: str) -> list[Completion
 
 
 def architectures(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
-    from vllm_patchkit.spelling import ARCHITECTURES
+    from vllm_patchkit.model.builds import ARCHITECTURES
 
     return _offer(dict.fromkeys(ARCHITECTURES, ""), typed)
 

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 import click
 
-from vllm_patchkit.errors import Problem, SystemFailureError
-from vllm_patchkit.trees.locate import which
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.locate import which
 
 _KEY = "vllm_patchkit.command"
 

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli.completion import folders
+from vllm_patchkit.cli.meter import Meter
 from vllm_patchkit.cli.shared import json_option, option, receipts_option, shared_options
-from vllm_patchkit.errors import ConflictError
-from vllm_patchkit.options import Options
-from vllm_patchkit.output.console import print_json, print_lines
-from vllm_patchkit.output.meter import Meter
-from vllm_patchkit.output.text import inert, report_lines
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.runtime.console import print_json, print_lines
+from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.text import escape_controls, report_lines
 
 
 @click.command()
@@ -40,16 +40,18 @@ from vllm_patchkit.output.text import inert, report_lines
 @shared_options
 def bundle(options: Options, as_json: bool, output: str, **choices: Any) -> None:
     """Write one self-contained setup script, which needs no network."""
-    from vllm_patchkit.bundle.making import make_bundle
+    from vllm_patchkit.operations.bundle.making import make_bundle
 
     made = make_bundle(output, options, progress=Meter(), **choices)
-    print_lines((f"warning: {inert(warning)}" for warning in made.warnings), err=True)
+    print_lines((f"warning: {escape_controls(warning)}" for warning in made.warnings), err=True)
     if as_json:
         return print_json(made.to_json())
     for report in made.reports:
         print_lines([*report_lines(report.to_json(), written=False), ""])
     size = f"{made.size / 1e6:.1f} MB" if made.size >= 1e6 else f"{made.size / 1e3:.0f} KB"
-    return print_lines([f"vllm-patchkit: wrote the {made.form} bundle {inert(made.path)} ({size})"])
+    return print_lines(
+        [f"vllm-patchkit: wrote the {made.form} bundle {escape_controls(made.path)} ({size})"]
+    )
 
 
 @click.command()
@@ -58,8 +60,8 @@ def bundle(options: Options, as_json: bool, output: str, **choices: Any) -> None
 @json_option
 def audit(folder: str, expect: int | None, as_json: bool) -> int:
     """Check from a job's receipts that all tasks run the same code."""
-    from vllm_patchkit.output.audit_table import audit_lines
-    from vllm_patchkit.receipts.auditing import audit as audit_receipts
+    from vllm_patchkit.cli.audit_table import audit_lines
+    from vllm_patchkit.operations.audit import audit as audit_receipts
 
     result = audit_receipts(folder, expect)
     if as_json:

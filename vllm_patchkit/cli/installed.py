@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import click
 
-from vllm_patchkit import api
 from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.cli.handover import TakesCommand, become, given_command
 from vllm_patchkit.cli.shared import option, receipts_option, shared_options, target_option
-from vllm_patchkit.errors import ConflictError, Problem
-from vllm_patchkit.options import Options
-from vllm_patchkit.output.console import print_json, print_lines, print_success, wants_colour
-from vllm_patchkit.output.text import problem_lines, report_lines, summary
-from vllm_patchkit.reporting import reporting
-from vllm_patchkit.trees.locate import own_vllm
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.operations import api
+from vllm_patchkit.operations.reporting import reporting
+from vllm_patchkit.runtime.console import print_json, print_lines, print_success, wants_colour
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.locate import own_vllm
+from vllm_patchkit.runtime.text import problem_lines, report_lines, summary
 
 _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
 
@@ -82,7 +82,7 @@ def revert(options: Options, as_json: bool) -> None:
 @shared_options
 def list_catalog(options: Options, as_json: bool) -> None:
     """List the catalog's patches and manifests."""
-    from vllm_patchkit.output.listing import catalog_json, catalog_lines
+    from vllm_patchkit.cli.listing import catalog_json, catalog_lines
 
     catalog = load_catalog(options.catalogs, options.builtin_catalog)
     if as_json:

@@ -6,9 +6,9 @@ import click
 
 from vllm_patchkit.cli.completion import paths
 from vllm_patchkit.cli.shared import shared_options, target_option
-from vllm_patchkit.options import Options
-from vllm_patchkit.output.console import print_json, print_lines
-from vllm_patchkit.output.text import problem_lines
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.runtime.console import print_json, print_lines
+from vllm_patchkit.runtime.text import problem_lines
 
 
 @click.command()
@@ -20,8 +20,8 @@ def explain(options: Options, as_json: bool, logs: tuple[str, ...]) -> int:
 
     A LOG is a file (plain or gzip), a folder, a pipe, or - for stdin. Exits 1 if nothing is found.
     """
-    from vllm_patchkit import explaining
-    from vllm_patchkit.output.explanation import explanation_lines
+    from vllm_patchkit.cli.explanation import explanation_lines
+    from vllm_patchkit.operations import explain as explaining
 
     result = explaining.explain(logs, options)
     if as_json:

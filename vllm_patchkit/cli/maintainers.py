@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli.completion import manifest_names, paths
+from vllm_patchkit.cli.meter import Meter
 from vllm_patchkit.cli.shared import shared_options
-from vllm_patchkit.options import Options
-from vllm_patchkit.output.console import print_json, print_lines, print_saved
-from vllm_patchkit.output.meter import Meter
+from vllm_patchkit.model.options import Options
+from vllm_patchkit.runtime.console import print_json, print_lines, print_saved
 
 TARGETS = """\b
 A TARGET is one of:
@@ -41,8 +41,8 @@ def verify(
     setup_script: str | None,
 ) -> int:
     """Judge every patch on images or releases. They need not be installed."""
-    from vllm_patchkit.maintenance import verifying
-    from vllm_patchkit.output.matrix import matrix_lines, matrix_markdown
+    from vllm_patchkit.cli.matrix import matrix_lines, matrix_markdown
+    from vllm_patchkit.operations import verify as verifying
 
     result = verifying.verify(
         targets,
@@ -71,7 +71,7 @@ def verify(
 @shared_options
 def pin(options: Options, as_json: bool, target_name: str, like: str, name: str) -> None:
     """Write a new image's manifest into --catalog DIR. Fixed patches are left out."""
-    from vllm_patchkit.maintenance import pinning
+    from vllm_patchkit.operations import pin as pinning
 
     made = pinning.pin(target_name, options, like=like, name=name, progress=Meter())
     print_saved(made.to_json(), as_json=as_json)
@@ -83,7 +83,7 @@ def pin(options: Options, as_json: bool, target_name: str, like: str, name: str)
 @shared_options
 def report(options: Options, as_json: bool, target_name: str, setup_script: str | None) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""
-    from vllm_patchkit.maintenance.disclosing import disclose
+    from vllm_patchkit.operations.report import disclose
 
     made = disclose(target_name, options, setup_script=setup_script, progress=Meter())
     if as_json:

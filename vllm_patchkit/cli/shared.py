@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import completion
-from vllm_patchkit.options import LOCK_TIMEOUT, Options
-from vllm_patchkit.plumbing.variables import names_in
+from vllm_patchkit.model.options import LOCK_TIMEOUT, Options
+from vllm_patchkit.runtime.choices import names_in
 
 Command = Callable[..., Any]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vllm_patchkit.model import Diff, Edit, Removal
+from vllm_patchkit.model.patches import Diff, Edit, Removal
 
 
 def named_files(edit: Edit) -> tuple[str, ...]:

@@ -1,80 +1,10 @@
-"""Overlays: where a whole file comes from, and whether what came is that file."""
+"""The overlay: an edit that replaces a whole file."""
 
-from __future__ import annotations
-
-import os
-import re
-
-from vllm_patchkit import fetch
-from vllm_patchkit.errors import ConflictError, Problem, SystemFailureError, UsageError
-from vllm_patchkit.files import digest
-from vllm_patchkit.model import Overlay
-from vllm_patchkit.plumbing.compiling import compile_error
-
-LARGEST_OVERLAY = 64 << 20
-_GITHUB = re.compile(r"github:([\w.-]+/[\w.-]+)@([0-9a-fA-F]{40})")
-_GITHUB_RAW = "https://raw.githubusercontent.com"
-_HTML = re.compile(rb"\s*(<!doctype html|<html|<head|<body)", re.IGNORECASE)
-
-
-def is_remote(source: str) -> bool:
-    return source.startswith("github:") or "://" in source
-
-
-def validate(edit: Overlay) -> None:
-    """Checks a remote source's spelling, and that it cannot change under the patch."""
-    shown = f"overlay = {fetch.public(edit.source)!r}"
-    if edit.source.startswith("github:"):
-        if not _GITHUB.fullmatch(edit.source):
-            remedy = 'write "github:owner/repo@<40 hex digits>": a branch or a tag can move'
-            raise UsageError(Problem(f"{shown} is not pinned to a full commit", remedy))
-    elif not fetch.is_secure(edit.source):
-        raise UsageError(Problem(f"{shown} is not an https address", "use https"))
-    elif edit.sha256 is None:
-        raise UsageError(Problem(f"{shown} has no sha256", "add the sha256 of that file"))
-
-
-def content(edit: Overlay) -> bytes:
-    """The overlay's bytes: from the catalog, the cache or the network."""
-    if edit.payload is not None:
-        return edit.payload
-    url = _url(edit)
-
-    def download() -> bytes:
-        data = fetch.download(url, LARGEST_OVERLAY)
-        _check(edit, url, data)
-        return data
-
-    return fetch.cached(edit.sha256 or url, download)
+from vllm_patchkit.model.patches import Overlay
+from vllm_patchkit.runtime.files import digest
 
 
 def pin_warning(edit: Overlay, data: bytes) -> str | None:
-    if edit.sha256 or not is_remote(edit.source):
+    if edit.sha256 or edit.payload is not None:
         return None
     return f'{edit.file} is pinned by commit alone; add to its [[edit]]: sha256 = "{digest(data)}"'
-
-
-def _url(edit: Overlay) -> str:
-    from urllib.parse import quote
-
-    github = _GITHUB.fullmatch(edit.source)
-    if github is None:
-        return edit.source
-    base = os.environ.get("VLLM_PATCHKIT_GITHUB_RAW") or _GITHUB_RAW
-    return f"{base.rstrip('/')}/{github[1]}/{github[2].lower()}/{quote(edit.file)}"
-
-
-def _check(edit: Overlay, url: str, data: bytes) -> None:
-    if digest(data) == edit.sha256:
-        return
-    address, remedy = fetch.public(url), "check the address, and any proxy or mirror on the way"
-    if _HTML.match(data) and not edit.file.endswith((".html", ".htm")):
-        message = f"{address} gave an HTML page, not the file"
-        raise SystemFailureError(Problem(message, remedy, file=edit.file))
-    if edit.sha256:
-        message = f"{address} has sha256 {digest(data)}, but the patch pins {edit.sha256}"
-        raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
-    # With no hash to go by, compiling is the only sign of a body that was cut short.
-    if edit.file.endswith(".py") and (fault := compile_error(data)):
-        message = f"{address} gave no valid Python, so it may be cut short: {fault}"
-        raise SystemFailureError(Problem(message, remedy, file=edit.file))

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from vllm_patchkit.plumbing.globs import fixed_folder, matches
-from vllm_patchkit.trees.walk import walk
+from collections.abc import Iterable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from vllm_patchkit.runtime.globs import covers, files_matching
 
-    from vllm_patchkit.trees.base import Tree
+found_in = files_matching
 
 
 def matching(pattern: str, paths: Iterable[str]) -> list[str]:
-    """A pattern that names a folder takes all that is in it."""
-    return [path for path in paths if matches(f"{pattern}/**", path)]
-
-
-def found_in(tree: Tree, pattern: str) -> list[str]:
-    return matching(pattern, walk(tree, fixed_folder(pattern)))
+    return [path for path in paths if covers(pattern, path)]

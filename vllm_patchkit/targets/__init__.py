@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from vllm_patchkit.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.fetch.progress import Progress, silent
-from vllm_patchkit.spelling import SQUASHFS_SUFFIXES, without_login
+from vllm_patchkit.model.options import Progress, silent
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.images import SQUASHFS_SUFFIXES, without_login
+from vllm_patchkit.runtime.locate import locate
+from vllm_patchkit.runtime.trees import Directory
 from vllm_patchkit.targets.base import Target, python_of
-from vllm_patchkit.trees.directory import Directory
-from vllm_patchkit.trees.locate import locate
-from vllm_patchkit.trees.wheel import Wheel
+from vllm_patchkit.targets.wheel.archive import Wheel
 
 _KINDS = "a folder, a .whl, a .sqsh, a recipe .yaml, pypi:VERSION, commit:<40 hex> or docker://REF"
 
@@ -23,7 +23,7 @@ def open_target(
     """`arch` picks the wheel or the platform, where the name leaves a choice."""
     kind, _, rest = name.partition(":")
     if kind in ("pypi", "commit"):
-        from vllm_patchkit.targets.published import open_commit, open_release
+        from vllm_patchkit.targets.wheel import open_commit, open_release
 
         return (open_release if kind == "pypi" else open_commit)(rest.strip(), arch, progress)
     if name.startswith("docker://"):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from vllm_patchkit.identity import Container, Finding, this_machine
-from vllm_patchkit.trees.base import Tree
+from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.targets.identity import Container, Finding, this_machine
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.plumbing.reading import read_bytes
-from vllm_patchkit.plumbing.suggesting import nearest
-from vllm_patchkit.spelling import SQUASHFS_SUFFIXES
+from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
+from vllm_patchkit.runtime.file_io import read_bytes
+from vllm_patchkit.runtime.images import SQUASHFS_SUFFIXES
 
 _CLUSTER_FILE = "srtslurm.yaml"
 _LARGEST_YAML = 4 << 20
@@ -120,9 +119,8 @@ def _as_target(container: str, aliases: dict[Any, Any], homes: list[Path], path:
         return os.path.normpath(_first(homes, image))
     if not any(sign in image for sign in "/:#"):
         message = f"model.container {container!r} is no image, and no alias in {_CLUSTER_FILE}"
-        remedy = (
-            f"run in srtctl's folder, or set SRTSLURM_CONFIG; {nearest(image, map(str, aliases))}"
-        )
+        suggestion = did_you_mean(image, map(str, aliases))
+        remedy = f"run in srtctl's folder, or set SRTSLURM_CONFIG; {suggestion}"
         raise _invalid(path, message, remedy)
     return f"docker://{image.removeprefix('docker://')}"
 

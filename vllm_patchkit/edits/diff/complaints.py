@@ -7,7 +7,7 @@ from collections import Counter
 
 from vllm_patchkit.edits.diff.probe import MOST_LISTED, Fit, Probe
 from vllm_patchkit.edits.diff.text import NO_NEWLINE, Text
-from vllm_patchkit.errors import Problem
+from vllm_patchkit.runtime.errors import Problem
 
 REBASE = "make the diff again from this version of the file, or leave the patch out with --without"
 MORE_CONTEXT = "make the diff again from this version of the file, with `git diff -U10`"

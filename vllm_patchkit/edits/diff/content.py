@@ -11,7 +11,7 @@ from vllm_patchkit.edits.diff.placement import Placer, at_stated_lines
 from vllm_patchkit.edits.diff.probe import Fit
 from vllm_patchkit.edits.diff.screening import BOM
 from vllm_patchkit.edits.diff.text import Text
-from vllm_patchkit.errors import ConflictError, Problem
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 
 def patched(entry: FileDiff, data: bytes) -> bytes:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from vllm_patchkit.edits.diff.parts import FileDiff, MalformedError
 from vllm_patchkit.edits.diff.scope import Scope, scope_of
 from vllm_patchkit.edits.diff.series import after_series, families
-from vllm_patchkit.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.files import File
-from vllm_patchkit.model import Diff
-from vllm_patchkit.trees.base import Tree
-from vllm_patchkit.trees.walk import folders_above
+from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Tree, folders_above
 
 
 class DiffResult(NamedTuple):

@@ -8,7 +8,7 @@ from vllm_patchkit.edits.diff import complaints
 from vllm_patchkit.edits.diff.parts import Hunk
 from vllm_patchkit.edits.diff.probe import Fit, Probe
 from vllm_patchkit.edits.diff.text import Text
-from vllm_patchkit.errors import ConflictError, Problem
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 
 def at_stated_lines(text: Text, hunks: tuple[Hunk, ...], done: bool) -> list[Fit] | None:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from vllm_patchkit.edits.diff.parser import ONLY_NAMED, parse
 from vllm_patchkit.edits.diff.parts import FileDiff, MalformedError
 from vllm_patchkit.edits.diff.roots import rooted
-from vllm_patchkit.files import path_fault
-from vllm_patchkit.plumbing import globs
+from vllm_patchkit.runtime import globs
+from vllm_patchkit.runtime.files import path_fault
 
 LONGEST_PATH = 4096
 

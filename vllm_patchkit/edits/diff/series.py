@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from vllm_patchkit.edits.diff.parts import FileDiff
 from vllm_patchkit.edits.diff.step import Files, after_step
-from vllm_patchkit.errors import ConflictError
+from vllm_patchkit.runtime.errors import ConflictError
 
 Steps = list[list[FileDiff]]
 

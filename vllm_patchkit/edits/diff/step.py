@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from vllm_patchkit.edits.diff import content
 from vllm_patchkit.edits.diff.complaints import REBASE
 from vllm_patchkit.edits.diff.parts import FileDiff
-from vllm_patchkit.errors import ConflictError, Problem
-from vllm_patchkit.files import File
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File
 
 Files = Mapping[str, File | None]
 

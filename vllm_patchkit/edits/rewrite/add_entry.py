@@ -14,7 +14,7 @@ from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.source import Source, Splice
 from vllm_patchkit.edits.rewrite.standing import Survey, lines_of
 from vllm_patchkit.edits.rewrite.template import Template, fitted
-from vllm_patchkit.model import Action, Rewrite
+from vllm_patchkit.model.patches import Action, Rewrite
 
 CONTAINERS: dict[Action, tuple[type[ast.expr], ...]] = {
     Action.ADD_ARGUMENT: (ast.Call,),

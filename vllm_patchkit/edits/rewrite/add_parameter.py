@@ -11,7 +11,7 @@ from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.source import Source, Splice
 from vllm_patchkit.edits.rewrite.standing import Survey, single
-from vllm_patchkit.model import Rewrite
+from vllm_patchkit.model.patches import Rewrite
 
 
 def parse_parameter(code: str) -> tuple[nodes.Pair, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from vllm_patchkit.edits.compiling import compile_error
 from vllm_patchkit.edits.rewrite import (
     add_entry,
     add_import,
@@ -18,9 +19,8 @@ from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.source import load
-from vllm_patchkit.errors import ConflictError, Problem
-from vllm_patchkit.model import Action, Rewrite
-from vllm_patchkit.plumbing.compiling import compile_error
+from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 _SURVEYS = {
     Action.REPLACE: replace.survey,

@@ -12,7 +12,7 @@ from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
 from vllm_patchkit.edits.rewrite.source import Source, Splice
 from vllm_patchkit.edits.rewrite.standing import Survey, lines_of, single
 from vllm_patchkit.edits.rewrite.template import Template
-from vllm_patchkit.model import Action, Rewrite
+from vllm_patchkit.model.patches import Action, Rewrite
 
 _ADDING = (Action.INSERT_BEFORE, Action.INSERT_AFTER, Action.APPEND, Action.ADD_IMPORT)
 

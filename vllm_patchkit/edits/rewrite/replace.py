@@ -12,7 +12,7 @@ from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
 from vllm_patchkit.edits.rewrite.source import Source, Splice
 from vllm_patchkit.edits.rewrite.standing import Survey, lines_of
 from vllm_patchkit.edits.rewrite.template import Template, fitted
-from vllm_patchkit.model import Rewrite
+from vllm_patchkit.model.patches import Rewrite
 
 
 class _Change(NamedTuple):

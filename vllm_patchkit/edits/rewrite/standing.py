@@ -11,7 +11,7 @@ from vllm_patchkit.edits.rewrite import lexical, scope
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.source import Source, Splice
-from vllm_patchkit.model import Rewrite
+from vllm_patchkit.model.patches import Rewrite
 
 
 class Survey(NamedTuple):

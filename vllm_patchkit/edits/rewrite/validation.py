@@ -12,8 +12,8 @@ from vllm_patchkit.edits.rewrite.add_parameter import parse_parameter
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
 from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.replace import holds
-from vllm_patchkit.errors import Problem, UsageError
-from vllm_patchkit.model import Action, Rewrite
+from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.runtime.errors import Problem, UsageError
 
 _WITHOUT_FIND = (Action.ADD_PARAMETER, Action.ADD_IMPORT, Action.APPEND)
 

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 
 
 class Blob(NamedTuple):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vllm_patchkit.fetch import cached
+from vllm_patchkit.download.cache import cached
 from vllm_patchkit.targets.image.digests import Blob
 from vllm_patchkit.targets.image.layer_cache import cached_index, keep_index
 from vllm_patchkit.targets.image.layer_index import LayerIndex, write_index

@@ -8,7 +8,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from vllm_patchkit.fetch.cache import cache_folder
+from vllm_patchkit.download.cache import cache_folder
 
 
 def cached_index(digest: str) -> Path | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zstandard
 
-from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind
 from vllm_patchkit.targets.image.unpacking import Member, inside
 

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_patchkit.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.identity import Container, Finding, this_machine
-from vllm_patchkit.spelling import normal_arch
+from vllm_patchkit.model.builds import normal_arch
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.targets.identity import Container, Finding, this_machine
 from vllm_patchkit.targets.image.digests import Blob
 from vllm_patchkit.targets.image.reference import DIGEST, Reference
 from vllm_patchkit.targets.image.registry import Registry

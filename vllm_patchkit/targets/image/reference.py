@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from vllm_patchkit.errors import Problem, UsageError
+from vllm_patchkit.runtime.errors import Problem, UsageError
 
 DOCKER_HUB = "registry-1.docker.io"
 DIGEST = r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}"

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from vllm_patchkit.errors import Problem, SystemFailureError
-from vllm_patchkit.fetch import cached, is_secure, public
-from vllm_patchkit.fetch.addresses import is_loopback, origin
-from vllm_patchkit.fetch.client import Client, Reply, Stream, failure
+from vllm_patchkit.download.addresses import is_loopback, is_secure, origin, public
+from vllm_patchkit.download.cache import cached
+from vllm_patchkit.download.client import Client, Reply, Stream, failure
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.credentials import stored_login
 from vllm_patchkit.targets.image.digests import Blob, checked, verified
 from vllm_patchkit.targets.image.reference import DIGEST, Reference

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from vllm_patchkit.fetch.client import Client
-from vllm_patchkit.fetch.progress import Progress
-from vllm_patchkit.identity import Finding
+from vllm_patchkit.download.client import Client
+from vllm_patchkit.model.options import Progress
 from vllm_patchkit.targets.base import Target, python_of
+from vllm_patchkit.targets.identity import Finding
 from vllm_patchkit.targets.image.layer import Layer
 from vllm_patchkit.targets.image.manifests import describe
 from vllm_patchkit.targets.image.reference import parse_reference

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import RootFs, follow, join, peek, text_at
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 
-from vllm_patchkit.identity import Container, enroot_labels, this_machine
 from vllm_patchkit.targets.base import Target, python_of
+from vllm_patchkit.targets.identity import Container, enroot_labels, this_machine
 from vllm_patchkit.targets.image.rootfs import text_at
 from vllm_patchkit.targets.image.site_packages import find_site_packages
 from vllm_patchkit.targets.image.tree import ImageTree

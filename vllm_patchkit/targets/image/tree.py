@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from vllm_patchkit.files import STATE_FOLDER, File
+from vllm_patchkit.runtime.files import STATE_FOLDER, File
+from vllm_patchkit.runtime.record import Record, dist_infos
+from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 from vllm_patchkit.targets.image.rootfs import Kind, Place, RootFs, follow, join, peek
-from vllm_patchkit.trees.directory import LARGEST_FILE, not_a_file, too_large
-from vllm_patchkit.trees.record import Record, dist_infos
-from vllm_patchkit.trees.wheel import PathIndex
+from vllm_patchkit.targets.wheel.archive import PathIndex
 
 _NOT_FILES: dict[int, str] = {
     Kind.FOLDER: "a folder",

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, cast
 
 import zstandard
 
-from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import Entry, Kind
 
 MOST_BYTES = 128 << 30

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import IO
 
-from vllm_patchkit.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind
 
 _LINE = re.compile(

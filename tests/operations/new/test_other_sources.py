@@ -1,0 +1,137 @@
+"""new --from-edits, --from-diff and --from-pr"""
+
+import time
+
+import pytest
+
+from tests.operations.new.conftest import FILES
+from tests.support.catalogs import replace
+from tests.support.cli import on, patchkit
+from tests.support.github import HEAD, LINK, PULL, pull_request
+from tests.support.servers import Answer
+from tests.support.sites import Site
+
+A, PATCHED = "vllm/a.py", "def f():\n    return 2\n"
+
+
+def diff_of(path, old, new):
+    return f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-{old}\n+{new}\n".encode()
+
+
+DIFF = f"--- a/{A}\n+++ b/{A}\n@@ -1,2 +1,2 @@\n def f():\n-    return 1\n+    return 2\n".encode()
+KERNEL = diff_of("vllm/sub/k.cu", "one;", "two;")
+
+
+def test_edits_take_their_originals_from_the_stored_baseline(new, site, catalog, replayed):
+    catalog.patch("x", replace("return 1", "return 2"))
+    on("apply", site, catalog, "x").exits(0)
+    site.write(A, PATCHED + "\n\ndef g():\n    return 3\n")
+    site.write("vllm/new.py", "new = 1\n")
+    site.write("vllm/a.py~", "")
+    (site.root / "vllm/kernel.so").unlink()
+
+    new("--from-edits").says("includes what patchkit has applied here: x", "kernel.so")
+    fresh = replayed()
+    assert [fresh.read(path) for path in (A, "vllm/new.py")] == [site.read(A), "new = 1\n"]
+    assert [(fresh.root / f"vllm/{name}").exists() for name in ("a.py~", "kernel.so")] == [
+        False,
+        True,
+    ]
+
+
+def test_edits_need_the_very_originals(new, site, tmp_path, replayed):
+    new("--from-edits", code=1).says("no installed file differs")
+    site.write(A, PATCHED)
+    (site.root / "vllm/old.py").unlink()
+    new("--from-edits", code=4, env={"PIP_NO_INDEX": "1"}).says("pypi:9.0.0", "--base")
+
+    base = Site(tmp_path / "base").install({**FILES, A: "def f():\n    return 0\n"})
+    new("--from-edits", "--base", base, code=1).says("is not the file that was installed")
+    new("--from-edits", "--base", base.install(FILES))
+    assert not (replayed().root / "vllm/old.py").exists()
+
+
+def test_a_diff_is_split_into_rewrites_and_the_rest(new, saved, replayed):
+    text = DIFF + KERNEL + diff_of("tests/t.py", "a", "b")
+    new("--from-diff", "-", "--summary", "Mine", input=text).says("left out: tests/t.py")
+    assert (saved()["summary"], [e.get("inside") for e in saved()["edit"]]) == ("Mine", ["f", None])
+    assert (replayed().read(A), replayed().read("vllm/sub/k.cu")) == (PATCHED, "two;\n")
+
+
+def test_a_diff_without_a_rewrite_is_kept_as_given(new, catalog, saved):
+    text = KERNEL + diff_of("csrc/x.cu", "a", "b")
+    new("--from-diff", "-", input=text, code=1).says("needs a rebuild", "--exclude 'csrc/**'")
+    new("--from-diff", "-", "--exclude", "csrc/**", input=text)
+    assert saved()["edit"] == [{"diff": "change.diff", "exclude": ["csrc/**"]}]
+    assert (catalog.root / "patches/p/change.diff").read_bytes() == text
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "code", "reason"),
+    [
+        (["--from-diff", "-"], b"", 2, "empty"),
+        (["--from-diff", "-"], DIFF.replace(b"return 1", b"return 0"), 1, A),
+        (["--from-diff", "-"], diff_of("vllm/sub/k.cu", "zero;", "one;"), 1, "already in"),
+        (["--from-diff", "absent.diff"], b"", 2, "does not exist"),
+        (["--from-diff", "-", "--from-edits"], b"", 2, "exactly one source"),
+        ([], b"", 2, "exactly one source"),
+        (["--from-pr", "main"], b"", 2, "is no pull request"),
+    ],
+)
+def test_a_wrong_source_gives_no_patch(new, words, text, code, reason):
+    new(*words, input=text, code=code).says(reason)
+
+
+def test_a_catalog_is_started_and_a_patch_is_never_overwritten(site, tmp_path):
+    words = ["new", "p", "--target", site, "--catalog", tmp_path / "a/b", "--from-diff", "-"]
+    patchkit(*words, input=DIFF).exits(0).says("a/b/patches/p/patch.toml")
+    patchkit(*words, input=KERNEL).exits(2).says("is there already")
+
+
+@pytest.fixture
+def github(server, monkeypatch):
+    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", server.url)
+    monkeypatch.setenv("GITHUB_TOKEN", "secret")
+    return server
+
+
+def test_a_pull_request_is_stored_with_its_title_link_and_head(
+    new, github, saved, catalog, replayed
+):
+    title = '[Bugfix] "quotes" \\ and\nlines'
+    github.serve(PULL, pull_request(DIFF, title))
+    assert "secret" not in new("--from-pr", f"{LINK}/files").text
+    assert {headers["Authorization"] for _, headers in github.requests} == {"Bearer secret"}
+    github.stop()
+
+    assert (saved()["summary"], saved()["upstream"]) == (title, [LINK, f"{LINK}/commits/{HEAD}"])
+    assert (catalog.root / "patches/p/pr-123.diff").read_bytes() == DIFF
+    assert replayed().read(A) == PATCHED
+
+
+@pytest.mark.parametrize("status", [403, 429])
+@pytest.mark.parametrize("header", ["retry-after", "x-ratelimit-reset"])
+def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(new, github, status, header):
+    def limited(seconds):
+        value = seconds + int(time.time()) * (header == "x-ratelimit-reset")
+        return Answer(status=status, headers={header: value, "x-ratelimit-remaining": 0})
+
+    github.serve(PULL, limited(3000))
+    new("--from-pr", "123", code=4).says("rate limit", "GITHUB_TOKEN")
+    github.serve(PULL, limited(0), pull_request(DIFF))
+    new("--from-pr", "123")
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        ([Answer(status=404)], "no such pull request"),
+        ([Answer(status=401)], "does not accept the token"),
+        ([Answer(b"<html>")], "does not describe a pull request"),
+        ([pull_request(DIFF), Answer(status=406)], "--from-diff"),
+        ([pull_request(DIFF)] * 2 + [pull_request(DIFF, head="c" * 40)], "was pushed meanwhile"),
+    ],
+)
+def test_githubs_refusals_are_explained(new, github, answers, reason):
+    github.serve(PULL, *answers)
+    new("--from-pr", "123", code=4).says(reason)

@@ -1,5 +1,0 @@
-"""Turns a small change of a Python file into structural rewrites. See docs/deriving.md."""
-
-from vllm_patchkit.authoring.deriving.search import derive
-
-__all__ = ["derive"]

@@ -1,0 +1,1 @@
+"""The network, and the one cache of what came from it."""

@@ -1,0 +1,1 @@
+"""Plain values: patches, manifests, options, results and the names of builds."""

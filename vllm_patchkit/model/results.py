@@ -1,0 +1,137 @@
+"""What an operation found and did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.runtime.errors import PatchkitError, Problem
+
+JSON_FORMAT = 1
+
+
+class State(StrEnum):
+    """How a patch stands to a target."""
+
+    APPLIES = "applies"
+    APPLIED = "applied"
+    FIXED = "fixed"
+    CONFLICT = "conflict"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    """`reason` explains a state that needs it; `problems` explain a conflict."""
+
+    id: str
+    state: State
+    summary: str = ""
+    selected: bool = True
+    reason: str | None = None
+    files: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "id": self.id,
+            "state": self.state.value,
+            "selected": self.selected,
+            "summary": self.summary,
+            "reason": self.reason,
+            "files": list(self.files),
+            "problems": [problem.to_json() for problem in self.problems],
+            "warnings": list(self.warnings),
+            "left_out": list(self.left_out),
+        }
+
+
+@dataclass
+class Report:
+    """`changed` (files) and `removed` (patch ids) were done by `apply` and `revert`, and are
+    still to do after `status` and `diff`."""
+
+    location: str | None = None
+    target: Identity | None = None
+    manifest: str | None = None
+    matched_by: str | None = None
+    patches: tuple[PatchResult, ...] = ()
+    changed: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    diff: bytes | None = None
+    differs_from_record: tuple[str, ...] | None = None
+    shadow: str | None = None
+    planned: dict[str, str | None] | None = None
+    saved: str | None = None
+    markdown: str | None = None
+    error: PatchkitError | None = None
+
+    @property
+    def conflicts(self) -> list[Problem]:
+        """Why the selected patches cannot be applied; empty if they can."""
+        return [problem for patch in self.patches if patch.selected for problem in patch.problems]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether `apply` would succeed without changing a file."""
+        return not (self.changed or self.conflicts)
+
+    def applied(self) -> Report:
+        """A copy with the states as they are once the changes are written."""
+        done = (
+            replace(p, state=State.APPLIED) if p.state is State.APPLIES else p for p in self.patches
+        )
+        return replace(self, patches=tuple(done))
+
+    def to_json(self) -> dict[str, object]:
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "target": self._target_json(),
+            "manifest": self.manifest,
+            "matched_by": self.matched_by,
+            "patches": [patch.to_json() for patch in self.patches],
+            "changed": list(self.changed),
+            "removed": list(self.removed),
+            "notes": list(self.notes),
+        }
+        if self.diff is not None:
+            document["diff"] = self.diff.decode(errors="surrogateescape")
+        if self.differs_from_record is not None:
+            document["differs_from_record"] = list(self.differs_from_record)
+        for key in ("shadow", "planned", "saved", "markdown"):
+            if getattr(self, key) is not None:
+                document[key] = getattr(self, key)
+        if self.error is not None:
+            document["error"] = self.error.to_json()
+        return document
+
+    def _target_json(self) -> dict[str, object]:
+        fields = ("version", "commit", "image", "arch")
+        found = {name: getattr(self.target, name, None) for name in fields}
+        sources = dict(self.target.sources) if self.target else {}
+        return {**found, "location": self.location, "sources": sources}
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A report for each target, in order. One that failed has an `error`."""
+
+    results: tuple[Report, ...]
+
+    @property
+    def exit_code(self) -> int:
+        return max((report.error.exit_code for report in self.results if report.error), default=0)
+
+    def to_json(self) -> dict[str, object]:
+        problems = [p for report in self.results if report.error for p in report.error.problems]
+        error = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
+        results = [report.to_json() for report in self.results]
+        return {"format": JSON_FORMAT, "results": results, **({"error": error} if problems else {})}
+
+
+def failure_json(error: PatchkitError) -> dict[str, object]:
+    return replace(error.report or Report(), error=error).to_json()

@@ -1,1 +1,0 @@
-"""Turns results into text for people. Nothing here decides anything."""

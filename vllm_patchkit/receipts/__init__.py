@@ -1,1 +1,0 @@
-"""Proof from every node: each run leaves a receipt, and `audit` reads a job's."""

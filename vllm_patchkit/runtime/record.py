@@ -1,0 +1,93 @@
+"""What the installed distributions say of themselves: their versions and their RECORD files."""
+
+from __future__ import annotations
+
+import binascii
+import csv
+
+from vllm_patchkit.runtime.files import File, digest_of, package_of
+from vllm_patchkit.runtime.trees import Tree
+
+_SUFFIX = ".dist-info/"
+
+
+def dist_infos(tree: Tree, project: str) -> dict[str, str]:
+    """The project's dist-info folders, each with the version in its name."""
+    found = {}
+    for name in tree.names(""):
+        distribution, _, version = name.removesuffix(_SUFFIX).rpartition("-")
+        if name.endswith(_SUFFIX) and _canonical(distribution) == _canonical(project):
+            found[name.removesuffix("/")] = version
+    return found
+
+
+class Record:
+    """What the installer's RECORD files say was shipped. Each is read when it is first needed."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._texts: dict[str, list[str]] = {}  # by package, the RECORD files that list it
+
+    def covers(self, path: str) -> bool:
+        """Whether some RECORD lists the package that `path` is in."""
+        return bool(self._records_of(path))
+
+    def shipped(self, path: str) -> str | None:
+        """The file's SHA-256 as it was installed, or None if no RECORD has one."""
+        for text in self._records_of(path):
+            for name, checksum in _rows(text, path):
+                if name == path and checksum.startswith("sha256="):
+                    return _as_hex(checksum.removeprefix("sha256="))
+        return None
+
+    def listed(self, folder: str) -> list[str]:
+        """The paths that were installed below `folder`."""
+        prefix = f"{folder}/"
+        return [name for text in self._records_of(prefix) for name, _ in _rows(text, prefix)]
+
+    def agrees(self, path: str, file: File | None) -> bool:
+        """Whether `file` is what was installed at `path`. An absent, unlisted file agrees too."""
+        return self.covers(path) and self.shipped(path) == digest_of(file)
+
+    def _records_of(self, path: str) -> list[str]:
+        """The text of each RECORD that lists the package that `path` is in."""
+        package = package_of(path)
+        if package not in self._texts:
+            row_start = f"\n{package}/" if "/" in path else f"\n{package},"
+            folders = [name for name in self._tree.names("") if name.endswith(_SUFFIX)]
+            # An image has hundreds of distributions, and most are named after their package.
+            likely = [name for name in folders if _canonical(name).startswith(_canonical(package))]
+            self._texts[package] = self._read(likely, row_start) or self._read(folders, row_start)
+        return self._texts[package]
+
+    def _read(self, folders: list[str], row_start: str) -> list[str]:
+        """The RECORD files of these folders that hold `row_start`, each after a newline."""
+        texts = []
+        for folder in folders:
+            if file := self._tree.read(f"{folder}RECORD"):
+                texts.append("\n" + file.data.decode(errors="surrogateescape"))
+        return [text for text in texts if row_start in text]
+
+
+def _rows(text: str, prefix: str) -> list[tuple[str, str]]:
+    """The path and the checksum in each row whose path starts with `prefix`.
+
+    vLLM's RECORD has thousands of rows and most runs ask for a few, so only those are parsed.
+    """
+    lines = []
+    for spelling in (prefix, '"' + prefix.replace('"', '""')):
+        for rest in text.split(f"\n{spelling}")[1:]:
+            lines.append(spelling + rest.partition("\n")[0])
+    return [(row[0], row[1] if len(row) > 1 else "") for row in csv.reader(lines)]
+
+
+def _canonical(name: str) -> str:
+    return name.lower().replace("-", "_").replace(".", "_")
+
+
+def _as_hex(encoded: str) -> str | None:
+    """A hash from RECORD's URL-safe, unpadded base64; None if it is not that."""
+    try:
+        return binascii.a2b_base64(encoded.replace("-", "+").replace("_", "/") + "==").hex()
+    except ValueError:
+        return None

@@ -1,0 +1,84 @@
+"""How a run reads and writes a target that other runs share."""
+
+from __future__ import annotations
+
+import os
+
+from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, SystemFailureError
+from vllm_patchkit.runtime.files import STATE_FOLDER
+from vllm_patchkit.runtime.store.baseline import Baseline, Update
+from vllm_patchkit.runtime.store.formats import has_journal, read_state
+from vllm_patchkit.runtime.trees import Directory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Planner = Callable[[Baseline], Update]
+
+_READ_ATTEMPTS = 20
+
+
+def preview(root: str, plan: Planner, timeout: float) -> Update:
+    """Plans on a steady view of the target. It never writes, and so never recovers."""
+    from vllm_patchkit.runtime.store.lock import wait_for_writer
+
+    for _ in range(_READ_ATTEMPTS):
+        if (update := _plan_unlocked(Directory(root), plan)) is not None:
+            return update
+        journal = Directory(root)
+        if has_journal(journal):
+            wait_for_writer(root, timeout)
+            if journal.unchanged():
+                raise interrupted(root)
+    message = "its files keep changing while they are read"
+    raise SystemFailureError(Problem(message, "run again when the other writer ends", file=root))
+
+
+def converge(root: str, plan: Planner, timeout: float) -> Update:
+    """Plans and writes. With nothing to do, it needs neither the lock nor write access."""
+    tree = Directory(root)
+    update = _plan_unlocked(tree, plan)
+    idle = update if update and not update.files else None
+    if idle and not _needs_housekeeping(tree, idle):
+        return idle
+    from vllm_patchkit.runtime.store.writing import write_locked
+
+    def plan_again() -> Update:
+        nonlocal idle
+        if update and tree.unchanged():
+            return update
+        idle = None
+        return plan(Baseline(Directory(root)))
+
+    try:
+        return write_locked(root, plan_again, 0 if idle else timeout)
+    except SystemFailureError:
+        if idle:  # the files are right; only the notes about them are out of date
+            return idle
+        raise
+
+
+def interrupted(place: str) -> ConflictError:
+    message = "an earlier run was interrupted while it wrote, so the files may be half patched"
+    remedy = "run `vllm-patchkit apply` or `vllm-patchkit revert`: each rolls it back first"
+    return ConflictError(Problem(message, remedy, file=place))
+
+
+def _plan_unlocked(tree: Directory, plan: Planner) -> Update | None:
+    """The plan, or None if a writer may have spoilt what it read."""
+    if has_journal(tree):
+        return None
+    try:
+        update = plan(Baseline(tree))
+    except PatchkitError:
+        if tree.unchanged():
+            raise
+        return None
+    return update if tree.unchanged() else None
+
+
+def _needs_housekeeping(tree: Directory, update: Update) -> bool:
+    if not os.access(os.path.join(tree.root, STATE_FOLDER), os.W_OK):
+        return False
+    return update.state_is_outdated or not read_state(tree)["files"]

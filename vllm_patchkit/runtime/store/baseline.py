@@ -1,0 +1,135 @@
+"""The target as it was before patchkit wrote to it, and the update that leads to another state."""
+
+from __future__ import annotations
+
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File, digest, digest_of
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.store.formats import BASELINES, damaged, read_state, sha256_of, stamp
+from vllm_patchkit.runtime.trees import amend_names
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from vllm_patchkit.runtime.store.formats import Entry, Step
+    from vllm_patchkit.runtime.trees import Tree
+
+
+class Update:
+    """All that one transaction writes. As constructed, it is nothing."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, File | None] = {}
+        self.steps: dict[str, Step] = {}
+        self.baselines: list[File] = []
+        self.entries: dict[str, Entry] = {}
+        self.memo: Any = None
+        self.removed: list[str] = []
+        self.state_is_outdated = False
+
+
+class Baseline:
+    """A tree: the current one, with the stored original in place of each patched file."""
+
+    def __init__(self, current: Tree) -> None:
+        self.current = current
+        self.record = Record(current)
+        self.stored = read_state(current)
+        self.entries: dict[str, Entry] = {}
+        self._edited: list[Problem] = []
+        for path, entry in self.stored["files"].items():
+            self._classify(path, entry)
+        if self._edited:
+            raise ConflictError(*self._edited)
+
+    def read(self, path: str) -> File | None:
+        current = self.current.read(path)
+        if path not in self.entries:
+            return current
+        baseline, patched = self.entries[path]["baseline"], self.entries[path]["patched"]
+        if baseline is None:
+            return None
+        data = self._stored_bytes(path, baseline["sha256"])
+        if current is None or patched is None:
+            owner = baseline["owner"]
+            return File(data, baseline["mode"], (owner[0], owner[1]) if owner else None)
+        # A chmod or chown since the patch went in is the user's, and stays.
+        mode = baseline["mode"] if current.mode == patched["mode"] else current.mode
+        return File(data, mode, current.owner)
+
+    def names(self, folder: str) -> list[str]:
+        exists = {path: entry["baseline"] for path, entry in self.entries.items()}
+        return amend_names(self.current.names(folder), folder, exists)
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether every file that patchkit wrote is still in place."""
+        return len(self.entries) == len(self.stored["files"])
+
+    def update_to(
+        self, files: Mapping[str, File | None], patches: Mapping[str, Sequence[str]], memo: Any
+    ) -> Update:
+        """What makes the tree *baseline + files*. `patches` names the ids behind each file."""
+        update = Update()
+        for path in sorted({*files, *self.entries}):
+            original = self.read(path)
+            wanted = files.get(path, original)
+            self._add(update, path, original, wanted, list(patches.get(path, ())))
+        update.memo = memo if update.entries else None
+        update.removed = sorted(_patch_ids(self.entries) - _patch_ids(update.entries))
+        stored = self.stored["files"], self.stored.get("memo")
+        update.state_is_outdated = (update.entries, update.memo) != stored
+        return update
+
+    def _add(
+        self, update: Update, path: str, original: File | None, wanted: File | None, ids: list[str]
+    ) -> None:
+        current, shipped = self.current.read(path), self.record.shipped(path)
+        if wanted != current:
+            update.files[path] = wanted
+            before, after = digest_of(current), digest_of(wanted)
+            update.steps[path] = {"before": before, "after": after, "shipped": shipped}
+        if wanted != original:
+            update.baselines += [original] if original else []
+            update.entries[path] = {
+                "baseline": stamp(original),
+                "patched": stamp(wanted),
+                "shipped": shipped,
+                "patches": ids,
+            }
+
+    def _classify(self, path: str, entry: Entry) -> None:
+        """Keeps the entry if its patched file is in place; drops it after a reinstall."""
+        file = self.current.read(path)
+        found, as_shipped = digest_of(file), self.record.agrees(path, file)
+        other_release = self.record.shipped(path) != entry["shipped"]
+        uninstalled = file is None and other_release and not self.record.covers(path)
+        as_shipped = as_shipped or uninstalled
+        if found == sha256_of(entry["patched"]):
+            if not (other_release and as_shipped):
+                self.entries[path] = entry
+        elif not (found == sha256_of(entry["baseline"]) or as_shipped):
+            self._edited.append(_edited(path, entry, file))
+
+    def _stored_bytes(self, path: str, sha256: str) -> bytes:
+        stored = self.current.read(f"{BASELINES}/{sha256}")
+        if stored is None or digest(stored.data) != sha256:
+            raise damaged(f"{BASELINES}/{sha256}", f"the original of {path} is lost or changed")
+        return stored.data
+
+
+def _patch_ids(entries: Mapping[str, Entry]) -> set[str]:
+    return {patch for entry in entries.values() for patch in entry["patches"]}
+
+
+def _edited(path: str, entry: Entry, file: File | None) -> Problem:
+    original = sha256_of(entry["baseline"])
+    way_back = f"copy {BASELINES}/{original} over it" if original else "delete it"
+    return Problem(
+        f"was {'edited' if file else 'deleted'} after patchkit applied "
+        f"{', '.join(entry['patches'])}; going on would lose that change",
+        f"save the change elsewhere, then undo it, reinstall the package, or {way_back}",
+        file=path,
+    )

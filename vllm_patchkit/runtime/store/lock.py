@@ -1,0 +1,91 @@
+"""One writer at a time. The kernel frees a killed holder's flock, so none blocks the next run."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.store.disk import cannot_write, entries, make_folder
+from vllm_patchkit.runtime.store.formats import LOCK
+
+_POLL_SECONDS = 0.02
+
+
+class Lock:
+    """The writer's lock. On release it takes the state folder away if that holds nothing else."""
+
+    def __init__(self, root: str, timeout: float) -> None:
+        self._location = os.path.join(root, LOCK)
+        self._folder = os.path.dirname(self._location)
+        self._timeout = timeout
+
+    def __enter__(self) -> None:
+        deadline = time.monotonic() + self._timeout
+        try:
+            while not self._try():
+                _pause(self._location, deadline, self._timeout)
+        except OSError as error:
+            if error.filename != self._folder:
+                self._remove_if_empty()
+            raise cannot_write(os.path.dirname(self._folder), error) from error
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if entries(self._folder) == [os.path.basename(LOCK)]:
+                os.unlink(self._location)
+                self._remove_if_empty()
+        except OSError:
+            pass  # the work is done, and the next run removes the folder
+        finally:
+            os.close(self._descriptor)
+
+    def _try(self) -> bool:
+        try:
+            make_folder(self._folder)
+            descriptor = os.open(self._location, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:  # the last holder has just removed the folder
+            return False
+        held = False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A lock on a file that the last holder unlinked keeps nobody out.
+            held = os.path.samestat(os.fstat(descriptor), os.stat(self._location))
+        except (BlockingIOError, FileNotFoundError):
+            pass
+        finally:
+            if not held:
+                os.close(descriptor)
+        self._descriptor = descriptor
+        return held
+
+    def _remove_if_empty(self) -> None:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.rmdir(self._folder)
+        except OSError:
+            pass  # it holds state, or the next writer's lock
+
+
+def wait_for_writer(root: str, timeout: float) -> None:
+    """Returns once nobody holds the lock. It needs no write access."""
+    location, deadline = os.path.join(root, LOCK), time.monotonic() + timeout
+    while _is_held(location):
+        _pause(location, deadline, timeout)
+
+
+def _is_held(location: str) -> bool:
+    try:
+        with open(location, "rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _pause(location: str, deadline: float, timeout: float) -> None:
+    if time.monotonic() >= deadline:
+        message = f"another vllm-patchkit run has held the lock for over {timeout:g} s"
+        remedy = "wait for that run or stop it, or raise --lock-timeout"
+        raise SystemFailureError(Problem(message, remedy, file=location))
+    time.sleep(_POLL_SECONDS)

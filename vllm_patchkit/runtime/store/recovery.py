@@ -1,0 +1,102 @@
+"""Ends a transaction, whether it was committed, failed or was killed.
+
+It only renames and unlinks, so it needs no free space, and it may itself be killed at any point.
+The caller holds the lock.
+"""
+
+from __future__ import annotations
+
+import os
+
+from vllm_patchkit.runtime.errors import SystemFailureError
+from vllm_patchkit.runtime.files import STATE_FOLDER, digest_of
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.store.disk import discard, entries, prune, remove_bytecode, sync_folder
+from vllm_patchkit.runtime.store.formats import (
+    BASELINES,
+    JOURNAL,
+    NEXT_STATE,
+    STAGING,
+    STATE,
+    read_journal,
+    read_state,
+    sha256_of,
+)
+from vllm_patchkit.runtime.trees import Directory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from vllm_patchkit.runtime.store.formats import Journal, StoredState
+
+
+def spare_names(root: str, journal: Journal) -> dict[str, tuple[str, str]]:
+    """Where each file's new and old versions wait: beside it, so on its own file system."""
+    names = {}
+    for number, path in enumerate(sorted(journal["files"])):
+        name = f".patchkit-{journal['transaction']}-{number}"
+        stem = os.path.join(root, os.path.dirname(path), name)
+        names[path] = f"{stem}.new", f"{stem}.old"
+    return names
+
+
+def sync_folders_of(root: str, journal: Journal, *, even_if_full: bool = False) -> None:
+    for folder in {os.path.dirname(os.path.join(root, path)) for path in journal["files"]}:
+        if os.path.isdir(folder):
+            sync_folder(folder, even_if_full=even_if_full)
+
+
+def settle(root: str) -> None:
+    """Rolls back what is not committed, and leaves no litter."""
+    tree = Directory(root)
+    state = read_state(tree)
+    if journal := read_journal(tree, JOURNAL):
+        if journal["transaction"] == state["transaction"]:
+            sync_folder(os.path.join(root, STATE_FOLDER), even_if_full=True)
+        else:
+            _roll_back(tree, journal)
+    if journal := journal or _staging_list(tree):
+        _remove_spares(root, journal)
+    _remove_unused_baselines(root, state)
+    # An empty state goes last: while the journal stands, it is the proof of the commit.
+    for path in (NEXT_STATE, STAGING, JOURNAL, *(() if state["files"] else (STATE,))):
+        discard(os.path.join(root, path))
+
+
+def _staging_list(tree: Directory) -> Journal | None:
+    try:
+        return read_journal(tree, STAGING)
+    except SystemFailureError:
+        return None  # cut short, so nothing had been staged yet
+
+
+def _roll_back(tree: Directory, journal: Journal) -> None:
+    record = Record(tree)
+    for path, (_, old) in spare_names(tree.root, journal).items():
+        step, location = journal["files"][path], os.path.join(tree.root, path)
+        # A reinstall or an edit since the kill is not this transaction's to undo.
+        if digest_of(tree.read(path)) == step["after"] and record.shipped(path) == step["shipped"]:
+            if step["before"] is None:
+                discard(location)
+            elif os.path.lexists(old):
+                os.replace(old, location)
+        remove_bytecode(location)
+    sync_folders_of(tree.root, journal, even_if_full=True)
+
+
+def _remove_spares(root: str, journal: Journal) -> None:
+    for spares in spare_names(root, journal).values():
+        for spare in spares:
+            discard(spare)
+    for path, step in journal["files"].items():
+        if step["before"] is None or step["after"] is None:
+            prune(root, os.path.dirname(path))
+
+
+def _remove_unused_baselines(root: str, state: StoredState) -> None:
+    folder = os.path.join(root, BASELINES)
+    used = {sha256_of(entry["baseline"]) for entry in state["files"].values()}
+    for name in entries(folder):
+        if name not in used:
+            discard(os.path.join(folder, name))
+    if os.path.isdir(folder) and not entries(folder):
+        os.rmdir(folder)

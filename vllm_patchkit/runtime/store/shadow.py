@@ -1,0 +1,189 @@
+"""Patched copies of packages, for a target that cannot be written."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+
+from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of
+from vllm_patchkit.runtime.store.disk import discard, make_folder, prune, remove_bytecode, write_new
+from vllm_patchkit.runtime.store.lock import Lock
+from vllm_patchkit.runtime.trees import Directory, walk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+    Changes = Mapping[str, File | None]
+
+INDEX = f"{STATE_FOLDER}/shadow.json"
+_FORMAT = 1
+_WORKSHOP = f"{STATE_FOLDER}/copying"
+_LINKED_FROM = 4 << 20
+
+
+def source_of(folder: str) -> str:
+    """The target that `folder` shadows; `folder` itself if it is no shadow."""
+    source: str = _read_index(folder).get("source", folder)
+    return source
+
+
+def write_shadow(root: str, folder: str, changes: Changes, timeout: float) -> None:
+    """Makes `folder` hold exactly the packages of `root` that `changes` touch, with those made."""
+    by_package: dict[str, dict[str, File | None]] = {}
+    for path, file in changes.items():
+        by_package.setdefault(path.partition("/")[0], {})[path] = file
+    _check_place(root, folder, by_package)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with Lock(folder, timeout):
+            _Shadow(root, folder).hold(by_package)
+    except OSError as error:
+        remedy = "give --shadow a folder that this user can write, with room for the packages"
+        message = f"cannot write the shadow: {error.strerror or error}"
+        raise SystemFailureError(Problem(message, remedy, file=error.filename or folder)) from error
+
+
+def _check_place(root: str, folder: str, by_package: Mapping[str, Changes]) -> None:
+    real_root = os.path.realpath(root)
+    if os.path.commonpath([real_root, os.path.realpath(folder)]) == real_root or ":" in folder:
+        message = f"--shadow {folder} lies within the target, or has a colon, as PYTHONPATH may not"
+        raise UsageError(Problem(message, "name another folder, such as /tmp/vllm-shadow"))
+    for package, changes in by_package.items():
+        for path in (path for path, file in changes.items() if file is None):
+            init = f"{package}/__init__.py"
+            if changes.get(init, Directory(root).read(init)) is None:
+                message = "cannot be removed by a shadow: Python would still find the original"
+                raise ConflictError(Problem(message, "patch a writable root instead", file=path))
+
+
+class _Shadow:
+    """The index claims a package before it is made, so a kill leaves nothing unaccounted for."""
+
+    def __init__(self, root: str, folder: str) -> None:
+        self.root, self.folder = root, folder
+        self.packages: dict[str, Any] = _read_index(folder).get("packages", {})
+
+    def hold(self, by_package: Mapping[str, Changes]) -> None:
+        keys = {name: self._key(name, changes) for name, changes in by_package.items()}
+        outdated = [n for n in sorted({*self.packages, *keys}) if not self._holds(n, keys.get(n))]
+        for name in outdated:
+            self._claim(name)
+            if name in keys:
+                self._build(name, by_package[name], keys[name])
+            else:
+                del self.packages[name]
+            self._save()
+        _delete(self._at(_WORKSHOP))
+
+    def _key(self, package: str, changes: Changes) -> str:
+        patched = [(path, digest_of(f), f and f.mode) for path, f in sorted(changes.items())]
+        originals = _signatures(self.root, _files(self.root, package))
+        return digest(json.dumps([self.root, patched, originals]).encode())
+
+    def _holds(self, name: str, key: str | None) -> bool:
+        """Whether the copy is whole and current. Refuses rather than lose a user's file."""
+        if name not in self.packages and os.path.lexists(self._at(name)):
+            message = "is in the way of the shadow, and patchkit did not put it there"
+            raise ConflictError(Problem(message, "name an empty folder", file=self._at(name)))
+        stored = self.packages.get(name) or {"key": "", "files": {}}
+        found = _signatures(self.folder, stored["files"])
+        for path, signature in found.items():
+            if signature != stored["files"][path] and not os.path.islink(self._at(path)):
+                message = "was edited after the shadow was made; going on would lose that change"
+                remedy = f"save the change elsewhere, and delete {self.folder}"
+                raise ConflictError(Problem(message, remedy, file=self._at(path)))
+        return bool(stored["key"] == key and found == stored["files"])
+
+    def _claim(self, name: str) -> None:
+        self.packages[name] = None
+        self._save()
+        _delete(self._at(_WORKSHOP))
+        make_folder(self._at(_WORKSHOP))
+        if os.path.lexists(self._at(name)):
+            os.replace(self._at(name), self._at(f"{_WORKSHOP}/.old"))
+
+    def _build(self, name: str, changes: Changes, key: str) -> None:
+        workshop = self._at(_WORKSHOP)
+        _copy(os.path.join(self.root, name), os.path.join(workshop, name))
+        for path, file in changes.items():
+            location = os.path.join(workshop, path)
+            remove_bytecode(location)
+            discard(location)
+            if file is None:
+                prune(workshop, os.path.dirname(path))
+            else:
+                make_folder(os.path.dirname(location))
+                write_new(location, File(file.data, file.mode))
+        files = _signatures(workshop, _files(workshop, name))
+        os.replace(os.path.join(workshop, name), self._at(name))
+        self._link_bundled_libraries(name)
+        self.packages[name] = {"key": key, "files": files}
+
+    def _link_bundled_libraries(self, name: str) -> None:
+        """Extension modules look for these beside their package."""
+        libraries = os.path.join(self.root, f"{name}.libs")
+        if os.path.isdir(libraries) and not os.path.lexists(self._at(f"{name}.libs")):
+            os.symlink(libraries, self._at(f"{name}.libs"))
+
+    def _save(self) -> None:
+        index = {"format": _FORMAT, "source": self.root, "packages": self.packages}
+        write_new(self._at(f"{INDEX}.new"), File(json.dumps(index).encode()))
+        os.replace(self._at(f"{INDEX}.new"), self._at(INDEX))
+
+    def _at(self, path: str) -> str:
+        return os.path.join(self.folder, path)
+
+
+def _read_index(folder: str) -> dict[str, Any]:
+    file = Directory(folder).read(INDEX)
+    try:
+        index: dict[str, Any] = json.loads(file.data) if file else {}
+        if not file or index["format"] == _FORMAT:
+            return index
+    except (ValueError, LookupError, TypeError):
+        pass
+    message = "is damaged, or from a newer vllm-patchkit"
+    raise SystemFailureError(Problem(message, f"delete {folder}", file=f"{folder}/{INDEX}"))
+
+
+def _files(root: str, name: str) -> list[str]:
+    return list(walk(Directory(root), name)) or [name]
+
+
+def _signatures(root: str, paths: Iterable[str]) -> dict[str, list[int]]:
+    found = {}
+    for path in paths:
+        try:
+            status = os.stat(os.path.join(root, path))
+        except FileNotFoundError:
+            continue
+        found[path] = [status.st_size, status.st_mtime_ns]
+    return found
+
+
+def _copy(source: str, copy: str) -> None:
+    """Sources are copied, since vLLM resolves `__file__`. Their times stay, so bytecode holds."""
+    if os.path.isdir(source):
+        os.mkdir(copy)
+        for name in os.listdir(source):
+            _copy(os.path.join(source, name), os.path.join(copy, name))
+    elif not os.path.isfile(source):
+        return
+    elif os.path.getsize(source) >= _LINKED_FROM and _is_binary(source):
+        os.symlink(source, copy)
+    else:
+        shutil.copy2(source, copy)
+
+
+def _is_binary(location: str) -> bool:
+    with open(location, "rb") as stream:
+        return b"\0" in stream.read(4096)
+
+
+def _delete(folder: str) -> None:
+    if os.path.isdir(folder):
+        shutil.rmtree(folder)

@@ -1,0 +1,78 @@
+"""A wheel as a tree. Nothing is unpacked to disk, so no member's path can lead anywhere."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Iterable
+from typing import IO
+
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+class DamagedWheelError(SystemFailureError):
+    """The bytes are not a zip, or fail its checks."""
+
+
+class PathIndex:
+    """Folder listings, made from the paths of files."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._folders: dict[str, set[str]] = {}
+        for path in paths:
+            slash = ""
+            while path:
+                path, _, name = path.rpartition("/")
+                self._folders.setdefault(path, set()).add(name + slash)
+                slash = "/"
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(self._folders.get(folder, ()))
+
+
+class Wheel:
+    def __init__(self, stream: IO[bytes], label: str) -> None:
+        self._label = label
+        try:
+            self._archive = zipfile.ZipFile(stream)
+        except _DAMAGE as error:
+            raise self._damaged(error) from error
+        self._members = {m.filename: m for m in self._archive.infolist() if not m.is_dir()}
+        self._index = PathIndex(self._members)
+
+    def read(self, path: str) -> File | None:
+        member = self._members.get(path)
+        if member is None:
+            if self._index.names(path):
+                raise not_a_file(path, "a folder")
+            return None
+        if member.file_size > LARGEST_FILE:
+            raise too_large(path)
+        try:
+            data = self._archive.read(member)
+        except _DAMAGE as error:
+            raise self._damaged(error) from error
+        # Installers keep the execute bit and nothing else.
+        return File(data, 0o755 if member.external_attr >> 16 & 0o111 else 0o644)
+
+    def names(self, folder: str) -> list[str]:
+        return self._index.names(folder)
+
+    def size(self, path: str) -> int:
+        return self._members[path].file_size
+
+    def offsets(self) -> dict[str, int]:
+        """Where each file's header is in the zip."""
+        return {path: member.header_offset for path, member in self._members.items()}
+
+    @property
+    def directory_offset(self) -> int:
+        return self._archive.start_dir
+
+    def _damaged(self, error: Exception) -> DamagedWheelError:
+        message = f"is not a whole wheel: {error}"
+        return DamagedWheelError(Problem(message, "download it again", file=self._label))

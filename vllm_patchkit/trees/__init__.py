@@ -1,1 +1,0 @@
-"""Read-only views of a site-packages, behind the one protocol in `base`."""
