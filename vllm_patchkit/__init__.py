@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from vllm_patchkit.model.builds import Identity
     from vllm_patchkit.model.options import Options
     from vllm_patchkit.model.results import PatchResult, Report, State, Verification
-    from vllm_patchkit.operations.api import apply, diff, revert, status
+    from vllm_patchkit.operations.apply import apply
     from vllm_patchkit.operations.audit import Audit, Receipt, audit
-    from vllm_patchkit.operations.bundle.making import Bundle, make_bundle
+    from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
+    from vllm_patchkit.operations.diff import diff
     from vllm_patchkit.operations.explain import Explanation, explain
     from vllm_patchkit.operations.new.creating import new_patch
     from vllm_patchkit.operations.pin import pin
     from vllm_patchkit.operations.report import disclose
+    from vllm_patchkit.operations.revert import revert
+    from vllm_patchkit.operations.status import status
     from vllm_patchkit.operations.verify import verify
     from vllm_patchkit.runtime.errors import (
         ConflictError,
@@ -65,7 +68,7 @@ __all__ = [
 # The module that defines each public name.
 _MODULES = {
     "Audit": "operations.audit",
-    "Bundle": "operations.bundle.making",
+    "Bundle": "operations.bundle.make",
     "Catalog": "catalog",
     "ConflictError": "runtime.errors",
     "Explanation": "operations.explain",
@@ -81,17 +84,17 @@ _MODULES = {
     "SystemFailureError": "runtime.errors",
     "UsageError": "runtime.errors",
     "Verification": "model.results",
-    "apply": "operations.api",
+    "apply": "operations.apply",
     "audit": "operations.audit",
-    "diff": "operations.api",
+    "diff": "operations.diff",
     "disclose": "operations.report",
     "explain": "operations.explain",
     "load_catalog": "catalog",
-    "make_bundle": "operations.bundle.making",
+    "make_bundle": "operations.bundle.make",
     "new_patch": "operations.new.creating",
     "pin": "operations.pin",
-    "revert": "operations.api",
-    "status": "operations.api",
+    "revert": "operations.revert",
+    "status": "operations.status",
     "verify": "operations.verify",
 }
 

@@ -1,69 +1,64 @@
-"""The command `vllm-patchkit`."""
+"""The command `vllm-patchkit`: its entry, and how errors end it. `commands` has the subcommands."""
 
 from __future__ import annotations
 
 import gc
-import os
 import sys
+from contextlib import suppress
 from itertools import takewhile
 from typing import NoReturn
 
 import click
 
-from vllm_patchkit import __version__
-from vllm_patchkit.cli import authors, hooks, installed, logs, maintainers
-from vllm_patchkit.model.results import failure_json
-from vllm_patchkit.runtime.choices import is_true
-from vllm_patchkit.runtime.console import print_failure
+from vllm_patchkit.cli.commands import cli
+from vllm_patchkit.cli.output import OutputError
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
+from vllm_patchkit.runtime.receipts import failure_report
+
+__all__ = ["cli", "main"]
 
 _INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="vllm-patchkit")
-def cli() -> None:
-    """Patch a pinned vLLM before `vllm serve` starts: exactly, or not at all.
-
-    \b
-    Exit codes:
-      0  done, or nothing to do
-      1  a conflict or a failed check; nothing was written
-      2  wrong usage, or an invalid catalog
-      3  no manifest for this target
-      4  the environment: no vLLM, read-only, disk full, network, lock time-out
-    """
-
-
-for _module in (installed, hooks, maintainers, authors, logs):
-    for _command in _module.COMMANDS:
-        cli.add_command(_command)
-
-
 def main() -> NoReturn:
+    """Runs the command that sys.argv names, and exits with its code."""
+    # `own_vllm` looks for vLLM on this path, which must be the one that the server would have.
     if not sys.flags.safe_path:
-        del sys.path[0]  # the script's folder or the working directory; see own_vllm
-    gc.set_threshold(100_000)  # collecting while modules load is wasted time
-    # Output is flushed as it is printed. Python's own exit would flush again, and turn the code
-    # into 120 where the log cannot be written. It is also slow to unload libcst.
-    os._exit(_run(sys.argv[1:] or ["--help"]))
+        del sys.path[0]  # the script's folder, or the working directory
+    gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
+    exit_code = _run(sys.argv[1:] or ["--help"])
+    drop_unwritten_output()
+    sys.exit(exit_code)
 
 
 def _run(arguments: list[str]) -> int:
+    """Runs the command, prints any error, and returns the exit code."""
+    error: PatchkitError
     try:
         return cli.main(arguments, prog_name="vllm-patchkit", standalone_mode=False) or 0
     except click.Abort:
-        click.echo("vllm-patchkit: interrupted", err=True)
+        log(sys.stderr, ["vllm-patchkit: interrupted"])
         return _INTERRUPTED
     except click.ClickException as caught:
-        command = getattr(getattr(caught, "ctx", None), "command_path", "vllm-patchkit")
-        error: PatchkitError = UsageError(
-            Problem(caught.format_message(), f"see `{command} --help`")
-        )
-    except Exception as caught:  # noqa: BLE001
+        command = "vllm-patchkit"
+        if isinstance(caught, click.UsageError) and caught.ctx:
+            command = caught.ctx.command_path
+        error = UsageError(Problem(caught.format_message(), f"see `{command} --help`"))
+    except OutputError as caught:
+        if caught.reader_left:  # as after `| head`, which needs no message
+            return caught.exit_code
+        error = caught
+    except Exception as caught:  # noqa: BLE001 (no traceback reaches a user who asks for none)
         error = as_patchkit_error(caught)
-    # Read from the raw words, since click may have failed to parse them.
-    flagged = "--json" in takewhile(lambda word: word != "--", arguments)
-    as_json = flagged or is_true(os.environ.get("VLLM_PATCHKIT_JSON"))
-    print_failure(failure_json(error), as_json=as_json)
+    log_failure(failure_report(error), as_json=_wants_json(arguments))
     return error.exit_code
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    """Whether --json is on, read from the raw words, since click may have failed to parse them."""
+    given = "--json" in takewhile(lambda word: word != "--", arguments)
+    with suppress(UsageError):
+        return Choices({"json": given}).flag("json")
+    return False

@@ -1,18 +1,19 @@
-"""click's `shell_complete` callbacks. They import late: a normal run calls none of them."""
+"""Shell completion: click's `shell_complete` callbacks, each of which offers one kind of value."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from vllm_patchkit.catalog import Catalog, load_catalog
+from vllm_patchkit.model.builds import ARCHITECTURES
+from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import PatchkitError
 from vllm_patchkit.runtime.text import one_line
 
 if TYPE_CHECKING:
     from click import Context, Parameter
     from click.shell_completion import CompletionItem
-
-    from vllm_patchkit.catalog import Catalog
 
 
 def patch_ids(context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
@@ -24,16 +25,15 @@ def manifest_names(context: Context, _: Parameter, typed: str) -> list[Completio
 
 
 def profile_names(context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
-    """Those of --manifest, or else of all manifests."""
-    manifests, named = _catalog(context).manifests, context.params.get("manifest")
+    """The profiles of --manifest, or else of all manifests."""
+    manifests = _catalog(context).manifests
+    named = context.params.get("manifest") or Choices({}).text("manifest")
     chosen = [manifests[named]] if named in manifests else manifests.values()
-    profiles = {name: ", ".join(ids) for m in chosen for name, ids in m.profiles.items()}
+    profiles = {name: ", ".join(ids) for each in chosen for name, ids in each.profiles.items()}
     return _offer(profiles, typed)
 
 
 def architectures(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
-    from vllm_patchkit.model.builds import ARCHITECTURES
-
     return _offer(dict.fromkeys(ARCHITECTURES, ""), typed)
 
 
@@ -50,19 +50,18 @@ def paths(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
 
 
 def _catalog(context: Context) -> Catalog:
-    """An invalid catalog is empty here: an error would garble the line that is being typed."""
-    from vllm_patchkit.catalog import Catalog, load_catalog
-
+    """The catalog of the line being typed. An invalid one is empty: an error would garble it."""
     # An option that was not given can be a sentinel of click's while it completes.
-    given = context.params.get("catalogs")
-    builtin = context.params.get("no_builtin_catalog") is not True
+    given = {key: value for key, value in context.params.items() if isinstance(value, tuple | bool)}
+    choices = Choices(given)
     try:
-        return load_catalog(given if isinstance(given, tuple) else (), builtin)
+        return load_catalog(choices.folders("catalog"), not choices.flag("no_builtin_catalog"))
     except (PatchkitError, OSError):
         return Catalog()
 
 
 def _offer(summaries: Mapping[str, str], typed: str) -> list[CompletionItem]:
+    """The names that start with what is typed, each with its summary."""
     from click.shell_completion import CompletionItem
 
     names = sorted(name for name in summaries if name.startswith(typed) and name.isprintable())

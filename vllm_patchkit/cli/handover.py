@@ -9,14 +9,15 @@ from typing import NoReturn
 
 import click
 
+from vllm_patchkit.runtime.console import drop_unwritten_output, log
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.locate import which
 
 _KEY = "vllm_patchkit.command"
 
 
-class TakesCommand(click.Command):
-    """Only words after `--` are a command: a stray argument must never be run."""
+class CommandWithProgram(click.Command):
+    """A subcommand that takes a program to run after `--`. A stray argument is never run."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
@@ -30,7 +31,7 @@ class TakesCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
 
 
-def given_command() -> list[str]:
+def given_program() -> list[str]:
     """The words after `--`, checked before anything is written."""
     command: list[str] = click.get_current_context().meta.get(_KEY, [])
     if command and which(command[0]) is None:
@@ -40,6 +41,7 @@ def given_command() -> list[str]:
 
 
 def become(command: list[str], first_on_path: str | None) -> NoReturn:
+    """Replaces this process with the command. `first_on_path` then leads its PYTHONPATH."""
     environment = dict(os.environ)
     if first_on_path:
         folders = [first_on_path, environment.get("PYTHONPATH")]
@@ -50,5 +52,6 @@ def become(command: list[str], first_on_path: str | None) -> NoReturn:
         os.execvpe(command[0], command, environment)
     except OSError as error:
         message = f"the patches are in place, but {command[0]} did not start: {error.strerror}"
-        click.echo(f"error: {message}", err=True)
+        log(sys.stderr, [f"error: {message}"])
+        drop_unwritten_output()
         sys.exit(SystemFailureError.exit_code)

@@ -23,7 +23,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class PatchResult:
-    """`reason` explains a state that needs it; `problems` explain a conflict."""
+    """How one patch stands. `reason` explains a state that needs it, and `problems` a conflict."""
 
     id: str
     state: State
@@ -51,8 +51,14 @@ class PatchResult:
 
 @dataclass
 class Report:
-    """`changed` (files) and `removed` (patch ids) were done by `apply` and `revert`, and are
-    still to do after `status` and `diff`."""
+    """What one operation found out about one target, and did to it.
+
+    `changed` (files) and `removed` (patch ids) were done by `apply` and `revert`, and are still to
+    do after `status` and `diff`. Each field from `diff` on belongs to one or two commands.
+
+    Patchkit never changes a report that it has built: an operation that adds its own fields
+    makes a copy with `dataclasses.replace`.
+    """
 
     location: str | None = None
     target: Identity | None = None
@@ -82,10 +88,12 @@ class Report:
 
     def applied(self) -> Report:
         """A copy with the states as they are once the changes are written."""
-        done = (
-            replace(p, state=State.APPLIED) if p.state is State.APPLIES else p for p in self.patches
-        )
-        return replace(self, patches=tuple(done))
+        patches = []
+        for patch in self.patches:
+            if patch.state is State.APPLIES:
+                patch = replace(patch, state=State.APPLIED)
+            patches.append(patch)
+        return replace(self, patches=tuple(patches))
 
     def to_json(self) -> dict[str, object]:
         document: dict[str, object] = {
@@ -127,11 +135,11 @@ class Verification:
         return max((report.error.exit_code for report in self.results if report.error), default=0)
 
     def to_json(self) -> dict[str, object]:
-        problems = [p for report in self.results if report.error for p in report.error.problems]
-        error = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
-        results = [report.to_json() for report in self.results]
-        return {"format": JSON_FORMAT, "results": results, **({"error": error} if problems else {})}
-
-
-def failure_json(error: PatchkitError) -> dict[str, object]:
-    return replace(error.report or Report(), error=error).to_json()
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "results": [report.to_json() for report in self.results],
+        }
+        errors = [report.error for report in self.results if report.error]
+        if problems := [problem for error in errors for problem in error.problems]:
+            document["error"] = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
+        return document

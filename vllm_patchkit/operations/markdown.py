@@ -13,22 +13,27 @@ _ADDRESS = re.compile(r"https?://[^\s<>|`\\]+")
 
 
 def text(value: str) -> str:
+    """The value on one line, with all markup in it escaped."""
     return _MARKUP.sub(r"\\\g<0>", one_line(value).translate(_ENTITIES))
 
 
 def code(value: str) -> str:
-    """A code span that also holds within a table's cell."""
+    """The value as a code span, or as escaped text where a span would not hold in a table."""
     value = one_line(value)
-    return text(value) if set(value) & set("`|<") or not value else f"`{value}`"
+    if not value or any(char in value for char in "`|<"):
+        return text(value)
+    return f"`{value}`"
 
 
 def link(address: str) -> str:
-    return (
-        f"<{address}>" if _ADDRESS.fullmatch(address) and address.isprintable() else text(address)
-    )
+    """A web address as a link, and anything else as escaped text."""
+    if _ADDRESS.fullmatch(address) and address.isprintable():
+        return f"<{address}>"
+    return text(address)
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The lines of a table whose first row is its head."""
     head, *body = rows
     for row in (head, ["---"] * len(head), *body):
         yield f"| {' | '.join(row)} |"

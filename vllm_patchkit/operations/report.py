@@ -1,36 +1,86 @@
-"""The disclosure that reviewers ask for before they accept a patched image."""
+"""`report`: the disclosure that reviewers ask for before they accept a patched image."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from vllm_patchkit.model.options import Options, Progress, StrPath, silent
-from vllm_patchkit.model.results import Report
-from vllm_patchkit.operations.disclosure import disclosure
-from vllm_patchkit.operations.opening import opened
-from vllm_patchkit.operations.reporting import reporting
-from vllm_patchkit.operations.setup_script import SetupScript
-from vllm_patchkit.planner.selection import catalog_for
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
+from vllm_patchkit.model.patches import Patch
+from vllm_patchkit.model.results import PatchResult, Report, State
+from vllm_patchkit.operations import markdown
+from vllm_patchkit.operations.planning import (
+    catalog_for,
+    error_report,
+    open_request,
+    plan_or_refuse,
+)
+from vllm_patchkit.operations.setup_script import read_setup_script
 from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+_STATE_TEXTS = {
+    State.APPLIES: "applied before vLLM starts",
+    State.APPLIED: "already in the image, and not part of the vLLM that it shipped",
+    State.FIXED: "not applied: this build has the fix",
+    State.UNKNOWN: "applied before vLLM starts, but not checked on this target",
+}
+_NOT_STATED = "*not stated*"
 
 
 def disclose(
     target: StrPath,
-    options: Options = Options(),  # noqa: B008 (immutable)
+    options: Options = DEFAULT_OPTIONS,
     *,
     setup_script: str | None = None,
     progress: Progress = silent,
 ) -> Report:
-    """The report's `markdown` is the disclosure. A conflict is raised."""
-    with reporting() as report:
-        catalog = catalog_for(options)
-        script = SetupScript(os.fspath(target), setup_script, report.notes)
-        options = script.with_its_choices(options, catalog)
-        with opened(os.fspath(target), catalog, options, report, progress) as (run, baseline):
-            script.lend_its_image(run)
-            run.plan_or_refuse(baseline)
-            script.check_fit(run, baseline)
-        if script.problems:
-            raise ConflictError(*script.problems)
-        report.markdown = disclosure(report, catalog.patches)
-        return report
+    """The report on a target, with the disclosure in its `markdown`. A conflict is raised."""
+    name = os.fspath(target)
+    catalog = catalog_for(options)
+    with error_report(Report()):
+        script = read_setup_script(name, setup_script, catalog, options)
+    with open_request(name, catalog, script.options, progress, script.notes) as (request, tree):
+        request = script.with_image(request)
+        baseline = Baseline(tree)
+        outcome = plan_or_refuse(request, baseline)
+        with error_report(outcome.report):
+            if problems := [*script.problems, *script.misfits(request, outcome, baseline)]:
+                raise ConflictError(*problems)
+    return replace(outcome.report, markdown=_disclosure(outcome.report, catalog.patches))
+
+
+def _disclosure(report: Report, patches: Mapping[str, Patch]) -> str:
+    lines = ["# Patches to vLLM", "", *markdown.table(list(_facts(report)))]
+    if report.notes:
+        lines += ["", *(f"- {markdown.text(note)}" for note in report.notes)]
+    if all(result.state is State.FIXED for result in report.patches):
+        lines += ["", "No patch is applied: vLLM runs as the image shipped it."]
+    for result in report.patches:
+        lines += ["", f"## {markdown.text(result.id)}", "", *_section(result, patches[result.id])]
+    return "\n".join(lines) + "\n"
+
+
+def _facts(report: Report) -> Iterator[tuple[str, str]]:
+    """The rows of the table about the target."""
+    yield "target", markdown.code(report.location or "")
+    for name in ("image", "version", "commit", "arch"):
+        value = getattr(report.target, name)
+        yield name, markdown.code(value) if value else "not known"
+    yield "manifest", markdown.code(report.manifest) if report.manifest else "none"
+
+
+def _section(result: PatchResult, patch: Patch) -> Iterator[str]:
+    """The list of facts about one patch."""
+    state = _STATE_TEXTS[result.state]
+    if result.reason:
+        state += f" ({markdown.text(result.reason)})"
+    yield f"- **What:** {markdown.text(patch.summary)}"
+    yield f"- **State:** {state}"
+    yield f"- **Why:** {markdown.text(patch.why or '') or _NOT_STATED}"
+    yield f"- **Upstream:** {', '.join(map(markdown.link, patch.upstream)) or _NOT_STATED}"
+    yield f"- **Removal:** {markdown.text(patch.removal or '') or _NOT_STATED}"
+    yield "- **Files:**"
+    for path in result.files:
+        yield f"  - {markdown.code(path)}"

@@ -1,22 +1,30 @@
-"""Judges every patch of the catalog on targets that need not be installed."""
+"""`verify`: judges every patch of the catalog, on targets that need not be installed."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from packaging.version import InvalidVersion, Version
+
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.model.options import Options, Progress, StrPath, silent
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report, State, Verification
-from vllm_patchkit.operations.judging import judge_unselected
-from vllm_patchkit.operations.opening import opened_as_it_is
-from vllm_patchkit.operations.run import Run
-from vllm_patchkit.operations.setup_script import SetupScript
-from vllm_patchkit.operations.turns import my_turn
-from vllm_patchkit.planner.selection import catalog_for
+from vllm_patchkit.operations.planning import (
+    UNMATCHED,
+    Outcome,
+    Request,
+    catalog_for,
+    error_report,
+    judge,
+    open_request,
+    plan,
+)
+from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -24,96 +32,186 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.trees import Tree
 
-_AT_ONCE = 4
+_TARGETS_AT_ONCE = 4
+# Threads wait for the network together, but plan one at a time: `ast.parse` is not safe in threads
+# on Python 3.11, and neither is `warnings.catch_warnings`.
+_PLANNING_LOCK = threading.Lock()
 
 
 def verify(
     targets: Sequence[StrPath],
-    options: Options = Options(),  # noqa: B008 (immutable)
+    options: Options = DEFAULT_OPTIONS,
     *,
     fail_on_fixed: bool = False,
     setup_script: str | None = None,
     progress: Progress = silent,
 ) -> Verification:
-    """A target that fails has the error in its report, and does not stop the others."""
+    """A report on each target. One that fails has its error there, and does not stop the others."""
     if isinstance(targets, str | os.PathLike) or not targets:
         raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
     catalog = catalog_for(options)
 
-    def verify_one(target: StrPath) -> Report:
-        report = Report(location=without_login(os.fspath(target)))
-        try:
-            _verify(os.fspath(target), catalog, options, report, setup_script, progress)
-            if fail_on_fixed:
-                _refuse_fixed(report)
-        except Exception as error:  # noqa: BLE001 (it becomes this target's result)
-            report.error = as_patchkit_error(error)
+    def verify_one(name: str) -> Report:
+        report = _verify_target(name, catalog, options, setup_script, progress)
+        if fail_on_fixed and not report.error:
+            return replace(report, error=_fixed_error(report))
         return report
 
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        return Verification(tuple(pool.map(verify_one, targets)))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a download
+    return Verification(_map_in_threads(verify_one, [os.fspath(target) for target in targets]))
 
 
-def _verify(
-    name: str,
-    catalog: Catalog,
-    options: Options,
-    report: Report,
-    setup_script: str | None,
-    progress: Progress,
-) -> None:
-    script = SetupScript(name, setup_script, report.notes)
-    options = script.with_its_choices(options, catalog)
+def fixed_from(verification: Verification) -> dict[str, Version]:
+    """For each patch that can go: the release from which it is fixed in all that were verified.
+
+    Only releases are in order: a development build with a higher version may be older code.
+    """
+    needed_in: dict[Version, set[str]] = {}
+    for report in verification.results:
+        if report.patches and (version := _release_of(report)):
+            needed = {patch.id for patch in report.patches if patch.state is not State.FIXED}
+            needed_in.setdefault(version, set()).update(needed)
+    if len(needed_in) < 2:
+        return {}
+    ids = {patch.id for report in verification.results for patch in report.patches}
+    first_fixed = {}
+    for name in sorted(ids):
+        for version in sorted(needed_in, reverse=True):
+            if name in needed_in[version]:
+                break
+            first_fixed[name] = version
+    return first_fixed
+
+
+def _release_of(report: Report) -> Version | None:
+    """The target's version, if it is that of a release."""
+    if report.target is None:
+        return None
     try:
+        version = Version(report.target.version or "")
+    except InvalidVersion:
+        return None
+    return None if version.is_prerelease else version
+
+
+def _verify_target(
+    name: str, catalog: Catalog, options: Options, script_name: str | None, progress: Progress
+) -> Report:
+    """The report on one target, with any error in it."""
+    script = SetupScript(options)
+    try:
+        script = read_setup_script(name, script_name, catalog, options)
         with (
-            opened_as_it_is(name, catalog, options, report, progress) as (run, unguarded),
-            my_turn(unguarded) as tree,
+            open_request(name, catalog, script.options, progress, script.notes) as (request, tree),
+            _PLANNING_LOCK,
         ):
-            baseline = Baseline(tree)
-            script.lend_its_image(run)
-            _judge_all(run, baseline)
-            script.check_fit(run, baseline)
-    except PatchkitError as error:
-        raise type(error)(*error.problems, *script.problems) from error
-    if problems := [*report.conflicts, *script.problems]:
-        raise ConflictError(*problems)
+            return _judge_all(script.with_image(request), Baseline(_UnlockingTree(tree)), script)
+    except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
+        error = as_patchkit_error(caught)
+        report = error.report or Report(location=without_login(name))
+        return replace(report, error=type(error)(*error.problems, *script.problems))
 
 
-def _judge_all(run: Run, baseline: Baseline) -> None:
+def _judge_all(request: Request, baseline: Baseline, script: SetupScript) -> Report:
+    """The report on every patch of the catalog. Only the selected ones can make it fail."""
     try:
-        _judge_selected(run, baseline)
-    except PatchkitError:
+        outcome = _plan_selected(request, baseline)
+    except PatchkitError as error:
         with suppress(PatchkitError):  # the first error is the one to report
-            judge_unselected(run, baseline)
+            error.report = _with_unselected(error.report or request.report(), request, baseline)
         raise
-    judge_unselected(run, baseline)
-    if run.planned and not run.planned.has_conflict:
-        files = sorted(run.planned.files.items())
-        run.report.planned = {path: digest_of(file) for path, file in files}
+    with error_report(outcome.report):
+        report = _with_unselected(outcome.report, request, baseline)
+    if not (outcome.selection.unmatched or outcome.plan.has_conflict):
+        files = sorted(outcome.plan.files.items())
+        report = replace(report, planned={path: digest_of(file) for path, file in files})
+    misfits = script.misfits(request, outcome, baseline)
+    if problems := [*report.conflicts, *script.problems, *misfits]:
+        return replace(report, error=ConflictError(*problems))
+    return report
 
 
-def _judge_selected(run: Run, baseline: Baseline) -> None:
-    """A new image has no manifest yet, and that is no failure; a moved tag still is."""
-    options = run.options = replace(run.options, allow_unmatched=True)
-    run.plan(baseline)
-    if run.planned is None and options.with_patches:
-        run.options = replace(options, patches=options.with_patches, profiles=())
-        run.plan(baseline)
+def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
+    """The plan of what is selected. A new image has no manifest yet, and that is no failure."""
+    options = replace(request.options, allow_unmatched=True)
+    outcome = plan(replace(request, options=options), baseline)
+    if outcome.selection.unmatched and options.with_patches:
+        options = replace(options, patches=options.with_patches, profiles=())
+        return plan(replace(request, options=options, notes=(*request.notes, UNMATCHED)), baseline)
+    return outcome
 
 
-def _refuse_fixed(report: Report) -> None:
+def _with_unselected(report: Report, request: Request, baseline: Baseline) -> Report:
+    """The report with the catalog's other patches too.
+
+    Each is judged alone, with what it requires: patches for different images need not fit together.
+    """
+    results = {result.id: result for result in report.patches}
+    for name in request.catalog.patches.keys() - results.keys():
+        results[name] = replace(judge(request, baseline, [name])[name], selected=False)
+    return replace(report, patches=tuple(results[name] for name in sorted(results)))
+
+
+def _fixed_error(report: Report) -> ConflictError | None:
+    """The error for the selected patches that upstream has fixed, if there are any."""
     remedy = f"take it out of {report.manifest or 'the selection'}"
     problems = [
         Problem(f"is selected, but upstream has the fix: {patch.reason}", remedy, patch=patch.id)
         for patch in report.patches
         if patch.selected and patch.state is State.FIXED
     ]
-    if problems:
-        raise ConflictError(*problems)
+    return ConflictError(*problems) if problems else None
+
+
+class _UnlockingTree:
+    """A tree that lets another thread plan while it is being read."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def read(self, path: str) -> File | None:
+        with _planning_lock_released():
+            return self._tree.read(path)
+
+    def names(self, folder: str) -> list[str]:
+        with _planning_lock_released():
+            return self._tree.names(folder)
+
+
+@contextmanager
+def _planning_lock_released() -> Iterator[None]:
+    _PLANNING_LOCK.release()
+    try:
+        yield
+    finally:
+        _PLANNING_LOCK.acquire()
+
+
+def _map_in_threads(function: Callable[[str], Report], names: list[str]) -> tuple[Report, ...]:
+    """Calls the function on each name, a few at a time, and gives the results in order.
+
+    The threads are daemons. Python waits for a ThreadPoolExecutor's at exit, so that Ctrl-C would
+    have to wait for a download.
+    """
+    futures: list[Future[Report]] = [Future() for _ in names]
+
+    def work(share: Iterator[tuple[str, Future[Report]]]) -> None:
+        for name, future in share:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(name))
+                except BaseException as error:  # noqa: BLE001 (the caller raises it)
+                    future.set_exception(error)
+
+    queue = iter(list(zip(names, futures, strict=True)))  # a list's iterator is safe to share
+    for _ in range(min(_TARGETS_AT_ONCE, len(names))):
+        threading.Thread(target=work, args=(queue,), daemon=True).start()
+    try:
+        return tuple(future.result() for future in futures)
+    finally:
+        for future in futures:
+            future.cancel()

@@ -1,5 +1,4 @@
-"""The one planner: baseline + patches -> states and new bytes. It writes nothing."""
+"""The one planner: from a tree and a catalog to the patches' states and the new bytes.
 
-from vllm_patchkit.planner.planner import Plan, Rules, make_plan
-
-__all__ = ["Plan", "Rules", "make_plan"]
+`selection` chooses the patches, and `plan` judges them. Nothing here writes or downloads.
+"""

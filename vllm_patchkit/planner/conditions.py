@@ -1,33 +1,79 @@
-"""A patch's conditions: `fixed_when` and `needs`."""
+"""What a patch asks of a target: `fixed_when`, `needs`, and the packages that it is about."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 from vllm_patchkit.edits import rewrite
+from vllm_patchkit.edits.naming import named_files
 from vllm_patchkit.model.builds import in_range
-from vllm_patchkit.model.patches import Patch, Probe
+from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
 
 def fix_is_there(patch: Patch, tree: Tree) -> bool:
+    """Whether the patch has `fixed_when` entries, and they all match."""
     return bool(patch.fixed_when) and all_probes_match(patch, tree)
 
 
 def all_probes_match(patch: Patch, tree: Tree) -> bool:
-    return all(_matches(probe, tree) for probe in patch.fixed_when)
+    """Whether no `fixed_when` entry of the patch fails to match."""
+    return all(_probe_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
+    """What the patch's `fixed_when` entries have found, for the report."""
     first, *others = patch.fixed_when
-    sign = " ".join((first.find or first.text or "").split())
-    more = f", and {len(others)} more fixed_when entries match" if others else ""
-    return f"{first.file} has `{sign}`{more}"
+    code = " ".join((first.find or first.text or "").split())
+    description = f"{first.file} has `{code}`"
+    if others:
+        description += f", and {len(others)} more fixed_when entries match"
+    return description
 
 
-def _matches(probe: Probe, tree: Tree) -> bool:
+def unmet_needs(patch: Patch, tree: Tree, vllm_version: str | None) -> list[Problem]:
+    """A problem for each entry of the patch's `needs` that the tree does not satisfy."""
+    problems = []
+    for need in patch.needs:
+        project, specifier = _parse_need(need)
+        versions = list(dist_infos(tree, project).values())
+        if project == "vllm" and vllm_version:
+            versions = [vllm_version]  # a checkout has no dist-info
+        if versions and all(in_range(version, specifier) for version in versions):
+            continue
+        found = f"has {' and '.join(versions)}" if versions else "does not have it"
+        remedy = "install that version first, or leave the patch out with --without"
+        problems.append(Problem(f"needs {need}, but the target {found}", remedy))
+    return problems
+
+
+def packages_of(patch: Patch) -> set[str]:
+    """The top-level folders that the patch edits or probes."""
+    packages = {package_of(probe.file) for probe in patch.fixed_when}
+    for edit in patch.edits:
+        packages |= _edited_packages(edit)
+    return packages
+
+
+def projects_of(patch: Patch) -> set[str]:
+    """The distributions that the patch needs."""
+    return {_project_of(need) for need in patch.needs}
+
+
+def within_vllm(patch: Patch) -> Patch:
+    """The part of the patch that vLLM's wheel alone can judge."""
+    return replace(
+        patch,
+        edits=tuple(edit for edit in patch.edits if _edited_packages(edit) <= {"vllm"}),
+        fixed_when=tuple(probe for probe in patch.fixed_when if package_of(probe.file) == "vllm"),
+        needs=tuple(need for need in patch.needs if _project_of(need) == "vllm"),
+    )
+
+
+def _probe_matches(probe: Probe, tree: Tree) -> bool:
     file = tree.read(probe.file)
     if file is None:
         return False
@@ -36,15 +82,19 @@ def _matches(probe: Probe, tree: Tree) -> bool:
     return (probe.text or "").encode() in file.data.replace(b"\r\n", b"\n")
 
 
-def unmet_needs(patch: Patch, tree: Tree, vllm_version: str | None) -> Iterator[Problem]:
-    for need in patch.needs:
-        from packaging.requirements import Requirement
+def _edited_packages(edit: Edit) -> set[str]:
+    paths = edit.patterns if isinstance(edit, Removal) else named_files(edit)
+    return {package_of(path) for path in paths}
 
-        wanted = Requirement(need)
-        versions = list(dist_infos(tree, wanted.name).values())
-        if wanted.name.lower() == "vllm" and vllm_version:
-            versions = [vllm_version]  # a checkout has no dist-info
-        if not (versions and all(in_range(each, str(wanted.specifier)) for each in versions)):
-            found = f"has {' and '.join(versions)}" if versions else "does not have it"
-            remedy = "install that version first, or leave the patch out with --without"
-            yield Problem(f"needs {need}, but the target {found}", remedy)
+
+def _project_of(need: str) -> str:
+    project, _ = _parse_need(need)
+    return project
+
+
+def _parse_need(need: str) -> tuple[str, str]:
+    """The project and the range of versions in an entry such as "flashinfer-python>=0.6"."""
+    from packaging.requirements import Requirement
+
+    requirement = Requirement(need)
+    return requirement.name.lower(), str(requirement.specifier)

@@ -1,73 +1,108 @@
-"""Recognises the plan that is already in place, so that a rerun parses and downloads nothing.
+"""The memo: a note in the stored state that lets a rerun skip planning, parsing and downloads.
 
-The memo is only a cache: one that is missing or does not fit means planning afresh.
+It is only a cache. One that is missing, damaged or does not fit means planning afresh.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from vllm_patchkit import __version__
-from vllm_patchkit.edits import removal
 from vllm_patchkit.model.patch_digest import edits_digest, patch_digest
 from vllm_patchkit.model.patches import Patch, Removal
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.planner.conditions import unmet_needs
-from vllm_patchkit.planner.planner import Plan, Rules
+from vllm_patchkit.planner.plan import Plan, Rules
 from vllm_patchkit.runtime.files import digest, digest_of
+from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.store.baseline import Baseline
 
 
-def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules) -> str:
-    """A digest of all that a plan depends on, apart from the files that it reads."""
-    entries = [patch_digest(patch) for patch in patches]
-    needs = [str(p) for patch in patches for p in unmet_needs(patch, baseline, rules.vllm_version)]
-    removed = [removal.found_in(baseline, pattern) for pattern in removal_patterns(patches)]
-    return digest(ascii((__version__, rules, entries, needs, removed)).encode())
+def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: str) -> str:
+    """A digest of all that a plan depends on, apart from the files that it reads.
+
+    `code` is a digest of the planner's own source.
+    """
+    needs = [unmet_needs(patch, baseline, rules.vllm_version) for patch in patches]
+    inputs = {
+        "code": code,
+        # Not `vllm_alone`: no plan that it changes is ever written.
+        "rules": [rules.vllm_version, rules.ignore_fixed, rules.link_check],
+        "patches": [patch_digest(patch) for patch in patches],
+        "needs": [problem.message for problems in needs for problem in problems],
+        "removals": [files_matching(baseline, pattern) for pattern in removal_patterns(patches)],
+    }
+    return _json_digest(inputs)
 
 
 def removal_patterns(patches: Sequence[Patch]) -> list[str]:
-    removals = (edit for patch in patches for edit in patch.edits if isinstance(edit, Removal))
+    """The globs of all the patches' removals."""
+    removals = [edit for patch in patches for edit in patch.edits if isinstance(edit, Removal)]
     return [pattern for edit in removals for pattern in edit.patterns]
 
 
 def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) -> dict[str, Any]:
-    shipped = baseline.record.shipped
-    return {
+    """The memo to store with a plan."""
+    memo = {
         "key": key,
         "edits": {patch.id: edits_digest(patch) for patch in patches},
-        "rests_on": {path: [found, shipped(path)] for path, found in plan.rests_on.items()},
+        "rests_on": {
+            path: [found, baseline.record.shipped(path)] for path, found in plan.rests_on.items()
+        },
         "patches": [result.to_json() for result in plan.results],
     }
+    return {**memo, "checksum": _json_digest(memo)}
 
 
 def recall(baseline: Baseline, key: str) -> Plan | None:
-    memo = baseline.stored.get("memo")
-    if not (isinstance(memo, dict) and memo.get("key") == key and baseline.is_as_stored):
+    """The plan that is in place, if it was made from the same inputs and the same files."""
+    memo = _stored_memo(baseline)
+    checksum = memo.pop("checksum", None)
+    if memo.get("key") != key or checksum != _json_digest(memo) or not baseline.is_as_stored:
         return None
-    for path, hashes in memo["rests_on"].items():
-        if [digest_of(baseline.read(path)), baseline.record.shipped(path)] != hashes:
+    rests_on = {}
+    for path, (found, shipped) in memo["rests_on"].items():
+        if digest_of(baseline.read(path)) != found or baseline.record.shipped(path) != shipped:
             return None
+        rests_on[path] = found
     return Plan(
-        tuple(map(_result, memo["patches"])),
-        {path: baseline.current.read(path) for path in baseline.entries},
-        {path: entry["patches"] for path, entry in baseline.entries.items()},
-        {path: hashes[0] for path, hashes in memo["rests_on"].items()},
+        results=tuple(_result(row) for row in memo["patches"]),
+        files={path: baseline.current.read(path) for path in baseline.entries},
+        patches_by_file={path: entry["patches"] for path, entry in baseline.entries.items()},
+        rests_on=rests_on,
     )
-
-
-def _result(row: dict[str, Any]) -> PatchResult:
-    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}
-    return replace(PatchResult(**values), state=State(row["state"]))
 
 
 def is_in_place(baseline: Baseline, patch: Patch, paths: Sequence[str]) -> bool:
     """Whether patchkit has put this very version of the patch into each of the files."""
-    entries = (baseline.entries.get(path) for path in paths)
-    if not all(entry and patch.id in entry["patches"] for entry in entries):
-        return False
+    if not paths:
+        return True
+    for path in paths:
+        if path not in baseline.entries or patch.id not in baseline.entries[path]["patches"]:
+            return False
+    edits = _stored_memo(baseline).get("edits")
+    return isinstance(edits, dict) and edits.get(patch.id) == edits_digest(patch)
+
+
+def _stored_memo(baseline: Baseline) -> dict[str, Any]:
+    """A copy of the stored memo; empty if there is none."""
     memo = baseline.stored.get("memo")
-    edits = memo.get("edits", {}) if isinstance(memo, dict) else {}
-    return not paths or bool(edits.get(patch.id) == edits_digest(patch))
+    return dict(memo) if isinstance(memo, dict) else {}
+
+
+def _result(row: dict[str, Any]) -> PatchResult:
+    """A patch's result from its JSON. A plan with a conflict is never stored."""
+    return PatchResult(
+        id=row["id"],
+        state=State(row["state"]),
+        summary=row["summary"],
+        reason=row["reason"],
+        files=tuple(row["files"]),
+        warnings=tuple(row["warnings"]),
+        left_out=tuple(row["left_out"]),
+    )
+
+
+def _json_digest(value: object) -> str:
+    return digest(json.dumps(value, sort_keys=True).encode())

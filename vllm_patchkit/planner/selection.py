@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_patchkit.catalog import Catalog, load_catalog
+from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity, in_range, same_commit
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Manifest, Patch
@@ -18,7 +18,10 @@ _RANKS = ("version", "image", "commit", "image+commit")
 
 @dataclass(frozen=True)
 class Selection:
-    """`unmatched` is true where no manifest matched and the options allow that."""
+    """The patches for one build, and the manifest that they come from.
+
+    `unmatched` is true where no manifest matched and the options allow that.
+    """
 
     identity: Identity
     patches: tuple[Patch, ...] = ()
@@ -28,38 +31,43 @@ class Selection:
 
 
 def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
+    """The patches that a build gets. Raises NoManifestError for a build that is not known."""
     check_options(catalog, options)
     if options.patches:
-        return Selection(identity, _patches(catalog, options.patches, options))
+        return Selection(identity, _chosen_patches(catalog, options.patches, options))
     identity = _checked_against_image(catalog, identity, options)
-    manifest, matched_by = _manifest(catalog, identity, options.manifest)
+    manifest: Manifest | None
+    matched_by: str | None
+    if options.manifest:
+        manifest, matched_by = catalog.manifests[options.manifest], "name"
+    else:
+        manifest, matched_by = _best_manifest(catalog, identity)
     if manifest is None:
         if options.allow_unmatched:
             return Selection(identity, unmatched=True)
         raise _no_manifest(identity)
-    ids = [*manifest.patches, *_profile_patches(manifest, options.profiles)]
-    return Selection(identity, _patches(catalog, ids, options), manifest, matched_by)
+    patches = _chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
+    return Selection(identity, patches, manifest, matched_by)
 
 
 def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
     """The manifests and patches that these options can select, on any target."""
     if options.patches:
-        return [], list(_patches(catalog, options.patches, options))
-    named = [m for m in catalog.manifests.values() if options.manifest in (None, m.name)]
-    manifests = [m for m in named if m.profiles.keys() >= set(options.profiles)]
+        return [], list(_chosen_patches(catalog, options.patches, options))
+    manifests = [
+        manifest
+        for manifest in catalog.manifests.values()
+        if options.manifest in (None, manifest.name)
+        and manifest.profiles.keys() >= set(options.profiles)
+    ]
     if not manifests:
-        wanted = f" with the profile {' and '.join(options.profiles)}" if options.profiles else ""
+        message = "the catalog has no such manifest"
+        if options.profiles:
+            message += f" with the profile {' and '.join(options.profiles)}"
         remedy = "correct --profile or --manifest, or choose patches with --patch"
-        raise UsageError(Problem(f"the catalog has no such manifest{wanted}", remedy))
-    ids = [n for m in manifests for n in (*m.patches, *_profile_patches(m, options.profiles))]
-    return manifests, list(_patches(catalog, ids, options))
-
-
-def catalog_for(options: Options) -> Catalog:
-    """The catalog that the options name, with the options checked against it."""
-    catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    check_options(catalog, options)
-    return catalog
+        raise UsageError(Problem(message, remedy))
+    ids = [name for manifest in manifests for name in _listed_ids(manifest, options.profiles)]
+    return manifests, list(_chosen_patches(catalog, ids, options))
 
 
 def check_options(catalog: Catalog, options: Options) -> None:
@@ -85,7 +93,11 @@ def check_options(catalog: Catalog, options: Options) -> None:
 
 
 def _checked_against_image(catalog: Catalog, identity: Identity, options: Options) -> Identity:
-    """An image that the catalog knows as another build stops the run; a mere hint is dropped."""
+    """The identity, checked against the manifests that name its image.
+
+    An image that the catalog knows as another build stops the run. If the image was a mere hint,
+    it is dropped instead.
+    """
     named = [each for each in catalog.manifests.values() if _image_agrees(each, identity)]
     if options.manifest:
         named = [each for each in named if each.name == options.manifest]
@@ -104,44 +116,54 @@ def _checked_against_image(catalog: Catalog, identity: Identity, options: Option
 
 
 def _difference(manifest: Manifest, identity: Identity) -> str | None:
+    """How the build is not the one that the manifest names; None if nothing says so."""
+    expects = f"manifest {manifest.name} expects"
     if manifest.arch not in (None, identity.arch):
-        expected, found = manifest.arch, identity.arch
-    elif manifest.commits and identity.commit and not _commit_agrees(manifest, identity):
-        expected, found = f"commit {' or '.join(manifest.commits)}", f"commit {identity.commit}"
-    else:
-        return None
-    return f"manifest {manifest.name} expects {expected}, but the target is {found}"
+        return f"{expects} {manifest.arch}, but the target is {identity.arch}"
+    if manifest.commits and identity.commit and not _commit_agrees(manifest, identity):
+        commits = " or ".join(manifest.commits)
+        return f"{expects} commit {commits}, but the target is commit {identity.commit}"
+    return None
 
 
-def _manifest(
-    catalog: Catalog, identity: Identity, name: str | None
-) -> tuple[Manifest | None, str | None]:
-    if name:
-        return catalog.manifests[name], "name"
-    ranked: dict[tuple[int, int], list[Manifest]] = {}
+def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | None, str | None]:
+    """The most specific manifest that matches, and by what. A later catalog wins a tie."""
+    matches = []
     for manifest in catalog.manifests.values():
-        if reason := _match(manifest, identity):
-            ranked.setdefault((_RANKS.index(reason), manifest.layer), []).append(manifest)
-    if not ranked:
+        if matched_by := _matched_by(manifest, identity):
+            matches.append((manifest, matched_by))
+    if not matches:
         return None, None
-    best = max(ranked)
-    if len(ranked[best]) > 1:
-        files = " and ".join(manifest.origin for manifest in ranked[best])
-        message = f"{files} match this target equally well, by {_RANKS[best[0]]}"
+
+    def rank(match: tuple[Manifest, str]) -> tuple[int, int]:
+        manifest, matched_by = match
+        return _RANKS.index(matched_by), manifest.layer
+
+    top_rank = max(map(rank, matches))
+    best = [match for match in matches if rank(match) == top_rank]
+    manifest, matched_by = best[0]
+    if len(best) > 1:
+        files = " and ".join(each.origin for each, _ in best)
+        message = f"{files} match this target equally well, by {matched_by}"
         raise UsageError(Problem(message, "narrow a [match] section, or choose with --manifest"))
-    return ranked[best][0], _RANKS[best[0]]
+    return manifest, matched_by
 
 
-def _match(manifest: Manifest, identity: Identity) -> str | None:
+def _matched_by(manifest: Manifest, identity: Identity) -> str | None:
+    """One of _RANKS if the manifest is meant for this build, and otherwise None."""
     if manifest.arch not in (None, identity.arch):
         return None
-    image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
-    if _commit_agrees(manifest, identity):
-        return "image+commit" if image else "commit"
-    if image:
+    by_image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
+    by_commit = _commit_agrees(manifest, identity)
+    if by_image and by_commit:
+        return "image+commit"
+    if by_commit:
+        return "commit"
+    if by_image:
         return "image"
-    by_version = manifest.versions and in_range(identity.version, manifest.versions)
-    return "version" if by_version else None
+    if manifest.versions and in_range(identity.version, manifest.versions):
+        return "version"
+    return None
 
 
 def _image_agrees(manifest: Manifest, identity: Identity) -> bool:
@@ -166,16 +188,21 @@ def _no_manifest(identity: Identity) -> NoManifestError:
     return NoManifestError(Problem(f"no manifest matches {build}", remedy))
 
 
-def _profile_patches(manifest: Manifest, profiles: Iterable[str]) -> list[str]:
-    offered = ", ".join(manifest.profiles) or "none"
-    remedy = f"drop --profile, or add it to {manifest.origin} (its profiles: {offered})"
+def _listed_ids(manifest: Manifest, profiles: Sequence[str]) -> list[str]:
+    """The ids of the manifest's own patches, and then those of these profiles."""
     if missing := [profile for profile in profiles if profile not in manifest.profiles]:
+        offered = ", ".join(manifest.profiles) or "none"
         message = f"manifest {manifest.name} has no profile"
+        remedy = f"drop --profile, or add it to {manifest.origin} (its profiles: {offered})"
         raise UsageError(*(Problem(f"{message} {name!r}", remedy) for name in missing))
-    return [patch for profile in profiles for patch in manifest.profiles[profile]]
+    ids = list(manifest.patches)
+    for profile in profiles:
+        ids += manifest.profiles[profile]
+    return ids
 
 
-def _patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Patch, ...]:
+def _chosen_patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Patch, ...]:
+    """The patches with these ids, adjusted by --with and --without, with what they require."""
     wanted = [name for name in (*ids, *options.with_patches) if name not in options.without_patches]
     patches = with_required(catalog, wanted)
     problems = [
@@ -192,7 +219,7 @@ def _patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Pa
 def with_required(catalog: Catalog, ids: Iterable[str]) -> tuple[Patch, ...]:
     """The patches in the order given, each after those that it requires."""
     ordered: dict[str, Patch] = {}
-    pending = list(ids)[::-1]
+    pending = list(ids)[::-1]  # a stack, with the next patch on top
     while pending:
         patch = catalog.patches[pending[-1]]
         if missing := [name for name in patch.requires if name not in ordered]:

@@ -2,103 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from vllm_patchkit.edits.editor import Editor, Effect
 from vllm_patchkit.model.patches import Diff, Edit, Patch, Rewrite
 from vllm_patchkit.planner.conditions import fix_is_there
-from vllm_patchkit.planner.effects import Editor, Effect, UndecidedError
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
 
 
-@dataclass
+class UndecidedError(Exception):
+    """The patch is `unknown` on this target. The text completes "it ..."."""
+
+
+@dataclass(frozen=True)
 class Step:
     """A patch that holds at its point of the plan. Without `effects`, its fixed_when holds.
 
-    `found` and `left` are the files that it is about, before and after it.
+    `before` has the files that it changes, as it found them. `after` has all the files that it is
+    about, as it left them.
     """
 
     patch: Patch
     effects: list[tuple[Edit, Effect]] = field(default_factory=list)
     changes: dict[str, File | None] = field(default_factory=dict)
-    found: dict[str, File | None] = field(default_factory=dict)
-    left: dict[str, File | None] = field(default_factory=dict)
+    before: dict[str, File | None] = field(default_factory=dict)
+    after: dict[str, File | None] = field(default_factory=dict)
 
-    def replaces_whole(self, path: str) -> bool:
+    def discards(self, path: str) -> bool:
+        """Whether the patch replaces or deletes the whole file."""
         return any(effect.discards(path) for _, effect in self.effects)
 
 
-class Survival:
-    """`required` has each patch's requirements, and `final` is the tree after all steps."""
+def undone_patches(
+    steps: Sequence[Step], patches: Sequence[Patch], final: Tree, editor: Editor
+) -> Iterator[Problem]:
+    """A problem for each result that the `final` tree has lost, laid to the patch that undid it."""
+    requirements = _all_requirements(patches)
+    writers = _writers_by_file(steps)
 
-    def __init__(
-        self, steps: Sequence[Step], final: Tree, editor: Editor, required: Mapping[str, set[str]]
-    ) -> None:
-        self._steps, self._final, self._editor, self._required = steps, final, editor, required
-        self._writers: dict[str, list[int]] = {}
-        for number, step in enumerate(steps):
-            for path in step.changes:
-                self._writers.setdefault(path, []).append(number)
-
-    def problems(self) -> Iterator[Problem]:
-        """Each belongs to the patch that does the harm, and names the other."""
-        for number, step in enumerate(self._steps):
-            for edit, effect in step.effects:
-                for path in effect.paths:
-                    suspects = self._suspects(step, path, after=number)
-                    if suspects and not self._survives(edit, step, path, suspects):
-                        yield _lost(step, suspects[-1], path)
-            for probe in () if step.effects else step.patch.fixed_when:
-                suspects = self._suspects(step, probe.file, after=-1)
-                if suspects and not fix_is_there(step.patch, self._final):
-                    yield _lost(step, suspects[-1], probe.file)
-
-    def _suspects(self, step: Step, path: str, after: int) -> list[Step]:
-        """A patch that requires another may build on its result, but may not discard its file."""
-        writers = (self._steps[n] for n in self._writers.get(path, ()) if n > after)
+    def suspects(step: Step, path: str, start: int) -> list[Step]:
+        """The steps from `start` on that change the file, and have no right to undo `step`."""
+        later = [steps[number] for number in writers.get(path, ()) if number >= start]
+        # A patch that requires another may build on its result, but may not discard its file.
         return [
             other
-            for other in writers
-            if other.replaces_whole(path) or step.patch.id not in self._required[other.patch.id]
+            for other in later
+            if other.discards(path) or step.patch.id not in requirements[other.patch.id]
         ]
 
-    def _survives(self, edit: Edit, step: Step, path: str, suspects: list[Step]) -> bool:
-        left, now = step.left[path], self._final.read(path)
-        if isinstance(edit, Rewrite):
-            # Compared, since some results (a deletion, for one) cannot be recognised at all.
-            standing = self._editor.standing
-            return bool(left and now and standing(edit, left) == standing(edit, now))
-        if any(other.replaces_whole(path) for other in suspects):
-            return self._is_there(edit) is True
-        if not isinstance(edit, Diff):
-            return True  # an overlay is the ground that other edits are made on
-        if path not in step.changes:
-            return self._is_there(edit) is not False
-        return _lines_survive(*(_lines(file) for file in (step.found[path], left, now)))
+    for number, step in enumerate(steps):
+        for edit, effect in step.effects:
+            for path in effect.paths:
+                others = suspects(step, path, start=number + 1)
+                if others and not _survives(edit, step, path, others, final, editor):
+                    yield _undone(step, others[-1], path)
+        if not step.effects:
+            # Its fixed_when was judged on the baseline, so an earlier step can undo it too.
+            for probe in step.patch.fixed_when:
+                others = suspects(step, probe.file, start=0)
+                if others and not fix_is_there(step.patch, final):
+                    yield _undone(step, others[-1], probe.file)
 
-    def _is_there(self, edit: Edit) -> bool | None:
-        try:
-            return not self._editor.effect(edit, self._final).changes
-        except (ConflictError, UndecidedError):
-            return None
+
+def _writers_by_file(steps: Sequence[Step]) -> dict[str, list[int]]:
+    """For each file, the numbers of the steps that change it."""
+    writers: dict[str, list[int]] = {}
+    for number, step in enumerate(steps):
+        for path in step.changes:
+            writers.setdefault(path, []).append(number)
+    return writers
+
+
+def _all_requirements(patches: Sequence[Patch]) -> dict[str, set[str]]:
+    """The ids that each patch requires, indirectly too. `patches` come after what they require."""
+    requirements: dict[str, set[str]] = {}
+    for patch in patches:
+        requirements[patch.id] = set(patch.requires)
+        for name in patch.requires:
+            requirements[patch.id] |= requirements[name]
+    return requirements
+
+
+def _survives(
+    edit: Edit, step: Step, path: str, suspects: list[Step], final: Tree, editor: Editor
+) -> bool:
+    """Whether the result of one edit of `step` is still in the final file at `path`."""
+    then = step.after[path]
+    now = final.read(path)
+    if isinstance(edit, Rewrite):
+        if then is None or now is None:
+            return False
+        # Compared, since some results (a deletion, for one) cannot be recognised at all.
+        return editor.is_present(edit, then) == editor.is_present(edit, now)
+    if any(other.discards(path) for other in suspects):
+        return _is_present(edit, final, editor) is True
+    if not isinstance(edit, Diff):
+        return True  # an overlay is the ground that other edits are made on
+    if path not in step.changes:
+        return _is_present(edit, final, editor) is not False
+    return _lines_survive(_lines(step.before[path]), _lines(then), _lines(now))
+
+
+def _is_present(edit: Edit, tree: Tree, editor: Editor) -> bool | None:
+    """True if the edit's result is in the tree, False if it applies, and None if neither."""
+    try:
+        return not editor.effect(edit, tree).changes
+    except (ConflictError, UndecidedError):
+        return None
 
 
 def _lines(file: File | None) -> list[bytes]:
-    return [line.strip() for line in file.data.split(b"\n") if line.strip()] if file else []
+    """A file's lines, without their indents and without the blank ones."""
+    if file is None:
+        return []
+    return [line.strip() for line in file.data.split(b"\n") if line.strip()]
 
 
-def _lines_survive(found: list[bytes], left: list[bytes], now: list[bytes]) -> bool:
-    """Whether a diff's added lines are still there, and its removed ones still gone.
+def _lines_survive(before: list[bytes], after: list[bytes], now: list[bytes]) -> bool:
+    """Whether a diff's added lines are still there now, and its removed ones still gone.
 
     Its context may have changed: that is another patch's edit of a neighbouring line.
     """
-    ours, theirs = _differences(left, found), _differences(left, now)
-    for our_lines, removed in ours:
-        for their_lines, added in theirs:
-            touches = our_lines.start <= their_lines.stop and their_lines.start <= our_lines.stop
-            if touches and (set(our_lines) & set(their_lines) or set(removed) & set(added)):
+    later_changes = _differences(after, now)
+    for ours, removed in _differences(after, before):
+        for theirs, added in later_changes:
+            touches = ours.start <= theirs.stop and theirs.start <= ours.stop
+            if touches and (set(ours) & set(theirs) or set(removed) & set(added)):
                 return False
     return True
 
@@ -107,13 +139,18 @@ def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, li
     """Each run of `lines` that `other` lacks, with what stands in its place there."""
     from difflib import SequenceMatcher
 
-    steps = SequenceMatcher(None, lines, other).get_opcodes()
-    return [(range(a, b), other[c:d]) for kind, a, b, c, d in steps if kind != "equal"]
+    opcodes = SequenceMatcher(None, lines, other).get_opcodes()
+    return [
+        (range(start, stop), other[other_start:other_stop])
+        for kind, start, stop, other_start, other_stop in opcodes
+        if kind != "equal"
+    ]
 
 
-def _lost(earlier: Step, later: Step, path: str) -> Problem:
-    lost, by = earlier.patch.id, later.patch.id
+def _undone(victim: Step, culprit: Step, path: str) -> Problem:
+    lost = victim.patch.id
+    by = culprit.patch.id
     remedy = "select only one of the two, or merge them"
-    if not later.replaces_whole(path):
+    if not culprit.discards(path):
         remedy += f'; if {by} is meant to build on the other, give it requires = ["{lost}"]'
     return Problem(f"would undo what {lost} is there to ensure", remedy, patch=by, file=path)

@@ -1,19 +1,73 @@
-"""How the VLLM_PATCHKIT_* variables are read, by the command and by bundles alike."""
+"""Reads the values of options, for the command and for bundles alike."""
 
 from __future__ import annotations
 
+import os
+
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
 
-def is_true(value: object) -> bool:
-    return str(value).strip().lower() in ("1", "true", "t", "yes", "y", "on")
+LOCK_TIMEOUT = 300.0
+_YES = ("1", "true", "t", "yes", "y", "on")
+_NO = ("", "0", "false", "f", "no", "n", "off")
 
 
-def names_in(value: str) -> list[str]:
-    return value.replace(",", " ").split()
+def variable_for(name: str) -> str:
+    """The environment variable of an option, such as VLLM_PATCHKIT_LOCK_TIMEOUT."""
+    return f"VLLM_PATCHKIT_{name.upper()}"
 
 
-def seconds_in(value: str) -> float:
-    if not value.strip().replace(".", "", 1).isdecimal():
-        raise UsageError(Problem(f"the lock time-out {value!r} is not a number", "give seconds"))
-    return float(value)
+class Choices:
+    """The user's options, by their flags' names with `_` for `-`, such as "lock_timeout".
+
+    `given` has those from the command line, or those baked into a bundle. Any other option is
+    read from its variable. A value that makes no sense is a UsageError.
+    """
+
+    def __init__(self, given: Mapping[str, Any], variables: Mapping[str, str] = os.environ) -> None:
+        self.given = given
+        self._variables = variables
+
+    def text(self, name: str) -> str | None:
+        """The value of an option that takes one, or None."""
+        if self.given.get(name) is not None:
+            return str(self.given[name])
+        return self._variable(name) or None
+
+    def flag(self, name: str) -> bool:
+        """Whether an option that takes no value is on."""
+        if self.given.get(name):
+            return True
+        word = self._variable(name).strip()
+        if word.lower() not in (*_YES, *_NO):
+            message = f"{variable_for(name)} is {word!r}, which is neither true nor false"
+            raise UsageError(Problem(message, "set it to 1 or 0"))
+        return word.lower() in _YES
+
+    def names(self, name: str) -> tuple[str, ...]:
+        """The values of a repeatable option. Its variable separates them by commas or spaces."""
+        return tuple(self.given.get(name) or self._variable(name).replace(",", " ").split())
+
+    def folders(self, name: str) -> tuple[str, ...]:
+        """The values of a repeatable option. Its variable separates them by colons."""
+        return tuple(self.given.get(name) or filter(None, self._variable(name).split(os.pathsep)))
+
+    def lock_timeout(self) -> float:
+        """How many seconds to wait for another run. `inf` waits for ever."""
+        text = self.text("lock_timeout")
+        if text is None:
+            return LOCK_TIMEOUT
+        try:
+            if float(text) >= 0:  # which NaN is not
+                return float(text)
+        except ValueError:
+            pass
+        message = f"the lock time-out {text!r} is not a number of seconds"
+        raise UsageError(Problem(message, "give 0 or more, or inf to wait for ever"))
+
+    def _variable(self, name: str) -> str:
+        return self._variables.get(variable_for(name), "")

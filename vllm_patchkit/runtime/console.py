@@ -1,9 +1,11 @@
-"""Where output goes: results on stdout, errors on stderr, and with --json one document."""
+"""Writes a run's log. A log that cannot be written never stops a hook from patching."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from contextlib import suppress
 
 from vllm_patchkit.runtime.text import (
     STYLES,
@@ -17,55 +19,62 @@ from vllm_patchkit.runtime.text import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from typing import TextIO
 
     from vllm_patchkit.runtime.text import Document
 
 
-def wants_colour(*, err: bool = False) -> bool:
-    stream = sys.stderr if err else sys.stdout
-    return bool(stream and stream.isatty() and not os.environ.get("NO_COLOR"))
+def wants_colour(stream: TextIO) -> bool:
+    """Whether the stream is a terminal, and NO_COLOR is not set."""
+    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
-def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
-    """One write for all lines, so that the tasks that share a log do not interleave."""
-    stream = sys.stderr if err else sys.stdout
+def write_lines(stream: TextIO, lines: Iterable[str]) -> None:
+    """Writes all lines at once, so that tasks that share a log do not mix. Raises OSError."""
     text = "".join(f"{line}\n" for line in lines)
-    for code in () if wants_colour(err=err) else STYLES.values():
-        text = text.replace(code, "")
-    try:
-        if stream:
-            stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+    if not wants_colour(stream):
+        for code in STYLES.values():
+            text = text.replace(code, "")
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def log(stream: TextIO | None, lines: Iterable[str]) -> None:
+    """Writes the lines if it can. Python gives None for a stream that was closed at the start."""
+    if stream is not None:
+        with suppress(OSError):
+            write_lines(stream, lines)
+
+
+def warn(message: str) -> None:
+    """Logs a warning on stderr."""
+    log(sys.stderr, [f"warning: {escape_controls(message)}"])
+
+
+def log_success(report: Document, *, as_json: bool) -> None:
+    """Logs the report of a run that has patched its target."""
+    if as_json:
+        log(sys.stdout, [json.dumps(report, indent=2)])
+        log(sys.stderr, warning_lines(report))
+    else:
+        log(sys.stdout, [*report_lines(report, written=True), summary(report, written=True)])
+
+
+def log_failure(report: Document, *, as_json: bool) -> None:
+    """Logs the report of a run that has failed. The problems always go to stderr."""
+    if as_json:
+        log(sys.stdout, [json.dumps(report, indent=2)])
+        log(sys.stderr, failure_lines(report))
+    else:
+        log(sys.stderr, [*report_lines(report, written=True), *failure_lines(report)])
+
+
+def drop_unwritten_output() -> None:
+    """Closes a stream that still cannot be written. Python would otherwise exit with code 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
             stream.flush()
-    except OSError:
-        pass  # a log on a full disk must not turn a finished run into a failure
-
-
-def print_json(document: Document) -> None:
-    import json
-
-    print_lines([json.dumps(document, indent=2)])
-
-
-def print_success(document: Document, *, as_json: bool) -> None:
-    """The report of a run that has written."""
-    if as_json:
-        print_json(document)
-        print_lines(warning_lines(document), err=True)
-    else:
-        print_lines([*report_lines(document, written=True), summary(document, written=True)])
-
-
-def print_saved(document: Document, *, as_json: bool) -> None:
-    """The report of a run that has added to a catalog."""
-    if as_json:
-        print_json(document)
-    else:
-        saved = f"vllm-patchkit: wrote {escape_controls(document['saved'])}"
-        print_lines([*report_lines(document, written=False), saved])
-
-
-def print_failure(document: Document, *, as_json: bool) -> None:
-    if as_json:
-        print_json(document)
-    context = () if as_json else report_lines(document, written=True)
-    print_lines([*context, *failure_lines(document)], err=True)
+        except OSError:
+            with suppress(OSError):
+                stream.close()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.runtime.choices import seconds_in
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.job import Job
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.access import converge
@@ -14,70 +14,103 @@ from vllm_patchkit.runtime.store.access import converge
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+    from typing import Any, TypedDict
 
     from vllm_patchkit.runtime.loader import Importer
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
+    from vllm_patchkit.runtime.text import Document
 
-    Build = dict[str, Any]
+    class PlannedFile(TypedDict):
+        sha256: str
+        mode: int | None  # None keeps the mode of the file that it replaces
+
+    class Build(TypedDict):
+        """One build that the bundle was frozen for: how to know it, and what it gets."""
+
+        label: str
+        rests_on: dict[str, str | None]  # the hash of each file that the plan read
+        needs: dict[str, list[str]]  # the installed versions of each project that matters
+        removals: list[str]  # globs, which must match no other files than they did
+        machine: str | None  # set where only the machine told the architecture
+        files: dict[str, PlannedFile | None]  # None is a file to delete
+        patches_by_file: dict[str, list[str]]
+        memo: Any
+        report: Document
 
 
 def main(importer: Importer) -> int:
-    job = Job(importer.payload)
+    """The entry of a frozen bundle. Returns its exit code."""
+    return FrozenJob(importer.payload).run()
 
-    def patch() -> None:
-        timeout = seconds_in(job.choice("lock_timeout") or str(job.settings["lock_timeout"]))
-        update = converge(job.locate(), lambda baseline: _plan(job, baseline), timeout)
-        job.report.update(changed=list(update.files), removed=update.removed)
 
-    return job.run(patch)
+class FrozenJob(Job):
+    """Writes the files that were planned when the bundle was made."""
+
+    def patch(self, root: str) -> Document:
+        builds = self.settings["builds"]
+        build: Build
+
+        def plan(baseline: Baseline) -> Update:
+            nonlocal build
+            build, is_patched = recognise(builds, baseline, os.uname().machine)
+            files = {} if is_patched else self._planned_files(build, baseline)
+            return baseline.update_to(files, build["patches_by_file"], build["memo"])
+
+        update = converge(root, plan, self.choices.lock_timeout())
+        return {
+            **build["report"],
+            "target": {**build["report"]["target"], "location": root},
+            "changed": list(update.files),
+            "removed": update.removed,
+        }
+
+    def _planned_files(self, build: Build, baseline: Baseline) -> dict[str, File | None]:
+        files: dict[str, File | None] = {}
+        for path, planned in build["files"].items():
+            if planned is None:
+                files[path] = None
+            else:
+                old = baseline.read(path) or File(b"")
+                data = self.payload.read(f"files/{planned['sha256']}")
+                files[path] = File(data, planned["mode"] or old.mode, old.owner)
+        return files
 
 
 def recognise(builds: list[Build], baseline: Baseline, machine: str) -> tuple[Build, bool]:
-    """The build that the baseline is, and whether it is patched already. Raises if it is none."""
+    """The build that the baseline is, and whether it has the result already. Raises for none."""
     misses = []
     for build in builds:
-        for patched in (False, True):
-            if not (found := list(_differences(build, baseline, machine, patched))):
-                return build, patched
-            misses.append((len(found), found, build))
-    _, found, nearest = min(misses, key=lambda miss: miss[0])
+        for is_patched in (False, True):
+            differences = list(_differences(build, baseline, machine, is_patched))
+            if not differences:
+                return build, is_patched
+            misses.append([f"the nearest is {build['label']}, but:", *differences])
     versions = " and ".join(dist_infos(baseline, "vllm").values()) or "of unknown version"
     message = f"this vLLM ({versions}) is not a build that the bundle was frozen for"
     remedy = "make the bundle again with `bundle --for` this image, or without --for"
-    excerpt = "\n".join([f"the nearest is {nearest['label']}, but:", *found[:10]])
-    raise ConflictError(Problem(message, remedy, excerpt=excerpt))
+    raise ConflictError(Problem(message, remedy, excerpt="\n".join(min(misses, key=len)[:11])))
 
 
-def _differences(build: Build, baseline: Baseline, machine: str, patched: bool) -> Iterator[str]:
-    planned = build["files"] if patched else {}
-    for path, before in build["rests_on"].items():
-        expected = (planned[path] and planned[path]["sha256"]) if path in planned else before
-        if (found := digest_of(baseline.read(path))) != expected:
-            yield f"{path} {'is absent' if found is None else 'differs'}"
+def planned_hashes(build: Build) -> dict[str, str | None]:
+    """The hash of each file that the build gets, or None for one that is deleted."""
+    return {path: file["sha256"] if file else None for path, file in build["files"].items()}
+
+
+def _differences(build: Build, baseline: Baseline, machine: str, is_patched: bool) -> Iterator[str]:
+    """Each way in which the baseline is not the build, taken before or after its patches."""
+    expected = build["rests_on"]
+    if is_patched:
+        expected = expected | planned_hashes(build)
+    for path in build["rests_on"]:
+        found = digest_of(baseline.read(path))
+        if found != expected[path]:
+            yield f"{path} is absent" if found is None else f"{path} differs"
     for project, versions in build["needs"].items():
         if list(dist_infos(baseline, project).values()) != versions:
             yield f"{project} is not at version {' and '.join(versions) or 'none'}"
     for pattern in build["removals"]:
-        from vllm_patchkit.runtime.globs import files_matching as found_in
-
-        yield from (f"{p} is new" for p in found_in(baseline, pattern) if p not in build["files"])
+        for path in files_matching(baseline, pattern):
+            if path not in build["files"]:
+                yield f"{path} is new"
     if build["machine"] not in (None, machine):
         yield f"this machine is {machine}, not {build['machine']}"
-
-
-def _plan(job: Job, baseline: Baseline) -> Update:
-    build, patched = recognise(job.settings["builds"], baseline, os.uname().machine)
-    planned = {} if patched else build["files"]
-    files = {path: _file(job, baseline, path, each) for path, each in planned.items()}
-    target = {**build["report"]["target"], "location": job.report["target"]["location"]}
-    job.report = {**build["report"], "target": target}
-    return baseline.update_to(files, build["patches_by_file"], build["memo"])
-
-
-def _file(job: Job, baseline: Baseline, path: str, planned: dict[str, Any] | None) -> File | None:
-    if planned is None:
-        return None
-    old = baseline.read(path) or File(b"")
-    data = job.payload.read(f"files/{planned['sha256']}")
-    return File(data, planned["mode"] or old.mode, old.owner)

@@ -15,6 +15,7 @@ from importlib.util import find_spec
 spec = find_spec("vllm")
 print("\\n" + (spec and spec.origin or ""))"""
 _ANSWER_SECONDS = 60
+_SHELL_LAUNCHER = "'''exec' "
 
 
 def locate(target: str | os.PathLike[str] | None) -> str:
@@ -30,20 +31,28 @@ def locate(target: str | os.PathLike[str] | None) -> str:
 
 
 def own_vllm() -> str | None:
-    """The default target, if this very Python is the one to ask, which saves starting another.
+    """The default target, if this very Python is the one to ask. That saves starting another.
 
     Only for a process whose sys.path is as Python made it, less the script's folder.
     """
-    python = next(iter(_pythons()), "")
-    same_folder = os.path.dirname(python) == os.path.dirname(sys.executable)
-    if not (python and same_folder and os.path.samefile(python, sys.executable)):
+    pythons = _pythons()
+    if not pythons or not _is_this_python(pythons[0]):
         return None
-    specs = (finder.find_spec("vllm", None) for finder in sys.meta_path)
-    spec = next(filter(None, specs), None)
-    return _root_of(spec.origin) if spec else None
+    # Not importlib.util.find_spec, which would answer for a vLLM that is imported already.
+    for finder in sys.meta_path:
+        if spec := finder.find_spec("vllm", None):
+            return _root_of(spec.origin)
+    return None
+
+
+def _is_this_python(python: str) -> bool:
+    """Whether it is the running interpreter. A venv's is a link, so the folder must agree too."""
+    same_folder = os.path.dirname(python) == os.path.dirname(sys.executable)
+    return same_folder and os.path.samefile(python, sys.executable)
 
 
 def _site_packages_of(folder: str) -> str | None:
+    """The site-packages that a folder is, lies in or holds; None if it has no vLLM."""
     if _has_vllm(folder):
         return folder
     parent, name = os.path.split(folder)
@@ -53,6 +62,7 @@ def _site_packages_of(folder: str) -> str | None:
 
 
 def _in_venv(folder: str) -> str | None:
+    """The site-packages with vLLM in a venv or another prefix."""
     from glob import escape, glob
 
     candidates = glob(os.path.join(escape(folder), "lib*/python3*/*-packages"))
@@ -71,6 +81,7 @@ def _has_vllm(folder: str) -> bool:
 
 
 def _on_path() -> str:
+    """The site-packages from which the Pythons on PATH load vLLM."""
     pythons = _pythons()
     for python in pythons:
         if root := _ask(python):
@@ -81,31 +92,43 @@ def _on_path() -> str:
 
 
 def _pythons() -> list[str]:
-    return list(dict.fromkeys(filter(None, (_python_of_vllm_command(), which("python3")))))
+    """The interpreters to ask, in order: that of the `vllm` command, then `python3`."""
+    candidates = (_python_of_vllm_command(), which("python3"))
+    return list(dict.fromkeys(python for python in candidates if python))
 
 
 def which(program: str) -> str | None:
-    """Like shutil.which, which is slow to import."""
+    """The path of an executable, as the shell finds it. shutil, which has this, loads slowly."""
     folders = [""] if "/" in program else os.get_exec_path()
-    paths = (os.path.join(folder, program) for folder in folders)
-    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
+    for folder in folders:
+        path = os.path.join(folder, program)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
 
 
 def _python_of_vllm_command() -> str | None:
+    """The interpreter that the `vllm` launcher on PATH names."""
     script = which("vllm")
     if script is None or not os.access(script, os.R_OK):
         return None
     with open(script, "rb") as stream:
-        first, second = (os.fsdecode(stream.readline(4096)) for _ in range(2))
-    words = first[2:].split() if first.startswith("#!") else []
+        first = os.fsdecode(stream.readline(4096))
+        second = os.fsdecode(stream.readline(4096))
+    words = []
     # pip and uv go through /bin/sh when the interpreter's path is long or has a space.
-    if second.startswith("'''exec' "):
-        words = [second[9:].partition(' "$0"')[0].strip("\"'")]
-    pythons = (word for word in words if os.path.basename(word).startswith("python"))
-    return which(next(pythons, ""))
+    if second.startswith(_SHELL_LAUNCHER):
+        words = [second.removeprefix(_SHELL_LAUNCHER).partition(' "$0"')[0].strip("\"'")]
+    elif first.startswith("#!"):
+        words = first.removeprefix("#!").split()
+    for word in words:
+        if os.path.basename(word).startswith("python"):
+            return which(word)
+    return None
 
 
 def _ask(python: str) -> str | None:
+    """The site-packages from which that Python would load vLLM. It does not import vLLM."""
     import subprocess
 
     try:
@@ -119,8 +142,12 @@ def _ask(python: str) -> str | None:
         message = f"could not be asked where vLLM is: {error}"
         problem = Problem(message, "name the install with --target DIR", file=python)
         raise SystemFailureError(problem) from error
+    # The answer is the last line: a .pth file may have printed others.
     return _root_of(os.fsdecode(answer.stdout).removesuffix("\n").rpartition("\n")[2])
 
 
 def _root_of(init_file: str | None) -> str | None:
-    return os.path.dirname(os.path.dirname(os.path.abspath(init_file))) if init_file else None
+    """The folder that holds the package, given the path of its __init__.py."""
+    if not init_file:
+        return None
+    return os.path.dirname(os.path.dirname(os.path.abspath(init_file)))

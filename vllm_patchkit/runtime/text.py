@@ -1,4 +1,4 @@
-"""A report's JSON document as lines for a job log. Frozen bundles carry this module."""
+"""The plain-text report: a report's JSON document as lines for a terminal or a job log."""
 
 from __future__ import annotations
 
@@ -21,100 +21,132 @@ STYLES = {
     "dim": "\x1b[2m",
     "plain": "\x1b[0m",
 }
+_LABEL_WIDTH = 9
 _FILES_LISTED = 20
-_CONTROL = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
-_LEFT_ALONE = "  is not what RECORD lists, and not by patchkit's doing: left as it is"
+# Every control character but the tab and the newline.
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
 
 
 def styled(text: str, style: str) -> str:
+    """The text in one of STYLES. The codes are taken out again where output is no terminal."""
     return f"{STYLES[style]}{text}{STYLES['plain']}"
 
 
 def escape_controls(text: str) -> str:
-    """Users' text, with the characters that would steer a terminal spelt out."""
-    return text.translate(_CONTROL)
+    """A user's text, with the characters that would steer a terminal spelt out."""
+    return text.translate(_ESCAPES)
 
 
 def one_line(text: str) -> str:
+    """A user's text on one line, with control characters spelt out."""
     return escape_controls(" ".join(text.split()))
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """A number with its noun, such as "1 file" or "2 files"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
 def report_lines(report: Document, *, written: bool) -> Iterator[str]:
-    """`written` says whether the report's changes were made, or are still to do."""
+    """The body of a report. `written` says whether its changes were made, or are still to do."""
     yield from _identity_lines(report)
-    yield from (f"note: {escape_controls(note)}" for note in report["notes"])
+    for note in report["notes"]:
+        yield f"note: {escape_controls(note)}"
     yield from _patch_lines(report, written)
     yield from _file_lines("changed" if written else "to change", report["changed"])
-    yield from _file_lines("differs", report.get("differs_from_record", ()), _LEFT_ALONE)
+    left_alone = "  is not what RECORD lists, and not by patchkit's doing: left as it is"
+    yield from _file_lines("differs", report.get("differs_from_record", ()), left_alone)
     if "shadow" in report:
         folder = escape_controls(report["shadow"])
-        yield f"{'shadow':<9} {folder}  (holds the changes; first on PYTHONPATH)"
+        yield _row("shadow", f"{folder}  (holds the changes; first on PYTHONPATH)")
     for patch in report["patches"]:
         yield from _file_lines("left out", patch["left_out"], f"  (in the diff of {patch['id']})")
     yield from warning_lines(report)
 
 
 def warning_lines(report: Document) -> Iterator[str]:
+    """A line for each warning about a patch."""
     for patch in report["patches"]:
-        yield from (
-            f"warning: {patch['id']}: {escape_controls(text)}" for text in patch["warnings"]
-        )
+        for warning in patch["warnings"]:
+            yield f"warning: {patch['id']}: {escape_controls(warning)}"
 
 
 def summary(report: Document, *, written: bool) -> str:
-    verb = "restored" if "differs_from_record" in report else "changed" if written else "to change"
+    """The last line of a run that did not fail."""
     if any(patch["problems"] for patch in report["patches"]):
         return "vllm-patchkit: apply would stop at the conflicts above"
-    changed = f"{counted(len(report['changed']), 'file')} {verb}"
-    return f"vllm-patchkit: {changed if report['changed'] else 'nothing to do'}"
+    if not report["changed"]:
+        return "vllm-patchkit: nothing to do"
+    files = counted(len(report["changed"]), "file")
+    if "differs_from_record" in report:  # only `revert` has this key
+        return f"vllm-patchkit: {files} restored"
+    if written:
+        return f"vllm-patchkit: {files} changed"
+    return f"vllm-patchkit: {files} to change"
 
 
 def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
+    """Each problem with its remedy."""
     for problem in problems:
         yield f"{styled('error:', 'conflict')} {escape_controls(str(Problem(**problem)))}"
 
 
 def failure_lines(report: Document) -> Iterator[str]:
+    """The problems of a run that failed, and its last line."""
     yield from problem_lines(report["error"]["problems"])
     code = report["error"]["exit_code"]
     # After a fault of the environment, only its own message can say what is left.
-    untouched = not report["changed"] and code != SystemFailureError.exit_code
-    yield f"vllm-patchkit: stopped with exit code {code}{'; no patch was written' * untouched}"
+    if report["changed"] or code == SystemFailureError.exit_code:
+        yield f"vllm-patchkit: stopped with exit code {code}"
+    else:
+        yield f"vllm-patchkit: stopped with exit code {code}; no patch was written"
+
+
+def _row(label: str, text: str) -> str:
+    return f"{label:<{_LABEL_WIDTH}} {text}"
 
 
 def _identity_lines(report: Document) -> Iterator[str]:
     target = report["target"]
     if target["location"]:
-        yield f"{'target':<9} {escape_controls(target['location'])}"
-    for name in ("version", "commit", "image", "arch") if target["arch"] else ():
-        source = target["sources"].get(name)
-        origin = styled(f"  (from {escape_controls(source)})", "dim") if source else ""
-        yield f"{name:<9} {one_line(target[name] or 'unknown')}{origin}"
+        yield _row("target", escape_controls(target["location"]))
+    if target["arch"]:  # every build that was identified has one
+        for name in ("version", "commit", "image", "arch"):
+            value = one_line(target[name] or "unknown")
+            if source := target["sources"].get(name):
+                value += styled(f"  (from {escape_controls(source)})", "dim")
+            yield _row(name, value)
     if report["manifest"]:
-        origin = styled(f"  (matched by {report['matched_by']})", "dim")
-        yield f"{'manifest':<9} {report['manifest']}{origin}"
+        matched = styled(f"  (matched by {report['matched_by']})", "dim")
+        yield _row("manifest", report["manifest"] + matched)
 
 
 def _patch_lines(report: Document, written: bool) -> Iterator[str]:
-    width = max(map(len, [*report["removed"], *(p["id"] for p in report["patches"])]), default=0)
+    ids = [patch["id"] for patch in report["patches"]] + list(report["removed"])
+    width = max(map(len, ids), default=0)
     for patch in report["patches"]:
-        label = styled(f"{patch['state']:<9}", patch["state"])
-        yield f"{label} {patch['id']:<{width}}  {one_line(_remark(patch))}"
-    label, remark = ("removed", "taken out") if written else ("to remove", "no longer wanted")
-    yield from (f"{label:<9} {name:<{width}}  {remark}" for name in report["removed"])
+        state = styled(f"{patch['state']:<{_LABEL_WIDTH}}", patch["state"])
+        yield f"{state} {patch['id']:<{width}}  {one_line(_remark(patch))}"
+    for name in report["removed"]:
+        if written:
+            yield _row("removed", f"{name:<{width}}  taken out")
+        else:
+            yield _row("to remove", f"{name:<{width}}  no longer wanted")
 
 
 def _remark(patch: Document) -> str:
+    """What stands beside a patch's state and id."""
     if patch["state"] == "fixed":
         return f"not needed, upstream has the fix: {patch['reason']}"
-    return f"{patch['summary']} ({patch['reason']})" if patch["reason"] else f"{patch['summary']}"
+    if patch["reason"]:
+        return f"{patch['summary']} ({patch['reason']})"
+    return str(patch["summary"])
 
 
 def _file_lines(label: str, paths: Sequence[str], remark: str = "") -> Iterator[str]:
-    yield from (f"{label:<9} {escape_controls(path)}{remark}" for path in paths[:_FILES_LISTED])
+    for path in paths[:_FILES_LISTED]:
+        yield _row(label, escape_controls(path) + remark)
     if len(paths) > _FILES_LISTED:
-        yield f"{label:<9} and {len(paths) - _FILES_LISTED} more (--json lists them all)"
+        yield _row(label, f"and {len(paths) - _FILES_LISTED} more (--json lists them all)")

@@ -143,6 +143,46 @@ def test_a_wrong_variable_is_a_usage_error(bundle, launch):
     launch(bundle(), VLLM_PATCHKIT_LOCK_TIMEOUT="5m").exits(2).says("is not a number")
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "code"),
+    [
+        ("LOCK_TIMEOUT", "inf", 0),
+        ("LOCK_TIMEOUT", "1e2", 0),
+        ("LOCK_TIMEOUT", "", 0),
+        ("LOCK_TIMEOUT", "nan", 2),
+        ("LOCK_TIMEOUT", "-1", 2),
+        ("JSON", " Off ", 0),
+        ("JSON", "ture", 2),
+    ],
+)
+def test_a_variable_means_what_it_means_to_apply(
+    bundle, launch, site, catalog, variable, value, code
+):
+    variables = {f"VLLM_PATCHKIT_{variable}": value}
+    in_bundle = launch(bundle(), **variables).exits(code)
+    by_apply = patchkit("apply", "--target", site, "--catalog", catalog, env=variables).exits(code)
+    assert in_bundle.err == by_apply.err
+
+
+@engine_only
+def test_a_misspelt_flag_stops_the_engine_as_it_stops_apply(bundle, launch, site, catalog):
+    variables = {"VLLM_PATCHKIT_IGNORE_FIXED": "ture"}
+    launch(bundle(), **variables).exits(2).says("neither true nor false")
+    on("apply", site, catalog, env=variables).exits(2).says("neither true nor false")
+    assert site.read(A) == SOURCE
+
+
+def test_a_time_out_that_is_accepted_when_bundling_works_in_the_job(bundle, launch):
+    launch(bundle("--lock-timeout", "inf")).exits(0)
+    bundle("--lock-timeout", "nan", code=2).says("is not a number")
+
+
+def test_a_bundle_whose_log_is_lost_still_patches(bundle, launch, site, tmp_path):
+    (tmp_path / "job.sh").write_text(f"exec bash {bundle()} >/dev/full 2>&1")
+    launch(tmp_path / "job.sh").exits(0)
+    assert site.read(A) == PATCHED
+
+
 def test_no_python_is_exit_4(bundle):
     run("/bin/bash", bundle(), env={"PATH": "/nowhere"}).exits(4).says("no python3")
 

@@ -1,1 +1,5 @@
-"""Writes bundles: one bash script that carries all that it needs. `hook` is what runs in it."""
+"""`bundle`: writes one bash script that carries all that it needs. Start at `make`.
+
+An engine bundle runs `engine_entry` in the container, and a frozen one `runtime/frozen.py`. This
+file stays empty, since an engine bundle compiles it on every run.
+"""

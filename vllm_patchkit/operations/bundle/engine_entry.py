@@ -1,69 +1,56 @@
-"""An engine bundle's run: the same as `apply`, on the catalog and the overlays that it carries."""
+"""The entry of an engine bundle. It keeps the compiled modules in a temporary file for reruns.
+
+What this module imports at its top is compiled on every run, so the job itself is imported late.
+"""
 
 from __future__ import annotations
 
+import marshal
 import os
 import sys
+from contextlib import suppress
+from types import CodeType
+from typing import TYPE_CHECKING
 
-from vllm_patchkit.operations.bundle.bytecode import load_bytecode, save_bytecode
-from vllm_patchkit.operations.bundle.native import NativeImporter
-from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.job import Job
+from vllm_patchkit.download.cache import add_checksum, strip_checksum
+from vllm_patchkit.runtime.file_io import atomic_write
+from vllm_patchkit.runtime.files import digest
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from vllm_patchkit.model.patches import Overlay
     from vllm_patchkit.runtime.loader import Importer
-
-CATALOG = "catalog.pickle"
-
-
-def overlay_entry(edit: Overlay) -> str:
-    return f"overlays/{edit.sha256 or f'{edit.source}/{edit.file}'}"
 
 
 def main(importer: Importer) -> int:
-    cached = load_bytecode(importer)
-    job, native = Job(importer.payload), NativeImporter(importer.payload)
-    sys.meta_path.insert(0, native)
-    code = job.run(lambda: _patch(job), check=lambda: _check_python(job, native))
-    if len(importer.bytecode) > cached:
-        save_bytecode(importer)
-    return code
+    """Runs the bundle, and returns its exit code."""
+    path = _bytecode_path(importer.payload.checksum)
+    kept = _load_bytecode(path)
+    importer.bytecode.update(kept)
+
+    from vllm_patchkit.operations.bundle.engine_job import EngineJob
+
+    exit_code = EngineJob(importer.payload).run()
+    if len(importer.bytecode) > len(kept):
+        with suppress(OSError), atomic_write(path, 0o600) as stream:
+            stream.write(add_checksum(marshal.dumps(importer.bytecode)))
+    return exit_code
 
 
-def _check_python(job: Job, native: NativeImporter) -> None:
-    version, carried = "{}.{}".format(*sys.version_info), job.settings["pythons"]
-    if version not in carried:
-        message = f"this bundle is for Python {' and '.join(carried)}, but python3 is {version}"
-        raise SystemFailureError(Problem(message, f"make it again with --python {version}"))
-    if native.entry is None:
-        message = f"this bundle has no libcst for this Python's ABI on {os.uname().machine}"
-        raise SystemFailureError(Problem(message, "make a frozen one, with `bundle --for`"))
+def _bytecode_path(bundle_checksum: str) -> str:
+    """The file for this bundle, this Python and this user."""
+    key = digest(f"{bundle_checksum} {sys.version} {sys.flags.optimize}".encode())
+    name = f"vllm-patchkit-{os.geteuid()}-{key[:24]}.bytecode"
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", name)
 
 
-def _patch(job: Job) -> None:
-    import pickle
-
-    from vllm_patchkit.model.choices import options_from
-    from vllm_patchkit.operations.reporting import reporting
-    from vllm_patchkit.operations.run import Run
-
-    # Safe to unpickle: it is part of the program, like the code beside it.
-    catalog = pickle.loads(job.payload.read(CATALOG))
-    with reporting() as report:
-        report.location = job.locate()
-        run = Run(options_from(job.choice), catalog, report, fetch=lambda edit: _overlay(job, edit))
-        run.apply(report.location)
-    job.report = report.to_json()
-
-
-def _overlay(job: Job, edit: Overlay) -> bytes:
-    if edit.payload is not None:
-        return edit.payload
-    if overlay_entry(edit) not in job.payload.entries:
-        remedy = "make the bundle with the options that select this patch"
-        raise SystemFailureError(
-            Problem("its overlay is not in this bundle", remedy, file=edit.file)
-        )
-    return job.payload.read(overlay_entry(edit))
+def _load_bytecode(path: str) -> dict[str, CodeType]:
+    """The kept modules by name; none unless the file is whole and only this user can write it."""
+    try:
+        # Others can write to /tmp, and may have put a link or a FIFO there.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            status = os.fstat(stream.fileno())
+            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+                return {}
+            data = strip_checksum(stream.read())
+    except OSError:
+        return {}
+    return marshal.loads(data) if data else {}

@@ -1,25 +1,20 @@
-"""The frozen form: plans for known builds, made now, and the writer."""
+"""The frozen form: plans for known builds, made now, and `runtime/` to write them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
-from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress
 from vllm_patchkit.model.results import Report, State
-from vllm_patchkit.operations.bundle.contents import Contents
-from vllm_patchkit.operations.bundle.script import PACKAGE, own_sources
-from vllm_patchkit.operations.opening import opened
-from vllm_patchkit.operations.reporting import reporting
-from vllm_patchkit.operations.run import Run
-from vllm_patchkit.planner import Plan
+from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
+from vllm_patchkit.operations.planning import Outcome, error_report, open_request, plan_or_refuse
+from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
-from vllm_patchkit.planner.reach import projects_of
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.record import dist_infos
@@ -27,111 +22,117 @@ from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
 from vllm_patchkit.targets.identity import MACHINE, VERSION_FILE
 
+if TYPE_CHECKING:
+    from vllm_patchkit.runtime.frozen import Build, PlannedFile
 
-@dataclass
-class _Frozen:
-    build: dict[str, Any]
+
+@dataclass(frozen=True)
+class _FrozenPlan:
+    """One target's share of a bundle. `entries` are the planned files, by their names in it."""
+
+    build: Build
     report: Report
     diff: bytes
-    blobs: dict[str, bytes] = field(default_factory=dict)
+    entries: dict[str, bytes]
 
 
 def frozen_contents(
     targets: Sequence[str], catalog: Catalog, options: Options, progress: Progress
 ) -> Contents:
-    frozen = [_freeze(name, catalog, options, progress) for name in targets]
-    _refuse_lookalikes([each.build for each in frozen])
+    """What a bundle carries that is frozen for these targets."""
+    plans = [_freeze(name, catalog, options, progress) for name in targets]
+    builds = [plan.build for plan in plans]
+    _refuse_lookalikes(builds)
     return Contents(
-        head=[line for each in frozen for line in _head(each)],
-        settings={"builds": [each.build for each in frozen]},
-        code={"vllm_patchkit/__init__.py": b"", **own_sources((PACKAGE / "runtime").rglob("*.py"))},
-        packed={f"files/{name}": data for each in frozen for name, data in each.blobs.items()},
-        reports=[each.report for each in frozen],
+        form="frozen",
+        head=[line for plan in plans for line in _head(plan)],
+        settings={"builds": builds},
+        packed={name: data for plan in plans for name, data in plan.entries.items()},
+        # The package's own __init__ is the public API, which a frozen bundle does not have.
+        readable={"vllm_patchkit/__init__.py": b"", **own_sources(PACKAGE / "runtime")},
+        reports=tuple(plan.report for plan in plans),
     )
 
 
-def _freeze(name: str, catalog: Catalog, options: Options, progress: Progress) -> _Frozen:
-    with reporting() as report, opened(name, catalog, options, report, progress) as (run, baseline):
-        memo = run.plan_or_refuse(baseline).memo
-        plan = run.planned or Plan((), {}, {}, {})
-        _refuse_unknown(plan)
-        report.patches, report.changed, report.removed = plan.results, tuple(sorted(plan.files)), ()
-        build = {
-            **_conditions(run, baseline, plan),
-            **_result(report, baseline, plan),
-            "memo": memo,
-        }
-        blobs = {digest(file.data): file.data for file in plan.files.values() if file}
-        return _Frozen(build, report, git_diff(baseline, plan.files), blobs)
-
-
-def _refuse_unknown(plan: Plan) -> None:
-    remedy = "freeze for the image or an install of it, or make an engine bundle"
-    unknown = [result for result in plan.results if result.state is State.UNKNOWN]
-    if unknown:
-        raise ConflictError(
-            *(Problem(each.reason or "", remedy, patch=each.id) for each in unknown)
+def _freeze(name: str, catalog: Catalog, options: Options, progress: Progress) -> _FrozenPlan:
+    """Plans one target from its baseline, whatever patchkit may have written there."""
+    with open_request(name, catalog, options, progress) as (request, tree):
+        baseline = Baseline(tree)
+        outcome = plan_or_refuse(request, baseline)
+        files = outcome.plan.files
+        report = replace(
+            outcome.report, patches=outcome.plan.results, changed=tuple(sorted(files)), removed=()
         )
+        with error_report(report):
+            _refuse_unknown(report)
+            build = _build(outcome, report, baseline)
+            diff = git_diff(baseline, files)
+    entries = {f"files/{digest(file.data)}": file.data for file in files.values() if file}
+    return _FrozenPlan(build, report, diff, entries)
 
 
-def _conditions(run: Run, baseline: Baseline, plan: Plan) -> dict[str, Any]:
-    """All that the choice of patches and their result depend on."""
-    identity = run.identify(baseline)
-    patches = run.selection.patches if run.selection else ()
-    witnesses = [VERSION_FILE, *(s for s in identity.sources.values() if s.endswith("/WHEEL"))]
-    projects = sorted({"vllm"}.union(*map(projects_of, patches)))
+def _refuse_unknown(report: Report) -> None:
+    remedy = "freeze for the image or an install of it, or make an engine bundle"
+    problems = [
+        Problem(patch.reason or "", remedy, patch=patch.id)
+        for patch in report.patches
+        if patch.state is State.UNKNOWN
+    ]
+    if problems:
+        raise ConflictError(*problems)
+
+
+def _build(outcome: Outcome, report: Report, baseline: Baseline) -> Build:
+    """What the bundle stores of a build: all that its plan depends on, and the result."""
+    identity = outcome.selection.identity
+    patches = outcome.selection.patches
+    plan = outcome.plan
+    wheel_files = [source for source in identity.sources.values() if source.endswith("/WHEEL")]
+    identifying = {path: digest_of(baseline.read(path)) for path in (VERSION_FILE, *wheel_files)}
+    projects = {"vllm", *(project for patch in patches for project in projects_of(patch))}
+    version = identity.version or "of unknown version"
     return {
-        "rests_on": {**{p: digest_of(baseline.read(p)) for p in witnesses}, **plan.rests_on},
-        "needs": {name: list(dist_infos(baseline, name).values()) for name in projects},
+        "label": f"vLLM {version}, commit {identity.commit or 'unknown'}, {identity.arch}",
+        "rests_on": identifying | plan.rests_on,
+        "needs": {name: list(dist_infos(baseline, name).values()) for name in sorted(projects)},
         "removals": removal_patterns(patches),
         "machine": identity.arch if identity.sources["arch"] == MACHINE else None,
-    }
-
-
-def _result(report: Report, baseline: Baseline, plan: Plan) -> dict[str, Any]:
-    # No path of this machine goes into the bundle.
-    document = replace(report, location=None, changed=(), notes=[]).applied().to_json()
-    return {
-        "label": _label(report.target),
-        "report": document,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
+        "memo": outcome.update.memo,
+        # No path of this machine goes into the bundle.
+        "report": replace(report, location=None, changed=(), notes=[]).applied().to_json(),
     }
 
 
-def _planned(file: File | None, old: File | None) -> dict[str, Any] | None:
+def _planned(file: File | None, old: File | None) -> PlannedFile | None:
     if file is None:
         return None
     keeps_mode = old is not None and old.mode == file.mode
     return {"sha256": digest(file.data), "mode": None if keeps_mode else file.mode}
 
 
-def _label(identity: Identity | None) -> str:
-    version, commit, arch = (getattr(identity, key) for key in ("version", "commit", "arch"))
-    return f"vLLM {version or 'of unknown version'}, commit {commit or 'unknown'}, {arch}"
-
-
-def _refuse_lookalikes(builds: list[dict[str, Any]]) -> None:
+def _refuse_lookalikes(builds: list[Build]) -> None:
+    """Refuses two builds that get other files, but that the bundle could not tell apart."""
     for one, other in combinations(builds, 2):
         shared = one["rests_on"].keys() & other["rests_on"].keys()
-        alike = all(one["rests_on"][path] == other["rests_on"][path] for path in shared)
-        if (
-            alike
-            and one["needs"]["vllm"] == other["needs"]["vllm"]
-            and one["files"] != other["files"]
-        ):
+        same_files = all(one["rests_on"][path] == other["rests_on"][path] for path in shared)
+        same_version = one["needs"]["vllm"] == other["needs"]["vllm"]
+        if same_files and same_version and one["files"] != other["files"]:
             message = f"two targets look alike from inside ({one['label']}), but get other patches"
             raise UsageError(Problem(message, "make a bundle for each"))
 
 
-def _head(frozen: _Frozen) -> Iterator[str]:
-    report = frozen.report
+def _head(plan: _FrozenPlan) -> Iterator[str]:
+    """The comments that tell a reviewer what one build gets, with the whole diff."""
+    report = plan.report
     yield ""
-    yield f"== {frozen.build['label']}"
+    yield f"== {plan.build['label']}"
     if report.target and report.target.image:
         yield f"image     {one_line(report.target.image)}"
     if report.manifest:
         yield f"manifest  {report.manifest}"
-    yield from (f"{p.state:<9} {p.id}: {one_line(p.summary)}" for p in report.patches)
+    for patch in report.patches:
+        yield f"{patch.state:<9} {patch.id}: {one_line(patch.summary)}"
     yield ""
-    yield frozen.diff.decode(errors="backslashreplace").removesuffix("\n") or "No file changes."
+    yield plan.diff.decode(errors="backslashreplace").removesuffix("\n") or "No file changes."

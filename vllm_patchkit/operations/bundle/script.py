@@ -1,19 +1,31 @@
-"""The layout of a bundle's file: a guard, a head to read, the loader, the payload, a checksum."""
+"""A bundle's file: a guard, a head for people to read, the loader, the payload and a checksum."""
 
 from __future__ import annotations
 
 import base64
+import json
 import shlex
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from vllm_patchkit.model.results import Report
 from vllm_patchkit.runtime import loader
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.job import SETTINGS
 from vllm_patchkit.runtime.text import escape_controls
 
 PACKAGE = Path(__file__).parents[2]
-SIGNATURE = b"error: the bundle $0 is damaged"
+_SIGNATURE = b"error: the bundle $0 is damaged"
+_LARGEST_BUNDLE = 1 << 30
+_ENTRY_MODULES = {
+    "engine": "vllm_patchkit.operations.bundle.engine_entry",
+    "frozen": "vllm_patchkit.runtime.frozen",
+}
 
 # A script that is cut short among its comments would otherwise succeed, and vLLM would start
 # unpatched. The braces make a cut within this line a syntax error, and each # swallows a CR.
@@ -31,33 +43,60 @@ python=$(command -v python3 || command -v python) || {{
 }}
 VLLM_PATCHKIT_BASH=$BASH exec "$python" -B -c 'import sys
 sys.path[:] = filter(None, sys.path)
-exec(sys.argv.pop(1))' {loader} "${{BASH_SOURCE[0]:-$0}}" {form}
+exec(sys.argv.pop(1))' {loader} "${{BASH_SOURCE[0]:-$0}}" {entry_module}
 }}
 """
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What one form of bundle puts into the file, and what its maker should be told."""
+
+    form: str
+    head: list[str]
+    settings: dict[str, Any]
+    packed: dict[str, bytes]  # entries that are compressed
+    readable: dict[str, bytes] = field(default_factory=dict)
+    reports: tuple[Report, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 def assemble(
-    form: str, head: Iterable[str], texts: Mapping[str, bytes], packed: Mapping[str, bytes]
+    form: str, head: Iterable[str], readable: Mapping[str, bytes], packed: Mapping[str, bytes]
 ) -> bytes:
-    """`texts` stay readable in the file, and `packed` entries are compressed."""
-    lines = (line for text in head for line in text.split("\n"))
+    """The bytes of a bundle. `head` becomes comments, and `packed` entries are compressed."""
+    lines = [line for text in head for line in text.split("\n")]
     comments = "".join(f"# {escape_controls(line)}".rstrip() + "\n" for line in lines)
-    start = _START.format(loader=shlex.quote(Path(loader.__file__).read_text("utf-8")), form=form)
+    loader_source = Path(loader.__file__).read_text("utf-8")
+    start = _START.format(loader=shlex.quote(loader_source), entry_module=_ENTRY_MODULES[form])
     parts = [(_GUARD + comments + start).encode(errors="backslashreplace"), loader.PAYLOAD_START]
-    parts += (_entry(name, "text", data) for name, data in texts.items())
-    parts += (_entry(name, "zlib", _pack(packed[name])) for name in sorted(packed))
+    for name, data in readable.items():
+        parts.append(_entry(name, "text", data))
+    for name in sorted(packed):
+        parts.append(_entry(name, "zlib", base64.encodebytes(zlib.compress(packed[name]))))
     body = b"".join(parts)
     return body + loader.CHECKSUM_LINE % digest(body).encode()
 
 
-def own_sources(paths: Iterable[Path]) -> dict[str, bytes]:
-    return {
-        path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in sorted(paths)
-    }
+def own_sources(folder: Path) -> dict[str, bytes]:
+    """The source of patchkit's modules below a folder, by their names in a bundle."""
+    paths = sorted(folder.rglob("*.py"))
+    return {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
 
 
-def _pack(data: bytes) -> bytes:
-    return base64.encodebytes(zlib.compress(data))
+def read_settings(path: Path) -> dict[str, Any] | None:
+    """What a bundle says of itself, or None for any other script. None of its code is run."""
+    try:
+        data = read_bytes(path, _LARGEST_BUNDLE)
+        if not data.strip():
+            raise ValueError("it is empty")
+        if _SIGNATURE not in data[:200]:
+            return None
+        settings: dict[str, Any] = json.loads(loader.Payload(data).read(SETTINGS))
+    except (ValueError, LookupError) as error:
+        message = f"this setup script is damaged, or from a newer vllm-patchkit: {error}"
+        raise ConflictError(Problem(message, "make or copy it again", file=str(path))) from None
+    return settings
 
 
 def _entry(name: str, encoding: str, data: bytes) -> bytes:

@@ -17,9 +17,8 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.new.change import Change, listed
 from vllm_patchkit.operations.new.drafting import Draft, draft
-from vllm_patchkit.operations.opening import opened_as_it_is
-from vllm_patchkit.operations.reporting import reporting
-from vllm_patchkit.planner import Plan, Rules, make_plan
+from vllm_patchkit.operations.planning import error_report, open_request
+from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import File, digest_of
@@ -51,14 +50,15 @@ def new_patch(
     progress: Progress = silent,
 ) -> Report:
     """Saves a patch in the last of `options.catalogs`. `from_script` runs the user's code."""
-    with reporting() as report:
+    with error_report(Report()):
         if [from_diff, from_pr, from_edits or None, from_script].count(None) != 3:
             remedy = "give one of --from-diff, --from-pr, --from-edits and --from-script"
             raise UsageError(Problem("a new patch needs exactly one source", remedy))
         folder, catalog = destination(options, "patches", patch_id), catalog_so_far(options)
         name = os.fspath(options.target or locate(None))
-        with opened_as_it_is(name, catalog, options, report, progress) as (run, tree):
+        with open_request(name, catalog, options, progress) as (run, tree):
             identity, wanted = run.identify(tree), ["vllm", *packages]
+            report = replace(run.report(), target=identity)
             if from_edits:
                 from vllm_patchkit.operations.new.from_edits import from_edits as edited
 
@@ -71,7 +71,8 @@ def new_patch(
             else:
                 change = _from_text(from_diff, from_pr, exclude, Baseline(tree))
             change.summary = (summary or "").strip() or change.summary
-            _save_proven(folder, change, run.rules(identity), report)
+            with error_report(report):
+                _save_proven(folder, change, run.rules(identity), report)
         if patch_id in catalog.patches:
             report.notes.append(f"it replaces {catalog.patches[patch_id].origin}")
         return report
@@ -137,7 +138,8 @@ def _write(folder: Path, change: Change, drafted: Draft) -> None:
 
 def _refuse_unless_same(plan: Plan, change: Change, report: Report) -> None:
     if report.conflicts:
-        raise ConflictError(*report.conflicts)
+        with error_report(report):
+            raise ConflictError(*report.conflicts)
     made, meant = ({p: _essence(f) for p, f in each.items()} for each in (plan.files, change.files))
     if wrong := sorted({path for path, _ in made.items() ^ meant.items()}):
         message = f"no patch was found that gives the same result for {listed(wrong)}"

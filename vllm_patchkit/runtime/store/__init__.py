@@ -1,5 +1,4 @@
 """The only code that writes to a target. docs/state.md describes what it stores.
 
-Frozen bundles carry this package, so it uses the standard library alone and avoids the modules
-that are slow to import: dataclasses, pathlib and typing.
+Start at `access`: `preview` plans and `converge` plans and writes.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import STATE_FOLDER
@@ -10,11 +11,7 @@ from vllm_patchkit.runtime.store.baseline import Baseline, Update
 from vllm_patchkit.runtime.store.formats import has_journal, read_state
 from vllm_patchkit.runtime.trees import Directory
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Planner = Callable[[Baseline], Update]
+Planner = Callable[[Baseline], Update]
 
 _READ_ATTEMPTS = 20
 
@@ -36,30 +33,34 @@ def preview(root: str, plan: Planner, timeout: float) -> Update:
 
 
 def converge(root: str, plan: Planner, timeout: float) -> Update:
-    """Plans and writes. With nothing to do, it needs neither the lock nor write access."""
+    """Plans and writes. With nothing to do, it needs neither the lock nor write access.
+
+    `plan` is called again if another run wrote meanwhile; its last result is what is written.
+    """
     tree = Directory(root)
     update = _plan_unlocked(tree, plan)
-    idle = update if update and not update.files else None
-    if idle and not _needs_housekeeping(tree, idle):
-        return idle
-    from vllm_patchkit.runtime.store.writing import write_locked
+    files_are_right = update is not None and not update.files
+    if update and files_are_right and not _needs_housekeeping(tree, update):
+        return update
+    from vllm_patchkit.runtime.store.transaction import write_locked
 
-    def plan_again() -> Update:
-        nonlocal idle
+    def plan_under_lock() -> Update:
+        nonlocal files_are_right
         if update and tree.unchanged():
             return update
-        idle = None
+        files_are_right = False
         return plan(Baseline(Directory(root)))
 
     try:
-        return write_locked(root, plan_again, 0 if idle else timeout)
+        return write_locked(root, plan_under_lock, 0 if files_are_right else timeout)
     except SystemFailureError:
-        if idle:  # the files are right; only the notes about them are out of date
-            return idle
+        if update and files_are_right:  # only the stored notes about them are out of date
+            return update
         raise
 
 
 def interrupted(place: str) -> ConflictError:
+    """The error for a target whose last write was cut short."""
     message = "an earlier run was interrupted while it wrote, so the files may be half patched"
     remedy = "run `vllm-patchkit apply` or `vllm-patchkit revert`: each rolls it back first"
     return ConflictError(Problem(message, remedy, file=place))
@@ -79,6 +80,7 @@ def _plan_unlocked(tree: Directory, plan: Planner) -> Update | None:
 
 
 def _needs_housekeeping(tree: Directory, update: Update) -> bool:
+    """Whether the state folder can be written, and is out of date or left over with no entry."""
     if not os.access(os.path.join(tree.root, STATE_FOLDER), os.W_OK):
         return False
     return update.state_is_outdated or not read_state(tree)["files"]

@@ -21,34 +21,42 @@ class Update:
     """All that one transaction writes. As constructed, it is nothing."""
 
     def __init__(self) -> None:
-        self.files: dict[str, File | None] = {}
-        self.steps: dict[str, Step] = {}
-        self.baselines: list[File] = []
-        self.entries: dict[str, Entry] = {}
+        self.files: dict[str, File | None] = {}  # the new content; None deletes the file
+        self.steps: dict[str, Step] = {}  # the journal's row for each of `files`
+        self.baselines: list[File] = []  # the originals to keep
+        self.entries: dict[str, Entry] = {}  # the stored state afterwards
         self.memo: Any = None
-        self.removed: list[str] = []
+        self.removed: list[str] = []  # the ids of the patches that are taken out
         self.state_is_outdated = False
 
 
 class Baseline:
-    """A tree: the current one, with the stored original in place of each patched file."""
+    """A tree: the current one, with the stored original in place of each patched file.
+
+    Raises ConflictError if someone has edited a patched file, since any write would lose that.
+    """
 
     def __init__(self, current: Tree) -> None:
         self.current = current
         self.record = Record(current)
         self.stored = read_state(current)
-        self.entries: dict[str, Entry] = {}
-        self._edited: list[Problem] = []
+        self.entries: dict[str, Entry] = {}  # the stored entries whose patched file is in place
+        edited = []
         for path, entry in self.stored["files"].items():
-            self._classify(path, entry)
-        if self._edited:
-            raise ConflictError(*self._edited)
+            file = current.read(path)
+            if self._is_in_place(path, entry, file):
+                self.entries[path] = entry
+            elif not self._is_original(path, entry, file):
+                edited.append(_edited(path, entry, file))
+        if edited:
+            raise ConflictError(*edited)
 
     def read(self, path: str) -> File | None:
         current = self.current.read(path)
         if path not in self.entries:
             return current
-        baseline, patched = self.entries[path]["baseline"], self.entries[path]["patched"]
+        baseline = self.entries[path]["baseline"]
+        patched = self.entries[path]["patched"]
         if baseline is None:
             return None
         data = self._stored_bytes(path, baseline["sha256"])
@@ -60,8 +68,8 @@ class Baseline:
         return File(data, mode, current.owner)
 
     def names(self, folder: str) -> list[str]:
-        exists = {path: entry["baseline"] for path, entry in self.entries.items()}
-        return amend_names(self.current.names(folder), folder, exists)
+        originals = {path: entry["baseline"] for path, entry in self.entries.items()}
+        return amend_names(self.current.names(folder), folder, originals)
 
     @property
     def is_as_stored(self) -> bool:
@@ -86,13 +94,16 @@ class Baseline:
     def _add(
         self, update: Update, path: str, original: File | None, wanted: File | None, ids: list[str]
     ) -> None:
-        current, shipped = self.current.read(path), self.record.shipped(path)
+        """Adds to the update what makes `wanted` the file at `path`."""
+        current = self.current.read(path)
+        shipped = self.record.shipped(path)
         if wanted != current:
             update.files[path] = wanted
             before, after = digest_of(current), digest_of(wanted)
             update.steps[path] = {"before": before, "after": after, "shipped": shipped}
         if wanted != original:
-            update.baselines += [original] if original else []
+            if original:
+                update.baselines.append(original)
             update.entries[path] = {
                 "baseline": stamp(original),
                 "patched": stamp(wanted),
@@ -100,18 +111,25 @@ class Baseline:
                 "patches": ids,
             }
 
-    def _classify(self, path: str, entry: Entry) -> None:
-        """Keeps the entry if its patched file is in place; drops it after a reinstall."""
-        file = self.current.read(path)
-        found, as_shipped = digest_of(file), self.record.agrees(path, file)
-        other_release = self.record.shipped(path) != entry["shipped"]
-        uninstalled = file is None and other_release and not self.record.covers(path)
-        as_shipped = as_shipped or uninstalled
-        if found == sha256_of(entry["patched"]):
-            if not (other_release and as_shipped):
-                self.entries[path] = entry
-        elif not (found == sha256_of(entry["baseline"]) or as_shipped):
-            self._edited.append(_edited(path, entry, file))
+    def _is_in_place(self, path: str, entry: Entry, file: File | None) -> bool:
+        """Whether the file is as patchkit left it. A newer release may ship those very bytes."""
+        if digest_of(file) != sha256_of(entry["patched"]):
+            return False
+        return not (self._is_other_release(path, entry) and self._is_as_shipped(path, entry, file))
+
+    def _is_original(self, path: str, entry: Entry, file: File | None) -> bool:
+        """Whether the file is its baseline again, or what an installer left."""
+        is_baseline = digest_of(file) == sha256_of(entry["baseline"])
+        return is_baseline or self._is_as_shipped(path, entry, file)
+
+    def _is_as_shipped(self, path: str, entry: Entry, file: File | None) -> bool:
+        """Whether the file agrees with RECORD, or went when its package was uninstalled."""
+        if self.record.covers(path):
+            return self.record.agrees(path, file)
+        return file is None and self._is_other_release(path, entry)
+
+    def _is_other_release(self, path: str, entry: Entry) -> bool:
+        return self.record.shipped(path) != entry["shipped"]
 
     def _stored_bytes(self, path: str, sha256: str) -> bytes:
         stored = self.current.read(f"{BASELINES}/{sha256}")
@@ -125,6 +143,7 @@ def _patch_ids(entries: Mapping[str, Entry]) -> set[str]:
 
 
 def _edited(path: str, entry: Entry, file: File | None) -> Problem:
+    """The problem of a patched file that someone has changed since."""
     original = sha256_of(entry["baseline"])
     way_back = f"copy {BASELINES}/{original} over it" if original else "delete it"
     return Problem(

@@ -29,6 +29,7 @@ _REMEDIES = {
 
 
 def cannot_write(place: str, error: OSError) -> SystemFailureError:
+    """The error for a failed write, with the remedy for its cause."""
     remedy = _REMEDIES.get(error.errno or 0, "check that file system, and run again")
     return SystemFailureError(Problem(f"cannot write: {error.strerror}", remedy, file=place))
 
@@ -48,6 +49,15 @@ def write_new(location: str, file: File) -> None:
         os.fsync(stream.fileno())
 
 
+def write_by_rename(location: str, file: File) -> None:
+    """Replaces one of the store's own files: flushed to disk, then renamed into place.
+
+    The caller holds the lock, so one spare name is enough, and a kill leaves no other.
+    """
+    write_new(f"{location}.new", file)
+    os.replace(f"{location}.new", location)
+
+
 def make_folder(location: str) -> None:
     """Creates missing folders with their parent's mode, so that the umask hides nothing."""
     if os.path.isdir(location):
@@ -65,12 +75,14 @@ def make_folder(location: str) -> None:
 
 
 def discard(location: str) -> None:
+    """Removes a file, if it is there."""
     # Looks first: on a read-only mount, unlink fails even for a name that is not there.
     if os.path.lexists(location):
         os.unlink(location)
 
 
 def entries(folder: str) -> list[str]:
+    """The names in a folder; none if it is absent."""
     return os.listdir(folder) if os.path.isdir(folder) else []
 
 
@@ -84,13 +96,16 @@ def prune(root: str, folder: str) -> None:
 
 
 def sync_folder(location: str, *, even_if_full: bool = False) -> None:
+    """Flushes a folder's entries to disk. With `even_if_full`, a full disk is no error."""
     # Some network file systems cannot sync a folder at all.
-    bearable = (errno.EINVAL, *((errno.ENOSPC, errno.EDQUOT) if even_if_full else ()))
+    ignored = [errno.EINVAL]
+    if even_if_full:
+        ignored += [errno.ENOSPC, errno.EDQUOT]
     descriptor = os.open(location, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in bearable:
+        if error.errno not in ignored:
             raise
     finally:
         os.close(descriptor)
@@ -106,5 +121,5 @@ def remove_bytecode(location: str) -> None:
         caches.append(os.path.join(prefix, folder.lstrip("/")))
     for cache in caches:
         for cached in entries(cache):
-            if cached.startswith(name[:-2]) and cached.endswith(".pyc"):
+            if cached.startswith(name.removesuffix("py")) and cached.endswith(".pyc"):
                 discard(os.path.join(cache, cached))

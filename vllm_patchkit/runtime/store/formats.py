@@ -52,6 +52,7 @@ LOCK = f"{STATE_FOLDER}/lock"
 
 
 def stamp(file: File | None) -> Stamp | None:
+    """What the state keeps of a file; None for an absent one."""
     if file is None:
         return None
     owner = list(file.owner) if file.owner else None
@@ -63,31 +64,39 @@ def sha256_of(stamp: Stamp | None) -> str | None:
 
 
 def encode(document: StoredState | Journal) -> File:
+    """A state or a journal as its file."""
     return File(json.dumps(document, sort_keys=True).encode() + b"\n")
 
 
 def has_journal(tree: Tree) -> bool:
     """Whether a write is under way, or was cut short."""
-    return any([tree.read(STAGING), tree.read(JOURNAL)])
+    # Both are read, so that `Directory.unchanged` watches both.
+    staging = tree.read(STAGING)
+    journal = tree.read(JOURNAL)
+    return staging is not None or journal is not None
 
 
 def read_state(tree: Tree) -> StoredState:
+    """The stored state, which is empty if nothing is patched."""
     empty: StoredState = {"format": FORMAT, "transaction": "", "files": {}, "memo": None}
     return _read(tree, STATE, _is_entry) or empty
 
 
 def read_journal(tree: Tree, path: str) -> Journal | None:
+    """The journal at STAGING or JOURNAL, if there is one."""
     journal: Journal | None = _read(tree, path, _is_step)
     return journal
 
 
 def damaged(path: str, why: str) -> SystemFailureError:
+    """The error for a file of the state folder that makes no sense."""
     remedy = f"reinstall the patched packages (or start a fresh container), delete {STATE_FOLDER}"
     message = f"patchkit's stored state is damaged: {why}"
     return SystemFailureError(Problem(message, f"{remedy}, and apply again", file=path))
 
 
 def _read(tree: Tree, path: str, is_valid: Callable[[Any], bool]) -> Any:
+    """A state or a journal, with `is_valid` true of each of its rows; None if it is absent."""
     file = tree.read(path)
     if file is None:
         return None

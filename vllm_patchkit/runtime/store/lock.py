@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import time
+from contextlib import suppress
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.store.disk import cannot_write, entries, make_folder
@@ -24,7 +25,7 @@ class Lock:
     def __enter__(self) -> None:
         deadline = time.monotonic() + self._timeout
         try:
-            while not self._try():
+            while not self._try_to_acquire():
                 _pause(self._location, deadline, self._timeout)
         except OSError as error:
             if error.filename != self._folder:
@@ -41,7 +42,7 @@ class Lock:
         finally:
             os.close(self._descriptor)
 
-    def _try(self) -> bool:
+    def _try_to_acquire(self) -> bool:
         try:
             make_folder(self._folder)
             descriptor = os.open(self._location, os.O_RDWR | os.O_CREAT, 0o666)
@@ -61,15 +62,14 @@ class Lock:
         return held
 
     def _remove_if_empty(self) -> None:
-        try:  # noqa: SIM105 (contextlib is slow to import)
+        with suppress(OSError):  # it holds state, or the next writer's lock
             os.rmdir(self._folder)
-        except OSError:
-            pass  # it holds state, or the next writer's lock
 
 
 def wait_for_writer(root: str, timeout: float) -> None:
     """Returns once nobody holds the lock. It needs no write access."""
-    location, deadline = os.path.join(root, LOCK), time.monotonic() + timeout
+    location = os.path.join(root, LOCK)
+    deadline = time.monotonic() + timeout
     while _is_held(location):
         _pause(location, deadline, timeout)
 
@@ -84,6 +84,7 @@ def _is_held(location: str) -> bool:
 
 
 def _pause(location: str, deadline: float, timeout: float) -> None:
+    """Sleeps for a moment, or raises if the deadline has passed."""
     if time.monotonic() >= deadline:
         message = f"another vllm-patchkit run has held the lock for over {timeout:g} s"
         remedy = "wait for that run or stop it, or raise --lock-timeout"

@@ -40,13 +40,14 @@ def spare_names(root: str, journal: Journal) -> dict[str, tuple[str, str]]:
 
 
 def sync_folders_of(root: str, journal: Journal, *, even_if_full: bool = False) -> None:
+    """Flushes each folder that holds one of the journal's files."""
     for folder in {os.path.dirname(os.path.join(root, path)) for path in journal["files"]}:
         if os.path.isdir(folder):
             sync_folder(folder, even_if_full=even_if_full)
 
 
-def settle(root: str) -> None:
-    """Rolls back what is not committed, and leaves no litter."""
+def recover(root: str) -> None:
+    """Rolls back a transaction that was not committed, and removes its spare files either way."""
     tree = Directory(root)
     state = read_state(tree)
     if journal := read_journal(tree, JOURNAL):
@@ -57,12 +58,15 @@ def settle(root: str) -> None:
     if journal := journal or _staging_list(tree):
         _remove_spares(root, journal)
     _remove_unused_baselines(root, state)
-    # An empty state goes last: while the journal stands, it is the proof of the commit.
-    for path in (NEXT_STATE, STAGING, JOURNAL, *(() if state["files"] else (STATE,))):
+    for path in (NEXT_STATE, STAGING, JOURNAL):
         discard(os.path.join(root, path))
+    # An empty state goes last: while the journal stands, it is the proof of the commit.
+    if not state["files"]:
+        discard(os.path.join(root, STATE))
 
 
 def _staging_list(tree: Directory) -> Journal | None:
+    """The journal of a transaction that had not begun to swap files."""
     try:
         return read_journal(tree, STAGING)
     except SystemFailureError:
@@ -70,9 +74,11 @@ def _staging_list(tree: Directory) -> Journal | None:
 
 
 def _roll_back(tree: Directory, journal: Journal) -> None:
+    """Puts each old file back where the new one stands."""
     record = Record(tree)
     for path, (_, old) in spare_names(tree.root, journal).items():
-        step, location = journal["files"][path], os.path.join(tree.root, path)
+        step = journal["files"][path]
+        location = os.path.join(tree.root, path)
         # A reinstall or an edit since the kill is not this transaction's to undo.
         if digest_of(tree.read(path)) == step["after"] and record.shipped(path) == step["shipped"]:
             if step["before"] is None:
@@ -84,6 +90,7 @@ def _roll_back(tree: Directory, journal: Journal) -> None:
 
 
 def _remove_spares(root: str, journal: Journal) -> None:
+    """Removes the spare files, and the folders that the transaction has emptied."""
     for spares in spare_names(root, journal).values():
         for spare in spares:
             discard(spare)

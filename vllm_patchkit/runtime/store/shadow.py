@@ -7,8 +7,15 @@ import os
 import shutil
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of
-from vllm_patchkit.runtime.store.disk import discard, make_folder, prune, remove_bytecode, write_new
+from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of, package_of
+from vllm_patchkit.runtime.store.disk import (
+    discard,
+    make_folder,
+    prune,
+    remove_bytecode,
+    write_by_rename,
+    write_new,
+)
 from vllm_patchkit.runtime.store.lock import Lock
 from vllm_patchkit.runtime.trees import Directory, walk
 
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
 
 INDEX = f"{STATE_FOLDER}/shadow.json"
 _FORMAT = 1
-_WORKSHOP = f"{STATE_FOLDER}/copying"
+_STAGING = f"{STATE_FOLDER}/copying"
 _LINKED_FROM = 4 << 20
 
 
@@ -35,12 +42,12 @@ def write_shadow(root: str, folder: str, changes: Changes, timeout: float) -> No
     """Makes `folder` hold exactly the packages of `root` that `changes` touch, with those made."""
     by_package: dict[str, dict[str, File | None]] = {}
     for path, file in changes.items():
-        by_package.setdefault(path.partition("/")[0], {})[path] = file
+        by_package.setdefault(package_of(path), {})[path] = file
     _check_place(root, folder, by_package)
     try:
         os.makedirs(folder, exist_ok=True)
         with Lock(folder, timeout):
-            _Shadow(root, folder).hold(by_package)
+            _Shadow(root, folder).update(by_package)
     except OSError as error:
         remedy = "give --shadow a folder that this user can write, with room for the packages"
         message = f"cannot write the shadow: {error.strerror or error}"
@@ -48,28 +55,36 @@ def write_shadow(root: str, folder: str, changes: Changes, timeout: float) -> No
 
 
 def _check_place(root: str, folder: str, by_package: Mapping[str, Changes]) -> None:
+    """Refuses a folder, or a change, with which a shadow could not work."""
     real_root = os.path.realpath(root)
     if os.path.commonpath([real_root, os.path.realpath(folder)]) == real_root or ":" in folder:
         message = f"--shadow {folder} lies within the target, or has a colon, as PYTHONPATH may not"
         raise UsageError(Problem(message, "name another folder, such as /tmp/vllm-shadow"))
     for package, changes in by_package.items():
-        for path in (path for path, file in changes.items() if file is None):
-            init = f"{package}/__init__.py"
-            if changes.get(init, Directory(root).read(init)) is None:
-                message = "cannot be removed by a shadow: Python would still find the original"
-                raise ConflictError(Problem(message, "patch a writable root instead", file=path))
+        deleted = [path for path, file in changes.items() if file is None]
+        init = f"{package}/__init__.py"
+        # Only a package with an __init__.py hides the original that lies later on the path.
+        if deleted and changes.get(init, Directory(root).read(init)) is None:
+            message = "cannot be removed by a shadow: Python would still find the original"
+            raise ConflictError(Problem(message, "patch a writable root instead", file=deleted[0]))
 
 
 class _Shadow:
-    """The index claims a package before it is made, so a kill leaves nothing unaccounted for."""
+    """A shadow folder and its index.
+
+    The index claims a package before it is made, so a kill leaves nothing unaccounted for.
+    """
 
     def __init__(self, root: str, folder: str) -> None:
-        self.root, self.folder = root, folder
+        self.root = root
+        self.folder = folder
         self.packages: dict[str, Any] = _read_index(folder).get("packages", {})
 
-    def hold(self, by_package: Mapping[str, Changes]) -> None:
+    def update(self, by_package: Mapping[str, Changes]) -> None:
+        """Builds each package that is missing or out of date, and drops those not wanted."""
         keys = {name: self._key(name, changes) for name, changes in by_package.items()}
-        outdated = [n for n in sorted({*self.packages, *keys}) if not self._holds(n, keys.get(n))]
+        names = sorted({*self.packages, *keys})
+        outdated = [name for name in names if not self._is_current(name, keys.get(name))]
         for name in outdated:
             self._claim(name)
             if name in keys:
@@ -77,14 +92,15 @@ class _Shadow:
             else:
                 del self.packages[name]
             self._save()
-        _delete(self._at(_WORKSHOP))
+        _delete(self._at(_STAGING))
 
     def _key(self, package: str, changes: Changes) -> str:
+        """A digest of all that the copy of a package is made from."""
         patched = [(path, digest_of(f), f and f.mode) for path, f in sorted(changes.items())]
         originals = _signatures(self.root, _files(self.root, package))
         return digest(json.dumps([self.root, patched, originals]).encode())
 
-    def _holds(self, name: str, key: str | None) -> bool:
+    def _is_current(self, name: str, key: str | None) -> bool:
         """Whether the copy is whole and current. Refuses rather than lose a user's file."""
         if name not in self.packages and os.path.lexists(self._at(name)):
             message = "is in the way of the shadow, and patchkit did not put it there"
@@ -99,46 +115,48 @@ class _Shadow:
         return bool(stored["key"] == key and found == stored["files"])
 
     def _claim(self, name: str) -> None:
+        """Marks the package as unfinished in the index, and moves any old copy aside."""
         self.packages[name] = None
         self._save()
-        _delete(self._at(_WORKSHOP))
-        make_folder(self._at(_WORKSHOP))
+        _delete(self._at(_STAGING))
+        make_folder(self._at(_STAGING))
         if os.path.lexists(self._at(name)):
-            os.replace(self._at(name), self._at(f"{_WORKSHOP}/.old"))
+            os.replace(self._at(name), self._at(f"{_STAGING}/.old"))
 
     def _build(self, name: str, changes: Changes, key: str) -> None:
-        workshop = self._at(_WORKSHOP)
-        _copy(os.path.join(self.root, name), os.path.join(workshop, name))
+        """Copies the package, makes the changes, and renames the copy into place."""
+        staging = self._at(_STAGING)
+        _copy(os.path.join(self.root, name), os.path.join(staging, name))
         for path, file in changes.items():
-            location = os.path.join(workshop, path)
+            location = os.path.join(staging, path)
             remove_bytecode(location)
             discard(location)
             if file is None:
-                prune(workshop, os.path.dirname(path))
+                prune(staging, os.path.dirname(path))
             else:
                 make_folder(os.path.dirname(location))
                 write_new(location, File(file.data, file.mode))
-        files = _signatures(workshop, _files(workshop, name))
-        os.replace(os.path.join(workshop, name), self._at(name))
+        files = _signatures(staging, _files(staging, name))
+        os.replace(os.path.join(staging, name), self._at(name))
         self._link_bundled_libraries(name)
         self.packages[name] = {"key": key, "files": files}
 
     def _link_bundled_libraries(self, name: str) -> None:
-        """Extension modules look for these beside their package."""
+        """Links the package's `.libs` folder, which extension modules look for beside it."""
         libraries = os.path.join(self.root, f"{name}.libs")
         if os.path.isdir(libraries) and not os.path.lexists(self._at(f"{name}.libs")):
             os.symlink(libraries, self._at(f"{name}.libs"))
 
     def _save(self) -> None:
         index = {"format": _FORMAT, "source": self.root, "packages": self.packages}
-        write_new(self._at(f"{INDEX}.new"), File(json.dumps(index).encode()))
-        os.replace(self._at(f"{INDEX}.new"), self._at(INDEX))
+        write_by_rename(self._at(INDEX), File(json.dumps(index).encode()))
 
     def _at(self, path: str) -> str:
         return os.path.join(self.folder, path)
 
 
 def _read_index(folder: str) -> dict[str, Any]:
+    """The shadow's index; empty if the folder is no shadow."""
     file = Directory(folder).read(INDEX)
     try:
         index: dict[str, Any] = json.loads(file.data) if file else {}
@@ -151,10 +169,12 @@ def _read_index(folder: str) -> dict[str, Any]:
 
 
 def _files(root: str, name: str) -> list[str]:
+    """The paths of a package's files. A top-level module is its only file."""
     return list(walk(Directory(root), name)) or [name]
 
 
 def _signatures(root: str, paths: Iterable[str]) -> dict[str, list[int]]:
+    """The size and time of each of the files that exists."""
     found = {}
     for path in paths:
         try:
@@ -166,17 +186,19 @@ def _signatures(root: str, paths: Iterable[str]) -> dict[str, list[int]]:
 
 
 def _copy(source: str, copy: str) -> None:
-    """Sources are copied, since vLLM resolves `__file__`. Their times stay, so bytecode holds."""
+    """Copies a file or a folder, and links large binaries.
+
+    Sources must be real files, since vLLM resolves `__file__`. Their times stay, so bytecode holds.
+    """
     if os.path.isdir(source):
         os.mkdir(copy)
         for name in os.listdir(source):
             _copy(os.path.join(source, name), os.path.join(copy, name))
-    elif not os.path.isfile(source):
-        return
-    elif os.path.getsize(source) >= _LINKED_FROM and _is_binary(source):
-        os.symlink(source, copy)
-    else:
-        shutil.copy2(source, copy)
+    elif os.path.isfile(source):
+        if os.path.getsize(source) >= _LINKED_FROM and _is_binary(source):
+            os.symlink(source, copy)
+        else:
+            shutil.copy2(source, copy)
 
 
 def _is_binary(location: str) -> bool:

@@ -1,4 +1,4 @@
-"""Writes an update: all of it, or none. The caller holds the lock."""
+"""Writes an update: all of it, or none. A run with nothing to do never loads this module."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from vllm_patchkit.runtime.store.disk import (
     make_folder,
     remove_bytecode,
     sync_folder,
+    write_by_rename,
     write_new,
 )
 from vllm_patchkit.runtime.store.formats import (
@@ -23,16 +24,33 @@ from vllm_patchkit.runtime.store.formats import (
     STATE,
     encode,
 )
-from vllm_patchkit.runtime.store.recovery import settle, spare_names, sync_folders_of
+from vllm_patchkit.runtime.store.lock import Lock
+from vllm_patchkit.runtime.store.recovery import recover, spare_names, sync_folders_of
 from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from vllm_patchkit.runtime.store.baseline import Update
     from vllm_patchkit.runtime.store.formats import Journal
 
 
-def commit(root: str, update: Update) -> None:
+def write_locked(root: str, plan: Callable[[], Update], timeout: float) -> Update:
+    """Takes the lock, ends any interrupted transaction, and writes what `plan` then gives."""
+    with Lock(root, timeout):
+        try:
+            recover(root)
+        except OSError as error:
+            raise cannot_write(error.filename or root, error) from error
+        update = plan()
+        if update.files or update.state_is_outdated:
+            _commit(root, update)
+        return update
+
+
+def _commit(root: str, update: Update) -> None:
+    """Runs one transaction, and rolls it back if it fails."""
     for path in update.files:
         _refuse_linked_folder(root, path)
     transaction = _Transaction(root, update)
@@ -41,21 +59,22 @@ def commit(root: str, update: Update) -> None:
         transaction.swap()
     except OSError as error:
         failure = cannot_write(transaction.place, error)
-        if not _tidy(root):
+        if not _clean_up(root):
             remedy = "mend the file system and run again: the next run rolls back first"
             unfinished = Problem("the write could not be rolled back", remedy, file=root)
             failure = SystemFailureError(*failure.problems, unfinished)
         raise failure from error
     except BaseException:
-        _tidy(root)
+        _clean_up(root)
         raise
-    _tidy(root)  # committed: if this fails, the next run removes the litter
+    _clean_up(root)  # committed: if this fails, the next run removes the litter
 
 
-def _tidy(root: str) -> bool:
+def _clean_up(root: str) -> bool:
+    """Recovers, with a second try after a passing fault. Returns whether that worked."""
     for _ in range(2):
         try:
-            settle(root)
+            recover(root)
         except OSError:
             continue
         return True
@@ -63,8 +82,11 @@ def _tidy(root: str) -> bool:
 
 
 class _Transaction:
+    """One update on its way to disk: first staged beside the files, then swapped in."""
+
     def __init__(self, root: str, update: Update) -> None:
-        self.root, self.update = root, update
+        self.root = root
+        self.update = update
         self.place = root  # what is being written, for the error
         self.id = os.urandom(8).hex()
         self.journal: Journal = {"format": FORMAT, "transaction": self.id, "files": update.steps}
@@ -85,6 +107,7 @@ class _Transaction:
         sync_folders_of(self.root, self.journal)
 
     def swap(self) -> None:
+        """Renames the staged files into place, and then the state, which is the commit."""
         os.replace(self._at(STAGING), self._at(JOURNAL))
         sync_folder(self._at(STATE_FOLDER))
         self._remove_bytecode()
@@ -95,6 +118,7 @@ class _Transaction:
         os.replace(self._at(NEXT_STATE), self._at(STATE))  # the commit
 
     def _at(self, path: str) -> str:
+        """The full location of a path, noted as the place that an error would be about."""
         self.place = os.path.join(self.root, path)
         return self.place
 
@@ -102,11 +126,12 @@ class _Transaction:
         location = self._at(f"{BASELINES}/{digest(original.data)}")
         if not os.path.exists(location):
             make_folder(os.path.dirname(location))
-            write_new(f"{location}.new", File(original.data, original.mode & 0o644 | 0o400))
-            os.replace(f"{location}.new", location)
+            mode = original.mode & 0o644 | 0o400  # no more open than the original, and no program
+            write_by_rename(location, File(original.data, mode))
 
     def _stage_file(self, path: str, file: File | None) -> None:
-        location, (new, old) = self._at(path), self.spares[path]
+        location = self._at(path)
+        new, old = self.spares[path]
         if self.update.steps[path]["before"] is not None:
             self._keep(path, old)
         if file is not None:
@@ -126,11 +151,12 @@ class _Transaction:
                 write_new(old, current)
 
     def _swap_file(self, path: str, file: File | None) -> None:
+        new, _ = self.spares[path]
         try:
             if file is None:
                 os.unlink(self._at(path))
             else:
-                os.replace(self.spares[path][0], self._at(path))
+                os.replace(new, self._at(path))
         except OSError as error:
             if error.errno == errno.EBUSY:
                 raise _mounted(self.place) from error
@@ -148,7 +174,7 @@ def _mounted(location: str) -> SystemFailureError:
 
 
 def _refuse_linked_folder(root: str, path: str) -> None:
-    """A folder that links out of the target may be a package cache, which must keep its bytes."""
+    """Refuses a folder that links out of the target: it may be a package cache."""
     real_root = os.path.realpath(root)
     folder = os.path.realpath(os.path.join(root, os.path.dirname(path)))
     if os.path.commonpath([real_root, folder]) != real_root:

@@ -13,7 +13,7 @@ from vllm_patchkit.catalog.scripts import read_script
 from vllm_patchkit.operations.new.change import Change, is_leftover, listed
 from vllm_patchkit.operations.new.rehearsal.stage import Stage
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
-from vllm_patchkit.runtime.scripts import is_python
+from vllm_patchkit.runtime.job import is_python
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
 
 _STDERR = 2

@@ -9,7 +9,7 @@ from vllm_patchkit import load_catalog
 from vllm_patchkit.model import patch_digest
 from vllm_patchkit.model.patches import Patch
 
-PATCHES = load_catalog([Path(__file__).parent / "catalog-1"], builtin=False).patches
+PATCHES = load_catalog([Path(__file__).parents[1] / "formats/catalog-1"], builtin=False).patches
 RELEASED = {
     "all-kinds": (
         "ee5864bf71de26e46fb2cb41f9f485b44a3c85096ba9dbad7d17300044532c37",

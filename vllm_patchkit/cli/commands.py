@@ -1,0 +1,379 @@
+"""The subcommands. Each reads its options, calls the operation of its name and prints the result.
+
+An operation is imported when its command runs, so that `apply` does not load the others.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from vllm_patchkit import __version__
+from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.handover import CommandWithProgram, become, given_program
+from vllm_patchkit.cli.options import (
+    JSON,
+    RECEIPTS,
+    SELECTION_OPTIONS,
+    SHADOW,
+    TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import log, log_success, warn
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.locate import own_vllm
+from vllm_patchkit.runtime.text import (
+    escape_controls,
+    problem_lines,
+    report_lines,
+    summary,
+    warning_lines,
+)
+
+_KINDS_OF_TARGET = """\b
+A TARGET is one of:
+  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml
+  pypi:VERSION       a release, from your package index
+  commit:<40 hex>    the wheel of a commit of vLLM's main
+  docker://REF       an image in a registry
+"""
+_setup_script_option = click.option(
+    "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="vllm-patchkit")
+def cli() -> None:
+    """Patch a pinned vLLM before `vllm serve` starts: exactly, or not at all.
+
+    \b
+    Exit codes:
+      0  done, or nothing to do
+      1  a conflict or a failed check; nothing was written
+      2  wrong usage, or an invalid catalog
+      3  no manifest for this target
+      4  the environment: no vLLM, read-only, disk full, network, lock time-out
+    """
+
+
+@cli.command(cls=CommandWithProgram)
+@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS)
+def apply(choices: Choices) -> None:
+    """Patch the target. On success, become CMD."""
+    from vllm_patchkit.operations.apply import apply, receipt_on_failure
+
+    receipts = choices.text("receipts")
+    with receipt_on_failure(receipts):
+        as_json = choices.flag("json")
+        options = options_from(choices)
+        program = given_program()
+        options = replace(options, target=options.target or own_vllm())
+    report = apply(options, shadow=choices.text("shadow"), receipts=receipts)
+    log_success(report.to_json(), as_json=as_json)
+    if program:
+        become(program, first_on_path=report.shadow)
+
+
+@cli.command()
+@shared_options(TARGET, *USUAL_OPTIONS)
+def diff(choices: Choices) -> None:
+    """Print what apply would change, as a git diff. Write nothing."""
+    from vllm_patchkit.operations.diff import diff
+
+    as_json = choices.flag("json")
+    report = diff(options_from(choices))
+    document = report.to_json()
+    if as_json:
+        output.print_json(document)
+    else:
+        log(sys.stderr, [*report_lines(document, written=False), summary(document, written=False)])
+        output.print_diff(report.diff or b"")
+
+
+@cli.command()
+@shared_options(TARGET, *USUAL_OPTIONS)
+@click.option("--check", is_flag=True, help="Exit 1 unless nothing is left to do.")
+def status(choices: Choices, check: bool) -> int:
+    """Show the target's identity, its manifest and each patch's state."""
+    from vllm_patchkit.operations.status import status
+
+    as_json = choices.flag("json")
+    report = status(options_from(choices))
+    if check and not report.is_settled:
+        left = report.conflicts or [Problem("files are left to change", "run vllm-patchkit apply")]
+        report = replace(report, error=ConflictError(*left))
+    document = report.to_json()
+    if as_json:
+        output.print_json(document)
+    else:
+        conflicts = problem_lines(problem.to_json() for problem in report.conflicts)
+        last_line = summary(document, written=False)
+        output.print_lines([*report_lines(document, written=False), *conflicts, last_line])
+    return report.error.exit_code if report.error else 0
+
+
+@cli.command()
+@shared_options(
+    TARGET,
+    *USUAL_OPTIONS,
+    unused=["--manifest", "--profile", "--ignore-fixed", "--allow-unmatched", "--no-link-check"],
+)
+def revert(choices: Choices) -> None:
+    """Take every patch out, and restore the original files."""
+    from vllm_patchkit.operations.revert import revert
+
+    as_json = choices.flag("json")
+    document = revert(options_from(choices)).to_json()
+    lines = [*report_lines(document, written=True), summary(document, written=True)]
+    output.print_after_writing(document, lines, as_json=as_json)
+
+
+@cli.command(name="list")
+@shared_options(
+    TARGET, *USUAL_OPTIONS, unused=[option.flag for option in (TARGET, *SELECTION_OPTIONS)]
+)
+def list_catalog(choices: Choices) -> None:
+    """List the catalog's patches and manifests."""
+    from vllm_patchkit.cli.views import listing_lines
+    from vllm_patchkit.operations.list import list_catalog
+
+    as_json = choices.flag("json")
+    listing = list_catalog(options_from(choices))
+    if as_json:
+        output.print_json(listing.to_json())
+    else:
+        output.print_lines(listing_lines(listing))
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.option("-o", "--output", "file", required=True, metavar="FILE", help="The script to write.")
+@click.option(
+    "--for",
+    "targets",
+    multiple=True,
+    metavar="TARGET",
+    help="Freeze the plan for this build, in place of carrying the engine. Repeatable.",
+)
+@click.option(
+    "--python",
+    "pythons",
+    multiple=True,
+    metavar="3.N",
+    help="A Python for the engine to run on. Repeatable. Default: 3.12 and 3.14.",
+)
+@click.option("--before", multiple=True, metavar="FILE", help="A script to run first. Repeatable.")
+@click.option("--after", multiple=True, metavar="FILE", help="A script to run last. Repeatable.")
+@shared_options(
+    RECEIPTS,
+    replace(TARGET, help="The place in the container. Default: the vLLM on its PATH."),
+    *USUAL_OPTIONS,
+)
+def bundle(choices: Choices, file: str, **keywords: Any) -> None:
+    """Write one self-contained setup script, which needs no network."""
+    from vllm_patchkit.cli.views import bundle_lines
+    from vllm_patchkit.operations.bundle.make import make_bundle
+
+    as_json = choices.flag("json")
+    receipts = choices.text("receipts")
+    progress = output.ProgressMeter()
+    made = make_bundle(
+        file, options_from(choices), receipts=receipts, progress=progress, **keywords
+    )
+    for warning in made.warnings:
+        warn(warning)
+    output.print_after_writing(made.to_json(), bundle_lines(made), as_json=as_json)
+
+
+@cli.command()
+@click.argument("folder", metavar="DIR", shell_complete=completion.folders)
+@click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer receipts.")
+@shared_options(JSON)
+def audit(choices: Choices, folder: str, expect: int | None) -> int:
+    """Check from a job's receipts that all tasks run the same code."""
+    from vllm_patchkit.cli.views import audit_lines
+    from vllm_patchkit.operations.audit import audit
+
+    as_json = choices.flag("json")
+    result = audit(folder, expect)
+    if as_json:
+        output.print_json(result.to_json())
+    else:
+        output.print_lines(audit_lines(result))
+    return 0 if result.passed else ConflictError.exit_code
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument(
+    "targets", metavar="TARGET...", nargs=-1, required=True, shell_complete=completion.paths
+)
+@click.option(
+    "--fail-on",
+    type=click.Choice(["conflict", "fixed"]),
+    help="fixed: also exit 1 for a selected patch that upstream has fixed.",
+)
+@click.option("--markdown", is_flag=True, help="Print the matrix as Markdown.")
+@_setup_script_option
+@shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
+def verify(
+    choices: Choices,
+    targets: tuple[str, ...],
+    fail_on: str | None,
+    markdown: bool,
+    setup_script: str | None,
+) -> int:
+    """Judge every patch on images or releases. They need not be installed."""
+    from vllm_patchkit.cli.matrix import matrix_lines, matrix_markdown
+    from vllm_patchkit.operations.verify import verify
+
+    as_json = choices.flag("json")
+    if as_json and markdown:
+        warn("--markdown has no effect with --json")
+    result = verify(
+        targets,
+        options_from(choices),
+        fail_on_fixed=fail_on == "fixed",
+        setup_script=setup_script,
+        progress=output.ProgressMeter(),
+    )
+    if as_json:
+        output.print_json(result.to_json())
+    elif markdown:
+        output.print_lines(matrix_markdown(result))
+    else:
+        output.print_lines(matrix_lines(result))
+    return result.exit_code
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
+@click.option(
+    "--like",
+    required=True,
+    metavar="MANIFEST",
+    shell_complete=completion.manifest_names,
+    help="The manifest to start from.",
+)
+@click.option("--name", required=True, metavar="NAME", help="The new manifest's name.")
+@shared_options(
+    *USUAL_OPTIONS,
+    unused=["--allow-unmatched", "--lock-timeout"],
+    refused=["--manifest", "--patch"],
+)
+def pin(choices: Choices, target_name: str, like: str, name: str) -> None:
+    """Write a new image's manifest into --catalog DIR. Fixed patches are left out."""
+    from vllm_patchkit.operations.pin import pin
+
+    as_json = choices.flag("json")
+    progress = output.ProgressMeter()
+    report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)
+    _print_saved(report.to_json(), as_json=as_json)
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
+@_setup_script_option
+@shared_options(*USUAL_OPTIONS, unused=["--lock-timeout"])
+def report(choices: Choices, target_name: str, setup_script: str | None) -> None:
+    """Print a Markdown disclosure of the patches that a target gets."""
+    from vllm_patchkit.operations.report import disclose
+
+    as_json = choices.flag("json")
+    progress = output.ProgressMeter()
+    made = disclose(
+        target_name, options_from(choices), setup_script=setup_script, progress=progress
+    )
+    if as_json:
+        output.print_json(made.to_json())
+    else:
+        output.print_lines((made.markdown or "").splitlines())
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument("patch_id", metavar="ID")
+@click.option("--from-diff", metavar="FILE", help="A unified or git diff; - reads stdin.")
+@click.option("--from-pr", metavar="N", help="A pull request of vLLM, or the link to any.")
+@click.option("--from-edits", is_flag=True, help="The installed files that differ from RECORD.")
+@click.option(
+    "--from-script",
+    metavar="FILE",
+    help="A shell or Python patch script. This RUNS it, as you, on a throw-away copy of the "
+    "target. Package installs are not captured: they belong in `bundle --before`.",
+)
+@click.option("--base", metavar="TARGET", help="For --from-edits: where the originals are.")
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="For --from-edits and --from-script: a package besides vllm. Repeatable.",
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Files to leave out. Repeatable.")
+@click.option("--summary", metavar="TEXT", help="One line on what the patch does.")
+@shared_options(
+    replace(
+        TARGET,
+        metavar="TARGET",
+        help="The vLLM to write it for. Default: the one on PATH.",
+        complete=completion.paths,
+    ),
+    *USUAL_OPTIONS,
+    unused=[
+        "--manifest",
+        "--profile",
+        "--with",
+        "--without",
+        "--patch",
+        "--ignore-fixed",
+        "--allow-unmatched",
+        "--lock-timeout",
+    ],
+)
+def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
+    """Write a patch into --catalog DIR, from one of four sources. The target is not changed."""
+    from vllm_patchkit.operations.new.creating import new_patch
+
+    as_json = choices.flag("json")
+    report = new_patch(patch_id, options_from(choices), progress=output.ProgressMeter(), **keywords)
+    _print_saved(report.to_json(), as_json=as_json)
+
+
+@cli.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True, shell_complete=completion.paths)
+@shared_options(
+    TARGET,
+    *USUAL_OPTIONS,
+    unused=["--ignore-fixed", "--allow-unmatched", "--no-link-check", "--lock-timeout"],
+)
+def explain(choices: Choices, logs: tuple[str, ...]) -> int:
+    """Find known symptoms in job logs, and name the patch for each.
+
+    A LOG is a file (plain or gzip), a folder, a pipe, or - for stdin. Exits 1 if nothing is found.
+    """
+    from vllm_patchkit.cli.views import explanation_lines
+    from vllm_patchkit.operations.explain import explain
+
+    as_json = choices.flag("json")
+    result = explain(logs, options_from(choices))
+    if as_json:
+        output.print_json(result.to_json())
+    else:
+        output.print_lines(explanation_lines(result))
+    if result.error:
+        log(sys.stderr, problem_lines(problem.to_json() for problem in result.error.problems))
+    return result.exit_code
+
+
+def _print_saved(document: dict[str, Any], *, as_json: bool) -> None:
+    """Prints the report of a command that has added a file to a catalog."""
+    if as_json:
+        log(sys.stderr, warning_lines(document))
+    last_line = f"vllm-patchkit: wrote {escape_controls(document['saved'])}"
+    lines = [*report_lines(document, written=False), last_line]
+    output.print_after_writing(document, lines, as_json=as_json)

@@ -1,0 +1,104 @@
+"""Prints results on stdout, and progress on stderr.
+
+A result is what the user asked for, so losing it is an error. A hook's log is another matter:
+`runtime/console.py` writes that.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from vllm_patchkit.runtime.console import log, wants_colour, write_lines
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.text import one_line
+
+_DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
+_LONG_DOWNLOAD = 8_000_000
+_SECONDS_APART_ON_A_TERMINAL = 2.0
+_SECONDS_APART_IN_A_LOG = 15.0
+
+
+class OutputError(SystemFailureError):
+    """The result could not be printed. `reader_left` says that a pipe's other end was closed."""
+
+    def __init__(self, cause: OSError, *, work_is_done: bool) -> None:
+        message = f"cannot write to standard output: {cause.strerror}"
+        remedy = "send the output to a place that can be written, and run again"
+        if work_is_done:
+            message += "; the command's own work is done"
+            remedy = "send the output to a place that can be written next time"
+        super().__init__(Problem(message, remedy))
+        self.reader_left = isinstance(cause, BrokenPipeError)
+
+
+def print_lines(lines: Iterable[str], *, work_is_done: bool = False) -> None:
+    """Prints a result. Raises OutputError if it cannot."""
+    with _stdout(work_is_done=work_is_done) as stream:
+        write_lines(stream, lines)
+
+
+def print_json(document: Mapping[str, Any], *, work_is_done: bool = False) -> None:
+    """Prints a result as one JSON document."""
+    print_lines([json.dumps(document, indent=2)], work_is_done=work_is_done)
+
+
+def print_after_writing(
+    document: Mapping[str, Any], lines: Iterable[str], *, as_json: bool
+) -> None:
+    """Prints the result of a command that has written its files, as JSON or as these lines."""
+    if as_json:
+        print_json(document, work_is_done=True)
+    else:
+        print_lines(lines, work_is_done=True)
+
+
+def print_diff(diff: bytes) -> None:
+    """Prints a diff byte for byte, and on a terminal in colour."""
+    with _stdout(work_is_done=False) as stream:
+        if wants_colour(stream):
+            diff = b"\n".join(_coloured(line) for line in diff.split(b"\n"))
+        stream.buffer.write(diff)
+        stream.flush()
+
+
+def _coloured(line: bytes) -> bytes:
+    colour = _DIFF_COLOURS.get(line[:1])
+    return colour + line + b"\x1b[0m" if colour else line
+
+
+@contextmanager
+def _stdout(*, work_is_done: bool) -> Iterator[TextIO]:
+    try:
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
+        yield sys.stdout
+    except OSError as error:
+        raise OutputError(error, work_is_done=work_is_done) from error
+
+
+class ProgressMeter:
+    """A `Progress` that logs long downloads, in whole lines, since several can run at once."""
+
+    def __init__(self) -> None:
+        self._last_shown: dict[str, float] = {}
+        self._seconds_apart = _SECONDS_APART_IN_A_LOG
+        if sys.stderr and sys.stderr.isatty():
+            self._seconds_apart = _SECONDS_APART_ON_A_TERMINAL
+
+    def __call__(self, name: str, done: int, total: int | None) -> None:
+        if (total or done) < _LONG_DOWNLOAD:
+            return
+        now = time.monotonic()
+        last = self._last_shown.get(name)
+        if last is None or done == total or now - last >= self._seconds_apart:
+            self._last_shown[name] = now
+            size = f"{done / 1e6:.0f}"
+            if total:
+                size += f" of {total / 1e6:.0f}"
+            log(sys.stderr, [f"downloading {one_line(name)[:48]}: {size} MB"])

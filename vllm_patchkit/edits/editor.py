@@ -1,0 +1,114 @@
+"""What one edit does to a tree, whatever its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from vllm_patchkit.edits import overlay, removal, rewrite
+from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.trees import Tree
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an edit does. `paths` are the files that it is about, and `changes` their new content.
+
+    No `changes` means that its result is there already.
+    """
+
+    paths: tuple[str, ...]
+    changes: dict[str, File | None] = field(default_factory=dict)
+    whole_file: bool = False
+    warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+
+    def discards(self, path: str) -> bool:
+        """Whether nothing of the file's earlier content stays."""
+        return path in self.changes and (self.whole_file or self.changes[path] is None)
+
+
+class Editor:
+    """Works out the effects of the edits of one selection of patches, on one baseline."""
+
+    def __init__(
+        self, baseline: Tree, record: Record, patches: Iterable[Patch], fetch: OverlaySource
+    ) -> None:
+        self._baseline = baseline
+        self._record = record
+        self._fetch = fetch
+        self._rewrites_by_file: dict[str, list[Rewrite]] = {}
+        for patch in patches:
+            for edit in patch.edits:
+                if isinstance(edit, Rewrite):
+                    self._rewrites_by_file.setdefault(edit.file, []).append(edit)
+
+    def effect(self, edit: Edit, tree: Tree) -> Effect:
+        """What the edit does to `tree`. Raises ConflictError if it neither applies nor is there."""
+        match edit:
+            case Rewrite():
+                return self._rewrite(edit, tree)
+            case Diff():
+                return self._diff(edit, tree)
+            case Overlay():
+                return self._overlay(edit, tree)
+            case Removal():
+                return self._removal(edit, tree)
+
+    def is_present(self, edit: Rewrite, file: File) -> bool | None:
+        """True if the rewrite's result is in the file, False if it applies, and None if neither."""
+        try:
+            return rewrite.is_present(edit, file.data, self._neighbours(edit))
+        except ConflictError:
+            return None
+
+    def _neighbours(self, edit: Rewrite) -> list[Rewrite]:
+        """The selection's other rewrites of the same file."""
+        return [other for other in self._rewrites_by_file[edit.file] if other is not edit]
+
+    def _rewrite(self, edit: Rewrite, tree: Tree) -> Effect:
+        file = tree.read(edit.file)
+        if file is None:
+            remedy = "correct the path if the file has moved, or leave the patch out with --without"
+            raise ConflictError(Problem("does not exist in this target", remedy, file=edit.file))
+        data = rewrite.apply(edit, file.data, self._neighbours(edit))
+        if data == file.data:
+            return Effect((edit.file,))
+        self._check_base(edit.file, edit.base_sha256)
+        return Effect((edit.file,), {edit.file: file.with_data(data)})
+
+    def _diff(self, edit: Diff, tree: Tree) -> Effect:
+        from vllm_patchkit.edits import diff
+
+        result = diff.apply(edit, tree)
+        for path in result.changes:
+            self._check_base(path, edit.base_sha256)
+        return Effect(result.paths, result.changes, left_out=result.left_out)
+
+    def _overlay(self, edit: Overlay, tree: Tree) -> Effect:
+        file = overlay.apply(edit, tree, self._fetch)
+        warning = overlay.pin_warning(edit, file.data)
+        warnings = (warning,) if warning else ()
+        if file == tree.read(edit.file):
+            return Effect((edit.file,), warnings=warnings)
+        self._check_base(edit.file, edit.base_sha256)
+        return Effect((edit.file,), {edit.file: file}, whole_file=True, warnings=warnings)
+
+    def _removal(self, edit: Removal, tree: Tree) -> Effect:
+        known, present = removal.find_files(edit, tree, self._baseline, self._record)
+        return Effect(tuple(known), dict.fromkeys(present))
+
+    def _check_base(self, path: str, allowed: tuple[str, ...]) -> None:
+        """Refuses a file whose baseline is not among the hashes of `base_sha256`, if it has any."""
+        if not allowed:
+            return
+        found = digest_of(self._baseline.read(path))
+        if found not in allowed:
+            state = f"has sha256 {found}" if found else "is absent"
+            message = f"{state}, but base_sha256 allows only {', '.join(allowed)}"
+            remedy = "if the edit is right for this file too, add its hash to base_sha256"
+            raise ConflictError(Problem(message, remedy, file=path))

@@ -1,0 +1,30 @@
+"""`diff`: shows what `apply` would change."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vllm_patchkit.edits.diff.writing import git_diff
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options
+from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.planning import (
+    Outcome,
+    Request,
+    installed_request,
+    plan_installed,
+    plan_or_refuse,
+)
+from vllm_patchkit.runtime.store.access import preview
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+
+def diff(options: Options = DEFAULT_OPTIONS) -> Report:
+    """Like `status`, with what `apply` would change in `Report.diff`. A conflict is raised."""
+    return plan_installed(installed_request(options), preview, _plan_with_diff).report
+
+
+def _plan_with_diff(request: Request, baseline: Baseline) -> Outcome:
+    """The diff is made here, while the store vouches that the files have not changed."""
+    outcome = plan_or_refuse(request, baseline)
+    text = git_diff(baseline.current, outcome.update.files)
+    return replace(outcome, report=replace(outcome.report, diff=text))

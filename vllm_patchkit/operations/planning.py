@@ -1,0 +1,294 @@
+"""The way from a target to a plan and its report, which every command shares.
+
+A `Request` says what to plan and for which target. `plan` turns it into an `Outcome`, whose
+`report` the command returns. An error carries the report as far as it was known.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from vllm_patchkit import __version__
+from vllm_patchkit.catalog import Catalog, load_catalog, overlays
+from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Options, Progress
+from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.model.results import PatchResult, Report, State
+from vllm_patchkit.planner import memo
+from vllm_patchkit.planner.conditions import packages_of, projects_of
+from vllm_patchkit.planner.plan import Plan, Rules, make_plan
+from vllm_patchkit.planner.selection import Selection, check_options, select, with_required
+from vllm_patchkit.planner.survival import UndecidedError
+from vllm_patchkit.runtime.choices import variable_for
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    PatchkitError,
+    Problem,
+    SystemFailureError,
+    as_patchkit_error,
+)
+from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.images import same_image, without_login
+from vllm_patchkit.runtime.locate import locate
+from vllm_patchkit.runtime.store.access import Planner, interrupted
+from vllm_patchkit.runtime.store.baseline import Baseline, Update
+from vllm_patchkit.runtime.store.formats import has_journal
+from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.targets.identity import Container, Finding, given_arch, identify, this_container
+
+UNMATCHED = "no manifest matches this build"
+# The folders whose code decides what a plan comes to.
+_PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
+
+
+@cache
+def planner_digest() -> str:
+    """A digest of the planner's own source, so that no stored memo outlives a change of it."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for name in _PLANNER_FOLDERS for path in (package / name).rglob("*.py"))
+    return digest(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to plan, and all that is known of the target besides its files."""
+
+    options: Options
+    catalog: Catalog
+    location: str
+    notes: tuple[str, ...] = ()
+    container: Container = field(default_factory=this_container)
+    image: Finding | None = None  # the image that the target's own name spells
+    python: str | None = None  # the version of the Python whose site-packages this is
+    vllm_alone: bool = False  # a wheel, which holds none of an image's other packages
+    fetch: OverlaySource = overlays.content
+    code: str = field(default_factory=planner_digest)
+
+    def identify(self, tree: Tree) -> Identity:
+        """Which vLLM the tree is. An image that the user names wins over the target's own."""
+        image = given_image(self.options) or self.image
+        with error_report(self.report()):
+            return identify(tree, self.container, image, self.options.arch)
+
+    def rules(self, identity: Identity) -> Rules:
+        return Rules(
+            identity.version, self.options.ignore_fixed, self.options.link_check, self.vllm_alone
+        )
+
+    def report(
+        self,
+        selection: Selection | None = None,
+        patches: Iterable[PatchResult] = (),
+        update: Update | None = None,
+    ) -> Report:
+        """The report on this target, with as much as has been found out."""
+        update = update or Update()
+        notes = list(self.notes)
+        if selection and selection.unmatched:
+            notes.append(UNMATCHED)
+        return Report(
+            location=self.location,
+            target=selection.identity if selection else None,
+            manifest=selection.manifest.name if selection and selection.manifest else None,
+            matched_by=selection.matched_by if selection else None,
+            patches=tuple(patches),
+            changed=tuple(update.files),
+            removed=tuple(update.removed),
+            notes=notes,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A request, planned. `update` is what `apply` writes: nothing, if there is a conflict."""
+
+    selection: Selection
+    plan: Plan
+    update: Update
+    report: Report
+
+
+@contextmanager
+def error_report(report: Report) -> Iterator[None]:
+    """Gives `report` to an error that the block raises without one of its own."""
+    try:
+        yield
+    except (PatchkitError, OSError) as caught:
+        error = as_patchkit_error(caught)
+        error.report = error.report or replace(report, changed=(), removed=())
+        raise error from error.__cause__
+
+
+def catalog_for(options: Options) -> Catalog:
+    """The catalog that the options name, with the options checked against it."""
+    with error_report(Report()):
+        catalog = load_catalog(options.catalogs, options.builtin_catalog)
+        check_options(catalog, options)
+    return catalog
+
+
+def given_image(options: Options) -> Finding | None:
+    """The image that the user has named, with --image or with its variable."""
+    variable = variable_for("image")
+    for source, text in (("--image", options.image), (variable, os.environ.get(variable))):
+        if image := without_login((text or "").strip()):
+            return Finding(image, source)
+    return None
+
+
+def installed_request(options: Options) -> Request:
+    """The request for the installed vLLM that the options name, or for the one on PATH."""
+    catalog = catalog_for(options)
+    with error_report(Report(notes=list(catalog.notes))):
+        return Request(options, catalog, locate(options.target), tuple(catalog.notes))
+
+
+@contextmanager
+def open_request(
+    name: str, catalog: Catalog, options: Options, progress: Progress, notes: Sequence[str] = ()
+) -> Iterator[tuple[Request, Tree]]:
+    """The request and the tree for a TARGET, which is read and never written."""
+    from vllm_patchkit.targets import open_target
+    from vllm_patchkit.targets.recipe import is_recipe, read_recipe
+
+    location = without_login(name)
+    notes = [*notes, *catalog.notes]
+    with error_report(Report(location=location, notes=notes)):
+        arch = given_arch(options.arch)
+        if is_recipe(name):
+            name = read_recipe(name).container
+            notes = [*notes, f"the recipe's image is {without_login(name)}"]
+    # An image stops reading layers at vLLM's, unless it is told what else to look for.
+    packages = {each for patch in catalog.patches.values() for each in packages_of(patch)}
+    projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
+    with (
+        error_report(Report(location=location, notes=notes)),
+        open_target(name, arch.value if arch else None, progress) as target,
+    ):
+        if expect := getattr(target.tree, "expect", None):
+            expect(packages - {"vllm"}, projects - {"vllm"})
+        if not target.tree.names("vllm"):
+            problem = Problem("holds no vLLM", "name a vLLM wheel or image", file=location)
+            raise SystemFailureError(problem)
+        if has_journal(target.tree):
+            raise interrupted(location)
+        request = Request(
+            options,
+            catalog,
+            location,
+            tuple(notes),
+            container=target.container,
+            image=target.image or _image_in_file_name(name, catalog),
+            python=target.python,
+            vllm_alone=not target.holds_other_packages,
+        )
+        yield request, target.tree
+
+
+def plan(request: Request, baseline: Baseline) -> Outcome:
+    """Identifies the build, selects its patches and plans them. A conflict is in the report."""
+    identity = request.identify(baseline)
+    with error_report(request.report(Selection(identity))):
+        selection = select(request.catalog, identity, request.options)
+    if selection.unmatched:
+        return Outcome(selection, Plan((), {}, {}, {}), Update(), request.report(selection))
+
+    patches = selection.patches
+    rules = request.rules(selection.identity)
+    with error_report(request.report(selection)):
+        key = memo.plan_key(baseline, patches, rules, request.code)
+        planned = memo.recall(baseline, key)
+        if planned is None:
+            planned = make_plan(baseline, baseline.record, patches, rules, request.fetch)
+        new_memo = memo.memo_of(baseline, patches, planned, key)
+        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo)
+    results = [
+        _as_it_stands(patch, result, baseline, update)
+        for patch, result in zip(patches, planned.results, strict=True)
+    ]
+    if planned.has_conflict:
+        update = Update()
+    return Outcome(selection, planned, update, request.report(selection, results, update))
+
+
+def plan_or_refuse(request: Request, baseline: Baseline) -> Outcome:
+    """Like `plan`, but a conflict is raised."""
+    outcome = plan(request, baseline)
+    refuse_conflicts(outcome.report)
+    return outcome
+
+
+def refuse_conflicts(report: Report) -> None:
+    """Raises ConflictError, with the report, if a selected patch has a conflict."""
+    if report.conflicts:
+        with error_report(report):
+            raise ConflictError(*report.conflicts)
+
+
+def plan_installed(
+    request: Request,
+    access: Callable[[str, Planner, float], Update],
+    planner: Callable[[Request, Baseline], Outcome],
+) -> Outcome:
+    """Runs `planner` on an installed vLLM, through the store's `preview` or `converge`."""
+    # The store plans again if another run wrote meanwhile, and then the last outcome counts.
+    outcomes: list[Outcome] = []
+
+    def plan_update(baseline: Baseline) -> Update:
+        outcomes.append(planner(request, baseline))
+        return outcomes[-1].update
+
+    try:
+        access(request.location, plan_update, request.options.lock_timeout)
+    except (PatchkitError, OSError):
+        with error_report(outcomes[-1].report if outcomes else request.report()):
+            raise
+    return outcomes[-1]
+
+
+def judge(
+    request: Request, baseline: Baseline, ids: Iterable[str], *, download: bool = False
+) -> dict[str, PatchResult]:
+    """The results of these patches and of those that they require, whatever is selected.
+
+    Without `download`, a patch that needs one is `unknown`.
+    """
+    patches = with_required(request.catalog, ids)
+    rules = request.rules(request.identify(baseline))
+    fetch = request.fetch if download else _local_overlay
+    planned = make_plan(baseline, baseline.record, patches, rules, fetch)
+    return {result.id: result for result in planned.results}
+
+
+def _local_overlay(edit: Overlay) -> bytes:
+    if edit.payload is None:
+        raise UndecidedError("needs a download, which is made only for a selected patch")
+    return edit.payload
+
+
+def _as_it_stands(
+    patch: Patch, result: PatchResult, baseline: Baseline, update: Update
+) -> PatchResult:
+    """Turns a patch's state on the baseline into its state on the files as they are."""
+    # A file may be about to change for another patch's sake alone.
+    pending = [path for path in result.files if path in update.files]
+    if result.state is State.APPLIES and memo.is_in_place(baseline, patch, pending):
+        return replace(result, state=State.APPLIED)
+    return result
+
+
+def _image_in_file_name(name: str, catalog: Catalog) -> Finding | None:
+    """The catalog's image that a file is named after. A .sqsh may be called anything else too."""
+    if not os.path.isfile(name):
+        return None
+    for manifest in catalog.manifests.values():
+        for image in manifest.images:
+            if same_image(name, image):
+                return Finding(image, "the file's name")
+    return None

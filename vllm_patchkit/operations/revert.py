@@ -1,0 +1,68 @@
+"""`revert`: takes every patch out of an installed vLLM."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options
+from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.planning import (
+    Outcome,
+    Request,
+    error_report,
+    installed_request,
+    plan_installed,
+)
+from vllm_patchkit.planner.plan import Plan
+from vllm_patchkit.planner.selection import Selection, with_required
+from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.store.access import converge
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+
+def revert(options: Options = DEFAULT_OPTIONS) -> Report:
+    """Restores the baseline of every file that patchkit has written."""
+    return plan_installed(installed_request(options), converge, _plan_revert).report
+
+
+def _plan_revert(request: Request, baseline: Baseline) -> Outcome:
+    """The outcome of selecting no patch at all."""
+    selection = Selection(request.identify(baseline))
+    with error_report(request.report(selection)):
+        update = baseline.update_to({}, {}, None)
+        _refuse_partial_revert(request, update.removed)
+        differing = _differing_from_record(request.catalog, baseline)
+    report = replace(request.report(selection, update=update), differs_from_record=differing)
+    return Outcome(selection, Plan((), {}, {}, {}), update, report)
+
+
+def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
+    """Refuses options that ask to keep one of the patches that would be `removed`."""
+    options = request.options
+    named = {patch.id for patch in with_required(request.catalog, options.patches)}
+    named |= set(options.with_patches)
+    to_keep = [
+        name
+        for name in removed
+        if name in options.without_patches or (options.patches and name not in named)
+    ]
+    if to_keep:
+        message = f"revert takes out every patch, so it would also take out {', '.join(to_keep)}"
+        remedy = "drop --patch and --without; to take out one patch, run `apply --without ID`"
+        raise UsageError(Problem(message, remedy))
+
+
+def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, ...]:
+    """The catalog's files that will still not be what RECORD lists once the revert is done."""
+    paths = set(baseline.entries)
+    for patch in catalog.patches.values():
+        for edit in patch.edits:
+            paths.update(named_files(edit))
+    record = baseline.record
+    return tuple(
+        path
+        for path in sorted(paths)
+        if record.covers(path) and not record.agrees(path, baseline.read(path))
+    )

@@ -1,0 +1,330 @@
+"""Makes a plan: judges each patch in turn, on the tree that the earlier ones have left."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vllm_patchkit.edits.editor import Editor
+from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.model.patches import Overlay, Patch, Rewrite
+from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.planner import conditions
+from vllm_patchkit.planner.survival import Step, UndecidedError, undone_patches
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.trees import Layered, Tree
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a plan depends on, besides the tree and the patches.
+
+    `vllm_alone` is true for a wheel, which cannot show what other packages an image has.
+    """
+
+    vllm_version: str | None
+    ignore_fixed: bool = False
+    link_check: bool = True
+    vllm_alone: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The patches' states on the baseline, and the files that then differ from it.
+
+    A patch that patchkit has put in still `applies` here. `rests_on` has the hash of each file
+    that was read for the plan.
+    """
+
+    results: tuple[PatchResult, ...]
+    files: dict[str, File | None]
+    patches_by_file: dict[str, list[str]]
+    rests_on: dict[str, str | None]
+
+    @property
+    def has_conflict(self) -> bool:
+        return any(result.state is State.CONFLICT for result in self.results)
+
+
+def make_plan(
+    baseline: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
+) -> Plan:
+    """The plan for these patches, each of which must come after those that it requires."""
+    planner = _Planner(baseline, record, patches, rules, fetch)
+    for patch in _in_working_order(patches):
+        planner.add(patch)
+    return planner.finish()
+
+
+def _in_working_order(patches: Sequence[Patch]) -> list[Patch]:
+    """The patches as selected, but with an overlay before the other edits of its file."""
+    overlays_by_file: dict[str, set[str]] = {}
+    for patch in patches:
+        for edit in patch.edits:
+            if isinstance(edit, Overlay):
+                overlays_by_file.setdefault(edit.file, set()).add(patch.id)
+    waits_for = {patch.id: _predecessors(patch, overlays_by_file) for patch in patches}
+
+    pending = list(patches)
+    ordered: dict[str, Patch] = {}
+    while pending:
+        ready = (patch for patch in pending if waits_for[patch.id] <= ordered.keys())
+        # In a deadlock the selection's order stands, and `survival` reports what is lost.
+        patch = next(ready, pending[0])
+        pending.remove(patch)
+        ordered[patch.id] = patch
+    return list(ordered.values())
+
+
+def _predecessors(patch: Patch, overlays_by_file: dict[str, set[str]]) -> set[str]:
+    """The ids of the patches that it requires, or that overlay a file that it edits."""
+    ids = set(patch.requires)
+    for edit in patch.edits:
+        if not isinstance(edit, Overlay):
+            for path in named_files(edit):
+                ids |= overlays_by_file.get(path, set())
+    return ids - {patch.id}
+
+
+class _RecordingTree:
+    """A tree that notes the hash of each file that is read."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.hashes: dict[str, str | None] = {}
+
+    def read(self, path: str) -> File | None:
+        file = self._tree.read(path)
+        # An installer rewrites RECORD, so its hash says nothing of the build.
+        if path not in self.hashes and ".dist-info/" not in path:
+            self.hashes[path] = digest_of(file)
+        return file
+
+    def names(self, folder: str) -> list[str]:
+        return self._tree.names(folder)
+
+
+class _Planner:
+    """A plan in the making. `tree` is the baseline with the patches that were added so far."""
+
+    def __init__(
+        self,
+        baseline: Tree,
+        record: Record,
+        patches: Sequence[Patch],
+        rules: Rules,
+        fetch: OverlaySource,
+    ) -> None:
+        self.baseline = _RecordingTree(baseline)
+        self.record = record
+        self.patches = patches
+        self.rules = rules
+        self.editor = Editor(self.baseline, record, patches, fetch)
+        self.changes: dict[str, File | None] = {}
+        self.tree = Layered(self.baseline, self.changes)
+        self.steps: list[Step] = []
+        self.results: dict[str, PatchResult] = {}
+
+    def add(self, patch: Patch) -> None:
+        """Judges the patch, and makes its edits on the tree unless it has a conflict."""
+        try:
+            if not self.rules.ignore_fixed and conditions.fix_is_there(patch, self.baseline):
+                result = self._judge_fixed(patch)
+            else:
+                self._require_decidable(patch)
+                result = self._judge_edits(patch)
+        except UndecidedError as error:
+            result = replace(_untried(patch), state=State.UNKNOWN, reason=str(error))
+        except ConflictError as error:
+            result = _in_conflict(_untried(patch), error.problems)
+        self.results[patch.id] = result
+
+    def finish(self) -> Plan:
+        """Checks the patches together, and gives the plan."""
+        self._blame(list(self._declared_conflicts()))
+        self._blame(list(undone_patches(self.steps, self.patches, self.tree, self.editor)))
+
+        files = {p: file for p, file in self.changes.items() if file != self.baseline.read(p)}
+        patches_by_file: dict[str, list[str]] = {path: [] for path in files}
+        for step in self.steps:
+            for path in step.changes.keys() & files.keys():
+                patches_by_file[path].append(step.patch.id)
+
+        # Where the tree lacks a patch, the link check's findings would be false alarms.
+        states = {result.state for result in self.results.values()}
+        if self.rules.link_check and files and not states & {State.CONFLICT, State.UNKNOWN}:
+            self._blame(list(self._link_problems(files, patches_by_file)))
+        results = tuple(self.results[patch.id] for patch in self.patches)
+        return Plan(results, files, patches_by_file, self.baseline.hashes)
+
+    def _judge_fixed(self, patch: Patch) -> PatchResult:
+        """The result for a patch whose `fixed_when` holds."""
+        self.steps.append(Step(patch))
+        if reason := self._changed_by_hand([probe.file for probe in patch.fixed_when]):
+            return replace(_untried(patch), state=State.APPLIED, reason=reason)
+        return replace(_untried(patch), state=State.FIXED, reason=conditions.describe_fix(patch))
+
+    def _require_decidable(self, patch: Patch) -> None:
+        """Raises UndecidedError where the answer lies outside the target.
+
+        A conflict in the part of the patch that lies within the target is certain all the same.
+        """
+        for name in patch.requires:
+            if self.results[name].state is State.UNKNOWN:
+                raise UndecidedError(f"requires {name}, which is unknown")
+        if not self.rules.vllm_alone:
+            return
+        inside = conditions.within_vllm(patch)
+        may_be_fixed = (
+            inside.fixed_when != patch.fixed_when
+            and not self.rules.ignore_fixed
+            and conditions.all_probes_match(inside, self.baseline)
+        )
+        if not may_be_fixed:
+            if (inside.edits, inside.needs) == (patch.edits, patch.needs):
+                return
+            _, problems = self._make_edits(inside)
+            if problems:
+                raise ConflictError(*problems)
+        others = (conditions.packages_of(patch) | conditions.projects_of(patch)) - {"vllm"}
+        names = ", ".join(sorted(others))
+        raise UndecidedError(f"depends on {names}, which a vLLM wheel does not hold")
+
+    def _judge_edits(self, patch: Patch) -> PatchResult:
+        """The result for a patch that is judged by its own edits."""
+        step, problems = self._make_edits(patch)
+        effects = [effect for _, effect in step.effects]
+        result = replace(
+            _untried(patch),
+            warnings=tuple(warning for effect in effects for warning in effect.warnings),
+            left_out=tuple(path for effect in effects for path in effect.left_out),
+        )
+        if not problems:
+            result = replace(result, files=tuple(step.after))
+            if not step.changes:
+                state, reason = self._who_made_it(step)
+                result = replace(result, state=state, reason=reason)
+        if result.state is not State.FIXED:
+            problems += conditions.unmet_needs(patch, self.baseline, self.rules.vllm_version)
+            problems += self._failed_requirements(patch)
+        if not problems:
+            problems += self._repeating_edits(step)
+        if problems:
+            return _in_conflict(result, problems)
+        self.changes.update(step.changes)
+        self.steps.append(step)
+        return result
+
+    def _make_edits(self, patch: Patch) -> tuple[Step, list[Problem]]:
+        """Tries the patch's edits on a draft. Gives those that hold, and the others' problems."""
+        changes: dict[str, File | None] = {}
+        draft = Layered(self.tree, changes)
+        effects = []
+        problems = []
+        for edit in patch.edits:
+            try:
+                effect = self.editor.effect(edit, draft)
+            except ConflictError as error:
+                problems += [self._naming_earlier_patches(problem) for problem in error.problems]
+            else:
+                effects.append((edit, effect))
+                changes.update(effect.changes)
+        before = {path: self.tree.read(path) for path in changes}
+        after = {path: draft.read(path) for _, effect in effects for path in effect.paths}
+        return Step(patch, effects, changes, before, after), problems
+
+    def _naming_earlier_patches(self, problem: Problem) -> Problem:
+        """The problem, with a word on the patches that have already changed its file."""
+        earlier = ", ".join(step.patch.id for step in self.steps if problem.file in step.changes)
+        if not earlier:
+            return problem
+        return problem.changed(message=f"{problem.message} (in the file as {earlier} left it)")
+
+    def _who_made_it(self, step: Step) -> tuple[State, str]:
+        """The state and the reason for a patch whose result is there already."""
+        if not self._holds_on_baseline(step):
+            return State.APPLIES, "an earlier patch makes the same change"
+        if reason := self._changed_by_hand(step.after):
+            return State.APPLIED, reason
+        if all(self.record.covers(path) for path in step.after):
+            return State.FIXED, "the installed release has this very change"
+        return State.APPLIED, "already there, and no RECORD says who put it in"
+
+    def _holds_on_baseline(self, step: Step) -> bool:
+        """Whether the patch's result is there without the earlier patches too."""
+        if self.changes.keys().isdisjoint(step.after):
+            return True
+        try:
+            effects = (self.editor.effect(edit, self.baseline) for edit in step.patch.edits)
+            return not any(effect.changes for effect in effects)
+        except ConflictError:
+            return False
+
+    def _changed_by_hand(self, paths: Collection[str]) -> str | None:
+        """The reason to think that a person, and not upstream, changed one of these files."""
+        for path in paths:
+            if self.record.covers(path) and not self.record.agrees(path, self.baseline.read(path)):
+                return f"put in by hand: {path} differs from RECORD"
+        return None
+
+    def _failed_requirements(self, patch: Patch) -> Iterator[Problem]:
+        for name in patch.requires:
+            if self.results[name].state is State.CONFLICT:
+                yield Problem(f"requires {name}, which has a conflict", f"mend {name} first")
+
+    def _repeating_edits(self, step: Step) -> Iterator[Problem]:
+        """A problem for each rewrite that a later edit of its patch makes apply again."""
+        for number, (edit, _) in enumerate(step.effects[:-1], start=1):
+            if not isinstance(edit, Rewrite):
+                continue
+            file = step.changes.get(edit.file)
+            if file and self.editor.is_present(edit, file) is False:
+                yield Problem(
+                    f"[[edit]] {number} would apply a second time, after the patch's other edits",
+                    "merge the edits that touch the same code",
+                    file=edit.file,
+                )
+
+    def _declared_conflicts(self) -> Iterator[Problem]:
+        """A problem for each `conflicts` entry between two patches that are not `fixed`."""
+        active = [p for p in self.patches if self.results[p.id].state is not State.FIXED]
+        active_ids = {patch.id for patch in active}
+        remedy = "leave one of the two out with --without"
+        for patch in active:
+            for other in patch.conflicts:
+                if other in active_ids:
+                    yield Problem(f"conflicts with {other}, also selected", remedy, patch=patch.id)
+
+    def _link_problems(
+        self, files: dict[str, File | None], patches_by_file: dict[str, list[str]]
+    ) -> Iterator[Problem]:
+        """The link check's findings, each laid to the last patch of the file that causes it."""
+        from vllm_patchkit.planner.linkcheck import link_check
+
+        for finding in link_check(self.baseline, Layered(self.baseline, files), files):
+            *others, last = patches_by_file[finding.cause]
+            message = finding.problem.message
+            if others:
+                message += f" ({finding.cause} is also changed by {', '.join(others)})"
+            yield finding.problem.changed(message=message, patch=last)
+
+    def _blame(self, problems: list[Problem]) -> None:
+        """Adds each problem to the result of the patch that it names."""
+        for problem in problems:
+            assert problem.patch
+            self.results[problem.patch] = _in_conflict(self.results[problem.patch], [problem])
+
+
+def _untried(patch: Patch) -> PatchResult:
+    """The result that a patch starts with: it applies, to the files that its edits name."""
+    files = dict.fromkeys(path for edit in patch.edits for path in named_files(edit))
+    return PatchResult(patch.id, State.APPLIES, patch.summary, files=tuple(files))
+
+
+def _in_conflict(result: PatchResult, problems: Iterable[Problem]) -> PatchResult:
+    """The result as a conflict, with these problems added to its own."""
+    added = tuple(problem.changed(patch=result.id) for problem in problems)
+    return replace(result, state=State.CONFLICT, reason=None, problems=result.problems + added)
