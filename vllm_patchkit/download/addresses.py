@@ -1,31 +1,117 @@
-"""What may be fetched, and how an address may be shown."""
+"""Addresses: which may be fetched, where a login may go, and how one is shown without secrets."""
 
 from __future__ import annotations
 
+import os
 import re
+from base64 import b64encode
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote_from_bytes, unquote, unquote_to_bytes, urljoin, urlsplit
 
-PORTS = {"http": 80, "https": 443}
+from vllm_patchkit.runtime.errors import Problem, UsageError
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 
 
 def is_loopback(host: str) -> bool:
+    """Whether the host, with or without a port, is this machine."""
     return bool(_LOOPBACK.fullmatch(host))
 
 
 def is_secure(url: str) -> bool:
-    """https, or plain http to this machine."""
+    """Whether the address is https, or plain http to this machine."""
     scheme, _, rest = public(url).partition("://")
-    return scheme == "https" or (scheme == "http" and is_loopback(rest.partition("/")[0]))
+    host, _, _ = rest.partition("/")
+    return scheme == "https" or (scheme == "http" and is_loopback(host))
 
 
 def public(url: str) -> str:
-    """The address without its login and query, where tokens live."""
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+    """The address without its login and its query, either of which may hold a token."""
+    without_login = re.sub(r"(?<=://)[^/]*@", "", url)
+    return without_login.partition("?")[0]
 
 
 def origin(url: str) -> tuple[str, str | None, int | None]:
-    """Scheme, host and port: a login may go only where all three are the same."""
-    from urllib.parse import urlsplit
-
+    """The scheme, host and port. A login may go only where all three are the same."""
     parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or PORTS.get(parts.scheme)
+    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+
+
+@dataclass(frozen=True)
+class Address:
+    """An http, https or file address, with its login kept apart so that no message can show it."""
+
+    url: str = field(repr=False)
+    login: bytes | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return public(self.url)
+
+    @property
+    def path(self) -> Path | None:
+        """The place on this machine that a file address names. None for a server's address."""
+        parts = urlsplit(self.url)
+        if parts.scheme != "file":
+            return None
+        return Path(unquote(parts.path))
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The request headers that carry the login."""
+        if not self.login:
+            return {}
+        return {"Authorization": f"Basic {b64encode(self.login).decode()}"}
+
+    def url_with_login(self) -> str:
+        """The whole address, to hand to another program. It must never be shown."""
+        if self.login is None:
+            return self.url
+        return self.url.replace("://", f"://{quote_from_bytes(self.login, ':')}@", 1)
+
+    def below(self, path: str) -> Address:
+        """This address with `path` added to its own path."""
+        parts = urlsplit(self.url)
+        longer = parts._replace(path=f"{parts.path.rstrip('/')}/{path}")
+        return Address(longer.geturl(), self.login)
+
+    def follow(self, link: str) -> Address:
+        """Where a link on this page leads. The login goes along only to the same server.
+
+        Raises ValueError if the link is no address, or leads from a server to a local file.
+        """
+        target = _split_login(urljoin(self.url, link))
+        if target.path and not self.path:
+            raise ValueError("a link to a local file")
+        if target.login is None and origin(target.url) == origin(self.url):
+            return Address(target.url, self.login)
+        return target
+
+
+def parse_address(text: str, setting: str) -> Address:
+    """The address for a URL or a path that the user wrote. `setting` names it in an error."""
+    starts_with_login = "@" in text.partition("/")[0]
+    is_url = "://" in text or text.startswith("file:") or starts_with_login
+    if not is_url:
+        return Address(Path(os.path.expanduser(text)).absolute().as_uri())
+    try:
+        return _split_login(text)
+    except ValueError:
+        # The value is not quoted: where it cannot be parsed, its password cannot be told apart.
+        remedy = "give an http, https or file address, with any login percent-encoded"
+        raise UsageError(Problem(f"{setting} is not an address", remedy)) from None
+
+
+def _split_login(url: str) -> Address:
+    """The URL as an Address, without its fragment. Raises ValueError if it is not one."""
+    scheme, host, _ = origin(url)
+    if scheme != "file" and (scheme not in _DEFAULT_PORTS or not host):
+        raise ValueError("not an address")
+    parts = urlsplit(url)
+    login, _, server = parts.netloc.rpartition("@")
+    bare_url = parts._replace(netloc=server, fragment="").geturl()
+    if not login:
+        return Address(bare_url)
+    user, _, password = login.partition(":")
+    return Address(bare_url, unquote_to_bytes(f"{user}:{password}"))

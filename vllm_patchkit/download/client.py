@@ -1,7 +1,8 @@
-"""The only user of requests: bounded retries, time-outs and size limits."""
+"""The HTTP client, with retries, time-outs and size limits. It is the only user of requests."""
 
 from __future__ import annotations
 
+import posixpath
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,14 +19,14 @@ ATTEMPTS = 4
 LONGEST_WAIT = 60.0
 _FIRST_WAIT = 0.25
 _TIMEOUTS = (10, 60)  # seconds to connect, and between two reads
-_TRANSIENT = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _CHECK_NETWORK = "check the address and the network, or use a mirror"
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`url` is the address after redirects."""
+    """A server's reply with its whole body. `url` is the address after redirects."""
 
     status: int
     headers: Mapping[str, str]
@@ -42,9 +43,15 @@ class Stream:
     url: str
     chunks: Iterator[bytes]
 
+    @property
+    def length(self) -> int | None:
+        """The size of the body, if the server has announced it."""
+        return _announced_length(self.headers)
+
     def read(self, limit: int) -> Reply:
+        """The reply with its whole body. More than `limit` bytes is an error."""
         too_large = failure(self.url, f"it is over the limit of {limit >> 20} MiB")
-        if (_length(self.headers) or 0) > limit:
+        if self.length is not None and self.length > limit:
             raise too_large
         body = bytearray()
         for chunk in self.chunks:
@@ -55,14 +62,15 @@ class Stream:
 
 
 class TransientError(Exception):
-    """Asks for another attempt."""
+    """A failure that is worth another attempt, after `wait` seconds if the server named a time."""
 
     def __init__(self, reason: str, wait: float | None = None) -> None:
-        self.reason, self.wait = reason, wait
+        self.reason = reason
+        self.wait = wait
 
 
 class Client:
-    """`certificates` is a CA bundle to use in place of the default one."""
+    """An HTTP session. `certificates` is a CA bundle to use in place of the default one."""
 
     def __init__(self, progress: Progress = silent, certificates: str | None = None) -> None:
         self._session = requests.Session()
@@ -82,6 +90,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         accept: Collection[int] = (200,),
     ) -> Reply:
+        """The reply, with a body of at most `limit` bytes. A status not in `accept` is an error."""
         return self.stream(url, lambda stream: stream.read(limit), headers, accept)
 
     def stream(
@@ -91,13 +100,18 @@ class Client:
         headers: Mapping[str, str] | None = None,
         accept: Collection[int] = (200,),
     ) -> _T:
-        """What `consume` makes of the reply. After a cut, it is called again from the start."""
+        """What `consume` makes of the reply. A status not in `accept` is an error.
+
+        After a transient failure, `consume` is called again with a new reply from the start.
+        """
         attempt = 1
         while True:
             try:
                 return self._attempt(url, consume, headers or {}, accept)
             except TransientError as error:
-                wait = _FIRST_WAIT * 2 ** (attempt - 1) if error.wait is None else error.wait
+                wait = error.wait
+                if wait is None:
+                    wait = _FIRST_WAIT * 2 ** (attempt - 1)
                 if wait > LONGEST_WAIT:
                     message = f"{error.reason}, and asks for a wait of {wait:.0f} s"
                     raise failure(url, message, "run again after that time") from None
@@ -116,16 +130,16 @@ class Client:
         with self._request(url, headers) as response:
             status = f"the server answered {response.status_code} {response.reason}"
             if response.status_code not in accept:
-                if response.status_code in _TRANSIENT:
+                if response.status_code in _TRANSIENT_STATUSES:
                     raise TransientError(status, retry_after(response.headers))
                 raise failure(url, status)
             chunks = self._chunks(response, url)
             return consume(Stream(response.status_code, response.headers, response.url, chunks))
 
     def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        # With an `auth` given, ~/.netrc cannot replace the header. A redirect to another host
-        # drops it either way.
-        auth = (lambda request: request) if "Authorization" in headers else None
+        auth = None
+        if "Authorization" in headers:
+            auth = _keep_authorization
         try:
             return self._session.get(
                 url,
@@ -147,7 +161,10 @@ class Client:
             raise failure(url, type(error).__name__) from None
 
     def _chunks(self, response: requests.Response, url: str) -> Iterator[bytes]:
-        done, total, name = 0, _length(response.headers), public(url).rpartition("/")[2]
+        """The body in pieces, each of which is reported as progress."""
+        name = posixpath.basename(public(url))
+        total = _announced_length(response.headers)
+        done = 0
         try:
             for chunk in response.iter_content(1 << 18):
                 done += len(chunk)
@@ -157,12 +174,23 @@ class Client:
             raise TransientError("the download was cut short") from None
 
 
-def _length(headers: Mapping[str, str]) -> int | None:
+def _keep_authorization(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """An `auth` that changes nothing. Without one, a login in ~/.netrc replaces our header.
+
+    A redirect to another host drops the header either way.
+    """
+    return request
+
+
+def _announced_length(headers: Mapping[str, str]) -> int | None:
     announced = headers.get("content-length", "")
-    return int(announced) if announced.isdecimal() else None
+    if announced.isdecimal():
+        return int(announced)
+    return None
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait by the Retry-After header, which holds a number or a date."""
     value = headers.get("retry-after", "").strip()
     if value.isdecimal():
         return float(value)
@@ -173,6 +201,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def failure(url: str, reason: str, remedy: str = _CHECK_NETWORK) -> SystemFailureError:
+    """The error for a failed download. It shows the address without its secrets."""
     return SystemFailureError(Problem(f"cannot download {public(url)}: {reason}", remedy))
 
 

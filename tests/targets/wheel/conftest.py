@@ -18,7 +18,7 @@ def no_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
-    monkeypatch.setattr(settings, "PYPI_SIMPLE_ENDPOINT", NOBODY_LISTENS)
+    monkeypatch.setattr(settings, "default_index", lambda: NOBODY_LISTENS)
     monkeypatch.chdir(tmp_path)
 
 

@@ -2,8 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.cli import patchkit
 from tests.support.servers import Answer
-from tests.targets.wheel.hosting import SOURCE, make_wheel, noise, read
+from tests.targets.wheel.hosting import SOURCE, filename, make_wheel, noise, read
 from vllm_patchkit.download.cache import cache_folder
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import SystemFailureError
@@ -152,3 +153,26 @@ def test_reading_every_source_is_coalesced_and_skips_binaries(index):
         assert {path: target.tree.read(path).data for path in sources} == sources
     assert len(index.wheel_requests) < 80
     assert index.sent < 1 << 20
+
+
+def test_a_range_that_is_evicted_meanwhile_is_fetched_again(index):
+    index.add(WHEEL)
+    read()
+    with open_release("9.0.0", "x86_64", silent) as target:
+        for path in cached_files():
+            path.unlink()
+        assert target.tree.read("vllm/a.py").data == SOURCE
+
+
+def test_ranges_keep_to_the_limit_of_the_cache(index, monkeypatch):
+    monkeypatch.setenv("VLLM_PATCHKIT_CACHE_LIMIT", "1M")
+    for version in ("7.0", "8.0", "9.0"):
+        index.add(make_wheel(version.encode()), name=filename(version))
+        assert read(version) == version.encode()
+        assert 0 < sum(path.stat().st_size for path in cached_files()) <= 1 << 20
+
+
+def test_a_bad_limit_is_a_usage_error(index):
+    index.add(WHEEL)
+    result = patchkit("verify", "pypi:9.0.0", env={"VLLM_PATCHKIT_CACHE_LIMIT": "lots"})
+    result.exits(2).says("VLLM_PATCHKIT_CACHE_LIMIT is 'lots'", "500M or 5G")

@@ -1,12 +1,15 @@
+import sys
 from base64 import b64encode
 
 import pytest
 
+from tests.support.cli import run
 from tests.support.servers import Answer, StandIn
 from tests.targets.wheel.hosting import SOURCE, Index, filename, make_wheel, read
 from vllm_patchkit.download.cache import cache_folder
 from vllm_patchkit.runtime.errors import SystemFailureError, UsageError
 from vllm_patchkit.targets.wheel import settings
+from vllm_patchkit.targets.wheel.settings import default_index
 
 WHEEL = make_wheel()
 LOGIN = "Basic " + b64encode(b"me:s3cret/").decode()
@@ -70,7 +73,7 @@ def test_local_folders(monkeypatch, tmp_path):
 @pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX"])
 def test_the_default_never_stands_in_for_an_index_that_fails(server, monkeypatch, variable):
     default = Index(server, "/default").add(WHEEL)
-    monkeypatch.setattr(settings, "PYPI_SIMPLE_ENDPOINT", default.url)
+    monkeypatch.setattr(settings, "default_index", lambda: default.url)
     assert read() == SOURCE
     server.serve("/own/vllm/", Answer(status=401))
     monkeypatch.setenv(variable, with_login(f"{server.url}/own"))
@@ -133,3 +136,35 @@ def test_pip_is_given_the_index_of_uv_only_where_it_has_none(monkeypatch):
     assert settings.uv_index_for_pip() == {"PIP_INDEX_URL": url}
     monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:9/own")
     assert settings.uv_index_for_pip() == {}
+
+
+def test_the_default_index_is_the_one_in_pips_help(tmp_path):
+    help_text = run(sys.executable, "-m", "pip", "download", "--help", env={"COLUMNS": "500"})
+    write(tmp_path / "pip.py", "raise SystemExit(1)")
+    help_text.exits(0).says(f"(default {default_index()})")
+
+
+def test_without_pip_there_is_no_default_index(monkeypatch, tmp_path):
+    write(tmp_path / "broken/pip.py", "raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
+    with pytest.raises(SystemFailureError, match="set PIP_INDEX_URL"):
+        default_index()
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_the_default_is_not_looked_up_beside_an_index(server, monkeypatch, variable):
+    monkeypatch.setattr(settings, "default_index", lambda: pytest.fail("it was looked up"))
+    monkeypatch.setenv(variable, Index(server).add(WHEEL).url)
+    assert read() == SOURCE
+
+
+@pytest.mark.parametrize("word", ["y", "Yes", "t", "TRUE", "on", "1"])
+def test_pips_words_for_true(monkeypatch, word):
+    monkeypatch.setenv("PIP_NO_INDEX", word)
+    assert settings.index_settings().sources == []
+
+
+@pytest.mark.parametrize("word", ["n", "No", "f", "FALSE", "off", "0", ""])
+def test_pips_words_for_false(monkeypatch, word):
+    monkeypatch.setenv("PIP_NO_INDEX", word)
+    assert [source.kind for source in settings.index_settings().sources] == ["index"]

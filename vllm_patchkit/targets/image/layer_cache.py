@@ -1,46 +1,21 @@
-"""Keeps layers' indexes by digest. Each file is named after its own checksum, to show damage."""
+"""Keeps the indexes of image layers in the cache, by the layer's digest."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import shutil
-from contextlib import suppress
 from pathlib import Path
 
-from vllm_patchkit.download.cache import cache_folder
+from vllm_patchkit.download.cache import find_database, layer_folder, store_database
 
 
 def cached_index(digest: str) -> Path | None:
-    with suppress(OSError):
-        for path in _folder(digest).glob("*.sqlite"):
-            if path.stem == _checksum(path):
-                return path
-            path.unlink()
-    return None
+    """The cached index of the layer, or None if there is no sound one."""
+    return find_database(layer_folder(digest))
 
 
 def keep_index(digest: str, index: Path) -> Path:
-    """Where the index is afterwards: in the cache, or where it was if that cannot be written."""
-    partial = _folder(digest) / f"{os.urandom(6).hex()}.partial"
-    try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch(0o600)  # the image may be private
-        shutil.copyfile(index, partial)
-        kept = partial.replace(partial.with_name(f"{_checksum(index)}.sqlite"))
-    except OSError:
+    """Moves the index into the cache and gives its path. If it cannot be kept, it stays put."""
+    kept = store_database(layer_folder(digest), index)
+    if kept is None:
         return index
-    finally:
-        with suppress(OSError):
-            partial.unlink()
     index.unlink()
     return kept
-
-
-def _folder(digest: str) -> Path:
-    return cache_folder() / "layers-1" / digest.replace(":", "-")
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

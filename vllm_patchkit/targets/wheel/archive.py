@@ -24,27 +24,36 @@ class PathIndex:
     def __init__(self, paths: Iterable[str]) -> None:
         self._folders: dict[str, set[str]] = {}
         for path in paths:
-            slash = ""
-            while path:
-                path, _, name = path.rpartition("/")
-                self._folders.setdefault(path, set()).add(name + slash)
-                slash = "/"
+            folder, _, name = path.rpartition("/")
+            self._add(folder, name)
+            while folder:
+                folder, _, name = folder.rpartition("/")
+                self._add(folder, f"{name}/")
+
+    def _add(self, folder: str, name: str) -> None:
+        self._folders.setdefault(folder, set()).add(name)
 
     def names(self, folder: str) -> list[str]:
+        """The sorted names in the folder. Those of folders end in a slash."""
         return sorted(self._folders.get(folder, ()))
 
 
 class Wheel:
+    """The files of a wheel, read from a seekable stream. `label` names it in errors."""
+
     def __init__(self, stream: IO[bytes], label: str) -> None:
         self._label = label
         try:
             self._archive = zipfile.ZipFile(stream)
         except _DAMAGE as error:
             raise self._damaged(error) from error
-        self._members = {m.filename: m for m in self._archive.infolist() if not m.is_dir()}
+        self._members = {
+            member.filename: member for member in self._archive.infolist() if not member.is_dir()
+        }
         self._index = PathIndex(self._members)
 
     def read(self, path: str) -> File | None:
+        """The file at `path`, checked against its CRC, or None if there is none."""
         member = self._members.get(path)
         if member is None:
             if self._index.names(path):
@@ -57,12 +66,17 @@ class Wheel:
         except _DAMAGE as error:
             raise self._damaged(error) from error
         # Installers keep the execute bit and nothing else.
-        return File(data, 0o755 if member.external_attr >> 16 & 0o111 else 0o644)
+        mode = member.external_attr >> 16
+        if mode & 0o111:
+            return File(data, 0o755)
+        return File(data, 0o644)
 
     def names(self, folder: str) -> list[str]:
+        """The sorted names in the folder. Those of folders end in a slash."""
         return self._index.names(folder)
 
     def size(self, path: str) -> int:
+        """The size of the file when it is unpacked."""
         return self._members[path].file_size
 
     def offsets(self) -> dict[str, int]:
@@ -71,6 +85,7 @@ class Wheel:
 
     @property
     def directory_offset(self) -> int:
+        """Where the zip's directory starts, which is after the last file."""
         return self._archive.start_dir
 
     def _damaged(self, error: Exception) -> DamagedWheelError:

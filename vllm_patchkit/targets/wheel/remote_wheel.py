@@ -1,27 +1,30 @@
-"""A wheel on a server as a tree: only what is read is fetched, and only what is sound is kept."""
+"""A wheel on a server as a tree: only what is read is fetched, and only what is sound is cached."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
+from vllm_patchkit.download import cache
 from vllm_patchkit.download.client import Client, failure
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import LARGEST_FILE, Tree, too_large
 from vllm_patchkit.targets.wheel.archive import DamagedWheelError, Wheel
-from vllm_patchkit.targets.wheel.layout import Extent, batches, extents
-from vllm_patchkit.targets.wheel.links import Link
-from vllm_patchkit.targets.wheel.range_cache import RangeCache
-from vllm_patchkit.targets.wheel.remote_file import ChangedError, RemoteFile, Span
-from vllm_patchkit.targets.wheel.sparse_file import SparseFile
+from vllm_patchkit.targets.wheel.pages import Link
+from vllm_patchkit.targets.wheel.remote_file import ChangedError, RemoteFile, Span, SparseFile
 
 TAIL = 768 << 10  # holds the zip directory and RECORD of vLLM 0.24
 LARGEST_DIRECTORY = 64 << 20
-_LARGEST_CHECKED_UNREAD = 16 << 20
+_LARGEST_CACHED_RANGE = 64 << 20
+_LARGEST_CHECKED_UNREAD = 16 << 20  # a larger file is unpacked only when it is asked for
+_LARGEST_BATCH = 1 << 20
+_WIDEST_GAP_IN_BATCH = 128 << 10
 # A catalog reads some dozens of files, one by one. Past that, someone is searching the tree.
 _SINGLE_REQUESTS = 64
 _SINGLE_REQUESTS_IN_BATCH = 3
@@ -29,6 +32,7 @@ _SINGLE_REQUESTS_IN_BATCH = 3
 
 @contextmanager
 def open_wheel(link: Link, client: Client, progress: Progress) -> Iterator[Tree]:
+    """Opens the wheel that a link leads to, on a server or on this machine."""
     if path := link.address.path:
         with _open_local(path) as stream:
             yield Wheel(stream, str(path))
@@ -46,81 +50,122 @@ def _open_local(path: Path) -> IO[bytes]:
         raise SystemFailureError(problem) from error
 
 
+class _Extent(NamedTuple):
+    """A range of the wheel's bytes, such as one file's header and compressed data."""
+
+    start: int
+    end: int
+
+
+@dataclass
+class _Batch:
+    """Neighbouring Python files that one request can fetch, and how many were asked for so far."""
+
+    start: int
+    end: int
+    requests: int = 0
+
+    def has_room_for(self, file: _Extent) -> bool:
+        """Whether the next file may join. A wide gap, as a binary leaves, ends the batch."""
+        gap = file.start - self.end
+        return gap <= _WIDEST_GAP_IN_BATCH and file.end - self.start <= _LARGEST_BATCH
+
+
 class RemoteWheel:
+    """The files of a wheel on a server. Opening it reads its tail, which lists them."""
+
     def __init__(self, link: Link, remote: RemoteFile) -> None:
-        self._address, self._remote = link.address, remote
+        self._address = link.address
+        self._remote = remote
         self._requests = 0
-        self._cache, cached, self._tail = _cache_and_tail(link, remote)
-        self._file = SparseFile(self._tail, self._unforeseen)
-        self._extents: dict[str, Extent] = {}
+        cached_tail = None
+        if key := _lasting_key(link):
+            self._cache = _RangeCache(key)
+            cached_tail = self._cache.tail()
+            self._tail = cached_tail or remote.tail(TAIL)
+            remote.size = self._tail.end
+        else:
+            # This file may be replaced at any time. Its tail has the CRCs, so it tells them apart.
+            self._tail = remote.tail(TAIL)
+            self._cache = _RangeCache(f"{link.address} {self._tail.end} {digest(self._tail.data)}")
+        self._file = SparseFile(self._tail, self._extend_tail)
+        self._extents: dict[str, _Extent] = {}
         with self._forgetting_on_damage():
             self._wheel = Wheel(cast(IO[bytes], self._file), str(link.address))
-            self._extents = extents(self._wheel.offsets(), self._wheel.directory_offset)
-            self._batches = batches(e for p, e in self._extents.items() if _is_source(p))
-            if self._tail is not cached:
-                self._keep(self._tail)
+            self._extents = _extents_of(self._wheel)
+            self._batches = _batches_of(self._extents)
+            if self._tail is not cached_tail:
+                self._check_and_cache(self._tail)
             if remote.download:
-                self._keep_sources()
+                self._cache_python_files()
 
     def names(self, folder: str) -> list[str]:
+        """The sorted names in the folder. Those of folders end in a slash."""
         return self._wheel.names(folder)
 
     def read(self, path: str) -> File | None:
+        """The file at `path`, or None if there is none."""
         with self._forgetting_on_damage():
-            if (extent := self._extents.get(path)) and not self._file.holding(*extent):
+            extent = self._extents.get(path)
+            if extent and not self._file.span_holding(extent.start, extent.end):
                 if max(extent.end - extent.start, self._wheel.size(path)) > LARGEST_FILE:
                     raise too_large(path)
                 self._load(extent)
             return self._wheel.read(path)
 
-    def _load(self, extent: Extent) -> None:
-        if span := self._cache.holding(*extent):
+    def _load(self, extent: _Extent) -> None:
+        """Brings a file's bytes into memory, from the cache or else from the server."""
+        if span := self._cache.span_holding(extent):
             self._file.add(span)
         elif 0 <= extent.start < extent.end <= self._file.size:
-            self._fetch(self._worth_fetching(extent))
+            self._fetch(self._range_to_request(extent))
 
-    def _worth_fetching(self, extent: Extent) -> Extent:
+    def _range_to_request(self, extent: _Extent) -> _Extent:
+        """The file alone, or its whole batch once many files have been asked for."""
         self._requests += 1
         if batch := self._batches.get(extent):
             batch.requests += 1
             if self._requests > _SINGLE_REQUESTS and batch.requests > _SINGLE_REQUESTS_IN_BATCH:
-                return Extent(batch.start, batch.end)
+                return _Extent(batch.start, batch.end)
         return extent
 
-    def _fetch(self, extent: Extent) -> None:
-        span = self._remote.read(*extent)
+    def _fetch(self, extent: _Extent) -> None:
+        span = self._remote.read(extent.start, extent.end)
         self._file.add(span)
-        self._keep(span)
+        self._check_and_cache(span)
 
-    def _keep(self, span: Span) -> None:
-        """Reading a file checks its CRC."""
-        first, last = span.start, span.end
-        for path, (start, end) in self._extents.items():
-            inside = first <= start < end <= last
-            if inside and self._wheel.size(path) <= _LARGEST_CHECKED_UNREAD:
+    def _check_and_cache(self, span: Span) -> None:
+        """Caches the span, after reading the files in it, which checks their CRCs."""
+        span_end = span.end
+        for path, extent in self._extents.items():
+            is_inside = span.start <= extent.start < extent.end <= span_end
+            if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_UNREAD:
                 self._wheel.read(path)
         self._cache.keep(span, self._file.size)
 
-    def _keep_sources(self) -> None:
-        """So that a patch to another file does not cost the whole download again."""
-        for start, end in sorted({(each.start, each.end) for each in self._batches.values()}):
-            if start >= 0 and end - start <= _LARGEST_CHECKED_UNREAD:
-                self._fetch(Extent(start, end))
+    def _cache_python_files(self) -> None:
+        """Caches every batch of a whole download, so that another patch does not cost another."""
+        extents = {_Extent(batch.start, batch.end) for batch in self._batches.values()}
+        for extent in sorted(extents):
+            if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_UNREAD:
+                self._fetch(extent)
 
-    def _unforeseen(self, start: int, end: int) -> Span:
-        """The front of a long zip directory. Once that is read, only a bad header leads here."""
+    def _extend_tail(self, start: int, _end: int) -> Span:
+        """Fetches the front of a zip directory that is longer than the tail."""
         if self._extents:
+            # The directory has been read, so only a bad header asks for bytes that we lack.
             raise ValueError("a file reaches into the next one")
         if self._file.size - start > LARGEST_DIRECTORY:
             reason = f"its zip directory is over the limit of {LARGEST_DIRECTORY >> 20} MiB"
             raise failure(self._address.url, reason, "check that it is a wheel of vLLM")
-        self._tail = Span(start, self._remote.read(start, self._tail.start).data + self._tail.data)
+        front = self._remote.read(start, self._tail.start)
+        self._tail = Span(start, front.data + self._tail.data)
         self._file.add(self._tail)
         return self._tail
 
     @contextmanager
     def _forgetting_on_damage(self) -> Iterator[None]:
-        """The zip directory has no CRC, so it may be what is wrong: all of the wheel goes."""
+        """Drops all cached ranges on damage: the zip directory has no CRC, and may be at fault."""
         try:
             yield
         except (DamagedWheelError, ChangedError):
@@ -128,17 +173,91 @@ class RemoteWheel:
             raise
 
 
-def _cache_and_tail(link: Link, remote: RemoteFile) -> tuple[RangeCache, Span | None, Span]:
-    """The wheel's cache, the tail that it held, and the tail to use."""
-    if link.hash or link.permanent:
-        cache = RangeCache(":".join(link.hash) if link.hash else str(link.address))
-        if cached := cache.tail():
-            remote.size = cached.end
-        return cache, cached, cached or remote.tail(TAIL)
-    # Such a file may be replaced at any time. Its tail has the CRCs, and so tells them apart.
-    tail = remote.tail(TAIL)
-    return RangeCache(f"{link.address} {tail.end} {digest(tail.data)}"), None, tail
+def _lasting_key(link: Link) -> str | None:
+    """A cache key that always stands for the same bytes, if the link gives one."""
+    if link.hash:
+        return f"{link.hash.algorithm}:{link.hash.digest}"
+    if link.permanent:
+        return str(link.address)
+    return None
 
 
-def _is_source(path: str) -> bool:
-    return path.endswith((".py", ".pyi"))
+def _extents_of(wheel: Wheel) -> dict[str, _Extent]:
+    """Where each file lies. It reaches to the next one, and the last to the zip directory."""
+    offsets = wheel.offsets()
+    ends = {}
+    end = wheel.directory_offset
+    for start in sorted(set(offsets.values()), reverse=True):
+        ends[start] = end
+        end = start
+    return {path: _Extent(start, ends[start]) for path, start in offsets.items()}
+
+
+def _batches_of(extents: dict[str, _Extent]) -> dict[_Extent, _Batch]:
+    """The batch that each Python file belongs to."""
+    python_files = [extent for path, extent in extents.items() if path.endswith((".py", ".pyi"))]
+    batches = {}
+    batch = None
+    for file in sorted(python_files):
+        if batch is None or not batch.has_room_for(file):
+            batch = _Batch(file.start, file.end)
+        batch.end = file.end
+        batches[file] = batch
+    return batches
+
+
+class _CachedRange(NamedTuple):
+    """A range of a wheel that is in the cache."""
+
+    start: int
+    end: int
+    wheel_size: int
+
+    @property
+    def filename(self) -> str:
+        return f"{self.start}-{self.end}-of-{self.wheel_size}"
+
+
+class _RangeCache:
+    """The ranges of one wheel that the cache held when it was opened. Any may go meanwhile."""
+
+    def __init__(self, key: str) -> None:
+        self._folder = cache.wheel_folder(key)
+        self._ranges = []
+        for name in cache.names_in(self._folder):
+            if numbers := re.fullmatch(r"(\d+)-(\d+)-of-(\d+)", name):
+                start, end, wheel_size = map(int, numbers.groups())
+                self._ranges.append(_CachedRange(start, end, wheel_size))
+        self._ranges.sort()
+
+    def tail(self) -> Span | None:
+        """The longest range that reaches the wheel's end."""
+        for cached in self._ranges:
+            if cached.end == cached.wheel_size and (span := self._load(cached)):
+                return span
+        return None
+
+    def span_holding(self, extent: _Extent) -> Span | None:
+        """A range that holds all of the extent."""
+        for cached in self._ranges:
+            holds_it = cached.start <= extent.start and extent.end <= cached.end
+            if holds_it and (span := self._load(cached)):
+                return span
+        return None
+
+    def keep(self, span: Span, wheel_size: int) -> None:
+        """Stores the span for later runs, unless it is too large."""
+        if len(span.data) <= _LARGEST_CACHED_RANGE:
+            filename = _CachedRange(span.start, span.end, wheel_size).filename
+            cache.store(self._folder / filename, span.data)
+
+    def forget(self) -> None:
+        """Deletes every range of this wheel."""
+        self._ranges = []
+        cache.forget(self._folder)
+
+    def _load(self, cached: _CachedRange) -> Span | None:
+        data = cache.load(self._folder / cached.filename)
+        if data is None or len(data) != cached.end - cached.start:
+            return None
+        return Span(cached.start, data)

@@ -1,0 +1,141 @@
+"""Finds the wheels of a release or of a commit, and chooses one of them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from bisect import bisect
+from collections.abc import Sequence
+
+from packaging.utils import BuildTag
+from packaging.version import InvalidVersion, Version
+
+from vllm_patchkit.download.addresses import Address, parse_address
+from vllm_patchkit.download.client import Client, Reply, failure
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.targets.identity import this_machine
+from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, Link, wheel_name, wheels_in
+from vllm_patchkit.targets.wheel.settings import Source
+
+_NEIGHBOURS = 2  # versions to suggest on each side of a missing one
+_COMMITS_VARIABLE = "VLLM_PATCHKIT_WHEELS_URL"
+_DEFAULT_COMMITS_SERVER = "https://wheels.vllm.ai"
+_ABSENT = (403, 404)  # a bucket answers 403 for what it lacks
+
+
+def release_wheel(text: str, arch: str | None, sources: Sequence[Source], client: Client) -> Link:
+    """The wheel of version `text`, from the first source that has it. Later ones are not asked."""
+    version = _parse_version(text)
+    wanted_arch = arch or this_machine().value
+    seen: list[Link] = []
+    for source in sources:
+        seen += wheels_in(source, client)
+        if link := _best_for(wanted_arch, _of_version(version, seen)):
+            return link
+    if links := _of_version(version, seen):
+        return _choose(links, arch, f"vLLM {version}")
+    known = sorted({link.name.version for link in seen})
+    raise _missing_version(version, known, sources)
+
+
+def _parse_version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        remedy = "give one exact version, as in pypi:0.24.0"
+        raise UsageError(Problem(f"{text!r} is not a version", remedy)) from None
+
+
+def _of_version(version: Version, links: Sequence[Link]) -> list[Link]:
+    """The links that match as `==` does in PEP 440: 0.24 is 0.24.0, and takes in 0.24.0+cu129."""
+    matching = []
+    for link in links:
+        offered = link.name.version
+        if version in (offered, Version(offered.public)):
+            matching.append(link)
+    return matching
+
+
+def _missing_version(
+    version: Version, known: list[Version], sources: Sequence[Source]
+) -> SystemFailureError:
+    """The error for a version that no source has. It suggests the nearest of the `known` ones."""
+    places = ", ".join(str(source.address) for source in sources)
+    message = f"there is no wheel of vLLM {version} at {places or 'all: no-index is set'}"
+    if known:
+        position = bisect(known, version)
+        nearest = known[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
+        remedy = f"give a version that is there; the nearest are {', '.join(map(str, nearest))}"
+    else:
+        remedy = "check pip's and uv's index settings: they lead to no vLLM at all"
+    return SystemFailureError(Problem(message, remedy))
+
+
+def commit_wheel(commit: str, arch: str | None, client: Client) -> Link:
+    """The wheel that vLLM's CI built for a commit."""
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", commit):
+        remedy = "give all 40 hex digits; `git rev-parse` prints them"
+        raise UsageError(Problem(f"{commit!r} is not a full commit", remedy))
+    page = _commits_server().below(f"{commit.lower()}/vllm/metadata.json")
+    reply = client.get(page.url, LARGEST_PAGE, page.headers, accept=(200, *_ABSENT))
+    links = _links_in_metadata(page, reply)
+    if not links:
+        message = (
+            f"commit {commit} has no wheels at {page} (status {reply.status}): only the commits "
+            "of vLLM's main branch are built, and a new one takes a while"
+        )
+        remedy = "give a commit of main, a release as pypi:VERSION, or the image as docker://REF"
+        raise SystemFailureError(Problem(message, remedy))
+    return _choose(links, arch, f"commit {commit}")
+
+
+def _commits_server() -> Address:
+    text = os.environ.get(_COMMITS_VARIABLE) or _DEFAULT_COMMITS_SERVER
+    server = parse_address(text, _COMMITS_VARIABLE)
+    if server.path:
+        remedy = "give an http or https address; a wheel on this machine is a target as it is"
+        raise UsageError(Problem(f"{_COMMITS_VARIABLE} is not a server's address", remedy))
+    return server
+
+
+def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
+    """The wheels in a commit's metadata.json, which is a list of `filename` and `path`."""
+    if reply.status in _ABSENT:
+        return []
+    redirected = page.follow(reply.url)
+    links = []
+    try:
+        for entry in json.loads(reply.body):
+            if name := wheel_name(entry["filename"]):
+                links.append(Link(name, redirected.follow(entry["path"]), permanent=True))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        remedy = f"check {_COMMITS_VARIABLE}"
+        raise failure(page.url, "it is not a list of wheels", remedy) from None
+    return links
+
+
+def _choose(links: Sequence[Link], arch: str | None, what: str) -> Link:
+    """The best wheel for `arch`. With none given: for the only one offered, or this machine's."""
+    architectures: set[str] = set()
+    for link in links:
+        architectures |= link.name.architectures
+    offered = sorted(architectures)
+    if not arch and len(offered) == 1:
+        arch = offered[0]
+    wanted = arch or this_machine().value
+    if best := _best_for(wanted, links):
+        return best
+    message = f"{what} has no wheel for {wanted}, only for {', '.join(offered)}"
+    raise SystemFailureError(Problem(message, f"give --arch {offered[0]}"))
+
+
+def _best_for(arch: str, links: Sequence[Link]) -> Link | None:
+    fitting = [link for link in links if arch in link.name.architectures]
+    return max(fitting, key=_rank, default=None)
+
+
+def _rank(link: Link) -> tuple[bool, bool, Version, BuildTag, str]:
+    """A sort key: a plain version beats a local one, then not being yanked, then the build tag."""
+    name = link.name
+    return name.version.local is None, not link.yanked, name.version, name.build, name.text
