@@ -4,33 +4,55 @@ from __future__ import annotations
 
 import re
 
+DOCKER_SCHEME = "docker://"
 SQUASHFS_SUFFIXES = (".sqsh", ".squashfs")
 
-_DIGEST = re.compile(r"[@:](sha(?:256|512):[^/@:]*)$")
-_LOGIN = re.compile(r"^(\w+://|(?=[^/@]*:[^@]*@(?!sha\d+:))).*@(?!sha\d+:)")
+# A login runs to the last @ that does not start a digest, since a password may hold any character.
+_LOGIN = re.compile(r"(.*)@(?!sha256:|sha512:)", re.DOTALL)
+# Docker writes `@` before a digest, and enroot `:`.
+_DIGEST = re.compile(r"[@:](sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128})\Z")
+
 # In a .sqsh file's name, each of these characters has become `_` or `+`.
 _SEPARATORS = re.compile(r"[/:@#+]")
-_FLAT_DIGEST = re.compile(r"_sha256_([0-9a-fA-F]{64})$")
+_FLAT_DIGEST = re.compile(r"_(sha256_[0-9a-fA-F]{64}|sha512_[0-9a-fA-F]{128})\Z")
 _FLAT_HOST = r"[a-zA-Z0-9-]+(?:\.[a-zA-Z0-9-]+)+|localhost|\[[0-9a-fA-F_]+\]"
 _FLAT_REGISTRY = re.compile(rf"^(?:docker_+)?(?:(?:{_FLAT_HOST})(?:_\d+)?_)?")
+
+# A path may hold an @ too, so this takes a login only where the text cannot be a plain path.
+_LOGIN_IN_ANY_TARGET = re.compile(
+    r"""
+    ^( \w+://                             # after a scheme, which stays,
+     | (?=[^/@]*:[^@]*@(?!sha\d+:))       # or where the text starts with `user:password@`,
+    ) .*@(?!sha\d+:)                      # up to the last @ that does not start a digest
+    """,
+    re.VERBOSE,
+)
 
 
 class ImageName:
     """The parts of `[docker://][login@][registry/ or registry#]repository[:tag][@digest]`.
 
-    Any text can be split so, and a part that it lacks is "". `without_login` is the text less its
-    scheme and its login.
+    Any text can be split so, and nothing is validated here. A missing login, tag or digest is
+    None, and a missing registry is "". `without_login` is the text less its scheme and its login.
     """
 
     def __init__(self, text: str) -> None:
-        rest = text.strip().removeprefix("docker://")
-        self.digest = digest_text = ""
-        if match := _DIGEST.search(rest):
-            self.digest, digest_text, rest = match[1], match[0], rest[: match.start()]
-        self.login, _, rest = rest.rpartition("@")
-        self.without_login = rest + digest_text
+        rest = text.removeprefix(DOCKER_SCHEME)
+
+        self.login: str | None = None
+        if login := _LOGIN.match(rest):
+            self.login = login[1]
+            rest = rest[login.end() :]
+        self.without_login = rest
+
+        self.digest: str | None = None
+        if digest := _DIGEST.search(rest):
+            self.digest = digest[1]
+            rest = rest[: digest.start()]
+
         self.registry, rest = _split_registry(rest)
-        self.repository, _, self.tag = rest.partition(":")
+        self.repository, colon, tag = rest.partition(":")
+        self.tag = tag if colon else None
 
 
 def same_image(one: str, other: str) -> bool:
@@ -55,8 +77,8 @@ def commit_in_tag(image: str) -> str | None:
 
 
 def without_login(name: str) -> str:
-    """An image or an address as it may be shown and stored. The @ of a digest stays."""
-    return _LOGIN.sub(r"\1", name)
+    """An image, an address or a path as it may be shown and stored. The @ of a digest stays."""
+    return _LOGIN_IN_ANY_TARGET.sub(r"\1", name)
 
 
 def _split_registry(name: str) -> tuple[str, str]:
@@ -71,17 +93,32 @@ def _split_registry(name: str) -> tuple[str, str]:
 
 
 def _flat_name(text: str) -> tuple[str, str]:
-    """The repository and tag, joined as in a .sqsh file's name, and the digest or ""."""
+    """The repository and tag, joined by `_` as in a .sqsh file's name, and the digest or ""."""
     text = text.strip()
     if text.endswith(SQUASHFS_SUFFIXES):
-        stem = text.rpartition("/")[2].rpartition(".")[0]
-        name, digest = _FLAT_REGISTRY.sub("", _SEPARATORS.sub("_", stem)), ""
-        if match := _FLAT_DIGEST.search(name):
-            name, digest = name[: match.start()], f"sha256:{match[1]}"
+        name, digest = _flat_name_of_file(text)
     else:
-        image = ImageName(text)
-        name, digest = image.repository, image.digest
-        if image.tag or not digest:
-            name += f":{image.tag or 'latest'}"
-        name = _SEPARATORS.sub("_", name)
+        name, digest = _flat_name_of_image(ImageName(text))
     return name.removeprefix("library_"), digest.lower()
+
+
+def _flat_name_of_image(image: ImageName) -> tuple[str, str]:
+    """With neither a tag nor a digest, the tag is `latest`."""
+    name = image.repository
+    if image.tag is not None:
+        name += f":{image.tag}"
+    elif image.digest is None:
+        name += ":latest"
+    return _SEPARATORS.sub("_", name), image.digest or ""
+
+
+def _flat_name_of_file(path: str) -> tuple[str, str]:
+    """A .sqsh file's name is flat already, and loses its folder, suffix, registry and digest."""
+    file_name = path.rpartition("/")[2]
+    name = _SEPARATORS.sub("_", file_name.rpartition(".")[0])
+    digest = ""
+    # The digest goes first, or in `my.image_sha256_...` the repository would pass for a registry.
+    if match := _FLAT_DIGEST.search(name):
+        digest = match[1].replace("_", ":")
+        name = name[: match.start()]
+    return _FLAT_REGISTRY.sub("", name), digest

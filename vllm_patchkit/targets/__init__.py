@@ -1,39 +1,61 @@
-"""Opens a TARGET. A recipe only names one: see `recipe`. Each kind is imported when it is used."""
+"""Opens a TARGET: a folder, a wheel (`wheel/`) or a container image (`image/`).
+
+An srtctl recipe only names a target, and `recipe` reads which. `identity` tells which vLLM a
+target holds.
+
+Each kind is imported only when it is opened. The hook imports this package on every run, also
+from a bundle that lacks the libraries which those kinds need.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from vllm_patchkit.model.options import Progress, silent
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.images import SQUASHFS_SUFFIXES, without_login
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.runtime.locate import locate
 from vllm_patchkit.runtime.trees import Directory
 from vllm_patchkit.targets.base import Target, python_of
-from vllm_patchkit.targets.wheel.archive import Wheel
 
 _KINDS = "a folder, a .whl, a .sqsh, a recipe .yaml, pypi:VERSION, commit:<40 hex> or docker://REF"
 
 
 def open_target(
-    name: str, arch: str | None = None, progress: Progress = silent
+    name: str,
+    arch: str | None = None,
+    progress: Progress = silent,
+    packages: Collection[str] = (),
+    projects: Collection[str] = (),
 ) -> AbstractContextManager[Target]:
-    """`arch` picks the wheel or the platform, where the name leaves a choice."""
-    kind, _, rest = name.partition(":")
-    if kind in ("pypi", "commit"):
-        from vllm_patchkit.targets.wheel import open_commit, open_release
+    """Opens the target of this name for reading, as a context manager.
 
-        return (open_release if kind == "pypi" else open_commit)(rest.strip(), arch, progress)
-    if name.startswith("docker://"):
+    `arch` picks the wheel or the platform, where the name leaves a choice. `packages` and
+    `projects` name the top-level packages and the distributions, besides vLLM, that the caller
+    will read. Without them, an image lists only what lies in vLLM's layer and those above it.
+    """
+    kind, _, rest = name.partition(":")
+    if kind == "pypi":
+        from vllm_patchkit.targets.wheel import open_release
+
+        return open_release(rest.strip(), arch, progress)
+    if kind == "commit":
+        from vllm_patchkit.targets.wheel import open_commit
+
+        return open_commit(rest.strip(), arch, progress)
+    if name.startswith(DOCKER_SCHEME):
         from vllm_patchkit.targets.image import open_image
 
-        return open_image(name, arch, progress)
-    return _open_path(os.path.expanduser(name))
+        return open_image(name, arch, progress, packages, projects)
+    return _open_path(os.path.expanduser(name), packages, projects)
 
 
-def _open_path(path: str) -> AbstractContextManager[Target]:
+def _open_path(
+    path: str, packages: Collection[str], projects: Collection[str]
+) -> AbstractContextManager[Target]:
+    """Opens a target on this machine: a folder, a .whl or a .sqsh."""
     if os.path.isdir(path):
         root = locate(path)
         return nullcontext(Target(Directory(root), python=python_of(root)))
@@ -42,15 +64,17 @@ def _open_path(path: str) -> AbstractContextManager[Target]:
             Problem("is no file or folder", f"give {_KINDS}", file=without_login(path))
         )
     if path.endswith(".whl"):
-        return _open_wheel(path)
+        return _open_wheel_file(path)
     if path.endswith(SQUASHFS_SUFFIXES):
         from vllm_patchkit.targets.image import open_squashfs
 
-        return open_squashfs(path)
+        return open_squashfs(path, packages, projects)
     raise UsageError(Problem("is not a kind of target", f"give {_KINDS}", file=path))
 
 
 @contextmanager
-def _open_wheel(path: str) -> Iterator[Target]:
+def _open_wheel_file(path: str) -> Iterator[Target]:
+    from vllm_patchkit.targets.wheel.archive import Wheel
+
     with open(path, "rb") as stream:
         yield Target(Wheel(stream, path), holds_other_packages=False)

@@ -1,4 +1,4 @@
-"""A vLLM that need not be installed here."""
+"""What every kind of target gives its caller when it is opened."""
 
 from __future__ import annotations
 
@@ -11,18 +11,23 @@ from vllm_patchkit.targets.identity import Container, Finding, this_machine
 
 @dataclass(frozen=True)
 class Target:
-    """`image` is the name that the user gave it, and `container` what it says of itself.
+    """An opened vLLM, which need not be installed on this machine."""
 
-    `python` is the version, as "3.12", whose site-packages holds vLLM.
-    """
-
+    # The files of its site-packages.
     tree: Tree
+    # An image's architecture, variables and labels. Other kinds have only this machine's type.
     container: Container = field(default_factory=lambda: Container(this_machine()))
+    # The name by which the user asked for it, if it is an image in a registry.
     image: Finding | None = None
+    # False for a wheel, which says nothing about the packages beside vLLM.
     holds_other_packages: bool = True
+    # The version of the Python that it is installed for, such as "3.12", where that is known.
     python: str | None = None
 
 
 def python_of(site_packages: str) -> str | None:
+    """The Python version in the path of a site-packages, such as "3.12"; None if it has none."""
     match = re.search(r"/python(3\.\d+)/[a-z]+-packages/?$", site_packages)
-    return match[1] if match else None
+    if match is None:
+        return None
+    return match[1]

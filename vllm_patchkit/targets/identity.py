@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,20 +22,26 @@ from vllm_patchkit.runtime.trees import Tree
 
 VERSION_FILE = "vllm/_version.py"
 MACHINE = "this machine"
-_UNSET_IMAGE_TAG = "local/vllm-openai:dev"
+
 _ENROOT_RC = "/etc/rc"
+# The variables and labels in which a container names its build, the most trusted first.
 _COMMIT_KEYS = ("VLLM_BUILD_COMMIT", "ai.vllm.build.commit")
 _IMAGE_KEYS = ("enroot-provenance", "VLLM_IMAGE_TAG", "ai.vllm.image.tag")
+# What vLLM's image calls itself when it was built without a tag.
+_UNSET_IMAGE_TAG = "local/vllm-openai:dev"
+_WHEEL_TAG = re.compile(rf"(?m)^Tag:.*_({'|'.join(ARCHITECTURES)}|arm64|amd64)\s*$")
 
 
 class Finding(NamedTuple):
+    """One part of an identity, and where it was read."""
+
     value: str
     source: str
 
 
 @dataclass(frozen=True)
 class Container:
-    """What a container says of itself."""
+    """What a container says of itself: its architecture, environment variables and labels."""
 
     machine: Finding
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -43,10 +49,12 @@ class Container:
 
 
 def this_machine() -> Finding:
+    """The architecture of the machine that this process runs on."""
     return Finding(normal_arch(os.uname().machine), MACHINE)
 
 
 def this_container() -> Container:
+    """The container that this process runs in. It has labels only under enroot."""
     try:
         with open(_ENROOT_RC, errors="replace") as stream:
             labels = enroot_labels(stream.read())
@@ -60,58 +68,8 @@ def enroot_labels(rc: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^#[ \t]*([\w.-]+)[:= \t]+(\S+)", rc))
 
 
-def identify(
-    tree: Tree, container: Container, image: Finding | None = None, arch: str | None = None
-) -> Identity:
-    """`image` and `arch` are the user's own words, which win over all that is read."""
-    source = _text(tree, VERSION_FILE)
-    version = _assigned(source, "__version__")
-    dist_info = _dist_info(tree, version)
-    commit = next(_commits(source, version, dist_info), None)
-    machine = given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
-    found = {
-        "version": version or dist_info,
-        "commit": commit,
-        "image": image or _image_hint(container, commit),
-    }
-    values = {key: finding.value if finding else None for key, finding in found.items()}
-    sources = {key: f.source for key, f in {**found, "arch": machine}.items() if f}
-    hinted = image is None and values["image"] is not None
-    return Identity(
-        values["version"], values["commit"], values["image"], machine.value, hinted, sources
-    )
-
-
-def _text(tree: Tree, path: str) -> str:
-    file = tree.read(path)
-    return file.data.decode("utf-8-sig", "replace") if file else ""
-
-
-def _assigned(source: str, name: str) -> Finding | None:
-    assignment = rf"""(?m)^(?:\w+ *= *)?{name} *(?::[^=\n]+)?=(?: *\w+ *=)? *["']([^"'\n]+)["']"""
-    match = re.search(assignment, source)
-    return Finding(match[1], VERSION_FILE) if match else None
-
-
-def _dist_info(tree: Tree, version: Finding | None) -> Finding | None:
-    """vLLM's dist-info; of several, the one that agrees with the source."""
-    found = [Finding(number, folder) for folder, number in dist_infos(tree, "vllm").items()]
-    if len(found) > 1:
-        found = [each for each in found if version and each.value == version.value]
-    return found[0] if found else None
-
-
-def _commits(source: str, *versions: Finding | None) -> Iterator[Finding]:
-    assigned = _assigned(source, "__commit_id__")
-    if assigned and (commit := normal_commit(assigned.value)):
-        yield Finding(commit, assigned.source)
-    for version in filter(None, versions):
-        for part in version.value.partition("+")[2].split("."):
-            if part.startswith("g") and (commit := normal_commit(part)):
-                yield Finding(commit, f"the version in {version.source}")
-
-
 def given_arch(arch: str | None) -> Finding | None:
+    """The value of --arch in its normal spelling. An unknown architecture is a UsageError."""
     if arch is None:
         return None
     if normal_arch(arch) not in ARCHITECTURES:
@@ -120,29 +78,124 @@ def given_arch(arch: str | None) -> Finding | None:
     return Finding(normal_arch(arch), "--arch")
 
 
+def identify(
+    tree: Tree, container: Container, image: Finding | None = None, arch: str | None = None
+) -> Identity:
+    """The identity of the vLLM in `tree`.
+
+    `image` and `arch` are what the user gave, and win over all that is read.
+    """
+    version_text = _read_text(tree, VERSION_FILE)
+    version = _assigned_string(version_text, "__version__")
+    dist_info = _dist_info(tree, version)
+    commit = _commit_id(version_text) or _commit_in_version(version)
+    if commit is None:
+        commit = _commit_in_version(dist_info)
+    machine = given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
+    hint = None
+    if image is None:
+        hint = _image_hint(container, commit)
+
+    findings = {
+        "version": version or dist_info,
+        "commit": commit,
+        "image": image or hint,
+        "arch": machine,
+    }
+    values = {part: finding.value for part, finding in findings.items() if finding}
+    sources = {part: finding.source for part, finding in findings.items() if finding}
+    return Identity(
+        version=values.get("version"),
+        commit=values.get("commit"),
+        image=values.get("image"),
+        arch=machine.value,
+        image_is_hint=hint is not None,
+        sources=sources,
+    )
+
+
+def _read_text(tree: Tree, path: str) -> str:
+    """A file's text, or "" if it is absent."""
+    file = tree.read(path)
+    if file is None:
+        return ""
+    return file.data.decode("utf-8-sig", "replace")
+
+
+def _assigned_string(version_text: str, name: str) -> Finding | None:
+    """The string that the version file assigns to `name`, also as in `name = other = "1.0"`."""
+    assignment = rf"""(?m)^(?:\w+ *= *)?{name} *(?::[^=\n]+)?=(?: *\w+ *=)? *["']([^"'\n]+)["']"""
+    match = re.search(assignment, version_text)
+    if match is None:
+        return None
+    return Finding(match[1], VERSION_FILE)
+
+
+def _dist_info(tree: Tree, version: Finding | None) -> Finding | None:
+    """The version in the name of vLLM's dist-info, with that folder as its source.
+
+    Of several such folders, only one that agrees with `version` counts.
+    """
+    folders = dist_infos(tree, "vllm")
+    for folder, number in folders.items():
+        if len(folders) == 1 or (version and number == version.value):
+            return Finding(number, folder)
+    return None
+
+
+def _commit_id(version_text: str) -> Finding | None:
+    """The commit that the version file gives as `__commit_id__`."""
+    assigned = _assigned_string(version_text, "__commit_id__")
+    if assigned and (commit := normal_commit(assigned.value)):
+        return Finding(commit, assigned.source)
+    return None
+
+
+def _commit_in_version(version: Finding | None) -> Finding | None:
+    """The commit in a version such as `0.1.dev1+gb6bbf29dd.d20260727`."""
+    if version is None:
+        return None
+    _, _, local_version = version.value.partition("+")
+    for part in local_version.split("."):
+        if part.startswith("g") and (commit := normal_commit(part)):
+            return Finding(commit, f"the version in {version.source}")
+    return None
+
+
 def _wheel_arch(tree: Tree, dist_info: Finding | None) -> Finding | None:
+    """The architecture in the tag of the wheel that vLLM was installed from."""
     if dist_info is None:
         return None
     path = f"{dist_info.source}/WHEEL"
-    tag = re.search(rf"(?m)^Tag:.*_({'|'.join(ARCHITECTURES)}|arm64|amd64)\s*$", _text(tree, path))
-    return Finding(normal_arch(tag[1]), path) if tag else None
+    tag = _WHEEL_TAG.search(_read_text(tree, path))
+    if tag is None:
+        return None
+    return Finding(normal_arch(tag[1]), path)
 
 
 def _image_hint(container: Container, commit: Finding | None) -> Finding | None:
     """The image that the container names, unless another vLLM has been installed into it."""
-    said = {**container.labels, **container.variables}
-    built = (normal_commit(said.get(key, "")) for key in _COMMIT_KEYS)
-    if any(_contradicts(each, commit) for each in built):
-        return None
-    hints = [
-        Finding(without_login(image), f"the container's {key}")
-        for key in _IMAGE_KEYS
-        if (image := said.get(key, "").strip()) not in ("", _UNSET_IMAGE_TAG)
-        and not _contradicts(commit_in_tag(image), commit)
-    ]
-    # Manifests name tags, so a bare digest is the last resort.
-    return min(hints, key=lambda hint: "sha256:" in hint.value, default=None)
+    settings = {**container.labels, **container.variables}
+    for key in _COMMIT_KEYS:
+        if _commits_differ(normal_commit(settings.get(key, "")), commit):
+            return None
+
+    hints = []
+    for key in _IMAGE_KEYS:
+        image = settings.get(key, "").strip()
+        if image in ("", _UNSET_IMAGE_TAG) or _commits_differ(commit_in_tag(image), commit):
+            continue
+        hints.append(Finding(without_login(image), f"the container's {key}"))
+
+    # Manifests name tags, so a digest or an image's id (`sha256:...` alone) is the last resort.
+    for hint in hints:
+        if "sha256:" not in hint.value:
+            return hint
+    return hints[0] if hints else None
 
 
-def _contradicts(said: str | None, commit: Finding | None) -> bool:
-    return bool(said and commit and not same_commit(said, commit.value))
+def _commits_differ(claimed: str | None, installed: Finding | None) -> bool:
+    """Whether both commits are known, and are not the same."""
+    if claimed is None or installed is None:
+        return False
+    return not same_commit(claimed, installed.value)

@@ -1,7 +1,7 @@
 import pytest
 
 from vllm_patchkit.runtime.errors import UsageError
-from vllm_patchkit.targets.image.reference import parse_reference
+from vllm_patchkit.targets.image.registry_image import parse_reference
 
 HUB = "registry-1.docker.io"
 PIN = "sha256:" + "ab" * 32

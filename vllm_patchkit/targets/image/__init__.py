@@ -1,6 +1,14 @@
-"""Container images as targets: in a registry, or squashed by enroot."""
+"""Container images as targets.
 
-from vllm_patchkit.targets.image.remote import open_image
-from vllm_patchkit.targets.image.squashfs import open_squashfs
+There are two kinds: `registry_image` opens `docker://REF`, and `sqsh` opens an enroot `.sqsh` file.
+Each presents the image as a root file system (`rootfs`), in which `site_packages` finds vLLM and
+reads its files.
+
+An image in a registry is fetched by `registry_client` and put together by `layers`. Each layer is
+read by `unpacking` into a `layer_index`, which `layer_cache` keeps between runs.
+"""
+
+from vllm_patchkit.targets.image.registry_image import open_image
+from vllm_patchkit.targets.image.sqsh import open_squashfs
 
 __all__ = ["open_image", "open_squashfs"]

@@ -12,12 +12,14 @@ import zstandard
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind
-from vllm_patchkit.targets.image.unpacking import Member, inside
+from vllm_patchkit.targets.image.unpacking import Member, path_from_root
 
 _LARGEST_TEXT = 16 << 20
 _LARGEST_BINARY = 64 << 10
-_PACKAGES = re.compile(r"-packages/|(^|/)(archive-v\d+|uv|vllm)/|\.dist-info/|\.py$")
-_BINARY = re.compile(r"\.(so(\.\d+)*|a|o|cubin|fatbin|bin|whl|jar|pt|safetensors|gz|zip)$")
+# Paths that may belong to a Python package, also through a link into uv's cache.
+_PACKAGE_PATH = re.compile(r"-packages/|(^|/)(archive-v\d+|uv|vllm)/|\.dist-info/|\.py$")
+_BINARY_PATH = re.compile(r"\.(so(\.\d+)*|a|o|cubin|fatbin|bin|whl|jar|pt|safetensors|gz|zip)$")
+# Names are stored as bytes, since those in a tar need not be UTF-8.
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA synchronous = OFF;
@@ -29,39 +31,47 @@ _SCHEMA = """
 
 
 class LayerIndex:
-    """Whiteouts are entries like any other, under their `.wh.` names."""
+    """One layer's index, open for reading. Whiteouts are plain entries, with `.wh.` names."""
 
     def __init__(self, path: Path) -> None:
         # An immutable database takes no locks, which a cache on NFS may not offer.
         self._database = sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
 
     def close(self) -> None:
+        """Closes the database."""
         self._database.close()
 
     def entry(self, path: str) -> Entry | None:
-        return _find(self._database, path)
+        """What the layer has at `path`, or None."""
+        return _select_entry(self._database, path)
 
     def children(self, folder: str) -> list[str]:
-        return self._texts("SELECT name FROM entries WHERE folder = ?", folder)
+        """The names that the layer has in a folder."""
+        query = "SELECT name FROM entries WHERE folder = ?"
+        return [_decode(name) for (name,) in self._database.execute(query, (_encode(folder),))]
 
     def folders_with(self, name: str) -> list[str]:
-        return self._texts("SELECT folder FROM entries WHERE name = ?", name)
+        """The folders in which the layer has an entry of this name."""
+        query = "SELECT folder FROM entries WHERE name = ?"
+        return [_decode(folder) for (folder,) in self._database.execute(query, (_encode(name),))]
 
-    def kept(self, entry: Entry) -> bytes | None:
+    def data(self, entry: Entry) -> bytes | None:
+        """The bytes of a file, or None if the index does not keep them."""
         query = "SELECT data FROM contents WHERE number = ?"
         row = self._database.execute(query, (entry.number,)).fetchone()
-        return zstandard.decompress(row[0]) if row else None
-
-    def _texts(self, query: str, value: str) -> list[str]:
-        return [_decode(row[0]) for row in self._database.execute(query, (_encode(value),))]
+        if row is None:
+            return None
+        (compressed,) = row
+        return zstandard.decompress(compressed)
 
 
 def write_index(path: Path, members: Iterable[Member]) -> None:
+    """Writes the index of a layer's members to `path`, in place of any file there."""
     path.unlink(missing_ok=True)
     try:
         with closing(sqlite3.connect(path)) as database:
             database.executescript(_SCHEMA)
-            _fill(database, members)
+            _insert_members(database, members)
             database.commit()
     except sqlite3.Error as error:
         remedy = "free some space there, or point TMPDIR at another folder"
@@ -69,43 +79,60 @@ def write_index(path: Path, members: Iterable[Member]) -> None:
         raise SystemFailureError(problem) from error
 
 
-def _fill(database: sqlite3.Connection, members: Iterable[Member]) -> None:
+def _insert_members(database: sqlite3.Connection, members: Iterable[Member]) -> None:
     compressor = zstandard.ZstdCompressor(level=1)
-    for path, entry, read in members:
-        if entry.kind == Kind.FILE and _worth_keeping(path, entry.size):
-            row = (entry.number, compressor.compress(read()))
+    for member in members:
+        entry = member.entry
+        if entry.kind == Kind.FILE and _worth_keeping(member.path, entry.size):
+            row = (entry.number, compressor.compress(member.read()))
             database.execute("INSERT INTO contents VALUES (?, ?)", row)
         if entry.kind == Kind.HARD_LINK:
-            entry = _find(database, inside(entry.link) or "") or entry
-        _add(database, path, entry, "REPLACE")
-        # A tar need not list its folders.
-        while (path := path.rpartition("/")[0]) and _add(database, path, FOLDER, "IGNORE"):
-            pass
+            # It becomes a copy of its target's entry, and stays a link if that is in another layer.
+            entry = _select_entry(database, path_from_root(entry.link) or "") or entry
+        _insert_entry(database, member.path, entry, on_conflict="REPLACE")
+        _insert_folders_above(database, member.path)
 
 
 def _worth_keeping(path: str, size: int) -> bool:
-    if path.endswith("bin/vllm"):
+    """Whether a file is small, and likely to be read by a patch or in the search for vLLM."""
+    if path.endswith("bin/vllm"):  # its first line names the Python that runs vLLM
         return size <= _LARGEST_BINARY
-    if path.endswith(".pyc") or not _PACKAGES.search(path):
+    if path.endswith(".pyc") or not _PACKAGE_PATH.search(path):
         return False
-    return size <= (_LARGEST_BINARY if _BINARY.search(path) else _LARGEST_TEXT)
+    if _BINARY_PATH.search(path):
+        return size <= _LARGEST_BINARY
+    return size <= _LARGEST_TEXT
 
 
-def _add(database: sqlite3.Connection, path: str, entry: Entry, if_there: str) -> bool:
-    row = (*_key(path), int(entry.kind), *entry[1:5], _encode(entry.link), entry.number)
-    statement = f"INSERT OR {if_there} INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+def _insert_folders_above(database: sqlite3.Connection, path: str) -> None:
+    """Adds the missing folders on the way to `path`, which a tar need not list."""
+    folder, _, _ = path.rpartition("/")
+    while folder:
+        if not _insert_entry(database, folder, FOLDER, on_conflict="IGNORE"):
+            return  # it was there, and so are those above it
+        folder, _, _ = folder.rpartition("/")
+
+
+def _insert_entry(database: sqlite3.Connection, path: str, entry: Entry, on_conflict: str) -> bool:
+    """Writes an entry's row, and returns whether it did. `on_conflict` is REPLACE or IGNORE."""
+    folder, _, name = _encode(path).rpartition(b"/")
+    kind = int(entry.kind)
+    link = _encode(entry.link)
+    row = (folder, name, kind, entry.mode, entry.uid, entry.gid, entry.size, link, entry.number)
+    statement = f"INSERT OR {on_conflict} INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
     return database.execute(statement, row).rowcount > 0
 
 
-def _find(database: sqlite3.Connection, path: str) -> Entry | None:
-    query = "SELECT * FROM entries WHERE folder = ? AND name = ?"
-    row = database.execute(query, _key(path)).fetchone()
-    return Entry._make((*row[2:7], _decode(row[7]), row[8])) if row else None
-
-
-def _key(path: str) -> tuple[bytes, bytes]:
+def _select_entry(database: sqlite3.Connection, path: str) -> Entry | None:
     folder, _, name = _encode(path).rpartition(b"/")
-    return folder, name
+    query = (
+        "SELECT kind, mode, uid, gid, size, link, number FROM entries WHERE folder = ? AND name = ?"
+    )
+    row = database.execute(query, (folder, name)).fetchone()
+    if row is None:
+        return None
+    kind, mode, uid, gid, size, link, number = row
+    return Entry(Kind(kind), mode, uid, gid, size, _decode(link), number)
 
 
 def _encode(text: str) -> bytes:

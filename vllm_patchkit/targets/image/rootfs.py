@@ -1,4 +1,7 @@
-"""An image's root file system. Paths have no leading `/`, and links never lead out of it."""
+"""An image's root file system: what each kind of image offers, and how links in it are followed.
+
+Paths have no leading `/`, so the root is "". Links never lead out of the image.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,12 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 _MOST_LINKS = 40  # as in Linux
+_LARGEST_TEXT = 1 << 20
 
 
 class Kind(IntEnum):
+    """The type of an entry. Cached layer indexes hold these numbers."""
+
     FOLDER = 0
     FILE = 1
     SYMLINK = 2
@@ -17,14 +23,16 @@ class Kind(IntEnum):
 
 
 class Entry(NamedTuple):
-    """`number` says where its root file system keeps the bytes."""
+    """A file, folder or link in an image."""
 
-    kind: int
+    kind: Kind
     mode: int = 0o755
     uid: int = 0
     gid: int = 0
     size: int = 0
+    # A link's target.
     link: str = ""
+    # In a layer, the place in the tar of the member that holds the bytes.
     number: int = -1
 
 
@@ -32,11 +40,13 @@ FOLDER = Entry(Kind.FOLDER)
 
 
 class RootFs(Protocol):
-    """Answers from the layers that have been read so far. No method follows a symbolic link."""
+    """An image's files, as the layers read so far show them. No method follows a symbolic link."""
 
-    def entry(self, path: str) -> Entry | None: ...
+    def entry(self, path: str) -> Entry | None:
+        """What is at `path`, or None."""
 
-    def children(self, folder: str) -> set[str]: ...
+    def children(self, folder: str) -> set[str]:
+        """The names in a folder."""
 
     def data(self, path: str) -> bytes:
         """The bytes of a regular file."""
@@ -45,62 +55,77 @@ class RootFs(Protocol):
         """The folders that may have an entry of this name."""
 
     def is_decided(self, path: str) -> bool:
-        """Whether no layer that is still unread can put something at `path`."""
+        """Whether no unread layer can put something at `path`."""
 
-    def descend(self) -> bool:
+    def read_next_layer(self) -> bool:
         """Reads one more layer. False if there is none."""
 
 
-class Place(NamedTuple):
-    """Where a path leads. With no entry, `path` is the first step that is missing."""
+class Resolved(NamedTuple):
+    """Where a path leads once its links are followed.
+
+    With no entry, `path` is the first step that is missing, and `is_broken_link` says whether
+    that step came from a link's target.
+    """
 
     path: str
     entry: Entry | None
     is_broken_link: bool = False
 
     def is_a(self, kind: Kind) -> bool:
+        """Whether something of this kind is there."""
         return self.entry is not None and self.entry.kind == kind
 
 
 def join(folder: str, name: str) -> str:
+    """The path of `name` in `folder`, which may be the root."""
     return f"{folder}/{name}" if folder else name
 
 
-def peek(root: RootFs, path: str) -> Place:
-    """Follows links through the layers that have been read."""
-    steps, here, links = _steps(path, from_link=False), Place("", FOLDER), 0
-    while steps:
-        name, from_link = steps.pop()
+def resolve_so_far(root: RootFs, path: str) -> Resolved:
+    """Follows the symbolic links in `path`, within the layers that have been read."""
+    pending = _steps(path, from_link=False)
+    here = Resolved("", FOLDER)
+    links = 0
+    while pending:
+        name, from_link = pending.pop()
         if not here.is_a(Kind.FOLDER):
-            return Place(here.path, None, from_link)
-        step = here.path.rpartition("/")[0] if name == ".." else join(here.path, name)
+            return Resolved(here.path, None, is_broken_link=from_link)
+        if name == "..":
+            step, _, _ = here.path.rpartition("/")
+        else:
+            step = join(here.path, name)
         entry = root.entry(step)
         if entry is None or links > _MOST_LINKS:
-            return Place(step, None, from_link)
+            return Resolved(step, None, is_broken_link=from_link)
         if entry.kind == Kind.SYMLINK:
             links += 1
-            steps += _steps(entry.link, from_link=True)
-            here = Place("", FOLDER) if entry.link.startswith("/") else here
+            pending += _steps(entry.link, from_link=True)
+            if entry.link.startswith("/"):
+                here = Resolved("", FOLDER)
         else:
-            here = Place(step, entry)
+            here = Resolved(step, entry)
     return here
 
 
-def follow(root: RootFs, path: str) -> Place:
-    """As `peek`, and reads lower layers while the target of a link is missing."""
-    place = peek(root, path)
-    while place.is_broken_link and not root.is_decided(place.path) and root.descend():
-        place = peek(root, path)
-    return place
+def resolve(root: RootFs, path: str) -> Resolved:
+    """Follows the symbolic links in `path`, and reads more layers while a target is missing."""
+    found = resolve_so_far(root, path)
+    while found.is_broken_link and not root.is_decided(found.path):
+        if not root.read_next_layer():
+            break
+        found = resolve_so_far(root, path)
+    return found
 
 
-def text_at(root: RootFs, path: str) -> str:
-    """A small text file, or nothing."""
-    place = peek(root, path)
-    if place.entry and place.is_a(Kind.FILE) and place.entry.size <= 1 << 20:
-        return root.data(place.path).decode(errors="replace")
+def read_small_text(root: RootFs, path: str) -> str:
+    """The text of a small file in the layers that have been read, or "" if there is none."""
+    found = resolve_so_far(root, path)
+    if found.entry and found.is_a(Kind.FILE) and found.entry.size <= _LARGEST_TEXT:
+        return root.data(found.path).decode(errors="replace")
     return ""
 
 
 def _steps(path: str, from_link: bool) -> list[tuple[str, bool]]:
+    """The names in a path as a stack, the first on top, each paired with `from_link`."""
     return [(name, from_link) for name in reversed(path.split("/")) if name not in ("", ".")]

@@ -1,108 +1,309 @@
-"""Finds the site-packages whose vLLM an image would run."""
+"""The site-packages whose vLLM an image would run: how it is found, and how it is read.
+
+Both read as few layers as they can, since the lowest ones of an image are large.
+"""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.targets.image.rootfs import RootFs, follow, join, peek, text_at
+from vllm_patchkit.runtime.files import STATE_FOLDER, File
+from vllm_patchkit.runtime.record import Record, dist_infos
+from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
+from vllm_patchkit.targets.image.rootfs import (
+    Kind,
+    Resolved,
+    RootFs,
+    join,
+    read_small_text,
+    resolve,
+    resolve_so_far,
+)
+from vllm_patchkit.targets.wheel.archive import PathIndex
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SITE = re.compile(r"(?P<prefix>.*?)/?lib(?:64)?/python[^/]*/(?:site|dist)-packages")
+# Where uv, pip and conda keep copies of packages that are not installed.
 _CACHE = re.compile(r"(^|/)(\.cache|pkgs|pip-[^/]+|(archive|builds|environments|sdists)-v\d+)/")
+# A folder on PATH with one of these words in it may belong to a Python environment.
 _ENVIRONMENT = re.compile(r"env|conda|mamba|miniforge|python|vllm")
-_SYSTEM = ("", "usr", "usr/local")
+# The system's Python loads packages from under any of these.
+_SYSTEM_PREFIXES = ("", "usr", "usr/local")
+_NOT_FILES = {
+    Kind.FOLDER: "a folder",
+    Kind.HARD_LINK: "a link to nothing",
+    Kind.SPECIAL: "a FIFO, socket or device",
+}
 
 
 def find_site_packages(root: RootFs, variables: Mapping[str, str], image: str) -> str:
+    """The folder that the image would load vLLM from, by its environment `variables`.
+
+    Layers are read until that is certain. `image` names the image in errors.
+    """
     search = _Search(root, variables)
     while True:
-        sites = search.sites()
+        sites = search.sites_with_vllm()
         chosen = search.choose(sites)
         if chosen and not search.may_be_outranked(chosen):
             return chosen
-        if not root.descend() and sites == search.sites():
+        # Following a link may have read the last layers, and then there is more to look at.
+        if not root.read_next_layer() and sites == search.sites_with_vllm():
             break
-    if chosen or len(sites) == 1:
-        return chosen or sites[0]
-    raise _ambiguous(sites, image) if sites else _no_vllm(image)
+    if chosen:
+        return chosen
+    if len(sites) == 1:
+        return sites[0]
+    if sites:
+        raise _several_vllms(sites, image)
+    raise _no_vllm(image)
 
 
 class _Search:
+    """Questions about an image's Python environments, answered from the layers read so far."""
+
     def __init__(self, root: RootFs, variables: Mapping[str, str]) -> None:
         self._root = root
-        self._path = _folders(variables.get("PATH") or _DEFAULT_PATH)
-        self._python_path = _folders(variables.get("PYTHONPATH", ""))
-        self._named = _folders(
-            ":".join(variables.get(k, "") for k in ("VIRTUAL_ENV", "CONDA_PREFIX"))
-        )
+        self._path = _absolute_folders(variables.get("PATH") or _DEFAULT_PATH)
+        self._python_path = _absolute_folders(variables.get("PYTHONPATH", ""))
+        self._active_environments = _absolute_folders(variables.get("VIRTUAL_ENV", ""))
+        self._active_environments += _absolute_folders(variables.get("CONDA_PREFIX", ""))
 
-    def sites(self) -> list[str]:
+    def sites_with_vllm(self) -> list[str]:
+        """Each site-packages, dist-packages or folder of PYTHONPATH that holds vLLM, sorted."""
         folders = self._root.folders_with("vllm")
-        likely = {f for f in folders if f.endswith("-packages") and not _CACHE.search(f)}
-        likely |= folders & set(map(self._real, self._python_path))
-        return sorted(filter(self._holds_vllm, likely))
+        python_path = [self._real_path(folder) for folder in self._python_path]
+        sites = []
+        for folder in sorted(folders):
+            is_site = folder.endswith("-packages") and not _CACHE.search(folder)
+            if (is_site or folder in python_path) and self._holds_vllm(folder):
+                sites.append(folder)
+        return sites
 
     def choose(self, sites: list[str]) -> str | None:
-        for folder in map(self._real, self._python_path):
-            if folder in sites:
-                return folder
+        """The one of `sites` that PYTHONPATH or PATH selects, or None."""
+        for folder in self._python_path:
+            if self._real_path(folder) in sites:
+                return self._real_path(folder)
         if len(sites) == 1:
-            return sites[0] if any(self._serves(f, sites[0]) for f in self._path) else None
-        return next(filter(None, (self._loaded_by(each, sites) for each in self._pythons())), None)
+            [site] = sites
+            if any(self._same_environment(folder, site) for folder in self._path):
+                return site
+            return None
+        python = self._python_of_vllm_command()
+        if python and (chosen := self._site_loaded_by(python, sites)):
+            return chosen
+        if python := self._which("python3"):
+            return self._site_loaded_by(python, sites)
+        return None
 
     def may_be_outranked(self, site: str) -> bool:
-        """Whether an environment comes earlier on PATH, whose first layer is still unread."""
+        """Whether unread layers may hold an environment that comes before this one on PATH."""
         for folder in self._path:
-            if self._serves(folder, site):
-                break
-            if _ENVIRONMENT.search(folder) or posixpath.dirname(folder) in self._named:
-                python = peek(self._root, folder)
-                if not self._root.is_decided(join(python.path, "python3")):
+            if self._same_environment(folder, site):
+                return False
+            is_active = posixpath.dirname(folder) in self._active_environments
+            if is_active or _ENVIRONMENT.search(folder):
+                python = join(resolve_so_far(self._root, folder).path, "python3")
+                if not self._root.is_decided(python):
                     return True
         return False
 
     def _holds_vllm(self, site: str) -> bool:
-        package = follow(self._root, f"{site}/vllm")
-        return bool(package.entry and self._root.entry(f"{package.path}/__init__.py"))
+        package = resolve(self._root, f"{site}/vllm")
+        if package.entry is None:
+            return False
+        return self._root.entry(f"{package.path}/__init__.py") is not None
 
-    def _pythons(self) -> Iterator[str]:
-        """The interpreter of `vllm` on PATH, then `python3` on PATH."""
-        if script := self._which("vllm"):
-            named = re.match(r"#! */(\S*/python[\d.]*)\s", text_at(self._root, script))
-            yield named[1] if named else join(posixpath.dirname(script), "python3")
-        if python := self._which("python3"):
-            yield python
+    def _python_of_vllm_command(self) -> str | None:
+        """The interpreter in the first line of `vllm` on PATH, or else the python3 beside it."""
+        script = self._which("vllm")
+        if script is None:
+            return None
+        shebang = re.match(r"#! */(\S*/python[\d.]*)\s", read_small_text(self._root, script))
+        if shebang:
+            return shebang[1]
+        return join(posixpath.dirname(script), "python3")
 
     def _which(self, program: str) -> str | None:
-        places = ((join(f, program), peek(self._root, f)) for f in self._path)
-        found = (p for p, at in places if at.entry and self._root.entry(join(at.path, program)))
-        return next(found, None)
+        """The first path of a program on the image's PATH."""
+        for folder in self._path:
+            found = resolve_so_far(self._root, folder)
+            if found.entry and self._root.entry(join(found.path, program)):
+                return join(folder, program)
+        return None
 
-    def _loaded_by(self, python: str, sites: list[str]) -> str | None:
-        own = [site for site in sites if self._serves(posixpath.dirname(python), site)]
-        if len(own) > 1:
-            name = posixpath.basename(follow(self._root, python).path)
-            versioned = [site for site in own if f"/{name}/" in site] or own
-            own = [site for site in versioned if site.startswith("usr/local/")] or versioned
-        return own[0] if len(own) == 1 else None
+    def _site_loaded_by(self, python: str, sites: list[str]) -> str | None:
+        """The one of `sites` that an interpreter would load vLLM from, if that can be told."""
+        bin_folder = posixpath.dirname(python)
+        candidates = [site for site in sites if self._same_environment(bin_folder, site)]
+        if len(candidates) > 1:
+            # Prefer the interpreter's own version, as `python3.12`, and then pip's to the system's.
+            name = posixpath.basename(resolve(self._root, python).path)
+            if same_version := [site for site in candidates if f"/{name}/" in site]:
+                candidates = same_version
+            if local := [site for site in candidates if site.startswith("usr/local/")]:
+                candidates = local
+        if len(candidates) == 1:
+            return candidates[0]
+        return None
 
-    def _serves(self, bin_folder: str, site: str) -> bool:
+    def _same_environment(self, bin_folder: str, site: str) -> bool:
+        """Whether these are `PREFIX/bin` and `PREFIX/lib/python*/site-packages` of one prefix."""
         match = _SITE.fullmatch(site)
-        prefix = self._real(posixpath.dirname(bin_folder))
         if not match or posixpath.basename(bin_folder) != "bin":
             return False
-        return prefix == match["prefix"] or (prefix in _SYSTEM and match["prefix"] in _SYSTEM)
+        bin_prefix = self._real_path(posixpath.dirname(bin_folder))
+        if bin_prefix in _SYSTEM_PREFIXES:
+            return match["prefix"] in _SYSTEM_PREFIXES
+        return match["prefix"] == bin_prefix
 
-    def _real(self, folder: str) -> str:
-        place = peek(self._root, folder)
-        return place.path if place.entry else folder
+    def _real_path(self, folder: str) -> str:
+        """The folder with its links followed, or as it is if it has not been seen."""
+        found = resolve_so_far(self._root, folder)
+        return found.path if found.entry else folder
 
 
-def _folders(variable: str) -> list[str]:
-    return [posixpath.normpath(each).strip("/") for each in variable.split(":") if each[:1] == "/"]
+class ImageTree:
+    """A site-packages in an image, as a `Tree` that reads no more layers than a question needs.
+
+    An installer writes a package and its RECORD together. So the layers down to that RECORD decide
+    the package, and lower ones matter only for what it lists and has not been seen, and for links.
+    """
+
+    def __init__(self, root: RootFs, site: str) -> None:
+        self._root = root
+        self._so_far = _TreeSoFar(root, site)
+        self._recorded_by_package: dict[str, PathIndex] = {}
+        self.expect(["vllm"], ["vllm"])
+
+    def expect(self, packages: Collection[str], projects: Collection[str]) -> None:
+        """Reads layers until `names("")` shows these folders and distributions, or none is left."""
+        for project in projects:
+            while not dist_infos(self._so_far, project):
+                if not self._root.read_next_layer():
+                    break
+        for package in packages:
+            self._recorded(package)
+
+    def read(self, path: str) -> File | None:
+        """The file, or None if it is absent."""
+        folder, _, name = path.rpartition("/")
+        if not folder or path.endswith(".dist-info/RECORD"):
+            self._read_down_to(path)  # no RECORD can tell beforehand whether these exist
+        elif self._may_lie_lower(path):
+            recorded = self._recorded_names(folder)
+            if name in recorded or f"{name}/" in recorded:
+                self._read_down_to(path)
+        return self._so_far.read(path)
+
+    def names(self, folder: str) -> list[str]:
+        """The folder's sorted entries, with `/` after each folder. The top reads no more layers."""
+        if folder:
+            for name in self._recorded_names(folder):
+                if name != "__pycache__/":
+                    self._read_down_to(f"{folder}/{name}")
+        return self._so_far.names(folder)
+
+    def _read_down_to(self, path: str) -> None:
+        """Reads layers until `path` is found, or is known to be absent."""
+        while self._may_lie_lower(path):
+            if not self._root.read_next_layer():
+                break
+
+    def _may_lie_lower(self, path: str) -> bool:
+        """Whether `path` has not been seen, and an unread layer could still have it."""
+        found = self._so_far.resolve(path)
+        return found.entry is None and not self._root.is_decided(found.path)
+
+    def _recorded_names(self, folder: str) -> list[str]:
+        """The entries that RECORD lists in a folder, with `/` after each folder."""
+        package, _, _ = folder.partition("/")
+        return self._recorded(package).names(folder)
+
+    def _recorded(self, package: str) -> PathIndex:
+        """What the installer wrote in a top-level folder. Reads layers down to its RECORD."""
+        if package not in self._recorded_by_package:
+            self._recorded_by_package[package] = PathIndex(self._find_recorded_paths(package))
+        return self._recorded_by_package[package]
+
+    def _find_recorded_paths(self, package: str) -> list[str]:
+        if package == STATE_FOLDER:
+            return []  # no installer wrote it, and the search would read every layer
+        if package.endswith(".dist-info"):
+            return self._paths_in_dist_info(package)
+        while True:
+            paths = Record(self._so_far).listed(package)
+            if paths or not self._root.read_next_layer():
+                return paths
+
+    def _paths_in_dist_info(self, dist_info: str) -> list[str]:
+        """The files of a dist-info folder, by the RECORD in that same folder."""
+        record = self.read(f"{dist_info}/RECORD")
+        if record is None:
+            return []
+        paths = []
+        for row in record.data.decode(errors="replace").splitlines():
+            path, _, _ = row.partition(",")
+            if path.startswith(f"{dist_info}/"):
+                paths.append(path)
+        return paths
+
+
+class _TreeSoFar:
+    """A site-packages as the layers read so far show it. Only a link makes it read more."""
+
+    def __init__(self, root: RootFs, site: str) -> None:
+        self._root = root
+        self._site = site
+
+    def resolve(self, path: str) -> Resolved:
+        """Where a path of the site-packages leads in the image."""
+        return resolve(self._root, join(self._site, path))
+
+    def read(self, path: str) -> File | None:
+        """The file, or None if it is absent. Anything else in its place is a ConflictError."""
+        found = self.resolve(path)
+        entry = found.entry
+        if entry is None:
+            # Below a broken link to a folder, a file is simply absent.
+            if found.is_broken_link and self.resolve(posixpath.dirname(path)).entry:
+                raise not_a_file(path, "a link to nothing")
+            return None
+        if entry.kind != Kind.FILE:
+            raise not_a_file(path, _NOT_FILES[entry.kind])
+        if entry.size > LARGEST_FILE:
+            raise too_large(path)
+        return File(self._root.data(found.path), entry.mode, (entry.uid, entry.gid))
+
+    def names(self, folder: str) -> list[str]:
+        """The folder's sorted entries, with `/` after each folder."""
+        found = self.resolve(folder)
+        if not found.is_a(Kind.FOLDER):
+            return []
+        names = []
+        for name in self._root.children(found.path):
+            if self._is_folder(folder, name):
+                names.append(f"{name}/")
+            else:
+                names.append(name)
+        return sorted(names)
+
+    def _is_folder(self, folder: str, name: str) -> bool:
+        path = f"{self._site}/{folder}/{name}"
+        if folder or name.endswith(".dist-info"):
+            return resolve(self._root, path).is_a(Kind.FOLDER)
+        # A stray link at the top of site-packages is not worth reading the base layers.
+        return resolve_so_far(self._root, path).is_a(Kind.FOLDER)
+
+
+def _absolute_folders(variable: str) -> list[str]:
+    """The absolute folders in a list such as PATH, without their leading `/`."""
+    folders = [folder for folder in variable.split(":") if folder.startswith("/")]
+    return [posixpath.normpath(folder).strip("/") for folder in folders]
 
 
 def _no_vllm(image: str) -> SystemFailureError:
@@ -111,7 +312,7 @@ def _no_vllm(image: str) -> SystemFailureError:
     return SystemFailureError(Problem(message, remedy, file=image))
 
 
-def _ambiguous(sites: list[str], image: str) -> SystemFailureError:
+def _several_vllms(sites: list[str], image: str) -> SystemFailureError:
     listed = ", ".join(f"/{site}" for site in sites)
     message = f"has several vLLMs, and its PATH selects none of them: {listed}"
     remedy = "put the right environment on the image's PATH, or give its site-packages as a folder"

@@ -9,6 +9,7 @@ import tarfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple, cast
 
 import zstandard
@@ -20,15 +21,25 @@ MOST_BYTES = 128 << 30
 MOST_ENTRIES = 5_000_000
 LONGEST_PATH = 4096
 LARGEST_HEADER = 1 << 20  # tarfile holds a member's extended headers in memory
-_STEP = 1 << 19
-_DAMAGE = (
-    *(tarfile.TarError, zstandard.ZstdError, zlib.error, gzip.BadGzipFile),
-    *(EOFError, ValueError, OverflowError, RecursionError),
+
+_READ_SIZE = 1 << 19
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # a frame, and a skippable frame
+# What tarfile and the decompressors raise for damaged input.
+_DAMAGE_ERRORS = (
+    tarfile.TarError,
+    zstandard.ZstdError,
+    zlib.error,
+    gzip.BadGzipFile,
+    EOFError,
+    ValueError,
+    OverflowError,
+    RecursionError,
 )
 
 
 class Member(NamedTuple):
-    """`read` works once, and only until the next member is taken."""
+    """One member of a tar. `read` gives its bytes, once, and only until the next one is taken."""
 
     path: str
     entry: Entry
@@ -36,105 +47,127 @@ class Member(NamedTuple):
 
 
 @contextmanager
-def members(chunks: Iterator[bytes], digest: str) -> Iterator[Iterator[Member]]:
-    """On the way out, `chunks` is read to its end: a wrong digest is the better explanation."""
+def tar_members(chunks: Iterator[bytes], digest: str) -> Iterator[Iterator[Member]]:
+    """The members of a layer that arrives in chunks. `digest` names the layer in errors.
+
+    On the way out, `chunks` is read to its end, where a download checks its digest. That is done
+    for a damaged archive too, since a wrong digest is the better explanation.
+    """
     try:
-        yield _members(_Forward(_decompressed(chunks), digest), digest)
-    except _DAMAGE as error:
+        yield _read_members(_ForwardStream(_decompressed(chunks), digest), digest)
+    except _DAMAGE_ERRORS as error:
         _drain(chunks)
         raise _bad_layer(digest, f"is not a tar, gzip or zstd archive ({error})") from None
     _drain(chunks)
 
 
-def inside(name: str) -> str | None:
-    """The member's path from the root, or None if it names the root or leaves it."""
+def path_from_root(name: str) -> str | None:
+    """A name in a tar as a normal path; None if it is the root, leaves it, or is too long."""
     path = posixpath.normpath(name.lstrip("/"))
-    leaves = path.partition("/")[0] in (".", "..")
-    return None if leaves or len(path) > LONGEST_PATH else path
+    first_step, _, _ = path.partition("/")
+    if first_step in (".", "..") or len(path) > LONGEST_PATH:
+        return None
+    return path
 
 
-def _members(stream: _Forward, digest: str) -> Iterator[Member]:
+def _read_members(stream: _ForwardStream, digest: str) -> Iterator[Member]:
+    """Each member whose path lies in the root. They are numbered by their place in the tar."""
     with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r:", encoding="utf-8") as archive:
-        for number, info in enumerate(iter(lambda: _next(archive), None)):
+        number = 0
+        while info := _next_header(archive, stream):
             cast("Any", archive).members.clear()  # tarfile would keep every header
             if number >= MOST_ENTRIES:
                 raise _bad_layer(digest, f"has more than the limit of {MOST_ENTRIES} entries")
-            if path := inside(info.name):
-                stream.room = info.size + LARGEST_HEADER
-                yield Member(path, _entry(info, number), _reader(archive, info))
-            stream.room = LARGEST_HEADER
+            if path := path_from_root(info.name):
+                stream.allowance = info.size + LARGEST_HEADER
+                yield Member(path, _entry(info, number), partial(_read_file, archive, info))
+            stream.allowance = LARGEST_HEADER
+            number += 1
 
 
-def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
+def _next_header(archive: tarfile.TarFile, stream: _ForwardStream) -> tarfile.TarInfo | None:
+    """The next member's header, or None at the end of the tar."""
     try:
         return archive.next()
     except tarfile.ReadError:
         # `umoci insert` ends a layer without the last member's padding.
-        if 0 < archive.offset - cast("IO[bytes]", archive.fileobj).tell() < tarfile.BLOCKSIZE:
+        missing_bytes = archive.offset - stream.tell()
+        if 0 < missing_bytes < tarfile.BLOCKSIZE:
             return None
         raise
 
 
 def _entry(info: tarfile.TarInfo, number: int) -> Entry:
-    kinds = {
-        Kind.FILE: info.isreg(),
-        Kind.FOLDER: info.isdir(),
-        Kind.SYMLINK: info.issym(),
-        Kind.HARD_LINK: info.islnk(),
-    }
-    kind = next((kind for kind, holds in kinds.items() if holds), Kind.SPECIAL)
+    if info.isreg():
+        kind = Kind.FILE
+    elif info.isdir():
+        kind = Kind.FOLDER
+    elif info.issym():
+        kind = Kind.SYMLINK
+    elif info.islnk():
+        kind = Kind.HARD_LINK
+    else:
+        kind = Kind.SPECIAL
     link = info.linkname[:LONGEST_PATH]
-    return Entry(int(kind), info.mode & 0o7777, info.uid, info.gid, info.size, link, number)
+    return Entry(kind, info.mode & 0o7777, info.uid, info.gid, info.size, link, number)
 
 
-def _reader(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Callable[[], bytes]:
-    def read() -> bytes:
-        stream = cast("IO[bytes]", archive.extractfile(info))
-        return b"".join(iter(lambda: stream.read(_STEP), b""))
-
-    return read
+def _read_file(archive: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
+    stream = cast("IO[bytes]", archive.extractfile(info))
+    pieces = []
+    while piece := stream.read(_READ_SIZE):
+        pieces.append(piece)
+    return b"".join(pieces)
 
 
 def _decompressed(chunks: Iterator[bytes]) -> IO[bytes]:
-    """By the first bytes: registries hold layers whose media type is wrong."""
-    raw = io.BufferedReader(_Chunks(chunks))
+    """The plain tar. Its first bytes tell the compression, since a media type may be wrong."""
+    raw = io.BufferedReader(_ChunkReader(chunks))
     magic = raw.peek(4)[:4]
-    if magic.startswith(b"\x1f\x8b"):
+    if magic.startswith(_GZIP_MAGIC):
         return cast("IO[bytes]", gzip.GzipFile(fileobj=raw))
-    if magic in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"):
+    if magic in _ZSTD_MAGICS:
         return zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True)
     return raw
 
 
-class _Chunks(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
+    """An iterator of chunks as a readable file."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
-        self._rest = memoryview(b"")
+        self._unread = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = 0
-        while size < len(buffer):
-            self._rest = self._rest or memoryview(next(self._chunks, b""))
-            part = self._rest[: len(buffer) - size]
+        """Fills the whole buffer unless the chunks end, so that one `peek` sees the magic bytes."""
+        filled = 0
+        while filled < len(buffer):
+            if not self._unread:
+                self._unread = memoryview(next(self._chunks, b""))
+            part = self._unread[: len(buffer) - filled]
             if not part:
                 break
-            buffer[size : size + len(part)] = part
-            self._rest, size = self._rest[len(part) :], size + len(part)
-        return size
+            buffer[filled : filled + len(part)] = part
+            filled += len(part)
+            self._unread = self._unread[len(part) :]
+        return filled
 
 
-class _Forward:
-    """A stream that tarfile can seek in, forwards only, and that enforces the limits.
+class _ForwardStream:
+    """A stream that tarfile can seek in, forwards only, and that enforces the limits on size.
 
-    `room` is what tarfile may still read. Counted, since newer ones read a header in pieces.
+    `allowance` is how many bytes tarfile may still read. It is counted down over the calls,
+    because newer Pythons read a header in pieces.
     """
 
     def __init__(self, stream: IO[bytes], digest: str) -> None:
-        self._stream, self._digest, self._position = stream, digest, 0
-        self.room = LARGEST_HEADER
+        self._stream = stream
+        self._digest = digest
+        self._position = 0
+        self.allowance = LARGEST_HEADER
 
     def tell(self) -> int:
         return self._position
@@ -143,26 +176,28 @@ class _Forward:
         return True
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= self.room:
+        if not 0 <= size <= self.allowance:
             limit = f"{LARGEST_HEADER >> 20} MiB"
             raise _bad_layer(self._digest, f"has a header over the limit of {limit}")
-        self.room -= size
-        return self._take(size)
+        self.allowance -= size
+        return self._advance(size)
 
-    def _take(self, size: int) -> bytes:
-        self._allow(self._position + size)
+    def seek(self, position: int) -> None:
+        """Reads and drops the bytes up to `position`, or up to the end."""
+        self._check_size(position)
+        if position < self._position:
+            raise ValueError("a member has a negative size")
+        while self._position < position:
+            if not self._advance(min(_READ_SIZE, position - self._position)):
+                break
+
+    def _advance(self, size: int) -> bytes:
+        self._check_size(self._position + size)
         data = self._stream.read(size)
         self._position += len(data)
         return data
 
-    def seek(self, position: int) -> None:
-        self._allow(position)
-        if position < self._position:
-            raise ValueError("a member has a negative size")
-        while self._position < position and self._take(min(_STEP, position - self._position)):
-            pass
-
-    def _allow(self, position: int) -> None:
+    def _check_size(self, position: int) -> None:
         if position > MOST_BYTES:
             raise _bad_layer(self._digest, f"unpacks to over the limit of {MOST_BYTES >> 30} GiB")
 

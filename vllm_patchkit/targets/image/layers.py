@@ -1,0 +1,209 @@
+"""The layers of an image in a registry, merged from the top down into one root file system.
+
+A layer deletes `name` from those below it with an entry `.wh.name`, a whiteout. It hides all that
+they have in a folder with an entry `.wh..wh..opq` there, which makes the folder opaque.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from vllm_patchkit.download.cache import cached
+from vllm_patchkit.targets.image.layer_cache import cached_index, keep_index
+from vllm_patchkit.targets.image.layer_index import LayerIndex, write_index
+from vllm_patchkit.targets.image.registry_client import Blob, Registry
+from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, join
+from vllm_patchkit.targets.image.unpacking import path_from_root, tar_members
+
+_WHITEOUT = ".wh."
+_OPAQUE = ".wh..wh..opq"
+_CHUNK_SIZE = 1 << 18
+
+
+class Layer:
+    """One layer in a registry, fetched when it is first asked about.
+
+    Its open index and its temporary files last until `cleanup` is closed.
+    """
+
+    def __init__(self, registry: Registry, blob: Blob, cleanup: ExitStack) -> None:
+        self._registry = registry
+        self._blob = blob
+        self._cleanup = cleanup
+
+    @cached_property
+    def index(self) -> LayerIndex:
+        """The layer's entries and small files, from the cache or else from a download."""
+        path = cached_index(self._blob.digest)
+        if path is None:
+            path = keep_index(self._blob.digest, self._download_index())
+        return self._cleanup.enter_context(closing(LayerIndex(path)))
+
+    def data(self, entry: Entry) -> bytes:
+        """The bytes of a regular file. One that the index lacks is taken from the layer itself."""
+        data = self.index.data(entry)
+        if data is not None:
+            return data
+        return cached(f"layer {self._blob.digest} {entry.number}", lambda: self._extract(entry))
+
+    @cached_property
+    def _temporary_folder(self) -> Path:
+        return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="patchkit-layer-")))
+
+    def _download_index(self) -> Path:
+        """Streams the layer into a new index, and returns the path of that."""
+        path = self._temporary_folder / "index"
+
+        def consume(chunks: Iterator[bytes]) -> None:
+            with tar_members(chunks, self._blob.digest) as members:
+                write_index(path, members)
+
+        self._registry.stream(self._blob, consume)
+        return path
+
+    @cached_property
+    def _archive(self) -> Path:
+        """The whole layer on disk, so that any number of large files costs one more download."""
+        path = self._temporary_folder / "blob"
+
+        def consume(chunks: Iterator[bytes]) -> None:
+            with path.open("wb") as stream:
+                stream.writelines(chunks)
+
+        self._registry.stream(self._blob, consume)
+        return path
+
+    def _extract(self, entry: Entry) -> bytes:
+        """Reads one file out of the whole layer."""
+        with self._archive.open("rb") as stream:
+            chunks = iter(lambda: stream.read(_CHUNK_SIZE), b"")
+            with tar_members(chunks, self._blob.digest) as members:
+                member = next(each for each in members if each.entry.number == entry.number)
+                return member.read()
+
+
+class _Node(NamedTuple):
+    """What the layers that have been read show at one path."""
+
+    # None if nothing is there.
+    entry: Entry | None
+    # The layers that supply it, the top one first. Only a folder has more than one.
+    layers: list[Layer]
+    # Whether the unread layers can add nothing at this path or below it.
+    is_final: bool
+
+
+class LayerStack:
+    """Layers, the top one first, as a `RootFs`. It starts with none of them read."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers = list(layers)
+        self._read_count = 0
+        self._nodes: dict[str, _Node] = {}
+
+    def read_next_layer(self) -> bool:
+        """Takes in one more layer. False if there is none."""
+        if self._read_count == len(self._layers):
+            return False
+        self._read_count += 1
+        self._nodes.clear()
+        return True
+
+    def entry(self, path: str) -> Entry | None:
+        """What is at `path`, or None."""
+        return self._node(path).entry
+
+    def is_decided(self, path: str) -> bool:
+        """Whether no unread layer can put something at `path`."""
+        node = self._node(path)
+        return node.entry is not None or node.is_final
+
+    def children(self, folder: str) -> set[str]:
+        """The names in a folder, less those that a higher layer has deleted."""
+        names: set[str] = set()
+        for layer in self._node(folder).layers:
+            names.update(layer.index.children(folder))
+        return {name for name in names if self.entry(join(folder, name))}
+
+    def folders_with(self, name: str) -> set[str]:
+        """The folders in which some layer has an entry of this name, even a deleted one."""
+        folders: set[str] = set()
+        for layer in self._node("").layers:
+            folders.update(layer.index.folders_with(name))
+        return folders
+
+    def data(self, path: str) -> bytes:
+        """The bytes of a regular file."""
+        node = self._node(path)
+        assert node.entry is not None
+        return node.layers[0].data(node.entry)
+
+    def _node(self, path: str) -> _Node:
+        """The node at `path`. Each is worked out from its parent's, and remembered."""
+        if path in self._nodes:
+            return self._nodes[path]
+        if "" not in self._nodes:
+            self._nodes[""] = self._root_node()
+        # A loop and no recursion, since a path may be deeper than Python's stack.
+        step = ""
+        for name in path.split("/"):
+            parent = self._nodes[step]
+            step = join(step, name)
+            if step not in self._nodes:
+                self._nodes[step] = self._child_node(parent, step)
+        return self._nodes[step]
+
+    def _root_node(self) -> _Node:
+        layers = []
+        for layer in self._layers[: self._read_count]:
+            layers.append(layer)
+            if layer.index.entry(_OPAQUE):
+                return _Node(FOLDER, layers, is_final=True)
+        return _Node(FOLDER, layers, is_final=self._read_count == len(self._layers))
+
+    def _child_node(self, parent: _Node, path: str) -> _Node:
+        """Merges what the layers of the parent folder have at `path`."""
+        folder, _, name = path.rpartition("/")
+        if name.startswith(_WHITEOUT) or (parent.entry and parent.entry.kind != Kind.FOLDER):
+            return _Node(None, [], is_final=True)
+
+        whiteout = join(folder, _WHITEOUT + name)
+        opaque_marker = join(path, _OPAQUE)
+        layers_with_folder: list[Layer] = []
+        is_final = parent.is_final
+        for layer in parent.layers:
+            entry = layer.index.entry(path)
+            if entry and entry.kind != Kind.FOLDER:
+                if not layers_with_folder:
+                    return self._leaf_node(entry, layer)
+                # A higher layer has put a folder in this file's place.
+                is_final = True
+                break
+            if entry:
+                layers_with_folder.append(layer)
+            if layer.index.entry(whiteout) or layer.index.entry(opaque_marker):
+                is_final = True
+                break
+        if not layers_with_folder:
+            return _Node(None, [], is_final)
+        return _Node(FOLDER, layers_with_folder, is_final)
+
+    def _leaf_node(self, entry: Entry, layer: Layer) -> _Node:
+        """The node for anything but a folder. A hard link gives its target's, if it has one."""
+        if entry.kind == Kind.HARD_LINK:
+            # An index resolves the links within its layer, so this target lies lower. It counts as
+            # the lower layers left it, whatever the higher ones have done to it since.
+            target = path_from_root(entry.link) or ""
+            below = LayerStack(self._layers[self._layers.index(layer) + 1 :])
+            while not below.is_decided(target):
+                if not below.read_next_layer():
+                    break
+            node = below._node(target)
+            if node.entry and node.entry.kind != Kind.FOLDER:
+                return node
+        return _Node(entry, [layer], is_final=True)
