@@ -1,7 +1,10 @@
 """Reading a target's identity, and comparing images."""
 
+import sys
+
 import pytest
 
+from tests.support.cli import run
 from tests.support.sites import Site
 from vllm_patchkit.runtime.images import same_image
 from vllm_patchkit.runtime.trees import Directory
@@ -94,3 +97,24 @@ def test_digests_decide_where_both_sides_have_one():
     assert not same_image(f"a/b:v1@sha256:{'0' * 64}", f"a/b:v1@sha256:{DIGEST}")
     assert not same_image(f"a/b@sha256:{DIGEST}", "a/b")
     assert same_image("docker.io/library/b:latest", "b")
+
+
+@pytest.mark.parametrize("broken", ["a/b:", "a/b:latest@sha256:", "a/b:latest@sha256:12"])
+def test_an_empty_tag_or_a_cut_digest_is_not_overlooked(broken):
+    assert not same_image(broken, "a/b:latest")
+
+
+def test_a_files_digest_counts_after_a_repository_that_looks_like_a_host():
+    assert same_image(f"my.image_sha256_{DIGEST}.sqsh", f"my.image@sha256:{DIGEST}")
+
+
+def test_identifying_loads_no_other_kind_of_target():
+    # Python's own start-up may load some of these, so only what the import adds is printed.
+    code = (
+        "import sys; before = set(sys.modules); import vllm_patchkit.targets.identity;"
+        "print(*set(sys.modules) - before)"
+    )
+    loaded = set(run(sys.executable, "-c", code).exits(0).out.split())
+    assert "vllm_patchkit.targets.identity" in loaded
+    assert not loaded & {"requests", "yaml", "zstandard", "zipfile"}
+    assert not loaded & {"vllm_patchkit.targets.image", "vllm_patchkit.targets.wheel"}

@@ -20,6 +20,7 @@ from tests.targets.image.registries import (
 )
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import ConflictError, SystemFailureError
+from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.image import open_image, unpacking
 
 pytestmark = needs("docker-registry")
@@ -72,6 +73,19 @@ def test_other_packages_are_sought_as_far_as_their_layer(tree_of, proxy):
     assert (tree.read("flashinfer/a.py").data, tree.read("flashinfer/b.py")) == (b"a", None)
     assert proxy.fetches(BASE) == 0
     assert tree.read("six.py").data == b"six"
+
+
+@pytest.mark.parametrize(
+    "wanted", [{"packages": ["flashinfer"]}, {"projects": ["flashinfer-python"]}]
+)
+def test_open_target_reads_down_to_what_its_caller_names(registry, proxy, wanted):
+    other = layer(installed({"flashinfer/a.py": "a"}, "flashinfer_python", "0.6.12"))
+    registry.push("layers", BASE, other, layer(installed()))
+    with open_target(proxy.name("layers")) as target:
+        assert "flashinfer/" not in target.tree.names("")
+    with open_target(proxy.name("layers"), **wanted) as target:
+        assert {"flashinfer/", "flashinfer_python-0.6.12.dist-info/"} <= set(target.tree.names(""))
+    assert proxy.fetches(BASE) == 0
 
 
 def test_a_listed_file_that_a_reinstall_left_in_a_lower_layer(tree_of, proxy):
