@@ -24,10 +24,20 @@ from vllm_patchkit.runtime.trees import Directory, Layered, Tree, walk
 
 SEED = 1
 FAULTS_OF_EACH_KIND = 25
-MARK = "_seeded"
+MARK = "_seeded"  # a word is misspelt by adding this
+
+
+class Place(NamedTuple):
+    """A word that can be misspelt. It is the first of that spelling from this column on."""
+
+    line: int
+    column: int
+    word: str
 
 
 class Seeded(NamedTuple):
+    """A file's source with one fault put into it."""
+
     kind: str
     path: str
     line: int
@@ -36,21 +46,26 @@ class Seeded(NamedTuple):
 
 
 def tree_of(version: str) -> Tree:
+    """The files of a vLLM release."""
     return Directory(str(release(version)))
 
 
 def sources_of(tree: Tree) -> dict[str, bytes]:
+    """The Python files of vLLM, by path."""
     paths = (path for path in walk(tree, "vllm") if path.endswith(".py"))
     return {path: file.data for path in paths if (file := tree.read(path))}
 
 
 def differences(old: Tree, new: Tree) -> dict[str, File | None]:
-    was, now = sources_of(old), sources_of(new)
+    """The changes to Python files that turn one release into another, but for its version."""
+    was = sources_of(old)
+    now = sources_of(new)
     paths = {path for path in (*was, *now) if was.get(path) != now.get(path)}
     return {path: new.read(path) for path in sorted(paths - {"vllm/_version.py"})}
 
 
 def check(tree: Tree, changes: dict[str, File | None]) -> list[Finding]:
+    """What the link check finds when the changes are laid over the tree."""
     return link_check(tree, Layered(tree, changes), changes)
 
 
@@ -70,76 +85,89 @@ class Seeder:
                 self.parameters[name].append(parameters)
 
     def faults(self) -> Iterator[Seeded]:
+        """The faults of each kind, each in another file."""
         for places in (self.wrong_import, self.undefined_name, self.wrong_keyword, self.removal):
-            paths, made = sorted(self.sources), 0
+            paths = sorted(self.sources)
             self.random.shuffle(paths)
+            made = 0
             while made < FAULTS_OF_EACH_KIND:
                 path = paths.pop()
                 if found := list(places(path, ast.parse(self.sources[path]))):
                     made += 1
-                    yield self.misspell(places.__name__, path, *self.random.choice(found))
+                    yield self.misspell(places.__name__, path, self.random.choice(found))
 
-    def misspell(self, kind: str, path: str, line: int, column: int, word: str) -> Seeded:
+    def misspell(self, kind: str, path: str, place: Place) -> Seeded:
+        """The file at `path`, with the word at `place` misspelt."""
+        line, column, word = place
         lines = self.sources[path].splitlines(keepends=True)
-        start, rest = lines[line - 1][:column], lines[line - 1][column:]
-        lines[line - 1] = (
-            start + re.sub(rf"\b{word}\b", word + MARK, rest.decode(), count=1).encode()
-        )
-        return Seeded(kind, path, line, word + MARK * (kind != "removal"), b"".join(lines))
+        start = lines[line - 1][:column]
+        rest = lines[line - 1][column:].decode()
+        lines[line - 1] = start + re.sub(rf"\b{word}\b", word + MARK, rest, count=1).encode()
+        # When a definition is misspelt, its users miss the original name.
+        reported = word if kind == "removal" else word + MARK
+        return Seeded(kind, path, line, reported, b"".join(lines))
 
-    def wrong_import(self, path: str, tree: ast.Module) -> Iterator[tuple[int, int, str]]:
+    def wrong_import(self, path: str, tree: ast.Module) -> Iterator[Place]:
         """A module or a name in `from vllm... import`, at the top of a file or of a function."""
         blocks = [tree, *(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))]
         for node in (statement for block in blocks for statement in block.body):
-            if isinstance(node, ast.ImportFrom) and node.module and _is_ours(node):
-                yield node.lineno, node.col_offset, node.module.rpartition(".")[2]
+            if isinstance(node, ast.ImportFrom) and node.module and _imports_from_vllm(node):
+                yield Place(node.lineno, node.col_offset, node.module.rpartition(".")[2])
                 alias = self.random.choice(node.names)
                 if alias.name != "*":
-                    yield alias.lineno, alias.col_offset, alias.name
+                    yield Place(alias.lineno, alias.col_offset, alias.name)
 
-    def undefined_name(self, path: str, tree: ast.Module) -> Iterator[tuple[int, int, str]]:
+    def undefined_name(self, path: str, tree: ast.Module) -> Iterator[Place]:
         """Any name that is read in a call or a return statement."""
         for outer in ast.walk(tree):
-            for node in ast.walk(outer) if isinstance(outer, ast.Call | ast.Return) else ():
+            if not isinstance(outer, ast.Call | ast.Return):
+                continue
+            for node in ast.walk(outer):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                    yield node.lineno, node.col_offset, node.id
+                    yield Place(node.lineno, node.col_offset, node.id)
 
-    def wrong_keyword(self, path: str, tree: ast.Module) -> Iterator[tuple[int, int, str]]:
+    def wrong_keyword(self, path: str, tree: ast.Module) -> Iterator[Place]:
         """In `f(k=)` or `self.f(k=)`, where each `def f` in the release has `k` and no `**`."""
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and node.keywords:
                 found = self.parameters.get(ast.unparse(node.func).removeprefix("self."), ["**"])
                 for keyword in node.keywords:
                     if keyword.arg and all(keyword.arg in p and "**" not in p for p in found):
-                        yield keyword.lineno, keyword.col_offset, keyword.arg
+                        yield Place(keyword.lineno, keyword.col_offset, keyword.arg)
 
-    def removal(self, path: str, tree: ast.Module) -> Iterator[tuple[int, int, str]]:
+    def removal(self, path: str, tree: ast.Module) -> Iterator[Place]:
         """A function or class that another file imports at its top."""
         module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         nodes = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
         counts = Counter(node.name for node in nodes)
         for node in nodes:
             if counts[node.name] == 1 and node.name in self.imported[module]:
-                yield node.lineno, node.col_offset, node.name
+                yield Place(node.lineno, node.col_offset, node.name)
 
 
-def _is_ours(node: ast.ImportFrom) -> bool:
+def _imports_from_vllm(node: ast.ImportFrom) -> bool:
     return node.level > 0 or (node.module or "").startswith("vllm.")
 
 
 def missed_faults(seed: int) -> list[Seeded]:
+    """The faults seeded into 0.24.0 that the link check does not report."""
     tree = tree_of("0.24.0")
     return [fault for fault in Seeder(tree, seed).faults() if not _is_caught(tree, fault)]
 
 
 def _is_caught(tree: Tree, fault: Seeded) -> bool:
+    """Whether a finding names the word: in another file for a removal, or else in this one."""
     findings = check(tree, {fault.path: File(fault.source)})
-    elsewhere = fault.kind == "removal"
-    problems = [each.problem for each in findings if (each.problem.file != fault.path) == elsewhere]
+    problems = [each.problem for each in findings]
+    if fault.kind == "removal":
+        problems = [problem for problem in problems if problem.file != fault.path]
+    else:
+        problems = [problem for problem in problems if problem.file == fault.path]
     return any(fault.word in problem.message for problem in problems)
 
 
 def report_faults(seed: int) -> None:
+    """Prints the seeded faults that are missed, and how many are caught."""
     missed = missed_faults(seed)
     for fault in missed:
         print(f"missed {fault.kind}: {fault.path}:{fault.line}: {fault.word}")
@@ -148,6 +176,7 @@ def report_faults(seed: int) -> None:
 
 
 def report_pair(old: str, new: str) -> None:
+    """Prints the findings for the upgrade from one release to another, and their cost."""
     tree = tree_of(old)
     changes = differences(tree, tree_of(new))
     start = time.process_time()
@@ -161,6 +190,7 @@ def report_pair(old: str, new: str) -> None:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the measurement that the command line names."""
     match arguments:
         case ["faults", *seeds]:
             for seed in seeds or [str(SEED)]:

@@ -266,3 +266,11 @@ def test_a_fifo_and_a_loop_of_links_are_passed_over(tmp_path):
     os.mkfifo(tmp_path / B)
     (tmp_path / "vllm/loop").symlink_to(".")
     assert findings({A: "from vllm.b import y"}, tree=Directory(str(tmp_path))) == []
+
+
+def test_a_record_that_is_not_a_regular_file_lists_nothing(tmp_path):
+    (tmp_path / "vllm").mkdir()
+    (tmp_path / "vllm-1.dist-info").mkdir()
+    os.mkfifo(tmp_path / "vllm-1.dist-info/RECORD")
+    [(problem, _)] = findings({A: "import vllm.big"}, tree=Directory(str(tmp_path)))
+    assert problem.message == "there is no module `vllm.big`"

@@ -1,98 +1,193 @@
-"""Summaries of `def` and `class` statements."""
+"""Summarises single syntax nodes: a `def`, a `class`, a call or a dotted name."""
 
 from __future__ import annotations
 
 import ast
 
-from vllm_patchkit.planner.linkcheck.summary import Call, Class, Field, Signature
+from vllm_patchkit.planner.linkcheck.summary import Call, Class, Field, Receiver, Signature
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+# Decorators that leave a function's parameters as they are.
 _KEEP_THE_SIGNATURE = {
-    *("abstractmethod", "classmethod", "staticmethod", "final", "override", "deprecated"),
+    "abstractmethod",
+    "asynccontextmanager",
+    "cache",
+    "classmethod",
+    "contextmanager",
+    "deprecated",
+    "final",
+    "inference_mode",
     "instrument",  # vLLM's tracing
-    *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "no_grad", "inference_mode"),
+    "lru_cache",
+    "no_grad",
+    "override",
+    "staticmethod",
 }
+# Class decorators after which the constructor is still known.
 _KEEP_THE_CONSTRUCTOR = {"dataclass", "final", "total_ordering", "runtime_checkable"}
-_IMPLICIT_RECEIVERS = {"__new__": "", "__init_subclass__": "cls", "__class_getitem__": "cls"}
+# Methods that Python makes static or class methods without a decorator.
+_IMPLICIT_RECEIVERS = {
+    "__new__": Receiver.NOTHING,
+    "__init_subclass__": Receiver.CLASS,
+    "__class_getitem__": Receiver.CLASS,
+}
+_NOT_A_LITERAL = ...
+_UNPACKED = "**"
 
 
-def last_word(node: ast.AST | None) -> str:
-    """`c` for `a.b.c`, `a.b.c(...)` and `a.b.c[...]`."""
+def last_name(node: ast.AST | None) -> str:
+    """`c` for `c`, `a.b.c`, `a.b.c(...)` and `a.b.c[...]`. It is empty for anything else."""
     if isinstance(node, ast.Call):
         node = node.func
     elif isinstance(node, ast.Subscript):
         node = node.value
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if isinstance(node, ast.Name):
+        return node.id
+    return ""
 
 
-def receiver_of(node: Function) -> str:
-    decorators = set(map(last_word, node.decorator_list))
-    if "staticmethod" in decorators:
-        return ""
-    return "cls" if "classmethod" in decorators else _IMPLICIT_RECEIVERS.get(node.name, "self")
-
-
-def signature_of(node: Function) -> Signature | None:
-    if not _KEEP_THE_SIGNATURE.issuperset(map(last_word, node.decorator_list)):
-        return None
-    given = node.args
-    positional = tuple(each.arg for each in (*given.posonlyargs, *given.args))
-    keywords = tuple(each.arg for each in (*given.args, *given.kwonlyargs))
-    defaults = zip(given.kwonlyargs, given.kw_defaults, strict=True)
-    required = positional[: len(positional) - len(given.defaults)]
-    required += tuple(each.arg for each, default in defaults if default is None)
-    rest = bool(given.vararg), bool(given.kwarg), receiver_of(node), _is_stub(node)
-    return Signature(node.name, positional, keywords, required, *rest)
-
-
-def _is_stub(node: Function) -> bool:
-    first = next((each for each in node.body if not isinstance(each, ast.Expr)), None)
-    refuses = isinstance(first, ast.Raise) and last_word(first.exc) == "NotImplementedError"
-    return refuses or "abstractmethod" in map(last_word, node.decorator_list)
+def split_dotted(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
+    """The expression `a` and the names ("b", "c"), for `a.b.c`."""
+    attributes = []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    return node, tuple(reversed(attributes))
 
 
 def call_of(node: ast.Call) -> Call:
-    plain = sum(not isinstance(each, ast.Starred) for each in node.args)
-    keywords = tuple(each.arg for each in node.keywords if each.arg)
-    return Call(plain, keywords, plain < len(node.args), len(keywords) < len(node.keywords))
+    """The summary of a call's arguments."""
+    positional = [argument for argument in node.args if not isinstance(argument, ast.Starred)]
+    keywords = tuple(keyword.arg for keyword in node.keywords if keyword.arg)
+    return Call(
+        positional_count=len(positional),
+        keywords=keywords,
+        unpacks_positional=len(positional) < len(node.args),
+        unpacks_keywords=len(keywords) < len(node.keywords),
+    )
+
+
+def signature_of(node: Function) -> Signature | None:
+    """The function's signature, or None if a decorator may have changed it."""
+    if not _decorator_names(node) <= _KEEP_THE_SIGNATURE:
+        return None
+    parameters = node.args
+    positional = [each.arg for each in parameters.posonlyargs + parameters.args]
+    required = positional[: len(positional) - len(parameters.defaults)]
+    for parameter, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True):
+        if default is None:
+            required.append(parameter.arg)
+    return Signature(
+        name=node.name,
+        positional=tuple(positional),
+        keywords=tuple(each.arg for each in parameters.args + parameters.kwonlyargs),
+        required=tuple(required),
+        has_var_positional=parameters.vararg is not None,
+        has_var_keyword=parameters.kwarg is not None,
+        receiver=receiver_of(node),
+        is_abstract=_is_abstract(node),
+    )
+
+
+def receiver_of(node: Function) -> Receiver:
+    """What Python would pass as the first argument, if this function is a method."""
+    decorators = _decorator_names(node)
+    if "staticmethod" in decorators:
+        return Receiver.NOTHING
+    if "classmethod" in decorators:
+        return Receiver.CLASS
+    return _IMPLICIT_RECEIVERS.get(node.name, Receiver.INSTANCE)
+
+
+def _is_abstract(node: Function) -> bool:
+    """Whether it is an `abstractmethod`, or begins by raising NotImplementedError."""
+    if "abstractmethod" in _decorator_names(node):
+        return True
+    for statement in node.body:
+        if isinstance(statement, ast.Raise):
+            return last_name(statement.exc) == "NotImplementedError"
+        if not isinstance(statement, ast.Expr):  # a docstring or a log call may come first
+            return False
+    return False
+
+
+def _decorator_names(node: Function | ast.ClassDef) -> set[str]:
+    return {last_name(decorator) for decorator in node.decorator_list}
 
 
 def class_of(node: ast.ClassDef) -> Class:
-    plain = _KEEP_THE_CONSTRUCTOR.issuperset(map(last_word, node.decorator_list))
-    plain &= all(last_word(each.value) == "ABCMeta" for each in node.keywords)
-    decorator = next((each for each in node.decorator_list if last_word(each) == "dataclass"), None)
-    if decorator is None and "NamedTuple" not in map(last_word, node.bases):
-        return Class(node.name, plain, None)
-    options = _options(decorator)
-    plain &= "init" not in options and "config" not in options and ... not in options.values()
-    plain &= not any(isinstance(each, ast.If | ast.Try) for each in node.body)
-    return Class(node.name, plain, _fields(node, bool(options.get("kw_only"))))
+    """The summary of a class, still without its bases and members."""
+    known_decorators = _decorator_names(node) <= _KEEP_THE_CONSTRUCTOR
+    known_metaclass = all(last_name(keyword.value) == "ABCMeta" for keyword in node.keywords)
+    is_plain = known_decorators and known_metaclass
+
+    decorator = _dataclass_decorator(node)
+    is_named_tuple = any(last_name(base) == "NamedTuple" for base in node.bases)
+    if decorator is None and not is_named_tuple:
+        return Class(node.name, is_plain, fields=None)
+
+    options = _keyword_values(decorator)
+    if "init" in options or "config" in options or _NOT_A_LITERAL in options.values():
+        is_plain = False
+    if any(isinstance(statement, ast.If | ast.Try) for statement in node.body):
+        is_plain = False  # some fields may be conditional
+    return Class(node.name, is_plain, _fields(node, keyword_only=bool(options.get("kw_only"))))
 
 
-def _options(node: ast.expr | None) -> dict[str | None, object]:
-    """A call's keywords, with `...` for each value that is not a literal."""
-    keywords = node.keywords if isinstance(node, ast.Call) else []
-    return {k.arg: k.value.value if isinstance(k.value, ast.Constant) else ... for k in keywords}
+def _dataclass_decorator(node: ast.ClassDef) -> ast.expr | None:
+    for decorator in node.decorator_list:
+        if last_name(decorator) == "dataclass":
+            return decorator
+    return None
+
+
+def _keyword_values(node: ast.expr | None) -> dict[str, object]:
+    """The keyword arguments of a call, with their values where those are literals."""
+    if not isinstance(node, ast.Call):
+        return {}
+    values: dict[str, object] = {}
+    for keyword in node.keywords:
+        name = keyword.arg or _UNPACKED
+        if isinstance(keyword.value, ast.Constant):
+            values[name] = keyword.value.value
+        else:
+            values[name] = _NOT_A_LITERAL
+    return values
 
 
 def _fields(node: ast.ClassDef, keyword_only: bool) -> tuple[Field, ...]:
+    """The fields that a dataclass or a NamedTuple declares in its own body."""
     fields = []
-    for each in node.body:
-        if not isinstance(each, ast.AnnAssign) or not isinstance(each.target, ast.Name):
+    for statement in node.body:
+        if not isinstance(statement, ast.AnnAssign) or not isinstance(statement.target, ast.Name):
             continue
-        if last_word(each.annotation) == "KW_ONLY":
+        if last_name(statement.annotation) == "KW_ONLY":
             keyword_only = True
         else:
-            fields.append(_field(each.target.id, each, keyword_only))
+            fields.append(_field(statement.target.id, statement, keyword_only))
     return tuple(fields)
 
 
 def _field(name: str, node: ast.AnnAssign, keyword_only: bool) -> Field:
-    is_field = isinstance(node.value, ast.Call) and last_word(node.value) == "field"
-    options = _options(node.value) if is_field else {}
-    optional = options.keys() & {"default", "default_factory", None} if is_field else node.value
-    quoted = node.annotation.value if isinstance(node.annotation, ast.Constant) else ""
-    shared = "ClassVar" in f"{last_word(node.annotation)} {quoted!r}"
-    taken = bool(options.get("init", True)) and not shared
-    return Field(name, not optional, options.get("kw_only", keyword_only) is True, taken)
+    """The field of `name: type`, `name: type = default` or `name: type = field(...)`."""
+    if isinstance(node.value, ast.Call) and last_name(node.value) == "field":
+        options = _keyword_values(node.value)
+        has_default = "default" in options or "default_factory" in options or _UNPACKED in options
+    else:
+        options = {}
+        has_default = node.value is not None
+    return Field(
+        name=name,
+        required=not has_default,
+        keyword_only=options.get("kw_only", keyword_only) is True,
+        in_constructor=bool(options.get("init", True)) and not _is_class_var(node.annotation),
+    )
+
+
+def _is_class_var(annotation: ast.expr) -> bool:
+    if isinstance(annotation, ast.Constant):  # a quoted annotation
+        return "ClassVar" in repr(annotation.value)
+    return "ClassVar" in last_name(annotation)

@@ -1,97 +1,132 @@
-"""The modules of one tree, each found and read when it is first needed."""
+"""The modules of one tree, each found and summarised when it is first needed."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
 from vllm_patchkit.planner.linkcheck.summarise import summarise
-from vllm_patchkit.planner.linkcheck.summary import Module, module_name
-from vllm_patchkit.planner.linkcheck.syntax import parse
+from vllm_patchkit.planner.linkcheck.summary import Module, module_name, top_package
 from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.trees import Tree
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from vllm_patchkit.runtime.trees import Tree
-
-IMPORTABLE = (".py", ".so", ".pyd", ".pyc")
+_EXTENSION_SUFFIXES = (".so", ".pyd")
+IMPORTABLE_SUFFIXES = (".py", ".pyc", *_EXTENSION_SUFFIXES)
 _DEEPEST_FOLDER = 24  # a link to a parent folder has no bottom
 
 
 class Sources:
-    """With `other`, the files that did not change are taken from there."""
+    """The modules of the tree before or after a change. `changed` are the paths that differ.
 
-    def __init__(self, tree: Tree, changed: Collection[str], other: Sources | None = None) -> None:
+    With `share_with`, the other of the two, each unchanged file is summarised once for both.
+    """
+
+    def __init__(
+        self, tree: Tree, changed: Collection[str], share_with: Sources | None = None
+    ) -> None:
         self.changed = changed
-        self.packages: set[str] = other.packages if other else _packages(changed)
+        self.packages = _checked_packages(changed)
         self._tree = tree
-        self._other = other
-        self._modules: dict[str, Module | None] = {}
-        self._listings: dict[str, dict[str, str]] = {}
-        self._recorded: dict[str, str] | None = None
+        self._share_with = share_with
+        self._record = Record(tree)
+        self._modules: dict[str, Module | None] = {}  # by path
+        self._listings: dict[str, dict[str, str]] = {}  # by folder
+        self._shipped: dict[str, dict[str, str]] = {}  # by package
 
     def read(self, path: str) -> bytes | None:
+        """The file's bytes, or None if it is absent or is not a regular file."""
         try:
             file = self._tree.read(path)
         except ConflictError:
             return None
-        return None if file is None else file.data
+        if file is None:
+            return None
+        return file.data
 
     def module(self, path: str, source: bytes | None = None) -> Module | None:
-        """None if it is absent, or is not source that this Python can parse."""
-        if self._other and path not in self.changed:
-            return self._other.module(path, source)
+        """The file's summary, or None if it is absent or is not source that this Python parses.
+
+        A caller that has read the file passes `source`, to save reading it again.
+        """
+        if self._share_with and path not in self.changed:
+            return self._share_with.module(path, source)
         if path not in self._modules:
             if source is None and path.endswith(".py"):
                 source = self.read(path)
-            tree = None if source is None else parse(source)
-            summary = (
-                summarise(path, source, tree, self.packages)
-                if tree and source is not None
-                else None
-            )
-            self._modules[path] = summary
+            if source is None:
+                self._modules[path] = None
+            else:
+                self._modules[path] = summarise(path, source, self.packages)
         return self._modules[path]
 
+    def changed_modules(self) -> Iterator[Module]:
+        """The summaries of the changed Python files that this tree has."""
+        for path in self.changed:
+            if module := self.module(path):
+                yield module
+
     def locate(self, name: str) -> str | None:
-        """The module's file; for a namespace package, its folder with `/` at the end."""
+        """The path of the module `name`. A namespace package's is its folder, ending in `/`."""
         folder, _, stem = name.replace(".", "/").rpartition("/")
         listing = self._listing(folder)
         package = listing.get(f"{stem}/")
-        initialiser = package and self._listing(package[:-1]).get("__init__")
-        return initialiser or listing.get(stem) or package
+        if package and (init_file := self._listing(package.removesuffix("/")).get("__init__")):
+            return init_file
+        return listing.get(stem) or package
 
     def was_shipped(self, name: str) -> bool:
-        """Whether RECORD has the module. A tree may have been copied without its binaries."""
-        if self._recorded is None:
-            folders = [each for each in self._tree.names("") if each.endswith(".dist-info/")]
-            ours = [each for each in folders if each.lower().startswith(tuple(self.packages))]
-            text = b"\n".join(self.read(f"{each}RECORD") or b"" for each in ours)
-            paths = (row.partition(",")[0] for row in text.decode(errors="replace").splitlines())
-            self._recorded = {module_name(p): p for p in paths if p.endswith(IMPORTABLE)}
-        return name in self._recorded and self._recorded[name] not in self.changed
+        """Whether RECORD lists the module `name`, in a file that the change does not touch.
+
+        Such a module counts as present, since a tree may have been copied without its binaries.
+        """
+        package = top_package(name)
+        if package not in self._shipped:
+            self._shipped[package] = self._recorded_modules(package)
+        path = self._shipped[package].get(name)
+        return path is not None and path not in self.changed
 
     def python_files(self) -> Iterator[str]:
-        pending = sorted(self.packages)
-        while pending:
-            for path in self._listing(pending.pop()).values():
+        """The path of every Python file in the checked packages."""
+        folders = sorted(self.packages)
+        while folders:
+            for path in self._listing(folders.pop()).values():
                 if path.endswith(".py"):
                     yield path
                 elif path.endswith("/") and path.count("/") < _DEEPEST_FOLDER:
-                    pending.append(path[:-1])
+                    folders.append(path.removesuffix("/"))
+
+    def _recorded_modules(self, package: str) -> dict[str, str]:
+        """The paths that RECORD lists in a package, by the name of their module."""
+        try:
+            paths = self._record.listed(package)
+        except ConflictError:  # RECORD is not a regular file
+            return {}
+        return {module_name(path): path for path in paths if path.endswith(IMPORTABLE_SUFFIXES)}
 
     def _listing(self, folder: str) -> dict[str, str]:
-        """Paths by the name that imports them. An extension hides source of the same name."""
-        if folder not in self._listings:
-            entries = self._listings[folder] = {}
-            for name in sorted(self._tree.names(folder), key=lambda n: n.endswith((".so", ".pyd"))):
-                stem, _, suffix = name.partition(".")
-                is_binary = name.endswith((".so", ".pyd")) or (
-                    suffix == "pyc" and stem not in entries
-                )
-                if suffix == "py" or is_binary or (stem.endswith("/") and stem != "__pycache__/"):
-                    entries[stem] = f"{folder}/{name}" if folder else name
-        return self._listings[folder]
+        """The importable paths in a folder, by their stem. A subfolder's stem ends in `/`."""
+        if folder in self._listings:
+            return self._listings[folder]
+        listing: dict[str, str] = {}
+        # Extensions come last, because one hides the source file of the same name.
+        for name in sorted(self._tree.names(folder), key=_is_extension):
+            stem, _, suffix = name.partition(".")
+            is_subfolder = stem.endswith("/") and stem != "__pycache__/"
+            is_only_bytecode = suffix == "pyc" and stem not in listing
+            if suffix == "py" or _is_extension(name) or is_only_bytecode or is_subfolder:
+                listing[stem] = f"{folder}/{name}" if folder else name
+        self._listings[folder] = listing
+        return listing
 
 
-def _packages(changed: Collection[str]) -> set[str]:
-    return {"vllm", *(module_name(path).partition(".")[0] for path in changed)} - {""}
+def _is_extension(name: str) -> bool:
+    return name.endswith(_EXTENSION_SUFFIXES)
+
+
+def _checked_packages(changed: Collection[str]) -> set[str]:
+    """The top-level packages that names are followed into: vLLM, and each that is changed."""
+    packages = {"vllm"}
+    for path in changed:
+        if package := top_package(module_name(path)):
+            packages.add(package)
+    return packages

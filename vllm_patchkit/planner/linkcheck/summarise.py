@@ -1,107 +1,286 @@
-"""From source to its summary: what the file defines, and the references that can be checked."""
+"""Turns a file's source into its summary: what it defines, and the references to check."""
 
 from __future__ import annotations
 
 import ast
 import builtins
 import re
+import warnings
 from collections.abc import Collection, Iterator
 
-from vllm_patchkit.planner.linkcheck.definitions import call_of
-from vllm_patchkit.planner.linkcheck.dynamic_globals import adds_globals
-from vllm_patchkit.planner.linkcheck.lazy_names import lazy_names
-from vllm_patchkit.planner.linkcheck.scopes import Scope
-from vllm_patchkit.planner.linkcheck.summary import Link, Module, Reference, Signature
-from vllm_patchkit.planner.linkcheck.walker import Use, Walker, split_dotted
+from vllm_patchkit.edits.compiling import REFUSALS
+from vllm_patchkit.planner.linkcheck.definitions import call_of, last_name, split_dotted
+from vllm_patchkit.planner.linkcheck.summary import (
+    THIS_FILE,
+    Base,
+    Link,
+    Module,
+    Receiver,
+    Reference,
+    ReferenceKind,
+    Signature,
+    top_package,
+)
+from vllm_patchkit.planner.linkcheck.walker import SUPER_CALL, Scope, ScopeKind, Use, Walker
 
-_ALWAYS_DEFINED = {
-    *dir(builtins),
-    *("__file__", "__path__", "__cached__", "__builtins__", "__annotations__", "__annotate__"),
-    *("__class__", "__module__", "__qualname__", "WindowsError", "PythonFinalizationError"),
-    *("copyright", "credits", "exit", "help", "license", "quit"),
-} - {"_"}
+_ALWAYS_DEFINED = (
+    set(dir(builtins))
+    # Python sets these in a module or in a class.
+    | {"__file__", "__path__", "__cached__", "__builtins__", "__annotations__", "__annotate__"}
+    | {"__class__", "__module__", "__qualname__"}
+    # These are builtins on another platform or version, or once `site` is imported.
+    | {"WindowsError", "PythonFinalizationError"}
+    | {"copyright", "credits", "exit", "help", "license", "quit"}
+) - {"_"}  # a builtin only at the interactive prompt
+# A change to `sys.modules` or to a module in it, or any use of `sys.meta_path`.
 _ALTERS_IMPORTS = rb"\.modules(?:\[.*\](?: *=[^=]|[.,)])|\.setdefault|\.update)|\.meta_path"
+# What follows a table's name where entries are added: `.update`, `[key] =`, `+=` and the like.
+_ADDS_ENTRIES = rb"(?:\.(?:update|add|append|extend|setdefault)\b|\[.*\] *=[^=]| *[|+]=)"
 
 
-def summarise(path: str, source: bytes, tree: ast.Module, packages: Collection[str]) -> Module:
-    """References that lead out of `packages` are dropped."""
-    module = Module(path)
-    walker = Walker(module)
+def summarise(path: str, source: bytes, packages: Collection[str]) -> Module | None:
+    """The file's summary, or None if this Python cannot parse it.
+
+    References that lead out of `packages` are left out, since they cannot be checked.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except REFUSALS:
+        return None
+    walker = Walker(path)
     walker.walk(tree)
-    top = walker.scopes[0]
-    module.names, module.typing_only = top.names, tuple(top.typing_only)
-    module.assigned = tuple(walker.assigned)
-    module.alters_imports = "__path__" in top.names or b"__path__." in source
-    module.alters_imports |= re.search(_ALTERS_IMPORTS, source) is not None
-    module.writes_globals |= b"globals()" in source and adds_globals(tree)
-    module.writes_globals |= b"modules[__name__]" in source
-    if "__getattr__" in top.names:
-        module.lazy = lazy_names(tree, source)
-    for summary, node in walker.classes:
-        summary.bases = [_base(base, top) for base in node.bases]
+
+    module = Module(path)
+    module.names = walker.module_scope.names
+    module.typing_only = tuple(walker.module_scope.typing_only)
+    module.star_imports = walker.star_imports
+    module.dynamic_attributes = tuple(walker.dynamic_attributes)
+    module.alters_imports = "__path__" in module.names or _alters_imports(source)
+    module.writes_globals = walker.writes_globals or _writes_globals(tree, source)
+    if "__getattr__" in module.names:
+        module.lazy_names = _lazy_names(tree, source)
+    for summary, node in walker.classes.items():
+        summary.bases = [_base(base, module) for base in node.bases]
     for reference, line in _references(walker):
-        root = reference.root
-        if isinstance(root, Signature) or not root.module or root[0].partition(".")[0] in packages:
+        if _stays_within(reference, packages):
             module.references[reference] = min(line, module.references.get(reference, line))
     return module
 
 
-def _base(node: ast.expr, top: Scope) -> tuple[Link, tuple[str, ...]] | None:
-    root, attributes = split_dotted(node.value if isinstance(node, ast.Subscript) else node)
+def _base(node: ast.expr, module: Module) -> Base | None:
+    """The summary of a base class, or None if it is not a dotted name."""
+    if isinstance(node, ast.Subscript):  # as in `Generic[T]`
+        node = node.value
+    root, attributes = split_dotted(node)
     if not isinstance(root, ast.Name):
         return None
-    binding = top.names.get(root.id)
-    return binding if isinstance(binding, Link) else Link("", root.id), attributes
+    binding = module.names.get(root.id)
+    if isinstance(binding, Link):
+        return Base(binding, attributes)
+    return Base(Link(THIS_FILE, root.id), attributes)
+
+
+# References
+
+
+def _stays_within(reference: Reference, packages: Collection[str]) -> bool:
+    root = reference.root
+    if isinstance(root, Signature) or root.module == THIS_FILE:
+        return True
+    return top_package(root.module) in packages
 
 
 def _references(walker: Walker) -> Iterator[tuple[Reference, int]]:
+    """Each import and use of a name that runs and can be checked, with its line."""
     for link, line in walker.imports:
-        yield Reference("import", link), line
-    for place, node in walker.updates:
-        scope = place.scope
-        if scope.kind != "function" or node.id in scope.declared:
-            walker.uses.append((place, node.id, (), None, node.lineno))
-        elif place.runs and scope.holder_of(node.id) is not scope:
-            yield Reference("unbound", Link("", node.id)), node.lineno
-    for use in walker.uses:
-        if use[0].runs and (reference := _reference(use, walker)):
-            yield reference, use[4]
+        yield Reference(ReferenceKind.IMPORT, link), line
+
+    reads = list(walker.reads)
+    for update in walker.updates:
+        scope = update.context.scope
+        if scope.kind is not ScopeKind.FUNCTION or update.name in scope.declared:
+            reads.append(update)
+        elif update.context.runs and scope.find(update.name) is not scope:
+            # `x += 1` makes `x` local to the function, and nothing there gives it a value.
+            yield Reference(ReferenceKind.UNBOUND_LOCAL, Link(THIS_FILE, update.name)), update.line
+
+    for use in reads:
+        if use.context.runs and (reference := _reference(use, walker)):
+            yield reference, use.line
 
 
 def _reference(use: Use, walker: Walker) -> Reference | None:
-    place, name, attributes, call, _ = use
-    holder = place.scope.holder_of(name)
-    start: tuple[str, Link | Signature] | None
-    if name == "super()":
-        start = _receiver(place.scope, "super")
-    elif holder:
-        start = _bound(holder, name) if attributes or call else None
-    elif name in _ALWAYS_DEFINED or name in walker.type_parameters or "NameError" in place.caught:
-        return None
-    else:
-        start = "free", Link("", name)
+    """The part of a use that can be checked: all but what the code is prepared to see fail."""
+    start = _reference_to_name(use, walker)
     if start is None:
         return None
-    if "AttributeError" in place.caught or not walker.assigned.isdisjoint(attributes):
-        return Reference(*start) if start[0] == "free" else None
-    checked = call_of(call) if call and "TypeError" not in place.caught else None
-    return Reference(*start, attributes, checked)
+    caught = use.context.caught
+    if "AttributeError" in caught or not walker.dynamic_attributes.isdisjoint(use.attributes):
+        if start.kind is ReferenceKind.FREE:
+            return start  # the name itself must still be defined
+        return None
+    call = None
+    if use.call and "TypeError" not in caught:
+        call = call_of(use.call)
+    return Reference(start.kind, start.root, use.attributes, call)
 
 
-def _bound(holder: Scope, name: str) -> tuple[str, Link | Signature] | None:
-    if name not in holder.names:
-        return _receiver(holder, holder.receiver[1])
-    binding = holder.names[name]
+def _reference_to_name(use: Use, walker: Walker) -> Reference | None:
+    """A reference to the first name of a use, or None if there is nothing to check."""
+    scope = use.context.scope
+    if use.name == SUPER_CALL:
+        if scope.owner is None or scope.receiver is not Receiver.INSTANCE:
+            return None
+        return Reference(ReferenceKind.SUPER, Link(THIS_FILE, scope.owner.name))
+    if binding_scope := scope.find(use.name):
+        if not use.attributes and not use.call:
+            return None  # the name is defined, and no more is asked of it
+        return _reference_to_bound_name(use.name, binding_scope)
+    if use.name in _ALWAYS_DEFINED or use.name in walker.type_parameters:
+        return None
+    if "NameError" in use.context.caught:
+        return None
+    return Reference(ReferenceKind.FREE, Link(THIS_FILE, use.name))
+
+
+def _reference_to_bound_name(name: str, scope: Scope) -> Reference | None:
+    """A reference to what `scope` binds `name` to, or None if that is not known."""
+    if name not in scope.names:  # then it is the `self` or `cls` of a method
+        if scope.owner is None:
+            return None
+        owner = Link(THIS_FILE, scope.owner.name)
+        if scope.receiver is Receiver.CLASS:
+            return Reference(ReferenceKind.CLS, owner)
+        return Reference(ReferenceKind.SELF, owner)
+    binding = scope.names[name]
+    if binding is None:
+        return None
     if isinstance(binding, Link):
-        return "bound", binding
-    if holder.kind == "module" and binding is not None:
-        return "bound", Link("", name)
-    if holder.kind == "function" and isinstance(binding, Signature):
-        return "bound", binding
+        return Reference(ReferenceKind.BOUND, binding)
+    if scope.kind is ScopeKind.MODULE:
+        return Reference(ReferenceKind.BOUND, Link(THIS_FILE, name))
+    if scope.kind is ScopeKind.FUNCTION and isinstance(binding, Signature):
+        return Reference(ReferenceKind.BOUND, binding)
     return None
 
 
-def _receiver(method: Scope, kind: str) -> tuple[str, Link] | None:
-    if method.owner is None or (kind == "super" and method.receiver[1] != "self"):
+# Modules and names that are made at run time
+
+
+def _alters_imports(source: bytes) -> bool:
+    """Whether the file may make modules importable that have no file of their own."""
+    return b"__path__." in source or re.search(_ALTERS_IMPORTS, source) is not None
+
+
+def _writes_globals(tree: ast.Module, source: bytes) -> bool:
+    """Whether the file may add globals through `sys.modules[__name__]` or `globals()`."""
+    if b"modules[__name__]" in source:
+        return True
+    if b"globals()" not in source:
+        return False
+    calls = set()
+    harmless: set[ast.AST] = set()
+    for node in ast.walk(tree):
+        if _is_globals_call(node):
+            calls.add(node)
+        harmless.update(_parts_that_add_no_global(node))
+    return not calls <= harmless
+
+
+def _is_globals_call(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name("globals")):
+            return True
+    return False
+
+
+def _parts_that_add_no_global(node: ast.AST) -> list[ast.AST]:
+    """The parts of `node` in which `globals()` is only read, or sets a name that exists."""
+    match node:
+        case ast.Subscript(value=table, ctx=ast.Load()):
+            return [table]
+        case ast.Attribute(value=table, attr="get" | "keys" | "values" | "items"):
+            return [table]
+        case ast.Compare(comparators=operands):
+            return list(operands)
+        case ast.If(test=ast.Compare(ops=[ast.In()], comparators=[table])):
+            if _is_globals_call(table):  # `if name in globals():`
+                return [part for statement in node.body for part in ast.walk(statement)]
+        case ast.Call(args=arguments) if last_name(node) == "LazyLoader":
+            return list(arguments)  # it replaces only the name that it is assigned to
+    return []
+
+
+def _lazy_names(tree: ast.Module, source: bytes) -> frozenset[str] | None:
+    """The names that a module's `__getattr__` supplies, or None if that could be any name.
+
+    They are known where the function only compares its argument with literals, as in `vllm.envs`.
+    """
+    functions = [
+        statement
+        for statement in tree.body
+        if isinstance(statement, ast.FunctionDef) and statement.name == "__getattr__"
+    ]
+    if len(functions) != 1 or not functions[0].args.args:
         return None
-    return kind, Link("", method.owner.name)
+    [function] = functions
+    parameter = function.args.args[0].arg
+    names: set[str] = set()
+    pending = list(function.body)
+    while pending:
+        statement = pending.pop()
+        if isinstance(statement, ast.If):
+            accepted = _accepted_names(statement.test, parameter, tree, source)
+            if accepted is None:
+                return None
+            names.update(accepted)
+            pending += statement.orelse
+        elif not isinstance(statement, ast.Raise | ast.Expr | ast.Import | ast.ImportFrom):
+            return None
+    return frozenset(names)
+
+
+def _accepted_names(
+    test: ast.expr, parameter: str, tree: ast.Module, source: bytes
+) -> list[str] | None:
+    """The names that pass `parameter == "x"` or `parameter in table`; None for any other test."""
+    match test:
+        case ast.Compare(ast.Name(name), [ast.Eq()], [ast.Constant(value)]) if name == parameter:
+            return [str(value)]
+        case ast.Compare(ast.Name(name), [ast.In()], [table]) if name == parameter:
+            if _is_globals_call(table):
+                return []
+            if isinstance(table, ast.Name):
+                return _literal_entries(_fixed_table(table.id, tree, source))
+            return _literal_entries(table)
+    return None
+
+
+def _fixed_table(name: str, tree: ast.Module, source: bytes) -> ast.expr | None:
+    """The value of the global `name`, if it is assigned once and nothing is added to it."""
+    if re.search(name.encode() + _ADDS_ENTRIES, source):
+        return None
+    values = []
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name(target)]) | ast.AnnAssign(ast.Name(target)) if target == name:
+                values.append(statement.value)
+    if len(values) != 1:
+        return None
+    return values[0]
+
+
+def _literal_entries(node: ast.expr | None) -> list[str] | None:
+    """The keys of a dict, or the items of a list, tuple or set, if all of them are literals."""
+    match node:
+        case ast.Dict(keys=keys):
+            entries = keys
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            entries = list(items)
+        case _:
+            return None
+    literals = [str(entry.value) for entry in entries if isinstance(entry, ast.Constant)]
+    if not literals or len(literals) < len(entries):
+        return None  # an empty table is one that is filled later
+    return literals

@@ -1,92 +1,175 @@
-"""What is kept of a Python file once its syntax tree is gone."""
+"""The summary of a Python file: what it defines and what it uses.
+
+The link check keeps these small values in place of syntax trees, because a large change makes it
+read thousands of files.
+"""
 
 from __future__ import annotations
 
+from enum import StrEnum, auto
 from typing import NamedTuple
+
+THIS_FILE = ""
 
 
 class Link(NamedTuple):
-    """A module, or a name in one. An empty `module` is the file that holds the link."""
+    """A name in a module, or the module itself if `name` is empty.
+
+    `from a.b import c` binds `c` to Link("a.b", "c"). Link(THIS_FILE, "c") is the global `c` of
+    the file that holds the link.
+    """
 
     module: str
     name: str = ""
 
 
+class Receiver(StrEnum):
+    """What Python passes as a method's first argument."""
+
+    INSTANCE = auto()
+    CLASS = auto()
+    NOTHING = auto()
+
+
 class Signature(NamedTuple):
+    """The parameters of a function, by name."""
+
     name: str
-    positional: tuple[str, ...]
-    keywords: tuple[str, ...]
-    required: tuple[str, ...]
-    any_positional: bool = False
-    any_keyword: bool = False
-    receiver: str = "self"  # what it is given as a method: "self", "cls" or ""
-    stub: bool = False  # only an override would run
+    positional: tuple[str, ...]  # those that can be given by position
+    keywords: tuple[str, ...]  # those that can be given by keyword
+    required: tuple[str, ...]  # those without a default
+    has_var_positional: bool = False  # *args
+    has_var_keyword: bool = False  # **kwargs
+    receiver: Receiver = Receiver.INSTANCE  # matters only if the function is a method
+    is_abstract: bool = False  # only an override would run
 
 
 class Field(NamedTuple):
+    """A field of a dataclass or a NamedTuple."""
+
     name: str
     required: bool
     keyword_only: bool
     in_constructor: bool
 
 
+class Base(NamedTuple):
+    """A base class as it is spelled: `nn.Module` is the link of `nn` and one attribute."""
+
+    root: Link
+    attributes: tuple[str, ...]
+
+    def last_name(self) -> str:
+        """The name after the last dot."""
+        if self.attributes:
+            return self.attributes[-1]
+        return self.root.name
+
+    def dotted_name(self) -> str:
+        """The whole name, such as `torch.nn.Module`. One that is not imported starts with a dot."""
+        parts = [self.root.module]
+        if self.root.name:
+            parts.append(self.root.name)
+        return ".".join([*parts, *self.attributes])
+
+
 class Class:
-    """A base is None where it is not a dotted name. `fields` is None unless they make __init__."""
+    """A class at the top level of a file."""
 
-    __slots__ = ("bases", "fields", "members", "name", "plain")
+    __slots__ = ("bases", "fields", "has_plain_constructor", "members", "name")
 
-    def __init__(self, name: str, plain: bool, fields: tuple[Field, ...] | None) -> None:
+    def __init__(
+        self, name: str, has_plain_constructor: bool, fields: tuple[Field, ...] | None
+    ) -> None:
         self.name = name
-        self.plain = plain  # no decorator or metaclass can have changed its constructor
-        self.fields = fields
-        self.bases: list[tuple[Link, tuple[str, ...]] | None] = []
+        # False if a decorator or a metaclass may have changed what the constructor takes.
+        self.has_plain_constructor = has_plain_constructor
+        self.fields = fields  # None unless `__init__` is generated from them
+        self.bases: list[Base | None] = []  # None for a base that is not a dotted name
         self.members: dict[str, Binding] = {}
 
 
-Binding = Link | Signature | Class | None  # None: bound, but to what is not known
+# What a name is bound to. None means that it is bound, but to something unknown.
+Binding = Link | Signature | Class | None
 
 
 class Call(NamedTuple):
-    positional: int
+    """The arguments of a call, without their values."""
+
+    positional_count: int
     keywords: tuple[str, ...]
-    unpacks_positional: bool
-    unpacks_keywords: bool
+    unpacks_positional: bool  # f(*values)
+    unpacks_keywords: bool  # f(**values)
+
+
+class ReferenceKind(StrEnum):
+    """How a reference starts."""
+
+    IMPORT = auto()  # an import statement
+    BOUND = auto()  # a name that the file binds to an import, a function or a class
+    FREE = auto()  # a name that the file does not bind; a star import may supply it
+    UNBOUND_LOCAL = auto()  # `x += 1` or `del x` in a function that never assigns `x`
+    # For these three, the root of the reference is the enclosing class.
+    SELF = auto()
+    CLS = auto()
+    SUPER = auto()
 
 
 class Reference(NamedTuple):
-    """One use of a name: `root.attributes(call)`.
+    """One use of a name, in the form `root.attributes(call)`.
 
-    `kind` is "import", "bound", "free" (the file does not bind it), "unbound" (a local that is
-    never assigned), or "self", "cls" or "super" with the enclosing class as the root.
+    The root is a Signature only for a function that is defined inside another function.
     """
 
-    kind: str
+    kind: ReferenceKind
     root: Link | Signature
     attributes: tuple[str, ...] = ()
     call: Call | None = None
 
-    def words(self) -> list[str]:
-        imported = self.kind == "import" and isinstance(self.root, Link)
-        modules = str(self.root[0]).split(".") if imported else []
-        return [self.root.name, *self.attributes, *modules]
+    def names(self) -> list[str]:
+        """The names that it depends on. For an import, those include each part of the module's."""
+        names = [self.root.name, *self.attributes]
+        if self.kind is ReferenceKind.IMPORT and isinstance(self.root, Link):
+            names += self.root.module.split(".")
+        return names
+
+    def subject(self) -> str:
+        """The one name that it is about, by which the same use is looked for in other code."""
+        if self.attributes and self.kind is not ReferenceKind.FREE:
+            return self.attributes[0]
+        if isinstance(self.root, Link) and not self.root.name:
+            return self.root.module
+        return self.root.name
 
 
 class Module:
+    """The summary of one file."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = module_name(path)
-        self.names: dict[str, Binding] = {}
-        self.typing_only: tuple[str, ...] = ()
-        self.stars: list[str] = []
-        self.lazy: frozenset[str] | None = frozenset()  # what __getattr__ gives; None: anything
-        self.writes_globals = False
-        self.alters_imports = False
-        self.assigned: tuple[str, ...] = ()  # attributes that it sets or probes, on any object
-        self.references: dict[Reference, int] = {}  # each with its first line
+        self.names: dict[str, Binding] = {}  # its globals at run time
+        self.typing_only: tuple[str, ...] = ()  # the globals bound under `if TYPE_CHECKING:`
+        self.star_imports: list[str] = []  # the modules in `from module import *`
+        # The names that its `__getattr__` supplies, or None if that could be any name.
+        self.lazy_names: frozenset[str] | None = frozenset()
+        self.writes_globals = False  # it may create globals that its source does not spell
+        self.alters_imports = False  # it may make modules importable that have no file
+        # The attributes that it sets, or probes with `hasattr` or `getattr`, on any object.
+        self.dynamic_attributes: tuple[str, ...] = ()
+        self.references: dict[Reference, int] = {}  # each with the first line that has it
 
 
 def module_name(path: str) -> str:
+    """The dotted name that imports the file: `a.b` for `a/b.py`, `a/b.so` or `a/b/__init__.py`."""
     folder, _, file = path.rpartition("/")
+    parts = folder.split("/")
     stem = file.partition(".")[0]
-    parts = [*folder.split("/"), "" if stem == "__init__" else stem]
-    return ".".join(filter(None, parts))
+    if stem != "__init__":
+        parts.append(stem)
+    return ".".join(part for part in parts if part)
+
+
+def top_package(dotted_name: str) -> str:
+    """`a` for the module `a.b.c`."""
+    return dotted_name.partition(".")[0]

@@ -1,263 +1,436 @@
-"""One pass over a syntax tree, which collects its scopes and each use of a name."""
+"""One pass over a file's syntax tree, which collects its scopes and each use of a name."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
-from vllm_patchkit.planner.linkcheck import definitions
-from vllm_patchkit.planner.linkcheck.definitions import Function, last_word
-from vllm_patchkit.planner.linkcheck.scopes import Scope
-from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Link, Module
+from vllm_patchkit.planner.linkcheck.definitions import (
+    Function,
+    class_of,
+    last_name,
+    receiver_of,
+    signature_of,
+    split_dotted,
+)
+from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Link, Receiver
 
-_CATCH_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+SUPER_CALL = "super()"  # stands for the name in `super().method`
+
+_CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+# Nodes that hold no name, and so are not worth a visit.
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
 
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
-class Place(NamedTuple):
+
+class ScopeKind(StrEnum):
+    """What opened a scope. A lambda counts as a function."""
+
+    MODULE = auto()
+    CLASS = auto()
+    FUNCTION = auto()
+    COMPREHENSION = auto()
+
+
+class Scope:
+    """The names that one scope binds. The order of its statements plays no part."""
+
+    def __init__(self, kind: ScopeKind, parent: Scope | None = None) -> None:
+        self.kind = kind
+        self.parent = parent
+        self.module_scope: Scope = parent.module_scope if parent else self
+        self.names: dict[str, Binding] = {}
+        self.typing_only: set[str] = set()  # the names bound under `if TYPE_CHECKING:`
+        self.declared: dict[str, ast.Global | ast.Nonlocal] = {}
+        self.owner: Class | None = None  # set in a top-level class's body and in its methods
+        # A method's `self` or `cls`. It is in `names` only if the method assigns to it.
+        self.receiver_name: str | None = None
+        self.receiver = Receiver.NOTHING
+
+    def bind(self, name: str, binding: Binding = None) -> None:
+        """Binds a name. One that is bound to two different things becomes unknown."""
+        if name in self.names and self.names[name] != binding:
+            binding = None
+        self.names[name] = binding
+
+    def find(self, name: str) -> Scope | None:
+        """The scope whose binding `name` means when it is used here, by Python's rules."""
+        scope: Scope | None = self
+        while scope:
+            # A class's names are hidden from the scopes inside it.
+            if scope is self or scope.kind is not ScopeKind.CLASS:
+                if isinstance(scope.declared.get(name), ast.Global):
+                    scope = self.module_scope
+                if name in scope.names or name == scope.receiver_name:
+                    return scope
+            scope = scope.parent
+        return None
+
+    def move_declared_names(self) -> None:
+        """Moves the bindings of `global` and `nonlocal` names to the scopes that they belong to."""
+        if self.kind is ScopeKind.MODULE:
+            return
+        for name, declaration in self.declared.items():
+            if name not in self.names:
+                continue
+            del self.names[name]
+            scope = self.module_scope
+            if isinstance(declaration, ast.Nonlocal):
+                scope = self.find(name) or self.module_scope
+            scope.bind(name)
+
+
+class Context(NamedTuple):
+    """What surrounds a node."""
+
     scope: Scope
-    caught: frozenset[str] = frozenset()
+    caught: frozenset[str] = frozenset()  # the exceptions that `try` or `suppress` would catch
     runs: bool = True  # false under `if TYPE_CHECKING:`
 
 
-# The place, the name, its attributes, the call, the line.
-Use = tuple[Place, str, tuple[str, ...], ast.Call | None, int]
+class Use(NamedTuple):
+    """A use of a name, in the form `name.attributes(call)`."""
+
+    context: Context
+    name: str
+    line: int
+    attributes: tuple[str, ...] = ()
+    call: ast.Call | None = None
+
+
+class Import(NamedTuple):
+    """An import that must succeed: it runs, and nothing catches its failure."""
+
+    link: Link
+    line: int
 
 
 class Walker:
-    """Keeps its own stack, so that depth is no limit."""
+    """Walks the file at `path`, and leaves what it finds in its public attributes.
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.scopes = [Scope("module")]
-        self.uses: list[Use] = []
-        self.updates: list[tuple[Place, ast.Name]] = []  # `x += 1` and `del x`
-        self.imports: list[tuple[Link, int]] = []
-        self.classes: list[tuple[Class, ast.ClassDef]] = []
-        self.assigned: set[str] = set()
+    It keeps its own stack, so that deep nesting cannot exceed Python's recursion limit. Each
+    `_visit_` method notes what its node means, and pushes the parts that are still to be visited.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.module_scope = Scope(ScopeKind.MODULE)
+        self.reads: list[Use] = []
+        self.updates: list[Use] = []  # `x += 1` and `del x`
+        self.imports: list[Import] = []
+        self.star_imports: list[str] = []
+        self.classes: dict[Class, ast.ClassDef] = {}  # those at the top level
+        self.dynamic_attributes: set[str] = set()  # those that are set or probed, on any object
         self.type_parameters: set[str] = set()
+        self.writes_globals = False  # through `exec`, or `vars()` or `locals()` at the top level
+        self._path = path
+        self._scopes = [self.module_scope]
         self._evaluates_annotations = True
-        self._pending: list[tuple[Any, Place]] = []
+        self._pending: list[tuple[ast.AST, Context]] = []
 
     def walk(self, tree: ast.Module) -> None:
-        pending = self._pending
-        self._push(tree.body, Place(self.scopes[0]))
-        while pending:
-            node, place = pending.pop()
-            _VISITORS.get(type(node), Walker._children)(self, node, place)
-        for scope in self.scopes:
-            scope.hand_over_declared()
+        """Visits every node of the file."""
+        self._push(tree.body, Context(self.module_scope))
+        while self._pending:
+            node, context = self._pending.pop()
+            visit = _VISITORS.get(type(node), Walker._visit_children)
+            visit(self, node, context)
+        for scope in self._scopes:
+            scope.move_declared_names()
 
-    def _push(self, nodes: list[Any], place: Place) -> None:
-        self._pending += [(node, place) for node in reversed(nodes) if node is not None]
+    def _push(self, nodes: Sequence[ast.AST | None], context: Context) -> None:
+        """Has these nodes visited next, in their order."""
+        for node in reversed(nodes):
+            if node is not None and not isinstance(node, ast.Constant):
+                self._pending.append((node, context))
 
-    def _children(self, node: ast.AST, place: Place) -> None:
+    def _open_scope(self, kind: ScopeKind, context: Context) -> Scope:
+        scope = Scope(kind, context.scope)
+        self._scopes.append(scope)
+        return scope
+
+    def _bind(self, name: str, context: Context, binding: Binding = None) -> None:
+        if context.runs:
+            context.scope.bind(name, binding)
+        elif context.scope.kind is ScopeKind.CLASS:
+            context.scope.bind(name)  # a member declared for type checkers is set elsewhere
+        else:
+            context.scope.typing_only.add(name)
+
+    def _visit_children(self, node: ast.AST, context: Context) -> None:
         for field in node._fields:
             value = getattr(node, field, None)
             if isinstance(value, list):
-                self._pending += [(each, place) for each in value if isinstance(each, ast.AST)]
+                for item in value:
+                    if isinstance(item, ast.AST) and not isinstance(item, ast.Constant):
+                        self._pending.append((item, context))
             elif isinstance(value, ast.AST) and not isinstance(value, _LEAVES):
-                self._pending.append((value, place))
+                self._pending.append((value, context))
 
-    def _nothing(self, node: ast.AST, place: Place) -> None:
-        pass
+    # Names and calls
 
-    def _open(self, kind: str, place: Place) -> Scope:
-        self.scopes.append(Scope(kind, place.scope))
-        return self.scopes[-1]
-
-    def _bind(self, name: str, place: Place, binding: Binding = None) -> None:
-        if place.runs or place.scope.kind == "class":
-            place.scope.bind(name, binding if place.runs else None)
+    def _visit_name(self, node: ast.Name, context: Context) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self.reads.append(Use(context, node.id, node.lineno))
+        elif isinstance(node.ctx, ast.Store):
+            self._bind(node.id, context)
         else:
-            place.scope.typing_only.add(name)
+            self.updates.append(Use(context, node.id, node.lineno))
 
-    def _name(self, node: ast.Name, place: Place) -> None:
-        if type(node.ctx) is ast.Load:
-            self.uses.append((place, node.id, (), None, node.lineno))
-        elif type(node.ctx) is ast.Store:
-            self._bind(node.id, place)
+    def _visit_attribute(self, node: ast.Attribute, context: Context) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self._read_dotted(node, context, call=None)
         else:
-            self.updates.append((place, node))
+            self.dynamic_attributes.add(node.attr)
+            self._push([node.value], context)
 
-    def _attribute(self, node: ast.Attribute, place: Place) -> None:
-        if type(node.ctx) is ast.Load:
-            self._dotted(node, place, None)
-        else:
-            self.assigned.add(node.attr)
-            self._pending.append((node.value, place))
+    def _visit_call(self, node: ast.Call, context: Context) -> None:
+        self._read_dotted(node.func, context, call=node)
+        self._push(node.args + [keyword.value for keyword in node.keywords], context)
+        if not isinstance(node.func, ast.Name):
+            return
+        function = node.func.id
+        at_top_level = context.scope is self.module_scope
+        if function in ("hasattr", "getattr", "setattr"):
+            match node.args:
+                case [_, ast.Constant(attribute), *_]:
+                    self.dynamic_attributes.add(str(attribute))
+        elif function == "exec" or (at_top_level and function in ("vars", "locals")):
+            self.writes_globals = True
 
-    def _dotted(self, node: ast.expr, place: Place, call: ast.Call | None) -> None:
+    def _read_dotted(self, node: ast.expr, context: Context, call: ast.Call | None) -> None:
+        """Notes `a.b.c` or `super().b.c` as one use. Any other start is visited by itself."""
         root, attributes = split_dotted(node)
         if isinstance(root, ast.Name):
-            self.uses.append((place, root.id, attributes, call, node.lineno))
-        elif isinstance(root, ast.Call) and last_word(root) == "super" and not root.args:
-            self.uses.append((place, "super()", attributes, call, node.lineno))
+            self.reads.append(Use(context, root.id, node.lineno, attributes, call))
+        elif isinstance(root, ast.Call) and last_name(root) == "super" and not root.args:
+            self.reads.append(Use(context, SUPER_CALL, node.lineno, attributes, call))
         else:
-            self._pending.append((root, place))
+            self._push([root], context)
 
-    def _call(self, node: ast.Call, place: Place) -> None:
-        self._dotted(node.func, place, node)
-        self._push([*node.args, *(each.value for each in node.keywords)], place)
-        name = getattr(node.func, "id", "")
-        if name in ("hasattr", "getattr", "setattr") and len(node.args) > 1:
-            if isinstance(node.args[1], ast.Constant):
-                self.assigned.add(str(node.args[1].value))
-        elif name == "exec" or (name in ("vars", "locals") and not place.scope.parent):
-            self.module.writes_globals = True
+    # Assignments
 
-    def _augmented(self, node: ast.AugAssign, place: Place) -> None:
+    def _visit_augmented_assignment(self, node: ast.AugAssign, context: Context) -> None:
         if isinstance(node.target, ast.Name):
-            self.updates.append((place, node.target))
-            self._push([node.value], place)
+            self.updates.append(Use(context, node.target.id, node.target.lineno))
+            self._push([node.value], context)
         else:
-            self._children(node, place)
+            self._visit_children(node, context)
 
-    def _annotated(self, node: ast.AnnAssign, place: Place) -> None:
-        evaluated = self._evaluates_annotations and place.scope.kind != "function"
-        self._push([node.target, node.value, node.annotation if evaluated else None], place)
+    def _visit_annotated_assignment(self, node: ast.AnnAssign, context: Context) -> None:
+        parts = [node.target, node.value]
+        # Python never evaluates the annotation of a function's local variable.
+        if self._evaluates_annotations and context.scope.kind is not ScopeKind.FUNCTION:
+            parts.append(node.annotation)
+        self._push(parts, context)
 
-    def _walrus(self, node: ast.NamedExpr, place: Place) -> None:
-        self._bind(node.target.id, place._replace(scope=place.scope.outside_comprehensions()))
-        self._push([node.value], place)
+    def _visit_walrus(self, node: ast.NamedExpr, context: Context) -> None:
+        scope = context.scope
+        while scope.kind is ScopeKind.COMPREHENSION and scope.parent:
+            scope = scope.parent  # `:=` binds outside the comprehension
+        self._bind(node.target.id, context._replace(scope=scope))
+        self._push([node.value], context)
 
-    def _capture(self, node: ast.AST, place: Place) -> None:
-        if name := getattr(node, "name", None) or getattr(node, "rest", None):
-            self._bind(name, place)
-        self._children(node, place)
+    def _visit_capture(
+        self, node: ast.ExceptHandler | ast.MatchAs | ast.MatchStar, context: Context
+    ) -> None:
+        if node.name:
+            self._bind(node.name, context)
+        self._visit_children(node, context)
 
-    def _declare(self, node: ast.Global | ast.Nonlocal, place: Place) -> None:
-        place.scope.declared.update(dict.fromkeys(node.names, type(node).__name__.lower()))
+    def _visit_mapping_pattern(self, node: ast.MatchMapping, context: Context) -> None:
+        if node.rest:
+            self._bind(node.rest, context)
+        self._visit_children(node, context)
 
-    def _type_alias(self, node: Any, place: Place) -> None:
-        self._bind(node.name.id, place)
+    def _visit_declaration(self, node: ast.Global | ast.Nonlocal, context: Context) -> None:
+        for name in node.names:
+            context.scope.declared[name] = node
 
-    def _comprehension(self, node: Any, place: Place) -> None:
+    def _visit_type_alias(self, node: Any, context: Context) -> None:
+        self._bind(node.name.id, context)  # its value is not evaluated until it is asked for
+
+    # New scopes
+
+    def _visit_comprehension(self, node: _Comprehension, context: Context) -> None:
         first, *others = node.generators
-        results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-        inner = place._replace(scope=self._open("comprehension", place))
-        self._push([first.iter], place)
-        self._push([first.target, *first.ifs, *others, *results], inner)
+        self._push([first.iter], context)  # the one part that is evaluated outside
+        parts = [first.target, *first.ifs, *others]
+        if isinstance(node, ast.DictComp):
+            parts += [node.key, node.value]
+        else:
+            parts.append(node.elt)
+        scope = self._open_scope(ScopeKind.COMPREHENSION, context)
+        self._push(parts, context._replace(scope=scope))
 
-    def _function(self, node: Function, place: Place) -> None:
-        self._bind(node.name, place, definitions.signature_of(node))
-        self.type_parameters.update(each.name for each in getattr(node, "type_params", ()))
-        self._push(node.decorator_list, place)
+    def _visit_function(self, node: Function, context: Context) -> None:
+        self._bind(node.name, context, signature_of(node))
+        self._note_type_parameters(node)
+        self._push(node.decorator_list, context)
         if self._evaluates_annotations:
-            self._push([node.returns, *(p.annotation for p in _parameters(node.args))], place)
-        scope = self._body(node.args, node.body, place)
-        first = [*node.args.posonlyargs, *node.args.args][:1]
-        if place.scope.kind == "class" and first and (receiver := definitions.receiver_of(node)):
-            scope.owner, scope.receiver = place.scope.owner, (first[0].arg, receiver)
-            del scope.names[first[0].arg]
+            annotations = [parameter.annotation for parameter in _parameters(node.args)]
+            self._push([node.returns, *annotations], context)
+        scope = self._open_function(node.args, node.body, context)
 
-    def _lambda(self, node: ast.Lambda, place: Place) -> None:
-        self._body(node.args, [node.body], place)
+        positional = node.args.posonlyargs + node.args.args
+        if context.scope.kind is ScopeKind.CLASS and positional:
+            scope.receiver = receiver_of(node)
+            if scope.receiver is not Receiver.NOTHING:
+                scope.owner = context.scope.owner
+                scope.receiver_name = positional[0].arg
+                del scope.names[scope.receiver_name]
 
-    def _body(self, arguments: ast.arguments, body: list[Any], place: Place) -> Scope:
-        scope = self._open("function", place)
-        scope.names = dict.fromkeys(each.arg for each in _parameters(arguments))
-        self._push([*arguments.defaults, *arguments.kw_defaults], place)
-        self._push(body, Place(scope, runs=place.runs))
+    def _visit_lambda(self, node: ast.Lambda, context: Context) -> None:
+        self._open_function(node.args, [node.body], context)
+
+    def _open_function(
+        self, arguments: ast.arguments, body: Sequence[ast.AST], context: Context
+    ) -> Scope:
+        """Opens a function's scope with its parameters, and pushes its defaults and its body."""
+        scope = self._open_scope(ScopeKind.FUNCTION, context)
+        scope.names = dict.fromkeys(parameter.arg for parameter in _parameters(arguments))
+        self._push([*arguments.defaults, *arguments.kw_defaults], context)
+        # The body runs later, when a `try` around the definition catches nothing any more.
+        self._push(body, Context(scope, runs=context.runs))
         return scope
 
-    def _class(self, node: ast.ClassDef, place: Place) -> None:
-        scope = self._open("class", place)
-        if place.scope.kind == "module":
-            scope.owner = definitions.class_of(node)
-            scope.owner.members = scope.names
-            self.classes.append((scope.owner, node))
-        self._bind(node.name, place, scope.owner)
-        self.type_parameters.update(each.name for each in getattr(node, "type_params", ()))
-        self._push([*node.decorator_list, *node.bases, *node.keywords], place)
-        self._push(node.body, place._replace(scope=scope))
+    def _visit_class(self, node: ast.ClassDef, context: Context) -> None:
+        scope = self._open_scope(ScopeKind.CLASS, context)
+        if context.scope is self.module_scope:
+            scope.owner = class_of(node)
+            scope.owner.members = scope.names  # one dict, which fills as the body is visited
+            self.classes[scope.owner] = node
+        self._bind(node.name, context, scope.owner)
+        self._note_type_parameters(node)
+        self._push([*node.decorator_list, *node.bases, *node.keywords], context)
+        self._push(node.body, context._replace(scope=scope))
 
-    def _if(self, node: ast.If, place: Place) -> None:
-        negated = isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not)
-        typing = last_word(getattr(node.test, "operand", node.test)) == "TYPE_CHECKING"
-        first, second = (node.orelse, node.body) if negated else (node.body, node.orelse)
-        self._push(first, place._replace(runs=False) if typing else place)
-        self._push([node.test, *second], place)
+    def _note_type_parameters(self, node: Function | ast.ClassDef) -> None:
+        for parameter in getattr(node, "type_params", ()):  # new in Python 3.12
+            self.type_parameters.add(parameter.name)
 
-    def _try(self, node: ast.Try, place: Place) -> None:
-        caught = [name for handler in node.handlers for name in _caught_by(handler)]
-        self._push(node.body, place._replace(caught=place.caught.union(caught)))
-        self._push([*node.handlers, *node.orelse, *node.finalbody], place)
+    # Blocks that change the context
 
-    def _with(self, node: ast.With, place: Place) -> None:
-        calls = [each.context_expr for each in node.items]
-        quiet = [c for c in calls if isinstance(c, ast.Call) and last_word(c) == "suppress"]
-        caught = [last_word(argument) for call in quiet for argument in call.args]
-        self._push(node.body, place._replace(caught=place.caught.union(caught)))
-        self._push(node.items, place)
+    def _visit_if(self, node: ast.If, context: Context) -> None:
+        condition = node.test
+        if_true, if_false = node.body, node.orelse
+        if isinstance(condition, ast.UnaryOp):
+            if isinstance(condition.op, ast.Not):
+                if_true, if_false = if_false, if_true
+            condition = condition.operand
+        if last_name(condition) == "TYPE_CHECKING":
+            self._push(if_true, context._replace(runs=False))
+        else:
+            self._push(if_true, context)
+        self._push([node.test, *if_false], context)
 
-    def _import(self, node: ast.Import, place: Place) -> None:
+    def _visit_try(self, node: ast.Try | ast.TryStar, context: Context) -> None:
+        caught = set(context.caught)
+        for handler in node.handlers:
+            caught.update(_caught_by(handler))
+        self._push(node.body, context._replace(caught=frozenset(caught)))
+        self._push([*node.handlers, *node.orelse, *node.finalbody], context)
+
+    def _visit_with(self, node: ast.With, context: Context) -> None:
+        caught = set(context.caught)
+        for item in node.items:
+            manager = item.context_expr
+            if isinstance(manager, ast.Call) and last_name(manager) == "suppress":
+                caught.update(last_name(argument) for argument in manager.args)
+        self._push(node.body, context._replace(caught=frozenset(caught)))
+        self._push(node.items, context)
+
+    # Imports
+
+    def _visit_import(self, node: ast.Import, context: Context) -> None:
         for alias in node.names:
-            top = alias.name.partition(".")[0]
-            self._bind(alias.asname or top, place, Link(alias.name if alias.asname else top))
-            self._require(Link(alias.name), alias.lineno, place)
+            if alias.asname:
+                self._bind(alias.asname, context, Link(alias.name))
+            else:
+                package = alias.name.partition(".")[0]  # `import a.b` binds `a`
+                self._bind(package, context, Link(package))
+            self._note_import(Link(alias.name), alias.lineno, context)
 
-    def _import_from(self, node: ast.ImportFrom, place: Place) -> None:
-        package = self.module.path.split("/")[: -node.level] if node.level else []
-        source = ".".join(filter(None, [*package, node.module]))
-        if node.level and not package:
-            source = "." * node.level + source
+    def _visit_import_from(self, node: ast.ImportFrom, context: Context) -> None:
+        module = _imported_module(node, self._path)
         for alias in node.names:
-            if source == "__future__" and alias.name == "annotations":
+            if module == "__future__" and alias.name == "annotations":
                 self._evaluates_annotations = False
-            if alias.name != "*":
-                self._bind(alias.asname or alias.name, place, Link(source, alias.name))
-            elif place.runs:
-                self.module.stars.append(source)
-            self._require(Link(source, alias.name.strip("*")), alias.lineno, place)
+            if alias.name == "*":
+                link = Link(module)
+                if context.runs:
+                    self.star_imports.append(module)
+            else:
+                link = Link(module, alias.name)
+                self._bind(alias.asname or alias.name, context, link)
+            self._note_import(link, alias.lineno, context)
 
-    def _require(self, link: Link, line: int, place: Place) -> None:
-        if place.runs and place.caught.isdisjoint(_CATCH_IMPORTS):
-            self.imports.append((link, line))
-
-
-def split_dotted(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
-    attributes = []
-    while isinstance(node, ast.Attribute):
-        attributes.append(node.attr)
-        node = node.value
-    return node, tuple(reversed(attributes))
+    def _note_import(self, link: Link, line: int, context: Context) -> None:
+        if context.runs and context.caught.isdisjoint(_CATCH_IMPORT_ERRORS):
+            self.imports.append(Import(link, line))
 
 
-def _parameters(given: ast.arguments) -> list[ast.arg]:
-    every = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
-    return [each for each in every if each]
+def _imported_module(node: ast.ImportFrom, path: str) -> str:
+    """The absolute name of the module that a `from` import in the file at `path` names."""
+    module = node.module or ""
+    if not node.level:
+        return module
+    package = path.split("/")[: -node.level]
+    if not package:
+        return "." * node.level + module  # it leads above the top package, so it stays relative
+    return ".".join(part for part in [*package, module] if part)
 
 
-def _caught_by(handler: ast.ExceptHandler) -> Iterable[str]:
+def _parameters(arguments: ast.arguments) -> list[ast.arg]:
+    """All of a function's parameters, in their order."""
+    parameters = arguments.posonlyargs + arguments.args
+    if arguments.vararg:
+        parameters.append(arguments.vararg)
+    parameters += arguments.kwonlyargs
+    if arguments.kwarg:
+        parameters.append(arguments.kwarg)
+    return parameters
+
+
+def _caught_by(handler: ast.ExceptHandler) -> list[str]:
+    """The names of the exceptions that an `except` clause lists."""
     if handler.type is None:
         return ["BaseException"]
-    return map(last_word, getattr(handler.type, "elts", [handler.type]))
+    if isinstance(handler.type, ast.Tuple | ast.List | ast.Set):
+        return [last_name(exception) for exception in handler.type.elts]
+    return [last_name(handler.type)]
 
 
-_VISITORS: dict[type | None, Callable[[Walker, Any, Place], None]] = {
-    kind: visitor
-    for visitor, kinds in (
-        (Walker._nothing, [ast.Constant]),
-        (Walker._name, [ast.Name]),
-        (Walker._attribute, [ast.Attribute]),
-        (Walker._call, [ast.Call]),
-        (Walker._augmented, [ast.AugAssign]),
-        (Walker._annotated, [ast.AnnAssign]),
-        (Walker._walrus, [ast.NamedExpr]),
-        (Walker._capture, [ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping]),
-        (Walker._declare, [ast.Global, ast.Nonlocal]),
-        (Walker._type_alias, [getattr(ast, "TypeAlias", None)]),
-        (Walker._comprehension, [ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp]),
-        (Walker._function, [ast.FunctionDef, ast.AsyncFunctionDef]),
-        (Walker._lambda, [ast.Lambda]),
-        (Walker._class, [ast.ClassDef]),
-        (Walker._if, [ast.If]),
-        (Walker._try, [ast.Try, ast.TryStar]),
-        (Walker._with, [ast.With]),
-        (Walker._import, [ast.Import]),
-        (Walker._import_from, [ast.ImportFrom]),
-    )
-    for kind in kinds
+# Any other kind of node only has its children visited.
+_VISITORS: dict[type, Callable[[Walker, Any, Context], None]] = {
+    ast.Name: Walker._visit_name,
+    ast.Attribute: Walker._visit_attribute,
+    ast.Call: Walker._visit_call,
+    ast.AugAssign: Walker._visit_augmented_assignment,
+    ast.AnnAssign: Walker._visit_annotated_assignment,
+    ast.NamedExpr: Walker._visit_walrus,
+    ast.ExceptHandler: Walker._visit_capture,
+    ast.MatchAs: Walker._visit_capture,
+    ast.MatchStar: Walker._visit_capture,
+    ast.MatchMapping: Walker._visit_mapping_pattern,
+    ast.Global: Walker._visit_declaration,
+    ast.Nonlocal: Walker._visit_declaration,
+    ast.ListComp: Walker._visit_comprehension,
+    ast.SetComp: Walker._visit_comprehension,
+    ast.DictComp: Walker._visit_comprehension,
+    ast.GeneratorExp: Walker._visit_comprehension,
+    ast.FunctionDef: Walker._visit_function,
+    ast.AsyncFunctionDef: Walker._visit_function,
+    ast.Lambda: Walker._visit_lambda,
+    ast.ClassDef: Walker._visit_class,
+    ast.If: Walker._visit_if,
+    ast.Try: Walker._visit_try,
+    ast.TryStar: Walker._visit_try,
+    ast.With: Walker._visit_with,
+    ast.Import: Walker._visit_import,
+    ast.ImportFrom: Walker._visit_import_from,
 }
+if hasattr(ast, "TypeAlias"):  # new in Python 3.12
+    _VISITORS[ast.TypeAlias] = Walker._visit_type_alias

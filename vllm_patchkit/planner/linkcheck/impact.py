@@ -1,0 +1,204 @@
+"""How far a change reaches: the names that it removes or alters, and the files that use them.
+
+Most changes alter no name, and then no other file is read. Otherwise the bytes of every file are
+searched, and only the files that spell such a name are parsed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from vllm_patchkit.planner.linkcheck.sources import IMPORTABLE_SUFFIXES, Sources
+from vllm_patchkit.planner.linkcheck.summary import (
+    Binding,
+    Class,
+    Link,
+    Module,
+    Signature,
+    module_name,
+    top_package,
+)
+
+_STAR_IMPORT = b"import *"
+_FEW_NAMES = 8  # up to this many, looking for each is quicker than splitting a file into words
+# A table for `bytes.translate`, which turns all that cannot be part of a name into spaces.
+_ASCII_SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(c) != "_")
+_SEPARATORS_TO_SPACES = bytes.maketrans(_ASCII_SEPARATORS, b" " * len(_ASCII_SEPARATORS))
+
+
+class Impact(NamedTuple):
+    """What a change may have broken outside the code that it adds."""
+
+    altered_names: set[str]  # with the re-exports, aliases and subclasses that pass them on
+    users: list[Module]  # the unchanged files that may use one of them
+
+
+def impact_of(before: Sources, after: Sources) -> Impact:
+    """The impact of the change from `before` to `after`."""
+    altered = _altered_links(before, after)
+    if not altered:
+        return Impact(altered_names=set(), users=[])
+    unmatched = {}
+    for path in after.python_files():
+        if path not in after.changed:
+            unmatched[path] = after.read(path) or b""
+    changed_modules = list(after.changed_modules())
+    users = []
+
+    # A user may pass a name on under its own module, so search until no new link turns up.
+    wanted = set(altered)
+    while wanted:
+        search = _TextSearch(wanted)
+        matched = [path for path, source in unmatched.items() if search.matches(path, source)]
+        for path in matched:
+            if module := after.module(path, unmatched.pop(path)):
+                users.append(module)
+        wanted = _passed_on(changed_modules + users, altered) - altered
+        altered |= wanted
+    return Impact({link.name for link in altered}, users)
+
+
+# What the change altered
+
+
+def _altered_links(before: Sources, after: Sources) -> set[Link]:
+    """The modules and top-level names that the change removed, or altered for their users."""
+    altered: set[Link] = set()
+    for path in after.changed:
+        if not path.endswith(IMPORTABLE_SUFFIXES):
+            continue
+        name = module_name(path)
+        old = before.module(path)
+        new = after.module(path)
+        is_deleted = new is None and after.locate(name) != path
+        # If its `__getattr__` could supply anything before, nobody knows which names it lost.
+        lost_unknown_names = old and new and old.lazy_names is None and new.lazy_names is not None
+        if is_deleted or lost_unknown_names:
+            parent, _, stem = name.rpartition(".")
+            altered.add(Link(parent, stem))
+        if is_deleted:
+            new = Module(path)  # an empty one
+        if old and new:
+            altered.update(Link(name, each) for each in _altered_globals(old, new, before))
+    return altered
+
+
+def _altered_globals(old: Module, new: Module, before: Sources) -> Iterator[str]:
+    """The names that a module offered, and now lacks or offers in another form."""
+    yield from _altered_bindings(old.names, new.names)
+    if old.lazy_names and new.lazy_names is not None:
+        yield from old.lazy_names - new.lazy_names
+
+    # A star import that is dropped takes along all that it brought in.
+    pending = set(old.star_imports) - set(new.star_imports)
+    seen = set()
+    while pending:
+        name = pending.pop()
+        seen.add(name)
+        if top_package(name) not in before.packages:
+            continue
+        if module := before.module(before.locate(name) or ""):
+            yield from module.names
+            pending |= set(module.star_imports) - seen
+
+
+def _altered_bindings(old: Mapping[str, Binding], new: Mapping[str, Binding]) -> list[str]:
+    """The names of a module or class that are gone, or whose change could break a user."""
+    return [name for name in old if name not in new or _may_break_users(old[name], new[name])]
+
+
+def _may_break_users(old: Binding, new: Binding) -> bool:
+    if isinstance(old, Class) and isinstance(new, Class):
+        return _class_may_break_users(old, new)
+    if isinstance(old, Signature) and isinstance(new, Signature):
+        return not _accepts_all_calls_of(new, old)
+    if new is None:
+        return False  # nothing is known of it, so no rule could find a fault in its users
+    return new != old
+
+
+def _class_may_break_users(old: Class, new: Class) -> bool:
+    if "__init__" in new.members and "__init__" not in old.members:
+        return True
+    if old.bases != new.bases or _altered_bindings(old.members, new.members):
+        return True
+    # The one harmless change to the fields is to append some with defaults.
+    old_fields = old.fields or ()
+    new_fields = new.fields or ()
+    if new_fields[: len(old_fields)] != old_fields:
+        return True
+    return any(field.required for field in new_fields[len(old_fields) :])
+
+
+def _accepts_all_calls_of(new: Signature, old: Signature) -> bool:
+    """Whether each call that fits the old signature fits the new one too."""
+    if old.has_var_positional and not new.has_var_positional:
+        return False
+    if old.has_var_keyword and not new.has_var_keyword:
+        return False
+    return (
+        new.positional[: len(old.positional)] == old.positional
+        and set(old.keywords) <= set(new.keywords)
+        and set(new.required) <= set(old.required)
+        and new.receiver is old.receiver
+    )
+
+
+# Who uses it
+
+
+class _TextSearch:
+    """Tells from a file's bytes whether it could use one of some links.
+
+    To use a link, a file must spell its name or have a star import. It must also spell the last
+    part of the link's module, or else lie in a folder of that name.
+    """
+
+    def __init__(self, links: set[Link]) -> None:
+        self._names_by_module: dict[bytes, set[bytes]] = {}
+        self._names = {_STAR_IMPORT}
+        for link in links:
+            stem = _encode(link.module.rpartition(".")[2])
+            self._names_by_module.setdefault(stem, set()).add(_encode(link.name))
+            self._names.add(_encode(link.name))
+
+    def matches(self, path: str, source: bytes) -> bool:
+        """Whether the file could use one of the links."""
+        folders = [b"", *_encode(path).split(b"/")]  # the empty name is the top of the tree
+        if len(self._names) <= _FEW_NAMES:
+            if not any(name in source for name in self._names):
+                return False
+            if not any(stem in folders or stem in source for stem in self._names_by_module):
+                return False
+        words = set(source.translate(_SEPARATORS_TO_SPACES).split())
+        words.update(folders)
+        for stem in words & self._names_by_module.keys():
+            if _STAR_IMPORT in source or not words.isdisjoint(self._names_by_module[stem]):
+                return True
+        return False
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _passed_on(modules: list[Module], altered: set[Link]) -> set[Link]:
+    """The names under which these modules offer something altered: as an import or a subclass."""
+    altered_names = {link.name for link in altered}
+    passed_on = set()
+    for module in modules:
+        for name, binding in module.names.items():
+            is_import = isinstance(binding, Link) and binding in altered
+            is_subclass = isinstance(binding, Class) and _has_base_in(binding, altered_names)
+            if is_import or is_subclass:
+                passed_on.add(Link(module.name, name))
+        for source in module.star_imports:
+            for link in altered:
+                if link.module == source:
+                    passed_on.add(Link(module.name, link.name))
+    return passed_on
+
+
+def _has_base_in(summary: Class, names: set[str]) -> bool:
+    return any(base and base.last_name() in names for base in summary.bases)
