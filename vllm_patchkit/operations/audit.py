@@ -1,4 +1,4 @@
-"""Reads a job's receipts, and says whether every task runs the same patched code."""
+"""The `audit` command: reads a job's receipts, and says whether every task runs the same code."""
 
 from __future__ import annotations
 
@@ -15,10 +15,26 @@ from vllm_patchkit.runtime.receipts import FORMAT, PREFIX
 
 _LARGEST_RECEIPT = 64 << 20
 
+# The verdicts on a receipt.
+_OK = "ok"
+_FAILED = "failed"
+_DIFFERS = "differs"
+_UNREADABLE = "unreadable"
+
+# For each bad verdict: the words before the list of hosts or files, and the remedy.
+_COMPLAINTS = {
+    _FAILED: ("patching failed on", "read the error in that receipt or in the task's log"),
+    _DIFFERS: ("other code runs on", "compare those tasks' image and setup script"),
+    _UNREADABLE: ("cannot read the receipt", "keep only one job's receipts in this folder"),
+}
+
 
 @dataclass(frozen=True)
 class Receipt:
-    """`verdict` is "ok", "failed", "differs" or "unreadable"; `detail` explains the last three."""
+    """One task's receipt, with the audit's verdict on it.
+
+    `verdict` is "ok", "failed", "differs" or "unreadable", and `detail` explains the last three.
+    """
 
     file: str
     verdict: str
@@ -33,110 +49,159 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Audit:
+    """The receipts of a job, and what is wrong with them."""
+
     receipts: tuple[Receipt, ...]
     problems: tuple[Problem, ...]
 
     @property
     def passed(self) -> bool:
+        """Whether nothing is wrong."""
         return not self.problems
 
     def to_json(self) -> dict[str, object]:
-        receipts = [asdict(receipt) for receipt in self.receipts]
-        error = {} if self.passed else {"error": ConflictError(*self.problems).to_json()}
-        return {"format": JSON_FORMAT, "passed": self.passed, "receipts": receipts, **error}
+        """The document that `audit --json` prints."""
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "passed": self.passed,
+            "receipts": [asdict(receipt) for receipt in self.receipts],
+        }
+        if not self.passed:
+            document["error"] = ConflictError(*self.problems).to_json()
+        return document
 
 
 def audit(folder: StrPath, expect: int | None = None) -> Audit:
-    """Fails if a run failed, the runs differ, or there are none or fewer than `expect`."""
-    # The folder may be the job's log folder, where other programs keep JSON too.
-    paths = (path for path in Path(folder).glob("*.json") if not path.name.startswith("."))
-    found = sorted(filter(None, map(_read, paths)), key=_place)
-    receipts = _compared(found)
-    problems = [*_verdict_problems(receipts), *_count_problems(receipts, folder, expect)]
-    return Audit(receipts, tuple(problems))
+    """Compares the receipts in a folder.
+
+    The audit fails if a run failed, if the runs differ, if a receipt cannot be read, or if there
+    are no receipts or fewer than `expect`.
+    """
+    receipts = []
+    for path in Path(folder).glob("*.json"):
+        if not path.name.startswith(".") and (receipt := _read(path)):
+            receipts.append(receipt)
+    receipts.sort(key=_by_host_and_task)
+    receipts = _mark_differing(receipts)
+
+    problems = _verdict_problems(receipts)
+    if len(receipts) < (expect or 1):
+        problems.append(_too_few_receipts(folder, len(receipts), expect))
+    return Audit(tuple(receipts), tuple(problems))
 
 
-def _place(receipt: Receipt) -> tuple[str, int, str]:
-    return receipt.host or "", len(receipt.task or ""), receipt.task or receipt.file
+def _by_host_and_task(receipt: Receipt) -> tuple[str, int, str]:
+    """The sort key of a receipt. The task's length comes first, so that task 9 precedes task 10."""
+    task = receipt.task or ""
+    return receipt.host or "", len(task), task or receipt.file
 
 
 def _read(path: Path) -> Receipt | None:
+    """The receipt in a file, or None if the file is another program's.
+
+    The folder may be the job's log folder, where other programs keep JSON too.
+    """
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_RECEIPT:
             raise ValueError("not a regular file of at most 64 MiB")
         return _parse(path.name, path.read_bytes())
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        # A file that is cut short may be a receipt; several documents in one file are none.
-        broken = isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
-        if broken or path.name.startswith(PREFIX) or isinstance(error, OSError):
-            return Receipt(path.name, "unreadable", f"{type(error).__name__}: {error}")
+        if _may_be_a_receipt(path, error):
+            return Receipt(path.name, _UNREADABLE, f"{type(error).__name__}: {error}")
         return None
 
 
+def _may_be_a_receipt(path: Path, error: Exception) -> bool:
+    """Whether a file that could not be read as a receipt may be one all the same."""
+    if path.name.startswith(PREFIX) or isinstance(error, OSError):
+        return True
+    # A file that is cut short may be a receipt. One that holds several documents is not.
+    return isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+
+
 def _parse(name: str, data: bytes) -> Receipt:
-    receipt = json.loads(data)
-    report, slurm = receipt["report"], receipt["slurm"]
-    if receipt["format"] != FORMAT:
-        return Receipt(name, "unreadable", f"format {receipt['format']}: upgrade vllm-patchkit")
-    failed = receipt["exit_code"] != 0
-    why = report["error"]["message"].partition("\n")[0] if failed else None
+    """The receipt in a file's bytes. JSON of any other shape raises."""
+    document = json.loads(data)
+    report = document["report"]
+    slurm = document["slurm"]
+    if document["format"] != FORMAT:
+        return Receipt(name, _UNREADABLE, f"format {document['format']}: upgrade vllm-patchkit")
+    verdict = _OK
+    detail = None
+    if document["exit_code"] != 0:
+        first_line = report["error"]["message"].partition("\n")[0]
+        verdict = _FAILED
+        detail = f"exit {document['exit_code']}: {first_line}"
     return Receipt(
         file=name,
-        verdict="failed" if failed else "ok",
-        detail=f"exit {receipt['exit_code']}: {why}" if failed else None,
-        host=str(receipt["host"]),
-        task=".".join(filter(None, (slurm[k] for k in ("job_id", "step_id", "proc_id")))) or None,
+        verdict=verdict,
+        detail=detail,
+        host=str(document["host"]),
+        task=_task_name(slurm),
         version=report["target"]["version"],
         commit=report["target"]["commit"],
-        digest=receipt["digest"],
-        applied=tuple(p["id"] for p in report["patches"] if p["state"] == "applied"),
+        digest=document["digest"],
+        applied=tuple(patch["id"] for patch in report["patches"] if patch["state"] == "applied"),
     )
 
 
-def _compared(receipts: list[Receipt]) -> tuple[Receipt, ...]:
-    """Marks those that differ from the majority. Where there is none, all do."""
-    kinds = Counter(_code(receipt) for receipt in receipts if receipt.verdict == "ok")
-    top = kinds.most_common(2)
-    usual = top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None
-    return tuple(
-        replace(receipt, verdict="differs", detail=_description(receipt))
-        if receipt.verdict == "ok" and _code(receipt) != usual
-        else receipt
-        for receipt in receipts
-    )
+def _task_name(slurm: dict[str, str | None]) -> str | None:
+    """Slurm's ids as `job.step.proc`, without those that are not set."""
+    ids = [slurm["job_id"], slurm["step_id"], slurm["proc_id"]]
+    return ".".join(each for each in ids if each) or None
 
 
-def _code(receipt: Receipt) -> str:
+def _mark_differing(receipts: list[Receipt]) -> list[Receipt]:
+    """The receipts, with each successful one marked that does not run the most common code."""
+    usual = _most_common_code(receipts)
+    marked = []
+    for receipt in receipts:
+        if receipt.verdict == _OK and _code_identity(receipt) != usual:
+            receipt = replace(receipt, verdict=_DIFFERS, detail=_describe_code(receipt))
+        marked.append(receipt)
+    return marked
+
+
+def _most_common_code(receipts: list[Receipt]) -> str | None:
+    """The code that most of the successful tasks run. In a tie there is none, so all differ."""
+    counts = Counter(_code_identity(receipt) for receipt in receipts if receipt.verdict == _OK)
+    highest = max(counts.values(), default=0)
+    leaders = [code for code, count in counts.items() if count == highest]
+    if len(leaders) != 1:
+        return None
+    return leaders[0]
+
+
+def _code_identity(receipt: Receipt) -> str:
+    """A text that is equal for two tasks if they run the same code."""
     return f"{receipt.version} {receipt.commit} {receipt.digest}"
 
 
-def _description(receipt: Receipt) -> str:
+def _describe_code(receipt: Receipt) -> str:
     patches = ", ".join(receipt.applied) or "no patch"
     return f"vLLM {receipt.version}, commit {receipt.commit or 'unknown'}, with {patches}"
 
 
-def _verdict_problems(receipts: tuple[Receipt, ...]) -> list[Problem]:
-    texts = {
-        "failed": ("patching failed on", "read the error in that receipt or in the task's log"),
-        "differs": ("other code runs on", "compare those tasks' image and setup script"),
-        "unreadable": ("cannot read the receipt", "keep only one job's receipts in this folder"),
-    }
+def _verdict_problems(receipts: list[Receipt]) -> list[Problem]:
+    """One problem for each bad verdict that occurs. It names the hosts, or else the files."""
     problems = []
-    for verdict, (message, remedy) in texts.items():
-        names = dict.fromkeys(r.host or r.file for r in receipts if r.verdict == verdict)
-        problems += [Problem(f"{message} {', '.join(names)}", remedy)] if names else []
+    for verdict, (message, remedy) in _COMPLAINTS.items():
+        names = [receipt.host or receipt.file for receipt in receipts if receipt.verdict == verdict]
+        if names:
+            listed = ", ".join(dict.fromkeys(names))
+            problems.append(Problem(f"{message} {listed}", remedy))
     return problems
 
 
-def _count_problems(
-    receipts: tuple[Receipt, ...], folder: StrPath, expect: int | None
-) -> list[Problem]:
-    if len(receipts) >= (expect or 1):
-        return []
-    found = f"holds {len(receipts)} of {expect} receipts" if receipts else "holds no receipt"
+def _too_few_receipts(folder: StrPath, found: int, expect: int | None) -> Problem:
+    if not os.path.isdir(folder):
+        message = "is not a folder, so it holds no receipt"
+    elif found:
+        message = f"holds {found} of {expect} receipts"
+    else:
+        message = "holds no receipt"
     remedy = (
         "a task without one may run unpatched: check that the setup script exists (srtctl only "
         "warns), and that --receipts names this folder"
     )
-    message = found if os.path.isdir(folder) else "is not a folder, so it holds no receipt"
-    return [Problem(message, remedy, file=os.fspath(folder))]
+    return Problem(message, remedy, file=os.fspath(folder))

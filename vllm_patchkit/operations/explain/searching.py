@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from vllm_patchkit.model.patches import Patch
 
-HITS_KEPT = 3
-QUOTE_MARK = "log>"
-_SHOWN = 160  # bytes of the line on each side of a symptom
+HITS_KEPT = 3  # for each patch
+QUOTE_MARK = "log>"  # `explain` prints this before a line that it quotes from a log
+_EXCERPT_SIDE = 160  # bytes of the line that are shown on each side of a symptom
 _CONTEXT = 2048  # enough to see how an excerpt starts in patchkit's own, escaped output
 _LINE_END = re.compile(rb"[\r\n]|\Z")
 # What precedes a symptom that is only quoted: by `explain`, by a patch.toml, or in a JSON list.
@@ -22,7 +22,7 @@ _QUOTING = re.compile(
 
 @dataclass(frozen=True)
 class Hit:
-    """`excerpt` is the line around the symptom, without colour codes."""
+    """A symptom found in a log. `excerpt` is the line around it, without colour codes."""
 
     file: str
     line: int
@@ -32,77 +32,110 @@ class Hit:
 
 @dataclass
 class Tally:
-    """All hits of one patch are counted, and the first few are kept."""
+    """The hits of one patch. All are counted, and the first few are kept."""
 
     count: int = 0
     files: set[str] = field(default_factory=set)
-    first: list[Hit] = field(default_factory=list)
+    first_hits: list[Hit] = field(default_factory=list)
 
 
 class _Window(NamedTuple):
-    """It owns the hits that begin in data[start:stop]; the rest is their context."""
+    """A stretch of a log. The hits that begin in data[start:stop] are its own.
+
+    The bytes on either side are context, which it shares with the neighbouring windows.
+    """
 
     data: bytes
     start: int
     stop: int
-    line: int  # of start
+    line: int  # the number of the line that `start` is in
+
+
+class _Match(NamedTuple):
+    """A symptom, and where it begins in a window's data."""
+
+    offset: int
+    symptom: bytes
 
 
 class Search:
+    """A search for the symptoms of some patches. `tallies` has the hits so far, by patch id."""
+
     def __init__(self, patches: Iterable[Patch]) -> None:
-        self._symptoms = {p.id: [text.encode() for text in p.symptoms] for p in patches}
-        self.tallies = {patch_id: Tally() for patch_id in self._symptoms}
-        lengths = (len(text) for texts in self._symptoms.values() for text in texts)
-        self._margin = max(lengths, default=0) + _CONTEXT
+        self.tallies: dict[str, Tally] = {}
+        self._symptoms: dict[str, list[bytes]] = {}
+        longest = 0
+        for patch in patches:
+            symptoms = [text.encode() for text in patch.symptoms]
+            self.tallies[patch.id] = Tally()
+            self._symptoms[patch.id] = symptoms
+            for symptom in symptoms:
+                longest = max(longest, len(symptom))
+        self._overlap = longest + _CONTEXT
 
     def read(self, file: str, chunks: Iterable[bytes]) -> None:
-        for window in _windows(chunks, self._margin):
+        """Searches one log, whose hits will bear the name `file`."""
+        for window in _windows(chunks, self._overlap):
             for patch_id, symptoms in self._symptoms.items():
-                found = sorted((at, text) for text in symptoms for at in _places(window, text))
-                if found:
-                    _record(self.tallies[patch_id], file, window, found)
+                if matches := _matches(window, symptoms):
+                    _add_hits(self.tallies[patch_id], file, window, matches)
 
 
-def _windows(chunks: Iterable[bytes], margin: int) -> Iterator[_Window]:
-    data, start, line = b"", 0, 1
+def _windows(chunks: Iterable[bytes], overlap: int) -> Iterator[_Window]:
+    """The chunks as windows. All but the last have `overlap` bytes of context at their end."""
+    data = b""
+    start = 0
+    line = 1
     for chunk in chunks:
         data += chunk
-        if (stop := len(data) - margin) > start:
+        stop = len(data) - overlap
+        if stop > start:
             yield _Window(data, start, stop, line)
             line += data.count(b"\n", start, stop)
+            # The next window starts where this one stopped, with some context before it.
             start = min(stop, _CONTEXT)
             data = data[stop - start :]
     yield _Window(data, start, len(data), line)
 
 
-def _places(window: _Window, symptom: bytes) -> Iterator[int]:
-    data, end = window.data, window.stop + len(symptom) - 1
-    at = data.find(symptom, window.start, end)
-    while at >= 0:
-        if not _QUOTING.match(data, _line_start(data, at), at):
-            yield at
-        at = data.find(symptom, at + len(symptom), end)
+def _matches(window: _Window, symptoms: list[bytes]) -> list[_Match]:
+    """The symptoms that begin in a window, in order, without those that patchkit only quotes."""
+    data = window.data
+    matches = []
+    for symptom in symptoms:
+        end = window.stop + len(symptom) - 1
+        offset = data.find(symptom, window.start, end)
+        while offset >= 0:
+            if not _QUOTING.match(data, _line_start(data, offset), offset):
+                matches.append(_Match(offset, symptom))
+            offset = data.find(symptom, offset + len(symptom), end)
+    return sorted(matches)
 
 
-def _line_start(data: bytes, at: int) -> int:
-    """A progress bar's CR starts a line too, as on a terminal."""
-    earliest = max(at - _CONTEXT, 0)
-    start = max(data.rfind(b"\n", earliest, at) + 1, earliest)
-    return max(data.rfind(b"\r", start, at) + 1, start)
+def _line_start(data: bytes, offset: int) -> int:
+    """Where the line at `offset` starts. A progress bar's CR starts one too, as on a terminal."""
+    earliest = max(offset - _CONTEXT, 0)
+    start = max(data.rfind(b"\n", earliest, offset) + 1, earliest)
+    return max(data.rfind(b"\r", start, offset) + 1, start)
 
 
-def _record(tally: Tally, file: str, window: _Window, found: list[tuple[int, bytes]]) -> None:
-    tally.count += len(found)
+def _add_hits(tally: Tally, file: str, window: _Window, matches: list[_Match]) -> None:
+    """Counts the matches, and keeps as many of them as the tally has room for."""
+    tally.count += len(matches)
     tally.files.add(file)
-    for at, symptom in found[: HITS_KEPT - len(tally.first)]:
-        line = window.line + window.data.count(b"\n", window.start, at)
-        excerpt = _excerpt(window.data, at, at + len(symptom))
-        tally.first.append(Hit(file, line, symptom.decode(), excerpt))
+    room = HITS_KEPT - len(tally.first_hits)
+    for offset, symptom in matches[:room]:
+        line = window.line + window.data.count(b"\n", window.start, offset)
+        excerpt = _excerpt(window.data, offset, offset + len(symptom))
+        tally.first_hits.append(Hit(file, line, symptom.decode(), excerpt))
 
 
 def _excerpt(data: bytes, start: int, stop: int) -> str:
+    """The line around data[start:stop], with dots where it is cut."""
     before = data[_line_start(data, start) : start]
-    after = _LINE_END.split(data[stop : stop + _SHOWN + 1])[0]
-    before = before if len(before) <= _SHOWN else b"..." + before[-_SHOWN:]
-    after = after if len(after) <= _SHOWN else after[:_SHOWN] + b"..."
+    if len(before) > _EXCERPT_SIDE:
+        before = b"..." + before[-_EXCERPT_SIDE:]
+    after = _LINE_END.split(data[stop : stop + _EXCERPT_SIDE + 1])[0]
+    if len(after) > _EXCERPT_SIDE:
+        after = after[:_EXCERPT_SIDE] + b"..."
     return (before + data[start:stop] + after).decode(errors="replace").strip()
