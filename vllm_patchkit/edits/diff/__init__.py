@@ -1,6 +1,151 @@
-"""Unified and git diffs: a tree in, changed files out. See docs/diffs.md."""
+"""The diff edit: what a unified or git diff does to a tree. See docs/diffs.md.
 
-from vllm_patchkit.edits.diff.engine import DiffResult, apply, named_files, validate
-from vllm_patchkit.edits.diff.screening import LARGEST_DIFF
+A diff passes through these modules in order:
+
+    parser    turns its text into the Hunk and FileDiff of `values`
+    paths     works out which installed file each name means
+    commits   creates, deletes, moves and edits those files, commit by commit
+    hunks     places the hunks of one file, with the searches of `matching`
+
+`writing` goes the other way, from changed files to a diff.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from vllm_patchkit.edits.diff.commits import apply_commits, group_by_file
+from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
+from vllm_patchkit.edits.diff.paths import Scope, find_scope
+from vllm_patchkit.edits.diff.values import FileDiff, MalformedError
+from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Tree, folders_above
 
 __all__ = ["LARGEST_DIFF", "DiffResult", "apply", "named_files", "validate"]
+
+_MOST_PATHS_LISTED = 5
+
+
+class DiffResult(NamedTuple):
+    """What a diff would do to a tree."""
+
+    paths: tuple[str, ...]  # the installed files that the diff is about
+    changes: dict[str, File | None]  # None deletes a file; empty if the diff is applied already
+    left_out: tuple[str, ...]  # the files that are excluded, or are no part of an installation
+
+
+def validate(edit: Diff) -> None:
+    """Raises UsageError if the diff is of no use on any target."""
+    _read(edit)
+
+
+def named_files(edit: Diff) -> tuple[str, ...]:
+    """The installed files that the diff is about, as paths within site-packages."""
+    return _paths_of(_read(edit).installed)
+
+
+def apply(edit: Diff, tree: Tree) -> DiffResult:
+    """The changes that the diff would make to the tree, which is only read.
+
+    Raises ConflictError, with every problem, where the diff neither fits nor is applied already.
+    """
+    scope = _read(edit)
+    top_names = set(tree.names(""))
+    problems = _scope_problems(scope, edit.source)
+    changes: dict[str, File | None] = {}
+    for group in group_by_file(scope.installed):
+        try:
+            _check_patchable(group, top_names)
+            changes.update(_changed_files(group, tree))
+        except ConflictError as error:
+            problems.extend(error.problems)
+    problems.extend(_blocked_paths(changes, tree))
+    if problems:
+        raise ConflictError(*problems)
+    left_out = tuple(dict.fromkeys(scope.left_out))
+    return DiffResult(_paths_of(scope.installed), changes, left_out)
+
+
+def _read(edit: Diff) -> Scope:
+    """The diff's files, sorted into those to patch and the rest. Raises UsageError."""
+    try:
+        return _read_text(edit.text, edit.exclude)
+    except MalformedError as error:
+        problem = Problem(error.message, error.remedy, file=edit.source, line=error.line)
+        raise UsageError(problem) from None
+
+
+@lru_cache(maxsize=16)  # One run asks about the same diff several times.
+def _read_text(text: bytes, exclude: tuple[str, ...]) -> Scope:
+    return find_scope(parse(text), exclude)
+
+
+def _paths_of(entries: Iterable[FileDiff]) -> tuple[str, ...]:
+    """Each path that the entries name, once and in order."""
+    return tuple(dict.fromkeys(name for entry in entries for name in entry.names))
+
+
+def _scope_problems(scope: Scope, source: str) -> list[Problem]:
+    """The problems that show in the paths alone: compiled sources, or nothing left to patch."""
+    problems = []
+    for path in dict.fromkeys(scope.compiled):
+        message = "is compiled into a binary, so this change needs a rebuild"
+        remedy = 'rebuild the image; or, if the rest works without it, add exclude = ["csrc/**"]'
+        problems.append(Problem(message, remedy, file=path))
+    if not scope.installed and not scope.compiled:
+        listed = ", ".join(scope.left_out[:_MOST_PATHS_LISTED])
+        if len(scope.left_out) > _MOST_PATHS_LISTED:
+            listed += ", ..."
+        message = f"changes no installed file: all are left out ({listed})"
+        problems.append(Problem(message, "check its paths and `exclude`, or drop it", file=source))
+    return problems
+
+
+def _check_patchable(entries: list[FileDiff], top_names: set[str]) -> None:
+    """Raises ConflictError for files that are not text, or whose package is not installed.
+
+    `top_names` lists site-packages, with a slash after each folder.
+    """
+    problems = []
+    for entry in entries:
+        if entry.unsupported:
+            message = f"is {entry.unsupported}, which a diff cannot change"
+            remedy = "list it under `exclude`; an overlay can replace a whole file"
+            problems.append(Problem(message, remedy, file=entry.name))
+        for path in entry.names:
+            package, slash, _ = path.partition("/")
+            if slash and f"{package}/" not in top_names:
+                message = f"belongs to the package {package}, which is not installed in this target"
+                remedy = f'install it, correct the path, or add exclude = ["{package}/**"]'
+                problems.append(Problem(message, remedy, file=path))
+    if problems:
+        raise ConflictError(*problems)
+
+
+def _changed_files(entries: list[FileDiff], tree: Tree) -> dict[str, File | None]:
+    """The files that differ from the tree's once the entries are applied."""
+    before = {path: tree.read(path) for path in _paths_of(entries)}
+    after = apply_commits(entries, before)
+    return {path: file for path, file in after.items() if file != before[path]}
+
+
+def _blocked_paths(changes: dict[str, File | None], tree: Tree) -> list[Problem]:
+    """A problem for each file that needs a folder where there is a file."""
+    problems = []
+    listings: dict[str, set[str]] = {}
+    for path, file in changes.items():
+        if file is None:
+            continue
+        for folder, parent, name in folders_above(path):
+            if parent not in listings:
+                listings[parent] = set(tree.names(parent))
+            # A listing has a slash after each folder, so the bare name is a file's.
+            if changes.get(folder) or name in listings[parent]:
+                message = f"cannot be created: {folder} is a file, not a folder"
+                remedy = "make this change when the image is built"
+                problems.append(Problem(message, remedy, file=path))
+    return problems

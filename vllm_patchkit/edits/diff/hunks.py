@@ -1,80 +1,297 @@
-"""Reads the hunks of one file."""
+"""Applies the hunks of one file: each goes to its one certain place, or is a conflict.
+
+The problems raised here do not name the file. The caller adds that.
+"""
 
 from __future__ import annotations
 
-import re
+from functools import cached_property
 
-from vllm_patchkit.edits.diff.cursor import Cursor
-from vllm_patchkit.edits.diff.parts import Hunk, MalformedError, context_at_start
+from vllm_patchkit.edits.diff.matching import (
+    MOST_MATCHES,
+    NO_NEWLINE,
+    FileLines,
+    HunkMatcher,
+    Match,
+)
+from vllm_patchkit.edits.diff.values import FileDiff, Hunk, matches_blob
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 
-_HEADER = rb"@@ -(\d{1,12})(?:,(\d{1,12}))? \+(\d{1,12})(?:,(\d{1,12}))? @@"
-_USUAL_CONTEXT = 3
-
-
-def read_hunks(cursor: Cursor, saved_with_crlf: bool) -> tuple[Hunk, ...]:
-    hunks = []
-    while cursor.raw().startswith(b"@@"):
-        hunks.append(_read_hunk(cursor, saved_with_crlf))
-        cursor.skip_blank_lines()
-    if not hunks:
-        raise MalformedError("is truncated: no hunk follows the file's names", cursor.at)
-    _refuse_surplus(cursor, hunks[-1])
-    return tuple(sorted(hunks, key=lambda hunk: hunk.old_start))
+REBASE = "make the diff again from this version of the file, or leave the patch out with --without"
+_MORE_CONTEXT = "make the diff again from this version of the file, with `git diff -U10`"
+_SAVE_AGAIN = "save the whole diff again"
+_WIDEST_LINE_SHOWN = 160
 
 
-def _read_hunk(cursor: Cursor, saved_with_crlf: bool) -> Hunk:
-    line = cursor.number
-    if not (header := re.match(_HEADER, cursor.take())):
-        raise MalformedError("has a hunk header that is not `@@ -N,N +N,N @@`", line)
-    old_line, old_count, new_line, new_count = (int(number or 1) for number in header.groups())
-    rows, old_lack, new_lack = _read_rows(cursor, old_count, new_count, saved_with_crlf)
-    if old_lack or new_lack:
-        rows += _lost_blank_lines(rows, old_lack, new_lack, line)
-    # A side without lines names the line before it.
-    starts = max(old_line - bool(old_count), 0), max(new_line - bool(new_count), 0)
-    return _checked(Hunk(line, *starts, tuple(rows), padded=bool(old_lack)))
+def apply_hunks(entry: FileDiff, data: bytes) -> bytes:
+    """A file's bytes with those hunks applied that it lacks. Raises ConflictError."""
+    result = _apply_once(entry, data)
+    if result == data:
+        return data
+    if entry.may_be_cut and matches_blob(data, entry.old_blob):
+        check_not_cut(entry, result)
+    if _would_apply_again(entry, result):
+        message = "the diff has too little context to know its own result, and would apply twice"
+        raise ConflictError(Problem(message, _MORE_CONTEXT))
+    return result
 
 
-def _read_rows(cursor: Cursor, old: int, new: int, crlf: bool) -> tuple[list[bytes], int, int]:
-    """The rows, and how many each side still lacks at the end of the diff."""
-    rows: list[bytes] = []
-    while (old or new) and not cursor.at_end:
-        row = cursor.raw().removesuffix(b"\r") if crlf else cursor.raw()
-        row = b" " + row if row in (b"", b"\r") else row
-        sign = row[:1]
-        old, new = old - (sign != b"+"), new - (sign != b"-")
-        if sign not in b" +-" or old < 0 or new < 0:
-            message = "is truncated or malformed: this line does not fit its hunk's header"
-            raise MalformedError(message, cursor.number)
-        cursor.at += 1
-        lacks_newline = cursor.raw().startswith(b"\\")
-        cursor.at += lacks_newline
-        rows.append(row if lacks_newline else row + b"\n")
-    return rows, old, new
+def is_applied(entry: FileDiff, data: bytes) -> bool:
+    """Whether a file has the result of every hunk."""
+    try:
+        return _apply_once(entry, data) == data
+    except ConflictError:
+        return False
 
 
-def _lost_blank_lines(rows: list[bytes], old_lack: int, new_lack: int, line: int) -> list[bytes]:
-    """Editors drop blank lines at the end of a file. The target must then have them."""
-    leading, trailing = context_at_start(tuple(rows)), context_at_start(tuple(reversed(rows)))
-    fits = old_lack == new_lack and trailing + old_lack <= max(leading, _USUAL_CONTEXT)
-    if not fits or leading == len(rows):
-        raise MalformedError("is truncated: it ends within this hunk", line)
-    return [b" \r\n" if rows[-1].endswith(b"\r\n") else b" \n"] * old_lack
+def check_not_cut(entry: FileDiff, result: bytes) -> None:
+    """For a diff that ends within a line: raises ConflictError if the result's hash is wrong."""
+    if entry.new_blob and not matches_blob(result, entry.new_blob):
+        message = "the diff is truncated: it ends within a line, and its result has another hash"
+        raise ConflictError(Problem(message, _SAVE_AGAIN))
 
 
-def _checked(hunk: Hunk) -> Hunk:
-    if context_at_start(hunk.rows) == len(hunk.rows):
-        raise MalformedError("has a hunk that changes nothing", hunk.line)
-    for side in hunk.side(b"+"), hunk.side(b"-"):
-        if b"" in side or not all(line.endswith(b"\n") for line in side[:-1]):
-            raise MalformedError("has a misplaced `\\ No newline at end of file`", hunk.line)
-    return hunk
+def _would_apply_again(entry: FileDiff, result: bytes) -> bool:
+    try:
+        return _apply_once(entry, result) != result
+    except ConflictError:
+        return False
 
 
-def _refuse_surplus(cursor: Cursor, last: Hunk) -> None:
-    """Lines past the header's count would be dropped without a word."""
-    line = cursor.peek()
-    is_separator = line.rstrip() in (b"--", b"---") or cursor.at_file_names()
-    if line.startswith((b"+", b"-", b" ")) and not is_separator:
-        message = f"is truncated or malformed: the hunk at line {last.line} ends before this line"
-        raise MalformedError(message, cursor.number)
+def _apply_once(entry: FileDiff, data: bytes) -> bytes:
+    """Places the hunks and makes their changes, with no check of the result."""
+    if not entry.hunks:
+        return data
+    file = FileLines(data, entry.hunks)
+    if matches_blob(data, entry.new_blob) and _at_stated_lines(file, entry.hunks, applied=True):
+        return data
+    is_original = matches_blob(data, entry.old_blob)
+    matches = None
+    if is_original:
+        matches = _at_stated_lines(file, entry.hunks, applied=False)
+    if matches is None:
+        is_other_version = bool(entry.old_blob) and not is_original
+        matches = _Placer(file, entry.hunks, is_other_version).place_all()
+    return _splice(file, entry.hunks, matches)
+
+
+def _splice(file: FileLines, hunks: tuple[Hunk, ...], matches: list[Match]) -> bytes:
+    """The file's bytes, with each hunk that is not applied yet made at its match."""
+    output = [file.bom]
+    line = 0
+    for hunk, match in zip(hunks, matches, strict=True):
+        if match.applied:
+            continue
+        output += file.lines[line : match.start]
+        line = match.start
+        for row in hunk.rows:
+            if row.startswith(b"+"):
+                output.append(file.with_local_line_end(row[1:], near=max(line - 1, match.start)))
+            elif row.startswith(b"-"):
+                line += 1
+            else:
+                output.append(file.lines[line])
+                line += 1
+    output += file.lines[line:]
+    return b"".join(output)
+
+
+# Placing the hunks
+
+
+def _at_stated_lines(file: FileLines, hunks: tuple[Hunk, ...], applied: bool) -> list[Match] | None:
+    """The matches at the hunks' own line numbers, for a file that has a hash from the diff.
+
+    None if one is not there, which means that someone has edited the diff.
+    """
+    matches: list[Match] = []
+    for hunk in hunks:
+        line = hunk.new_start if applied else hunk.old_start
+        match = HunkMatcher(hunk, file).match_at(line, applied)
+        if match is None or (matches and match.start < matches[-1].end):
+            return None
+        matches.append(match)
+    return matches
+
+
+class _Placer:
+    """Places the hunks of a file from first to last, where the file may have changed since.
+
+    `is_other_version` says that the diff's hashes show it to be made from other bytes.
+    """
+
+    def __init__(self, file: FileLines, hunks: tuple[Hunk, ...], is_other_version: bool) -> None:
+        self.file = file
+        self.matchers = [HunkMatcher(hunk, file) for hunk in hunks]
+        # These three follow the last hunk that was placed.
+        self.earliest = 0  # the line after it
+        self.shift = 0  # how many lines later than the diff says the code after it stands
+        self.trusts_line_numbers = not is_other_version
+
+    def place_all(self) -> list[Match]:
+        """One match for each hunk. Raises ConflictError, with a problem for each that has none."""
+        matches = []
+        problems: list[Problem] = []
+        for index, matcher in enumerate(self.matchers):
+            try:
+                match = self._place(index)
+            except ConflictError as error:
+                problems.extend(error.problems)
+                continue
+            matches.append(match)
+            self.earliest = match.end
+            self.shift = matcher.shift_after(match)
+            self.trusts_line_numbers = True
+        if problems:
+            raise ConflictError(*problems)
+        return matches
+
+    def _place(self, index: int) -> Match:
+        """The one match of a hunk: at the line where it is expected, or else where it has moved."""
+        matcher = self.matchers[index]
+        expected = matcher.hunk.old_start + self.shift
+        matches = self._matches_in_place(index, expected) or self._moved_matches(index, expected)
+        if not matches:
+            raise _no_match(matcher, expected, self.earliest)
+        if len(matches) > 1:
+            raise _several_matches(matcher, matches)
+        [match] = matches
+        if match.applied and matcher.could_be_unpatched(match):
+            reason = "has too little context to tell its result from unpatched code"
+            raise _conflict(matcher, reason, expected, _MORE_CONTEXT)
+        if not match.applied and not matcher.old and not self.trusts_line_numbers:
+            reason = "has no context, and was made from another version of this file"
+            raise _conflict(matcher, reason, expected, _MORE_CONTEXT)
+        return match
+
+    def _matches_in_place(self, index: int, expected: int) -> list[Match]:
+        """The matches of a hunk at its expected line. Of two, the next hunk or the longer wins."""
+        matcher = self.matchers[index]
+        found = [match for match in matcher.matches_at(expected) if match.start >= self.earliest]
+        if len(found) == 2:
+            confirmed = [match for match in found if self._next_hunk_follows(index, match)]
+            if len(confirmed) == 1:
+                return confirmed
+        matches = []
+        for match in found:
+            longest = matcher.enclosing_match(match, self.earliest) or match
+            if longest not in matches:
+                matches.append(longest)
+        if not matcher.new and self.file.keys:
+            # A deletion without context seems applied at any line, so look for its lines first.
+            return [match for match in matches if not match.applied]
+        return matches
+
+    def _next_hunk_follows(self, index: int, match: Match) -> bool:
+        """Whether the next hunk's lines stand at their stated distance from this match."""
+        if index + 1 == len(self.matchers):
+            return False
+        following = self.matchers[index + 1]
+        line = following.hunk.old_start + self.matchers[index].shift_after(match)
+        return any(found.end > found.start for found in following.matches_at(line))
+
+    def _moved_matches(self, index: int, expected: int) -> list[Match]:
+        """The matches of a hunk anywhere between the hunks before and after it."""
+        matcher = self.matchers[index]
+        if not matcher.old:
+            return []
+        matches = matcher.matches_within(self.earliest, self._latest_ends[index])
+        if not matches:
+            # If it matches only past a later hunk, that later hunk is the one to report.
+            matches = matcher.matches_within(self.earliest, len(self.file.keys))
+        is_elsewhere = len(matches) == 1 and abs(matches[0].start - expected) >= matcher.leading
+        if is_elsewhere and matcher.has_leading_context_at(expected):
+            # The hunk's own code is still in place but has changed, so the match is a look-alike.
+            return []
+        return matches
+
+    @cached_property
+    def _latest_ends(self) -> list[int]:
+        """For each hunk, the last line at which it can end and leave room for those after it."""
+        end = len(self.file.keys)
+        ends = []
+        for matcher in reversed(self.matchers[1:]):
+            ends.append(end)
+            if matcher.old and matcher.new:
+                start = matcher.last_start_before(end)
+                if start is not None:
+                    end = start
+        ends.append(end)
+        return ends[::-1]
+
+
+# Saying why a hunk has no place
+
+
+def _no_match(matcher: HunkMatcher, expected: int, earliest: int) -> ConflictError:
+    """The error for a hunk without a match. It shows where the closest code first differs."""
+    start = matcher.closest_start(expected)
+    keys = matcher.file.keys
+    for row, key in enumerate(matcher.old):
+        line = start + row
+        if matcher.file.has_at([key], line):
+            continue
+        found = "no line"
+        if 0 <= line < len(keys):
+            found = _quote(keys[line])
+        reason = f"does not fit: it expects {_quote(key)} where the file has {found}"
+        if matcher.hunk.padded and row >= len(matcher.old) - matcher.trailing:
+            return _conflict(matcher, f"is truncated, or {reason}", line, _SAVE_AGAIN)
+        return _conflict(matcher, reason, line, REBASE)
+    return _conflict(matcher, _why_misplaced(matcher, start, earliest), start, REBASE)
+
+
+def _why_misplaced(matcher: HunkMatcher, start: int, earliest: int) -> str:
+    """Why a hunk cannot go to line `start`, though all its old lines are there."""
+    if not matcher.old:
+        return "adds lines past the end of the file"
+    if matcher.at_start and start != 0:
+        return "belongs at the start of the file, but other lines now come first"
+    if matcher.at_end and start + len(matcher.old) != len(matcher.file.keys):
+        return "belongs at the end of the file, but other lines now follow"
+    if start < earliest:
+        return "fits only before an earlier hunk"
+    return "does not fit at its place"
+
+
+def _several_matches(matcher: HunkMatcher, matches: list[Match]) -> ConflictError:
+    """The error for a hunk with more than one match. It lists their lines."""
+    places = []
+    for match in matches[:MOST_MATCHES]:
+        place = str(match.start + 1)
+        if match.applied:
+            place += " (already changed)"
+        places.append(place)
+    if len(matches) >= MOST_MATCHES:
+        places.append("...")
+    reason = f"fits in several places, at lines {', '.join(places)}"
+    return _conflict(matcher, reason, matches[0].start, _MORE_CONTEXT)
+
+
+def _conflict(matcher: HunkMatcher, reason: str, line: int, remedy: str) -> ConflictError:
+    """An error about a hunk, with an excerpt of the file around `line`, counted from 0."""
+    lines = matcher.file.lines
+    line = max(min(line, len(lines) - 1), 0)
+    first = max(line - 3, 0)
+    excerpt = "\n".join(
+        f"{number:4} | {_printable(text)}".rstrip()
+        for number, text in enumerate(lines[first : line + 4], start=first + 1)
+    )
+    message = f"the hunk at line {matcher.hunk.line} of the diff {reason}"
+    return ConflictError(Problem(message, remedy, line=line + 1, excerpt=excerpt or None))
+
+
+def _quote(key: bytes) -> str:
+    """A compared line in backticks, with a word on its line end if that is unusual."""
+    quoted = f"`{_printable(key.removesuffix(NO_NEWLINE))}`"
+    if key.endswith(NO_NEWLINE):
+        return f"{quoted} with no final newline"
+    if key.endswith(b"\r\n"):
+        return f"{quoted} and CRLF"
+    return quoted
+
+
+def _printable(line: bytes) -> str:
+    """A line for a terminal: shortened, and with `?` for each control character."""
+    text = line.rstrip(b"\r\n")[:_WIDEST_LINE_SHOWN].decode(errors="replace")
+    return "".join(char if char.isprintable() or char == "\t" else "?" for char in text)

@@ -3,60 +3,85 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import diff_bytes, unified_diff
-from hashlib import sha1
 from io import BytesIO
 
+from vllm_patchkit.edits.diff.values import blob_hash
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
 
-_NO_NEWLINE = b"\n\\ No newline at end of file\n"
-
 
 def git_diff(before: Tree, changes: Mapping[str, File | None]) -> bytes:
-    parts = (file_diff(path, before.read(path), changes[path]) for path in sorted(changes))
-    return b"".join(parts)
+    """The diff that makes these changes to the tree, in the order of their paths."""
+    return b"".join(file_diff(path, before.read(path), changes[path]) for path in sorted(changes))
 
 
 def file_diff(path: str, old: File | None, new: File | None) -> bytes:
-    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-    head = b"diff --git %b %b\n" % (a, b) + _mode_lines(old, new)
-    a, b = a if old else b"/dev/null", b if new else b"/dev/null"
-    old_data, new_data = old.data if old else b"", new.data if new else b""
+    """The diff of one file. None stands for the side on which it is absent."""
+    header = b"diff --git %b %b\n" % (_quote(f"a/{path}"), _quote(f"b/{path}"))
+    header += _mode_lines(old, new)
+    old_name, old_data = _name_and_data(f"a/{path}", old)
+    new_name, new_data = _name_and_data(f"b/{path}", new)
     if old_data != new_data and (b"\0" in old_data or b"\0" in new_data):
         index = b"index %b..%b\n" % (_blob_id(old), _blob_id(new))
-        return head + index + b"Binary files %b and %b differ\n" % (a, b)
-    return head + b"".join(_hunks(a, b, old_data, new_data))
+        return header + index + b"Binary files %b and %b differ\n" % (old_name, new_name)
+    return header + _unified(old_name, new_name, old_data, new_data)
+
+
+def _name_and_data(name: str, file: File | None) -> tuple[bytes, bytes]:
+    """One side of a diff. An absent file is an empty one named /dev/null."""
+    if file is None:
+        return b"/dev/null", b""
+    return _quote(name), file.data
 
 
 def _mode_lines(old: File | None, new: File | None) -> bytes:
-    if old and new:
-        changed = _mode(old) != _mode(new)
-        return b"old mode %b\nnew mode %b\n" % (_mode(old), _mode(new)) if changed else b""
-    return b"%b file mode %b\n" % (b"new" if new else b"deleted", _mode(old or new))
+    """The lines of git's header for a file that is new, is deleted or changes its mode."""
+    if new is None:
+        return b"deleted file mode %b\n" % _git_mode(old)
+    if old is None:
+        return b"new file mode %b\n" % _git_mode(new)
+    if _git_mode(old) != _git_mode(new):
+        return b"old mode %b\nnew mode %b\n" % (_git_mode(old), _git_mode(new))
+    return b""
 
 
-def _mode(file: File | None) -> bytes:
-    return b"100755" if file and file.mode & 0o100 else b"100644"
+def _git_mode(file: File | None) -> bytes:
+    if file and file.mode & 0o100:
+        return b"100755"
+    return b"100644"
 
 
-def _hunks(a: bytes, b: bytes, old: bytes, new: bytes) -> Iterator[bytes]:
-    # A tab ends a name with a space in it; BytesIO splits at LF alone, as git does.
-    a, b = (name + b"\t" * (b" " in name) for name in (a, b))
-    for line in diff_bytes(unified_diff, BytesIO(old).readlines(), BytesIO(new).readlines(), a, b):
-        yield line if line.endswith(b"\n") else line + _NO_NEWLINE
+def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
+    """The `---` and `+++` lines and the hunks, or nothing if the texts are the same."""
+    # A tab marks the end of a name that has a space in it.
+    if b" " in old_name:
+        old_name += b"\t"
+    if b" " in new_name:
+        new_name += b"\t"
+    # BytesIO splits at LF alone, as git does.
+    old_lines = BytesIO(old).readlines()
+    new_lines = BytesIO(new).readlines()
+    output = []
+    for line in diff_bytes(unified_diff, old_lines, new_lines, old_name, new_name):
+        output.append(line)
+        if not line.endswith(b"\n"):
+            output.append(b"\n\\ No newline at end of file\n")
+    return b"".join(output)
 
 
 def _blob_id(file: File | None) -> bytes:
+    """A file's hash in git's `index` line, which is all zeros for an absent one."""
     if file is None:
         return b"0" * 40
-    blob = sha1(b"blob %d\0" % len(file.data), usedforsecurity=False)
-    blob.update(file.data)
-    return blob.hexdigest().encode()
+    return blob_hash(file.data).encode()
 
 
-def _quoted(name: str) -> bytes:
+def _quote(name: str) -> bytes:
+    """A name as git writes it: in quotes if it has a backslash or a quote."""
     raw = os.fsencode(name)
     escaped = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
-    return raw if escaped == raw else b'"%b"' % escaped
+    if escaped == raw:
+        return raw
+    return b'"%b"' % escaped

@@ -1,0 +1,280 @@
+"""Finds where the lines of one hunk stand in a file, before or after its change.
+
+The searches take linear time, also in a file of many equal lines.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from io import BytesIO
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+from vllm_patchkit.edits.diff.values import (
+    BOM,
+    USUAL_CONTEXT,
+    Hunk,
+    leading_context,
+    trailing_context,
+)
+
+# Stands in for the line end of a last line that has none.
+NO_NEWLINE = b"\0\xff(no newline)\n"
+# The search for a hunk stops at this many matches of each side.
+MOST_MATCHES = 8
+
+
+class FileLines:
+    """The lines of a file that some hunks are to be applied to.
+
+    `lines` has them as they are. `keys` has them in the form that is compared: each ends in an LF,
+    and CRLF counts as LF unless the hunks themselves have both kinds of line end.
+    """
+
+    def __init__(self, data: bytes, hunks: tuple[Hunk, ...]) -> None:
+        rows = [row for hunk in hunks for row in hunk.rows]
+        uses_crlf = {row.endswith(b"\r\n") for row in rows if row.endswith(b"\n")}
+        self.exact_line_ends = uses_crlf == {True, False}
+        # A BOM is set aside and put back, unless the diff speaks of it.
+        self.bom = b""
+        if data.startswith(BOM) and not any(row.startswith(BOM, 1) for row in rows):
+            self.bom = BOM
+        self.lines = BytesIO(data.removeprefix(self.bom)).readlines()  # splits at LF alone
+        self.keys = self.keys_of(self.lines)
+
+    def keys_of(self, lines: list[bytes]) -> list[bytes]:
+        """Lines of the file or of a hunk, in the form that is compared."""
+        if self.exact_line_ends:
+            keys = list(lines)
+        else:
+            keys = [line.replace(b"\r\n", b"\n") for line in lines]
+        if keys and not keys[-1].endswith(b"\n"):
+            keys[-1] += NO_NEWLINE
+        return keys
+
+    def has_at(self, block: list[bytes], index: int) -> bool:
+        """Whether this run of keys starts at that line."""
+        return 0 <= index <= len(self.keys) and self.keys[index : index + len(block)] == block
+
+    def find(self, block: list[bytes], start: int, end: int) -> Iterator[int]:
+        """The first line of each occurrence of the block that lies within lines start..end."""
+        if not self._has_each_line(block):
+            return
+        needle = b"\n" + b"".join(block)
+        position = self._offset_of(start)
+        stop = self._offset_of(end) + 1
+        while (position := self._joined.find(needle, position, stop)) >= 0:
+            yield bisect_left(self._offsets, position)
+            position += 1
+
+    def find_last(self, block: list[bytes], start: int, end: int) -> int | None:
+        """The first line of the last occurrence of the block within lines start..end."""
+        if not self._has_each_line(block):
+            return None
+        # `rfind` can take quadratic time, so this is `find` on the reversed bytes.
+        needle = (b"\n" + b"".join(block))[::-1]
+        size = len(self._joined)
+        stop = self._offset_of(end) + 1
+        position = self._backwards.find(needle, size - stop, size - self._offset_of(start))
+        if position < 0:
+            return None
+        return bisect_left(self._offsets, size - position - len(needle))
+
+    def with_local_line_end(self, added: bytes, near: int) -> bytes:
+        """An added line, with the line end of the file's line `near` or else of the one before."""
+        if self.exact_line_ends or not added.endswith(b"\n"):
+            return added
+        bare = added.removesuffix(b"\n").removesuffix(b"\r")
+        for line in reversed(self.lines[max(near - 1, 0) : near + 1]):
+            if line.endswith(b"\r\n"):
+                return bare + b"\r\n"
+            if line.endswith(b"\n"):
+                return bare + b"\n"
+        return added
+
+    @cached_property
+    def indexes(self) -> dict[bytes, list[int]]:
+        """For each key, the lines that have it, in order."""
+        indexes: dict[bytes, list[int]] = {}
+        for index, key in enumerate(self.keys):
+            indexes.setdefault(key, []).append(index)
+        return indexes
+
+    def _has_each_line(self, block: list[bytes]) -> bool:
+        """Whether the block is worth a search: it has lines, and each is somewhere in the file."""
+        return bool(block) and all(key in self.indexes for key in block)
+
+    def _offset_of(self, index: int) -> int:
+        """Where the LF before a line is in `_joined`. A line outside the file means that end."""
+        return self._offsets[min(max(index, 0), len(self.keys))]
+
+    @cached_property
+    def _joined(self) -> bytes:
+        """All keys as one string, with an LF before each, so that only whole lines match."""
+        return b"\n" + b"".join(self.keys)
+
+    @cached_property
+    def _backwards(self) -> bytes:
+        return self._joined[::-1]
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(map(len, self.keys))]
+
+
+class Match(NamedTuple):
+    """Lines start..end of a file, which are a hunk's new lines if `applied` and else its old."""
+
+    start: int
+    end: int
+    applied: bool
+
+
+class HunkMatcher:
+    """Looks for one hunk in one file. `old` and `new` are the hunk's two sides, as keys.
+
+    A hunk whose context is cut short by the start or the end of its file is anchored there, and
+    matches nowhere else.
+    """
+
+    def __init__(self, hunk: Hunk, file: FileLines) -> None:
+        self.hunk = hunk
+        self.file = file
+        self.old = file.keys_of(hunk.old_lines())
+        self.new = file.keys_of(hunk.new_lines())
+        self.leading = leading_context(hunk.rows)
+        self.trailing = trailing_context(hunk.rows)
+        has_context = self.leading > 0 or self.trailing > 0
+        leading_is_short = self.leading < max(self.trailing, USUAL_CONTEXT)
+        lacks_newline = any(key.endswith(NO_NEWLINE) for key in self.old[-1:] + self.new[-1:])
+        self.at_start = has_context and leading_is_short and hunk.old_start == 0
+        self.at_end = lacks_newline or (has_context and self.trailing == 0)
+        self.is_anchored = self.at_start or self.at_end
+
+    def match_at(self, line: int, applied: bool) -> Match | None:
+        """The match of one side at that line. An anchored hunk is tried at its anchor instead."""
+        block = self._lines(applied)
+        keys = self.file.keys
+        if self.at_start:
+            start = 0
+        elif self.at_end:
+            start = len(keys) - len(block)
+        else:
+            start = line
+        end = start + len(block)
+        if not self.file.has_at(block, start) or (self.at_end and end != len(keys)):
+            return None
+        # Nothing can follow a last line that has no line end.
+        if not block and start > 0 and keys[start - 1].endswith(NO_NEWLINE):
+            return None
+        return Match(start, end, applied)
+
+    def matches_at(self, line: int) -> list[Match]:
+        """The matches of the old side and of the new side at that line."""
+        both = [self.match_at(line, applied=False), self.match_at(line, applied=True)]
+        return [match for match in both if match is not None]
+
+    def matches_within(self, start: int, end: int) -> list[Match]:
+        """The first few matches within lines start..end, in order.
+
+        A match that is only a part of a match of the other side does not count.
+        """
+        if self.is_anchored:
+            return []
+        matches = []
+        for applied in (False, True):
+            block = self._lines(applied)
+            for line in islice(self.file.find(block, start, end), MOST_MATCHES):
+                matches.append(Match(line, line + len(block), applied))
+        matches.sort()
+        if len(matches) >= MOST_MATCHES:
+            return matches
+        return [match for match in matches if not self.enclosing_match(match, start)]
+
+    def enclosing_match(self, match: Match, earliest: int) -> Match | None:
+        """A match of the other, longer side that contains this one, from line `earliest` on."""
+        other_side = not match.applied
+        block = self._lines(other_side)
+        if len(block) <= match.end - match.start:
+            return None
+        with_same_start = self.match_at(match.start, other_side)
+        if with_same_start or self.is_anchored or match.start == match.end:
+            return with_same_start
+        window_start = max(match.end - len(block), earliest)
+        line = next(self.file.find(block, window_start, match.start + len(block)), None)
+        if line is None:
+            return None
+        return Match(line, line + len(block), other_side)
+
+    def last_start_before(self, end: int) -> int | None:
+        """The start of the last match of either side that ends by line `end`."""
+        if self.is_anchored:
+            return max((match.start for match in self.matches_at(0)), default=None)
+        # The window starts small and grows, so that a file with many hunks stays cheap.
+        window = 64 + 2 * len(self.hunk.rows)
+        while True:
+            starts = [self.file.find_last(side, end - window, end) for side in (self.old, self.new)]
+            last = max((start for start in starts if start is not None), default=None)
+            if last is not None or window >= end:
+                return last
+            window *= 4
+
+    def has_leading_context_at(self, line: int) -> bool:
+        """Whether the leading context is at that line, and is too long and varied to be chance."""
+        context = self.old[: self.leading]
+        is_distinctive = self.leading >= USUAL_CONTEXT and len(set(context)) > 1
+        return is_distinctive and self.file.has_at(context, line)
+
+    def closest_start(self, expected: int) -> int:
+        """For a hunk that has no match: the start at which most of its old lines agree."""
+        if self.has_leading_context_at(expected):
+            return expected
+        # Each line votes for the starts that a few of its nearest occurrences imply.
+        votes: Counter[int] = Counter()
+        for row, key in enumerate(self.old):
+            if not key.strip():
+                continue
+            lines = self.file.indexes.get(key, [])
+            middle = bisect_left(lines, expected + row)
+            for line in lines[max(middle - 8, 0) : middle + 8]:
+                votes[line - row] += 1
+        if not votes:
+            return expected
+        return max(votes, key=lambda start: (votes[start], -abs(start - expected)))
+
+    def could_be_unpatched(self, match: Match) -> bool:
+        """Whether unpatched code could look like this match of the hunk's new side."""
+        keys = self.file.keys
+        if not self.new:  # A deletion without context leaves no trace, unless it empties the file.
+            return bool(keys)
+        if len(self.new) > len(self.old):
+            # With the addition undone, the lines that follow would make the same match.
+            following = keys[match.end : match.end + len(self.new) - len(self.old)]
+            return not self.at_end and self.old + following == self.new
+        removed = len(self.old) - len(self.new)
+        if removed == 0:
+            return False
+        # The new side is one end of the old side, and the rest may still be there, a bit changed.
+        if self.old[:-removed] == self.new and not self.at_end:
+            return _half_remain(self.old[-removed:], keys[match.end : match.end + removed])
+        if self.old[removed:] == self.new and not self.at_start:
+            preceding = keys[max(match.start - removed, 0) : match.start]
+            return _half_remain(self.old[:removed], preceding)
+        return False
+
+    def shift_after(self, match: Match) -> int:
+        """How many lines later than the diff says the code after this match stands."""
+        return match.end - (self.hunk.old_start + len(self.old))
+
+    def _lines(self, applied: bool) -> list[bytes]:
+        return self.new if applied else self.old
+
+
+def _half_remain(deleted: list[bytes], neighbours: list[bytes]) -> bool:
+    """Whether at least half of the deleted lines are among the neighbours."""
+    present = set(neighbours)
+    remaining = [line for line in deleted if line in present]
+    return 2 * len(remaining) >= len(deleted)
