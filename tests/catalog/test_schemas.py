@@ -7,9 +7,8 @@ from jsonschema import Draft7Validator
 from tests.support.catalogs import replace, toml
 from tests.support.cli import CHECKOUT
 from vllm_patchkit.catalog import load_catalog
-from vllm_patchkit.catalog.edit_table import EDIT_KINDS
 from vllm_patchkit.catalog.manifest_file import MANIFEST_KEYS, MATCH_KEYS, PROFILE_KEYS
-from vllm_patchkit.catalog.patch_file import PATCH_KEYS, PROBE_KEYS
+from vllm_patchkit.catalog.patch_file import EDIT_KINDS, PATCH_KEYS, PROBE_KEYS
 from vllm_patchkit.model.builds import ARCHITECTURES
 from vllm_patchkit.runtime.errors import UsageError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -16,9 +16,10 @@ from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
 
+# A patch's id or a manifest's name.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,199}")
 NAME_RULE = "use letters, digits and . _ + -, starting with a letter or digit"
-_LITTER = re.compile(r"^[.#~]|^__(pycache__|MACOSX)$|(~|\.(bak|orig|old|swp|tmp))$")
+_IGNORED = re.compile(r"^[.#~]|^__(pycache__|MACOSX)$|(~|\.(bak|orig|old|swp|tmp))$")
 _Entry = TypeVar("_Entry", Patch, Manifest)
 
 
@@ -31,93 +32,127 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
 
 
-def is_litter(name: str) -> bool:
-    return bool(_LITTER.search(name))
+def is_ignored(name: str) -> bool:
+    """Whether a catalog skips a file or folder of this name: a hidden one, a backup or a cache."""
+    return bool(_IGNORED.search(name))
 
 
 def builtin_folder() -> Path:
+    """The folder of the catalog that ships with patchkit."""
     package = Path(__file__).parent.parent
+    if (package / "builtin").is_dir():
+        return package / "builtin"
     # An editable install has no copy: it reads the checkout's own folders.
-    return package / "builtin" if (package / "builtin").is_dir() else package.parent
+    return package.parent
 
 
 def load_catalog(folders: Iterable[str | os.PathLike[str]] = (), builtin: bool = True) -> Catalog:
     """The shipped catalog with `folders` layered over it. Raises UsageError with every problem."""
-    layers = [builtin_folder()] * builtin + [Path(os.path.expanduser(f)) for f in folders]
+    layers = [Path(os.path.expanduser(folder)) for folder in folders]
+    if builtin:
+        layers.insert(0, builtin_folder())
     loader = _Loader()
     for layer, folder in enumerate(layers):
-        loader.add(folder, layer)
+        loader.add_folder(folder, layer)
     loader.check_references()
+    loader.check_cycles()
     if loader.problems:
         raise UsageError(*loader.problems)
     return loader.catalog
 
 
 class _Loader:
+    """Builds one catalog from several folders, and collects the problems of them all."""
+
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.problems: list[Problem] = []
-        self.ids: set[str] = set()  # of unreadable patches too, so that each is reported once
+        # Unreadable patches count too, so that a reference to one is not a second problem.
+        self.patch_ids: set[str] = set()
 
-    def add(self, folder: Path, layer: int) -> None:
-        if not any(os.path.isdir(folder / part) for part in ("patches", "manifests")):
-            fault = "has neither patches/ nor manifests/" if os.path.isdir(folder) else "is absent"
-            self._fail(
-                folder,
-                f"this catalog {fault}",
-                "give --catalog the folder that holds patches/ or manifests/",
-            )
-        for path in self._entries(folder / "patches"):
-            if os.path.isdir(path) and self._is_name(path.name, path):
-                self.ids.add(path.name)
-                if table := Table.load(path / "patch.toml", self.problems):
-                    self._put(self.catalog.patches, path.name, read_patch(path.name, table))
-        for path in self._entries(folder / "manifests"):
-            named = path.suffix.lower() == ".toml" and self._is_name(path.stem, path)
-            if named and (table := Table.load(path, self.problems)):
-                self._put(self.catalog.manifests, path.stem, read_manifest(path.stem, table, layer))
+    def add_folder(self, folder: Path, layer: int) -> None:
+        """Reads a catalog's patches and manifests. They replace earlier ones of the same name."""
+        remedy = "give --catalog the folder that holds patches/ or manifests/"
+        if not os.path.isdir(folder):
+            self._fail(folder, "this catalog is absent", remedy)
+        elif not os.path.isdir(folder / "patches") and not os.path.isdir(folder / "manifests"):
+            self._fail(folder, "this catalog has neither patches/ nor manifests/", remedy)
+        for path in self._list(folder / "patches"):
+            if os.path.isdir(path):
+                self._add_patch(path)
+        for path in self._list(folder / "manifests"):
+            if path.suffix.lower() == ".toml":
+                self._add_manifest(path, layer)
 
     def check_references(self) -> None:
-        for origin, key, ids in self._references():
-            for unknown in (patch for patch in ids if patch not in self.ids):
-                message = f"{key} names the unknown patch {unknown!r}"
-                self._fail(origin, message, did_you_mean(unknown, self.ids))
+        """Adds a problem for each patch id that an entry names and no catalog has."""
+        for patch in self.catalog.patches.values():
+            self._check_ids(patch.origin, "requires", patch.requires)
+            self._check_ids(patch.origin, "conflicts", patch.conflicts)
+        for manifest in self.catalog.manifests.values():
+            self._check_ids(manifest.origin, "patches", manifest.patches)
+            for profile, ids in manifest.profiles.items():
+                self._check_ids(manifest.origin, f"[profiles.{profile}] patches", ids)
+
+    def check_cycles(self) -> None:
+        """Adds a problem if patches require each other in a circle."""
         patches = self.catalog.patches
         try:
             TopologicalSorter({name: patch.requires for name, patch in patches.items()}).prepare()
         except CycleError as error:
-            cycle = error.args[1][::-1]
+            _, nodes = error.args
+            cycle = nodes[::-1]  # graphlib lists each patch before the one that requires it.
             message = f"requires has a cycle: {' -> '.join(cycle)}"
             self._fail(patches[cycle[0]].origin, message, "drop one of them, or merge the patches")
 
-    def _references(self) -> Iterator[tuple[str, str, tuple[str, ...]]]:
-        for patch in self.catalog.patches.values():
-            yield patch.origin, "requires", patch.requires
-            yield patch.origin, "conflicts", patch.conflicts
-        for manifest in self.catalog.manifests.values():
-            yield manifest.origin, "patches", manifest.patches
-            for profile, ids in manifest.profiles.items():
-                yield manifest.origin, f"[profiles.{profile}] patches", ids
+    def _add_patch(self, folder: Path) -> None:
+        patch_id = folder.name
+        if not self._check_name(patch_id, folder):
+            return
+        self.patch_ids.add(patch_id)
+        table = Table.load(folder / "patch.toml", self.problems)
+        if table is not None:
+            self._store(self.catalog.patches, "patch", patch_id, read_patch(patch_id, table))
 
-    def _put(self, entries: dict[str, _Entry], name: str, entry: _Entry) -> None:
+    def _add_manifest(self, path: Path, layer: int) -> None:
+        name = path.stem
+        if not self._check_name(name, path):
+            return
+        table = Table.load(path, self.problems)
+        if table is not None:
+            self._store(self.catalog.manifests, "manifest", name, read_manifest(name, table, layer))
+
+    def _store(self, entries: dict[str, _Entry], kind: str, name: str, entry: _Entry) -> None:
+        """Stores a patch or a manifest, with a note if it replaces one."""
         if name in entries:
-            kind = type(entry).__name__.lower()
             note = f"{kind} {name}: {entry.origin} replaces {entries[name].origin}"
             self.catalog.notes.append(note)
         entries[name] = entry
 
-    def _entries(self, folder: Path) -> list[Path]:
+    def _list(self, folder: Path) -> list[Path]:
+        """What is in a folder, sorted and without ignored names. An absent folder is empty."""
+        if not os.path.isdir(folder):
+            return []
         try:
-            paths = sorted(folder.iterdir()) if os.path.isdir(folder) else []
+            paths = sorted(folder.iterdir())
         except OSError as error:
             self._fail(folder, f"cannot be read: {error.strerror}", "check its permissions")
             return []
-        return [path for path in paths if not is_litter(path.name)]
+        return [path for path in paths if not is_ignored(path.name)]
 
-    def _is_name(self, name: str, path: Path) -> bool:
-        if not NAME.fullmatch(name):
-            self._fail(path, f"{name!r} is not a valid name", f"rename it: {NAME_RULE}")
-        return bool(NAME.fullmatch(name))
+    def _check_name(self, name: str, path: Path) -> bool:
+        """Whether an entry may have this name. If not, that is added as a problem."""
+        if NAME.fullmatch(name):
+            return True
+        self._fail(path, f"{name!r} is not a valid name", f"rename it: {NAME_RULE}")
+        return False
+
+    def _check_ids(self, origin: str, key: str, ids: tuple[str, ...]) -> None:
+        """Adds a problem for each unknown id under `key` in the file `origin`."""
+        for patch_id in ids:
+            if patch_id not in self.patch_ids:
+                message = f"{key} names the unknown patch {patch_id!r}"
+                self._fail(origin, message, did_you_mean(patch_id, self.patch_ids))
 
     def _fail(self, place: str | Path, message: str, remedy: str) -> None:
         self.problems.append(Problem(message, remedy, file=str(place)))

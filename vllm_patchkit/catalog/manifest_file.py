@@ -1,4 +1,7 @@
-"""manifests/<name>.toml"""
+"""Reads manifests/<name>.toml: which builds get which patches.
+
+Each reader adds its problems to the table and goes on, so that one run reports them all.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +18,11 @@ PROFILE_KEYS = ("patches",)
 
 
 def read_manifest(name: str, table: Table, layer: int) -> Manifest:
+    """The manifest that a file describes. `layer` is its catalog's position among the catalogs."""
     table.allow(MANIFEST_KEYS)
     table.require("patches")
-    match, profiles = table.table("match"), table.table("profiles")
+    match = table.table("match")
+    profiles = table.table("profiles")
     match.allow(MATCH_KEYS)
     return Manifest(
         name=name,
@@ -26,29 +31,35 @@ def read_manifest(name: str, table: Table, layer: int) -> Manifest:
         origin=str(table.path),
         layer=layer,
         images=match.texts("images"),
-        commits=_commits(match),
-        versions=_versions(match),
-        arch=_arch(match),
-        profiles={key: _profile(profiles.table(key)) for key in profiles.values},
+        commits=_read_commits(match),
+        versions=_read_versions(match),
+        arch=_read_arch(match),
+        profiles={key: _read_profile(profiles.table(key)) for key in profiles.values},
     )
 
 
-def _profile(table: Table) -> tuple[str, ...]:
+def _read_profile(table: Table) -> tuple[str, ...]:
+    """The patch ids of one [profiles.<name>] section."""
     table.allow(PROFILE_KEYS)
     table.require("patches")
     return table.texts("patches")
 
 
-def _commits(match: Table) -> tuple[str, ...]:
-    commits = {text: normal_commit(text) for text in match.texts("commits")}
-    for text, commit in commits.items():
+def _read_commits(match: Table) -> tuple[str, ...]:
+    """The `commits` of [match], as plain hex digits in lower case."""
+    commits = []
+    for text in match.texts("commits"):
+        commit = normal_commit(text)
         if commit is None:
             message = f"commits has {text!r}, which is not 7 to 40 hex digits"
             match.fail(message, "copy the commit that `vllm-patchkit status` prints")
-    return tuple(filter(None, commits.values()))
+        else:
+            commits.append(commit)
+    return tuple(commits)
 
 
-def _versions(match: Table) -> str | None:
+def _read_versions(match: Table) -> str | None:
+    """The `versions` of [match]: a PEP 440 range, as it is written."""
     versions = match.text("versions")
     try:
         SpecifierSet(versions or "")
@@ -58,8 +69,12 @@ def _versions(match: Table) -> str | None:
     return versions
 
 
-def _arch(match: Table) -> str | None:
+def _read_arch(match: Table) -> str | None:
+    """The `arch` of [match], under its usual name: "arm64" gives "aarch64"."""
     text = match.text("arch")
-    if text and normal_arch(text) not in ARCHITECTURES:
+    if text is None:
+        return None
+    arch = normal_arch(text)
+    if arch not in ARCHITECTURES:
         match.fail(f"arch = {text!r} is not an architecture", did_you_mean(text, ARCHITECTURES))
-    return normal_arch(text) if text else None
+    return arch

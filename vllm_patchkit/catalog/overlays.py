@@ -1,9 +1,10 @@
-"""Overlays: where a whole file comes from, and whether what came is that file."""
+"""Fetches the file that an overlay names, and checks that what arrives is that file."""
 
 from __future__ import annotations
 
 import os
 import re
+from urllib.parse import quote
 
 from vllm_patchkit.download.addresses import is_secure, public
 from vllm_patchkit.download.cache import cached
@@ -19,11 +20,12 @@ _HTML = re.compile(rb"\s*(<!doctype html|<html|<head|<body)", re.IGNORECASE)
 
 
 def is_remote(source: str) -> bool:
+    """Whether an overlay's source is downloaded, rather than a file in the patch's folder."""
     return source.startswith("github:") or "://" in source
 
 
 def validate(edit: Overlay) -> None:
-    """Checks a remote source's spelling, and that it cannot change under the patch."""
+    """Raises UsageError unless a remote source is secure, and pinned by a commit or a hash."""
     shown = f"overlay = {public(edit.source)!r}"
     if edit.source.startswith("github:"):
         if not _GITHUB.fullmatch(edit.source):
@@ -42,29 +44,32 @@ def content(edit: Overlay) -> bytes:
     url = _url(edit)
 
     def fetch() -> bytes:
+        # Imported here, so that a run which downloads nothing never loads requests.
         from vllm_patchkit.download.client import download
 
         data = download(url, LARGEST_OVERLAY)
-        _check(edit, url, data)
+        _check_download(edit, url, data)
         return data
 
     return cached(edit.sha256 or url, fetch)
 
 
 def _url(edit: Overlay) -> str:
-    from urllib.parse import quote
-
+    """The address of a remote overlay. A `github:` source means the same path at that commit."""
     github = _GITHUB.fullmatch(edit.source)
     if github is None:
         return edit.source
     base = os.environ.get("VLLM_PATCHKIT_GITHUB_RAW") or _GITHUB_RAW
-    return f"{base.rstrip('/')}/{github[1]}/{github[2].lower()}/{quote(edit.file)}"
+    repository, commit = github.groups()
+    return f"{base.rstrip('/')}/{repository}/{commit.lower()}/{quote(edit.file)}"
 
 
-def _check(edit: Overlay, url: str, data: bytes) -> None:
+def _check_download(edit: Overlay, url: str, data: bytes) -> None:
+    """Raises an error if the data is not the overlay's file, so that it is never cached."""
     if digest(data) == edit.sha256:
         return
-    address, remedy = public(url), "check the address, and any proxy or mirror on the way"
+    address = public(url)
+    remedy = "check the address, and any proxy or mirror on the way"
     if _HTML.match(data) and not edit.file.endswith((".html", ".htm")):
         message = f"{address} gave an HTML page, not the file"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))

@@ -17,6 +17,12 @@ LARGEST_TOML = 4 << 20
 
 
 class Table:
+    """One table of a TOML file.
+
+    A getter that meets a wrong value adds a problem to `problems`, which all tables of a catalog
+    share, and returns a stand-in. `name` is the table's header in messages, such as "[match]".
+    """
+
     def __init__(self, values: dict[str, Any], path: Path, problems: list[Problem], name: str = ""):
         self.values = values
         self.path = path
@@ -36,18 +42,21 @@ class Table:
         except ValueError as error:
             table.fail(str(error), "mend the file, or take it out of the catalog")
         else:
-            return table if table._has_known_format() else None
+            if table._check_format():
+                return table
         return None
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
 
     def fail(self, message: str, remedy: str) -> None:
-        where = f"{self.name}: " if self.name else ""
-        self.problems.append(Problem(where + message, remedy, file=str(self.path)))
+        """Adds a problem that names this table and its file."""
+        if self.name:
+            message = f"{self.name}: {message}"
+        self.problems.append(Problem(message, remedy, file=str(self.path)))
 
     def check(self, validate: Callable[[], None]) -> None:
-        """Takes over the problems that `validate` raises, as this table's."""
+        """Calls `validate`, and adds the problems of any UsageError as this table's."""
         try:
             validate()
         except UsageError as error:
@@ -55,17 +64,19 @@ class Table:
                 self.fail(problem.message, problem.remedy)
 
     def allow(self, keys: Collection[str]) -> None:
+        """Adds a problem for each key of the table that is not one of these."""
         for key in self.values:
             if key not in keys:
                 self.fail(f"unknown key {key!r}", did_you_mean(key, keys))
 
     def require(self, *keys: str) -> None:
+        """Adds a problem for each of these keys that the table lacks."""
         for key in keys:
             if key not in self.values:
                 self.fail(f"the key {key!r} is missing", "add it")
 
     def code(self, key: str) -> str | None:
-        """A string exactly as written, where its indentation may matter."""
+        """A string exactly as written, since its indentation may matter. None if it is absent."""
         value = self.values.get(key)
         if value is None or isinstance(value, str):
             return value
@@ -73,28 +84,34 @@ class Table:
         return None
 
     def text(self, key: str) -> str | None:
+        """A string that must not be empty, without the space around it. None if it is absent."""
         value = self.code(key)
-        if value is not None and not value.strip():
+        if value is None:
+            return None
+        if not value.strip():
             self.fail(f"{key} is empty", "give it a value")
-        return value.strip() or None if value else None
+            return None
+        return value.strip()
 
     def texts(self, key: str) -> tuple[str, ...]:
-        """A list of strings; one string counts as a list of one."""
+        """A list of strings, stripped and without repeats. One string counts as a list of one."""
         value = self.values.get(key, [])
-        items = value if isinstance(value, list) else [value]
+        items = _as_list(value)
         if all(isinstance(item, str) and item.strip() for item in items):
             return tuple(dict.fromkeys(item.strip() for item in items))
         self.fail(f"{key} = {value!r} is not a list of non-empty strings", 'write ["a", "b"]')
         return ()
 
     def count(self, key: str) -> int:
+        """A whole number above 0, which is 1 if it is absent."""
         value = self.values.get(key, 1)
-        if type(value) is int and value > 0:
+        if type(value) is int and value > 0:  # `isinstance` would let `true` pass.
             return value
         self.fail(f"{key} = {value!r} is not a whole number above 0", f"write {key} = 2, or so")
         return 1
 
     def hashes(self, key: str) -> tuple[str, ...]:
+        """A list of SHA-256 hashes, in lower case and without a `sha256:` prefix."""
         hashes = tuple(text.lower().removeprefix("sha256:") for text in self.texts(key))
         for value in hashes:
             if not re.fullmatch(r"[0-9a-f]{64}", value):
@@ -102,34 +119,42 @@ class Table:
         return hashes
 
     def site_path(self, key: str, value: str | None) -> str:
-        """`value`, checked as a path within site-packages."""
-        path = (value or "").removeprefix("./")
-        if value and (fault := "has a backslash" if "\\" in path else path_fault(path)):
+        """The `value` of a key, checked as a path within site-packages. Empty if there is none."""
+        if not value:
+            return ""
+        path = value.removeprefix("./")
+        fault = path_fault(path)
+        if "\\" in path:
+            fault = "has a backslash"
+        if fault:
             remedy = 'write it relative to site-packages, as "vllm/envs.py"'
             self.fail(f"{key} = {value!r} {fault}", remedy)
         return path
 
     def table(self, key: str) -> Table:
+        """A table within this one, which is empty if it is absent."""
         value = self.values.get(key, {})
-        name = f"{self.name[:-1]}.{key}]" if self.name else f"[{key}]"
+        name = nested_header(self.name, key)
         if not isinstance(value, dict):
             self.fail(f"{key} is not a table", f"write it as a {name} section")
             value = {}
         return Table(value, self.path, self.problems, name)
 
     def tables(self, key: str) -> list[Table]:
-        """An array of tables; one table counts as an array of one."""
-        value = self.values.get(key, [])
-        items = value if isinstance(value, list) else [value]
+        """An array of tables. One table counts as an array of one."""
+        items = _as_list(self.values.get(key, []))
         if not all(isinstance(item, dict) for item in items):
             self.fail(f"{key} is not a list of tables", f"write each as a [[{key}]] section")
             return []
-        numbered = enumerate(items, start=1)
-        return [Table(item, self.path, self.problems, f"[[{key}]] {n}") for n, item in numbered]
+        return [
+            Table(item, self.path, self.problems, f"[[{key}]] {number}")
+            for number, item in enumerate(items, start=1)
+        ]
 
-    def _has_known_format(self) -> bool:
-        value = self.values.get("format", FORMAT)
+    def _check_format(self) -> bool:
+        """Checks the `format` key. False for a newer format, whose other keys we cannot judge."""
         self.require("format")
+        value = self.values.get("format", FORMAT)
         if type(value) is int and value > FORMAT:
             message = f"format = {value} is newer than this vllm-patchkit reads ({FORMAT})"
             self.fail(message, "upgrade vllm-patchkit")
@@ -137,3 +162,16 @@ class Table:
         if type(value) is not int or value != FORMAT:
             self.fail(f"format = {value!r} is not a known format", f"write format = {FORMAT}")
         return True
+
+
+def nested_header(parent: str, key: str) -> str:
+    """The header of a table within another: "[a]" and "b" give "[a.b]". The top table's is ""."""
+    if not parent:
+        return f"[{key}]"
+    return f"{parent.removesuffix(']')}.{key}]"
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value]

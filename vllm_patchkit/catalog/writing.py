@@ -4,73 +4,102 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.catalog.loading import NAME, NAME_RULE, Catalog, is_litter, load_catalog
+from vllm_patchkit.catalog.loading import NAME, NAME_RULE, Catalog, is_ignored, load_catalog
+from vllm_patchkit.catalog.table import nested_header
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
-_INLINE_WIDTH = 100
+_BARE_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
+# A list that is this wide or wider gets a line for each item.
+_LIST_WIDTH = 88
 
 
 def destination(options: Options, kind: str, name: str) -> Path:
-    """Where a new entry goes: into the last --catalog, under a name that is free there."""
+    """The path for a new entry in the last --catalog. `kind` is "patches" or "manifests".
+
+    Raises UsageError if there is no such catalog, or the name is invalid or taken.
+    """
     if not options.catalogs:
         raise UsageError(Problem("there is no catalog to write to", "name one with --catalog DIR"))
-    if not NAME.fullmatch(name) or is_litter(name):
+    if not NAME.fullmatch(name) or is_ignored(name):
         raise UsageError(Problem(f"{name!r} is not a valid name", NAME_RULE))
-    entry = f"{name}.toml" if kind == "manifests" else name
-    path = Path(os.path.expanduser(options.catalogs[-1]), kind, entry)
+    if kind == "manifests":
+        name += ".toml"
+    path = Path(os.path.expanduser(options.catalogs[-1]), kind, name)
     if os.path.lexists(path):
-        raise UsageError(
-            Problem("is there already", "choose another name, or delete it", file=str(path))
-        )
+        remedy = "choose another name, or delete it"
+        raise UsageError(Problem("is there already", remedy, file=str(path)))
     return path
 
 
 def catalog_so_far(options: Options) -> Catalog:
-    """The catalogs, of which the last may not have been started yet."""
-    last = Path(os.path.expanduser(options.catalogs[-1]))
-    started = (last / "patches").is_dir() or (last / "manifests").is_dir()
-    return load_catalog(options.catalogs[: None if started else -1], options.builtin_catalog)
+    """Loads the catalogs before a new entry is written. The last may not exist yet."""
+    folders = options.catalogs
+    last = Path(os.path.expanduser(folders[-1]))
+    if not (last / "patches").is_dir() and not (last / "manifests").is_dir():
+        folders = folders[:-1]
+    return load_catalog(folders, options.builtin_catalog)
 
 
 def to_toml(values: Mapping[str, Any], header: str = "") -> str:
-    """Keys whose value is None are left out. A list of mappings is an array of tables."""
-    lines, sections = [], []
+    """A table as TOML text, under `header` unless it is the top table.
+
+    Keys whose value is None are left out. A list of mappings becomes an array of tables.
+    """
+    lines = []
+    sections = []
     for key, value in values.items():
-        name = key if NAME.fullmatch(key) and not set(key) & set(".+") else _quoted(key)
+        name = _format_key(key)
         if isinstance(value, Mapping):
-            sections.append(to_toml(value, f"{header[:-1]}.{name}]" if header else f"[{name}]"))
+            sections.append(to_toml(value, nested_header(header, name)))
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-            sections += [to_toml(item, f"[[{name}]]") for item in value]
+            for item in value:
+                sections.append(to_toml(item, f"[[{name}]]"))
         elif value is not None:
-            lines.append(f"{name} = {_value(value)}\n")
-    own = f"{header}\n" * bool(header and lines) + "".join(lines)
-    return "\n".join(filter(None, [own, *sections]))
+            lines.append(f"{name} = {_format_value(value)}\n")
+    if header and lines:
+        lines.insert(0, f"{header}\n")
+    blocks = ["".join(lines), *sections]
+    return "\n".join(block for block in blocks if block)
 
 
-def _value(value: Any) -> str:
+def _format_key(key: str) -> str:
+    if _BARE_KEY.fullmatch(key):
+        return key
+    return _basic_string(key)
+
+
+def _format_value(value: Any) -> str:
+    """A string, a number or a list of them, as TOML."""
+    if isinstance(value, str):
+        return _format_string(value)
     if not isinstance(value, list | tuple):
-        return _string(value) if isinstance(value, str) else str(value)
-    items = [_value(item) for item in value]
-    if sum(len(item) + 2 for item in items) < _INLINE_WIDTH - 12:
-        return f"[{', '.join(items)}]"
+        return str(value)
+    items = [_format_value(item) for item in value]
+    one_line = f"[{', '.join(items)}]"
+    if len(one_line) < _LIST_WIDTH:
+        return one_line
     return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
 
 
-def _string(text: str) -> str:
-    """Code stays as it is typed, in a literal string, wherever TOML allows that."""
-    text = text.encode(errors="backslashreplace").decode()
-    if text.replace("\n", "").replace("\t", "").isprintable():
-        if "\n" in text and "'''" not in text and not text.endswith("'"):
+def _format_string(text: str) -> str:
+    """A string as TOML. Code stays as it is typed, in a literal string, where TOML allows that."""
+    text = text.encode(errors="backslashreplace").decode()  # TOML has no lone surrogates.
+    if not text.replace("\n", "").replace("\t", "").isprintable():
+        return _basic_string(text)
+    if "\n" in text:
+        if "'''" not in text and not text.endswith("'"):
             return f"'''\n{text}'''"
-        if "\n" not in text and "'" not in text and ('"' in text or "\\" in text):
-            return f"'{text}'"
-    return _quoted(text)
+    elif "'" not in text and ('"' in text or "\\" in text):
+        return f"'{text}'"
+    return _basic_string(text)
 
 
-def _quoted(text: str) -> str:
+def _basic_string(text: str) -> str:
+    """A string in double quotes. TOML's escapes are those of JSON, and DEL needs one too."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
