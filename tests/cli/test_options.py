@@ -39,7 +39,7 @@ def test_help_shows_only_what_the_command_uses():
         (["verify", "site"], ["--lock-timeout", "5"]),
         (["verify", "site", "--json"], ["--markdown"]),
         (["report", "site"], ["--lock-timeout", "0"]),
-        (["pin", "site", "--like", "m", "--name", "n"], ["--allow-unmatched"]),
+        (["pin", "site", "--like", "m", "--name", "n", "--image", "a/b:c"], ["--allow-unmatched"]),
         (["explain", "job.log"], ["--no-link-check"]),
         (["bundle", "-o", "hook.sh", "--for", "site"], ["--python", "2.7"]),
     ],

@@ -9,9 +9,16 @@ import pytest
 
 from tests.support.cli import run
 from vllm_patchkit.download import cache
-from vllm_patchkit.download.cache import add_checksum, cache_folder, cached, strip_checksum
+from vllm_patchkit.download.cache import (
+    add_checksum,
+    cache_folder,
+    cached,
+    find_database,
+    layer_folder,
+    strip_checksum,
+)
 from vllm_patchkit.runtime.errors import UsageError
-from vllm_patchkit.targets.image.layer_cache import cached_index, keep_index
+from vllm_patchkit.targets.image.layers import keep_index
 
 SQLITE = b"SQLite format 3\0"
 HOUR = 3600
@@ -138,7 +145,7 @@ def test_the_entries_of_earlier_releases_are_read_and_evicted(set_limit):
     index = plant(f"{LAYER_FOLDER}/{sha256(SQLITE)}.sqlite", SQLITE)
     plant(f"{LAYER_FOLDER}/0123456789ab.partial", SQLITE)
     assert cached("key", bytes) == cache.load(part) == b"data"
-    assert cached_index(LAYER) == index
+    assert find_database(layer_folder(LAYER)) == index
     set_age(index, HOUR)
     set_limit(0)
     put("new", 1)
@@ -169,7 +176,7 @@ def test_other_files_are_neither_counted_nor_deleted(set_limit, tmp_path):
     set_limit(0)
     put("c", 1)
     cache.forget(cache_folder() / WHEEL_FOLDER)
-    assert cached_index(LAYER) is None
+    assert find_database(layer_folder(LAYER)) is None
     assert not any(path.exists() for path in own)
     assert all(path.exists() for path in [*others, link])
 
@@ -186,7 +193,7 @@ def test_an_index_that_was_just_handed_out_stays(set_limit, tmp_path, scans):
     set_limit(100_000)
     index = put_index(tmp_path, 99_900)
     set_age(index, HOUR)
-    assert cached_index(LAYER) == index
+    assert find_database(layer_folder(LAYER)) == index
     for number in range(100):
         put(str(number), 100)
     assert index.exists()
@@ -214,7 +221,7 @@ def test_an_index_is_private_checked_and_never_in_memory(tmp_path):
     tracemalloc.start()
     try:
         kept = keep_index(LAYER, source)
-        assert cached_index(LAYER) == kept
+        assert find_database(layer_folder(LAYER)) == kept
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -222,7 +229,7 @@ def test_an_index_is_private_checked_and_never_in_memory(tmp_path):
     assert kept.stat().st_mode & 0o777 == 0o600
     assert not source.exists()
     os.truncate(kept, 1000)
-    assert cached_index(LAYER) is None
+    assert find_database(layer_folder(LAYER)) is None
     assert not kept.exists()
 
 

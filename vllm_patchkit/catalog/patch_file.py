@@ -8,7 +8,7 @@ from __future__ import annotations
 from vllm_patchkit.catalog import overlays
 from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.patches import Action, Diff, Edit, Overlay, Patch, Probe, Removal, Rewrite
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import digest

@@ -32,6 +32,17 @@ class Effect:
         return path in self.changes and (self.whole_file or self.changes[path] is None)
 
 
+def named_files(edit: Edit) -> tuple[str, ...]:
+    """The files that an edit names. A removal names none: its matches depend on the target."""
+    if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff
+
+        return diff.named_files(edit)
+    if isinstance(edit, Removal):
+        return ()
+    return (edit.file,)
+
+
 class Editor:
     """Works out the effects of the edits of one selection of patches, on one baseline."""
 

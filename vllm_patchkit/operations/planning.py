@@ -169,10 +169,8 @@ def open_request(
     projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
     with (
         error_report(Report(location=location, notes=notes)),
-        open_target(name, arch.value if arch else None, progress) as target,
+        open_target(name, arch.value if arch else None, progress, packages, projects) as target,
     ):
-        if expect := getattr(target.tree, "expect", None):
-            expect(packages - {"vllm"}, projects - {"vllm"})
         if not target.tree.names("vllm"):
             problem = Problem("holds no vLLM", "name a vLLM wheel or image", file=location)
             raise SystemFailureError(problem)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.runtime.errors import Problem

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_patchkit.edits.editor import Editor
-from vllm_patchkit.edits.naming import named_files
+from vllm_patchkit.edits.editor import Editor, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import PatchResult, State

@@ -5,7 +5,7 @@ Each presents the image as a root file system (`rootfs`), in which `site_package
 reads its files.
 
 An image in a registry is fetched by `registry_client` and put together by `layers`. Each layer is
-read by `unpacking` into a `layer_index`, which `layer_cache` keeps between runs.
+read by `unpacking` into a `layer_index`, which the cache keeps between runs.
 """
 
 from vllm_patchkit.targets.image.registry_image import open_image

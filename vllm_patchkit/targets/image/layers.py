@@ -13,8 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from vllm_patchkit.download.cache import cached
-from vllm_patchkit.targets.image.layer_cache import cached_index, keep_index
+from vllm_patchkit.download.cache import cached, find_database, layer_folder, store_database
 from vllm_patchkit.targets.image.layer_index import LayerIndex, write_index
 from vllm_patchkit.targets.image.registry_client import Blob, Registry
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, join
@@ -23,6 +22,15 @@ from vllm_patchkit.targets.image.unpacking import path_from_root, tar_members
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
 _CHUNK_SIZE = 1 << 18
+
+
+def keep_index(digest: str, index: Path) -> Path:
+    """Moves a layer's index into the cache and gives its path. If it cannot be kept, it stays."""
+    kept = store_database(layer_folder(digest), index)
+    if kept is None:
+        return index
+    index.unlink()
+    return kept
 
 
 class Layer:
@@ -39,7 +47,7 @@ class Layer:
     @cached_property
     def index(self) -> LayerIndex:
         """The layer's entries and small files, from the cache or else from a download."""
-        path = cached_index(self._blob.digest)
+        path = find_database(layer_folder(self._blob.digest))
         if path is None:
             path = keep_index(self._blob.digest, self._download_index())
         return self._cleanup.enter_context(closing(LayerIndex(path)))
