@@ -12,37 +12,51 @@ RELEASES += [f"0.{minor}.0" for minor in range(28, 36)]
 WIDTHS = (120, 60)
 
 
-def share(name: str, verdicts: list[bool]) -> None:
-    count, total = sum(verdicts), len(verdicts)
+def print_row(name: str, verdicts: list[bool]) -> None:
+    """Prints how many of the verdicts are true, as a row of the table."""
+    count = verdicts.count(True)
+    total = len(verdicts)
     print(f"| {name} | {count} of {total} | {count / max(total, 1):.1%} |")
 
 
-def report(outcomes: list[Outcome]) -> None:
+def print_table(outcomes: list[Outcome]) -> None:
+    """Prints the figures as a Markdown table, and the time that deriving took."""
+    of_code = [outcome for outcome in outcomes if not outcome.is_same_code]
     rewritten = [outcome for outcome in outcomes if outcome.edits]
     print("| changes | count | share |\n|---|---|---|")
-    share("replay byte for byte", [o.replays for o in outcomes])
-    share("become rewrites", [bool(o.edits) for o in outcomes])
-    share("touch only comments or layout", [o.is_same_code for o in outcomes])
-    share("of the others, become rewrites", [bool(o.edits) for o in outcomes if not o.is_same_code])
+    print_row("replay byte for byte", [o.replays for o in outcomes])
+    print_row("become rewrites", [bool(o.edits) for o in outcomes])
+    print_row("touch only comments or layout", [o.is_same_code for o in outcomes])
+    print_row("of the others, become rewrites", [bool(o.edits) for o in of_code])
     for width in WIDTHS:
-        share(
+        print_row(
             f"rewrites that apply at {width} columns", [o.rewrite_holds[width] for o in rewritten]
         )
-        share(f"the same as diffs at {width} columns", [o.diff_holds[width] for o in rewritten])
+        print_row(f"the same as diffs at {width} columns", [o.diff_holds[width] for o in rewritten])
     seconds = [outcome.seconds for outcome in outcomes]
     print(f"\nderive: {sum(seconds):.1f} s of CPU in all, {max(seconds):.1f} s for the slowest")
 
 
-def show(outcomes: list[Outcome], which: str) -> None:
+def group_of(outcome: Outcome) -> str:
+    """The value of --show that prints this change. Broken rewrites fail after reformatting."""
+    if not outcome.edits:
+        return "diffs"
+    if not all(outcome.rewrite_holds.values()):
+        return "broken"
+    return "rewrites"
+
+
+def print_group(outcomes: list[Outcome], group: str) -> None:
+    """Prints each change of the group as a diff, and then its rewrites."""
     for outcome in outcomes:
-        is_broken = not all(outcome.rewrite_holds.values())
-        if which == ("diffs" if not outcome.edits else "broken" if is_broken else "rewrites"):
+        if group_of(outcome) == group:
             print(outcome.diff.decode(errors="replace"))
             for edit in outcome.edits or ():
                 print(f"inside {edit.inside}\nfind:\n{edit.find}\n{edit.action}:\n{edit.code}\n")
 
 
 def main() -> int:
+    """Runs the benchmark. It exits 1 if some change does not replay byte for byte."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--size", type=int, default=200)
@@ -51,10 +65,12 @@ def main() -> int:
     )
     options = parser.parse_args()
     outcomes = judge(sample(RELEASES, options.size, options.seed), WIDTHS)
-    for which in options.show:
-        show(outcomes, which)
-    report(outcomes)
-    return int(not all(outcome.replays for outcome in outcomes))
+    for group in options.show:
+        print_group(outcomes, group)
+    print_table(outcomes)
+    if all(outcome.replays for outcome in outcomes):
+        return 0
+    return 1
 
 
 if __name__ == "__main__":

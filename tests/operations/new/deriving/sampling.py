@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -25,13 +26,18 @@ MOST_CHANGED_LINES = 10
 
 
 class Change(NamedTuple):
+    """One file in two neighbouring releases."""
+
     path: str
     before: bytes
     after: bytes
 
 
 class Outcome(NamedTuple):
-    """The two `holds` say, for each line length, whether the reformatted file took the edit."""
+    """How a change fared.
+
+    The two `holds` say, for each line length, whether the reformatted file took the edit.
+    """
 
     edits: list[Rewrite] | None
     diff: bytes
@@ -68,6 +74,7 @@ def is_small(change):
 
 
 def reformatted(changes, width):
+    """The old and the new file of each change, formatted to that line length."""
     with tempfile.TemporaryDirectory() as folder:
         files = [[Path(folder, f"{side}{n}.py") for side in "ab"] for n in range(len(changes))]
         for (a, b), change in zip(files, changes, strict=True):
@@ -79,10 +86,13 @@ def reformatted(changes, width):
 
 
 def by_diff(text, path, before):
+    """The file after the diff `text` is applied to it."""
     with tempfile.TemporaryDirectory() as empty:
         tree = Layered(Directory(empty), {path: File(before)})
         changes = diff.apply(Diff("p.diff", text), tree).changes
-    return changes[path].data if changes else before
+    if not changes:
+        return before
+    return changes[path].data
 
 
 def same_code(left, right):
@@ -90,6 +100,7 @@ def same_code(left, right):
 
 
 def holds(edit, before, after):
+    """Whether the function `edit` turns `before` into the code of `after`."""
     try:
         edited = edit(before)
     except ConflictError:
@@ -98,6 +109,7 @@ def holds(edit, before, after):
 
 
 def judge(changes, widths):
+    """The outcome of each change, as it is and at each of these line lengths."""
     variants = {width: reformatted(changes, width) for width in widths}
     return [
         outcome(change, {width: variants[width][index] for width in widths})
@@ -106,12 +118,23 @@ def judge(changes, widths):
 
 
 def outcome(change, variants):
+    """Derives the rewrites, and tries them and the diff on `variants`: both files, by width."""
     started = time.process_time()
     edits = derive(*change)
     seconds = time.process_time() - started
     text = file_diff(change.path, File(change.before), File(change.after))
-    ways = (lambda data: replayed(edits, data), lambda data: by_diff(text, change.path, data))
-    replays = ways[not edits](change.before) == change.after
-    held = [{w: holds(way, *pair) for w, pair in variants.items() if edits} for way in ways]
-    is_same_code = not edits and same_code(change.before, change.after)
-    return Outcome(edits, text, seconds, replays, is_same_code, *held)
+    as_diff = partial(by_diff, text, change.path)
+    if not edits:
+        replays = as_diff(change.before) == change.after
+        is_same_code = same_code(change.before, change.after)
+        return Outcome(edits, text, seconds, replays, is_same_code, {}, {})
+    as_rewrites = partial(replayed, edits)
+    return Outcome(
+        edits,
+        text,
+        seconds,
+        replays=as_rewrites(change.before) == change.after,
+        is_same_code=False,
+        rewrite_holds={width: holds(as_rewrites, *pair) for width, pair in variants.items()},
+        diff_holds={width: holds(as_diff, *pair) for width, pair in variants.items()},
+    )

@@ -1,21 +1,26 @@
-"""Puts captures in place of what old and new code have in common."""
+"""Writes code as a pattern, with captures in place of what the old and the new code share.
+
+A capture is `$NAME`, for one expression, or a *run*: `$$$` or `$$$BODY`, for any number of
+entries or statements. Each is held as a Splice, which says what text of the file it replaces.
+"""
 
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.rewrite import lexical, nodes
 from vllm_patchkit.edits.rewrite.source import Source, Splice
-from vllm_patchkit.operations.new.deriving import items
-from vllm_patchkit.operations.new.deriving.items import Item
+from vllm_patchkit.operations.new.deriving.comparison import Item, entry_items, statement_items
 
-_SHORT = 30  # Characters of code that read better than a capture.
+_LONGEST_WRITTEN_OUT = 30  # Up to this many characters, entries read better than a capture.
 _NAMED_VALUES = ast.Assign | ast.AnnAssign | ast.keyword
+_ELIF_AT_START = re.compile(r"\A((?:#.*\n|\n)*+)el(?=if\b)")  # after any comments and blank lines
 
 
 class Detail(Enum):
@@ -27,136 +32,267 @@ class Detail(Enum):
     ALL = auto()
 
 
-class Outline:
-    """Collects the captures for both sides. They pair up in order, as unnamed runs must."""
+class Captures(NamedTuple):
+    """The captures of the old code and of the new. They pair up in order, as unnamed runs must."""
+
+    old: list[Splice]
+    new: list[Splice]
+
+
+def captures_of_node(
+    old: Source, new: Source, old_node: ast.AST, new_node: ast.AST, detail: Detail
+) -> Captures:
+    """The captures for what two versions of a node have in common."""
+    finder = _CaptureFinder(old, new, detail)
+    finder.visit(old_node, new_node)
+    return finder.captures
+
+
+def captures_of_statements(
+    old: Source, new: Source, removed: list[ast.stmt], added: list[ast.stmt], detail: Detail
+) -> Captures:
+    """The captures within statements. None is a run of them: `find` may not start or end so."""
+    finder = _CaptureFinder(old, new, detail)
+    for stretch in _stretches(statement_items(old, removed), statement_items(new, added)):
+        finder.visit_pairs(stretch.old, stretch.new)
+    return finder.captures
+
+
+def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -> str:
+    """A node's code as a pattern, moved to column 0. An `elif` becomes an `if`."""
+    start = source.start(node)
+    if source.is_elif(node):
+        start += len("el")
+    text = _with_captures(source, start, source.end(node), captures)
+    return lexical.shift(text, source.indent(start), "")
+
+
+def quote_lines(
+    source: Source, start: int, end: int, indent: str, captures: Sequence[Splice] = ()
+) -> str:
+    """Whole lines as a pattern, without `indent`. A leading `elif` becomes an `if`."""
+    lines = lexical.split_lines(_with_captures(source, start, end, captures))
+    text = "".join(line.removeprefix(indent) for line in lines)
+    text = _ELIF_AT_START.sub(r"\1", text)
+    # Blank lines at either end stay, since the engine carries them into the file.
+    if text.endswith("\n\n"):
+        return text
+    return text.removesuffix("\n")
+
+
+def _with_captures(source: Source, start: int, end: int, captures: Sequence[Splice]) -> str:
+    """The text between two offsets, with the captures put in and with LF line ends."""
+    pieces = []
+    for capture in sorted(captures):
+        pieces += [source.text[start : capture.start], capture.text]
+        start = capture.end
+    pieces.append(source.text[start:end])
+    return re.sub(lexical.NEWLINE, "\n", "".join(pieces))
+
+
+class _Stretch(NamedTuple):
+    """Consecutive items of both versions. `tag` is "equal", "insert", "delete" or "replace"."""
+
+    tag: str
+    old: list[Item]
+    new: list[Item]
+
+
+def _stretches(old: list[Item], new: list[Item]) -> list[_Stretch]:
+    """A diff of two lists of items, by their text."""
+    matcher = SequenceMatcher(None, _texts(old), _texts(new))
+    return [
+        _Stretch(tag, old[old_start:old_stop], new[new_start:new_stop])
+        for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes()
+    ]
+
+
+def _texts(items: list[Item]) -> list[str]:
+    return [item.text for item in items]
+
+
+class _CaptureFinder:
+    """Walks the old and the new code side by side, and collects their `captures`."""
 
     def __init__(self, old: Source, new: Source, detail: Detail) -> None:
-        self._old, self._new, self._detail = old, new, detail
-        self._names = Counter[str]()
-        self.old_holes: list[Splice] = []
-        self.new_holes: list[Splice] = []
+        self.captures = Captures([], [])
+        self._old = old
+        self._new = new
+        self._detail = detail
+        self._uses = Counter[str]()
 
-    def statements(self, old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> Outline:
-        """A whole `find`, which may neither start nor end with a run."""
-        was, now = items.statements(self._old, old), items.statements(self._new, new)
-        for _, a, a_end, b, b_end in _opcodes(was, now):
-            self._side_by_side(was[a:a_end], now[b:b_end])
-        return self
-
-    def node(self, old: Any, new: Any) -> Outline:
+    def visit(self, old: Any, new: Any) -> None:
+        """Looks for captures in two versions of a node. Any other value has none."""
         if self._detail is Detail.ALL or type(old) is not type(new):
-            return self
-        if isinstance(old, _NAMED_VALUES) and self._captures_value(old, new):
-            return self
-        if isinstance(old, ast.AST) and not isinstance(old, ast.JoinedStr):
-            theirs = nodes.fields(new)
+            return
+        if isinstance(old, _NAMED_VALUES) and self._can_capture_value(old, new):
+            self._capture_value(old, new)
+        elif isinstance(old, ast.AST) and not isinstance(old, ast.JoinedStr):
+            new_fields = nodes.fields(new)
             for name, value in nodes.fields(old).items():
-                self._field(old, new, name, value, theirs[name])
-        return self
+                self._visit_field(old, new, name, value, new_fields[name])
 
-    def _field(self, old: ast.AST, new: ast.AST, name: str, was: Any, now: Any) -> None:
+    def visit_pairs(self, old: list[Item], new: list[Item]) -> None:
+        """Visits the items pair by pair, if there are as many new ones as old ones."""
+        if len(old) == len(new):
+            for was, now in zip(old, new, strict=True):
+                self.visit(was.node, now.node)
+
+    def _visit_field(self, old: ast.AST, new: ast.AST, name: str, was: Any, now: Any) -> None:
+        """Visits the field `name`, which holds `was` in the old node and `now` in the new."""
         if name in ("body", "orelse", "finalbody") and isinstance(was, list):
-            self._block(was, now)
-        elif self._detail is Detail.STATEMENTS and name not in ("handlers", "cases"):
+            self._visit_block(was, now)
             return
-        elif name == "elts" or (name == "names" and isinstance(old, ast.ImportFrom)):
-            self._entries(old, new)
+        if self._detail is Detail.STATEMENTS and name not in ("handlers", "cases"):
+            return
+        if name == "elts" or (name == "names" and isinstance(old, ast.ImportFrom)):
+            self._visit_entries(old, new)
         elif isinstance(was, list):
-            for pair in zip(was, now, strict=True) if len(was) == len(now) else ():
-                self.node(*pair)
+            if len(was) == len(now):
+                for old_member, new_member in zip(was, now, strict=True):
+                    self.visit(old_member, new_member)
         elif name == "value" or not nodes.same(was, now):
-            self.node(was, now)
+            self.visit(was, now)
 
-    def _captures_value(self, old: Any, new: Any) -> bool:
-        """An unchanged value does not matter where a name says which it is."""
-        if self._detail is not Detail.LEAST or not (old.value and new.value):
-            return False
-        if self._old.code(old.value) != self._new.code(new.value) or getattr(old, "arg", 1) is None:
-            return False
-        hole = self._fresh("$" + getattr(old, "arg", "value").upper())
-        self.old_holes.append(Splice(self._old.start(old.value), self._old.end(old.value), hole))
-        self.new_holes.append(Splice(self._new.start(new.value), self._new.end(new.value), hole))
-        return True
-
-    def _block(self, old: list[ast.stmt], new: list[ast.stmt]) -> None:
+    def _visit_block(self, old: list[ast.stmt], new: list[ast.stmt]) -> None:
+        # To `ast` an `elif` is a block of one statement, but no run can stand in its place.
         if old and new and (self._old.is_elif(old[0]) or self._new.is_elif(new[0])):
-            self.node(old[0], new[0])
+            self.visit(old[0], new[0])
         else:
-            self._runs(items.statements(self._old, old), items.statements(self._new, new))
+            self._capture_runs(statement_items(self._old, old), statement_items(self._new, new))
 
-    def _entries(self, old: ast.AST, new: ast.AST) -> None:
-        was, now = items.entries(self._old, old), items.entries(self._new, new)
-        if not (was and now):
+    def _visit_entries(self, old_owner: ast.AST, new_owner: ast.AST) -> None:
+        """Visits what stands between a node's brackets."""
+        old = entry_items(self._old, old_owner)
+        new = entry_items(self._new, new_owner)
+        if not old or not new:
             return
-        if [item.text for item in was] == [item.text for item in now]:
-            if was[-1].end - was[0].start > _SHORT or isinstance(old, ast.stmt):
-                self._run(items.with_padding(was), items.with_padding(now))
+        if _texts(old) == _texts(new):
+            is_long = old[-1].end - old[0].start > _LONGEST_WRITTEN_OUT
+            if is_long or isinstance(old_owner, ast.stmt):
+                self._capture_run([_as_one_item(old)], [_as_one_item(new)])
             return
-        if isinstance(old, ast.Call | ast.Tuple):
-            was, now = self._past_changed_positions(was, now)
-        if was and now:
-            self._runs(was, now)
-            self._leave_open(was[-1], now[-1])
+        if isinstance(old_owner, ast.Call | ast.Tuple):
+            old_positional = _positional(old)
+            new_positional = _positional(new)
+            # A run among changed positional entries would hide that they have shifted.
+            if _texts(old_positional) != _texts(new_positional):
+                self._visit_changed_pairs(old_positional, new_positional)
+                old = old[len(old_positional) :]
+                new = new[len(new_positional) :]
+        if old and new:
+            self._capture_runs(old, new)
+            self._allow_more_keywords(old[-1], new[-1])
 
-    def _past_changed_positions(
-        self, old: list[Item], new: list[Item]
-    ) -> tuple[list[Item], list[Item]]:
-        """The entries that runs may take. One among changed positions would hide a shift."""
-        was, now = old[: _positions(old)], new[: _positions(new)]
-        if [item.text for item in was] == [item.text for item in now]:
-            return old, new
-        self._side_by_side(was, now, only_changed=True)
-        return old[len(was) :], new[len(now) :]
+    def _visit_changed_pairs(self, old: list[Item], new: list[Item]) -> None:
+        """Like `visit_pairs`, but an unchanged item stays written out in full."""
+        if len(old) == len(new):
+            for was, now in zip(old, new, strict=True):
+                if was.text != now.text:
+                    self.visit(was.node, now.node)
 
-    def _leave_open(self, old: Item, new: Item) -> None:
-        """An empty run after the last keyword takes the arguments of later versions."""
-        is_in_run = any(h.start <= old.start < h.end for h in self.old_holes)
-        if not is_in_run and all(isinstance(item.node, ast.keyword) for item in (old, new)):
-            self.old_holes.append(items.run_after(self._old, old))
-            self.new_holes.append(items.run_after(self._new, new))
+    def _can_capture_value(self, old: Any, new: Any) -> bool:
+        """Whether the value of an assignment or a keyword is unchanged, and a name marks it."""
+        if self._detail is not Detail.LEAST or not old.value or not new.value:
+            return False
+        if isinstance(old, ast.keyword) and old.arg is None:  # **kwargs
+            return False
+        return self._old.code(old.value) == self._new.code(new.value)
 
-    def _runs(self, old: list[Item], new: list[Item]) -> None:
-        opcodes = _opcodes(old, new)
-        for index, (tag, a, a_end, b, b_end) in enumerate(opcodes):
-            was, now = old[a:a_end], new[b:b_end]
+    def _capture_value(self, old: Any, new: Any) -> None:
+        """Captures a keyword's value under the keyword's name, and any other as `$VALUE`."""
+        name = self._unused_name("$" + getattr(old, "arg", "value").upper())
+        self.captures.old.append(Splice(self._old.start(old.value), self._old.end(old.value), name))
+        self.captures.new.append(Splice(self._new.start(new.value), self._new.end(new.value), name))
+
+    def _capture_runs(self, old: list[Item], new: list[Item]) -> None:
+        """Puts a run in place of each unchanged stretch, and visits the items that are left."""
+        stretches = _stretches(old, new)
+        for index, (tag, was, now) in enumerate(stretches):
             if tag != "equal":
-                self._side_by_side(was, now)
+                self.visit_pairs(was, now)
                 continue
-            first, last = self._landmarks([code[0] for code in opcodes], index)
-            stop = max(first, len(was) - last)
-            self._side_by_side(was[:first] + was[stop:], now[:first] + now[stop:])
-            self._run(was[first:stop], now[first:stop])
+            start, stop = self._extent_of_run(stretches, index)
+            self.visit_pairs(was[:start] + was[stop:], now[:start] + now[stop:])
+            self._capture_run(was[start:stop], now[start:stop])
 
-    def _landmarks(self, tags: list[str], index: int) -> tuple[bool, bool]:
-        """Whether the first and the last of some unchanged items are written out."""
-        above, below = tags[index - 1] if index else None, [*tags, None][index + 1]
+    def _extent_of_run(self, stretches: list[_Stretch], index: int) -> tuple[int, int]:
+        """The slice of an unchanged stretch that a run takes. The rest marks a change's place."""
+        start = 0
+        stop = len(stretches[index].old)
         if self._detail is Detail.LEAST:
-            return above == "insert" and index > 1, False
-        return above is not None, below is not None
+            # An insertion between two runs needs one written item to say where it goes.
+            if index > 1 and stretches[index - 1].tag == "insert":
+                start += 1
+        else:
+            if index > 0:
+                start += 1
+            if index < len(stretches) - 1:
+                stop -= 1
+        return start, max(start, stop)
 
-    def _side_by_side(self, old: list[Item], new: list[Item], only_changed: bool = False) -> None:
-        for was, now in zip(old, new, strict=True) if len(old) == len(new) else ():
-            if not (only_changed and was.text == now.text):
-                self.node(was.node, now.node)
-
-    def _run(self, old: list[Item], new: list[Item]) -> None:
+    def _capture_run(self, old: list[Item], new: list[Item]) -> None:
+        """Puts one run in place of these items, if there are any."""
         if not old:
             return
-        hole = self._fresh("$$$BODY") if isinstance(old[0].node, ast.stmt) else "$$$"
-        self.old_holes.append(Splice(old[0].start, old[-1].end, hole))
-        self.new_holes.append(Splice(new[0].start, new[-1].end, hole))
-        self.old_holes += items.carried_comments(old, old)
-        self.new_holes += items.carried_comments(new, old)
+        name = "$$$"
+        if isinstance(old[0].node, ast.stmt):
+            name = self._unused_name("$$$BODY")
+        self.captures.old.append(Splice(old[0].start, old[-1].end, name))
+        self.captures.old.extend(_drop_carried_comments(old, original=old))
+        self.captures.new.append(Splice(new[0].start, new[-1].end, name))
+        self.captures.new.extend(_drop_carried_comments(new, original=old))
 
-    def _fresh(self, name: str) -> str:
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
+    def _allow_more_keywords(self, old_last: Item, new_last: Item) -> None:
+        """Adds an empty run after a last keyword, to take the arguments of later versions."""
+        if any(each.start <= old_last.start < each.end for each in self.captures.old):
+            return
+        if isinstance(old_last.node, ast.keyword) and isinstance(new_last.node, ast.keyword):
+            self.captures.old.append(_run_after(self._old, old_last))
+            self.captures.new.append(_run_after(self._new, new_last))
+
+    def _unused_name(self, name: str) -> str:
+        """`name` the first time, then `name_2`, and so on."""
+        self._uses[name] += 1
+        if self._uses[name] == 1:
+            return name
+        return f"{name}_{self._uses[name]}"
 
 
-def _positions(entries: list[Item]) -> int:
-    placed = (n for n, item in enumerate(entries, 1) if not isinstance(item.node, ast.keyword))
-    return max(placed, default=0)
+def _positional(entries: list[Item]) -> list[Item]:
+    """The entries up to the last one that is not a keyword."""
+    count = len(entries)
+    while count and isinstance(entries[count - 1].node, ast.keyword):
+        count -= 1
+    return entries[:count]
 
 
-def _opcodes(old: list[Item], new: list[Item]) -> Sequence[tuple[str, int, int, int, int]]:
-    return SequenceMatcher(None, [i.text for i in old], [i.text for i in new]).get_opcodes()
+def _as_one_item(entries: list[Item]) -> Item:
+    """All of the entries as one item, which reaches from bracket to bracket."""
+    first, last = entries[0], entries[-1]
+    return Item(first.node, first.start - len(first.lead), last.end + len(last.tail), "")
+
+
+def _drop_carried_comments(run: list[Item], original: list[Item]) -> list[Splice]:
+    """Splices that remove the comments around a run, where the engine brings them along itself.
+
+    `original` is the same run in the old file.
+    """
+    first, last = run[0], run[-1]
+    splices = []
+    if "#" in first.lead and first.lead == original[0].lead:
+        splices.append(Splice(first.start - len(first.lead.lstrip()), first.start, ""))
+    carried = original[-1].tail.rstrip()
+    if "#" in carried and last.tail.startswith(carried):
+        splices.append(Splice(last.end, last.end + len(carried), ","))
+    return splices
+
+
+def _run_after(source: Source, last: Item) -> Splice:
+    """A `$$$` after the last entry. It gets a line of its own if that entry has one."""
+    if not source.starts_line(last.start) or not last.tail.startswith(","):
+        return Splice(last.end, last.end, ", $$$")
+    offset = last.end + len(",")
+    if "\n" in last.tail:
+        offset = source.line_end(last.end)
+    return Splice(offset, offset, f"\n{source.indent(last.start)}$$$,")
