@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
     from vllm_patchkit.operations.diff import diff
     from vllm_patchkit.operations.explain import Explanation, explain
-    from vllm_patchkit.operations.new.creating import new_patch
+    from vllm_patchkit.operations.new import new_patch
     from vllm_patchkit.operations.pin import pin
     from vllm_patchkit.operations.report import disclose
     from vllm_patchkit.operations.revert import revert
@@ -91,7 +91,7 @@ _MODULES = {
     "explain": "operations.explain",
     "load_catalog": "catalog",
     "make_bundle": "operations.bundle.make",
-    "new_patch": "operations.new.creating",
+    "new_patch": "operations.new",
     "pin": "operations.pin",
     "revert": "operations.revert",
     "status": "operations.status",

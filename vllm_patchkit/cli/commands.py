@@ -337,7 +337,7 @@ def report(choices: Choices, target_name: str, setup_script: str | None) -> None
 )
 def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
     """Write a patch into --catalog DIR, from one of four sources. The target is not changed."""
-    from vllm_patchkit.operations.new.creating import new_patch
+    from vllm_patchkit.operations.new import new_patch
 
     as_json = choices.flag("json")
     report = new_patch(patch_id, options_from(choices), progress=output.ProgressMeter(), **keywords)

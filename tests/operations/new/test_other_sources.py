@@ -113,7 +113,9 @@ def test_a_pull_request_is_stored_with_its_title_link_and_head(
 @pytest.mark.parametrize("header", ["retry-after", "x-ratelimit-reset"])
 def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(new, github, status, header):
     def limited(seconds):
-        value = seconds + int(time.time()) * (header == "x-ratelimit-reset")
+        value = seconds
+        if header == "x-ratelimit-reset":
+            value += int(time.time())
         return Answer(status=status, headers={header: value, "x-ratelimit-remaining": 0})
 
     github.serve(PULL, limited(3000))

@@ -1,37 +1,62 @@
-"""What every source of a new patch yields."""
+"""The change that a new patch is to make, whatever its source, and the rules that sources share."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.runtime import globs
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
 
 _LEFTOVER = re.compile(r"(^|/)([.#]|__pycache__/)|(~|\.(bak|backup|orig|rej|old|pyc|swp|tmp))$")
+_MOST_LISTED = 5
 
 
-@dataclass
+@dataclass(frozen=True)
 class Change:
-    """`files` as they should be, where `before` has them otherwise. None is a deleted file.
+    """The files that a new patch must change, and what is known about them."""
 
-    `diff` is the user's own, if that is the source; `keepsakes` are stored beside the patch.
-    """
-
-    before: Tree
-    files: dict[str, File | None]
+    before: Tree  # the target without the change
+    files: Mapping[str, File | None]  # each changed file as it should be; None if deleted
     summary: str
     upstream: tuple[str, ...] = ()
-    diff: Diff | None = None
-    keepsakes: dict[str, bytes] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    diff: Diff | None = None  # the user's own diff, if that is the source
+    attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
+    notes: tuple[str, ...] = ()  # for the report
 
 
 def is_leftover(path: str) -> bool:
-    """A new file that an editor or a patch script leaves behind, and that fixes nothing."""
+    """Whether the name is that of a backup or a marker, as editors and patch scripts leave them."""
     return bool(_LEFTOVER.search(path))
 
 
-def listed(paths: list[str]) -> str:
-    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+def apply_exclude(paths: list[str], exclude: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The changed paths that no `--exclude` glob matches, and the report's notes on the others.
+
+    Raises ConflictError if the globs match every path.
+    """
+    kept = []
+    excluded = []
+    for path in paths:
+        if any(globs.matches(pattern, path) for pattern in exclude):
+            excluded.append(path)
+        else:
+            kept.append(path)
+    if not excluded:
+        return kept, []
+    if not kept:
+        message = f"--exclude leaves out every changed file: {listed(excluded)}"
+        raise ConflictError(Problem(message, "narrow the glob, or drop it"))
+    return kept, [f"excluded, so left out: {listed(excluded)}"]
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    text = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED} more"
+    return text

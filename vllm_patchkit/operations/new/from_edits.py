@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
-from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Progress
-from vllm_patchkit.operations.new.change import Change, is_leftover, listed
+from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.record import Record
@@ -20,54 +18,104 @@ from vllm_patchkit.targets import open_target
 _GIVE_BASE = "name an unedited copy of this very build with --base TARGET"
 
 
-def from_edits(
-    tree: Tree, identity: Identity, packages: Iterable[str], base: str | None, progress: Progress
+def change_from_edits(
+    tree: Tree,
+    packages: Iterable[str],
+    exclude: Sequence[str],
+    *,
+    base: str,
+    arch: str,
+    progress: Progress,
 ) -> Change:
-    record, notes = Record(tree), list[str]()
-    files = {p: tree.read(p) for package in packages for p in _edited(tree, record, package, notes)}
-    if not files:
+    """The change that was made to these packages since they were installed.
+
+    `base` names a target with the original files, to be opened for the architecture `arch`.
+    """
+    record = Record(tree)
+    edited = []
+    notes = []
+    for package in dict.fromkeys(packages):
+        changed, missing = _compare_with_record(tree, record, package)
+        edited += changed
+        edited += [path for path in missing if path.endswith(".py")]
+        # Images drop binaries to save space, and that is nobody's fix.
+        if dropped := [path for path in missing if not path.endswith(".py")]:
+            notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
+    if not edited:
         raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
-    stored = read_state(tree)["files"]
-    if ids := sorted({i for path in files.keys() & stored.keys() for i in stored[path]["patches"]}):
-        notes.append(f"it includes what patchkit has applied here: {listed(ids)}")
-    with ExitStack() as cleanup:
-        name = base or f"pypi:{identity.version}"
-        release = cache(lambda: _open(name, identity.arch, progress, cleanup))
-        originals = {path: _original(path, tree, record, name, release) for path in files}
-    return Change(Layered(tree, originals), files, f"Edits of {listed(sorted(files))}", notes=notes)
+    paths, exclusion_notes = apply_exclude(edited, exclude)
+    notes += exclusion_notes
+    if applied := _patches_applied_to(tree, paths):
+        notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
+    return Change(
+        before=Layered(tree, _originals(tree, record, paths, base, arch, progress)),
+        files={path: tree.read(path) for path in paths},
+        summary=f"Edits of {listed(sorted(paths))}",
+        notes=tuple(notes),
+    )
 
 
-def _edited(tree: Tree, record: Record, package: str, notes: list[str]) -> list[str]:
+def _compare_with_record(tree: Tree, record: Record, package: str) -> tuple[list[str], list[str]]:
+    """The package's changed or new files, and its missing ones. Backups and bytecode are none."""
     if not record.covers(f"{package}/"):
         remedy = "in a checkout, pipe `git diff` into --from-diff -"
         raise ConflictError(Problem("no RECORD says what was installed", remedy, file=package))
     present = set(walk(tree, package))
     recorded = {path for path in record.listed(package) if path.startswith(f"{package}/")}
-    kept = {path for path in present if path in recorded or not is_leftover(path)}
-    # Images drop binaries to save space, and that is nobody's fix.
-    gone = sorted(path for path in recorded - present if not path.endswith(".pyc"))
-    if dropped := [path for path in gone if not path.endswith(".py")]:
-        notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
-    changed = [path for path in sorted(kept) if not record.agrees(path, tree.read(path))]
-    return changed + [path for path in gone if path.endswith(".py")]
+    changed = []
+    for path in sorted(present):
+        if path not in recorded and is_leftover(path):
+            continue
+        if not record.agrees(path, tree.read(path)):
+            changed.append(path)
+    missing = [path for path in sorted(recorded - present) if not path.endswith(".pyc")]
+    return changed, missing
 
 
-def _open(name: str, arch: str, progress: Progress, cleanup: ExitStack) -> Tree:
-    try:
-        return Baseline(cleanup.enter_context(open_target(name, arch, progress)).tree)
-    except PatchkitError as error:
-        why = Problem(f"the originals were to come from {name}", _GIVE_BASE)
-        raise type(error)(*error.problems, why) from error
+def _patches_applied_to(tree: Tree, paths: list[str]) -> list[str]:
+    """The ids of the patches that the stored state lists for any of these files."""
+    stored = read_state(tree)["files"]
+    ids: set[str] = set()
+    for path in paths:
+        if path in stored:
+            ids.update(stored[path]["patches"])
+    return sorted(ids)
 
 
-def _original(
-    path: str, tree: Tree, record: Record, name: str, release: Callable[[], Tree]
-) -> File | None:
-    shipped = record.shipped(path)
-    if shipped is None:
-        return None
-    original = tree.read(f"{BASELINES}/{shipped}") or release().read(path)
-    if original is None or digest_of(original) != shipped:
-        message = f"in {name} is not the file that was installed here"
-        raise ConflictError(Problem(message, _GIVE_BASE, file=path))
-    return (tree.read(path) or original).with_data(original.data)
+def _originals(
+    tree: Tree, record: Record, paths: list[str], base: str, arch: str, progress: Progress
+) -> dict[str, File | None]:
+    """Each file as it was installed, from the stored baseline or else `base`; None if it is new."""
+    originals: dict[str, File | None] = {}
+    base_tree = None  # It may need the network, so it is opened only when a file is wanted from it.
+    with ExitStack() as cleanup:
+        for path in paths:
+            shipped_digest = record.shipped(path)
+            if shipped_digest is None:
+                originals[path] = None
+                continue
+            original = tree.read(f"{BASELINES}/{shipped_digest}")
+            if original is None:
+                if base_tree is None:
+                    base_tree = cleanup.enter_context(_open_base(base, arch, progress))
+                original = base_tree.read(path)
+            if original is None or digest_of(original) != shipped_digest:
+                message = f"in {base} is not the file that was installed here"
+                raise ConflictError(Problem(message, _GIVE_BASE, file=path))
+            # RECORD says nothing of modes, so the installed file's is taken for the original's.
+            installed = tree.read(path) or original
+            originals[path] = installed.with_data(original.data)
+    return originals
+
+
+@contextmanager
+def _open_base(name: str, arch: str, progress: Progress) -> Iterator[Tree]:
+    """The unpatched files of a target. An error in opening it also says why it was wanted."""
+    with ExitStack() as cleanup:
+        try:
+            target = cleanup.enter_context(open_target(name, arch, progress))
+            baseline = Baseline(target.tree)
+        except PatchkitError as error:
+            why = Problem(f"the originals were to come from {name}", _GIVE_BASE)
+            raise type(error)(*error.problems, why) from error
+        yield baseline
