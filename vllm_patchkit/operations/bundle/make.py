@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit import __version__
-from vllm_patchkit.catalog.scripts import read_script
 from vllm_patchkit.model.options import (
     DEFAULT_OPTIONS,
     Options,
@@ -26,6 +25,7 @@ from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import frozen_contents
 from vllm_patchkit.operations.bundle.script import assemble
 from vllm_patchkit.operations.planning import catalog_for, given_image
+from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import save

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vllm_patchkit.catalog.scripts import read_script
 from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
+from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.job import is_python

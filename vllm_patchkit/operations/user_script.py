@@ -1,4 +1,4 @@
-"""A user's setup script, as bash can run it."""
+"""Reads a user's own script, for `bundle --before` and for `new --from-script`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _LARGEST_SCRIPT = 16 << 20
 
 
 def read_script(path: Path) -> bytes:
+    """The script as bash can run it: without a byte order mark, and without CRLF line ends."""
     try:
         text = read_bytes(path, _LARGEST_SCRIPT).removeprefix(b"\xef\xbb\xbf")
         if text.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -19,4 +20,7 @@ def read_script(path: Path) -> bytes:
         remedy = "name a shell or Python script, saved as UTF-8"
         raise UsageError(Problem(f"this script {error}", remedy, file=str(path))) from None
     # bash would fail at the first CR, and only once the job has left the queue.
-    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+    first_line = text.partition(b"\n")[0]
+    if first_line.endswith(b"\r"):
+        return text.replace(b"\r\n", b"\n")
+    return text
