@@ -1,4 +1,8 @@
-"""The libraries that an engine bundle carries, in the versions that are installed here."""
+"""The files of the two libraries that an engine bundle carries: packaging and libcst.
+
+packaging is pure Python, so the installed copy serves. libcst has a compiled parser, so pip
+downloads its wheel for each Python and architecture that the bundle is to run on.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,10 @@ import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
-from itertools import product
 from pathlib import Path
+
+import packaging
+from packaging.version import Version
 
 from vllm_patchkit.download.addresses import public
 from vllm_patchkit.download.cache import cached
@@ -21,54 +27,114 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 
 _ARCHITECTURES = ("x86_64", "aarch64")
 _PLATFORMS = ("manylinux2014", "manylinux_2_17", "manylinux_2_28")
-_WANTED = re.compile(r"^(libcst|packaging)/.*\.(py|so)$|\.dist-info/(licenses/)?LICENSE[^/]*$")
-_UNUSED = re.compile(r"/(tests|testing|codemod|codegen|matchers|display)/")
+
+# The first libcst with wheels for a Python, where that is later than the oldest that we support.
+_FIRST_LIBCST = {"3.14": "1.8.4", "3.15": "1.9.0"}
+
+_LICENCE = re.compile(r"\.dist-info/(licenses/)?LICENSE[^/]*$")
+_UNUSED_IN_LIBCST = {"tests", "testing", "codemod", "codegen", "matchers", "display"}
 
 
 def packaging_files() -> dict[str, bytes]:
-    files = metadata.files("packaging") or []
-    return {str(file): file.read_binary() for file in files if _is_carried(str(file))}
-
-
-def libcst_files(pythons: Sequence[str]) -> dict[str, bytes]:
-    """The wheels differ in one compiled file each, whose name says what it is for."""
-    with ThreadPoolExecutor() as pool:
-        wheels = list(pool.map(_libcst_wheel, product(pythons, _ARCHITECTURES)))
-    files: dict[str, bytes] = {}
-    for wheel in wheels:
-        with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-            files |= {name: archive.read(name) for name in archive.namelist() if _is_carried(name)}
+    """The installed packaging's modules and licences, by their paths in site-packages."""
+    # The modules are read from the folder, since a system's package may have no list of files.
+    folder = Path(packaging.__file__).parent
+    files = {}
+    for module in sorted(folder.rglob("*.py")):
+        files[module.relative_to(folder.parent).as_posix()] = module.read_bytes()
+    for file in metadata.files("packaging") or []:
+        if _LICENCE.search(str(file)):
+            files[str(file)] = file.read_binary()
     return files
 
 
-def _is_carried(name: str) -> bool:
-    return bool(_WANTED.search(name)) and not _UNUSED.search(name)
+def libcst_files(pythons: Sequence[str]) -> dict[str, bytes]:
+    """libcst's files for each of `pythons` ("3.12") on both architectures, by path.
+
+    The wheels of one version differ in one compiled file each, whose name says which Python and
+    architecture it is for. So they can all be unpacked over each other.
+    """
+    requirement = f"libcst=={_libcst_version(pythons)}"
+    downloads = []
+    with ThreadPoolExecutor() as pool:
+        for python in pythons:
+            for arch in _ARCHITECTURES:
+                downloads.append(pool.submit(_cached_wheel, requirement, python, arch))
+
+    files = {}
+    for download in downloads:
+        with zipfile.ZipFile(io.BytesIO(download.result())) as wheel:
+            for path in wheel.namelist():
+                if _is_needed_from_libcst(path):
+                    files[path] = wheel.read(path)
+    return files
 
 
-def _libcst_wheel(kind: tuple[str, str]) -> bytes:
-    python, arch = kind
-    requirement = f"libcst=={metadata.version('libcst')}"
-    return cached(f"{requirement} {python} {arch}", lambda: _download(requirement, python, arch))
+def _libcst_version(pythons: Sequence[str]) -> Version:
+    """The installed version, or the first later one that has wheels for all of `pythons`.
+
+    The index is not asked for its newest: the same inputs must give the same bundle next year.
+    """
+    version = Version(metadata.version("libcst"))
+    for python in pythons:
+        if python in _FIRST_LIBCST:
+            version = max(version, Version(_FIRST_LIBCST[python]))
+    return version
 
 
-def _download(requirement: str, python: str, arch: str) -> bytes:
-    """By pip, so that the user's index, login and certificates are the ones used."""
-    options = ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", "--retries=2"]
-    kind = [f"--python-version={python}", *(f"--platform={name}_{arch}" for name in _PLATFORMS)]
+def _is_needed_from_libcst(path: str) -> bool:
+    """Whether a file of the wheel is a licence, or a module that a rewrite may import."""
+    if _LICENCE.search(path):
+        return True
+    if _UNUSED_IN_LIBCST.intersection(path.split("/")):
+        return False
+    return path.startswith("libcst/") and path.endswith((".py", ".so"))
+
+
+def _cached_wheel(requirement: str, python: str, arch: str) -> bytes:
+    key = f"{requirement} {python} {arch}"
+    return cached(key, lambda: _download_wheel(requirement, python, arch))
+
+
+def _download_wheel(requirement: str, python: str, arch: str) -> bytes:
+    """Downloads a wheel with pip, so that the user's index, login and certificates are used."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "pip", "download", *options, *kind, "--dest", folder]
-        command.append(requirement)
-        pip = subprocess.run(command, capture_output=True, text=True, env=_pip_environment())
-        for wheel in Path(folder).glob("*.whl") if pip.returncode == 0 else ():
-            return wheel.read_bytes()
-    said = "\n".join(map(public, pip.stderr.splitlines()[-3:]))
+        arguments = ["download", requirement, "--dest", folder, f"--python-version={python}"]
+        arguments += [f"--platform={platform}_{arch}" for platform in _PLATFORMS]
+        arguments += ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", "--retries=2"]
+        pip = _run_pip(arguments)
+        wheels = list(Path(folder).glob("*.whl"))
+        if pip.returncode == 0 and wheels:
+            return wheels[0].read_bytes()
+
     message = f"pip could not download {requirement} for Python {python} on {arch}"
-    remedy = "check --python and pip's index settings, or make a frozen bundle with --for"
-    raise SystemFailureError(Problem(message, remedy, excerpt=said))
+    remedy = (
+        "check --python and pip's index settings; for a new Python, upgrade libcst; "
+        "or make a frozen bundle with --for"
+    )
+    last_lines = [public(line) for line in pip.stderr.splitlines()[-3:]]
+    raise SystemFailureError(Problem(message, remedy, excerpt="\n".join(last_lines)))
 
 
-def _pip_environment() -> dict[str, str]:
-    """A login goes in a variable: a command line can be read by every user of the machine."""
+def _run_pip(arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Runs the installed pip or, if that crashes, the one that came with this Python.
+
+    A pip crashes on a Python that is too new for it, as 23.0 does on Python 3.12.
+    """
+    installed = _run([sys.executable, "-m", "pip", *arguments])
+    if installed.returncode == 0 or "Traceback" not in installed.stderr:
+        return installed
+    with tempfile.TemporaryDirectory() as venv:
+        if _run([sys.executable, "-m", "venv", venv]).returncode != 0:
+            return installed
+        return _run([os.path.join(venv, "bin", "python"), "-m", "pip", *arguments])
+
+
+def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Runs a command and keeps its output. Where only uv has an index, pip is told of it."""
+    # Imported late, so that a bundle whose wheels are in the cache loads no index settings.
     from vllm_patchkit.targets.wheel.settings import uv_index_for_pip
 
-    return {**os.environ, **uv_index_for_pip()}
+    # The index goes in a variable: it may hold a login, and any user can read a command line.
+    environment = {**os.environ, **uv_index_for_pip()}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
