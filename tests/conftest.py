@@ -1,4 +1,7 @@
+"""The fixtures that every test can use. The options are in the two plugins."""
+
 import os
+import socket
 
 import pytest
 
@@ -6,32 +9,32 @@ from tests.support.catalogs import CatalogFolder
 from tests.support.servers import StandIn
 from tests.support.sites import Site
 
-NOBODY_LISTENS = "http://127.0.0.1:9"
+pytest_plugins = ["tests.support.quick", "tests.support.skips"]
 
-
-def pytest_addoption(parser):
-    parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and item.config.getoption("--fail-on-skip"):
-        report.outcome = "failed"
-    return report
+# A port that this process holds and never listens on, so that each connection to it is refused.
+_closed_port = socket.socket()
+_closed_port.bind(("127.0.0.1", 0))
+NOBODY_LISTENS = f"http://127.0.0.1:{_closed_port.getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's settings or cache, or can reach GitHub by its default address."""
-    for name in [
-        name for name in os.environ if name.startswith(("VLLM_", "GITHUB_TOKEN", "GH_TOKEN"))
-    ]:
-        monkeypatch.delenv(name)
+    for name in list(os.environ):
+        if name.startswith(("VLLM_", "GITHUB_TOKEN", "GH_TOKEN")):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
+
+
+@pytest.fixture(autouse=True)
+def no_coverage_in_confined_processes(request, monkeypatch):
+    """Coverage writes a file as a process ends. strace would count that, and a sandbox refuse."""
+    for mark in request.node.iter_markers("needs"):
+        if {"strace", "bwrap", "setpriv"}.intersection(mark.args):
+            monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
 
 
 @pytest.fixture

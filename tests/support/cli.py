@@ -6,12 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import quick
+from tests.support.network import needs_network, skip_if_offline
+
 CHECKOUT = Path(__file__).parents[2]
 COMMAND = Path(sys.executable).with_name("vllm-patchkit")
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 class Result:
+    """A finished process. No process that a test runs may show a traceback."""
+
     def __init__(self, process):
         self.code = process.returncode
         self.raw = process.stdout
@@ -40,11 +45,19 @@ class Result:
 
 
 def run(*command, env=None, timeout=300, **options):
+    """Runs any program to its end. `env` is added to this process's variables."""
     environment = {**os.environ, **(env or {})}
     command = [os.fspath(word) for word in command]
-    return Result(
+    makes_engine_bundle = "bundle" in command and not {"--for", "--help"}.intersection(command)
+    if makes_engine_bundle:
+        needs_network()  # for libcst's wheels
+    quick.note_process()
+    result = Result(
         subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
     )
+    if makes_engine_bundle and "pip could not download" in result.text:
+        skip_if_offline()
+    return result
 
 
 def patchkit(*arguments, **options):

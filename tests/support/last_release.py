@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import CHECKOUT, THIS_PYTHON
+from tests.support.network import needs_network, pip
 from tests.support.releases import CACHE, one_worker_at_a_time
 
 COMMIT = "22391da6c4eb9efc6fe81d06c737ee41b4168b88"
@@ -16,6 +17,7 @@ COMMIT = "22391da6c4eb9efc6fe81d06c737ee41b4168b88"
 
 def last_release():
     """The bin folder of a venv that has the last release."""
+    needs_network()
     if not _is_in_history():
         pytest.skip(f"needs git, and a clone whose history has the commit {COMMIT[:7]}")
     venv = CACHE / "patchkit" / f"{COMMIT[:7]}-{THIS_PYTHON}"
@@ -40,4 +42,4 @@ def _install(venv):
         archive = Path(folder, "release.tar.gz")
         command = ["git", "archive", "--prefix=release/", "--output", archive, COMMIT]
         subprocess.run(command, cwd=CHECKOUT, check=True)
-        subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", archive], check=True)
+        pip("install", archive, python=venv / "bin/python")

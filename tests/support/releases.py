@@ -2,11 +2,11 @@
 
 import fcntl
 import os
-import subprocess
-import sys
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
+
+from tests.support.network import needs_network, pip
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-patchkit-tests"
 LARGEST_UNPACKED = 1_000_000
@@ -14,6 +14,7 @@ LARGEST_UNPACKED = 1_000_000
 
 @contextmanager
 def one_worker_at_a_time(name):
+    """Holds the lock of that name, which all test processes of this user share."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -22,18 +23,19 @@ def one_worker_at_a_time(name):
 
 def wheel(version):
     """The release's x86_64 wheel."""
+    needs_network()
     folder, pattern = CACHE / "wheels", f"vllm-{version}-*x86_64.whl"
     with one_worker_at_a_time(f"wheel-{version}"):
         if not any(folder.glob(pattern)):
             platforms = [f"--platform=manylinux_2_{glibc}_x86_64" for glibc in range(24, 40)]
-            options = ["-q", "--no-deps", "--only-binary=:all:", *platforms, "-d", folder]
-            command = [sys.executable, "-m", "pip", "download", *options, f"vllm=={version}"]
-            subprocess.run(command, check=True)
+            options = ["--no-deps", "--only-binary=:all:", *platforms, "--dest", folder]
+            pip("download", *options, f"vllm=={version}")
     return max(folder.glob(pattern))
 
 
 def release(version):
     """A site-packages with the release, less its large binaries. Tests must not write to it."""
+    needs_network()
     folder = CACHE / "unpacked" / version
     with one_worker_at_a_time(f"unpack-{version}"):
         if not folder.exists():

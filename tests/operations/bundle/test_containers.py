@@ -1,11 +1,13 @@
 """Bundles on real vLLM, in what a compute node offers: a bare Python, no home and no network."""
 
+import shutil
+
 import pytest
 
 from tests.support.cli import patchkit, run
 from tests.support.releases import CACHE, release
 from tests.support.sites import MNNVL, MSA, Site
-from tests.support.system import bare_python, needs
+from tests.support.system import ARM64_ROOT, bare_python, needs
 
 
 def in_a_container(script, site, path):
@@ -42,7 +44,7 @@ def test_the_same_engine_bundle_runs_on_aarch64(headline_bundles, vllm_024, tmp_
     real = bare_python("3.12", "linux-aarch64") / "python3.12"
     python = tmp_path / "bin/python3"
     python.parent.mkdir()
-    emulator = "/usr/bin/qemu-aarch64-static -L /usr/aarch64-linux-gnu"
+    emulator = f"{shutil.which('qemu-aarch64-static')} -L {ARM64_ROOT}"
     python.write_text(f'#!/bin/sh\nexec {emulator} {real} "$@"\n')
     python.chmod(0o755)
     assert run(python, "-c", "import os; print(os.uname().machine)").out == "aarch64\n"
