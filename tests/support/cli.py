@@ -48,16 +48,25 @@ def run(*command, env=None, timeout=300, **options):
     """Runs any program to its end. `env` is added to this process's variables."""
     environment = {**os.environ, **(env or {})}
     command = [os.fspath(word) for word in command]
-    makes_engine_bundle = "bundle" in command and not {"--for", "--help"}.intersection(command)
-    if makes_engine_bundle:
-        needs_network()  # for libcst's wheels
+    uses_the_index = _uses_the_users_index(command, environment)
+    if uses_the_index:
+        needs_network()
     quick.note_process()
     result = Result(
         subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
     )
-    if makes_engine_bundle and "pip could not download" in result.text:
+    if uses_the_index and result.code == 4:
         skip_if_offline()
     return result
+
+
+def _uses_the_users_index(command, environment):
+    """Whether a command reads a release from the index, or libcst's wheels for an engine bundle."""
+    if "127.0.0.1" in environment.get("PIP_INDEX_URL", ""):
+        return False  # a stand-in
+    if any(word.startswith("pypi:") for word in command):
+        return True
+    return "bundle" in command and "--for" not in command and "--help" not in command
 
 
 def patchkit(*arguments, **options):

@@ -11,6 +11,9 @@ PYTEST_DONT_REWRITE: the helpers import this module before pytest loads it as a 
 
 import pytest
 
+# Slow although they need nothing. This list does what the mark `slow` does, by a part of the id.
+_SLOW = ("test_any_history.py", "test_rival_selections")
+
 
 class _Run:
     """What this process knows of the run."""
@@ -47,12 +50,16 @@ def pytest_collection_modifyitems(config, items):
         return
     kept, deselected = [], []
     for item in items:
-        if item.get_closest_marker("slow") or item.get_closest_marker("needs"):
+        if _is_slow(item) or item.get_closest_marker("needs"):
             deselected.append(item)
         else:
             kept.append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = kept
+
+
+def _is_slow(item):
+    return item.get_closest_marker("slow") or any(part in item.nodeid for part in _SLOW)
 
 
 @pytest.hookimpl(tryfirst=True)
