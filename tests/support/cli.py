@@ -51,7 +51,7 @@ def run(*command, env=None, timeout=300, **options):
     uses_the_index = _uses_the_users_index(command, environment)
     if uses_the_index:
         needs_network()
-    quick.note_process()
+    quick.before_a_process()
     result = Result(
         subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
     )

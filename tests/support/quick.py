@@ -4,12 +4,17 @@ A new test finds its place by itself. Under --quick:
 
 - a test that is marked `slow`, or with `needs(...)`, is deselected;
 - a test is skipped when it asks a helper for a download;
-- a parametrized test that starts processes runs one case, and the others are skipped.
+- of the tests that start processes, each file runs its first few, and one case of each.
 
 PYTEST_DONT_REWRITE: the helpers import this module before pytest loads it as a plugin.
 """
 
+from collections import defaultdict
+
 import pytest
+
+# Starting processes is where the time goes. This many tests of each file may do it.
+_TESTS_WITH_PROCESSES = 8
 
 # Slow although they need nothing. This list does what the mark `slow` does, by a part of the id.
 _SLOW = ("test_any_history.py", "test_rival_selections")
@@ -18,12 +23,15 @@ _SLOW = ("test_any_history.py", "test_rival_selections")
 class _Run:
     """What this process knows of the run."""
 
-    is_quick = False
-    test_has_started_a_process = False
+    def __init__(self):
+        self.is_quick = False
+        self.test = None
+        self.test_has_started_a_process = False
+        # For each file, the names of the functions that have started a process and passed.
+        self.done = defaultdict(set)
 
 
 _run = _Run()
-_functions_with_a_case_done = set()
 
 
 def leave_out(reason):
@@ -32,8 +40,15 @@ def leave_out(reason):
         pytest.skip(f"--quick: {reason}", allow_module_level=True)
 
 
-def note_process():
-    """Records that the current test starts a process, which is where the time goes."""
+def before_a_process():
+    """Call this before starting a process. Under --quick, it skips a test that is one too many."""
+    if _run.test is None:
+        return
+    done = _run.done[_run.test.path]
+    if _function_of(_run.test) in done:
+        leave_out("another case of this test has run")
+    if len(done) >= _TESTS_WITH_PROCESSES:
+        leave_out("enough tests of this file have started processes")
     _run.test_has_started_a_process = True
 
 
@@ -48,7 +63,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not _run.is_quick:
         return
-    kept, deselected = [], []
+    kept = []
+    deselected = []
     for item in items:
         if _is_slow(item) or item.get_closest_marker("needs"):
             deselected.append(item)
@@ -58,25 +74,24 @@ def pytest_collection_modifyitems(config, items):
     items[:] = kept
 
 
-def _is_slow(item):
-    return item.get_closest_marker("slow") or any(part in item.nodeid for part in _SLOW)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    _run.test = item
     _run.test_has_started_a_process = False
-    if _function_of(item) in _functions_with_a_case_done:
-        leave_out("another case of this test has run")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    result = yield  # raises if the test fails or is skipped, and then the next case runs
+    result = yield  # raises if the test fails or is skipped, and then its next case runs
     if _run.test_has_started_a_process:
-        _functions_with_a_case_done.add(_function_of(item))
+        _run.done[item.path].add(_function_of(item))
     return result
 
 
+def _is_slow(item):
+    return item.get_closest_marker("slow") or any(part in item.nodeid for part in _SLOW)
+
+
 def _function_of(item):
-    """The test's id without its parameters."""
-    return item.nodeid.partition("[")[0]
+    """The test's name without its parameters."""
+    return item.name.partition("[")[0]
