@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.catalogs import replace
 from tests.support.cli import COMMAND, on, patchkit, run
+from vllm_patchkit.cli.options import RECEIPTS, SHADOW, TARGET, USUAL_OPTIONS
 
 A = "vllm/a.py"
 
@@ -48,6 +49,15 @@ def test_an_option_without_effect_is_a_warning(site, catalog, tmp_path, command,
     (tmp_path / "job.log").write_text("it broke\n")
     result = patchkit(*command, "--catalog", catalog, *option, cwd=tmp_path).exits(0)
     assert f"warning: {option[0]} has no effect" in result.err
+
+
+@pytest.mark.parametrize(
+    "flag", [option.flag for option in (TARGET, SHADOW, RECEIPTS, *USUAL_OPTIONS) if option.metavar]
+)
+def test_an_option_without_its_value_stops_the_run(site, catalog, flag):
+    before = site.fingerprint()
+    on("apply", site, catalog, extra=[flag, "--", "true"]).exits(2).says("requires an argument")
+    assert site.fingerprint() == before
 
 
 def test_a_variable_for_another_command_is_no_warning():

@@ -38,12 +38,14 @@ def architectures(_context: Context, _: Parameter, typed: str) -> list[Completio
 
 
 def folders(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
+    """Folders. The item only tells the shell to complete them by itself."""
     from click.shell_completion import CompletionItem
 
     return [CompletionItem(typed, type="dir")]
 
 
 def paths(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
+    """Files and folders. The item only tells the shell to complete them by itself."""
     from click.shell_completion import CompletionItem
 
     return [CompletionItem(typed, type="file")]

@@ -36,7 +36,8 @@ class SharedOption:
         add = click.option(
             self.flag,
             self.name,
-            is_flag=self.metavar is None,
+            # Not False: click would take that to mean that the value may be left out.
+            is_flag=True if self.metavar is None else None,
             multiple=self.repeatable,
             metavar=self.metavar,
             help=f"{text}  [env var: {variable_for(self.name)}]",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOCK_TIMEOUT = 300.0
+_SWITCHES = ("json", "ignore_fixed", "allow_unmatched", "no_link_check", "no_builtin_catalog")
 _YES = ("1", "true", "t", "yes", "y", "on")
 _NO = ("", "0", "false", "f", "no", "n", "off")
 
@@ -31,6 +32,12 @@ class Choices:
     def __init__(self, given: Mapping[str, Any], variables: Mapping[str, str] = os.environ) -> None:
         self.given = given
         self._variables = variables
+
+    def check(self) -> None:
+        """Raises for any value that makes no sense, whether or not this run would read it."""
+        for name in _SWITCHES:
+            self.flag(name)
+        self.lock_timeout()
 
     def text(self, name: str) -> str | None:
         """The value of an option that takes one, or None."""

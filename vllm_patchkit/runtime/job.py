@@ -44,7 +44,7 @@ class Job:
 
     def check(self) -> None:
         """Raises if the bundle cannot run here. It is called before any script starts."""
-        self.choices.lock_timeout()
+        self.choices.check()
 
     def patch(self, root: str) -> Document:
         """Patches the site-packages at `root`, and returns the JSON report."""

@@ -164,8 +164,7 @@ def test_a_variable_means_what_it_means_to_apply(
     assert in_bundle.err == by_apply.err
 
 
-@engine_only
-def test_a_misspelt_flag_stops_the_engine_as_it_stops_apply(bundle, launch, site, catalog):
+def test_a_misspelt_flag_stops_a_bundle_as_it_stops_apply(bundle, launch, site, catalog):
     variables = {"VLLM_PATCHKIT_IGNORE_FIXED": "ture"}
     launch(bundle(), **variables).exits(2).says("neither true nor false")
     on("apply", site, catalog, env=variables).exits(2).says("neither true nor false")

@@ -104,7 +104,7 @@ def make_bundle(
     readable = {SETTINGS: json.dumps(settings, sort_keys=True).encode()} | scripts
     head = [*_head(settings), *contents.head]
     data = assemble(contents.form, head, readable | contents.readable, contents.packed)
-    save(output, data, mode=0o777)
+    save(Path(output), data, mode=0o777)
     return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
 
 
@@ -114,7 +114,7 @@ def _baked_options(options: Options, receipts: StrPath | None) -> dict[str, Any]
     baked = as_choices(replace(options, image=image.value if image else None))
     if receipts:
         baked["receipts"] = os.fspath(receipts)
-    Choices(baked, variables={}).lock_timeout()  # refuses now what the job would refuse later
+    Choices(baked, variables={}).check()  # refuses now what the job would refuse later
     return baked
 
 

@@ -75,7 +75,7 @@ class Layer:
         return path
 
     @cached_property
-    def _archive(self) -> Path:
+    def _downloaded_archive(self) -> Path:
         """The whole layer on disk, so that any number of large files costs one more download."""
         path = self._temporary_folder / "blob"
 
@@ -88,7 +88,7 @@ class Layer:
 
     def _extract(self, entry: Entry) -> bytes:
         """Reads one file out of the whole layer."""
-        with self._archive.open("rb") as stream:
+        with self._downloaded_archive.open("rb") as stream:
             chunks = iter(lambda: stream.read(_CHUNK_SIZE), b"")
             with tar_members(chunks, self._blob.digest) as members:
                 member = next(each for each in members if each.entry.number == entry.number)

@@ -233,7 +233,7 @@ class _RangeCache:
     def tail(self) -> Span | None:
         """The longest range that reaches the wheel's end."""
         for cached in self._ranges:
-            if cached.end == cached.wheel_size and (span := self._load(cached)):
+            if cached.end == cached.wheel_size and (span := self._read_range(cached)):
                 return span
         return None
 
@@ -241,7 +241,7 @@ class _RangeCache:
         """A range that holds all of the extent."""
         for cached in self._ranges:
             holds_it = cached.start <= extent.start and extent.end <= cached.end
-            if holds_it and (span := self._load(cached)):
+            if holds_it and (span := self._read_range(cached)):
                 return span
         return None
 
@@ -256,7 +256,7 @@ class _RangeCache:
         self._ranges = []
         cache.forget(self._folder)
 
-    def _load(self, cached: _CachedRange) -> Span | None:
+    def _read_range(self, cached: _CachedRange) -> Span | None:
         data = cache.load(self._folder / cached.filename)
         if data is None or len(data) != cached.end - cached.start:
             return None
