@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.catalog import Catalog, load_catalog
     from vllm_patchkit.model.builds import Identity
     from vllm_patchkit.model.options import Options
-    from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+    from vllm_patchkit.model.results import EditResult, PatchResult, Report, State, Verification
     from vllm_patchkit.operations.apply import apply
     from vllm_patchkit.operations.audit import Audit, Receipt, audit
     from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
@@ -38,6 +38,7 @@ __all__ = [
     "Bundle",
     "Catalog",
     "ConflictError",
+    "EditResult",
     "Explanation",
     "Identity",
     "NoManifestError",
@@ -71,6 +72,7 @@ _MODULES = {
     "Bundle": "operations.bundle.make",
     "Catalog": "catalog",
     "ConflictError": "runtime.errors",
+    "EditResult": "model.results",
     "Explanation": "operations.explain",
     "Identity": "model.builds",
     "NoManifestError": "runtime.errors",

@@ -34,7 +34,7 @@ def test_a_renamed_class_with_a_new_optional_field_keeps_the_digest(monkeypatch)
         owner: str | None = None
 
     monkeypatch.setitem(patch_digest._RECORDS, Fix, patch_digest._RECORDS[Patch])
-    monkeypatch.setitem(patch_digest._OPTIONAL_KEYS, Fix, "owner")
+    monkeypatch.setitem(patch_digest._OPTIONAL_KEYS, Fix, "link_check_allows owner")
     fix = Fix(**vars(PATCHES["x"]))
     assert patch_digest.patch_digest(fix) == RELEASED["x"][0]
     assert patch_digest.patch_digest(replace(fix, owner="me")) != RELEASED["x"][0]

@@ -26,6 +26,7 @@ PATCH_KEYS = (
     "needs",
     "edit",
     "fixed_when",
+    "link_check_allows",
 )
 PROBE_KEYS = ("file", "find", "inside", "text")  # of a [[fixed_when]] section
 
@@ -33,7 +34,7 @@ _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
 # The key that names each kind of edit, with the keys that may stand beside it.
 EDIT_KINDS: dict[str, tuple[str, ...]] = {
     **{action.value: _REWRITE_KEYS for action in Action},
-    "overlay": ("file", "base_sha256", "sha256"),
+    "overlay": ("file", "base_sha256", "sha256", "creates"),
     "diff": ("exclude", "base_sha256"),
     "remove": (),
 }
@@ -57,6 +58,7 @@ def read_patch(patch_id: str, table: Table) -> Patch:
         conflicts=table.texts("conflicts"),
         needs=_read_needs(table),
         fixed_when=tuple(_read_fixed_when(section) for section in table.tables("fixed_when")),
+        link_check_allows=table.texts("link_check_allows"),
     )
 
 
@@ -169,7 +171,10 @@ def _read_overlay(table: Table) -> Overlay:
     if payload is not None and sha256 is not None and sha256 != digest(payload):
         message = f"sha256 differs from that of {source}, which is {digest(payload)}"
         table.fail(message, "restore the file, or correct sha256")
-    edit = Overlay(_read_file_key(table), source, sha256, payload, table.hashes("base_sha256"))
+    file = _read_file_key(table)
+    edit = Overlay(
+        file, source, sha256, payload, table.hashes("base_sha256"), table.flag("creates")
+    )
     if overlays.is_remote(source):
         table.check(lambda: overlays.validate(edit))
     return edit

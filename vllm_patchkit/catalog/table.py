@@ -110,6 +110,14 @@ class Table:
         self.fail(f"{key} = {value!r} is not a whole number above 0", f"write {key} = 2, or so")
         return 1
 
+    def flag(self, key: str) -> bool:
+        """True or false, which is false if it is absent."""
+        value = self.values.get(key, False)
+        if isinstance(value, bool):
+            return value
+        self.fail(f"{key} = {value!r} is not true or false", f"write {key} = true, without quotes")
+        return False
+
     def hashes(self, key: str) -> tuple[str, ...]:
         """A list of SHA-256 hashes, in lower case and without a `sha256:` prefix."""
         hashes = tuple(text.lower().removeprefix("sha256:") for text in self.texts(key))

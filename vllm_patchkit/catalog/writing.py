@@ -75,11 +75,11 @@ def _format_key(key: str) -> str:
 
 
 def _format_value(value: Any) -> str:
-    """A string, a number or a list of them, as TOML."""
+    """A string, a number, a boolean or a list of them, as TOML."""
     if isinstance(value, str):
         return _format_string(value)
     if not isinstance(value, list | tuple):
-        return str(value)
+        return json.dumps(value)
     items = [_format_value(item) for item in value]
     one_line = f"[{', '.join(items)}]"
     if len(one_line) < _LIST_WIDTH:

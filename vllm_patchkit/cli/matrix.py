@@ -96,7 +96,7 @@ def _remarks(verification: Verification) -> list[str]:
 
 
 def _patch_notes(report: Report) -> Iterator[str]:
-    """Why a patch is unknown, or has a conflict that does not fail the target."""
+    """What a patch's cell cannot show: why it is unknown or in conflict, or fixed in part."""
     for result in report.patches:
         if result.state is State.UNKNOWN:
             yield f"{result.id} is unknown: it {result.reason}"
@@ -104,6 +104,10 @@ def _patch_notes(report: Report) -> Iterator[str]:
             first = result.problems[0]
             reason = ": ".join(filter(None, [first.file, first.message]))
             yield f"{result.id} has a conflict: {reason}"
+        elif result.state is not State.FIXED:
+            for number, edit in enumerate(result.edits, start=1):
+                if edit.state is State.FIXED:
+                    yield f"{result.id}: upstream has its [[edit]] {number} already"
 
 
 def _verdict(verification: Verification) -> str:

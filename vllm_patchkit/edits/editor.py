@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from vllm_patchkit.edits import overlay, removal, rewrite
 from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.edits.rewrite import evidence
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Tree
 
@@ -41,6 +42,19 @@ def named_files(edit: Edit) -> tuple[str, ...]:
     if isinstance(edit, Removal):
         return ()
     return (edit.file,)
+
+
+def kind_of(edit: Edit) -> str:
+    """The key that names the edit's kind in patch.toml."""
+    match edit:
+        case Rewrite():
+            return edit.action.value
+        case Diff():
+            return "diff"
+        case Overlay():
+            return "overlay"
+        case Removal():
+            return "remove"
 
 
 class Editor:
@@ -88,9 +102,35 @@ class Editor:
             raise ConflictError(Problem("does not exist in this target", remedy, file=edit.file))
         data = rewrite.apply(edit, file.data, self._neighbours(edit))
         if data == file.data:
+            self._require_proof(edit, file)
             return Effect((edit.file,))
         self._check_base(edit.file, edit.base_sha256)
         return Effect((edit.file,), {edit.file: file.with_data(data)})
+
+    def _require_proof(self, edit: Rewrite, file: File) -> None:
+        """Refuses a result that upstream shipped without the anchor, and that may be chance.
+
+        A result that this plan has made is certain. So is one in a file that a person has changed,
+        since making the edit by hand is the likely reason for that.
+        """
+        original = self._baseline.read(edit.file)
+        if original is None or not self._record.agrees(edit.file, original):
+            return
+        doubt = evidence.doubt_about(edit, file.data)
+        if doubt is None or not evidence.has_result(edit, original.data):
+            return
+        message = (
+            f"`find` is not found, and the new code at line {doubt.line} does not prove that "
+            f"upstream made this change: it {doubt.reason}"
+        )
+        remedy = (
+            "read that code; if upstream has the fix, add a `fixed_when` that shows it, and "
+            "otherwise update `find` for this version"
+        )
+        text = file.data.splitlines()[doubt.line - 1].decode(errors="replace")
+        excerpt = f"{doubt.line:4} | {text[:160]}"
+        problem = Problem(message, remedy, file=edit.file, line=doubt.line, excerpt=excerpt)
+        raise ConflictError(problem)
 
     def _diff(self, edit: Diff, tree: Tree) -> Effect:
         from vllm_patchkit.edits import diff
@@ -101,13 +141,25 @@ class Editor:
         return Effect(result.paths, result.changes, left_out=result.left_out)
 
     def _overlay(self, edit: Overlay, tree: Tree) -> Effect:
-        file = overlay.apply(edit, tree, self._fetch)
-        warning = overlay.pin_warning(edit, file.data)
-        warnings = (warning,) if warning else ()
-        if file == tree.read(edit.file):
-            return Effect((edit.file,), warnings=warnings)
-        self._check_base(edit.file, edit.base_sha256)
-        return Effect((edit.file,), {edit.file: file}, whole_file=True, warnings=warnings)
+        file = tree.read(edit.file)
+        if file and digest(file.data) == edit.sha256:
+            return Effect((edit.file,))
+        overlay.require_place(tree, edit.file)
+        if edit.sha256:  # which shows that the file would change, so no download is needed for this
+            self._check_base(edit.file, edit.base_sha256)
+        data = self._fetch(edit)
+        warnings = [overlay.pin_warning(edit, data)]
+        changes: dict[str, File | None] = {}
+        if file is None or file.data != data:
+            self._check_base(edit.file, edit.base_sha256)
+            if original := self._baseline.read(edit.file):
+                overlay.check_replacing(edit, original, self._record)
+            elif file is None:
+                warnings.append(overlay.check_creating(edit, data, tree, self._record))
+            changes[edit.file] = file.with_data(data) if file else File(data)
+        return Effect(
+            (edit.file,), changes, whole_file=True, warnings=tuple(filter(None, warnings))
+        )
 
     def _removal(self, edit: Removal, tree: Tree) -> Effect:
         known, present = removal.find_files(edit, tree, self._baseline, self._record)
@@ -121,5 +173,8 @@ class Editor:
         if found not in allowed:
             state = f"has sha256 {found}" if found else "is absent"
             message = f"{state}, but base_sha256 allows only {', '.join(allowed)}"
-            remedy = "if the edit is right for this file too, add its hash to base_sha256"
+            remedy = (
+                "leave the patch out with --without; or, if the edit is right for this file too, "
+                "add its hash to base_sha256"
+            )
             raise ConflictError(Problem(message, remedy, file=path))

@@ -6,32 +6,19 @@ from collections.abc import Callable
 
 from vllm_patchkit.model.patches import Overlay
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest
-from vllm_patchkit.runtime.trees import Tree, folders_above
+from vllm_patchkit.runtime.files import File, digest, package_of
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.trees import Tree, folders_above, walk
 
 # Gives an overlay's bytes. The caller decides whether that may mean a download.
 OverlaySource = Callable[[Overlay], bytes]
 
-
-def apply(edit: Overlay, tree: Tree, fetch: OverlaySource) -> File:
-    """The file as the overlay leaves it. Nothing is fetched if its hash shows that it is there."""
-    file = tree.read(edit.file)
-    if file and digest(file.data) == edit.sha256:
-        return file
-    _require_place(tree, edit.file)
-    if file is None:
-        return File(fetch(edit))
-    return file.with_data(fetch(edit))
+# Two files are much the same if this share of their lines is common to both.
+_SAME_FILE_SHARE = 0.5
+_FEWEST_TELLING_LINES = 2
 
 
-def pin_warning(edit: Overlay, data: bytes) -> str | None:
-    """The warning for a downloaded overlay that has no sha256; None for any other."""
-    if edit.sha256 or edit.payload is not None:
-        return None
-    return f'{edit.file} is pinned by commit alone; add to its [[edit]]: sha256 = "{digest(data)}"'
-
-
-def _require_place(tree: Tree, path: str) -> None:
+def require_place(tree: Tree, path: str) -> None:
     """Refuses a path in a package that is not installed, or below something that is no folder."""
     package, slash, _ = path.partition("/")
     # A file made there would pass for a patch, and do nothing.
@@ -42,3 +29,58 @@ def _require_place(tree: Tree, path: str) -> None:
         if name in tree.names(parent):
             message = f"cannot be created: {folder} is a file, not a folder"
             raise ConflictError(Problem(message, "correct the path", file=path))
+
+
+def check_replacing(edit: Overlay, original: File, record: Record) -> None:
+    """Refuses to replace a file whose content would be lost without anyone having said so."""
+    sha256 = digest(original.data)
+    if sha256 in edit.base_sha256:
+        return
+    name_it = f'if the overlay is meant to replace it, add base_sha256 = "{sha256}"'
+    if edit.creates:
+        message = "exists already with other text, but the overlay says that it creates the file"
+        remedy = f"upstream may have its own version now, so compare the two; {name_it}"
+        raise ConflictError(Problem(message, remedy, file=edit.file))
+    if record.covers(edit.file) and not record.agrees(edit.file, original):
+        message = "differs from RECORD, so someone has changed it, and the overlay would undo that"
+        remedy = f"put that change into the overlay, or drop the script that makes it; {name_it}"
+        raise ConflictError(Problem(message, remedy, file=edit.file))
+
+
+def check_creating(edit: Overlay, data: bytes, tree: Tree, record: Record) -> str | None:
+    """For an overlay whose file is absent: refuses if it has moved, and else gives any warning."""
+    if edit.creates or record.shipped(edit.file):
+        return None
+    if moved_to := _new_place(edit.file, data, tree):
+        message = f"does not exist in this target: it seems to have moved to {moved_to}"
+        remedy = "make the overlay again for that file; if this is a new one, add creates = true"
+        raise ConflictError(Problem(message, remedy, file=edit.file))
+    return f"{edit.file} is a new file; if that is meant, add to its [[edit]]: creates = true"
+
+
+def pin_warning(edit: Overlay, data: bytes) -> str | None:
+    """The warning for a downloaded overlay that has no sha256; None for any other."""
+    if edit.sha256 or edit.payload is not None:
+        return None
+    return f'{edit.file} is pinned by commit alone; add to its [[edit]]: sha256 = "{digest(data)}"'
+
+
+def _new_place(path: str, data: bytes, tree: Tree) -> str | None:
+    """The package's one other file of the same name whose text is much the same, if it has one."""
+    lines = _telling_lines(data)
+    if len(lines) < _FEWEST_TELLING_LINES:
+        return None
+    name = path.rpartition("/")[2]
+    alike = []
+    for other in walk(tree, package_of(path)):
+        if other.endswith(f"/{name}") and (file := tree.read(other)):
+            theirs = _telling_lines(file.data)
+            if 2 * len(lines & theirs) >= _SAME_FILE_SHARE * (len(lines) + len(theirs)):
+                alike.append(other)
+    return alike[0] if len(alike) == 1 else None
+
+
+def _telling_lines(data: bytes) -> set[bytes]:
+    """A file's distinct lines, less comments (a licence is the same everywhere) and punctuation."""
+    lines = (line.strip() for line in data.splitlines())
+    return {line for line in lines if len(line) > 2 and not line.startswith((b"#", b"//"))}

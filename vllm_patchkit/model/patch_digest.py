@@ -27,7 +27,7 @@ _RECORDS: Mapping[type, tuple[str, str]] = {
 
 # A key that a later release adds goes here. It is written only where a patch sets it, so that the
 # digests of the patches that do not use it stay as they are.
-_OPTIONAL_KEYS: Mapping[type, str] = {}
+_OPTIONAL_KEYS: Mapping[type, str] = {Patch: "link_check_allows", Overlay: "creates"}
 
 
 def patch_digest(patch: Patch) -> str:

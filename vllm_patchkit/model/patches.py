@@ -35,13 +35,17 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Overlay:
-    """A whole file. `payload` holds a local source; any other is downloaded."""
+    """A whole file. `payload` holds a local source; any other is downloaded.
+
+    `creates` says that the file is meant to be a new one.
+    """
 
     file: str
     source: str
     sha256: str | None = None
     payload: bytes | None = None
     base_sha256: tuple[str, ...] = ()
+    creates: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Patch:
     conflicts: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     fixed_when: tuple[Probe, ...] = ()
+    link_check_allows: tuple[str, ...] = ()
 
     @property
     def downloads(self) -> tuple[Overlay, ...]:

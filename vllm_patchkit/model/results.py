@@ -22,6 +22,18 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
+class EditResult:
+    """How one [[edit]] of a patch stands. `kind` is its key in patch.toml, such as "replace"."""
+
+    kind: str
+    state: State
+    files: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return {"kind": self.kind, "state": self.state.value, "files": list(self.files)}
+
+
+@dataclass(frozen=True)
 class PatchResult:
     """How one patch stands. `reason` explains a state that needs it, and `problems` a conflict."""
 
@@ -34,6 +46,18 @@ class PatchResult:
     problems: tuple[Problem, ...] = ()
     warnings: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
+    edits: tuple[EditResult, ...] = ()
+
+    def applied(self) -> PatchResult:
+        """A copy with the states as they are once the patch is written."""
+        if self.state is not State.APPLIES:
+            return self
+        edits = []
+        for edit in self.edits:
+            if edit.state is State.APPLIES:
+                edit = replace(edit, state=State.APPLIED)
+            edits.append(edit)
+        return replace(self, state=State.APPLIED, edits=tuple(edits))
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -46,6 +70,7 @@ class PatchResult:
             "problems": [problem.to_json() for problem in self.problems],
             "warnings": list(self.warnings),
             "left_out": list(self.left_out),
+            "edits": [edit.to_json() for edit in self.edits],
         }
 
 
@@ -88,12 +113,7 @@ class Report:
 
     def applied(self) -> Report:
         """A copy with the states as they are once the changes are written."""
-        patches = []
-        for patch in self.patches:
-            if patch.state is State.APPLIES:
-                patch = replace(patch, state=State.APPLIED)
-            patches.append(patch)
-        return replace(self, patches=tuple(patches))
+        return replace(self, patches=tuple(patch.applied() for patch in self.patches))
 
     def to_json(self) -> dict[str, object]:
         document: dict[str, object] = {

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
+from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress
@@ -210,6 +211,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         _as_it_stands(patch, result, baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)
     ]
+    results += _left_in(request, baseline)
     if planned.has_conflict:
         update = Update()
     return Outcome(selection, planned, update, request.report(selection, results, update))
@@ -264,6 +266,42 @@ def judge(
     return {result.id: result for result in planned.results}
 
 
+def _left_in(request: Request, baseline: Baseline) -> Iterator[PatchResult]:
+    """The results of the patches that --without names, but that the baseline itself holds.
+
+    A script has put such a patch in, or the state folder with the originals was deleted.
+    """
+    record = baseline.record
+    for name in dict.fromkeys(request.options.without_patches):
+        edits = request.catalog.patches[name].edits
+        paths = dict.fromkeys(path for edit in edits for path in named_files(edit))
+        covered = [path for path in paths if record.covers(path)]
+        changed = [path for path in covered if not record.agrees(path, baseline.read(path))]
+        if not changed:
+            continue
+        result = judge(request, baseline, [name])[name]
+        states = {edit.state for edit in result.edits}
+        if State.APPLIED in states:
+            state, verb = State.APPLIED, "is still"
+        elif states & {State.CONFLICT, State.UNKNOWN}:  # a deletion, for one, leaves no sign
+            state, verb = State.UNKNOWN, "may still be"
+        else:
+            continue
+        warning = (
+            f"it {verb} in {', '.join(changed)}, although --without names it, and patchkit has no "
+            "original to put back. To get that, reinstall the package (pip install "
+            "--force-reinstall --no-deps), or start from a fresh container"
+        )
+        yield replace(
+            result,
+            state=state,
+            selected=False,
+            reason=f"{verb} in a file that differs from RECORD",
+            problems=(),
+            warnings=(warning,),
+        )
+
+
 def _local_overlay(edit: Overlay) -> bytes:
     if edit.payload is None:
         raise UndecidedError("needs a download, which is made only for a selected patch")
@@ -277,7 +315,7 @@ def _as_it_stands(
     # A file may be about to change for another patch's sake alone.
     pending = [path for path in result.files if path in update.files]
     if result.state is State.APPLIES and memo.is_in_place(baseline, patch, pending):
-        return replace(result, state=State.APPLIED)
+        return result.applied()
     return result
 
 

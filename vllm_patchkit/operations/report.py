@@ -24,6 +24,7 @@ _STATE_TEXTS = {
     State.APPLIES: "applied before vLLM starts",
     State.APPLIED: "already in the image, and not part of the vLLM that it shipped",
     State.FIXED: "not applied: this build has the fix",
+    State.CONFLICT: "not applied: it does not fit this build",
     State.UNKNOWN: "applied before vLLM starts, but not checked on this target",
 }
 _NOT_STATED = "*not stated*"
@@ -78,6 +79,9 @@ def _section(result: PatchResult, patch: Patch) -> Iterator[str]:
         state += f" ({markdown.text(result.reason)})"
     yield f"- **What:** {markdown.text(patch.summary)}"
     yield f"- **State:** {state}"
+    if len({edit.state for edit in result.edits}) > 1:
+        for number, edit in enumerate(result.edits, start=1):
+            yield f"  - edit {number}: {_STATE_TEXTS[edit.state]}"
     yield f"- **Why:** {markdown.text(patch.why or '') or _NOT_STATED}"
     yield f"- **Upstream:** {', '.join(map(markdown.link, patch.upstream)) or _NOT_STATED}"
     yield f"- **Removal:** {markdown.text(patch.removal or '') or _NOT_STATED}"

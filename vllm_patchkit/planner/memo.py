@@ -11,7 +11,7 @@ from typing import Any
 
 from vllm_patchkit.model.patch_digest import edits_digest, patch_digest
 from vllm_patchkit.model.patches import Patch, Removal
-from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner.conditions import unmet_needs
 from vllm_patchkit.planner.plan import Plan, Rules
 from vllm_patchkit.runtime.files import digest, digest_of
@@ -101,6 +101,10 @@ def _result(row: dict[str, Any]) -> PatchResult:
         files=tuple(row["files"]),
         warnings=tuple(row["warnings"]),
         left_out=tuple(row["left_out"]),
+        edits=tuple(
+            EditResult(edit["kind"], State(edit["state"]), tuple(edit["files"]))
+            for edit in row["edits"]
+        ),
     )
 
 

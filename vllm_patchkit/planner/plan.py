@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_patchkit.edits.editor import Editor, named_files
+from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.model.patches import Overlay, Patch, Rewrite
-from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
+from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
 from vllm_patchkit.planner.survival import Step, UndecidedError, undone_patches
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -136,9 +136,9 @@ class _Planner:
                 self._require_decidable(patch)
                 result = self._judge_edits(patch)
         except UndecidedError as error:
-            result = replace(_untried(patch), state=State.UNKNOWN, reason=str(error))
+            result = _as_a_whole(patch, State.UNKNOWN, str(error))
         except ConflictError as error:
-            result = _in_conflict(_untried(patch), error.problems)
+            result = _in_conflict(_as_a_whole(patch, State.CONFLICT), error.problems)
         self.results[patch.id] = result
 
     def finish(self) -> Plan:
@@ -163,8 +163,8 @@ class _Planner:
         """The result for a patch whose `fixed_when` holds."""
         self.steps.append(Step(patch))
         if reason := self._changed_by_hand([probe.file for probe in patch.fixed_when]):
-            return replace(_untried(patch), state=State.APPLIED, reason=reason)
-        return replace(_untried(patch), state=State.FIXED, reason=conditions.describe_fix(patch))
+            return _as_a_whole(patch, State.APPLIED, reason)
+        return _as_a_whole(patch, State.FIXED, conditions.describe_fix(patch))
 
     def _require_decidable(self, patch: Patch) -> None:
         """Raises UndecidedError where the answer lies outside the target.
@@ -197,14 +197,15 @@ class _Planner:
         step, problems = self._make_edits(patch)
         effects = [effect for _, effect in step.effects]
         result = replace(
-            _untried(patch),
+            _as_a_whole(patch, State.APPLIES),
+            edits=tuple(self._edit_results(step)),
             warnings=tuple(warning for effect in effects for warning in effect.warnings),
             left_out=tuple(path for effect in effects for path in effect.left_out),
         )
         if not problems:
             result = replace(result, files=tuple(step.after))
             if not step.changes:
-                state, reason = self._who_made_it(step)
+                state, reason = self._who_made_it(patch.edits, step.after)
                 result = replace(result, state=state, reason=reason)
         if result.state is not State.FIXED:
             problems += conditions.unmet_needs(patch, self.baseline, self.rules.vllm_version)
@@ -227,7 +228,7 @@ class _Planner:
             try:
                 effect = self.editor.effect(edit, draft)
             except ConflictError as error:
-                problems += [self._naming_earlier_patches(problem) for problem in error.problems]
+                problems += [self._with_culprits(problem, edit) for problem in error.problems]
             else:
                 effects.append((edit, effect))
                 changes.update(effect.changes)
@@ -235,32 +236,52 @@ class _Planner:
         after = {path: draft.read(path) for _, effect in effects for path in effect.paths}
         return Step(patch, effects, changes, before, after), problems
 
-    def _naming_earlier_patches(self, problem: Problem) -> Problem:
-        """The problem, with a word on the patches that have already changed its file."""
-        earlier = ", ".join(step.patch.id for step in self.steps if problem.file in step.changes)
+    def _with_culprits(self, problem: Problem, edit: Edit) -> Problem:
+        """The problem, with a word on the earlier patches that have changed its file."""
+        earlier = [step.patch.id for step in self.steps if problem.file in step.changes]
         if not earlier:
             return problem
-        return problem.changed(message=f"{problem.message} (in the file as {earlier} left it)")
+        message = f"{problem.message} (in the file as {', '.join(earlier)} left it)"
+        if self._effect_on_baseline(edit) is None:
+            return problem.changed(message=message)
+        return problem.changed(message=message, remedy=_clash_remedy(earlier))
 
-    def _who_made_it(self, step: Step) -> tuple[State, str]:
-        """The state and the reason for a patch whose result is there already."""
-        if not self._holds_on_baseline(step):
-            return State.APPLIES, "an earlier patch makes the same change"
-        if reason := self._changed_by_hand(step.after):
+    def _effect_on_baseline(self, edit: Edit) -> Effect | None:
+        """What the edit would do if it were the only one; None if it would have a conflict."""
+        try:
+            return self.editor.effect(edit, self.baseline)
+        except ConflictError:
+            return None
+
+    def _edit_results(self, step: Step) -> Iterator[EditResult]:
+        """The state of each of the patch's edits. One that is not in the step has a conflict."""
+        effects = {id(edit): effect for edit, effect in step.effects}
+        for edit in step.patch.edits:
+            effect = effects.get(id(edit))
+            if effect is None:
+                yield EditResult(kind_of(edit), State.CONFLICT, named_files(edit))
+            elif effect.changes:
+                yield EditResult(kind_of(edit), State.APPLIES, effect.paths)
+            else:
+                state, _ = self._who_made_it([edit], effect.paths, step.changes)
+                yield EditResult(kind_of(edit), state, effect.paths)
+
+    def _who_made_it(
+        self, edits: Sequence[Edit], paths: Collection[str], drafted: Collection[str] = ()
+    ) -> tuple[State, str]:
+        """The state and the reason for edits whose results are in these files already.
+
+        `drafted` are the files that the patch's own other edits change.
+        """
+        if any(path in self.changes or path in drafted for path in paths):
+            effects = (self._effect_on_baseline(edit) for edit in edits)
+            if any(effect is None or effect.changes for effect in effects):
+                return State.APPLIES, "an earlier patch makes the same change"
+        if reason := self._changed_by_hand(paths):
             return State.APPLIED, reason
-        if all(self.record.covers(path) for path in step.after):
+        if all(self.record.covers(path) for path in paths):
             return State.FIXED, "the installed release has this very change"
         return State.APPLIED, "already there, and no RECORD says who put it in"
-
-    def _holds_on_baseline(self, step: Step) -> bool:
-        """Whether the patch's result is there without the earlier patches too."""
-        if self.changes.keys().isdisjoint(step.after):
-            return True
-        try:
-            effects = (self.editor.effect(edit, self.baseline) for edit in step.patch.edits)
-            return not any(effect.changes for effect in effects)
-        except ConflictError:
-            return False
 
     def _changed_by_hand(self, paths: Collection[str]) -> str | None:
         """The reason to think that a person, and not upstream, changed one of these files."""
@@ -305,10 +326,14 @@ class _Planner:
 
         for finding in link_check(self.baseline, Layered(self.baseline, files), files):
             *others, last = patches_by_file[finding.cause]
-            message = finding.problem.message
+            problem = finding.problem.changed(patch=last)
             if others:
-                message += f" ({finding.cause} is also changed by {', '.join(others)})"
-            yield finding.problem.changed(message=message, patch=last)
+                also = f"{finding.cause} is also changed by {', '.join(others)}"
+                problem = problem.changed(
+                    message=f"{problem.message} ({also})",
+                    remedy=f"{_clash_remedy(others)}; otherwise, {problem.remedy}",
+                )
+            yield problem
 
     def _blame(self, problems: list[Problem]) -> None:
         """Adds each problem to the result of the patch that it names."""
@@ -317,10 +342,17 @@ class _Planner:
             self.results[problem.patch] = _in_conflict(self.results[problem.patch], [problem])
 
 
-def _untried(patch: Patch) -> PatchResult:
-    """The result that a patch starts with: it applies, to the files that its edits name."""
-    files = dict.fromkeys(path for edit in patch.edits for path in named_files(edit))
-    return PatchResult(patch.id, State.APPLIES, patch.summary, files=tuple(files))
+def _as_a_whole(patch: Patch, state: State, reason: str | None = None) -> PatchResult:
+    """The result of a patch whose edits all have its own state, with the files that they name."""
+    edits = tuple(EditResult(kind_of(edit), state, named_files(edit)) for edit in patch.edits)
+    files = tuple(dict.fromkeys(path for edit in edits for path in edit.files))
+    return PatchResult(patch.id, state, patch.summary, reason=reason, files=files, edits=edits)
+
+
+def _clash_remedy(earlier: list[str]) -> str:
+    """The remedy for a patch that fails on the code as these earlier ones have left it."""
+    flags = " or ".join(f"--without {name}" for name in earlier)
+    return f"if the patches make the same change or clash, leave one out, as with {flags}"
 
 
 def _in_conflict(result: PatchResult, problems: Iterable[Problem]) -> PatchResult:

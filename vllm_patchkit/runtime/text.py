@@ -66,6 +66,19 @@ def report_lines(report: Document, *, written: bool) -> Iterator[str]:
     yield from warning_lines(report)
 
 
+def edit_lines(patch: Document) -> Iterator[str]:
+    """A line for each edit of a patch, if their states differ."""
+    edits = patch["edits"]
+    if len({edit["state"] for edit in edits}) < 2:
+        return
+    for number, edit in enumerate(edits, start=1):
+        files = ", ".join(edit["files"][:3])
+        if len(edit["files"]) > 3:
+            files += ", ..."
+        state = styled(edit["state"], edit["state"])
+        yield f"[[edit]] {number}: {state}  ({edit['kind']} in {escape_controls(files)})"
+
+
 def warning_lines(report: Document) -> Iterator[str]:
     """A line for each warning about a patch."""
     for patch in report["patches"]:
@@ -77,14 +90,18 @@ def summary(report: Document, *, written: bool) -> str:
     """The last line of a run that did not fail."""
     if any(patch["problems"] for patch in report["patches"]):
         return "vllm-patchkit: apply would stop at the conflicts above"
-    if not report["changed"]:
-        return "vllm-patchkit: nothing to do"
     files = counted(len(report["changed"]), "file")
     if "differs_from_record" in report:  # only `revert` has this key
-        return f"vllm-patchkit: {files} restored"
-    if written:
-        return f"vllm-patchkit: {files} changed"
-    return f"vllm-patchkit: {files} to change"
+        line = f"vllm-patchkit: {files} restored"
+    elif written:
+        line = f"vllm-patchkit: {files} changed"
+    else:
+        line = f"vllm-patchkit: {files} to change"
+    if unwanted := [patch["id"] for patch in report["patches"] if not patch["selected"]]:
+        return f"{line}; {', '.join(unwanted)} cannot be taken out, as the warning says"
+    if not report["changed"]:
+        return "vllm-patchkit: nothing to do"
+    return line
 
 
 def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
@@ -129,6 +146,8 @@ def _patch_lines(report: Document, written: bool) -> Iterator[str]:
     for patch in report["patches"]:
         state = styled(f"{patch['state']:<{_LABEL_WIDTH}}", patch["state"])
         yield f"{state} {patch['id']:<{width}}  {one_line(_remark(patch))}"
+        for line in edit_lines(patch):
+            yield _row("", line)
     for name in report["removed"]:
         if written:
             yield _row("removed", f"{name:<{width}}  taken out")

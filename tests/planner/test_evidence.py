@@ -1,0 +1,117 @@
+"""`fixed` needs proof: a result without its anchor must be distinctive."""
+
+import pytest
+
+import vllm_patchkit
+from tests.support.catalogs import replace
+from tests.support.cli import on, patchkit
+
+A = "vllm/a.py"
+
+
+@pytest.fixture
+def state(site, catalog):
+    """The state of one rewrite on a release that ships `source`."""
+
+    def judge(find, code, source, **keys):
+        catalog.patch("p", replace(find, code, **keys))
+        site.install({A: source})
+        options = vllm_patchkit.Options(target=site, catalogs=[catalog], patches=["p"])
+        [result] = vllm_patchkit.status(options).patches
+        return result.state
+
+    return judge
+
+
+LONG = "launch(grid, block, stream, query, key, value, scale, mask, cache, {})"
+
+
+@pytest.mark.parametrize(
+    ("find", "code", "source"),
+    [
+        ("GRID = 512", "GRID = 4096", "GRID = 4096\nuse(GRID)\n"),
+        ("self.x = make()", "self.x = None", "self.x = None\nself.y = None\n"),
+        ("x = $S", "x = $S.contiguous()", "x = t[1].contiguous()\n"),
+        ("tune($$$, warps=4)", "tune($$$, warps=8)", "tune(a, warps=8)\n"),
+        ("if n > 512:\n    $$$B", "if n > 4096:\n    $$$B", "if n > 4096:\n    go()\n"),
+        ("y = g()\nx = h()", "y = g()\nx = None", "x = None\ny = g()\nx = None\n"),
+        ("old()", LONG.format(0), f"{LONG.format(0)}\nlaunch()\n"),
+        (LONG.format("fast"), LONG.format(False), f"{LONG.format(False)}\n"),
+    ],
+)
+def test_a_distinctive_result_is_proof(state, find, code, source):
+    assert state(find, code, source) == "fixed"
+
+
+@pytest.mark.parametrize(
+    ("find", "code", "source"),
+    [
+        ("return a and b", "return False", "def f():\n  if c:\n    return False\n  return a\n"),
+        ("names()", "('fp8', 'auto')", "x = ('fp8', 'auto')\ny = names(1)\n"),
+        ("enabled(x)", "True", "go(True)\nif enabled(x, y): pass\n"),
+        ("self.x = make()", "self.x = None", "self.x = None\nif a:\n  self.x = make(1)\n"),
+        ("x = make()", "x = None", "x = None\nx, y = make()\n"),
+        ("x = Box(a)", "x = Box(None)", "x = Box(None)\nif a:\n  x = Crate(a)\n"),
+        ("d['k'] = a", "d['k'] = 0", "d['k'] = 0\nd['k'] = b\n"),
+        ("go(a)", "go(None)", "go(None)\ngo(a, b)\n"),
+        ("if a:\n    $$$B", "if False:\n    $$$B", "if False:\n  x\nif a or b:\n  y\n"),
+        (LONG.format("a"), LONG.format(0), f"{LONG.format(0)}\n{LONG.format('b, c')}\n"),
+    ],
+)
+def test_a_result_that_may_be_chance_is_a_conflict(state, find, code, source):
+    assert state(find, code, source) == "conflict"
+
+
+def test_an_assignment_that_moved_to_another_method_is_no_fix(state):
+    source = "class C:\n  def a(self):\n    self.x = None\n  def b(self):\n    self.x = make()\n"
+    assert state("self.x = make()", "self.x = None", source, inside="C.a") == "conflict"
+
+
+def test_a_count_does_not_turn_look_alikes_into_proof(state):
+    source = "def f():\n  if a:\n    return False\n  if b:\n    return False\n  return c\n"
+    assert state("return g()", "return False", source, count=2) == "conflict"
+
+
+def test_the_workaround_whose_line_upstream_rewrote(catalog, vllm_024):
+    """As FlashAttentionBackend.supports_kv_cache_dtype, whose other `return False` stays."""
+    path = "vllm/v1/attention/backends/flash_attn.py"
+    inside = "FlashAttentionBackend.supports_kv_cache_dtype"
+    catalog.patch("p", replace("return $A and $B", "return False", file=path, inside=inside))
+    source = f"class {inside.split('.')[0]}:\n  def supports_kv_cache_dtype(cls, dtype):\n"
+    source += "    if dtype not in KNOWN:\n      return False\n    return supports(dtype)\n"
+    vllm_024.rebuild("0.30.0", "ced6857af", "x86_64", {path: source})
+    result = on("apply", vllm_024, catalog, "p").exits(1)
+    result.says("does not prove", "fixed_when", f"{path}:4")
+    assert "can go" not in patchkit("verify", vllm_024, "--catalog", catalog).text
+
+
+def test_a_typo_in_a_later_edit_is_not_skipped(site, catalog):
+    site.install({A: "def f(a):\n  x = 1\n  if a:\n    return None\n  return g(a)\n"})
+    catalog.patch("p", replace("x = 1", "x = 2"), replace("return gg(a)", "return None"))
+    before = site.fingerprint()
+    [patch] = on("apply", site, catalog, "p").exits(1).json["patches"]
+    assert [edit["state"] for edit in patch["edits"]] == ["applies", "conflict"]
+    assert site.fingerprint() == before
+
+
+def test_an_earlier_patch_that_takes_the_anchor_does_not_make_the_result(site, catalog):
+    site.install({A: "def f(a):\n  if a:\n    return None\n  return g(a)\n"})
+    catalog.patch("first", replace("return g(a)", "return h(a)"))
+    catalog.patch("p", replace("return g(a)", "return None"))
+    assert on("status", site, catalog, "first", "p").states["p"] == "conflict"
+
+
+def test_what_a_person_or_this_plan_made_needs_no_proof(site, catalog):
+    site.install({A: "def f(a):\n  return a\n"})
+    for name in ("p", "twin"):
+        catalog.patch(name, replace("return a", "return False"))
+    assert set(on("apply", site, catalog, "p", "twin").exits(0).states.values()) == {"applied"}
+    site.forget_state()
+    assert on("status", site, catalog, "p").states == {"p": "applied"}
+
+
+def test_fixed_when_retires_a_patch_that_cannot_prove_itself(site, catalog):
+    site.install({A: "def f(a):\n  return False\n"})
+    probe = {"file": A, "find": "def f(a):\n  return False"}
+    catalog.patch("p", replace("return a", "return False"), fixed_when=[probe])
+    assert on("status", site, catalog, "p").states == {"p": "fixed"}

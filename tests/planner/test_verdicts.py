@@ -1,0 +1,126 @@
+"""Each edit has its own state, and no change is lost or skipped in silence."""
+
+import hashlib
+
+import pytest
+
+from tests.support.catalogs import replace
+from tests.support.cli import on, patchkit
+from tests.support.sites import MNNVL
+
+A, B = "vllm/a.py", "vllm/b.py"
+MODULE = "".join(f"def step_{n}():\n    return {n}\n" for n in range(6))
+
+
+def edit_states(result):
+    return [edit["state"] for edit in result.json["patches"][0]["edits"]]
+
+
+def test_each_edit_has_its_own_state(site, catalog):
+    site.install({A: "x = 1\ny = 2\n", B: "z = 1\n"})
+    site.write(B, "z = 2\n")
+    edits = [replace("x = 1", "x = 2"), replace("y = 1", "y = 2"), replace("z = 1", "z = 2", B)]
+    catalog.patch("p", *edits)
+    assert edit_states(on("status", site, catalog, "p")) == ["applies", "fixed", "applied"]
+    for _ in range(2):  # the second run takes the states from the memo
+        assert edit_states(on("apply", site, catalog, "p")) == ["applied", "fixed", "applied"]
+    chosen = ["--catalog", catalog, "--patch", "p"]
+    patchkit("apply", "--target", site, *chosen).says("[[edit]] 2: fixed  (replace in vllm/a.py)")
+    patchkit("verify", site, *chosen).says("upstream has its [[edit]] 2 already")
+    patchkit("report", site, *chosen).says("edit 2: not applied: this build has the fix")
+
+
+def test_edits_that_agree_are_listed_in_json_only(site, catalog):
+    site.install({A: "x = 1\n", "vllm/k.so": ""})
+    catalog.patch("p", replace("x = 1", "x = 2"), {"remove": "vllm/*.so"})
+    assert on("status", site, catalog, "p").json["patches"][0]["edits"] == [
+        {"kind": "replace", "state": "applies", "files": [A]},
+        {"kind": "remove", "state": "applies", "files": ["vllm/k.so"]},
+    ]
+    text = patchkit("status", "--target", site, "--catalog", catalog, "--patch", "p").text
+    assert "[[edit]]" not in text
+
+
+@pytest.mark.parametrize("shipped", [{A: "x = 1\n"}, {}], ids=["edited", "added"])
+def test_an_overlay_does_not_wipe_out_a_scripts_fix(site, catalog, shipped):
+    site.install(shipped).write(A, "x = 'fixed by a script'\n")
+    catalog.overlay("p", A, "x = 3\n")
+    before = site.fingerprint()
+    found = hashlib.sha256(site.read(A).encode()).hexdigest()
+    on("apply", site, catalog, "p").exits(1).says("differs from RECORD", found)
+    assert site.fingerprint() == before
+
+    catalog.patch("p", {"file": A, "overlay": "./payload", "base_sha256": found})
+    on("apply", site, catalog, "p").exits(0)
+    assert site.read(A) == "x = 3\n"
+
+
+def test_an_overlay_of_a_moved_file_names_the_new_place(site, catalog):
+    site.install({"vllm/new/a.py": MODULE + "later = 1\n", "vllm/other/a.py": "unrelated = 1\n"})
+    catalog.overlay("p", A, MODULE.replace("return 3", "return 30"))
+    on("apply", site, catalog, "p").exits(1).says("moved to vllm/new/a.py", "creates = true")
+
+    catalog.patch("p", {"file": A, "overlay": "./payload", "creates": True})
+    assert on("apply", site, catalog, "p").exits(0).json["patches"][0]["warnings"] == []
+
+
+def test_a_new_file_without_creates_is_a_warning(site, catalog):
+    licence = "# SPDX-License-Identifier: Apache-2.0\n# Copyright\n# contributors\n"
+    site.install({"vllm/old/a.py": licence + "one = 1\ntwo = 2\n"})
+    catalog.overlay("p", A, licence + "three = 3\nfour = 4\n")
+    on("apply", site, catalog, "p").exits(0).says("warning: p: vllm/a.py is a new file")
+
+
+def test_an_overlay_that_creates_does_not_replace_upstreams_own_file(site, catalog):
+    catalog.write("patches/p/payload", "x = 3\n")
+    catalog.patch("p", {"file": A, "overlay": "./payload", "creates": True})
+    on("apply", site.install({A: "x = 1\n"}), catalog, "p").exits(1).says("exists already")
+    assert on("apply", site.install({A: "x = 3\n"}), catalog, "p").states == {"p": "fixed"}
+
+
+def test_creates_is_true_or_false(site, catalog):
+    catalog.write("patches/p/payload", "")
+    catalog.patch("p", {"file": A, "overlay": "./payload", "creates": "yes"})
+    on("apply", site, catalog, "p").exits(2).says("is not true or false")
+
+
+@pytest.mark.parametrize("form", ["replace", "add_argument", "diff"])
+def test_the_same_change_in_another_form_names_both_patches(vllm_024, catalog, form):
+    call = "flashinfer_comm.create_allreduce_fusion_workspace($$$)"
+    edits = {
+        "replace": replace(call, call.replace("$$$", "force_oneshot_support=True, $$$"), MNNVL),
+        "add_argument": {"file": MNNVL, "find": call, "add_argument": "force_oneshot_support=True"},
+        "diff": {"diff": "p.diff"},
+    }
+    lines = vllm_024.read(MNNVL).splitlines(keepends=True)
+    at = next(n for n, line in enumerate(lines) if call.removesuffix("$$$)") in line)
+    rows = f" {lines[at]}+            force_oneshot_support=True,\n {lines[at + 1]}"
+    head = f"--- a/{MNNVL}\n+++ b/{MNNVL}\n@@ -{at + 1},2 +{at + 1},3 @@\n"
+    catalog.write("patches/mine/p.diff", head + rows)
+    catalog.patch("mine", edits[form])
+    words = ["apply", "--target", vllm_024, "--catalog", catalog, "--with", "mine"]
+    patchkit(*words).exits(1).says("error: mine: ", "--without mnnvl-oneshot-workspace")
+    patchkit(*words, "--without", "mnnvl-oneshot-workspace").exits(0)
+
+
+@pytest.mark.parametrize(
+    ("edit", "state", "saying"),
+    [
+        (replace("x = 1", "x = 2"), "applied", "is still in vllm/a.py"),
+        (replace("x = 1", ""), "unknown", "may still be in vllm/a.py"),
+    ],
+)
+def test_a_patch_that_cannot_be_taken_out_is_named(site, catalog, edit, state, saying):
+    site.install({A: "x = 1\n"})
+    catalog.patch("x", edit)
+    catalog.manifest("m", ["x"], versions=">=9")
+    on("apply", site, catalog).exits(0)
+    site.forget_state()
+    words = ["apply", "--target", site, "--catalog", catalog, "--without", "x"]
+    result = patchkit(*words).exits(0).says(saying, "reinstall", "x cannot be taken out")
+    assert "nothing to do" not in result.text
+    [patch] = patchkit(*words, "--json").json["patches"]
+    assert (patch["state"], patch["selected"]) == (state, False)
+
+    site.install({A: "x = 1\n"}).write(A, "x = 1\nother = 'change'\n")
+    patchkit(*words).exits(0).says("nothing to do")

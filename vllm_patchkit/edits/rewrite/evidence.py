@@ -1,0 +1,207 @@
+"""Decides whether a `replace` whose anchor is gone was really made, or only looks so by chance.
+
+`fixed` tells a user to delete a patch. But `return False` stands in many functions, so finding it
+does not show that upstream has replaced the anchor with it. A result is proof only if it is
+*distinctive*: it keeps a name of the anchor that says where it stands, or it is too long to be
+there by chance. docs/rewrites.md has the rules with examples.
+
+The other actions need none of this, since their results hold their anchors or have none.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.rewrite.matching import Match, search
+from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.source import load
+from vllm_patchkit.model.patches import Action, Rewrite
+
+_LONG_RESULT = 10  # names and constants
+_CHARACTERS_OF_A_WORD = 40  # a long string counts as several words
+_LOOK_ALIKE_SHARE = 0.8
+_SAYS_NOTHING = ("self", "cls", "_")
+
+
+class Doubt(NamedTuple):
+    """Why a result is no proof. `line` is where it stands, and `reason` completes "it ..."."""
+
+    line: int
+    reason: str
+
+
+class _Mention(NamedTuple):
+    """A name in one role: "assigns", "calls", "defines", "passes" (as a keyword) or "reads"."""
+
+    role: str
+    name: str
+
+
+def has_result(edit: Rewrite, data: bytes) -> bool:
+    """Whether the new code of a `replace` stands anywhere in its scope, with or without anchor."""
+    return bool(_results(edit, scope.lookup(load(data), edit.inside)))
+
+
+def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
+    """Why the edit's result, which is in the file, proves nothing; None if it is proof."""
+    if edit.action is not Action.REPLACE:
+        return None
+    source = load(data)
+    scopes = scope.lookup(source, edit.inside)
+    results = _results(edit, scopes)
+    if not results:
+        return None
+    find = parse_pattern(edit.find or "")
+    code = parse_pattern(edit.code)
+    in_results = nodes.descendants(node for result in results for node in result.nodes)
+    others = [node for root in scopes for node in ast.walk(root) if node not in in_results]
+    if edit.inside and _assigns_an_attribute(find):
+        # An attribute belongs to the object, so its assignment may have moved to another method.
+        for moved in search(find, [source.tree]):
+            others += nodes.descendants(moved.nodes) - in_results
+
+    reason = _why_no_name_places_it(find, code, others)
+    if reason is None:
+        return None
+    if _words(code.statements).total() >= _LONG_RESULT:
+        twin = _look_alike(find, code, results[0], others)
+        if twin is None:
+            return None
+        reason = f"has a look-alike at line {twin.lineno}, which may be what became of `find`"
+    return Doubt(results[0].line, reason)
+
+
+def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:
+    find = parse_pattern(edit.find or "")
+    code = parse_pattern(edit.code)
+    if not code.statements:
+        return []
+    as_statements = find.expression is None or code.expression is None
+    return search(code, scopes, as_statements=as_statements)
+
+
+def _why_no_name_places_it(find: Pattern, code: Pattern, others: list[ast.AST]) -> str | None:
+    """None if the result keeps a name of the anchor that the scope has only there, in that role."""
+    in_anchor = set(_mentions(nodes.descendants(find.statements)))
+    elsewhere = _mentions(others)
+    reason = "is short, and keeps no name of `find` that says where it stands"
+    # Where a target is assigned twice, nothing in the assignment tells which one this is.
+    ambiguous: set[ast.AST] = set()
+    for node in nodes.descendants(code.statements):
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            within = nodes.descendants([node])
+            if any(each.role == "assigns" and each in elsewhere for each in _mentions(within)):
+                ambiguous |= within
+
+    kept = in_anchor & _mentions(nodes.descendants(code.statements)).keys()
+    usable = _mentions(nodes.descendants(code.statements) - ambiguous)
+    if any(mention in usable and mention not in elsewhere for mention in kept):
+        return None
+    if rivals := sorted(kept & elsewhere.keys()):
+        role, name = rivals[0]
+        reason = f"keeps `{name}`, but line {elsewhere[rivals[0]]} {role} that too"
+    return reason
+
+
+def _mentions(every_node: Iterable[ast.AST]) -> dict[_Mention, int]:
+    """Each name that these nodes mention, with its first line. `a.b.c` is one name."""
+    every_node = list(every_node)
+    called = {node.func for node in every_node if isinstance(node, ast.Call)}
+    owners = {node.value for node in every_node if isinstance(node, ast.Attribute)}
+    lines: dict[_Mention, int] = {}
+    for node in every_node:
+        if node not in owners and (mention := _mention(node, is_called=node in called)):
+            line = getattr(node, "lineno", 0)
+            lines[mention] = min(line, lines.get(mention, line))
+    return lines
+
+
+def _mention(node: ast.AST, *, is_called: bool) -> _Mention | None:
+    """The name that this very node mentions; None for a capture, and for any other node."""
+    role = "reads"
+    if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        if not isinstance(node.ctx, ast.Load):
+            role = "assigns"
+        elif is_called:
+            role = "calls"
+        elif isinstance(node, ast.Subscript):
+            return None
+        name = _dotted(node)
+    elif isinstance(node, nodes.Definition):
+        role, name = "defines", node.name
+    elif isinstance(node, ast.keyword):
+        role, name = "passes", node.arg or ""
+    elif isinstance(node, ast.ImportFrom):
+        name = node.module or ""
+    elif isinstance(node, ast.alias):
+        role, name = "defines", node.asname or node.name
+    else:
+        return None
+    parts = name.split(".")
+    if not name or name in _SAYS_NOTHING or any(map(_is_capture, parts)):
+        return None
+    return _Mention(role, name)
+
+
+def _dotted(node: ast.expr) -> str:
+    """The name `a.b.c`. Of `f().c` it is `.c`, and of `a["k"]` it is `a['k']`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        owner = _dotted(node.value)
+        return f"{'' if _is_capture(owner) else owner}.{node.attr}"
+    if isinstance(node, ast.Subscript) and (owner := _dotted(node.value)):
+        if _is_capture(owner):
+            return ""
+        key = repr(node.slice.value) if isinstance(node.slice, ast.Constant) else ""
+        return f"{owner}[{key}]"
+    return ""
+
+
+def _is_capture(name: str) -> bool:
+    return bool(single_name(name) or run_name(name))
+
+
+def _assigns_an_attribute(pattern: Pattern) -> bool:
+    return any(
+        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        for node in nodes.descendants(pattern.statements)
+    )
+
+
+def _look_alike(
+    find: Pattern, code: Pattern, result: Match, others: list[ast.AST]
+) -> ast.stmt | ast.expr | None:
+    """Other code that has most of what a one-piece result shares with its anchor."""
+    kept = _words(find.statements) & _words(code.statements)
+    if len(result.nodes) > 1 or not kept:
+        return None
+    largest = 2 * max(_words(find.statements).total(), _words(result.nodes).total())
+    for node in others:
+        if isinstance(node, ast.stmt | ast.expr) and type(node) is type(result.nodes[0]):
+            words = _words([node])
+            shared = (words & kept).total()
+            if shared >= _LOOK_ALIKE_SHARE * kept.total() and words.total() <= largest:
+                return node
+    return None
+
+
+def _words(roots: Sequence[ast.AST]) -> Counter[str]:
+    """How often each name and constant stands in this code. Captures are not counted."""
+    found = (word for node in nodes.descendants(roots) for word in _own_words(node))
+    return Counter(word for word in found if word not in _SAYS_NOTHING and not _is_capture(word))
+
+
+def _own_words(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Constant):
+        text = repr(node.value)
+        for start in range(0, len(text), _CHARACTERS_OF_A_WORD):
+            yield text[start : start + _CHARACTERS_OF_A_WORD]
+        return
+    for field in ("id", "attr", "arg", "name", "module"):
+        if isinstance(word := getattr(node, field, None), str):
+            yield word
