@@ -7,6 +7,7 @@ proposes rewrites, and the search keeps the first from which the engine makes th
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -16,12 +17,10 @@ from typing import NamedTuple
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.replace import holds
-from vllm_patchkit.edits.rewrite.source import load
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
+from vllm_patchkit.operations.new.deriving.source import UnreadableError, load
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
 LARGEST_FILE = 1_000_000
@@ -53,7 +52,7 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
         edits = search.complete(start=0, earlier=[])
         if edits and _replays(edits, before, after):
             return edits
-    except (ConflictError, RefusalError, RecursionError, MemoryError):
+    except (ConflictError, UnreadableError, RecursionError, MemoryError):
         pass  # What the engine cannot read or edit can still be a diff.
     return None
 
@@ -198,7 +197,7 @@ class _Search:
         self._comparisons_left -= 1
         try:
             comparison = Comparison(self._path, load(old), load(new))
-        except RefusalError:
+        except UnreadableError:
             return None
         deletion = None
         most_lines = MOST_FIND_LINES
@@ -230,7 +229,12 @@ def _is_deletion(edit: Rewrite) -> bool:
     """Whether the new code is a part of the old, so that finding it proves nothing."""
     if edit.action != Action.REPLACE:
         return False
-    return holds(parse_pattern(edit.find or ""), parse_pattern(edit.code))
+    if not re.sub(r"\$\$\$\w*|#.*", "", edit.code).strip():
+        return True  # Nothing is left but runs and comments.
+    # Parsed, `find` is plain Python, so the engine can look for the new code in it.
+    old_code = "\n".join(map(ast.unparse, parse_pattern(edit.find or "").statements))
+    probe = Rewrite(edit.file, Action.INSERT_BEFORE, "probe()", edit.code)
+    return _standing(probe, old_code.encode(), ()) is _Standing.APPLIES
 
 
 def _standing(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite]) -> _Standing:

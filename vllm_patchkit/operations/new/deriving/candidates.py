@@ -8,22 +8,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from vllm_patchkit.edits.rewrite import brackets, lexical, nodes
-from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.model.patches import Action, Rewrite
-from vllm_patchkit.operations.new.deriving.comparison import (
-    ChangedBlock,
-    Comparison,
-    Item,
-    entry_items,
-)
+from vllm_patchkit.operations.new.deriving.comparison import ChangedBlock, Comparison
+from vllm_patchkit.operations.new.deriving.items import Item, entry_items, interior
 from vllm_patchkit.operations.new.deriving.outline import (
     Detail,
+    Splice,
     captures_of_node,
     captures_of_statements,
     quote_lines,
     quote_node,
+    quote_span,
 )
+from vllm_patchkit.operations.new.deriving.source import Source
 
 # How many unchanged statements above and below a change its `find` takes in, in the order tried.
 _CONTEXTS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))
@@ -71,7 +69,7 @@ def _entry_additions(comparison: Comparison, old: ast.AST, new: ast.AST) -> Iter
     if len(added) != 1 or len(new_entries) <= len(old_entries):
         return
     [entry] = added
-    code = lexical.shift(entry.text, comparison.new.indent(entry.start), "").replace("\r\n", "\n")
+    code = quote_span(comparison.new, entry.start, entry.end, comparison.new.indent(entry.start))
     if isinstance(old, nodes.Function):
         yield comparison.rewrite(old.args, Action.ADD_PARAMETER, code)
         return
@@ -82,15 +80,15 @@ def _entry_additions(comparison: Comparison, old: ast.AST, new: ast.AST) -> Iter
 
 def _patterns_for(source: Source, node: ast.AST, entries: list[Item]) -> Iterator[str]:
     """Patterns for a call or a collection: by name, by statement, by first entry, and in full."""
-    layout = brackets.read(source, node)
+    inside = interior(source, node)
     parent = source.parents[node]
-    any_entries = [Splice(layout.start, layout.end, "$$$")]
+    any_entries = [Splice(inside.start, inside.end, "$$$")]
     if isinstance(node, ast.Call):
         yield quote_node(source, node, any_entries)
     if isinstance(parent, ast.Assign | ast.AnnAssign | ast.Return):
         yield quote_node(source, parent, any_entries)
     if entries:
-        yield quote_node(source, node, [Splice(entries[0].end, layout.end, ", $$$")])
+        yield quote_node(source, node, [Splice(entries[0].end, inside.end, ", $$$")])
         yield quote_node(source, node)
 
 
@@ -155,7 +153,7 @@ def _code_before_neighbour(comparison: Comparison, block: ChangedBlock) -> str |
     neighbour = block.old[block.head]
     if neighbour is old.tree.body[0]:  # The comments above it are the file's header.
         return _code_inserted_at(comparison, block, old.line_start(old.start(neighbour)))
-    return _code_inserted_at(comparison, block, old.above_statement(neighbour))
+    return _code_inserted_at(comparison, block, old.above_comments(old.start(neighbour)))
 
 
 def _code_inserted_at(comparison: Comparison, block: ChangedBlock, offset: int) -> str | None:
@@ -248,7 +246,7 @@ def _deletions(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]
     length = -comparison.growth
     # Blank lines and comments make it ambiguous where the deleted lines start.
     possible_starts = (
-        old.above_statement(first),
+        old.above_comments(code_start),
         old.line_start(code_start),
         code_end - length,
         comparison.prefix,

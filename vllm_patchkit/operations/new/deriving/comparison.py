@@ -1,14 +1,14 @@
-"""Takes two versions of a file apart: the blocks, nodes and list members that hold the change."""
+"""Takes two versions of a file apart: the blocks and the nodes that hold the change."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import brackets, lexical, nodes
-from vllm_patchkit.edits.rewrite.source import Source
+from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.operations.new.deriving.source import Source
 
 Block = list[ast.stmt]
 
@@ -158,59 +158,3 @@ def _children(node: ast.AST) -> Iterator[ast.AST]:
             yield child
         else:
             yield from _children(child)
-
-
-class Item(NamedTuple):
-    """A statement of a block, or an entry between brackets, with its offsets and its text.
-
-    A first entry's `lead` is the text between the opening bracket and it. An entry's `tail` is
-    the text after it, up to the next entry or the closing bracket.
-    """
-
-    node: Any
-    start: int
-    end: int
-    text: str
-    lead: str = ""
-    tail: str = ""
-
-
-def statement_items(source: Source, block: Sequence[ast.stmt]) -> list[Item]:
-    """The statements of a block, each with the comments above it and beside it."""
-    if not block:
-        return []
-    items = []
-    previous_end = source.above_statement(block[0]) - 1
-    for node in block:
-        start = source.start(node)
-        if source.starts_line(start):
-            first_line = source.above_comments(start, previous_end)
-            start = next(lexical.tokens(source.text, first_line)).start()
-        end = source.end(node)
-        rest_of_line = source.text[end : source.line_end(end)]
-        if rest_of_line.lstrip().startswith("#"):
-            end = source.line_end(end)
-        items.append(Item(node, start, end, source.text[start:end]))
-        previous_end = end
-    return items
-
-
-def entry_items(source: Source, owner: ast.AST) -> list[Item]:
-    """The arguments, items or parameters between a node's brackets, or the names it imports."""
-    if isinstance(owner, ast.ImportFrom):
-        return [
-            Item(name, source.start(name), source.end(name), source.code(name))
-            for name in owner.names
-        ]
-    members = nodes.fields(owner)["elts"]
-    if not members or isinstance(owner, ast.Lambda) or brackets.is_bare_tuple(source, owner):
-        return []
-    layout = brackets.read(source, owner)
-    tail_ends = [entry.start for entry in layout.entries[1:]] + [layout.end]
-    items = []
-    for node, entry, tail_end in zip(members, layout.entries, tail_ends, strict=False):
-        text = source.text[entry.start : entry.end]
-        tail = source.text[entry.end : tail_end]
-        items.append(Item(node, entry.start, entry.end, text, tail=tail))
-    first = items[0]
-    return [first._replace(lead=source.text[layout.start : first.start]), *items[1:]]

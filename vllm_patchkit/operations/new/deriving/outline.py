@@ -14,9 +14,9 @@ from difflib import SequenceMatcher
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import lexical, nodes
-from vllm_patchkit.edits.rewrite.source import Source, Splice
-from vllm_patchkit.operations.new.deriving.comparison import Item, entry_items, statement_items
+from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.operations.new.deriving.items import Item, entry_items, statement_items
+from vllm_patchkit.operations.new.deriving.source import Source
 
 _LONGEST_WRITTEN_OUT = 30  # Up to this many characters, entries read better than a capture.
 _NAMED_VALUES = ast.Assign | ast.AnnAssign | ast.keyword
@@ -30,6 +30,14 @@ class Detail(Enum):
     NEIGHBOURS = auto()  # Also the entries beside a change.
     STATEMENTS = auto()  # Everything but blocks.
     ALL = auto()
+
+
+class Splice(NamedTuple):
+    """New text for the characters from `start` to `end`."""
+
+    start: int
+    end: int
+    text: str
 
 
 class Captures(NamedTuple):
@@ -63,16 +71,14 @@ def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -
     start = source.start(node)
     if source.is_elif(node):
         start += len("el")
-    text = _with_captures(source, start, source.end(node), captures)
-    return lexical.shift(text, source.indent(start), "")
+    return quote_span(source, start, source.end(node), source.indent(start), captures)
 
 
 def quote_lines(
     source: Source, start: int, end: int, indent: str, captures: Sequence[Splice] = ()
 ) -> str:
     """Whole lines as a pattern, without `indent`. A leading `elif` becomes an `if`."""
-    lines = lexical.split_lines(_with_captures(source, start, end, captures))
-    text = "".join(line.removeprefix(indent) for line in lines)
+    text = quote_span(source, start, end, indent, captures).removeprefix(indent)
     text = _ELIF_AT_START.sub(r"\1", text)
     # Blank lines at either end stay, since the engine carries them into the file.
     if text.endswith("\n\n"):
@@ -80,14 +86,31 @@ def quote_lines(
     return text.removesuffix("\n")
 
 
-def _with_captures(source: Source, start: int, end: int, captures: Sequence[Splice]) -> str:
-    """The text between two offsets, with the captures put in and with LF line ends."""
+def quote_span(
+    source: Source, start: int, end: int, indent: str, captures: Sequence[Splice] = ()
+) -> str:
+    """The text between two offsets with the captures put in, less `indent` after each line end."""
     pieces = []
     for capture in sorted(captures):
-        pieces += [source.text[start : capture.start], capture.text]
+        pieces.append(_dedented(source, start, capture.start, indent))
+        pieces.append(capture.text.replace("\n" + indent, "\n"))
         start = capture.end
-    pieces.append(source.text[start:end])
-    return re.sub(lexical.NEWLINE, "\n", "".join(pieces))
+    pieces.append(_dedented(source, start, end, indent))
+    return "".join(pieces)
+
+
+def _dedented(source: Source, start: int, end: int, indent: str) -> str:
+    """The text between two offsets, less `indent` after each line end outside a string."""
+    first, *rest = source.text[start:end].split("\n")
+    lines = [first]
+    line_start = start + len(first) + 1
+    for line in rest:
+        if source.is_in_string(line_start):
+            lines.append(line)
+        else:
+            lines.append(line.removeprefix(indent))
+        line_start += len(line) + 1
+    return "\n".join(lines)
 
 
 class _Stretch(NamedTuple):

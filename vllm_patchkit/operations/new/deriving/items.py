@@ -1,0 +1,136 @@
+"""The members of a list in the code: a block's statements, or the entries between brackets."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.operations.new.deriving.source import Source, Token
+
+_OPENERS = ("(", "[", "{")
+_CLOSERS = (")", "]", "}")
+
+
+class Item(NamedTuple):
+    """A statement of a block, or an entry between brackets, with its offsets and its text.
+
+    A first entry's `lead` is the text between the opening bracket and it. An entry's `tail` is
+    the text after it, up to the next entry or the closing bracket.
+    """
+
+    node: Any
+    start: int
+    end: int
+    text: str
+    lead: str = ""
+    tail: str = ""
+
+
+class Interior(NamedTuple):
+    """The offsets just inside a node's brackets."""
+
+    start: int
+    end: int
+
+
+def statement_items(source: Source, block: Sequence[ast.stmt]) -> list[Item]:
+    """The statements of a block, each with the comments above it and beside it."""
+    items = []
+    for node in block:
+        start = source.start(node)
+        if source.starts_line(start):
+            first_line = source.above_comments(start)
+            start -= len(source.text[first_line:start].lstrip())
+        end = source.end(node)
+        rest_of_line = source.text[end : source.line_end(end)]
+        if rest_of_line.lstrip().startswith("#"):
+            end = source.line_end(end)
+        items.append(Item(node, start, end, source.text[start:end]))
+    return items
+
+
+def entry_items(source: Source, owner: ast.AST) -> list[Item]:
+    """The arguments, items or parameters between a node's brackets, or the names it imports."""
+    if isinstance(owner, ast.ImportFrom):
+        return [
+            Item(name, source.start(name), source.end(name), source.code(name))
+            for name in owner.names
+        ]
+    members = nodes.fields(owner)["elts"]
+    if not members or isinstance(owner, ast.Lambda) or _is_bare_tuple(source, owner):
+        return []
+    inside = interior(source, owner)
+    entries = _split_at_commas(source.tokens(inside.start, inside.end), members, source)
+    tail_ends = [entry[0].start for entry in entries[1:]] + [inside.end]
+    items = []
+    for node, entry, tail_end in zip(members, entries, tail_ends, strict=False):
+        start = entry[0].start
+        end = entry[-1].end
+        items.append(Item(node, start, end, source.text[start:end], tail=source.text[end:tail_end]))
+    if items:
+        items[0] = items[0]._replace(lead=source.text[inside.start : items[0].start])
+    return items
+
+
+def interior(source: Source, node: ast.AST) -> Interior:
+    """Where the entries of a call, a collection or a definition stand."""
+    if _is_bare_tuple(source, node):
+        return Interior(source.start(node), source.end(node))
+    if isinstance(node, ast.Call):
+        return _next_parentheses(source, source.end(node.func), source.end(node))
+    if isinstance(node, nodes.Definition):
+        offset = source.start(node)
+        for earlier in [*node.decorator_list, *getattr(node, "type_params", ())]:
+            offset = source.end(earlier)
+        return _next_parentheses(source, offset, source.end(node))
+    return Interior(source.start(node) + 1, source.end(node) - 1)
+
+
+def _is_bare_tuple(source: Source, node: ast.AST) -> bool:
+    """Whether the node is a tuple with no parentheses of its own, such as `(a), (b)`."""
+    if not isinstance(node, ast.Tuple):
+        return False
+    start = source.start(node)
+    end = source.end(node)
+    return source.text[start] != "(" or _next_parentheses(source, start, end).end != end - 1
+
+
+def _next_parentheses(source: Source, start: int, end: int) -> Interior:
+    """The inside of the first pair of parentheses that opens between two offsets."""
+    openers = []
+    for token in source.tokens(start, end):
+        if token.text == "(":
+            openers.append(token)
+        elif token.text == ")" and openers:
+            opener = openers.pop()
+            if not openers:
+                return Interior(opener.end, token.start)
+    return Interior(end, end)
+
+
+def _split_at_commas(tokens: list[Token], members: list[Any], source: Source) -> list[list[Token]]:
+    """The tokens of each entry, which unlike its node take in the parentheses around it."""
+    # Outside brackets, an entry holds commas only in `lambda a, b: c` and `x for x, y in z`.
+    # Both end after those commas, so the entry goes on until its node has ended.
+    member_ends = [_end_of_member(source, member) for member in members]
+    entries: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        if token.text in _OPENERS:
+            depth += 1
+        elif token.text in _CLOSERS:
+            depth -= 1
+        if token.text == "," and not depth and token.start >= member_ends[len(entries) - 1]:
+            entries.append([])
+        else:
+            entries[-1].append(token)
+    return [entry for entry in entries if entry]
+
+
+def _end_of_member(source: Source, member: ast.AST) -> int:
+    """Where an entry's node ends, or 0 for the `/` or `*` among parameters."""
+    if hasattr(member, "lineno"):
+        return source.end(member)
+    return max(map(source.end, ast.iter_child_nodes(member)), default=0)
