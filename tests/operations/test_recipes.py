@@ -7,6 +7,8 @@ from tests.support.cli import THIS_PYTHON, patchkit, run
 from tests.support.releases import CACHE
 from tests.support.sites import Site
 from tests.support.system import needs
+from vllm_patchkit.operations.bundle.script import assemble
+from vllm_patchkit.runtime.loader import Payload
 
 A = "vllm/a.py"
 RECIPE = "name: job\nmodel:\n  container: mine\nsetup_script: hook.sh\n"
@@ -69,6 +71,25 @@ def test_a_bundle_must_fit_the_image_and_the_catalog(cluster, catalog, form):
 
     cluster.home.write("configs/hook.sh", cluster.home.read("configs/hook.sh")[:5000])
     cluster.verify().exits(1).says("damaged")
+
+
+def test_new_words_about_a_patch_do_not_outdate_a_bundle(cluster, catalog):
+    cluster.bundle("engine")
+    edit, words = replace("x = 1", "x = 2"), {"why": "New.", "upstream": "https://example.org/1"}
+    catalog.patch("x", edit, **words)
+    cluster.verify().exits(0)
+    catalog.patch("x", edit, **words, needs="vllm>=1")
+    cluster.verify().exits(1).says("out of date")
+
+
+def test_reading_a_bundle_runs_nothing_in_it(cluster, tmp_path):
+    cluster.bundle("engine")
+    settings = Payload((cluster.home.root / "configs/hook.sh").read_bytes()).read("settings.json")
+    pickle = f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode()
+    script = assemble("engine", [], {"settings.json": settings}, {"catalog.pickle": pickle})
+    cluster.home.write("configs/hook.sh", script)
+    cluster.verify().exits(0)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_an_engine_bundle_must_know_the_image_and_carry_its_python(cluster, catalog):

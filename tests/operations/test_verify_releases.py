@@ -17,8 +17,8 @@ def test_the_matrix_of_all_releases_is_right_and_is_the_one_in_the_docs():
     assert [result["target"]["version"] for result in results] == RELEASES
     states = [[patch["state"] for patch in result["patches"]] for result in results]
     assert states == [  # NVFP4, MNNVL, MSA
-        *[["unknown", "applies", "conflict"]] * 2,
-        ["unknown", "applies", "fixed"],
+        *[["conflict", "applies", "conflict"]] * 2,
+        ["conflict", "applies", "fixed"],
         *[["fixed", "fixed", "fixed"]] * 13,
     ]
     assert (

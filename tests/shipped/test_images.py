@@ -1,14 +1,18 @@
 """The shipped manifests, on builds that have the images' identities."""
 
+import re
+
 import pytest
 
 from tests.support.builds import ARM_IMAGE, NVFP4_FILES, X86_IMAGE, as_image_build, serve_nvfp4
-from tests.support.cli import patchkit
+from tests.support.cli import CHECKOUT, patchkit
 from tests.support.sites import MNNVL, MSA, Site
 
 TAG_0618 = "vllm/vllm-openai:minimax-m3-0618-x86_64-cu130"
 TAG_8B00F41 = "vllm/vllm-openai:vllm-minimax-m3-perf-x86_64-13.0.1-8b00f41"
 NIGHTLY = "vllm/vllm-openai:nightly-93d8f834dd8acf33eb0e2a75b2711b628cb6e226"
+NIGHTLY_4080 = "vllm/vllm-openai:nightly-4080263bb2c5d10deac17aaeb88e0823bc35bca9"
+NVFP4 = "patches/minimax-m3-nvfp4/patch.toml"
 
 
 @pytest.mark.parametrize(
@@ -22,6 +26,8 @@ NIGHTLY = "vllm/vllm-openai:nightly-93d8f834dd8acf33eb0e2a75b2711b628cb6e226"
         ("8b00f41aa", "x86_64", ["--image", TAG_8B00F41, "--profile=nvfp4"], "image+commit", []),
         ("93d8f834d", "x86_64", ["--image", NIGHTLY, "--profile=nvfp4"], "image+commit", []),
         ("93d8f834d", "x86_64", ["--profile=mnnvl"], "commit", [MNNVL]),
+        ("4080263bb", "x86_64", ["--image", NIGHTLY_4080, "--profile=nvfp4"], "image+commit", []),
+        ("4080263bb", "aarch64", [], "commit", []),
     ],
 )
 def test_each_image_gets_its_patches(vllm_024, commit, arch, options, matched_by, changed):
@@ -45,7 +51,30 @@ def test_an_unknown_build_or_a_moved_tag_changes_nothing(vllm_024, commit, optio
     assert vllm_024.fingerprint() == before
 
 
-def test_nvfp4_comes_from_github_once(vllm_024, server, monkeypatch, tmp_path):
+def test_nvfp4_is_refused_on_other_files_than_those_it_was_made_for(vllm_024, server, monkeypatch):
+    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
+    before = as_image_build(vllm_024).fingerprint()
+    result = patchkit("apply", "--target", vllm_024, "--profile", "nvfp4")
+    result.exits(1).says("base_sha256 allows only", *NVFP4_FILES)
+    assert (vllm_024.fingerprint(), server.requests) == (before, [])
+
+
+def with_nvfp4_keys_dropped(catalog, monkeypatch, keys):
+    """The stand-ins for the pull request's files, and 0.24.0's own, have other hashes."""
+    catalog.write(NVFP4, re.sub(rf"(?m)^({keys}) = .*\n", "", (CHECKOUT / NVFP4).read_text()))
+    monkeypatch.setenv("VLLM_PATCHKIT_CATALOG", str(catalog.root))
+
+
+def test_nvfp4_takes_no_other_download_than_its_own(vllm_024, catalog, server, monkeypatch):
+    with_nvfp4_keys_dropped(catalog, monkeypatch, "base_sha256")
+    serve_nvfp4(server)
+    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
+    result = patchkit("apply", "--target", as_image_build(vllm_024), "--profile", "nvfp4")
+    assert result.exits(1).text.count("but the patch pins") == len(NVFP4_FILES)
+
+
+def test_nvfp4_comes_from_github_once(vllm_024, catalog, server, monkeypatch, tmp_path):
+    with_nvfp4_keys_dropped(catalog, monkeypatch, "base_sha256|sha256")
     files = serve_nvfp4(server)
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
     second = as_image_build(Site(tmp_path / "second").install_release("0.24.0"))

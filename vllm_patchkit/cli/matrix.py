@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from vllm_patchkit.cli.views import table_lines
@@ -11,6 +12,7 @@ from vllm_patchkit.operations.verify import fixed_from
 from vllm_patchkit.runtime.text import counted, one_line, problem_lines, styled
 
 _FACTS = ("target", "version", "commit", "arch", "manifest")
+_SHA256 = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{56}\b")  # a note shows only its start
 
 
 def matrix_lines(verification: Verification) -> Iterator[str]:
@@ -103,6 +105,7 @@ def _patch_notes(report: Report) -> Iterator[str]:
         elif result.problems and not result.selected:
             first = result.problems[0]
             reason = ": ".join(filter(None, [first.file, first.message]))
+            reason = _SHA256.sub(r"\1...", reason)
             yield f"{result.id} has a conflict: {reason}"
         elif result.state is not State.FIXED:
             for number, edit in enumerate(result.edits, start=1):

@@ -11,7 +11,8 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, options_from
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
-from vllm_patchkit.operations.bundle.script import read_settings
+from vllm_patchkit.operations.bundle.engine import carried_prose
+from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
 from vllm_patchkit.planner.selection import check_options, select
 from vllm_patchkit.runtime.choices import Choices
@@ -29,7 +30,7 @@ _REMAKE = "make it again with `vllm-patchkit bundle`"
 
 @dataclass(frozen=True)
 class SetupScript:
-    """A recipe's setup script. It has `settings` if it is a bundle.
+    """A recipe's setup script. It has `bundle` if it is one of ours.
 
     `options` are the user's, with the bundle's in place of those that the user has not given.
     `notes` say what was not simulated, and `problems` what is wrong before any plan is made.
@@ -37,7 +38,7 @@ class SetupScript:
 
     options: Options
     name: str | None = None
-    settings: Settings | None = None
+    bundle: BundleFile | None = None
     notes: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
 
@@ -46,18 +47,20 @@ class SetupScript:
 
         The target's name comes first, since after a bump the bundle may name the old image.
         """
-        if self.settings and not request.image and (image := self.settings["options"].get("image")):
+        if self.bundle is None or request.image:
+            return request
+        if image := self.bundle.settings["options"].get("image"):
             return replace(request, image=Finding(image, "the bundle's --image"))
         return request
 
     def misfits(self, request: Request, outcome: Outcome, baseline: Baseline) -> list[Problem]:
         """Each way in which the bundle would not do what `outcome` has planned."""
-        if self.settings is None:
+        if self.bundle is None:
             return []
-        if self.settings["form"] == "frozen":
-            messages = _frozen_misfits(self.settings, outcome, baseline)
+        if self.bundle.settings["form"] == "frozen":
+            messages = _frozen_misfits(self.bundle.settings, outcome, baseline)
         else:
-            messages = _engine_misfits(self.settings, request, outcome, baseline)
+            messages = _engine_misfits(self.bundle, request, outcome, baseline)
         problems = []
         try:
             for message in messages:
@@ -96,21 +99,21 @@ def _read_file(recipe: Recipe, name: str, catalog: Catalog, options: Options) ->
         problem = _problem(name, message, "copy it there, or correct its name")
         return SetupScript(options, name, problems=(problem,))
     try:
-        settings = read_settings(path)
+        bundle = read_bundle(path)
     except ConflictError as error:
         return SetupScript(options, name, problems=error.problems)
-    if settings is None:
+    if bundle is None:
         note = f"{name} is not a patchkit bundle, and was not simulated"
         return SetupScript(options, name, notes=(note,))
 
-    notes = tuple(_not_simulated(name, settings))
-    merged = _filled_in(options, _baked_options(settings))
+    notes = tuple(_not_simulated(name, bundle.settings))
+    merged = _filled_in(options, _baked_options(bundle.settings))
     try:
         check_options(catalog, merged)
     except PatchkitError as error:
         problem = _problem(name, f"does not fit the catalog: {error.problems[0].message}", _REMAKE)
-        return SetupScript(options, name, settings, notes, (problem,))
-    return SetupScript(merged, name, settings, notes)
+        return SetupScript(options, name, bundle, notes, (problem,))
+    return SetupScript(merged, name, bundle, notes)
 
 
 def _not_simulated(name: str, settings: Settings) -> Iterator[str]:
@@ -125,8 +128,8 @@ def _not_simulated(name: str, settings: Settings) -> Iterator[str]:
 def _displaced_scripts(recipe: Recipe, script: SetupScript) -> Iterator[str]:
     """A note for each script of the recipe's own that `script` replaces and does not chain."""
     chained = []
-    if script.settings:
-        chained = script.settings["before"] + script.settings["after"]
+    if script.bundle:
+        chained = script.bundle.settings["before"] + script.bundle.settings["after"]
     for own in recipe.setup_scripts:
         if own and own != script.name and Path(own).name not in chained:
             yield f"{script.name} takes the place of the recipe's {own}, which will not run"
@@ -161,20 +164,29 @@ def _frozen_misfits(settings: Settings, outcome: Outcome, baseline: Baseline) ->
 
 
 def _engine_misfits(
-    settings: Settings, request: Request, outcome: Outcome, baseline: Baseline
+    bundle: BundleFile, request: Request, outcome: Outcome, baseline: Baseline
 ) -> Iterator[str]:
     """How an engine bundle would differ from the plan. Raises if it would select nothing."""
+    settings = bundle.settings
     if request.python not in (None, *settings["pythons"]):
         yield f"does not carry the image's Python: it needs --python {request.python}"
     if request.options.ignore_fixed and not settings["options"].get("ignore_fixed"):
         yield "was made without --ignore-fixed"
     carried = {name: settings["patches"][name] for name in _its_ids(settings, request, baseline)}
-    wanted = {patch.id: patch_digest(patch) for patch in outcome.selection.patches}
-    if carried.keys() != wanted.keys():
+    wanted = {patch.id for patch in outcome.selection.patches}
+    if carried.keys() != wanted:
         theirs = ", ".join(sorted(carried)) or "no patch"
         ours = ", ".join(sorted(wanted)) or "no patch"
         yield f"would select {theirs}, not {ours}: it is out of date, or needs --image"
-    elif stale := [name for name in wanted if carried[name] != wanted[name]]:
+        return
+    # A new link or a better wording changes no byte of the job, so the bundle's own are put in.
+    prose = carried_prose(bundle)
+    stale = [
+        patch.id
+        for patch in outcome.selection.patches
+        if patch_digest(replace(patch, **prose.get(patch.id, {}))) != carried[patch.id]
+    ]
+    if stale:
         yield f"is out of date: it carries another version of {', '.join(stale)}"
 
 

@@ -6,6 +6,7 @@ import io
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from vllm_patchkit.catalog import Catalog, overlays
 from vllm_patchkit.edits.overlay import pin_warning
@@ -13,7 +14,7 @@ from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
-from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
+from vllm_patchkit.operations.bundle.script import PACKAGE, BundleFile, Contents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
 from vllm_patchkit.planner.selection import reachable
 from vllm_patchkit.runtime.text import one_line
@@ -27,6 +28,8 @@ _NOT_CARRIED = (
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )
+# The keys of a patch that only speak to people.
+_PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
 
 
 def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) -> Contents:
@@ -46,7 +49,7 @@ def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) 
     settings = {
         "pythons": list(pythons),
         "planner": planner_digest(),
-        # For `verify`, which must not unpickle a file that it was merely pointed at.
+        # For `verify`, which must not run a pickle in a file that it was merely pointed at.
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
         "requires": {name: patch.requires for name, patch in catalog.patches.items()},
     }
@@ -57,6 +60,29 @@ def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) 
         packed=packed | packaging_files() | libcst_files(pythons),
         warnings=tuple(warnings),
     )
+
+
+def carried_prose(bundle: BundleFile) -> dict[str, dict[str, Any]]:
+    """For each patch in an engine bundle, the keys that only speak to people."""
+    try:
+        catalog = _DataUnpickler(io.BytesIO(bundle.payload.read(CATALOG))).load()
+        return {
+            name: {key: getattr(patch, key) for key in _PROSE_KEYS}
+            for name, patch in catalog.patches.items()
+        }
+    except Exception:  # noqa: BLE001 (a bad pickle can raise anything; digests then decide alone)
+        return {}
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """Reads a pickle as plain data: it imports nothing, and calls nothing that the pickle names."""
+
+    def find_class(self, module: str, name: str) -> type:
+        class Record:
+            def __init__(self, *_: object) -> None:
+                pass
+
+        return Record
 
 
 def _without_local_paths(catalog: Catalog) -> Catalog:

@@ -84,19 +84,27 @@ def own_sources(folder: Path) -> dict[str, bytes]:
     return {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
 
 
-def read_settings(path: Path) -> dict[str, Any] | None:
-    """What a bundle says of itself, or None for any other script. None of its code is run."""
+@dataclass(frozen=True)
+class BundleFile:
+    """A bundle that was read from disk: its entries, and what it says of itself."""
+
+    payload: loader.Payload
+    settings: dict[str, Any]
+
+
+def read_bundle(path: Path) -> BundleFile | None:
+    """The bundle in a file, or None for any other script. None of its code is run."""
     try:
         data = read_bytes(path, _LARGEST_BUNDLE)
         if not data.strip():
             raise ValueError("it is empty")
         if _SIGNATURE not in data[:200]:
             return None
-        settings: dict[str, Any] = json.loads(loader.Payload(data).read(SETTINGS))
+        payload = loader.Payload(data)
+        return BundleFile(payload, json.loads(payload.read(SETTINGS)))
     except (ValueError, LookupError) as error:
         message = f"this setup script is damaged, or from a newer vllm-patchkit: {error}"
         raise ConflictError(Problem(message, "make or copy it again", file=str(path))) from None
-    return settings
 
 
 def _entry(name: str, encoding: str, data: bytes) -> bytes:
