@@ -14,7 +14,7 @@ from collections import defaultdict
 import pytest
 
 # Starting processes is where the time goes. This many tests of each file may do it.
-_TESTS_WITH_PROCESSES = 8
+_TESTS_WITH_PROCESSES = 4
 
 # Slow although they need nothing. This list does what the mark `slow` does, by a part of the id.
 _SLOW = ("test_any_history.py", "test_rival_selections")
