@@ -56,12 +56,18 @@ class Table:
         self.problems.append(Problem(message, remedy, file=str(self.path)))
 
     def check(self, validate: Callable[[], None]) -> None:
-        """Calls `validate`, and adds the problems of any UsageError as this table's."""
+        """Calls `validate`, and adds the problems of any UsageError as this table's.
+
+        A problem that names a file is about one beside the TOML file, and keeps its own place.
+        """
         try:
             validate()
         except UsageError as error:
             for problem in error.problems:
-                self.fail(problem.message, problem.remedy)
+                if problem.file is None:
+                    self.fail(problem.message, problem.remedy)
+                else:
+                    self.problems.append(problem.changed(file=str(self.path.parent / problem.file)))
 
     def allow(self, keys: Collection[str]) -> None:
         """Adds a problem for each key of the table that is not one of these."""

@@ -137,9 +137,9 @@ def _lines_survive(before: list[bytes], after: list[bytes], now: list[bytes]) ->
 
 def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, list[bytes]]]:
     """Each run of `lines` that `other` lacks, with what stands in its place there."""
-    from difflib import SequenceMatcher
+    from vllm_patchkit.edits.diff.comparing import get_opcodes
 
-    opcodes = SequenceMatcher(None, lines, other).get_opcodes()
+    opcodes = get_opcodes(lines, other)
     return [
         (range(start, stop), other[other_start:other_stop])
         for kind, start, stop, other_start, other_stop in opcodes

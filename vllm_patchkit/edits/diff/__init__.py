@@ -5,9 +5,12 @@ A diff passes through these modules in order:
     parser    turns its text into the Hunk and FileDiff of `values`
     paths     works out which installed file each name means
     commits   creates, deletes, moves and edits those files, commit by commit
-    hunks     places the hunks of one file, with the searches of `matching`
+    hunks     places the hunks of one file
 
-`writing` goes the other way, from changed files to a diff.
+`hunks` has four helpers: `matching` searches, `headings` says under which definition a hunk must
+stay, `evidence` whether its result is really there, and `messages` why it has no place.
+
+`writing` goes the other way, from changed files to a diff, with the line comparison of `comparing`.
 """
 
 from __future__ import annotations

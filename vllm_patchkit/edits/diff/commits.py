@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from vllm_patchkit.edits.diff.hunks import REBASE, apply_hunks, check_not_cut, is_applied
+from vllm_patchkit.edits.diff.hunks import apply_hunks, check_not_cut, is_applied
+from vllm_patchkit.edits.diff.messages import REBASE
 from vllm_patchkit.edits.diff.values import FileDiff, Move, matches_blob, normalized
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File

@@ -7,20 +7,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from vllm_patchkit.edits.diff.matching import (
-    MOST_MATCHES,
-    NO_NEWLINE,
-    FileLines,
-    HunkMatcher,
-    Match,
-)
+from vllm_patchkit.edits.diff import messages
+from vllm_patchkit.edits.diff.evidence import Evidence
+from vllm_patchkit.edits.diff.headings import Outline, RegionFinder
+from vllm_patchkit.edits.diff.matching import FileLines, HunkMatcher, Match
 from vllm_patchkit.edits.diff.values import FileDiff, Hunk, matches_blob
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-
-REBASE = "make the diff again from this version of the file, or leave the patch out with --without"
-_MORE_CONTEXT = "make the diff again from this version of the file, with `git diff -U10`"
-_SAVE_AGAIN = "save the whole diff again"
-_WIDEST_LINE_SHOWN = 160
 
 
 def apply_hunks(entry: FileDiff, data: bytes) -> bytes:
@@ -32,7 +24,7 @@ def apply_hunks(entry: FileDiff, data: bytes) -> bytes:
         check_not_cut(entry, result)
     if _would_apply_again(entry, result):
         message = "the diff has too little context to know its own result, and would apply twice"
-        raise ConflictError(Problem(message, _MORE_CONTEXT))
+        raise ConflictError(Problem(message, messages.MORE_CONTEXT))
     return result
 
 
@@ -48,7 +40,7 @@ def check_not_cut(entry: FileDiff, result: bytes) -> None:
     """For a diff that ends within a line: raises ConflictError if the result's hash is wrong."""
     if entry.new_blob and not matches_blob(result, entry.new_blob):
         message = "the diff is truncated: it ends within a line, and its result has another hash"
-        raise ConflictError(Problem(message, _SAVE_AGAIN))
+        raise ConflictError(Problem(message, messages.SAVE_AGAIN))
 
 
 def _would_apply_again(entry: FileDiff, result: bytes) -> bool:
@@ -66,13 +58,28 @@ def _apply_once(entry: FileDiff, data: bytes) -> bytes:
     if matches_blob(data, entry.new_blob) and _at_stated_lines(file, entry.hunks, applied=True):
         return data
     is_original = matches_blob(data, entry.old_blob)
+    hunks = _without_idle_hunks(file, entry.hunks)
     matches = None
     if is_original:
-        matches = _at_stated_lines(file, entry.hunks, applied=False)
+        matches = _at_stated_lines(file, hunks, applied=False)
     if matches is None:
         is_other_version = bool(entry.old_blob) and not is_original
-        matches = _Placer(file, entry.hunks, is_other_version).place_all()
-    return _splice(file, entry.hunks, matches)
+        outline = Outline(entry.name, file.keys)
+        matches = _Placer(file, outline, hunks, is_other_version).place_all()
+    return _splice(file, hunks, matches)
+
+
+def _without_idle_hunks(file: FileLines, hunks: tuple[Hunk, ...]) -> tuple[Hunk, ...]:
+    """The hunks that change something. As in git, each of the others must fit, no matter where."""
+    changing = []
+    for hunk in hunks:
+        if not hunk.changes_nothing():
+            changing.append(hunk)
+            continue
+        matcher = HunkMatcher(hunk, file)
+        if not matcher.matches_at(hunk.old_start) and not matcher.matches_within(0, len(file.keys)):
+            raise messages.no_match(matcher, hunk.old_start, earliest=0)
+    return tuple(changing)
 
 
 def _splice(file: FileLines, hunks: tuple[Hunk, ...], matches: list[Match]) -> bytes:
@@ -120,8 +127,12 @@ class _Placer:
     `is_other_version` says that the diff's hashes show it to be made from other bytes.
     """
 
-    def __init__(self, file: FileLines, hunks: tuple[Hunk, ...], is_other_version: bool) -> None:
+    def __init__(
+        self, file: FileLines, outline: Outline, hunks: tuple[Hunk, ...], is_other_version: bool
+    ) -> None:
         self.file = file
+        self.outline = outline
+        self.evidence = Evidence(file, outline)
         self.matchers = [HunkMatcher(hunk, file) for hunk in hunks]
         # These three follow the last hunk that was placed.
         self.earliest = 0  # the line after it
@@ -132,13 +143,16 @@ class _Placer:
         """One match for each hunk. Raises ConflictError, with a problem for each that has none."""
         matches = []
         problems: list[Problem] = []
+        regions = RegionFinder(self.outline)
         for index, matcher in enumerate(self.matchers):
+            matcher.region = regions.region_of(matcher.hunk, matcher.old)
             try:
                 match = self._place(index)
             except ConflictError as error:
                 problems.extend(error.problems)
                 continue
             matches.append(match)
+            regions.note_placed(matcher.hunk, match.end)
             self.earliest = match.end
             self.shift = matcher.shift_after(match)
             self.trusts_line_numbers = True
@@ -150,19 +164,45 @@ class _Placer:
         """The one match of a hunk: at the line where it is expected, or else where it has moved."""
         matcher = self.matchers[index]
         expected = matcher.hunk.old_start + self.shift
-        matches = self._matches_in_place(index, expected) or self._moved_matches(index, expected)
+        in_place = self._matches_in_place(index, expected)
+        matches = in_place or self._moved_matches(index, expected)
         if not matches:
-            raise _no_match(matcher, expected, self.earliest)
+            elsewhere = messages.fit_outside_region(matcher, self.outline, expected)
+            raise messages.no_match(matcher, expected, self.earliest, elsewhere)
         if len(matches) > 1:
-            raise _several_matches(matcher, matches)
+            raise messages.several_matches(matcher, matches)
         [match] = matches
-        if match.applied and matcher.could_be_unpatched(match):
-            reason = "has too little context to tell its result from unpatched code"
-            raise _conflict(matcher, reason, expected, _MORE_CONTEXT)
+        if match.applied:
+            self._check_result(index, match, has_moved=not in_place)
         if not match.applied and not matcher.old and not self.trusts_line_numbers:
             reason = "has no context, and was made from another version of this file"
-            raise _conflict(matcher, reason, expected, _MORE_CONTEXT)
+            raise messages.conflict(matcher, reason, expected, messages.MORE_CONTEXT)
         return match
+
+    def _check_result(self, index: int, match: Match, has_moved: bool) -> None:
+        """Raises ConflictError unless this match of a hunk's result proves that it is applied."""
+        matcher = self.matchers[index]
+        if matcher.could_be_unpatched(match):
+            reason = "has too little context to tell its result from unpatched code"
+            raise messages.conflict(matcher, reason, match.start, messages.MORE_CONTEXT)
+        if self._next_hunk_confirms(index, match):
+            return
+        old_code = None
+        if not self.evidence.is_distinctive(matcher):
+            if has_moved or not (self.trusts_line_numbers or matcher.is_anchored):
+                raise messages.unproven_result(matcher, match, old_code=None)
+            old_code = self.evidence.similar_line_nearby(matcher, match)
+        elif has_moved:
+            within = range(self.earliest, max(self._latest_ends[index], match.end))
+            old_code = self.evidence.drifted_old_code(matcher, match, within)
+        if old_code is not None:
+            raise messages.unproven_result(matcher, match, old_code)
+
+    def _next_hunk_confirms(self, index: int, match: Match) -> bool:
+        """Whether the next hunk is distinctive, and follows at its stated distance."""
+        if not self._next_hunk_follows(index, match):
+            return False
+        return self.evidence.is_distinctive(self.matchers[index + 1])
 
     def _matches_in_place(self, index: int, expected: int) -> list[Match]:
         """The matches of a hunk at its expected line. Of two, the next hunk or the longer wins."""
@@ -218,80 +258,3 @@ class _Placer:
                     end = start
         ends.append(end)
         return ends[::-1]
-
-
-# Saying why a hunk has no place
-
-
-def _no_match(matcher: HunkMatcher, expected: int, earliest: int) -> ConflictError:
-    """The error for a hunk without a match. It shows where the closest code first differs."""
-    start = matcher.closest_start(expected)
-    keys = matcher.file.keys
-    for row, key in enumerate(matcher.old):
-        line = start + row
-        if matcher.file.has_at([key], line):
-            continue
-        found = "no line"
-        if 0 <= line < len(keys):
-            found = _quote(keys[line])
-        reason = f"does not fit: it expects {_quote(key)} where the file has {found}"
-        if matcher.hunk.padded and row >= len(matcher.old) - matcher.trailing:
-            return _conflict(matcher, f"is truncated, or {reason}", line, _SAVE_AGAIN)
-        return _conflict(matcher, reason, line, REBASE)
-    return _conflict(matcher, _why_misplaced(matcher, start, earliest), start, REBASE)
-
-
-def _why_misplaced(matcher: HunkMatcher, start: int, earliest: int) -> str:
-    """Why a hunk cannot go to line `start`, though all its old lines are there."""
-    if not matcher.old:
-        return "adds lines past the end of the file"
-    if matcher.at_start and start != 0:
-        return "belongs at the start of the file, but other lines now come first"
-    if matcher.at_end and start + len(matcher.old) != len(matcher.file.keys):
-        return "belongs at the end of the file, but other lines now follow"
-    if start < earliest:
-        return "fits only before an earlier hunk"
-    return "does not fit at its place"
-
-
-def _several_matches(matcher: HunkMatcher, matches: list[Match]) -> ConflictError:
-    """The error for a hunk with more than one match. It lists their lines."""
-    places = []
-    for match in matches[:MOST_MATCHES]:
-        place = str(match.start + 1)
-        if match.applied:
-            place += " (already changed)"
-        places.append(place)
-    if len(matches) >= MOST_MATCHES:
-        places.append("...")
-    reason = f"fits in several places, at lines {', '.join(places)}"
-    return _conflict(matcher, reason, matches[0].start, _MORE_CONTEXT)
-
-
-def _conflict(matcher: HunkMatcher, reason: str, line: int, remedy: str) -> ConflictError:
-    """An error about a hunk, with an excerpt of the file around `line`, counted from 0."""
-    lines = matcher.file.lines
-    line = max(min(line, len(lines) - 1), 0)
-    first = max(line - 3, 0)
-    excerpt = "\n".join(
-        f"{number:4} | {_printable(text)}".rstrip()
-        for number, text in enumerate(lines[first : line + 4], start=first + 1)
-    )
-    message = f"the hunk at line {matcher.hunk.line} of the diff {reason}"
-    return ConflictError(Problem(message, remedy, line=line + 1, excerpt=excerpt or None))
-
-
-def _quote(key: bytes) -> str:
-    """A compared line in backticks, with a word on its line end if that is unusual."""
-    quoted = f"`{_printable(key.removesuffix(NO_NEWLINE))}`"
-    if key.endswith(NO_NEWLINE):
-        return f"{quoted} with no final newline"
-    if key.endswith(b"\r\n"):
-        return f"{quoted} and CRLF"
-    return quoted
-
-
-def _printable(line: bytes) -> str:
-    """A line for a terminal: shortened, and with `?` for each control character."""
-    text = line.rstrip(b"\r\n")[:_WIDEST_LINE_SHOWN].decode(errors="replace")
-    return "".join(char if char.isprintable() or char == "\t" else "?" for char in text)

@@ -13,6 +13,7 @@ from io import BytesIO
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+from vllm_patchkit.edits.diff.headings import Region
 from vllm_patchkit.edits.diff.values import (
     BOM,
     USUAL_CONTEXT,
@@ -25,6 +26,8 @@ from vllm_patchkit.edits.diff.values import (
 NO_NEWLINE = b"\0\xff(no newline)\n"
 # The search for a hunk stops at this many matches of each side.
 MOST_MATCHES = 8
+# A block with a line that the file has at most this often is looked for only around that line.
+_RARE = 8
 
 
 class FileLines:
@@ -61,7 +64,9 @@ class FileLines:
 
     def find(self, block: list[bytes], start: int, end: int) -> Iterator[int]:
         """The first line of each occurrence of the block that lies within lines start..end."""
-        if not self._has_each_line(block):
+        starts = self._starts_by_rare_line(block, start, end)
+        if starts is not None:
+            yield from starts
             return
         needle = b"\n" + b"".join(block)
         position = self._offset_of(start)
@@ -72,8 +77,9 @@ class FileLines:
 
     def find_last(self, block: list[bytes], start: int, end: int) -> int | None:
         """The first line of the last occurrence of the block within lines start..end."""
-        if not self._has_each_line(block):
-            return None
+        starts = self._starts_by_rare_line(block, start, end)
+        if starts is not None:
+            return max(starts, default=None)
         # `rfind` can take quadratic time, so this is `find` on the reversed bytes.
         needle = (b"\n" + b"".join(block))[::-1]
         size = len(self._joined)
@@ -103,9 +109,16 @@ class FileLines:
             indexes.setdefault(key, []).append(index)
         return indexes
 
-    def _has_each_line(self, block: list[bytes]) -> bool:
-        """Whether the block is worth a search: it has lines, and each is somewhere in the file."""
-        return bool(block) and all(key in self.indexes for key in block)
+    def _starts_by_rare_line(self, block: list[bytes], start: int, end: int) -> list[int] | None:
+        """What `find` gives, without a search of the text. None if the block has no rare line."""
+        if not block:
+            return []
+        for row, key in enumerate(block):
+            lines = self.indexes.get(key, [])
+            if len(lines) <= _RARE:
+                starts = [line - row for line in lines if start <= line - row <= end - len(block)]
+                return [line for line in starts if self.has_at(block, line)]
+        return None
 
     def _offset_of(self, index: int) -> int:
         """Where the LF before a line is in `_joined`. A line outside the file means that end."""
@@ -137,12 +150,13 @@ class HunkMatcher:
     """Looks for one hunk in one file. `old` and `new` are the hunk's two sides, as keys.
 
     A hunk whose context is cut short by the start or the end of its file is anchored there, and
-    matches nowhere else.
+    matches nowhere else. A hunk that has been given a `region` matches only within it.
     """
 
     def __init__(self, hunk: Hunk, file: FileLines) -> None:
         self.hunk = hunk
         self.file = file
+        self.region: Region | None = None
         self.old = file.keys_of(hunk.old_lines())
         self.new = file.keys_of(hunk.new_lines())
         self.leading = leading_context(hunk.rows)
@@ -153,6 +167,10 @@ class HunkMatcher:
         self.at_start = has_context and leading_is_short and hunk.old_start == 0
         self.at_end = lacks_newline or (has_context and self.trailing == 0)
         self.is_anchored = self.at_start or self.at_end
+
+    def may_start_at(self, line: int) -> bool:
+        """Whether that line is in the hunk's region."""
+        return self.region is None or self.region.first_line_from(line) == line
 
     def match_at(self, line: int, applied: bool) -> Match | None:
         """The match of one side at that line. An anchored hunk is tried at its anchor instead."""
@@ -166,6 +184,8 @@ class HunkMatcher:
             start = line
         end = start + len(block)
         if not self.file.has_at(block, start) or (self.at_end and end != len(keys)):
+            return None
+        if not self.may_start_at(start):
             return None
         # Nothing can follow a last line that has no line end.
         if not block and start > 0 and keys[start - 1].endswith(NO_NEWLINE):
@@ -187,7 +207,7 @@ class HunkMatcher:
         matches = []
         for applied in (False, True):
             block = self._lines(applied)
-            for line in islice(self.file.find(block, start, end), MOST_MATCHES):
+            for line in islice(self._find_in_region(block, start, end), MOST_MATCHES):
                 matches.append(Match(line, line + len(block), applied))
         matches.sort()
         if len(matches) >= MOST_MATCHES:
@@ -226,12 +246,15 @@ class HunkMatcher:
         """Whether the leading context is at that line, and is too long and varied to be chance."""
         context = self.old[: self.leading]
         is_distinctive = self.leading >= USUAL_CONTEXT and len(set(context)) > 1
-        return is_distinctive and self.file.has_at(context, line)
+        return is_distinctive and self.may_start_at(line) and self.file.has_at(context, line)
 
     def closest_start(self, expected: int) -> int:
         """For a hunk that has no match: the start at which most of its old lines agree."""
         if self.has_leading_context_at(expected):
             return expected
+        if self.region is not None and not self.may_start_at(expected):
+            following = self.region.first_line_from(expected)
+            expected = following or self.region.ranges[-1].start
         # Each line votes for the starts that a few of its nearest occurrences imply.
         votes: Counter[int] = Counter()
         for row, key in enumerate(self.old):
@@ -240,7 +263,8 @@ class HunkMatcher:
             lines = self.file.indexes.get(key, [])
             middle = bisect_left(lines, expected + row)
             for line in lines[max(middle - 8, 0) : middle + 8]:
-                votes[line - row] += 1
+                if self.may_start_at(line - row):
+                    votes[line - row] += 1
         if not votes:
             return expected
         return max(votes, key=lambda start: (votes[start], -abs(start - expected)))
@@ -268,6 +292,20 @@ class HunkMatcher:
     def shift_after(self, match: Match) -> int:
         """How many lines later than the diff says the code after this match stands."""
         return match.end - (self.hunk.old_start + len(self.old))
+
+    def _find_in_region(self, block: list[bytes], start: int, end: int) -> Iterator[int]:
+        """Like `FileLines.find`, but it leaps over the lines that are outside the hunk's region."""
+        if self.region is None:
+            yield from self.file.find(block, start, end)
+            return
+        end = min(end, self.region.ranges[-1].stop + len(block))
+        while (first := self.region.first_line_from(start)) is not None:
+            line = next(self.file.find(block, first, end), None)
+            if line is None:
+                return
+            if self.may_start_at(line):
+                yield line
+            start = line + 1
 
     def _lines(self, applied: bool) -> list[bytes]:
         return self.new if applied else self.old

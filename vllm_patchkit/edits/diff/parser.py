@@ -318,7 +318,8 @@ def _read_hunks(cursor: _Cursor, saved_with_crlf: bool) -> tuple[Hunk, ...]:
 def _read_hunk(cursor: _Cursor, saved_with_crlf: bool) -> Hunk:
     """Reads an `@@` line and as many rows as it announces."""
     line_number = cursor.line_number
-    header = re.match(_HUNK_HEADER, cursor.take())
+    line = cursor.take()
+    header = re.match(_HUNK_HEADER, line)
     if header is None:
         raise MalformedError("has a hunk header that is not `@@ -N,N +N,N @@`", line_number)
     old_line, old_count, new_line, new_count = map(int, header.groups(default=b"1"))
@@ -342,7 +343,8 @@ def _read_hunk(cursor: _Cursor, saved_with_crlf: bool) -> Hunk:
 
     old_start = _start_index(old_line, old_count)
     new_start = _start_index(new_line, new_count)
-    hunk = Hunk(line_number, old_start, new_start, tuple(rows), padded=old_left > 0)
+    heading = line[header.end() :].strip()
+    hunk = Hunk(line_number, old_start, new_start, tuple(rows), old_left > 0, heading)
     _check_hunk(hunk)
     return hunk
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from typing import NamedTuple
 BOM = b"\xef\xbb\xbf"
 # The lines of context that git and diff write by default, on each side of a change.
 USUAL_CONTEXT = 3
+# The lines that git and `diff -p` take by default for a hunk's heading, and where git cuts them.
+HEADING_START = re.compile(rb"[A-Za-z_$]")
+WIDEST_HEADING = 80
 # In place of a hash: any content will do.
 ANY_BLOB = "*"
 # In `FileDiff.unsupported`: the diff names the file in an `Only in` line, and lacks its text.
@@ -37,6 +41,7 @@ class Hunk(NamedTuple):
     new_start: int  # its first line in the new file, counted from 0
     rows: tuple[bytes, ...]  # its lines, each with its sign (`+`, `-` or a space) and line end
     padded: bool = False  # the diff ended early, and the rest was taken to be blank context
+    heading: bytes = b""  # the text after its second `@@`, such as `def forward(`
 
     def old_lines(self) -> list[bytes]:
         """The lines before the change: the context and what is deleted, without signs."""
@@ -45,6 +50,10 @@ class Hunk(NamedTuple):
     def new_lines(self) -> list[bytes]:
         """The lines after the change: the context and what is added, without signs."""
         return [row[1:] for row in self.rows if row[:1] != b"-"]
+
+    def changes_nothing(self) -> bool:
+        """Whether it adds the very lines that it deletes."""
+        return self.old_lines() == self.new_lines()
 
     def reversed(self) -> Hunk:
         """The hunk that undoes this one."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from difflib import diff_bytes, unified_diff
 from io import BytesIO
 
-from vllm_patchkit.edits.diff.values import blob_hash
+from vllm_patchkit.edits.diff.comparing import Opcode, get_opcodes
+from vllm_patchkit.edits.diff.values import HEADING_START, USUAL_CONTEXT, WIDEST_HEADING, blob_hash
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
 
@@ -55,6 +55,8 @@ def _git_mode(file: File | None) -> bytes:
 
 def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
     """The `---` and `+++` lines and the hunks, or nothing if the texts are the same."""
+    if old == new:
+        return b""
     # A tab marks the end of a name that has a space in it.
     if b" " in old_name:
         old_name += b"\t"
@@ -63,12 +65,71 @@ def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
     # BytesIO splits at LF alone, as git does.
     old_lines = BytesIO(old).readlines()
     new_lines = BytesIO(new).readlines()
-    output = []
-    for line in diff_bytes(unified_diff, old_lines, new_lines, old_name, new_name):
-        output.append(line)
-        if not line.endswith(b"\n"):
-            output.append(b"\n\\ No newline at end of file\n")
+    output = [b"--- %b\n+++ %b\n" % (old_name, new_name)]
+    heading = b""
+    searched = 0  # The lines before this one have been searched for a heading.
+    for changes in _group_into_hunks(get_opcodes(old_lines, new_lines)):
+        first, last = changes[0], changes[-1]
+        leading = min(USUAL_CONTEXT, first.old_start)
+        trailing = min(USUAL_CONTEXT, len(old_lines) - last.old_stop)
+        old_range = range(first.old_start - leading, last.old_stop + trailing)
+        new_range = range(first.new_start - leading, last.new_stop + trailing)
+        heading = _last_heading(old_lines[searched : old_range.start]) or heading
+        searched = old_range.start
+        header = b"@@ -%b +%b @@ %b" % (_numbers(old_range), _numbers(new_range), heading)
+        output.append(header.rstrip() + b"\n")
+        line = old_range.start
+        for change in changes:
+            output += _rows(b" ", old_lines[line : change.old_start])
+            output += _rows(b"-", old_lines[change.old_start : change.old_stop])
+            output += _rows(b"+", new_lines[change.new_start : change.new_stop])
+            line = change.old_stop
+        output += _rows(b" ", old_lines[line : old_range.stop])
     return b"".join(output)
+
+
+def _group_into_hunks(opcodes: list[Opcode]) -> list[list[Opcode]]:
+    """The changes of each hunk. Two changes share a hunk if their contexts touch."""
+    hunks: list[list[Opcode]] = []
+    previous_stop = 0
+    for opcode in opcodes:
+        if opcode.kind == "equal":
+            continue
+        if not hunks or opcode.old_start - previous_stop > 2 * USUAL_CONTEXT:
+            hunks.append([])
+        hunks[-1].append(opcode)
+        previous_stop = opcode.old_stop
+    return hunks
+
+
+def _last_heading(lines: list[bytes]) -> bytes:
+    """The last of these lines that git would put into an `@@` line, cut as git cuts it."""
+    for line in reversed(lines):
+        if HEADING_START.match(line):
+            heading = line[:WIDEST_HEADING]
+            try:
+                heading.decode()
+            except UnicodeDecodeError as error:
+                return heading[: error.start]
+            return heading
+    return b""
+
+
+def _numbers(lines: range) -> bytes:
+    """One side of an `@@` line. A side without lines names the line before it."""
+    if not lines:
+        return b"%d,0" % lines.start
+    if len(lines) == 1:
+        return b"%d" % (lines.start + 1)
+    return b"%d,%d" % (lines.start + 1, len(lines))
+
+
+def _rows(sign: bytes, lines: list[bytes]) -> list[bytes]:
+    """Lines as the rows of a hunk, with git's note after one that has no line end."""
+    rows = [sign + line for line in lines]
+    if rows and not rows[-1].endswith(b"\n"):
+        rows.append(b"\n\\ No newline at end of file\n")
+    return rows
 
 
 def _blob_id(file: File | None) -> bytes:

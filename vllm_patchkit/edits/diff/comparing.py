@@ -1,0 +1,206 @@
+"""Compares two lists of lines, in time that grows in step with their length.
+
+The lists are split at the lines that each has only once (patience diff), and Myers's algorithm
+compares what lies between. difflib takes quadratic time on a file with many changes.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+# A part is split again at the lines that are unique within it, but only this many times.
+_MOST_SPLITS = 8
+# Myers's algorithm looks this many edits ahead, and then goes on from the best path so far.
+_MOST_EDITS_AHEAD = 64
+
+Lines = Sequence[Hashable]
+# The index of an old line, and that of the equal new line.
+_Pair = tuple[int, int]
+
+
+class Opcode(NamedTuple):
+    """One step from the old lines to the new, as in difflib's `get_opcodes`."""
+
+    kind: str  # "equal", "replace", "delete" or "insert"
+    old_start: int
+    old_stop: int
+    new_start: int
+    new_stop: int
+
+
+def get_opcodes(old: Lines, new: Lines) -> list[Opcode]:
+    """The steps that turn `old` into `new`. They are few, but not always the fewest possible."""
+    opcodes: list[Opcode] = []
+    old_start = new_start = 0
+    for run in _equal_runs(_pair_lines(old, new, _MOST_SPLITS)):
+        opcodes += _change(old_start, run.old_start, new_start, run.new_start)
+        opcodes.append(run)
+        old_start, new_start = run.old_stop, run.new_stop
+    opcodes += _change(old_start, len(old), new_start, len(new))
+    return opcodes
+
+
+def _equal_runs(pairs: list[_Pair]) -> list[Opcode]:
+    """One opcode for each run of pairs that follow each other on both sides."""
+    runs = []
+    length = 0
+    for index, (old_line, new_line) in enumerate(pairs):
+        length += 1
+        old_stop, new_stop = old_line + 1, new_line + 1
+        if index + 1 == len(pairs) or pairs[index + 1] != (old_stop, new_stop):
+            runs.append(Opcode("equal", old_stop - length, old_stop, new_stop - length, new_stop))
+            length = 0
+    return runs
+
+
+def _change(old_start: int, old_stop: int, new_start: int, new_stop: int) -> list[Opcode]:
+    """The opcode for the lines between two equal runs, if there are any."""
+    if old_start < old_stop and new_start < new_stop:
+        kind = "replace"
+    elif old_start < old_stop:
+        kind = "delete"
+    elif new_start < new_stop:
+        kind = "insert"
+    else:
+        return []
+    return [Opcode(kind, old_start, old_stop, new_start, new_stop)]
+
+
+def _pair_lines(old: Lines, new: Lines, splits_left: int) -> list[_Pair]:
+    """The lines that stay, in order."""
+    head = _common_length(old, new, 0, 0)
+    tail = _common_length(old[head:][::-1], new[head:][::-1], 0, 0)
+    old_stop = len(old) - tail
+    new_stop = len(new) - tail
+    pairs = [(line, line) for line in range(head)]
+    if head < old_stop and head < new_stop:
+        middle = _pair_middle(old[head:old_stop], new[head:new_stop], splits_left)
+        pairs += _shifted(middle, head, head)
+    pairs += [(old_stop + line, new_stop + line) for line in range(tail)]
+    return pairs
+
+
+def _pair_middle(old: Lines, new: Lines, splits_left: int) -> list[_Pair]:
+    """The lines that stay, for two lists that differ at both ends."""
+    anchors = _longest_ascent(_unique_pairs(old, new))
+    if not anchors or splits_left == 0:
+        return _pair_repeated_lines(old, new)
+    pairs = []
+    old_start = new_start = 0
+    for old_line, new_line in [*anchors, (len(old), len(new))]:
+        if old_start < old_line and new_start < new_line:
+            between = _pair_lines(old[old_start:old_line], new[new_start:new_line], splits_left - 1)
+            pairs += _shifted(between, old_start, new_start)
+        pairs.append((old_line, new_line))
+        old_start, new_start = old_line + 1, new_line + 1
+    return pairs[:-1]  # The last pair is the end of both lists.
+
+
+def _shifted(pairs: list[_Pair], old_start: int, new_start: int) -> list[_Pair]:
+    return [(old_start + old_line, new_start + new_line) for old_line, new_line in pairs]
+
+
+def _common_length(old: Lines, new: Lines, old_start: int, new_start: int) -> int:
+    """How many lines are equal, from these two on."""
+    most = min(len(old) - old_start, len(new) - new_start)
+    length = 0
+    while length < most and old[old_start + length] == new[new_start + length]:
+        length += 1
+    return length
+
+
+# Splitting at unique lines
+
+
+def _unique_pairs(old: Lines, new: Lines) -> list[_Pair]:
+    """The lines that stand exactly once on each side, in their old order."""
+    old_counts = Counter(old)
+    new_counts = Counter(new)
+    new_indexes = {line: index for index, line in enumerate(new)}
+    return [
+        (index, new_indexes[line])
+        for index, line in enumerate(old)
+        if old_counts[line] == 1 and new_counts[line] == 1
+    ]
+
+
+def _longest_ascent(pairs: list[_Pair]) -> list[_Pair]:
+    """The most pairs that are in order on the new side too: a longest increasing subsequence."""
+    ends: list[_Pair] = []  # for each length, the pair that ends such a sequence earliest
+    previous: dict[_Pair, _Pair] = {}
+    for pair in pairs:
+        length = bisect_left(ends, pair[1], key=lambda end: end[1])
+        if length > 0:
+            previous[pair] = ends[length - 1]
+        ends[length : length + 1] = [pair]
+    ascent = ends[-1:]
+    while ascent and ascent[-1] in previous:
+        ascent.append(previous[ascent[-1]])
+    return ascent[::-1]
+
+
+# Comparing where no line is unique
+
+
+class _Path(NamedTuple):
+    """A way through both lists: some edits, and then `equal` lines that end at the two stops."""
+
+    old_stop: int
+    new_stop: int
+    equal: int
+    before: _Path | None  # the way up to the last edit
+
+
+def _pair_repeated_lines(old: Lines, new: Lines) -> list[_Pair]:
+    """The lines that stay, by Myers's algorithm."""
+    # A line that the other side lacks cannot stay, so the search need not spend an edit on it.
+    shared = set(old) & set(new)
+    old_indexes = [index for index, line in enumerate(old) if line in shared]
+    new_indexes = [index for index, line in enumerate(new) if line in shared]
+    old = [old[index] for index in old_indexes]
+    new = [new[index] for index in new_indexes]
+
+    path = _follow(old, new, 0, 0, before=None)
+    while path.old_stop < len(old) and path.new_stop < len(new):
+        path = _look_ahead(old, new, path)
+
+    pairs = []
+    step: _Path | None = path
+    while step is not None:
+        for back in range(1, step.equal + 1):
+            pairs.append((old_indexes[step.old_stop - back], new_indexes[step.new_stop - back]))
+        step = step.before
+    return pairs[::-1]
+
+
+def _look_ahead(old: Lines, new: Lines, start: _Path) -> _Path:
+    """The path that reaches the end of both lists first, or else gets furthest in a few edits."""
+    paths = [start]
+    for _ in range(_MOST_EDITS_AHEAD):
+        # Of the paths on one diagonal, where the stops are equally far apart, the longest counts.
+        furthest: dict[int, tuple[int, _Path]] = {}
+        for path in paths:
+            after_deletion = (path.old_stop + 1, path.new_stop)
+            after_insertion = (path.old_stop, path.new_stop + 1)
+            for old_line, new_line in (after_deletion, after_insertion):
+                if old_line > len(old) or new_line > len(new):
+                    continue
+                diagonal = old_line - new_line
+                if diagonal not in furthest or old_line > furthest[diagonal][0]:
+                    furthest[diagonal] = (old_line, path)
+        paths = []
+        for diagonal, (old_line, before) in furthest.items():
+            path = _follow(old, new, old_line, old_line - diagonal, before)
+            if path.old_stop == len(old) and path.new_stop == len(new):
+                return path
+            paths.append(path)
+    return max(paths, key=lambda path: path.old_stop + path.new_stop)
+
+
+def _follow(old: Lines, new: Lines, old_line: int, new_line: int, before: _Path | None) -> _Path:
+    """The path that goes on from these two lines for as long as the lists agree."""
+    equal = _common_length(old, new, old_line, new_line)
+    return _Path(old_line + equal, new_line + equal, equal, before)
