@@ -45,7 +45,7 @@ def no_unique_line(number: int, is_changed: bool) -> str:
 def cpu_seconds(*words: object, output: Path) -> float:
     """The CPU time of one whole run of the command, which must succeed."""
     with output.open("wb") as stdout:
-        process = subprocess.Popen([COMMAND, *words], stdout=stdout)
+        process = subprocess.Popen([COMMAND, *words], stdout=stdout, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, words
     return usage.ru_utime + usage.ru_stime

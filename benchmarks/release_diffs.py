@@ -1,6 +1,6 @@
 """Applies the diff between neighbouring vLLM releases as one patch, reruns it, and reverts it.
 
-python -m benchmarks.release_diffs [--no-link-check] 0.24.0 0.25.0 0.25.1 ...
+python -m benchmarks.release_diffs [--no-link-check] [--no-hashes] 0.24.0 0.25.0 0.25.1 ...
 """
 
 import argparse
@@ -14,10 +14,10 @@ from tests.edits.diff.releases import round_trip
 _COUNTED = (rb"diff --git ", rb"rename from ", rb"@@ -")
 
 
-def measure(old: str, new: str, extra: list[str]) -> bool:
+def measure(old: str, new: str, extra: list[str], hashes: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            text, _ = round_trip(Path(folder), old, new, extra)
+            text, _ = round_trip(Path(folder), old, new, extra, hashes)
         except AssertionError as error:
             print(f"| {old} to {new} | | | | failed |\n{str(error)[-2000:]}", flush=True)
             return False
@@ -30,10 +30,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("versions", nargs="+")
     parser.add_argument("--no-link-check", action="store_true")
+    parser.add_argument("--no-hashes", action="store_true", help="take out git's `index` lines")
     options = parser.parse_args()
-    extra = ["--no-link-check"] * options.no_link_check
+    extra = []
+    if options.no_link_check:
+        extra.append("--no-link-check")
+    hashes = not options.no_hashes
     print("| releases | files | renames | hunks | result |\n|---|---|---|---|---|")
-    outcomes = [measure(old, new, extra) for old, new in pairwise(options.versions)]
+    outcomes = [measure(old, new, extra, hashes) for old, new in pairwise(options.versions)]
     return int(not all(outcomes))
 
 

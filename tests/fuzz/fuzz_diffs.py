@@ -1,4 +1,4 @@
-"""Fuzzes the diff parser and `apply`. See docs/diffs.md for the command."""
+"""Fuzzes the diff parser, `apply` and the writing of diffs. See docs/diffs.md for the command."""
 
 import sys
 
@@ -7,6 +7,7 @@ from harness import fuzz
 
 with atheris.instrument_imports(include=["vllm_patchkit"]):
     from vllm_patchkit.edits import diff
+    from vllm_patchkit.edits.diff.writing import file_diff
     from vllm_patchkit.model.patches import Diff
     from vllm_patchkit.runtime.errors import PatchkitError
     from vllm_patchkit.runtime.files import File
@@ -22,6 +23,9 @@ GONE = b"--- old/vllm/a\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\nOnly in x: y\n"
 MAIL = b"From " + b"0" * 40 + b" Mon\n\n---\n 1 file changed\n\n"
 SERIES = MAIL + GIT + b"-- \n" + MAIL + MOVE + NEW + MAIL + MOVE.replace(b"rename", b"copy")
 DIFFS = [PLAIN, GIT, MOVE, NEW, GONE, SERIES, b"Binary files a/vllm/a and b/vllm/a differ\n"]
+HEADED = b"--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -3,2 +3,2 @@ def f(\n  b\n- c\n+ def g():\n"
+DEFINITIONS = b"class A:\n def f(x):\n b\n c\nif x:\n def f():\n b\n c\nvoid f(int x) {\n b\n c\n"
+TARGETS = ("vllm/a", "vllm/a.py", "vllm/a.cu")
 
 
 class Empty:
@@ -29,12 +33,16 @@ class Empty:
         return None
 
     def names(self, folder):
-        return []
+        if folder:
+            return []
+        return ["vllm/"]
 
 
 def one_input(data):
     text, _, target = data.partition(SEPARATOR)
-    edit, tree = Diff("p.diff", text), Layered(Empty(), {"vllm/a": File(target)})
+    file_diff("vllm/a", File(text), File(target))
+    edit = Diff("p.diff", text)
+    tree = Layered(Empty(), dict.fromkeys(TARGETS, File(target)))
     try:
         diff.named_files(edit)
         diff.apply(edit, Layered(tree, diff.apply(edit, tree).changes))
@@ -43,4 +51,6 @@ def one_input(data):
 
 
 if __name__ == "__main__":
-    fuzz(one_input, [text + SEPARATOR + b"a\nb\nc\nd\nd\ne\nf" for text in DIFFS], sys.argv)
+    seeds = [text + SEPARATOR + b"a\nb\nc\nd\nd\ne\nf" for text in DIFFS]
+    seeds += [text + SEPARATOR + DEFINITIONS for text in (HEADED, HEADED.replace(b".py", b".cu"))]
+    fuzz(one_input, seeds, sys.argv)

@@ -1,5 +1,6 @@
 """The way from one real release to another, as one patch."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -29,10 +30,12 @@ def _stored_tree(folder, root):
     return git(root, *words, "write-tree").stdout.decode().strip()
 
 
-def round_trip(folder, old, new, extra=()):
+def round_trip(folder, old, new, extra=(), hashes=True):
     """Applies, reruns without stored state, and reverts. Returns the diff and the changed files."""
     site, catalog = Site(folder / "site").install_release(old), CatalogFolder(folder / "catalog")
     text = release_diff(old, new)
+    if not hashes:
+        text = re.sub(rb"(?m)^index \w+\.\.\w+.*\n", b"", text)
     catalog.write("patches/upgrade/p.diff", text)
     catalog.patch("upgrade", {"diff": "p.diff"})
     changed = on("apply", site, catalog, "upgrade", extra=extra).exits(0).json["changed"]

@@ -73,3 +73,12 @@ def test_refused_with_nothing_written(site, catalog, text, code, phrase):
     store(catalog, text)
     on("apply", site, catalog, "p").exits(code).says(phrase)
     assert site.snapshot() == before
+
+
+def test_a_malformed_diff_is_reported_with_its_own_file_and_line(site, catalog):
+    site.install({A: OLD})
+    store(catalog, EDIT.replace("+b = 20", "?b = 20"))
+    file = str(catalog.root / "patches/p/p.diff")
+    result = on("apply", site, catalog, "p").exits(2).says(f"{file}:6: is truncated or malformed")
+    [problem] = result.json["error"]["problems"]
+    assert (problem["file"], problem["line"]) == (file, 6)

@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.edits.diff.helpers import Repository, changes_once, conflicts, lines, unified
+from tests.edits.diff.helpers import (
+    A,
+    Repository,
+    applied,
+    changes_once,
+    conflicts,
+    git,
+    lines,
+    unified,
+    write_files,
+)
 
 OLD, NEW = lines("0 a b c d e f g 9"), lines("0 a b c D e f g 9")
 TEXT = unified(OLD, NEW)
@@ -94,3 +104,25 @@ def test_many_moved_hunks_in_a_long_file_of_equal_lines():
     hunks = (f"@@ -{n * 101 + 98},7 +1,7 @@\n{rows}-{n}\n+{n}!\n{rows}" for n in range(2000))
     old, new = ("".join(f"x\n{same}{n}{mark}\n" for n in range(2000)) + same for mark in ("", "!"))
     changes_once("--- vllm/a.py\n+++ vllm/a.py\n" + "".join(hunks), old, new)
+
+
+IDLE = TEXT.replace("+D", "+d")
+
+
+@pytest.mark.parametrize("target", [OLD, PAD + OLD, PAD + OLD + OLD, NEW, PAD])
+def test_a_hunk_that_adds_what_it_deletes_must_fit_as_in_git(tmp_path, target):
+    write_files(tmp_path, target)
+    git_accepts = git(tmp_path, "apply", input=IDLE.encode(), check=False).returncode == 0
+    assert git_accepts == (OLD in target)
+    assert (tmp_path / A).read_text() == target
+    if git_accepts:
+        assert applied(IDLE, target).changes == {}
+    else:
+        conflicts(IDLE, target, "does not fit")
+
+
+def test_a_hunk_that_adds_what_it_deletes_leaves_the_others_alone():
+    rest, changed = lines("h i j k l m n o"), lines("h i j k L m n o")
+    text = unified(OLD + rest, NEW + changed).replace("+D", "+d")
+    changes_once(text, OLD + rest, OLD + changed)
+    changes_once(text, PAD + OLD + OLD + rest, PAD + OLD + OLD + changed)

@@ -40,15 +40,18 @@ class Evidence:
     def is_distinctive(self, matcher: HunkMatcher) -> bool:
         """Whether a result says where it stands, as `return False` between blank lines does not.
 
-        Its context says so with two lines that have names, or with one that the file has only once.
-        Its added lines say so if they are long, or keep a subject that no other line has.
+        Two lines of context with names say so. One is enough if the file has it only once, and it
+        is a definition or the added lines have a name too. The added lines say so by themselves if
+        they are long, or if they keep a subject that no other line has.
         """
         context = _named(_lines_with(b" ", matcher))
-        if len(context) > 1 or any(self._is_unique(line) for line in context):
-            return True
         added = _lines_with(b"+", matcher)
-        if len(_names(added)) >= _ENOUGH_NAMES:
+        added_names = _names(added)
+        if len(context) > 1 or len(added_names) >= _ENOUGH_NAMES:
             return True
+        for line in context:
+            if self._is_unique(line) and (added_names or self.outline.name_in(line)):
+                return True
         kept = set(_subjects(added)) & set(_subjects(_lines_with(b"-", matcher)))
         return any(self._subject_counts[subject] == 1 for subject in kept)
 
@@ -134,6 +137,11 @@ class Evidence:
         return Counter(_subjects(self.file.keys))
 
 
+def has_name(lines: Iterable[bytes]) -> bool:
+    """Whether these lines have any word but the common ones."""
+    return bool(_names(lines))
+
+
 def _lines_with(sign: bytes, matcher: HunkMatcher) -> list[bytes]:
     """The hunk's lines that have this sign, in the form that is compared."""
     return matcher.file.keys_of([row[1:] for row in matcher.hunk.rows if row.startswith(sign)])
@@ -141,7 +149,7 @@ def _lines_with(sign: bytes, matcher: HunkMatcher) -> list[bytes]:
 
 def _named(lines: Iterable[bytes]) -> set[bytes]:
     """Those of the lines that have a name in them."""
-    return {line for line in lines if _names([line])}
+    return {line for line in lines if has_name([line])}
 
 
 def _names(lines: Iterable[bytes]) -> set[bytes]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from vllm_patchkit.edits.diff import messages
-from vllm_patchkit.edits.diff.evidence import Evidence
+from vllm_patchkit.edits.diff.evidence import Evidence, has_name
 from vllm_patchkit.edits.diff.headings import Outline, RegionFinder
 from vllm_patchkit.edits.diff.matching import FileLines, HunkMatcher, Match
 from vllm_patchkit.edits.diff.values import FileDiff, Hunk, matches_blob
@@ -189,7 +189,9 @@ class _Placer:
             return
         old_code = None
         if not self.evidence.is_distinctive(matcher):
-            if has_moved or not (self.trusts_line_numbers or matcher.is_anchored):
+            # Only its place speaks for it, and any line may come to hold a `return False`.
+            is_in_place = not has_moved and self.trusts_line_numbers and has_name(matcher.new)
+            if not is_in_place and not matcher.is_anchored:
                 raise messages.unproven_result(matcher, match, old_code=None)
             old_code = self.evidence.similar_line_nearby(matcher, match)
         elif has_moved:
