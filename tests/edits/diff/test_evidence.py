@@ -73,3 +73,10 @@ def test_a_twin_with_the_fix_does_not_speak_for_code_that_has_moved_and_drifted(
 
 def test_a_twin_that_has_the_fix_too_raises_no_doubt():
     assert is_there(unified(OLD, NEW), PAD + NEW + PAD + NEW.replace("g", "G"))
+
+
+@pytest.mark.parametrize("rest", ["", "\n\nelse:\n"], ids=["at the end", "with full context"])
+def test_deleting_one_of_two_similar_lines_is_known_by_its_place(rest):
+    kept = "size(x, y)\npass\n)\nreturn x\n)\n"
+    old = f"{kept}size(x, y, z)\n{rest}"
+    changes_once(unified(old, kept + rest), old, kept + rest)

@@ -11,7 +11,7 @@ from vllm_patchkit.edits.diff import messages
 from vllm_patchkit.edits.diff.evidence import Evidence, has_name
 from vllm_patchkit.edits.diff.headings import Outline, RegionFinder
 from vllm_patchkit.edits.diff.matching import FileLines, HunkMatcher, Match
-from vllm_patchkit.edits.diff.values import FileDiff, Hunk, matches_blob
+from vllm_patchkit.edits.diff.values import USUAL_CONTEXT, FileDiff, Hunk, matches_blob
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 
@@ -185,15 +185,16 @@ class _Placer:
         if matcher.could_be_unpatched(match):
             reason = "has too little context to tell its result from unpatched code"
             raise messages.conflict(matcher, reason, match.start, messages.MORE_CONTEXT)
-        if self._next_hunk_confirms(index, match):
+        if matcher.is_anchored or self._next_hunk_confirms(index, match):
             return
         old_code = None
         if not self.evidence.is_distinctive(matcher):
             # Only its place speaks for it, and any line may come to hold a `return False`.
             is_in_place = not has_moved and self.trusts_line_numbers and has_name(matcher.new)
-            if not is_in_place and not matcher.is_anchored:
+            if not is_in_place:
                 raise messages.unproven_result(matcher, match, old_code=None)
-            old_code = self.evidence.similar_line_nearby(matcher, match)
+            if max(matcher.leading, matcher.trailing) < USUAL_CONTEXT:
+                old_code = self.evidence.similar_line_nearby(matcher, match)
         elif has_moved:
             within = range(self.earliest, max(self._latest_ends[index], match.end))
             old_code = self.evidence.drifted_old_code(matcher, match, within)
