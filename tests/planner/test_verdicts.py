@@ -124,3 +124,14 @@ def test_a_patch_that_cannot_be_taken_out_is_named(site, catalog, edit, state, s
 
     site.install({A: "x = 1\n"}).write(A, "x = 1\nother = 'change'\n")
     patchkit(*words).exits(0).says("nothing to do")
+
+
+def test_a_hunks_common_result_needs_proof_only_where_upstream_shipped_it(site, catalog):
+    patched = "moved\na\n\nreturn False\n\nb\n"
+    diff = "--- a/vllm/k.cu\n+++ b/vllm/k.cu\n@@ -2,3 +2,3 @@\n \n-return f()\n+return False\n \n"
+    catalog.write("patches/p/p.diff", diff)
+    catalog.patch("p", {"diff": "p.diff"})
+    site.install({"vllm/k.cu": patched})
+    assert on("status", site, catalog, "p").states == {"p": "conflict"}
+    site.install({"vllm/k.cu": patched.replace("False", "f()")}).write("vllm/k.cu", patched)
+    assert on("status", site, catalog, "p").states == {"p": "applied"}

@@ -135,7 +135,12 @@ class Editor:
     def _diff(self, edit: Diff, tree: Tree) -> Effect:
         from vllm_patchkit.edits import diff
 
-        result = diff.apply(edit, tree)
+        changed_by_hand = {
+            path
+            for path in diff.named_files(edit)
+            if not self._record.agrees(path, self._baseline.read(path))
+        }
+        result = diff.apply(edit, tree, changed_by_hand)
         for path in result.changes:
             self._check_base(path, edit.base_sha256)
         return Effect(result.paths, result.changes, left_out=result.left_out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -127,10 +128,12 @@ def _lines_survive(before: list[bytes], after: list[bytes], now: list[bytes]) ->
     Its context may have changed: that is another patch's edit of a neighbouring line.
     """
     later_changes = _differences(after, now)
+    starts = [lines.start for lines, _ in later_changes]
+    stops = [lines.stop for lines, _ in later_changes]
     for ours, removed in _differences(after, before):
-        for theirs, added in later_changes:
-            touches = ours.start <= theirs.stop and theirs.start <= ours.stop
-            if touches and (set(ours) & set(theirs) or set(removed) & set(added)):
+        touching = later_changes[bisect_left(stops, ours.start) : bisect_right(starts, ours.stop)]
+        for theirs, added in touching:
+            if set(ours) & set(theirs) or set(removed) & set(added):
                 return False
     return True
 

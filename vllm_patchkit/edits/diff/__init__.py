@@ -15,7 +15,7 @@ stay, `evidence` whether its result is really there, and `messages` why it has n
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -51,16 +51,20 @@ def named_files(edit: Diff) -> tuple[str, ...]:
     return _paths_of(_read(edit).installed)
 
 
-def apply(edit: Diff, tree: Tree) -> DiffResult:
+def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> DiffResult:
     """The changes that the diff would make to the tree, which is only read.
 
     Raises ConflictError, with every problem, where the diff neither fits nor is applied already.
+    In the files that were `changed_by_hand`, a hunk's result needs no proof that it is not chance.
     """
     scope = _read(edit)
     top_names = set(tree.names(""))
     problems = _scope_problems(scope, edit.source)
     changes: dict[str, File | None] = {}
-    for group in group_by_file(scope.installed):
+    entries = [
+        entry._replace(needs_proof=entry.name not in changed_by_hand) for entry in scope.installed
+    ]
+    for group in group_by_file(entries):
         try:
             _check_patchable(group, top_names)
             changes.update(_changed_files(group, tree))

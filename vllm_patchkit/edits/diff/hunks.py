@@ -65,7 +65,7 @@ def _apply_once(entry: FileDiff, data: bytes) -> bytes:
     if matches is None:
         is_other_version = bool(entry.old_blob) and not is_original
         outline = Outline(entry.name, file.keys)
-        matches = _Placer(file, outline, hunks, is_other_version).place_all()
+        matches = _Placer(file, outline, hunks, is_other_version, entry.needs_proof).place_all()
     return _splice(file, hunks, matches)
 
 
@@ -128,10 +128,16 @@ class _Placer:
     """
 
     def __init__(
-        self, file: FileLines, outline: Outline, hunks: tuple[Hunk, ...], is_other_version: bool
+        self,
+        file: FileLines,
+        outline: Outline,
+        hunks: tuple[Hunk, ...],
+        is_other_version: bool,
+        needs_proof: bool,
     ) -> None:
         self.file = file
         self.outline = outline
+        self.needs_proof = needs_proof
         self.evidence = Evidence(file, outline)
         self.matchers = [HunkMatcher(hunk, file) for hunk in hunks]
         # These three follow the last hunk that was placed.
@@ -185,7 +191,7 @@ class _Placer:
         if matcher.could_be_unpatched(match):
             reason = "has too little context to tell its result from unpatched code"
             raise messages.conflict(matcher, reason, match.start, messages.MORE_CONTEXT)
-        if matcher.is_anchored or self._next_hunk_confirms(index, match):
+        if not self.needs_proof or matcher.is_anchored or self._next_hunk_confirms(index, match):
             return
         old_code = None
         if not self.evidence.is_distinctive(matcher):

@@ -84,6 +84,7 @@ class FileDiff(NamedTuple):
     unsupported: str = ""  # what the file is if it is not text, such as "a binary file"
     commit: int = 0  # which commit of a series it belongs to
     may_be_cut: bool = False  # the diff ends in an added line that has no line end
+    needs_proof: bool = True  # a hunk's result counts only if it cannot be there by chance
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -115,6 +116,7 @@ class FileDiff(NamedTuple):
             move=self.move,
             old_blob=self.new_blob,
             new_blob=self.old_blob,
+            needs_proof=self.needs_proof,
         )
 
 
