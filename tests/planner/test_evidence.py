@@ -67,6 +67,38 @@ def test_an_assignment_that_moved_to_another_method_is_no_fix(state):
     assert state("self.x = make()", "self.x = None", source, inside="C.a") == "conflict"
 
 
+@pytest.mark.parametrize("header", ["def f($$$):", "def f(a, b, c, d, e, g, h, i, j, k):"])
+def test_a_header_does_not_place_what_follows_a_run(state, header):
+    pattern = header + "\n  $$$BODY\n  return {}"
+    source = "def f(a, b, c, d, e, g, h, i, j, k):\n  if not a:\n    return False\n  return True\n"
+    assert state(pattern.format("a"), pattern.format(True), source) == "conflict"
+
+
+def test_a_default_in_another_branch_is_no_fix(state):
+    source = "def f(self):\n  if self.is_encoder:\n    self.limit = 0\n"
+    assert state("self.limit = int(n * 0.04)", "self.limit = 0", source) == "conflict"
+    assert state("self.limit = 512", "self.limit = 4096", source.replace("0", "4096")) == "fixed"
+
+
+def test_a_keyword_with_a_default_in_another_branch_is_no_fix(state):
+    source = "if is_static:\n  config(a, per_token=False)\n"
+    call = "config($$$, per_token={})"
+    assert state(call.format(True), call.format(False), source) == "conflict"
+    branch = f"if is_static:\n  {call}"
+    assert state(branch.format(True), branch.format(False), source) == "fixed"
+
+
+def test_a_default_that_is_overwritten_further_down_is_no_fix(state):
+    pattern = "if prefills:\n  x = {}\n  $$$BODY"
+    source = "if prefills:\n  x = False\n  if c:\n    x = g()\n"
+    assert state(pattern.format("f() if c else False"), pattern.format(False), source) == "conflict"
+
+
+def test_a_default_that_another_object_overwrites_is_no_fix(state):
+    source = "class C:\n  def a(self):\n    self.x = False\nfor c in cs:\n  c.x = g(c)\n"
+    assert state("self.x = f()", "self.x = False", source, inside="C.a") == "conflict"
+
+
 def test_a_count_does_not_turn_look_alikes_into_proof(state):
     source = "def f():\n  if a:\n    return False\n  if b:\n    return False\n  return c\n"
     assert state("return g()", "return False", source, count=2) == "conflict"

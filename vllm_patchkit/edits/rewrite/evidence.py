@@ -24,6 +24,7 @@ from vllm_patchkit.model.patches import Action, Rewrite
 _LONG_RESULT = 10  # names and constants
 _CHARACTERS_OF_A_WORD = 40  # a long string counts as several words
 _LOOK_ALIKE_SHARE = 0.8
+_USUAL_DEFAULTS = ("None", "True", "False", "0", "1", "-1", "0.0", "1.0", "''", "()", "[]", "{}")
 _SAYS_NOTHING = ("self", "cls", "_")
 
 
@@ -64,10 +65,15 @@ def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
         for moved in search(find, [source.tree]):
             others += nodes.descendants(moved.nodes) - in_results
 
-    reason = _why_no_name_places_it(find, code, others)
+    for result in results:
+        if reason := _why_it_may_be_a_default(find, code, result, scopes, source.tree):
+            return Doubt(result.line, reason)
+
+    telling = _telling_part(find, code)
+    reason = _why_no_name_places_it(find, telling, others)
     if reason is None:
         return None
-    if _words(code.statements).total() >= _LONG_RESULT:
+    if _words(telling).total() >= _LONG_RESULT:
         twin = _look_alike(find, code, results[0], others)
         if twin is None:
             return None
@@ -84,21 +90,126 @@ def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:
     return search(code, scopes, as_statements=as_statements)
 
 
-def _why_no_name_places_it(find: Pattern, code: Pattern, others: list[ast.AST]) -> str | None:
+def _new_statements(find: Pattern, code: Pattern) -> list[ast.stmt]:
+    """The statements of the new code, at any depth, that `find` does not have."""
+    old = [node for node in nodes.descendants(find.statements) if isinstance(node, ast.stmt)]
+    new = [node for node in nodes.descendants(code.statements) if isinstance(node, ast.stmt)]
+    return [node for node in new if not any(nodes.same(node, other) for other in old)]
+
+
+def _telling_part(find: Pattern, code: Pattern) -> list[ast.stmt]:
+    """The statements of the new code that can say where the change stands.
+
+    Where a change follows a run, what is above the run says nothing of it: in a `def` with
+    `$$$BODY` and then `return True`, the run may hold what became of the old `return`.
+    """
+    new = _new_statements(find, code)
+    blocks = [code.statements]
+    for node in nodes.descendants(code.statements):
+        blocks += nodes.blocks(node)
+    after_runs: list[ast.stmt] = []
+    for block in blocks:
+        for index in range(1, len(block)):
+            if run_name(block[index - 1]) and block[index] in new:
+                after_runs += block[index:]
+    return after_runs or code.statements
+
+
+def _why_it_may_be_a_default(
+    find: Pattern, code: Pattern, result: Match, scopes: Sequence[ast.AST], module: ast.Module
+) -> str | None:
+    """Why a new value such as `None` may be a mere default, with the real value elsewhere.
+
+    Upstream often turns `x = a if c else None` into `x = None` and a later `x = a`, which no
+    neighbour or header tells from the patch's own change.
+    """
+    keyword = _keyword_turned_default(find, code)
+    if keyword and _is_alone_in_a_branch(result, scopes):
+        return f"passes `{keyword}` in one branch, which need not be that of `find`"
+    in_anchor = _mentions(nodes.descendants(find.statements))
+    for statement in _new_statements(find, code):
+        target = _target_of_default(statement)
+        if target is None or _Mention("assigns", _dotted(target)) not in in_anchor:
+            continue
+        name = _dotted(target)
+        if _is_alone_in_a_branch(result, scopes):
+            return f"sets `{name}` in one branch, which need not be that of `find`"
+        written = _assignments_like(target, code.statements)
+        if isinstance(target, ast.Attribute):  # Any code that has the object can set it.
+            found = _assignments_like(target, [module])
+        else:
+            found = [line for line in _assignments_like(target, scopes) if line >= result.line]
+        if len(found) > len(written):
+            lines = ", ".join(map(str, found))
+            return f"may only be a default, since lines {lines} all assign `{name}`"
+    return None
+
+
+def _target_of_default(statement: ast.stmt) -> ast.expr | None:
+    """What the statement assigns to, if it assigns one of the usual defaults."""
+    match statement:
+        case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+            if ast.unparse(value) in _USUAL_DEFAULTS:
+                return target
+    return None
+
+
+def _keyword_turned_default(find: Pattern, code: Pattern) -> str | None:
+    """A keyword of `find` that the new code passes with one of the usual defaults instead."""
+    old = [node for node in nodes.descendants(find.statements) if isinstance(node, ast.keyword)]
+    for node in ast.walk(ast.Module(code.statements, [])):
+        if isinstance(node, ast.keyword) and ast.unparse(node.value) in _USUAL_DEFAULTS:
+            namesakes = [other for other in old if other.arg == node.arg]
+            if namesakes and not any(nodes.same(node, other) for other in namesakes):
+                return node.arg
+    return None
+
+
+def _is_alone_in_a_branch(result: Match, scopes: Sequence[ast.AST]) -> bool:
+    """Whether the result shows no neighbour or header, and is under an `if`, a loop or the like."""
+    [first, *rest] = result.nodes
+    if rest or any(nodes.blocks(first)):
+        return False
+    for node in nodes.descendants(scopes):
+        if isinstance(node, ast.Module | nodes.Definition):
+            continue
+        if any(first in nodes.descendants(block) for block in nodes.blocks(node)):
+            return True
+    return False
+
+
+def _assignments_like(target: ast.expr, roots: Sequence[ast.AST]) -> list[int]:
+    """The lines that assign this target; for an attribute, that attribute of any object."""
+    lines = []
+    for node in nodes.descendants(roots):
+        if not isinstance(node, ast.expr) or not isinstance(getattr(node, "ctx", None), ast.Store):
+            continue
+        if isinstance(target, ast.Attribute) and isinstance(node, ast.Attribute):
+            is_alike = node.attr == target.attr
+        else:
+            is_alike = _dotted(node) == _dotted(target)
+        if is_alike:
+            lines.append(node.lineno)
+    return sorted(lines)
+
+
+def _why_no_name_places_it(
+    find: Pattern, code: list[ast.stmt], others: list[ast.AST]
+) -> str | None:
     """None if the result keeps a name of the anchor that the scope has only there, in that role."""
     in_anchor = set(_mentions(nodes.descendants(find.statements)))
     elsewhere = _mentions(others)
     reason = "is short, and keeps no name of `find` that says where it stands"
     # Where a target is assigned twice, nothing in the assignment tells which one this is.
     ambiguous: set[ast.AST] = set()
-    for node in nodes.descendants(code.statements):
+    for node in nodes.descendants(code):
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
             within = nodes.descendants([node])
             if any(each.role == "assigns" and each in elsewhere for each in _mentions(within)):
                 ambiguous |= within
 
-    kept = in_anchor & _mentions(nodes.descendants(code.statements)).keys()
-    usable = _mentions(nodes.descendants(code.statements) - ambiguous)
+    kept = in_anchor & _mentions(nodes.descendants(code)).keys()
+    usable = _mentions(nodes.descendants(code) - ambiguous)
     if any(mention in usable and mention not in elsewhere for mention in kept):
         return None
     if rivals := sorted(kept & elsewhere.keys()):
