@@ -115,3 +115,11 @@ def test_the_targets_own_path_leads_to_the_copy(new, script, site):
 @needs("unshare", root=True)
 def test_so_does_a_path_that_cannot_be_seen_in_the_script(new, script, site):
     new(*script(f"{SED} $WHERE/{A}"), env={"WHERE": str(site.root)})
+
+
+def test_an_overlay_of_a_new_file_says_that_it_creates_it(new, saved, tmp_path):
+    script = tmp_path / "fix.sh"
+    script.write_text(f"printf '\\0new' > {IMAGE_PATH}/vllm/table.bin\n")
+    new("--from-script", script)
+    overlay = {"file": "vllm/table.bin", "overlay": "./files/vllm/table.bin", "creates": True}
+    assert saved()["edit"] == [overlay]

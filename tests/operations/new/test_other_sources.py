@@ -54,7 +54,8 @@ def test_edits_need_the_very_originals(new, site, tmp_path, replayed):
 def test_a_diff_is_split_into_rewrites_and_the_rest(new, saved, replayed):
     text = DIFF + KERNEL + diff_of("tests/t.py", "a", "b")
     new("--from-diff", "-", "--summary", "Mine", input=text).says("left out: tests/t.py")
-    assert (saved()["summary"], [e.get("inside") for e in saved()["edit"]]) == ("Mine", ["f", None])
+    finds = [edit.get("find") for edit in saved()["edit"]]
+    assert (saved()["summary"], finds) == ("Mine", ["def f():\n    return 1", None])
     assert (replayed().read(A), replayed().read("vllm/sub/k.cu")) == (PATCHED, "two;\n")
 
 

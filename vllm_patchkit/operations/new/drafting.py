@@ -15,7 +15,7 @@ from vllm_patchkit.model.patches import Diff, Rewrite
 from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.deriving import derive
 from vllm_patchkit.runtime.errors import PatchkitError
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.trees import Layered
 
 _DIFF_FILE = "change.diff"
@@ -64,8 +64,7 @@ def draft(change: Change) -> Draft:
             kinds[path] = "a removal"
         else:
             files[f"files/{path}"] = file.data
-            overlay = f"./files/{path}"
-            edits.append({"file": path, "overlay": overlay, "base_sha256": digest_of(old)})
+            edits.append(_overlay_table(path, old))
             kinds[path] = "an overlay"
     if diffs:
         files[_DIFF_FILE] = b"".join(diffs)
@@ -102,6 +101,16 @@ def _as_table(edit: Rewrite) -> _EditTable:
     }
     if edit.count > 1:
         table["count"] = edit.count
+    return table
+
+
+def _overlay_table(path: str, old: File | None) -> _EditTable:
+    """An overlay that names the file that it replaces, or says that it makes a new one."""
+    table: _EditTable = {"file": path, "overlay": f"./files/{path}"}
+    if old is None:
+        table["creates"] = True
+    else:
+        table["base_sha256"] = digest_of(old)
     return table
 
 

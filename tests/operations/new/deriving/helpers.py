@@ -1,8 +1,5 @@
-from contextlib import suppress
-
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.operations.new.deriving import derive
-from vllm_patchkit.runtime.errors import ConflictError
 
 
 def replayed(edits, data):
@@ -20,6 +17,5 @@ def derived(before, after, path="m.py"):
     if edits is not None:
         assert replayed(edits, before) == after
         for edit in edits:
-            with suppress(ConflictError):
-                assert rewrite.apply(edit, after, [e for e in edits if e is not edit]) == after
+            assert rewrite.apply(edit, after, [e for e in edits if e is not edit]) == after
     return edits

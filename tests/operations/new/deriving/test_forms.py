@@ -1,5 +1,7 @@
 """Which rewrite a change becomes, and which changes stay diffs."""
 
+from textwrap import indent
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -42,6 +44,7 @@ class Model:
         )
 '''
 LOAD, SAVE = "Model.load", "Model.save"
+BRANCHES = "if size > {}:\n    $$$BODY\nelif path.exists():\n    $$$BODY_2"
 
 
 def changed(old, new, text=MODULE):
@@ -94,8 +97,26 @@ CASES = {
         "read(name,",
         (LOAD, "read(path, $$$)", "replace", "read(name, $$$)"),
     ),
-    "condition": ("size > 0", "size > 1", (LOAD, "size > 0", "replace", "size > 1")),
-    "elif": (".exists()", ".is_file()", (LOAD, "path.exists()", "replace", "path.is_file()")),
+    "condition": (
+        ".exists()",
+        ".exists() > 0",
+        (LOAD, "path.exists()", "replace", "path.exists() > 0"),
+    ),
+    "condition on a name that is read elsewhere": (
+        "size > 0",
+        "size > 1",
+        (LOAD, BRANCHES.format(0), "replace", BRANCHES.format(1)),
+    ),
+    "elif": (
+        ".exists()",
+        ".is_file()",
+        (
+            LOAD,
+            "if path.exists():\n    warn(path)",
+            "replace",
+            "if path.is_file():\n    warn(path)",
+        ),
+    ),
     "comment beside": (
         "len(data)  # bytes",
         "count(data)  # items",
@@ -131,6 +152,37 @@ def test_a_change_becomes(old, new, form):
 )
 def test_the_form_does_not_depend_on_how_the_file_is_stored(old, new, form, stored):
     assert forms(derived(stored(MODULE), stored(changed(old, new)))) == [form]
+
+
+@pytest.mark.parametrize(
+    ("body", "form"),
+    [
+        ("return {}", (None, "def f($$$):\n    return {}")),
+        ("x = g(a)\nreturn {}", ("f", "x = $VALUE\nreturn {}")),
+        ("if a:\n    return False\nreturn {}", ("f", "if a:\n    $$$BODY\nreturn {}")),
+    ],
+)
+def test_a_short_result_takes_in_what_makes_it_proof(body, form):
+    before, after = (
+        f"def f(a):\n{indent(body.format(value), '    ')}\n" for value in ("h(b)", False)
+    )
+    inside, pattern = form
+    expected = (inside, pattern.format("h(b)"), "replace", pattern.format(False))
+    assert forms(derived(before, after)) == [expected]
+
+
+def test_a_result_that_the_unchanged_file_has_is_not_used():
+    [first, second] = derived("x = f(1)\ny = f(2)\n", "x = f(2)\ny = g(2)\n")
+    assert (first.code, second.code) == ("x = f(2)", "y = g(2)")
+
+
+def test_a_change_that_nothing_can_prove_stays_a_diff():
+    rest = "a()\nb()\nif c:\n    x = g()\n"
+    assert derived("x = f()\n" + rest, "x = None\n" + rest) is None
+
+
+def test_a_deletion_that_leaves_nothing_to_recognise_stays_a_diff():
+    assert derived("a()\nb()\n", "a()\n") is None
 
 
 def test_adjacent_statements_get_a_rewrite_each():

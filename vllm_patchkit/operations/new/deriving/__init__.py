@@ -1,22 +1,20 @@
 """Turns a small change of a Python file into structural rewrites. See docs/deriving.md.
 
 The change is cut into places, which are runs of changed lines. For each place, `candidates`
-proposes rewrites, and the search keeps the first from which the engine makes the same bytes.
+proposes rewrites, and the search keeps the first from which the engine makes the same bytes, and
+whose result would prove that a release has this change.
 """
 
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from enum import Enum, auto
 from typing import NamedTuple
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite import evidence, nodes
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
@@ -29,8 +27,6 @@ MOST_LINES_IN_A_FILE = 48
 MOST_LINES_IN_A_PLACE = 16
 MOST_FIND_LINES = 40
 MOST_PLACES_IN_A_REWRITE = 8
-# To be recognised as present, a deletion must name its neighbours. That pays only if they are few.
-MOST_LINES_AROUND_A_DELETION = 4
 
 # Work is counted rather than timed, so that the same change always gives the same patch.
 _TRIALS_FOR_A_PLACE = 25
@@ -149,14 +145,6 @@ def _statement_starts(data: bytes, lines: range) -> list[_StatementStart]:
     return sorted(starts)
 
 
-class _Standing(Enum):
-    """What the engine says of a rewrite on some file."""
-
-    PRESENT = auto()
-    APPLIES = auto()
-    CONFLICT = auto()
-
-
 class _Search:
     """A depth-first search for rewrites that lead from the first of `versions` to the last."""
 
@@ -190,28 +178,20 @@ class _Search:
         return None
 
     def _best(self, old: bytes, new: bytes, earlier: list[Rewrite]) -> Rewrite | None:
-        """The first candidate that turns `old` into `new` and is recognised in the final file.
-
-        Failing that, it is the first deletion that does so, and is a conflict on a second run.
-        """
+        """The first candidate that turns `old` into `new`, and whose result is proof."""
         self._comparisons_left -= 1
         try:
             comparison = Comparison(self._path, load(old), load(new))
         except UnreadableError:
             return None
-        deletion = None
-        most_lines = MOST_FIND_LINES
         for edit in candidates(comparison):
-            lines = len((edit.find or "").splitlines())
-            if lines > most_lines or not self._gives(edit, old, new, earlier):
+            if len((edit.find or "").splitlines()) > MOST_FIND_LINES:
                 continue
-            standing = _standing(edit, self._versions[-1], earlier)
-            if standing is _Standing.PRESENT:
+            if not self._gives(edit, old, new, earlier):
+                continue
+            if _is_proved(edit, self._versions[0], self._versions[-1], earlier):
                 return edit
-            if standing is _Standing.CONFLICT and deletion is None and _is_deletion(edit):
-                deletion = edit
-                most_lines = lines + MOST_LINES_AROUND_A_DELETION
-        return deletion
+        return None
 
     def _gives(self, edit: Rewrite, old: bytes, new: bytes, earlier: list[Rewrite]) -> bool:
         """Whether the edit is valid and turns `old` into `new`. Each call uses up one trial."""
@@ -225,37 +205,28 @@ class _Search:
             return False
 
 
-def _is_deletion(edit: Rewrite) -> bool:
-    """Whether the new code is a part of the old, so that finding it proves nothing."""
-    if edit.action != Action.REPLACE:
-        return False
-    if not re.sub(r"\$\$\$\w*|#.*", "", edit.code).strip():
-        return True  # Nothing is left but runs and comments.
-    # Parsed, `find` is plain Python, so the engine can look for the new code in it.
-    old_code = "\n".join(map(ast.unparse, parse_pattern(edit.find or "").statements))
-    probe = Rewrite(edit.file, Action.INSERT_BEFORE, "probe()", edit.code)
-    return _standing(probe, old_code.encode(), ()) is _Standing.APPLIES
+def _is_proved(edit: Rewrite, before: bytes, after: bytes, neighbours: Sequence[Rewrite]) -> bool:
+    """Whether the edit would be `fixed` on a release that ships `after`, and not by chance.
 
-
-def _standing(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite]) -> _Standing:
-    """How the edit stands on a file. `neighbours` are the patch's other edits of that file."""
+    `neighbours` are the patch's other edits of that file.
+    """
     try:
-        if rewrite.is_present(edit, data, neighbours):
-            return _Standing.PRESENT
+        if not rewrite.is_present(edit, after, neighbours):
+            return False
     except ConflictError:
-        return _Standing.CONFLICT
-    return _Standing.APPLIES
+        return False
+    # A result that stands in the unchanged file would pass for proof once the anchor drifts.
+    if edit.action is Action.REPLACE and evidence.has_result(edit, before):
+        return False
+    return evidence.doubt_about(edit, after) is None
 
 
 def _replays(edits: list[Rewrite], before: bytes, after: bytes) -> bool:
-    """Whether the edits, made as the planner makes them, give `after` and then leave it alone."""
+    """Whether the edits, made as the planner makes them, give `after` and are recognised in it."""
     data = before
     for edit in edits:
         others = [other for other in edits if other is not edit]
         data = rewrite.apply(edit, data, others)
-        standing = _standing(edit, after, others)
-        if standing is _Standing.APPLIES:
-            return False
-        if standing is _Standing.CONFLICT and not _is_deletion(edit):
+        if not rewrite.is_present(edit, after, others):
             return False
     return data == after

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.model.patches import Action, Rewrite
@@ -23,7 +24,7 @@ from vllm_patchkit.operations.new.deriving.outline import (
 )
 from vllm_patchkit.operations.new.deriving.source import Source
 
-# How many unchanged statements above and below a change its `find` takes in, in the order tried.
+# How many unchanged statements above and below a change its `find` may take in.
 _CONTEXTS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))
 _MOST_ENCLOSING_BLOCKS = 3
 _MOST_ENCLOSING_EXPRESSIONS = 3
@@ -32,17 +33,17 @@ _COLLECTIONS = ast.List | ast.Tuple | ast.Set | ast.Dict
 
 
 def candidates(comparison: Comparison) -> Iterator[Rewrite]:
-    """Each candidate once, from the innermost block around the change outwards."""
+    """Each candidate once: those for the change alone, then those with ever more around it."""
+    blocks = comparison.changed_blocks()[:_MOST_ENCLOSING_BLOCKS]
     seen: set[Rewrite] = set()
-    for block in comparison.changed_blocks()[:_MOST_ENCLOSING_BLOCKS]:
-        for edit in _candidates_in(comparison, block):
-            if edit not in seen:
-                seen.add(edit)
-                yield edit
+    for edit in chain(_narrow_forms(comparison, blocks[0]), _wider_forms(comparison, blocks)):
+        if edit not in seen:
+            seen.add(edit)
+            yield edit
 
 
-def _candidates_in(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
-    """The narrow forms that suit the kind of change, and then replacements of whole statements."""
+def _narrow_forms(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
+    """The forms that suit the kind of change, and then a replacement of its statements."""
     if block.is_one_for_one:
         pairs = comparison.changed_nodes(block.removed[0], block.added[0])
         innermost_old, innermost_new = pairs[0]
@@ -50,12 +51,20 @@ def _candidates_in(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewr
         yield from _expression_replacements(comparison, pairs)
     elif block.added and not block.removed:
         yield from _statement_additions(comparison, block)
-    elif block.removed and not block.added:
-        yield from _deletions(comparison, block)
-    for above, below in _CONTEXTS:
-        wider = block.widened(above, below)
-        if wider and wider.removed and wider.added:
-            yield from _statement_replacements(comparison, wider)
+    if block.removed and block.added:
+        yield from _statement_replacements(comparison, block)
+
+
+def _wider_forms(comparison: Comparison, blocks: list[ChangedBlock]) -> Iterator[Rewrite]:
+    """Replacements that take in neighbouring statements or enclosing headers, by their lines."""
+    edits: list[Rewrite] = []
+    for block in blocks:
+        for above, below in _CONTEXTS:
+            wider = block.widened(above, below)
+            if wider and wider.removed and wider.added:
+                edits += _statement_replacements(comparison, wider)
+    # The sort is stable, so of two with as many lines, the one with more captures stays first.
+    yield from sorted(edits, key=lambda edit: (edit.find or "").count("\n"))
 
 
 def _entry_additions(comparison: Comparison, old: ast.AST, new: ast.AST) -> Iterator[Rewrite]:
@@ -235,23 +244,3 @@ def _shared_last_comment(old: str, new: str) -> str:
     if "'" in old_words or '"' in old_words:  # The `#` may stand within a string.
         return ""
     return mark + old_words
-
-
-def _deletions(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
-    """`replace = ""`. What goes is written out, so that no later version is deleted unseen."""
-    old = comparison.old
-    first = block.removed[0]
-    code_start = old.start(first)
-    code_end = old.next_line(old.end(block.removed[-1]))
-    length = -comparison.growth
-    # Blank lines and comments make it ambiguous where the deleted lines start.
-    possible_starts = (
-        old.above_comments(code_start),
-        old.line_start(code_start),
-        code_end - length,
-        comparison.prefix,
-    )
-    for start in possible_starts:
-        if 0 <= start <= min(code_start, comparison.prefix) and start + length >= code_end:
-            find = quote_lines(old, start, start + length, old.indent(code_start))
-            yield comparison.rewrite(first, Action.REPLACE, "", find)
