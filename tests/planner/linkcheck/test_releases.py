@@ -1,6 +1,15 @@
 import pytest
 
-from benchmarks.link_check import SEED, check, differences, missed_faults, tree_of
+from benchmarks.link_check import (
+    SEED,
+    OrderSeeder,
+    check,
+    differences,
+    is_caught,
+    missed_faults,
+    tree_of,
+)
+from vllm_patchkit.runtime.files import File
 
 MODELOPT = "vllm/model_executor/layers/quantization/modelopt.py"
 
@@ -21,3 +30,20 @@ def test_a_file_from_the_next_release_is_refused():
 
 def test_seeded_faults_are_caught():
     assert len([fault[:4] for fault in missed_faults(SEED)]) <= 5
+
+
+def test_seeded_cycles_missing_methods_and_early_uses_are_caught():
+    tree = tree_of("0.24.0")
+    faults = list(OrderSeeder(tree, SEED).faults(count=3))
+    assert len(faults) == 12
+    assert len([fault[:4] for fault in faults if not is_caught(tree, fault)]) <= 1
+
+
+def test_the_logger_cannot_be_imported_into_envs():
+    tree = tree_of("0.24.0")
+    line = b"from typing import TYPE_CHECKING, Any, Literal\n"
+    source = tree.read("vllm/envs.py").data
+    source = source.replace(line, line + b"from vllm.logger import init_logger\n")
+    [finding] = check(tree, {"vllm/envs.py": File(source)})
+    assert finding.names == ("vllm.logger",)
+    assert "vllm/logger.py:19 -> vllm/envs.py:13 needs `init_logger`" in finding.problem.message

@@ -1,6 +1,8 @@
 """Each rule on small made-up trees: what is caught, and what passes."""
 
+import json
 import os
+import tracemalloc
 
 import pytest
 
@@ -136,7 +138,7 @@ def findings(changes, files=(), tree=None):
     ],
 )
 def test_new_code_is_caught(source, message):
-    [(problem, cause)] = findings({A: source})
+    [(problem, cause, _)] = findings({A: source})
     assert message in problem.message
     assert problem.file == cause == A
     assert problem.remedy.endswith("--no-link-check")
@@ -167,8 +169,6 @@ def test_new_code_is_caught(source, message):
         "try:\n  from vllm import nope\nexcept ImportError: ...",
         "import contextlib\nwith contextlib.suppress(ImportError):\n  import vllm.nope",
         "from vllm import lib\nif hasattr(lib, 'x'): lib.x()",
-        "from vllm.a import x\nfrom vllm.a import *\nx()",
-        "class K(L): ...\nclass L(K): ...\nK(1)",
         USE + "f(*[]); f(**{}); anything(1, x=1); kernel(x=1); Made(1)",
         USE + "Base(1); Base.make(1); Base.helper(1); Labelled(1, [], label='')",
         "from vllm.lib import f\nf = print\nf(x=1)",
@@ -176,12 +176,67 @@ def test_new_code_is_caught(source, message):
         "from vllm.lib import f\ntry: f(1, x=1)\nexcept TypeError: ...",
         "def f(): ...\ndef g():\n  global f\n  f = print\nf(1)",
         "from enum import Enum\nclass E(Enum):\n  def __init__(self, a, b): ...\nE(1)",
-        CHILD + "self.run(1); self.make(1); self.later(1); self.from_a_subclass()",
+        CHILD + "self.run(1); self.make(1); self.later(1); self.from_a_subclass()\n"
+        "class L(K):\n  def from_a_subclass(self): ...",
         CHILD + "self.run = print; self.run()",
     ],
 )
 def test_new_code_passes(source):
     assert findings({A: source}) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("from vllm.a import x\nfrom vllm.a import *\nx()", "import cycle"),
+        ("class K(L): ...\nclass L(K): ...\nK(1)", "before it is defined"),
+    ],
+)
+def test_names_that_lead_to_each_other_give_one_finding(source, message):
+    [(problem, _, _)] = findings({A: source})
+    assert message in problem.message
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ("nope", ["nope"]),
+        ("import vllm.nope", ["vllm.nope"]),
+        ("from vllm.lib import nope", ["nope"]),
+        (USE + "f(d=1, e=2)", ["d", "e", "a"]),
+        (USE + "f(1, 2, 3)", ["f"]),
+        (CHILD + "self.nope()", ["nope"]),
+    ],
+)
+def test_a_finding_is_waived_by_all_of_its_names(source, names):
+    [finding] = findings({A: source})
+    offer = f"link_check_allows = {json.dumps(names)} in the patch, or pass --no-link-check"
+    assert finding.problem.remedy.endswith(offer)
+    assert finding.is_waived_by([*names, "other"])
+    assert not finding.is_waived_by(names[1:])
+
+
+def test_a_syntax_error_cannot_be_waived():
+    [finding] = findings({A: "def f(:"})
+    assert not finding.is_waived_by(["f", "vllm.a", A])
+    assert "link_check_allows" not in finding.problem.remedy
+
+
+def test_a_very_large_file_is_never_parsed():
+    large = "x,x,x,x\n" * 1_250_000
+    tracemalloc.start()
+    try:
+        [finding] = findings(
+            {A: large, B: "import vllm.c\nvllm.c.nope"}, {A: large + "1", C: large}
+        )
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert finding.problem.message == (
+        "is too large for the link check: it has 10,000,000 bytes, and the limit is 750,000"
+    )
+    assert finding.names == ("vllm.a",)
+    assert peak < 100 << 20
 
 
 METHOD = "class K:\n  def m(self, x=1): ...\n"
@@ -207,7 +262,7 @@ SUBCLASS = "from vllm.a import K\nclass L(K):\n  def n(self): self.m(x=1)"
 )
 def test_breaking_an_unchanged_file_is_caught(old, new, user, message):
     alias = "from vllm.a import f as g" if "vllm.c" in user else ""
-    [(problem, cause)] = findings({A: new}, {A: old, B: user, C: alias})
+    [(problem, cause, _)] = findings({A: new}, {A: old, B: user, C: alias})
     assert message in problem.message
     assert (problem.file, cause) == (B, A)
 
@@ -236,20 +291,20 @@ def test_what_the_change_did_not_break_passes(files, changes):
 
 def test_a_removal_is_followed_through_a_star_import():
     files = {A: "x = 1", C: "from .a import *", B: "from vllm.c import x"}
-    [(problem, cause)] = findings({A: ""}, files)
+    [(problem, cause, _)] = findings({A: ""}, files)
     assert (problem.file, cause) == (B, A)
 
 
 def test_modules_that_all_import_each_other():
     stars = "".join(f"from vllm.m{number} import *\n" for number in range(20))
-    [(problem, _)] = findings(
+    [(problem, _, _)] = findings(
         {A: stars + "x"}, {f"vllm/m{number}.py": stars for number in range(20)}
     )
     assert problem.message == "`x` is not defined"
 
 
 def test_an_old_fault_does_not_excuse_a_copy_in_another_file():
-    [(problem, _)] = findings({A: "nope\n1", B: "\nprint(nope)"}, {A: "nope"})
+    [(problem, _, _)] = findings({A: "nope\n1", B: "\nprint(nope)"}, {A: "nope"})
     assert (problem.file, problem.line, problem.excerpt) == (B, 2, "   2 | print(nope)")
 
 
@@ -272,5 +327,5 @@ def test_a_record_that_is_not_a_regular_file_lists_nothing(tmp_path):
     (tmp_path / "vllm").mkdir()
     (tmp_path / "vllm-1.dist-info").mkdir()
     os.mkfifo(tmp_path / "vllm-1.dist-info/RECORD")
-    [(problem, _)] = findings({A: "import vllm.big"}, tree=Directory(str(tmp_path)))
+    [(problem, _, _)] = findings({A: "import vllm.big"}, tree=Directory(str(tmp_path)))
     assert problem.message == "there is no module `vllm.big`"

@@ -3,11 +3,15 @@
 This file compares the trees before and after the change, and keeps the faults that are new.
 
     rules.py        what counts as a fault; a new rule goes there
+    excuses.py      what a version probe lets pass
+    cycles.py       the import cycles that are new, with importing.py, which acts imports out
+    members.py      where else a class may get a member from
     impact.py       which unchanged files must be checked too
     resolver.py     what a name stands for, through imports and base classes
     sources.py      the modules of one tree
     summary.py      what is kept of each file
-    summarise.py    makes that summary, with walker.py and definitions.py
+    summarise.py    makes that summary, with walker.py, definitions.py, import_time.py,
+                    early_uses.py and probes.py
 """
 
 from __future__ import annotations
@@ -16,9 +20,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from vllm_patchkit.planner.linkcheck.cycles import broken_cycles
 from vllm_patchkit.planner.linkcheck.impact import impact_of
+from vllm_patchkit.planner.linkcheck.members import MemberSearch
 from vllm_patchkit.planner.linkcheck.resolver import FoundClass
-from vllm_patchkit.planner.linkcheck.rules import Fault, ReferenceChecker, file_faults
+from vllm_patchkit.planner.linkcheck.rules import Fault, ReferenceChecker, cycle_fault, file_faults
 from vllm_patchkit.planner.linkcheck.sources import Sources
 from vllm_patchkit.planner.linkcheck.summary import Class, Module, Reference
 from vllm_patchkit.runtime.errors import Problem
@@ -30,10 +36,18 @@ _LONGEST_EXCERPT = 160
 
 
 class Finding(NamedTuple):
-    """A problem that the change introduces. `cause` is the changed path to blame."""
+    """A problem that the change introduces. `cause` is the changed path to blame.
+
+    `names` are what it is about, as a patch's `link_check_allows` must spell them.
+    """
 
     problem: Problem
     cause: str
+    names: tuple[str, ...]
+
+    def is_waived_by(self, allowed: Collection[str]) -> bool:
+        """Whether all its names are allowed. A syntax error has none, and is never waived."""
+        return bool(self.names) and all(name in allowed for name in self.names)
 
 
 def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[Finding]:
@@ -51,6 +65,7 @@ class _Comparison:
         self._before = Sources(before, self._changed, share_with=self._after)
         self._new_checker = ReferenceChecker(self._after, self._was_removed)
         self._old_checker = ReferenceChecker(self._before)
+        self._members = MemberSearch(self._after, self._new_checker.classes)
 
     def findings(self) -> Iterator[Finding]:
         """The findings in the changed files, and in the files that use what they alter."""
@@ -70,6 +85,11 @@ class _Comparison:
         for module in modules + impact.users:
             yield from self._reference_findings(module, impact.altered_names)
 
+        for cycle in broken_cycles(self._before, self._after):
+            _, path, step = cycle.culprit
+            source = self._after.read(path) or b""
+            yield _finding(cycle_fault(cycle), path, source, step.position.line, cause=path)
+
     def _reference_findings(self, module: Module, altered_names: set[str]) -> Iterator[Finding]:
         """The findings in a file's new references, and in its old ones to an altered name."""
         old_module = self._before.module(module.path)
@@ -84,6 +104,9 @@ class _Comparison:
                 continue
             consulted = self._new_checker.consulted_paths()
             if not self._is_new(fault, reference.subject(), module.path):
+                continue
+            owner = fault.unless_supplied
+            if owner and (is_old or self._members.may_be_supplied(owner, reference.subject())):
                 continue
             reported |= fault.keys
             cause = module.path
@@ -174,15 +197,21 @@ def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: st
     message = fault.message
     if cause != path:
         message += f", after the change to {cause}"
-    remedy = f"{fault.remedy}; if the code is right as it is, pass --no-link-check"
+    way_out = "pass --no-link-check"
+    if fault.names:
+        quoted = ", ".join(f'"{name}"' for name in fault.names)
+        way_out = f"put link_check_allows = [{quoted}] in the patch, or {way_out}"
+    remedy = f"{fault.remedy}; if the code is right as it is, {way_out}"
     problem = Problem(message, remedy, file=path, line=line, excerpt=_excerpt(source, line))
-    return Finding(problem, cause)
+    return Finding(problem, cause, fault.names)
 
 
 def _excerpt(source: bytes, line: int | None) -> str | None:
     """One line of the source after its number, cut short and safe to print."""
+    if line is None:
+        return None
     lines = source.splitlines()
-    if line is None or not 1 <= line <= len(lines):
+    if not 1 <= line <= len(lines):
         return None
     code = lines[line - 1].decode(errors="replace").strip()[:_LONGEST_EXCERPT]
     printable = "".join(char if char.isprintable() else " " for char in code)

@@ -1,10 +1,18 @@
-"""Summarises single syntax nodes: a `def`, a `class`, a call or a dotted name."""
+"""Summarises single syntax nodes: a `def`, a `class`, a call, a dotted name or a block's head."""
 
 from __future__ import annotations
 
 import ast
+from typing import NamedTuple
 
-from vllm_patchkit.planner.linkcheck.summary import Call, Class, Field, Receiver, Signature
+from vllm_patchkit.planner.linkcheck.summary import (
+    Call,
+    Class,
+    Field,
+    Position,
+    Receiver,
+    Signature,
+)
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -56,6 +64,67 @@ def split_dotted(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
         attributes.append(node.attr)
         node = node.value
     return node, tuple(reversed(attributes))
+
+
+def start_of(node: ast.stmt | ast.expr | ast.alias) -> Position:
+    """Where a node starts. For a definition, that is after its decorators."""
+    return Position(node.lineno, node.col_offset)
+
+
+def end_of(node: ast.stmt | ast.expr) -> Position:
+    """The place just after a node."""
+    return Position(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+
+def imported_module(node: ast.ImportFrom, path: str) -> str:
+    """The absolute name of the module that a `from` import in the file at `path` names."""
+    module = node.module or ""
+    if not node.level:
+        return module
+    package = path.split("/")[: -node.level]
+    if not package:
+        return "." * node.level + module  # it leads above the top package, so it stays relative
+    return ".".join(part for part in [*package, module] if part)
+
+
+class Branches(NamedTuple):
+    """The two blocks of an `if TYPE_CHECKING:`."""
+
+    for_type_checkers: list[ast.stmt]
+    at_run_time: list[ast.stmt]
+
+
+def type_checking_branches(node: ast.If) -> Branches | None:
+    """The blocks of `if TYPE_CHECKING:` or `if not TYPE_CHECKING:`; None for any other `if`."""
+    match node.test:
+        case ast.UnaryOp(ast.Not(), operand) if last_name(operand) == "TYPE_CHECKING":
+            return Branches(for_type_checkers=node.orelse, at_run_time=node.body)
+        case test if last_name(test) == "TYPE_CHECKING":
+            return Branches(for_type_checkers=node.body, at_run_time=node.orelse)
+    return None
+
+
+def caught_in(node: ast.Try | ast.TryStar | ast.With) -> frozenset[str]:
+    """The names of the exceptions that are caught in the body of a `try` or a `with suppress`."""
+    caught: set[str] = set()
+    if isinstance(node, ast.With):
+        for item in node.items:
+            manager = item.context_expr
+            if isinstance(manager, ast.Call) and last_name(manager) == "suppress":
+                caught.update(last_name(argument) for argument in manager.args)
+    else:
+        for handler in node.handlers:
+            caught.update(_caught_by(handler))
+    return frozenset(caught)
+
+
+def _caught_by(handler: ast.ExceptHandler) -> list[str]:
+    """The names of the exceptions that an `except` clause lists."""
+    if handler.type is None:
+        return ["BaseException"]
+    if isinstance(handler.type, ast.Tuple | ast.List | ast.Set):
+        return [last_name(exception) for exception in handler.type.elts]
+    return [last_name(handler.type)]
 
 
 def call_of(node: ast.Call) -> Call:
@@ -135,6 +204,21 @@ def class_of(node: ast.ClassDef) -> Class:
     if any(isinstance(statement, ast.If | ast.Try) for statement in node.body):
         is_plain = False  # some fields may be conditional
     return Class(node.name, is_plain, _fields(node, keyword_only=bool(options.get("kw_only"))))
+
+
+def modifiers_of(node: ast.ClassDef) -> list[ast.expr]:
+    """A class's decorators and metaclass, but for those that are known to add no member."""
+    modifiers = []
+    for decorator in node.decorator_list:
+        if last_name(decorator) in _KEEP_THE_CONSTRUCTOR:
+            continue
+        if isinstance(decorator, ast.Call):
+            decorator = decorator.func
+        modifiers.append(decorator)
+    for keyword in node.keywords:
+        if keyword.arg == "metaclass" and last_name(keyword.value) != "ABCMeta":
+            modifiers.append(keyword.value)
+    return modifiers
 
 
 def _dataclass_decorator(node: ast.ClassDef) -> ast.expr | None:

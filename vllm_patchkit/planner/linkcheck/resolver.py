@@ -40,15 +40,39 @@ _EMPTY_BASES = {
     "typing_extensions.NamedTuple",
     "typing_extensions.Protocol",
 }
-# How the names of torch.nn.Module's attributes start.
-_TORCH_MEMBER_PREFIXES = (
-    "add_module", "apply", "bfloat16", "buffers", "children", "compile", "cpu", "cuda", "double",
-    "eval", "extra_repr", "float", "forward", "get_buffer", "get_extra_state", "get_parameter",
-    "get_submodule", "half", "load_state_dict", "modules", "named_", "parameters", "register_",
+# The members that those bases and their metaclasses do add, besides the double-underscore ones.
+_STANDARD_MEMBERS = {"mro", "_abc_impl", "_is_protocol", "_is_runtime_protocol"}
+_NAMED_TUPLE_MEMBERS = {
+    "_asdict",
+    "_field_defaults",
+    "_fields",
+    "_make",
+    "_replace",
+    "count",
+    "index",
+}
+# The members of torch.nn.Module in torch 2.13.
+_TORCH_MEMBERS = {
+    "T_destination", "_apply", "_backward_hooks", "_backward_pre_hooks", "_buffers", "_call_impl",
+    "_compiled_call_impl", "_forward_hooks", "_forward_hooks_always_called",
+    "_forward_hooks_with_kwargs", "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs",
+    "_get_backward_hooks", "_get_backward_pre_hooks", "_get_name", "_is_full_backward_hook",
+    "_load_from_state_dict", "_load_state_dict_post_hooks", "_load_state_dict_pre_hooks",
+    "_maybe_warn_non_full_backward_hook", "_modules", "_named_members",
+    "_non_persistent_buffers_set", "_parameters", "_register_load_state_dict_pre_hook",
+    "_register_state_dict_hook", "_replicate_for_data_parallel", "_save_to_state_dict",
+    "_slow_forward", "_state_dict_hooks", "_state_dict_pre_hooks", "_version", "_wrapped_call_impl",
+    "add_module", "apply", "bfloat16", "buffers", "call_super_init", "children", "compile", "cpu",
+    "cuda", "double", "dump_patches", "eval", "extra_repr", "float", "forward", "get_buffer",
+    "get_extra_state", "get_parameter", "get_submodule", "half", "ipu", "load_state_dict",
+    "modules", "mtia", "named_buffers", "named_children", "named_modules", "named_parameters",
+    "parameters", "register_backward_hook", "register_buffer", "register_forward_hook",
+    "register_forward_pre_hook", "register_full_backward_hook", "register_full_backward_pre_hook",
+    "register_load_state_dict_post_hook", "register_load_state_dict_pre_hook", "register_module",
+    "register_parameter", "register_state_dict_post_hook", "register_state_dict_pre_hook",
     "requires_grad_", "set_extra_state", "set_submodule", "share_memory", "state_dict", "to",
-    "train", "type", "xpu", "zero_grad", "_apply", "_call_impl", "_get_name", "_load_from_state",
-    "_save_to_state", "_named_members", "_modules", "_parameters", "_buffers",
-)  # fmt: skip
+    "to_empty", "train", "training", "type", "xpu", "zero_grad",
+}  # fmt: skip
 
 
 class Missing(NamedTuple):
@@ -95,6 +119,10 @@ class Resolver:
         """What a link that occurs in the file `home` stands for."""
         if link.module == THIS_FILE:
             return self._global(home, link.name)
+        return self.follow_absolute(link)
+
+    def follow_absolute(self, link: Link) -> Value:
+        """What a link that names its module stands for."""
         found = self._find_module(link.module)
         if isinstance(found, FoundModule) and link.name:
             return self.attribute(found, link.name)
@@ -231,12 +259,12 @@ class ClassResolver:
         """The signature of the method `name`, or Missing if no ancestor has such a member."""
         if name == "__init__":
             return self._init_signature(self._searched(owner, via_super))
-        if name.startswith("__"):
-            return None
-        has_getattr = False
+        if "__" in name.removeprefix("__") or name in _STANDARD_MEMBERS:
+            return None  # Python's own, or a private name in its mangled form
+        is_supplied = False
         for ancestor in self._searched(owner, via_super):
             if isinstance(ancestor, ExternalClass):
-                if ancestor is ExternalClass.UNKNOWN or name.startswith(_TORCH_MEMBER_PREFIXES):
+                if ancestor is ExternalClass.UNKNOWN or name in _TORCH_MEMBERS:
                     return None
                 continue
             if name in ancestor.module.dynamic_attributes:
@@ -244,9 +272,9 @@ class ClassResolver:
             self._resolver.consulted.append(ancestor.module.path)
             if name in ancestor.summary.members:
                 return _method(ancestor.summary, name)
-            if "__getattr__" in ancestor.summary.members:
-                has_getattr = True
-        if has_getattr:
+            if _supplies_unwritten(ancestor.summary, name):
+                is_supplied = True
+        if is_supplied:
             return None
         return Missing(owner.summary.name, name)
 
@@ -256,6 +284,11 @@ class ClassResolver:
             if isinstance(ancestor, FoundClass) and name in ancestor.summary.members:
                 return True
         return False
+
+    def may_derive_from(self, subclass: FoundClass, base: FoundClass) -> bool:
+        """Whether `base` is among the ancestors of a class, or some of those are unknown."""
+        ancestors = self.mro(subclass)
+        return base in ancestors or ExternalClass.UNKNOWN in ancestors
 
     def constructor(self, owner: FoundClass) -> Signature | None:
         """The signature that a call of the class must fit. Its first parameter is `self`."""
@@ -325,6 +358,16 @@ class ClassResolver:
             keywords=tuple(field.name for field in parameters),
             required=tuple(field.name for field in parameters if field.required),
         )
+
+
+def _supplies_unwritten(owner: Class, name: str) -> bool:
+    """Whether a class may have the member `name` although its body does not bind it."""
+    if "__getattr__" in owner.members or "__getattribute__" in owner.members:
+        return True
+    bases = {base.last_name() for base in owner.bases if base}
+    if "NamedTuple" in bases:
+        return name in _NAMED_TUPLE_MEMBERS
+    return name == "register" and not bases.isdisjoint(["ABC", "Protocol"])
 
 
 def _method(owner: Class, name: str) -> Signature | None:

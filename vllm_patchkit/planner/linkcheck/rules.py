@@ -6,15 +6,20 @@ To add a rule, write a function here that returns its `Fault`, and call it from 
 - `ReferenceChecker`, if it is about one use of a name. Such a rule runs on the old tree too, and
   only the faults that are new are reported.
 
+The rule about import cycles spans many files, so it is in cycles.py, and only its words are here.
+
 A rule that needs a new fact about a file has it collected in walker.py and kept in summary.py.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from vllm_patchkit.edits.compiling import compile_error
+from vllm_patchkit.planner.linkcheck import excuses
+from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
     ClassResolver,
     FoundClass,
@@ -24,6 +29,7 @@ from vllm_patchkit.planner.linkcheck.resolver import (
     Value,
 )
 from vllm_patchkit.planner.linkcheck.sources import Sources
+from vllm_patchkit.planner.linkcheck.summarise import LARGEST_SOURCE
 from vllm_patchkit.planner.linkcheck.summary import (
     Call,
     Module,
@@ -31,8 +37,10 @@ from vllm_patchkit.planner.linkcheck.summary import (
     Reference,
     ReferenceKind,
     Signature,
+    module_name,
 )
 
+_UNKNOWN_KEYWORD = "takes no keyword"
 _MISSING_REMEDY = "correct the name, or keep or add it: the patch may need another file's change"
 
 
@@ -40,12 +48,15 @@ class Fault(NamedTuple):
     """What a rule found wrong, and how to mend it.
 
     `keys` name each thing that is wrong without saying where, so that an old fault is still
-    recognised after its code has moved.
+    recognised after its code has moved. `names` are what a patch must allow in order to waive it.
+    With `unless_supplied`, it is a fault only if nothing in the tree gives that class the name.
     """
 
     keys: frozenset[str]
     message: str
     remedy: str
+    names: tuple[str, ...] = ()
+    unless_supplied: FoundClass | None = None
 
 
 class FileFault(NamedTuple):
@@ -57,8 +68,14 @@ class FileFault(NamedTuple):
 
 def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault]:
     """The faults that the changed file at `path` has with this source, and did not have before."""
+    if len(source) > LARGEST_SOURCE:
+        yield FileFault(_too_large(path, source), None)
+        return
     error = compile_error(source)
-    if error and not compile_error(before.read(path) or b""):
+    if error is None:
+        return
+    old_source = before.read(path) or b""
+    if len(old_source) > LARGEST_SOURCE or not compile_error(old_source):
         line = getattr(error, "lineno", None) or None
         yield FileFault(_does_not_compile(source, error), line)
 
@@ -66,8 +83,8 @@ def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault
 class ReferenceChecker:
     """Follows references in one tree, and applies the rules that fit what they lead to.
 
-    A member that a class lacks may be set on instances or supplied by a subclass. So it is a fault
-    only if `was_removed(owner, name, via_super)` says that the change took it away.
+    A member that a class lacks may be set on instances or supplied by a subclass. So its fault is
+    certain only if `was_removed(owner, name, via_super)` says that the change took it away.
     """
 
     def __init__(
@@ -87,15 +104,17 @@ class ReferenceChecker:
         root = reference.root
         if reference.kind is ReferenceKind.UNBOUND_LOCAL:
             return _unbound_local(root.name)
+        if reference.kind is ReferenceKind.EARLY:
+            return _early_use(reference)
         if isinstance(root, Signature):
             return self._use_fault(reference, root)
         value = self._resolver.follow(root, home)
         if not isinstance(value, Missing):
             return self._use_fault(reference, value)
         if reference.kind is ReferenceKind.FREE:
-            return _undefined_name(root.name, home)
+            return _undefined_name(reference, home)
         if reference.kind is ReferenceKind.IMPORT:
-            return _missing_from_module(value)
+            return self._import_fault(reference, value)
         return None  # the broken import is reported, and not each use of its name as well
 
     def _use_fault(self, reference: Reference, value: Value) -> Fault | None:
@@ -104,13 +123,33 @@ class ReferenceChecker:
         while attributes and isinstance(value, FoundModule):
             value = self._resolver.attribute(value, attributes.pop(0))
         if isinstance(value, Missing):
-            return _missing_from_module(value)
+            return self._import_fault(reference, value)
         if isinstance(value, FoundClass):
             if attributes:
                 return self._member_fault(reference, value, attributes)
             return self._constructor_fault(reference, value)
         if isinstance(value, Signature) and reference.call and not attributes:
-            return _wrong_arguments(value, reference.call, passes_receiver=False)
+            return _wrong_arguments(value, reference, passes_receiver=False)
+        return None
+
+    def _import_fault(self, reference: Reference, missing: Missing) -> Fault | None:
+        if excuses.excuses_missing_import(reference, missing, self._resolver):
+            return None
+        return _missing_from_module(missing)
+
+    def _missing_member_fault(
+        self, reference: Reference, owner: FoundClass, missing: Missing
+    ) -> Fault | None:
+        """The fault in a use of a member that neither a class nor its bases have."""
+        if excuses.excuses_missing_member(
+            reference, missing, partial(self.classes.declares, owner)
+        ):
+            return None
+        via_super = reference.kind is ReferenceKind.SUPER
+        if self._was_removed and self._was_removed(owner, missing.name, via_super):
+            return _removed_member(missing)
+        if reference.kind in (ReferenceKind.SELF, ReferenceKind.CLS):
+            return _missing_member(owner, missing.name)
         return None
 
     def _constructor_fault(self, reference: Reference, owner: FoundClass) -> Fault | None:
@@ -120,7 +159,7 @@ class ReferenceChecker:
         signature = self.classes.constructor(owner)
         if signature is None:
             return None
-        return _wrong_arguments(signature, reference.call, passes_receiver=True)
+        return _wrong_arguments(signature, reference, passes_receiver=True)
 
     def _member_fault(
         self, reference: Reference, owner: FoundClass, attributes: list[str]
@@ -130,9 +169,7 @@ class ReferenceChecker:
         via_super = reference.kind is ReferenceKind.SUPER
         member = self.classes.member(owner, name, via_super)
         if isinstance(member, Missing):
-            if self._was_removed and self._was_removed(owner, name, via_super):
-                return _removed_member(member)
-            return None
+            return self._missing_member_fault(reference, owner, member)
         if member is None or reference.call is None or further_attributes:
             return None
         if member.is_abstract and reference.kind in (ReferenceKind.SELF, ReferenceKind.CLS):
@@ -144,10 +181,18 @@ class ReferenceChecker:
             passes_receiver = member.receiver is Receiver.CLASS
         if via_super and member.name == "__init__":
             member = member._replace(name="super().__init__")
-        return _wrong_arguments(member, reference.call, passes_receiver)
+        return _wrong_arguments(member, reference, passes_receiver)
 
 
 # Syntax
+
+
+def _too_large(path: str, source: bytes) -> Fault:
+    message = (
+        f"is too large for the link check: it has {len(source):,} bytes,"
+        f" and the limit is {LARGEST_SOURCE:,}"
+    )
+    return Fault(frozenset(), message, "split the file", (module_name(path),))
 
 
 def _does_not_compile(source: bytes, error: Exception) -> Fault:
@@ -167,17 +212,34 @@ def _does_not_compile(source: bytes, error: Exception) -> Fault:
 # Names
 
 
-def _undefined_name(name: str, module: Module) -> Fault:
-    keys = frozenset([f"undefined {name}"])
+def _undefined_name(reference: Reference, module: Module) -> Fault | None:
+    if excuses.excuses_undefined_name(reference):
+        return None
+    name = reference.root.name
+    message = f"`{name}` is not defined"
+    remedy = "define or import it, or correct its spelling"
     if name in module.typing_only:
         message = f"`{name}` is used at run time, but is defined only under TYPE_CHECKING"
-        return Fault(keys, message, "import it at run time, or quote the annotation")
-    return Fault(keys, f"`{name}` is not defined", "define or import it, or correct its spelling")
+        remedy = "import it at run time, or quote the annotation"
+    return Fault(frozenset([f"undefined {name}"]), message, remedy, (name,))
 
 
 def _unbound_local(name: str) -> Fault:
     message = f"`{name}` is updated or deleted in a function that never assigns it"
-    return Fault(frozenset([f"undefined {name}"]), message, "assign it, or declare it global")
+    remedy = "assign it, or declare it global"
+    return Fault(frozenset([f"undefined {name}"]), message, remedy, (name,))
+
+
+def _early_use(reference: Reference) -> Fault | None:
+    if excuses.excuses_undefined_name(reference):
+        return None
+    name = reference.root.name
+    message = f"`{name}` is used at import time, before it is defined"
+    if reference.attributes:
+        [function] = reference.attributes
+        message = f"`{function}` is called at import time, and needs `{name}` before it is defined"
+    remedy = f"move this below the definition or the import of `{name}`"
+    return Fault(frozenset([f"early {name}"]), message, remedy, (name,))
 
 
 # Imports and members
@@ -186,41 +248,76 @@ def _unbound_local(name: str) -> Fault:
 def _missing_from_module(missing: Missing) -> Fault:
     keys = frozenset([f"missing {missing.owner} {missing.name}"])
     if missing.name:
-        return Fault(keys, f"`{missing.owner}` has no `{missing.name}`", _MISSING_REMEDY)
-    return Fault(keys, f"there is no module `{missing.owner}`", _MISSING_REMEDY)
+        message = f"`{missing.owner}` has no `{missing.name}`"
+        return Fault(keys, message, _MISSING_REMEDY, (missing.name,))
+    return Fault(keys, f"there is no module `{missing.owner}`", _MISSING_REMEDY, (missing.owner,))
+
+
+def cycle_fault(cycle: Cycle) -> Fault:
+    """The fault for an import cycle, with the chain of imports that leads to the failure."""
+    chain = " -> ".join(f"{each.path}:{each.step.position.line}" for each in cycle.failure.chain)
+    owner, name = cycle.failure.missing
+    message = (
+        f"importing `{cycle.imported}` here makes an import cycle,"
+        f" and `import {cycle.entry}` fails:"
+        f" {chain} needs `{name}` from `{owner}`, which is still being imported"
+    )
+    remedy = "move the import into the function that uses it"
+    return Fault(frozenset(), message, remedy, (cycle.imported,))
 
 
 def _removed_member(missing: Missing) -> Fault:
     message = f"`{missing.owner}` no longer has `{missing.name}`"
-    return Fault(frozenset([f"removed {missing.name}"]), message, _MISSING_REMEDY)
+    return Fault(frozenset([f"removed {missing.name}"]), message, _MISSING_REMEDY, (missing.name,))
+
+
+def _missing_member(owner: FoundClass, name: str) -> Fault:
+    keys = frozenset([f"member {owner.summary.name} {name}"])
+    message = f"`{owner.summary.name}` has no `{name}`, and nor have its bases or subclasses"
+    return Fault(keys, message, _MISSING_REMEDY, (name,), unless_supplied=owner)
 
 
 # Calls
 
 
-def _wrong_arguments(signature: Signature, call: Call, passes_receiver: bool) -> Fault | None:
-    """The fault in a call that does not fit the signature.
+def _wrong_arguments(
+    signature: Signature, reference: Reference, passes_receiver: bool
+) -> Fault | None:
+    """The fault in a reference whose call does not fit the signature.
 
     `passes_receiver` says that Python fills the first parameter, with `self` or `cls`.
     """
+    call = reference.call
+    assert call
+    probed = excuses.probed_parameters(reference, signature)
+    if probed.is_for_another_version:
+        return None
+    call = call._replace(keywords=tuple(k for k in call.keywords if k not in probed.absent))
+
     receiver_count = 1 if passes_receiver else 0
     keys: set[str] = set()
     phrases = []
+    about = []
     for phrase, names in _mismatched_names(signature, call, receiver_count).items():
+        if probed.absent and phrase != _UNKNOWN_KEYWORD:
+            continue  # the absent parameter may take a position, or the place of another
         if names:
             keys.update(f"{signature.name} {phrase} {name}" for name in names)
             quoted = ", ".join(f"`{name}`" for name in names)
             phrases.append(f"{phrase} {quoted}")
+            about += names
 
     given = call.positional_count
     most = len(signature.positional) - receiver_count
-    if given > most and not signature.has_var_positional:
+    if given > most and not signature.has_var_positional and not probed.absent:
         keys.add(f"{signature.name} is given too many")
         phrases.append(f"is given {given} by position but takes at most {max(most, 0)}")
+        about.append(signature.name.removeprefix("super()."))
     if not keys:
         return None
+    message = f"`{signature.name}` " + ", and ".join(phrases)
     remedy = f"make the call and `{signature.name}` agree: the patch may need another file's change"
-    return Fault(frozenset(keys), f"`{signature.name}` " + ", and ".join(phrases), remedy)
+    return Fault(frozenset(keys), message, remedy, tuple(dict.fromkeys(about)))
 
 
 def _mismatched_names(
@@ -239,7 +336,7 @@ def _mismatched_names(
     if call.unpacks_keywords:
         possibly_given.update(signature.keywords)
     return {
-        "takes no keyword": unknown,
+        _UNKNOWN_KEYWORD: unknown,
         "is given two values for": [name for name in by_keyword if name in by_position],
         "is not given": [name for name in signature.required if name not in possibly_given],
     }

@@ -44,7 +44,7 @@ class Sources:
         return file.data
 
     def module(self, path: str, source: bytes | None = None) -> Module | None:
-        """The file's summary, or None if it is absent or is not source that this Python parses.
+        """The file's summary, or None if it is absent, too large, or not source that parses.
 
         A caller that has read the file passes `source`, to save reading it again.
         """
@@ -56,7 +56,7 @@ class Sources:
             if source is None:
                 self._modules[path] = None
             else:
-                self._modules[path] = summarise(path, source, self.packages)
+                self._modules[path] = summarise(path, source, self.packages, path in self.changed)
         return self._modules[path]
 
     def changed_modules(self) -> Iterator[Module]:

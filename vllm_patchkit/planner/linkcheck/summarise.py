@@ -7,14 +7,24 @@ import builtins
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 from vllm_patchkit.edits.compiling import REFUSALS
-from vllm_patchkit.planner.linkcheck.definitions import call_of, last_name, split_dotted
+from vllm_patchkit.planner.linkcheck.definitions import (
+    call_of,
+    last_name,
+    modifiers_of,
+    split_dotted,
+)
+from vllm_patchkit.planner.linkcheck.early_uses import early_uses
+from vllm_patchkit.planner.linkcheck.import_time import import_time_of
+from vllm_patchkit.planner.linkcheck.probes import Guards
 from vllm_patchkit.planner.linkcheck.summary import (
     THIS_FILE,
     Base,
     Link,
     Module,
+    Position,
     Receiver,
     Reference,
     ReferenceKind,
@@ -22,6 +32,9 @@ from vllm_patchkit.planner.linkcheck.summary import (
     top_package,
 )
 from vllm_patchkit.planner.linkcheck.walker import SUPER_CALL, Scope, ScopeKind, Use, Walker
+
+# In bytes. The syntax tree of the densest code takes about a thousand times as much memory.
+LARGEST_SOURCE = 750_000
 
 _ALWAYS_DEFINED = (
     set(dir(builtins))
@@ -38,15 +51,27 @@ _ALTERS_IMPORTS = rb"\.modules(?:\[.*\](?: *=[^=]|[.,)])|\.setdefault|\.update)|
 _ADDS_ENTRIES = rb"(?:\.(?:update|add|append|extend|setdefault)\b|\[.*\] *=[^=]| *[|+]=)"
 
 
-def summarise(path: str, source: bytes, packages: Collection[str]) -> Module | None:
-    """The file's summary, or None if this Python cannot parse it.
-
-    References that lead out of `packages` are left out, since they cannot be checked.
-    """
+def parse(source: bytes) -> ast.Module | None:
+    """The syntax tree of a file, or None if it is too large or this Python cannot parse it."""
+    if len(source) > LARGEST_SOURCE:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+            return ast.parse(source)
     except REFUSALS:
+        return None
+
+
+def summarise(
+    path: str, source: bytes, packages: Collection[str], is_changed: bool
+) -> Module | None:
+    """The file's summary, or None if it cannot be parsed.
+
+    References that lead out of `packages` are left out, since they cannot be checked. The order of
+    the statements is looked at only in a changed file.
+    """
+    tree = parse(source)
+    if tree is None:
         return None
     walker = Walker(path)
     walker.walk(tree)
@@ -54,22 +79,37 @@ def summarise(path: str, source: bytes, packages: Collection[str]) -> Module | N
     module = Module(path)
     module.names = walker.module_scope.names
     module.typing_only = tuple(walker.module_scope.typing_only)
+    module.declared_names = tuple(walker.declared_names)
     module.star_imports = walker.star_imports
-    module.dynamic_attributes = tuple(walker.dynamic_attributes)
+    probed = {attribute for _, attribute in walker.probed_attributes}
+    module.dynamic_attributes = tuple(walker.set_attributes | probed)
+    nodes = [scope.node for scope in walker.scopes]
+    module.class_names = tuple(node.name for node in nodes if isinstance(node, ast.ClassDef))
     module.alters_imports = "__path__" in module.names or _alters_imports(source)
     module.writes_globals = walker.writes_globals or _writes_globals(tree, source)
     if "__getattr__" in module.names:
         module.lazy_names = _lazy_names(tree, source)
     for summary, node in walker.classes.items():
         summary.bases = [_base(base, module) for base in node.bases]
-    for reference, line in _references(walker):
-        if _stays_within(reference, packages):
-            module.references[reference] = min(line, module.references.get(reference, line))
+        summary.modifiers = [_base(modifier, module) for modifier in modifiers_of(node)]
+
+    references = list(_references(walker))
+    if is_changed:
+        module.import_time = import_time_of(path, tree, packages)
+        references += _early_references(walker, module)
+    guards = Guards(path, tree, walker)
+    for reference, position in references:
+        if not _stays_within(reference, packages):
+            continue
+        if probes := guards.at(position):
+            reference = reference._replace(probes=probes)
+        line = position.line
+        module.references[reference] = min(line, module.references.get(reference, line))
     return module
 
 
 def _base(node: ast.expr, module: Module) -> Base | None:
-    """The summary of a base class, or None if it is not a dotted name."""
+    """The summary of a base, a decorator or a metaclass; None if it is not a dotted name."""
     if isinstance(node, ast.Subscript):  # as in `Generic[T]`
         node = node.value
     root, attributes = split_dotted(node)
@@ -91,10 +131,10 @@ def _stays_within(reference: Reference, packages: Collection[str]) -> bool:
     return top_package(root.module) in packages
 
 
-def _references(walker: Walker) -> Iterator[tuple[Reference, int]]:
-    """Each import and use of a name that runs and can be checked, with its line."""
-    for link, line in walker.imports:
-        yield Reference(ReferenceKind.IMPORT, link), line
+def _references(walker: Walker) -> Iterator[tuple[Reference, Position]]:
+    """Each import and use of a name that runs and can be checked, with its place."""
+    for link, position in walker.imports:
+        yield Reference(ReferenceKind.IMPORT, link), position
 
     reads = list(walker.reads)
     for update in walker.updates:
@@ -103,11 +143,34 @@ def _references(walker: Walker) -> Iterator[tuple[Reference, int]]:
             reads.append(update)
         elif update.context.runs and scope.find(update.name) is not scope:
             # `x += 1` makes `x` local to the function, and nothing there gives it a value.
-            yield Reference(ReferenceKind.UNBOUND_LOCAL, Link(THIS_FILE, update.name)), update.line
+            yield (
+                Reference(ReferenceKind.UNBOUND_LOCAL, Link(THIS_FILE, update.name)),
+                update.position,
+            )
 
     for use in reads:
         if use.context.runs and (reference := _reference(use, walker)):
-            yield reference, use.line
+            yield reference, use.position
+
+
+def _early_references(walker: Walker, module: Module) -> Iterator[tuple[Reference, Position]]:
+    """Each use at import time of a name that is bound only further down, with its place."""
+    if module.writes_globals:
+        return
+    for name, use in early_uses(walker, module.import_time.bound_at):
+        if name in _ALWAYS_DEFINED:
+            continue
+        reference = Reference(ReferenceKind.EARLY, Link(THIS_FILE, name))
+        if name != use.name:
+            reference = reference._replace(attributes=(use.name,))
+        yield reference, use.position
+
+
+def _has_dynamic_attribute(use: Use, walker: Walker) -> bool:
+    """Whether the file sets one of a use's attributes on any object, or probes it on this one."""
+    if not walker.set_attributes.isdisjoint(use.attributes):
+        return True
+    return not walker.probed_attributes.isdisjoint(pairwise([use.name, *use.attributes]))
 
 
 def _reference(use: Use, walker: Walker) -> Reference | None:
@@ -116,7 +179,7 @@ def _reference(use: Use, walker: Walker) -> Reference | None:
     if start is None:
         return None
     caught = use.context.caught
-    if "AttributeError" in caught or not walker.dynamic_attributes.isdisjoint(use.attributes):
+    if "AttributeError" in caught or _has_dynamic_attribute(use, walker):
         if start.kind is ReferenceKind.FREE:
             return start  # the name itself must still be defined
         return None

@@ -10,6 +10,14 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 THIS_FILE = ""
+ANY_NAME = "*"  # what a star import binds
+
+
+class Position(NamedTuple):
+    """A place in a file."""
+
+    line: int
+    column: int
 
 
 class Link(NamedTuple):
@@ -76,7 +84,15 @@ class Base(NamedTuple):
 class Class:
     """A class at the top level of a file."""
 
-    __slots__ = ("bases", "fields", "has_plain_constructor", "members", "name")
+    __slots__ = (
+        "bases",
+        "fields",
+        "has_plain_constructor",
+        "members",
+        "modifiers",
+        "name",
+        "sets_computed_members",
+    )
 
     def __init__(
         self, name: str, has_plain_constructor: bool, fields: tuple[Field, ...] | None
@@ -87,6 +103,8 @@ class Class:
         self.fields = fields  # None unless `__init__` is generated from them
         self.bases: list[Base | None] = []  # None for a base that is not a dotted name
         self.members: dict[str, Binding] = {}
+        self.modifiers: list[Base | None] = []  # the decorators and metaclass that may add members
+        self.sets_computed_members = False  # as with `setattr(self, name, value)`
 
 
 # What a name is bound to. None means that it is bound, but to something unknown.
@@ -102,6 +120,26 @@ class Call(NamedTuple):
     unpacks_keywords: bool  # f(**values)
 
 
+class ProbeKind(StrEnum):
+    """What a version probe asks for."""
+
+    MODULE = auto()
+    ATTRIBUTE = auto()
+    PARAMETER = auto()
+
+
+class Probe(NamedTuple):
+    """A condition that asks whether something exists, with the answer that the code relies on.
+
+    `"k" in signature(lib.f).parameters` has the string `k`, and `f` among its names.
+    """
+
+    kind: ProbeKind
+    names: frozenset[str]
+    strings: frozenset[str]
+    found: bool
+
+
 class ReferenceKind(StrEnum):
     """How a reference starts."""
 
@@ -109,6 +147,9 @@ class ReferenceKind(StrEnum):
     BOUND = auto()  # a name that the file binds to an import, a function or a class
     FREE = auto()  # a name that the file does not bind; a star import may supply it
     UNBOUND_LOCAL = auto()  # `x += 1` or `del x` in a function that never assigns `x`
+    # A use at import time of a name that is bound further down. If a function that is called needs
+    # the name, the reference has that function as its one attribute.
+    EARLY = auto()
     # For these three, the root of the reference is the enclosing class.
     SELF = auto()
     CLS = auto()
@@ -125,6 +166,7 @@ class Reference(NamedTuple):
     root: Link | Signature
     attributes: tuple[str, ...] = ()
     call: Call | None = None
+    probes: frozenset[Probe] = frozenset()  # those that guard it
 
     def names(self) -> list[str]:
         """The names that it depends on. For an import, those include each part of the module's."""
@@ -135,11 +177,35 @@ class Reference(NamedTuple):
 
     def subject(self) -> str:
         """The one name that it is about, by which the same use is looked for in other code."""
-        if self.attributes and self.kind is not ReferenceKind.FREE:
+        if self.attributes and self.kind not in (ReferenceKind.FREE, ReferenceKind.EARLY):
             return self.attributes[0]
         if isinstance(self.root, Link) and not self.root.name:
             return self.root.module
         return self.root.name
+
+
+class Handler(NamedTuple):
+    """The exceptions that a `try` or a `suppress` catches, and the end of the block it covers."""
+
+    exceptions: frozenset[str]
+    resumes_at: Position
+
+
+class Step(NamedTuple):
+    """What a file does to a module at import time: it imports `link`, or reads its `attributes`."""
+
+    position: Position
+    link: Link
+    attributes: tuple[str, ...]
+    is_conditional: bool
+    handlers: tuple[Handler, ...]  # the innermost first
+
+
+class ImportTime(NamedTuple):
+    """The steps of a file in their order, and the place after which each global may be bound."""
+
+    steps: list[Step]
+    bound_at: dict[str, Position]
 
 
 class Module:
@@ -150,6 +216,7 @@ class Module:
         self.name = module_name(path)
         self.names: dict[str, Binding] = {}  # its globals at run time
         self.typing_only: tuple[str, ...] = ()  # the globals bound under `if TYPE_CHECKING:`
+        self.declared_names: tuple[str, ...] = ()  # in a `global` or `nonlocal` statement
         self.star_imports: list[str] = []  # the modules in `from module import *`
         # The names that its `__getattr__` supplies, or None if that could be any name.
         self.lazy_names: frozenset[str] | None = frozenset()
@@ -157,6 +224,8 @@ class Module:
         self.alters_imports = False  # it may make modules importable that have no file
         # The attributes that it sets, or probes with `hasattr` or `getattr`, on any object.
         self.dynamic_attributes: tuple[str, ...] = ()
+        self.class_names: tuple[str, ...] = ()  # of all its classes, at any depth
+        self.import_time = ImportTime([], {})  # filled only for a changed file
         self.references: dict[Reference, int] = {}  # each with the first line that has it
 
 

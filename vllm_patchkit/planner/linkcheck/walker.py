@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from vllm_patchkit.planner.linkcheck.definitions import (
     Function,
+    caught_in,
     class_of,
+    imported_module,
     last_name,
     receiver_of,
     signature_of,
     split_dotted,
+    start_of,
+    type_checking_branches,
 )
-from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Link, Receiver
+from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Link, Position, Receiver
 
 SUPER_CALL = "super()"  # stands for the name in `super().method`
 
-_CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+# Functions that set a member by its name. `vars` gives the table to do it with.
+_SETTERS = {
+    "setattr",
+    "__setattr__",
+    "vars",
+    "add_module",
+    "register_module",
+    "register_buffer",
+    "register_parameter",
+}
+_WRITES_TO_DICT = {("__dict__",), ("__dict__", "update"), ("__dict__", "setdefault")}
 # Nodes that hold no name, and so are not worth a visit.
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
 
@@ -38,9 +54,14 @@ class ScopeKind(StrEnum):
 class Scope:
     """The names that one scope binds. The order of its statements plays no part."""
 
-    def __init__(self, kind: ScopeKind, parent: Scope | None = None) -> None:
+    def __init__(
+        self, kind: ScopeKind, parent: Scope | None = None, node: ast.AST | None = None
+    ) -> None:
         self.kind = kind
         self.parent = parent
+        self.node = node
+        is_deferred = kind is ScopeKind.FUNCTION or isinstance(node, ast.GeneratorExp)
+        self.runs_at_import: bool = not is_deferred and (parent is None or parent.runs_at_import)
         self.module_scope: Scope = parent.module_scope if parent else self
         self.names: dict[str, Binding] = {}
         self.typing_only: set[str] = set()  # the names bound under `if TYPE_CHECKING:`
@@ -96,7 +117,7 @@ class Use(NamedTuple):
 
     context: Context
     name: str
-    line: int
+    position: Position
     attributes: tuple[str, ...] = ()
     call: ast.Call | None = None
 
@@ -105,7 +126,7 @@ class Import(NamedTuple):
     """An import that must succeed: it runs, and nothing catches its failure."""
 
     link: Link
-    line: int
+    position: Position
 
 
 class Walker:
@@ -122,11 +143,15 @@ class Walker:
         self.imports: list[Import] = []
         self.star_imports: list[str] = []
         self.classes: dict[Class, ast.ClassDef] = {}  # those at the top level
-        self.dynamic_attributes: set[str] = set()  # those that are set or probed, on any object
+        self.set_attributes: set[str] = set()  # on any object
+        self.probed_attributes: set[tuple[str, str]] = set()  # each after its object's last name
+        self.choices: list[ast.IfExp | ast.BoolOp] = []
+        self.attempts_imports = False  # under a handler of ImportError
+        self.declared_names: set[str] = set()  # in a `global` or `nonlocal` statement
         self.type_parameters: set[str] = set()
         self.writes_globals = False  # through `exec`, or `vars()` or `locals()` at the top level
+        self.scopes = [self.module_scope]
         self._path = path
-        self._scopes = [self.module_scope]
         self._evaluates_annotations = True
         self._pending: list[tuple[ast.AST, Context]] = []
 
@@ -137,7 +162,7 @@ class Walker:
             node, context = self._pending.pop()
             visit = _VISITORS.get(type(node), Walker._visit_children)
             visit(self, node, context)
-        for scope in self._scopes:
+        for scope in self.scopes:
             scope.move_declared_names()
 
     def _push(self, nodes: Sequence[ast.AST | None], context: Context) -> None:
@@ -146,9 +171,9 @@ class Walker:
             if node is not None and not isinstance(node, ast.Constant):
                 self._pending.append((node, context))
 
-    def _open_scope(self, kind: ScopeKind, context: Context) -> Scope:
-        scope = Scope(kind, context.scope)
-        self._scopes.append(scope)
+    def _open_scope(self, kind: ScopeKind, node: ast.AST, context: Context) -> Scope:
+        scope = Scope(kind, context.scope, node)
+        self.scopes.append(scope)
         return scope
 
     def _bind(self, name: str, context: Context, binding: Binding = None) -> None:
@@ -173,40 +198,60 @@ class Walker:
 
     def _visit_name(self, node: ast.Name, context: Context) -> None:
         if isinstance(node.ctx, ast.Load):
-            self.reads.append(Use(context, node.id, node.lineno))
+            self.reads.append(Use(context, node.id, start_of(node)))
         elif isinstance(node.ctx, ast.Store):
             self._bind(node.id, context)
         else:
-            self.updates.append(Use(context, node.id, node.lineno))
+            self.updates.append(Use(context, node.id, start_of(node)))
 
     def _visit_attribute(self, node: ast.Attribute, context: Context) -> None:
         if isinstance(node.ctx, ast.Load):
             self._read_dotted(node, context, call=None)
         else:
-            self.dynamic_attributes.add(node.attr)
+            self.set_attributes.add(node.attr)
+            if node.attr in ("__dict__", "__class__"):
+                _note_computed_members(last_name(node.value), context.scope)
             self._push([node.value], context)
 
     def _visit_call(self, node: ast.Call, context: Context) -> None:
         self._read_dotted(node.func, context, call=node)
         self._push(node.args + [keyword.value for keyword in node.keywords], context)
+        function = last_name(node.func)
+        if function in _SETTERS:
+            self._note_setter(node, context)
         if not isinstance(node.func, ast.Name):
             return
-        function = node.func.id
         at_top_level = context.scope is self.module_scope
-        if function in ("hasattr", "getattr", "setattr"):
-            match node.args:
-                case [_, ast.Constant(attribute), *_]:
-                    self.dynamic_attributes.add(str(attribute))
-        elif function == "exec" or (at_top_level and function in ("vars", "locals")):
+        match node.args:
+            case [owner, ast.Constant(attribute), *_] if function in ("hasattr", "getattr"):
+                self.probed_attributes.add((last_name(owner), str(attribute)))
+            case [_, ast.Constant(attribute), *_] if function == "setattr":
+                self.set_attributes.add(str(attribute))
+        if function == "exec" or (at_top_level and function in ("vars", "locals")):
             self.writes_globals = True
+
+    def _note_setter(self, node: ast.Call, context: Context) -> None:
+        """Notes if a call gives `self` or `cls` a member whose name the source does not spell."""
+        operands = list(node.args)
+        if isinstance(node.func, ast.Attribute) and last_name(node.func.value) != "object":
+            operands.insert(0, node.func.value)
+        match operands:
+            case [_, ast.Constant(), *_]:
+                return
+            case [ast.Name(receiver), *_]:
+                _note_computed_members(receiver, context.scope)
+            case [ast.Call(ast.Name("super")), *_]:
+                _note_computed_members("self", context.scope)
 
     def _read_dotted(self, node: ast.expr, context: Context, call: ast.Call | None) -> None:
         """Notes `a.b.c` or `super().b.c` as one use. Any other start is visited by itself."""
         root, attributes = split_dotted(node)
         if isinstance(root, ast.Name):
-            self.reads.append(Use(context, root.id, node.lineno, attributes, call))
+            self.reads.append(Use(context, root.id, start_of(node), attributes, call))
+            if attributes in _WRITES_TO_DICT:
+                _note_computed_members(root.id, context.scope)
         elif isinstance(root, ast.Call) and last_name(root) == "super" and not root.args:
-            self.reads.append(Use(context, SUPER_CALL, node.lineno, attributes, call))
+            self.reads.append(Use(context, SUPER_CALL, start_of(node), attributes, call))
         else:
             self._push([root], context)
 
@@ -214,7 +259,7 @@ class Walker:
 
     def _visit_augmented_assignment(self, node: ast.AugAssign, context: Context) -> None:
         if isinstance(node.target, ast.Name):
-            self.updates.append(Use(context, node.target.id, node.target.lineno))
+            self.updates.append(Use(context, node.target.id, start_of(node)))
             self._push([node.value], context)
         else:
             self._visit_children(node, context)
@@ -248,6 +293,7 @@ class Walker:
     def _visit_declaration(self, node: ast.Global | ast.Nonlocal, context: Context) -> None:
         for name in node.names:
             context.scope.declared[name] = node
+            self.declared_names.add(name)
 
     def _visit_type_alias(self, node: Any, context: Context) -> None:
         self._bind(node.name.id, context)  # its value is not evaluated until it is asked for
@@ -262,7 +308,7 @@ class Walker:
             parts += [node.key, node.value]
         else:
             parts.append(node.elt)
-        scope = self._open_scope(ScopeKind.COMPREHENSION, context)
+        scope = self._open_scope(ScopeKind.COMPREHENSION, node, context)
         self._push(parts, context._replace(scope=scope))
 
     def _visit_function(self, node: Function, context: Context) -> None:
@@ -272,24 +318,26 @@ class Walker:
         if self._evaluates_annotations:
             annotations = [parameter.annotation for parameter in _parameters(node.args)]
             self._push([node.returns, *annotations], context)
-        scope = self._open_function(node.args, node.body, context)
+        scope = self._open_function(node, node.body, context)
 
         positional = node.args.posonlyargs + node.args.args
         if context.scope.kind is ScopeKind.CLASS and positional:
             scope.receiver = receiver_of(node)
             if scope.receiver is not Receiver.NOTHING:
-                scope.owner = context.scope.owner
+                if _may_be_own_class(positional[0].annotation, context.scope.owner):
+                    scope.owner = context.scope.owner
                 scope.receiver_name = positional[0].arg
                 del scope.names[scope.receiver_name]
 
     def _visit_lambda(self, node: ast.Lambda, context: Context) -> None:
-        self._open_function(node.args, [node.body], context)
+        self._open_function(node, [node.body], context)
 
     def _open_function(
-        self, arguments: ast.arguments, body: Sequence[ast.AST], context: Context
+        self, node: Function | ast.Lambda, body: Sequence[ast.AST], context: Context
     ) -> Scope:
         """Opens a function's scope with its parameters, and pushes its defaults and its body."""
-        scope = self._open_scope(ScopeKind.FUNCTION, context)
+        scope = self._open_scope(ScopeKind.FUNCTION, node, context)
+        arguments = node.args
         scope.names = dict.fromkeys(parameter.arg for parameter in _parameters(arguments))
         self._push([*arguments.defaults, *arguments.kw_defaults], context)
         # The body runs later, when a `try` around the definition catches nothing any more.
@@ -297,7 +345,7 @@ class Walker:
         return scope
 
     def _visit_class(self, node: ast.ClassDef, context: Context) -> None:
-        scope = self._open_scope(ScopeKind.CLASS, context)
+        scope = self._open_scope(ScopeKind.CLASS, node, context)
         if context.scope is self.module_scope:
             scope.owner = class_of(node)
             scope.owner.members = scope.names  # one dict, which fills as the body is visited
@@ -314,32 +362,23 @@ class Walker:
     # Blocks that change the context
 
     def _visit_if(self, node: ast.If, context: Context) -> None:
-        condition = node.test
-        if_true, if_false = node.body, node.orelse
-        if isinstance(condition, ast.UnaryOp):
-            if isinstance(condition.op, ast.Not):
-                if_true, if_false = if_false, if_true
-            condition = condition.operand
-        if last_name(condition) == "TYPE_CHECKING":
-            self._push(if_true, context._replace(runs=False))
+        if branches := type_checking_branches(node):
+            self._push(branches.for_type_checkers, context._replace(runs=False))
+            self._push([node.test, *branches.at_run_time], context)
         else:
-            self._push(if_true, context)
-        self._push([node.test, *if_false], context)
+            self._push(node.body, context)
+            self._push([node.test, *node.orelse], context)
+
+    def _visit_choice(self, node: ast.IfExp | ast.BoolOp, context: Context) -> None:
+        self.choices.append(node)
+        self._visit_children(node, context)
 
     def _visit_try(self, node: ast.Try | ast.TryStar, context: Context) -> None:
-        caught = set(context.caught)
-        for handler in node.handlers:
-            caught.update(_caught_by(handler))
-        self._push(node.body, context._replace(caught=frozenset(caught)))
+        self._push(node.body, context._replace(caught=context.caught | caught_in(node)))
         self._push([*node.handlers, *node.orelse, *node.finalbody], context)
 
     def _visit_with(self, node: ast.With, context: Context) -> None:
-        caught = set(context.caught)
-        for item in node.items:
-            manager = item.context_expr
-            if isinstance(manager, ast.Call) and last_name(manager) == "suppress":
-                caught.update(last_name(argument) for argument in manager.args)
-        self._push(node.body, context._replace(caught=frozenset(caught)))
+        self._push(node.body, context._replace(caught=context.caught | caught_in(node)))
         self._push(node.items, context)
 
     # Imports
@@ -351,10 +390,10 @@ class Walker:
             else:
                 package = alias.name.partition(".")[0]  # `import a.b` binds `a`
                 self._bind(package, context, Link(package))
-            self._note_import(Link(alias.name), alias.lineno, context)
+            self._note_import(Link(alias.name), start_of(alias), context)
 
     def _visit_import_from(self, node: ast.ImportFrom, context: Context) -> None:
-        module = _imported_module(node, self._path)
+        module = imported_module(node, self._path)
         for alias in node.names:
             if module == "__future__" and alias.name == "annotations":
                 self._evaluates_annotations = False
@@ -365,22 +404,27 @@ class Walker:
             else:
                 link = Link(module, alias.name)
                 self._bind(alias.asname or alias.name, context, link)
-            self._note_import(link, alias.lineno, context)
+            self._note_import(link, start_of(alias), context)
 
-    def _note_import(self, link: Link, line: int, context: Context) -> None:
-        if context.runs and context.caught.isdisjoint(_CATCH_IMPORT_ERRORS):
-            self.imports.append(Import(link, line))
+    def _note_import(self, link: Link, position: Position, context: Context) -> None:
+        if not context.caught.isdisjoint(CATCH_IMPORT_ERRORS):
+            self.attempts_imports = True
+        elif context.runs:
+            self.imports.append(Import(link, position))
 
 
-def _imported_module(node: ast.ImportFrom, path: str) -> str:
-    """The absolute name of the module that a `from` import in the file at `path` names."""
-    module = node.module or ""
-    if not node.level:
-        return module
-    package = path.split("/")[: -node.level]
-    if not package:
-        return "." * node.level + module  # it leads above the top package, so it stays relative
-    return ".".join(part for part in [*package, module] if part)
+def _note_computed_members(name: str, scope: Scope) -> None:
+    """Notes that a class gets members with computed names, if `name` is its `self` or `cls`."""
+    method = scope.find(name)
+    if method and method.owner and method.receiver_name == name:
+        method.owner.sets_computed_members = True
+
+
+def _may_be_own_class(annotation: ast.expr | None, owner: Class | None) -> bool:
+    """Whether `self` has this class. A mixin may say that it has another, with `self: Other`."""
+    if annotation is None or owner is None:
+        return True
+    return not {owner.name, "Self"}.isdisjoint(re.findall(r"\w+", ast.unparse(annotation)))
 
 
 def _parameters(arguments: ast.arguments) -> list[ast.arg]:
@@ -392,15 +436,6 @@ def _parameters(arguments: ast.arguments) -> list[ast.arg]:
     if arguments.kwarg:
         parameters.append(arguments.kwarg)
     return parameters
-
-
-def _caught_by(handler: ast.ExceptHandler) -> list[str]:
-    """The names of the exceptions that an `except` clause lists."""
-    if handler.type is None:
-        return ["BaseException"]
-    if isinstance(handler.type, ast.Tuple | ast.List | ast.Set):
-        return [last_name(exception) for exception in handler.type.elts]
-    return [last_name(handler.type)]
 
 
 # Any other kind of node only has its children visited.
@@ -426,6 +461,8 @@ _VISITORS: dict[type, Callable[[Walker, Any, Context], None]] = {
     ast.Lambda: Walker._visit_lambda,
     ast.ClassDef: Walker._visit_class,
     ast.If: Walker._visit_if,
+    ast.IfExp: Walker._visit_choice,
+    ast.BoolOp: Walker._visit_choice,
     ast.Try: Walker._visit_try,
     ast.TryStar: Walker._visit_try,
     ast.With: Walker._visit_with,

@@ -1,0 +1,135 @@
+"""Finds the import cycles that a change introduces, and that make an import fail.
+
+For each import that is new at import time, it finds the modules that lead back to the importing
+one. Mostly there are none. Otherwise it acts out the import of each of them in a fresh interpreter,
+before and after the change.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_patchkit.planner.linkcheck.importing import Failure, Frame, ImportGraph, failure_of
+from vllm_patchkit.planner.linkcheck.sources import Sources
+from vllm_patchkit.planner.linkcheck.summary import (
+    ImportTime,
+    Link,
+    Module,
+    Position,
+    Reference,
+    ReferenceKind,
+    Step,
+)
+
+
+class Cycle(NamedTuple):
+    """An import that fails after the change, and the new import statement to blame for it."""
+
+    entry: str  # the module whose import fails
+    failure: Failure
+    culprit: Frame
+    imported: str  # the module that the culprit imports
+
+
+def broken_cycles(before: Sources, after: Sources) -> Iterator[Cycle]:
+    """The cycles that make an import fail only after the change, one for each culprit."""
+    graph = ImportGraph(after)
+    old_graph = ImportGraph(before, share_with=graph)
+    # The new imports that close a cycle, by the modules that lie on a cycle with them.
+    suspects: dict[frozenset[str], list[Frame]] = defaultdict(list)
+    for module in after.changed_modules():
+        for step in _new_imports(before.module(module.path), module):
+            if group := graph.cycle_through(module.name, step):
+                suspects[group].append(Frame(module.name, module.path, step))
+
+    for group, frames in suspects.items():
+        blamed = set()
+        forced = _unguarded(frames, after)
+        # Where the changed module itself cannot be imported, that is the clearest thing to say.
+        entries = dict.fromkeys([*(frame.module for frame in frames), *sorted(group)])
+        for entry in entries:
+            failure = failure_of(entry, graph, group, forced)
+            if failure is None:
+                continue
+            culprit = _culprit(failure, frames)
+            statement = (culprit.path, culprit.step.position)
+            if statement not in blamed and not _failed_before(entry, failure, old_graph):
+                blamed.add(statement)
+                yield Cycle(entry, failure, culprit, graph.targets(culprit.step)[-1])
+
+
+def _new_imports(old: Module | None, new: Module) -> list[Step]:
+    """The imports that a file has gained at import time, or moved above one of its definitions."""
+    imports = [step for step in new.import_time.steps if not step.attributes]
+    if old is None:
+        return imports
+    old_imports: dict[Link, list[Step]] = defaultdict(list)
+    for step in old.import_time.steps:
+        if not step.attributes:
+            old_imports[step.link].append(step)
+    order = _DefinitionOrder(old.import_time, new.import_time)
+    new_imports = []
+    for step in imports:
+        equals = [each for each in old_imports[step.link] if _is_as_exposed(each, step)]
+        if not any(order.keeps_definitions_above(each, step) for each in equals):
+            new_imports.append(step)
+    return new_imports
+
+
+def _is_as_exposed(old: Step, new: Step) -> bool:
+    """Whether the new import has kept the condition and the handler that the old one had."""
+    if old.is_conditional and not new.is_conditional:
+        return False
+    return len(old.handlers) <= len(new.handlers)
+
+
+class _DefinitionOrder:
+    """Compares the order of the definitions that the old and the new form of a file both have."""
+
+    def __init__(self, old: ImportTime, new: ImportTime) -> None:
+        names = sorted(new.bound_at.keys() & old.bound_at.keys(), key=new.bound_at.__getitem__)
+        self._new_positions = [new.bound_at[name] for name in names]
+        # For each of them, the earliest old place of it and of all that now follow it.
+        self._earliest_old: list[Position] = [old.bound_at[name] for name in names]
+        for index in reversed(range(len(names) - 1)):
+            self._earliest_old[index] = min(self._earliest_old[index : index + 2])
+
+    def keeps_definitions_above(self, old: Step, new: Step) -> bool:
+        """Whether all that was defined above the old import is defined above the new one."""
+        first_below = bisect_right(self._new_positions, new.position)
+        if first_below == len(self._earliest_old):
+            return True
+        return self._earliest_old[first_below] > old.position
+
+
+def _unguarded(frames: list[Frame], sources: Sources) -> set[Frame]:
+    """The new imports that no probe guards. They are meant to run, whatever their condition."""
+    unguarded = set()
+    for frame in frames:
+        module = sources.module(frame.path)
+        if module and Reference(ReferenceKind.IMPORT, frame.step.link) in module.references:
+            unguarded.add(frame)
+    return unguarded
+
+
+def _culprit(failure: Failure, suspects: list[Frame]) -> Frame:
+    """The last new import on the way to the failure. If none is on the way, it changed the way."""
+    for frame in reversed(failure.chain):
+        if frame in suspects:
+            return frame
+    for frame in suspects:
+        if frame.module in failure.started:
+            return frame
+    return suspects[0]
+
+
+def _failed_before(entry: str, failure: Failure, old_graph: ImportGraph) -> bool:
+    """Whether the entry could not be imported before, or leads into a cycle that failed so."""
+    for name in dict.fromkeys([entry, *(frame.module for frame in failure.chain)]):
+        old = failure_of(name, old_graph, old_graph.group_of(name), forced=set())
+        if old and (name == entry or old.missing == failure.missing):
+            return True
+    return False
