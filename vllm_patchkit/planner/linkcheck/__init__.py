@@ -49,6 +49,13 @@ class Finding(NamedTuple):
         """Whether all its names are allowed. A syntax error has none, and is never waived."""
         return bool(self.names) and all(name in allowed for name in self.names)
 
+    def as_warning(self) -> str:
+        """What the report says of it when it is waived."""
+        place = self.problem.file
+        if self.problem.line:
+            place = f"{place}:{self.problem.line}"
+        return f"waived by link_check_allows: {place}: {self.problem.message}"
+
 
 def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[Finding]:
     """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
