@@ -321,11 +321,21 @@ class _Planner:
     def _link_problems(
         self, files: dict[str, File | None], patches_by_file: dict[str, list[str]]
     ) -> Iterator[Problem]:
-        """The link check's findings, each laid to the last patch of the file that causes it."""
+        """The link check's findings, each laid to the last patch of the file that causes it.
+
+        One that a patch of that file waives becomes a warning on that patch.
+        """
         from vllm_patchkit.planner.linkcheck import link_check
 
+        allowed = {patch.id: patch.link_check_allows for patch in self.patches}
         for finding in link_check(self.baseline, Layered(self.baseline, files), files):
-            *others, last = patches_by_file[finding.cause]
+            ids = patches_by_file[finding.cause]
+            if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
+                result = self.results[waiving[-1]]
+                warnings = (*result.warnings, finding.as_warning())
+                self.results[result.id] = replace(result, warnings=warnings)
+                continue
+            *others, last = ids
             problem = finding.problem.changed(patch=last)
             if others:
                 also = f"{finding.cause} is also changed by {', '.join(others)}"
