@@ -26,6 +26,8 @@ FROM_A = "from vllm.a import K\n"
         ("from torch import nn\nclass K(nn.Module):\n" + USES, "", "helper"),
         ("import torch.nn\nclass K(torch.nn.Module):\n  def m(s): s.to_fp8()", "", "to_fp8"),
         ("from vllm.b import d\n@d\nclass K:\n" + USES, "def d(cls): return cls", "helper"),
+        ("def d(cls): return cls\n@d\nclass K:\n" + USES, "class L:\n" + HELPER, "helper"),
+        (K + "  def set(self, name, value): setattr(self, name, value)", "", "helper"),
         ("class K:\n  @classmethod\n  def m(cls): cls.helper()", "", "helper"),
         ("class K:\n  def m(self): print(self.helper)", "", "helper"),
         ("class K:\n  def m(self): (lambda: self.helper())()", "", "helper"),
@@ -74,6 +76,9 @@ def test_a_method_from_another_file_passes(tmp_path, other):
         K + "  def __init__(self): setattr(self, 'hel' + 'per', int)",
         K + "  def __init__(self): self.__dict__.update(helper=int)",
         K + "  def __init__(self): vars(self).update(helper=int)",
+        K + "  def __init__(self, end='er'): setattr(self, f'help{end}', int)",
+        "import enum\nclass E(enum.Enum):\n  a = 1\n  def m(self): self.name, self._value_\n"
+        "def K(): return E.a",
         "from outside import M\nclass K(M):\n" + USES,
         "from outside import adds\n@adds\nclass K:\n" + USES,
         "class Meta(type):\n" + HELPER + "class K(metaclass=Meta):\n  @classmethod\n" + USES,
@@ -97,6 +102,17 @@ def test_a_method_that_the_class_has_passes(tmp_path, new):
 )
 def test_a_mixin_for_a_class_outside_the_tree_passes(new):
     assert findings({A: new}) == []
+
+
+def test_a_method_from_a_base_that_a_decorator_adds_passes(tmp_path):
+    files = {
+        B: "from vllm.c import Added\ndef d(cls): return type('K', (cls, Added), {})",
+        C: "from vllm.far import Far\nclass Added(Far): ...",
+        "vllm/far.py": "\nclass Far:\n" + HELPER,
+    }
+    trial = Trial(tmp_path, files, {A: "from vllm.b import d\n@d\n" + K})
+    assert trial.findings == []
+    assert trial.error(RUN_K) == ""
 
 
 def test_only_a_new_use_counts():

@@ -113,7 +113,7 @@ class _Comparison:
             if not self._is_new(fault, reference.subject(), module.path):
                 continue
             owner = fault.unless_supplied
-            if owner and (is_old or self._members.may_be_supplied(owner, reference.subject())):
+            if owner and (is_old or self._members.may_be_supplied(owner, reference)):
                 continue
             reported |= fault.keys
             cause = module.path

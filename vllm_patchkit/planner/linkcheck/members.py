@@ -12,9 +12,10 @@ from functools import cached_property
 
 from vllm_patchkit.planner.linkcheck.resolver import ClassResolver, FoundClass, Missing
 from vllm_patchkit.planner.linkcheck.sources import Sources
-from vllm_patchkit.planner.linkcheck.summary import THIS_FILE, Class, top_package
+from vllm_patchkit.planner.linkcheck.summary import THIS_FILE, Class, Reference, top_package
 
 _CLASS_HEADER = re.compile(rb"class +(\w+) *(?:\[[^\n]*?\])?\(((?:#.*|[^:#])*+):")
+_CLASS_NAME = re.compile(rb"(?m)^class (\w+)")
 _RENAMED_IMPORT = re.compile(rb" as (\w+)")
 _ASSIGNED_ALIAS = re.compile(rb"\n(\w+) *(?::[^=\n]*)?= *(?:\w+\.)*(\w+)(?:\[.*\])? *(?=[#\r\n])")
 # The bases in `type("Name", (Base, Other), {})` and in `cls.__bases__ += (Base,)`.
@@ -23,6 +24,9 @@ _COMPUTED_BASES = (
     re.compile(rb"new_class\(\s*[^,\n]+,\s*\(([^()]*)\)"),
     re.compile(rb"__bases__ *\+?=([^)]{1,300})"),
 )
+# The fixed parts in `f"layer_{i}"`, `"layer_%d"`, `"layer_" + i`, `f"{kind}_proj"` and the like.
+_START_OF_NAME = re.compile(rb"""["'](\w+)(?:[{%]|["'] *\+)""")
+_END_OF_NAME = re.compile(rb"""(?:\}|%[sd]|\+ *["'])(\w+)["']""")
 _LONGEST_NAME = 200
 
 
@@ -33,13 +37,15 @@ class MemberSearch:
         self._sources = sources
         self._classes = classes
 
-    def may_be_supplied(self, owner: FoundClass, name: str) -> bool:
-        """Whether an instance of `owner` could have the member `name`, which the class lacks."""
-        if self._may_gain(owner, name) or self._is_set_anywhere(name):
+    def may_be_supplied(self, owner: FoundClass, reference: Reference) -> bool:
+        """Whether an instance of `owner` could have the member that the class itself lacks."""
+        name = reference.subject()
+        is_called = reference.call is not None and len(reference.attributes) == 1
+        if self._may_gain(owner, name, is_called) or self._is_set_anywhere(name):
             return True
         has_subclass = False
         for subclass in self._subclasses(owner):
-            if subclass is None or self._may_gain(subclass, name):
+            if subclass is None or self._may_gain(subclass, name, is_called):
                 return True
             if not isinstance(self._classes.member(subclass, name, via_super=False), Missing):
                 return True
@@ -48,12 +54,15 @@ class MemberSearch:
         is_mixin = "Mixin" in owner.summary.name or owner.summary.name.endswith("Extension")
         return is_mixin and not has_subclass
 
-    def _may_gain(self, owner: FoundClass, name: str) -> bool:
+    def _may_gain(self, owner: FoundClass, name: str, is_called: bool) -> bool:
         """Whether a decorator, a metaclass or a computed name may give the class this member."""
         for ancestor in self._classes.mro(owner):
             if not isinstance(ancestor, FoundClass):
                 continue
-            if ancestor.summary.sets_computed_members:
+            # A value may take its name from data, but a method's comes from the code.
+            if ancestor.summary.sets_computed_members and (
+                not is_called or self._may_compute(ancestor.module.path, name)
+            ):
                 return True
             for modifier in ancestor.summary.modifiers:
                 if modifier is None:
@@ -61,10 +70,47 @@ class MemberSearch:
                 module = modifier.root.module
                 if module != THIS_FILE and top_package(module) not in self._sources.packages:
                     return True
-                # One from the tree can only hand out what is defined somewhere in the tree.
-                definition = f"def {name}(".encode()
-                if any(definition in text for text in self._texts.values()):
+                if self._may_hand_out(modifier.last_name(), name):
                     return True
+        return False
+
+    def _may_compute(self, path: str, name: str) -> bool:
+        """Whether the file at `path` could come by this name of a method without spelling it.
+
+        It may build the name from parts, get it as a keyword, or copy another object's public one.
+        """
+        word = name.encode()
+        text = self._texts.get(path, b"")
+        if word.startswith(tuple(_START_OF_NAME.findall(text))):
+            return True
+        if word.endswith(tuple(_END_OF_NAME.findall(text))):
+            return True
+        spellings = [word + b"="]
+        if not name.startswith("_"):
+            spellings.append(b"def %s(" % word)
+        return any(each in text for text in self._texts.values() for each in spellings)
+
+    def _may_hand_out(self, modifier: str, name: str) -> bool:
+        """Whether a decorator or metaclass of the tree may add the method `name` to a class.
+
+        Its file must define such a function, or spell a class that may have one.
+        """
+        definition = f"def {name}(".encode()
+        definers = [text for text in self._texts.values() if definition in text]
+        if not definers:
+            return False
+        spellings = (f"def {modifier}(".encode(), f"class {modifier}(".encode())
+        homes = [text for text in self._texts.values() if any(each in text for each in spellings)]
+        if not homes or any(definition in text for text in homes):
+            return True
+        classes = [each.decode() for text in definers for each in _CLASS_NAME.findall(text)]
+        seen = set(classes)
+        for base in classes:  # the list grows as it is read
+            if any(base.encode() in text for text in homes):
+                return True
+            subclasses = {subclass for _, subclass in self._headers_naming(base) if subclass}
+            classes += subclasses - seen
+            seen |= subclasses
         return False
 
     def _is_set_anywhere(self, name: str) -> bool:

@@ -99,7 +99,24 @@ class ExternalClass(Enum):
     """A base class whose source the check does not read."""
 
     TORCH_MODULE = auto()  # torch.nn.Module, the base of most of vLLM's classes
+    ENUM = auto()
+    STRUCT = auto()  # msgspec.Struct
     UNKNOWN = auto()
+
+    def may_have(self, name: str) -> bool:
+        """Whether it may have a member of this name, which has no double underscores."""
+        if self is ExternalClass.TORCH_MODULE:
+            return name in _TORCH_MEMBERS
+        if self is ExternalClass.ENUM:
+            return name in ("name", "value") or name.endswith("_")  # as in `_missing_`
+        return self is ExternalClass.UNKNOWN
+
+
+_KNOWN_BASES = {
+    "torch.nn.Module": ExternalClass.TORCH_MODULE,
+    "enum.Enum": ExternalClass.ENUM,
+    "msgspec.Struct": ExternalClass.STRUCT,
+}
 
 
 Value = FoundModule | FoundClass | Signature | Missing | None
@@ -264,7 +281,7 @@ class ClassResolver:
         is_supplied = False
         for ancestor in self._searched(owner, via_super):
             if isinstance(ancestor, ExternalClass):
-                if ancestor is ExternalClass.UNKNOWN or name in _TORCH_MEMBERS:
+                if ancestor.may_have(name):
                     return None
                 continue
             if name in ancestor.module.dynamic_attributes:
@@ -293,7 +310,8 @@ class ClassResolver:
     def constructor(self, owner: FoundClass) -> Signature | None:
         """The signature that a call of the class must fit. Its first parameter is `self`."""
         ancestors = self.mro(owner)
-        if ExternalClass.UNKNOWN in ancestors or self.declares(owner, "__new__"):
+        external = {each for each in ancestors if isinstance(each, ExternalClass)}
+        if external - {ExternalClass.TORCH_MODULE} or self.declares(owner, "__new__"):
             return None
         signature = self._init_signature(ancestors)
         if signature is None:
@@ -312,8 +330,8 @@ class ClassResolver:
             return [ExternalClass.UNKNOWN]
         if base.dotted_name() in _EMPTY_BASES:
             return []
-        if base.dotted_name() == "torch.nn.Module":
-            return [ExternalClass.TORCH_MODULE]
+        if base.dotted_name() in _KNOWN_BASES:
+            return [_KNOWN_BASES[base.dotted_name()]]
         value = self._resolver.follow(base.root, home)
         for name in base.attributes:
             if not isinstance(value, FoundModule):
