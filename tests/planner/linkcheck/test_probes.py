@@ -42,6 +42,7 @@ HAS_NEW = "'new' in signature(f).parameters"
         "if find_spec('vllm.b'): import vllm.b\nelse: import vllm.old",
         "try:\n  import vllm.new\n  HAS = True\nexcept ImportError:\n  HAS = False\n"
         "if HAS: from vllm.new import x",
+        "try: from vllm.b import g\nexcept ImportError: from vllm.old import g",
         "if hasattr(lib, 'new'): from vllm.b import new",
         "if getattr(lib, 'new', None) is not None: from vllm.b import new",
         "if 'new' in dir(lib): lib.new()",
@@ -85,6 +86,8 @@ def test_guarded_code_passes(tmp_path, source):
         ("if find_spec('vllm.new') or os.sep: import vllm.new", "vllm.new"),
         ("if find_spec('vllm.new'): import vllm.new\nimport vllm.new", "vllm.new"),
         ("def h():\n  if not find_spec('vllm.new'): print()\n  import vllm.new\nh()", "vllm.new"),
+        ("try: from vllm.b import g, new\nexcept ImportError: import vllm.old", "vllm.old"),
+        ("try: import vllm.b, absent\nexcept ImportError: import vllm.old", "vllm.old"),
         ("if hasattr(os, 'sep'): lib.sep", "sep"),
         ("if hasattr(os, 'sep'): from vllm.b import sep", "sep"),
         ("if 'f' in dir(lib): lib.new()", "new"),

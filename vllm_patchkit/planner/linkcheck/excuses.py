@@ -91,8 +91,7 @@ def _excuses_attribute(probe: Probe, name: str, owner_has: Callable[[str], bool]
 
 def _excuses_module(probe: Probe, missing: Missing, resolver: Resolver) -> bool:
     if not probe.found:
-        found = [resolver.follow_absolute(Link(probed)) for probed in probe.strings]
-        return any(isinstance(each, FoundModule) for each in found)
+        return bool(probe.strings) and all(_exists(each, resolver) for each in probe.strings)
     wanted = missing.owner
     if missing.name:
         wanted += f".{missing.name}"
@@ -106,3 +105,16 @@ def _excuses_module(probe: Probe, missing: Missing, resolver: Resolver) -> bool:
         if is_above and isinstance(resolver.follow_absolute(Link(probed)), Missing):
             return True
     return False
+
+
+def _exists(dotted_name: str, resolver: Resolver) -> bool:
+    """Whether the tree has this module, or this name in a module."""
+    if not all(part.isidentifier() for part in dotted_name.split(".")):
+        return False
+    if isinstance(resolver.follow_absolute(Link(dotted_name)), FoundModule):
+        return True
+    module, _, name = dotted_name.rpartition(".")
+    owner = resolver.follow_absolute(Link(module))
+    if not isinstance(owner, FoundModule):
+        return False
+    return not isinstance(resolver.attribute(owner, name), Missing)

@@ -128,6 +128,9 @@ class Guards:
         elif isinstance(statement, ast.Try) and caught_in(statement) & CATCH_IMPORT_ERRORS:
             self._guard(statement.body, statement, True)
             self._guard(statement.orelse, statement, True)
+            for handler in statement.handlers:
+                if last_name(handler.type) in ("ImportError", "ModuleNotFoundError"):
+                    self._guard(handler.body, statement, False)
             if all(_leaves(handler.body) for handler in statement.handlers):
                 self._stretches.append(_Stretch(after, block_end, statement, True))
 
@@ -178,7 +181,9 @@ class Guards:
         depth += 1
         match node:
             case ast.Try():
-                return frozenset(self._import_probes(node))
+                return frozenset(
+                    [Probe(ProbeKind.MODULE, frozenset(), self._attempts(node), outcome)]
+                )
             case ast.UnaryOp(ast.Not(), operand):
                 return self._probes_of(operand, not outcome, depth)
             case ast.NamedExpr(value=value) | ast.Call(ast.Name("bool"), [value]):
@@ -225,17 +230,16 @@ class Guards:
                     probes.add(probe._replace(found=probe.found == outcome))
         return probes
 
-    def _import_probes(self, node: ast.Try) -> Iterator[Probe]:
-        """The imports that a `try` attempts, as probes that have succeeded."""
+    def _attempts(self, node: ast.Try) -> frozenset[str]:
+        """The dotted names of all that a `try` imports."""
+        names: set[str] = set()
         for statement in node.body:
             if isinstance(statement, ast.Import):
-                modules = [alias.name for alias in statement.names]
+                names.update(alias.name for alias in statement.names)
             elif isinstance(statement, ast.ImportFrom):
                 module = imported_module(statement, self._path)
-                modules = [f"{module}.{alias.name}" for alias in statement.names]
-            else:
-                continue
-            yield Probe(ProbeKind.MODULE, frozenset(), frozenset(modules), found=True)
+                names.update(f"{module}.{alias.name}" for alias in statement.names)
+        return frozenset(names)
 
     def _mentions_in(self, expression: ast.expr, depth: int) -> _Mentions:
         names: set[str] = set()
