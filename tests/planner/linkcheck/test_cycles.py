@@ -84,6 +84,16 @@ def test_a_cycle_that_failed_before_passes():
     assert findings({C: "from vllm.b import z"}, files) == []
 
 
+def test_a_new_module_counts_as_a_start_only_if_something_can_start_with_it():
+    changes = {A: "x = 1\nfrom vllm.b import y", B: BACK + "y = 1"}
+    assert findings(changes, {A: "x = 1"}) == []
+    for user in ("def f():\n  from . import b", "PLUGIN = 'vllm.b:y'"):
+        [finding] = findings({**changes, C: user}, {A: "x = 1"})
+        assert "`import vllm.b` fails" in finding.problem.message
+    [finding] = findings({A: NEW, B: changes[B]})
+    assert "import cycle" in finding.problem.message
+
+
 def test_the_message_shows_the_chain():
     files = {A: "x = 1", B: "\nimport vllm.c\ny = 1", C: "\n\n" + BACK}
     [(problem, _, names)] = findings({A: NEW}, files)

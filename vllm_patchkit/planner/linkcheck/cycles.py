@@ -35,7 +35,7 @@ class Cycle(NamedTuple):
 
 
 def broken_cycles(before: Sources, after: Sources) -> Iterator[Cycle]:
-    """The cycles that make an import fail only after the change, one for each culprit."""
+    """The cycles that make an import fail only after the change, each reported once."""
     graph = ImportGraph(after)
     old_graph = ImportGraph(before, share_with=graph)
     # The new imports that close a cycle, by the modules that lie on a cycle with them.
@@ -46,19 +46,28 @@ def broken_cycles(before: Sources, after: Sources) -> Iterator[Cycle]:
                 suspects[group].append(Frame(module.name, module.path, step))
 
     for group, frames in suspects.items():
-        blamed = set()
+        blamed: set[tuple[str, Position]] = set()
         forced = _unguarded(frames, after)
         # Where the changed module itself cannot be imported, that is the clearest thing to say.
         entries = dict.fromkeys([*(frame.module for frame in frames), *sorted(group)])
-        for entry in entries:
-            failure = failure_of(entry, graph, group, forced)
+        failures = {entry: failure_of(entry, graph, group, forced) for entry in entries}
+        some_order_works = None in failures.values()
+        for entry, failure in failures.items():
             if failure is None:
                 continue
+            # Nobody starts with a new module that only its own cycle imports.
+            is_new = old_graph.path_of(entry) is None
+            if is_new and some_order_works and not _is_wanted_outside(entry, group, after):
+                continue
             culprit = _culprit(failure, frames)
-            statement = (culprit.path, culprit.step.position)
-            if statement not in blamed and not _failed_before(entry, failure, old_graph):
-                blamed.add(statement)
+            is_reported = not blamed.isdisjoint(map(_statement_of, [culprit, *failure.chain]))
+            if not is_reported and not _failed_before(entry, failure, old_graph):
+                blamed.add(_statement_of(culprit))
                 yield Cycle(entry, failure, culprit, graph.targets(culprit.step)[-1])
+
+
+def _statement_of(frame: Frame) -> tuple[str, Position]:
+    return frame.path, frame.step.position
 
 
 def _new_imports(old: Module | None, new: Module) -> list[Step]:
@@ -113,6 +122,22 @@ def _unguarded(frames: list[Frame], sources: Sources) -> set[Frame]:
         if module and Reference(ReferenceKind.IMPORT, frame.step.link) in module.references:
             unguarded.add(frame)
     return unguarded
+
+
+def _is_wanted_outside(name: str, group: frozenset[str], sources: Sources) -> bool:
+    """Whether a changed file outside the group imports this module, or names it in a string."""
+    for module in sources.changed_modules():
+        if module.name in group:
+            continue
+        for reference in module.references:
+            link = reference.root
+            if reference.kind is ReferenceKind.IMPORT and isinstance(link, Link):
+                imported = f"{link.module}.{link.name}."
+                if imported.startswith(f"{name}."):
+                    return True
+        if name.encode() in (sources.read(module.path) or b""):
+            return True
+    return False
 
 
 def _culprit(failure: Failure, suspects: list[Frame]) -> Frame:
