@@ -83,7 +83,7 @@ def test_many_runs_do_not_take_exponential_time():
 
 def test_repeated_runs_are_refused_past_their_budget():
     rule = edit("f($$$A, $$$B, $$$C, $$$D, $$$A, $$$B, $$$C, $$$D, z)", replace="g")
-    conflicts(rule, "f(" + "a, " * 200 + ")", "too many ways")
+    conflicts(rule, "f(" + "a, " * 200 + ").z", "too many ways")
 
 
 def test_libcst_is_not_imported_without_an_edit_to_make():

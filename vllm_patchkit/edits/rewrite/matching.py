@@ -7,7 +7,9 @@ polynomial time; only repeated captures keep ways apart, and a budget bounds tho
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
@@ -18,59 +20,92 @@ MOST_REPEAT_STEPS = 50_000
 
 
 class Capture(NamedTuple):
-    """A slice of a list of nodes. `owner` is set where that list stands in the owner's brackets."""
+    """What a capture holds: a slice of `siblings`, which are the `field` of the node `owner`.
+
+    Where that field is no list, its value is the only sibling.
+    """
 
     siblings: Sequence[Any]
     start: int
     stop: int
     owner: ast.AST | None = None
+    field: str = ""
 
     @property
     def items(self) -> list[Any]:
+        """The captured nodes or names."""
         return list(self.siblings[self.start : self.stop])
+
+    @property
+    def is_from_commas(self) -> bool:
+        """Whether the items were entries of a list that commas separate."""
+        if isinstance(self.owner, ast.Delete):
+            return True
+        is_list = self.field in ("elts", "names", "items", "patterns")
+        return is_list and not isinstance(self.owner, ast.MatchOr)
+
+    def spread(self) -> Capture:
+        """The run as entries: in `t[$$$]` or `return $$$`, a tuple stands for its items."""
+        match self.items:
+            case [ast.Tuple(elts) as whole] if not self.is_from_commas:
+                return Capture(elts, 0, len(elts), whole, "elts")
+        return self
 
 
 Captures = dict[str, Capture]
-_Way = tuple[int, Captures]
+_Way = tuple[int, Captures]  # how far a list is matched, and with which captures
 
 
 class Match(NamedTuple):
-    """One expression, or a run of statements."""
+    """One expression, or a run of statements. `clause` is the one in which it starts."""
 
     nodes: Sequence[Any]
     captures: Captures
-
-    @property
-    def line(self) -> int:
-        return int(self.nodes[0].lineno)
+    clause: Any
 
 
 class Matcher:
+    """Matches the nodes of one pattern, within one budget."""
+
     def __init__(self, pattern: Pattern) -> None:
         self._repeated = pattern.repeated
         self._steps = 0
 
-    def node(self, wanted: Any, found: Any, known: Captures) -> list[Captures]:
-        """Every distinct way in which `found` is `wanted`."""
+    def node(
+        self,
+        wanted: Any,
+        found: Any,
+        known: Captures,
+        owner: ast.AST | None = None,
+        field: str = "",
+    ) -> list[Captures]:
+        """Every distinct way in which `found`, which stands in that field, is `wanted`."""
         if name := single_name(wanted) or run_name(wanted):
-            return [] if found is None else self._bind(name, Capture([found], 0, 1), known)
+            if found is None:
+                return []
+            capture = Capture([found], 0, 1, owner, field)
+            return self._bind(name, capture, known, is_run=run_name(wanted) is not None)
         if type(wanted) is not type(found) and not _is_any_braces(wanted, found):
             return []
         if isinstance(wanted, ast.Constant):
-            return [known] if nodes.same(wanted.value, found.value) else []
-        if isinstance(wanted, ast.AST):
+            is_equal = nodes.same(wanted.value, found.value)
+        elif isinstance(wanted, ast.AST):
             return self._fields(wanted, found, known)
-        return [known] if wanted == found else []
+        else:
+            is_equal = wanted == found
+        return [known] if is_equal else []
 
     def _fields(self, wanted: ast.AST, found: ast.AST, known: Captures) -> list[Captures]:
-        ways, theirs = [known], nodes.fields(found)
+        ways = [known]
+        theirs = nodes.fields(found)
         for name, value in nodes.fields(wanted).items():
             if isinstance(value, list):
-                owner = found if name == "elts" else None
-                ends = self.prefix(value, theirs[name], [(0, way) for way in ways], owner)
+                ends = self.prefix(value, theirs[name], [(0, way) for way in ways], found, name)
                 ways = [way for end, way in ends if end == len(theirs[name])]
             else:
-                ways = [new for way in ways for new in self.node(value, theirs[name], way)]
+                ways = [
+                    new for way in ways for new in self.node(value, theirs[name], way, found, name)
+                ]
             if not ways:
                 break
         return ways
@@ -81,46 +116,59 @@ class Matcher:
         found: Sequence[Any],
         ways: list[_Way],
         owner: ast.AST | None = None,
+        field: str = "",
     ) -> list[_Way]:
-        """Advance each way through `found` by all of `wanted`."""
+        """Advances each way through `found` by all of `wanted`."""
         for item in wanted:
             if name := run_name(item):
-                ways = self._merged(self._runs(name, found, ways, owner))
+                ways = self._merged(self._runs(name, Capture(found, 0, 0, owner, field), ways))
             else:
                 ways = self._merged(
                     (at + 1, new)
                     for at, way in ways
                     if at < len(found)
-                    for new in self.node(item, found[at], way)
+                    for new in self.node(item, found[at], way, owner, field)
                 )
             if not ways:
                 break
         return ways
 
-    def _runs(
-        self, name: str, found: Sequence[Any], ways: list[_Way], owner: ast.AST | None
-    ) -> Iterator[_Way]:
+    def _runs(self, name: str, within: Capture, ways: list[_Way]) -> Iterator[_Way]:
+        """Each way, advanced by each run of the siblings of `within` that can start there."""
+        siblings, _, _, owner, field = within
         covered_from: dict[object, int] = {}
         for at, way in ways:
-            limit = covered_from.get(self._key(way), len(found) + 1)
+            limit = covered_from.get(self._key(way), len(siblings) + 1)
             if name not in self._repeated and name not in way:
                 covered_from[self._key(way)] = min(at, limit)
             for stop in range(at, limit):
-                for new in self._bind(name, Capture(found, at, stop, owner), way):
+                capture = Capture(siblings, at, stop, owner, field)
+                for new in self._bind(name, capture, way, is_run=True):
                     yield stop, new
 
-    def _bind(self, name: str, capture: Capture, known: Captures) -> list[Captures]:
+    def _bind(
+        self, name: str, capture: Capture, known: Captures, *, is_run: bool
+    ) -> list[Captures]:
+        """The captures with this one, or nothing if the name already holds other code."""
         if name not in known:
             return [{**known, name: capture}]
         self._spend()
         earlier = known[name]
-        if earlier.stop - earlier.start != capture.stop - capture.start:
-            return []
-        return [known] if nodes.same(_plain(earlier), _plain(capture)) else []
+        if is_run and earlier.is_from_commas != capture.is_from_commas:
+            if _holds_the_same(earlier.spread(), capture.spread()):
+                return [known]
+        return [known] if _holds_the_same(earlier, capture) else []
 
-    def _key(self, way: Captures) -> object:
-        bound = (way[name] for name in self._repeated if name in way)
-        return tuple((id(c.siblings[c.start]), c.stop) if c.stop > c.start else () for c in bound)
+    def _key(self, way: Captures) -> tuple[object, ...]:
+        """What can make this way differ from another later on: its repeated captures."""
+        key: list[object] = []
+        for name in self._repeated:
+            capture = way.get(name)
+            if capture and capture.stop > capture.start:
+                key.append((id(capture.siblings[capture.start]), capture.stop))
+            elif capture:
+                key.append(())
+        return tuple(key)
 
     def _merged(self, ways: Iterable[_Way]) -> list[_Way]:
         distinct: dict[object, _Way] = {}
@@ -137,10 +185,19 @@ class Matcher:
             raise RefusalError(message, "repeat fewer captures, or narrow the search with `inside`")
 
 
-def _plain(capture: Capture) -> list[object]:
+def _holds_the_same(one: Capture, other: Capture) -> bool:
+    if one.stop - one.start != other.stop - other.start:
+        return False
+    return nodes.same(list(map(_plain, one.items)), list(map(_plain, other.items)))
+
+
+def _plain(item: object) -> object:
     """A name is the same name as a variable, an attribute or a parameter."""
-    items = (item.value if isinstance(item, ast.Expr) else item for item in capture.items)
-    return [item.id if isinstance(item, ast.Name) else item for item in items]
+    if isinstance(item, ast.Expr):
+        item = item.value
+    if isinstance(item, ast.Name):
+        return item.id
+    return item
 
 
 def _is_any_braces(wanted: object, found: object) -> bool:
@@ -153,12 +210,22 @@ def statements_at(
     pattern: Pattern, block: Sequence[ast.stmt], start: int, known: Captures
 ) -> Match | None:
     """The shortest match of the pattern's statements that begins at `block[start]`."""
+    if not 0 <= start < len(block) or not pattern.first_words <= nodes.header_words(block[start]):
+        return None
     ways = Matcher(pattern).prefix(pattern.statements, block, [(start, known)])
-    ends = [way for way in ways if way[0] > start]
+    ends = {end: captures for end, captures in reversed(ways) if end > start}
     if not ends:
         return None
-    end, captures = min(ends, key=lambda way: way[0])
-    return Match(block[start:end], captures)
+    end = min(ends)
+    return Match(block[start:end], ends[end], block[start])
+
+
+def clauses_with_words(pattern: Pattern, scopes: Sequence[ast.AST]) -> Iterator[nodes.Clause]:
+    """The clauses of these scopes in which a match of the pattern may start, in source order."""
+    for scope in scopes:
+        for clause in nodes.all_clauses(scope):
+            if pattern.first_words <= nodes.header_words(clause):
+                yield clause
 
 
 def search(
@@ -166,27 +233,65 @@ def search(
 ) -> list[Match]:
     """All matches in source order, nested and overlapping ones too."""
     if pattern.expression is None or as_statements:
-        blocks = (block for scope in scopes for block in nodes.all_blocks(scope))
-        tries = (statements_at(pattern, b, start, {}) for b in blocks for start in range(len(b)))
-        found = [match for match in tries if match]
-    else:
-        everything = [node for scope in scopes for node in ast.walk(scope)]
-        found = list(_expressions(pattern, everything))
-    return sorted(found, key=lambda match: (match.line, match.nodes[0].col_offset))
+        return [match for scope in scopes for match in _statements(pattern, scope)]
+    matcher = Matcher(pattern)
+    found = []
+    for clause in clauses_with_words(pattern, scopes):
+        for node in expressions_of(clause):
+            if ways := matcher.node(pattern.expression, node, {}):
+                found.append(Match([node], ways[0], clause))
+    return found
 
 
-def _expressions(pattern: Pattern, everything: list[ast.AST]) -> Iterator[Match]:
-    matcher, wanted = Matcher(pattern), pattern.expression
-    kinds = (type(wanted), ast.Dict) if single_name(wanted) is None else ast.expr
-    text = {part for node in everything for part in _f_string_text(node)}
-    for node in everything:
-        if isinstance(node, kinds) and node not in text:
-            yield from (Match([node], way) for way in matcher.node(wanted, node, {})[:1])
+def _statements(pattern: Pattern, scope: ast.AST) -> list[Match]:
+    clauses = nodes.all_clauses(scope)
+    found = {}
+    for owner in dict.fromkeys([scope, *clauses]):
+        if hasattr(owner, "body"):
+            for block in nodes.blocks(owner):
+                for start, statement in enumerate(block):
+                    if match := statements_at(pattern, block, start, {}):
+                        found[statement] = match
+    return [found[clause] for clause in clauses if clause in found]
+
+
+def expressions_of(clause: ast.AST) -> list[ast.expr]:
+    """The expressions of a clause's header, in source order and outer ones first."""
+    header = nodes.header_nodes(clause)
+    text = {part for node in header for part in _f_string_text(node)}
+    found = [node for node in header if isinstance(node, ast.expr) and node not in text]
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
 
 
 def _f_string_text(node: ast.AST) -> list[ast.AST]:
     """The literal parts of an f-string or t-string: they are nodes, but not expressions."""
     if type(node).__name__ in ("JoinedStr", "TemplateStr"):
         return list(ast.iter_child_nodes(node))
-    spec = getattr(node, "format_spec", None)
-    return [spec] if spec else []
+    if spec := getattr(node, "format_spec", None):
+        return [spec]
+    return []
+
+
+class PatternIndex:
+    """Many patterns, each filed under its rarest word, so that few of them need to be tried.
+
+    `words` has, for each pattern, names and constants that any code which it matches must have.
+    """
+
+    def __init__(self, words: dict[Pattern, frozenset[object]]) -> None:
+        uses = Counter(chain.from_iterable(words.values()))
+        self._by_word: dict[object, list[Pattern]] = {}
+        self._wordless = []
+        for pattern, own in words.items():
+            if own:
+                self._by_word.setdefault(min(own, key=uses.__getitem__), []).append(pattern)
+            else:
+                self._wordless.append(pattern)
+
+    def candidates(self, headers: Iterable[ast.AST]) -> list[Pattern]:
+        """The patterns that may match the code which has these headers or entries."""
+        found = list(self._wordless)
+        for header in headers:
+            for word in nodes.header_words(header):
+                found += self._by_word.get(word, ())
+        return list(dict.fromkeys(found))

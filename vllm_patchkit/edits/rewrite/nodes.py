@@ -6,31 +6,52 @@ import ast
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
-_IGNORED = frozenset({"ctx", "kind", "type_comment", "type_ignores", "simple", "str"})
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+# What begins a logical line: a statement, an `except` or a `case`. Its header is all of it but the
+# clauses that it holds, so a simple statement is its own header.
+Clause = ast.stmt | ast.ExceptHandler | ast.match_case
+
+_IGNORED = frozenset({"ctx", "kind", "type_comment", "type_ignores", "simple", "str"})
+_BLOCK_FIELDS = ("body", "orelse", "finalbody")
+_CLAUSE_FIELDS = ("cases", "body", "handlers", "orelse", "finalbody")  # in source order
+
+_words_of_headers: WeakKeyDictionary[ast.AST, frozenset[object]] = WeakKeyDictionary()
 
 
 class Pair(ast.AST):
-    """A dict entry or a parameter, which `ast` spreads over parallel lists."""
+    """A dict entry or a parameter, which `ast` spreads over parallel lists.
+
+    `mark` is ":" or "**" for an entry, and "", "/", "*" or "**" for a parameter.
+    """
 
     _fields = ("mark", "key", "value")
 
     def __init__(self, mark: str, key: ast.AST | None, value: ast.AST | None) -> None:
-        self.mark, self.key, self.value = mark, key, value
+        self.mark = mark
+        self.key = key
+        self.value = value
 
 
 def parse(text: str) -> ast.Module:
+    """The tree of the text, without Python's warnings about it."""
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse(text)
+        return ast.parse(with_lf(text))
 
 
 def try_parse(text: str) -> ast.Module | None:
+    """The tree of the text, or None if it is not Python."""
     try:
         return parse(text)
     except (SyntaxError, ValueError):
         return None
+
+
+def with_lf(text: str) -> str:
+    """The text with each of its line ends as LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parameters(node: ast.arguments) -> list[Pair]:
@@ -43,7 +64,9 @@ def parameters(node: ast.arguments) -> list[Pair]:
     if node.vararg or node.kwonlyargs:
         listed.append(Pair("*", node.vararg, None))
     listed += [Pair("", *pair) for pair in zip(node.kwonlyargs, node.kw_defaults, strict=True)]
-    return [*listed, Pair("**", node.kwarg, None)] if node.kwarg else listed
+    if node.kwarg:
+        listed.append(Pair("**", node.kwarg, None))
+    return listed
 
 
 def _in_order(*nodes: ast.expr | ast.keyword) -> list[ast.expr | ast.keyword]:
@@ -57,71 +80,116 @@ def fields(node: ast.AST) -> dict[str, Any]:
     if isinstance(node, ast.Dict):
         pairs = zip(node.keys, node.values, strict=True)
         return {"elts": [Pair(":" if key else "**", key, value) for key, value in pairs]}
-    names = (name for name in node._fields if name not in _IGNORED)
-    found: dict[str, Any] = {name: getattr(node, name, None) for name in names}
+    found = {name: getattr(node, name, None) for name in node._fields if name not in _IGNORED}
     if isinstance(node, Function | ast.Lambda):
-        found["elts"] = parameters(found.pop("args"))
+        del found["args"]
+        found["elts"] = parameters(node.args)
     elif isinstance(node, ast.ClassDef):
-        found["elts"] = _in_order(*found.pop("bases"), *found.pop("keywords"))
+        del found["bases"], found["keywords"]
+        found["elts"] = _in_order(*node.bases, *node.keywords)
     return found
 
 
-def shape(value: object) -> list[object]:
-    """A flat form that is equal for equal code. 1, 1.0 and True all differ in it."""
-    flat: list[object] = []
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, ast.AST):
-            flat.append(type(item))
-            pending += fields(item).values()
-        elif isinstance(item, list):
-            flat.append(len(item))
-            pending += item
-        else:
-            flat.append((type(item), item))
-    return flat
-
-
 def same(left: object, right: object) -> bool:
-    return shape(left) == shape(right)
+    """Whether two nodes, or lists of nodes, are equal code. 1, 1.0 and True all differ."""
+    pending: list[tuple[Any, Any]] = [(left, right)]
+    while pending:
+        one, other = pending.pop()
+        if type(one) is not type(other):
+            return False
+        if isinstance(one, ast.AST):
+            pending += zip(fields(one).values(), fields(other).values(), strict=True)
+        elif isinstance(one, list):
+            if len(one) != len(other):
+                return False
+            pending += zip(one, other, strict=True)
+        elif one != other:
+            return False
+    return True
 
 
 def depth(node: ast.AST) -> int:
-    levels, level = 0, [node]
+    """The number of levels in the node's tree."""
+    levels = 0
+    level = [node]
     while level:
-        levels, level = levels + 1, [child for n in level for child in ast.iter_child_nodes(n)]
+        levels += 1
+        level = [child for parent in level for child in ast.iter_child_nodes(parent)]
     return levels
 
 
 def descendants(roots: Iterable[object]) -> set[ast.AST]:
+    """The roots that are nodes, and all nodes within them."""
     return {node for root in roots if isinstance(root, ast.AST) for node in ast.walk(root)}
 
 
 def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
     """The lists of statements that `node` holds directly."""
-    for name in ("body", "orelse", "finalbody"):
+    for name in _BLOCK_FIELDS:
         block = getattr(node, name, None)
         if isinstance(block, list) and block:
             yield block
 
 
-def all_blocks(scope: ast.AST) -> Iterator[list[ast.stmt]]:
-    """The lists of statements at any depth. No expression holds one, so none is visited."""
-    pending = [scope]
-    for node in pending:
-        for block in blocks(node):
-            yield block
-            pending += block
-        pending += [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+def inner_clauses(node: ast.AST) -> list[Clause]:
+    """The clauses that a module or a clause holds directly, in source order."""
+    found: list[Clause] = []
+    if hasattr(node, "body") or hasattr(node, "cases"):
+        for name in _CLAUSE_FIELDS:
+            found += getattr(node, name, ())
+    return found
+
+
+def all_clauses(root: Any) -> list[Clause]:
+    """The root, unless it is a module, and the clauses at any depth within it, in source order."""
+    found = []
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        found.append(node)
+        if hasattr(node, "body") or hasattr(node, "cases"):
+            pending += reversed(inner_clauses(node))
+    if isinstance(root, ast.Module):
+        return found[1:]
+    return found
 
 
 def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
     """The statements of a scope, under `if`, `try` and the like too, but not of inner scopes."""
-    pending = list(ast.iter_child_nodes(scope))[::-1]
+    pending = inner_clauses(scope)[::-1]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.stmt):
             yield node
-        if not isinstance(node, Definition | ast.expr):
-            pending += list(ast.iter_child_nodes(node))[::-1]
+        if not isinstance(node, Definition):
+            pending += reversed(inner_clauses(node))
+
+
+def header_nodes(root: ast.AST) -> list[ast.AST]:
+    """The root and the nodes within it, outer ones first, less the clauses that it holds."""
+    found = [root]
+    for node in found:
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, Clause):
+                found.append(child)
+    return found
+
+
+def header_words(root: ast.AST) -> frozenset[object]:
+    """The names and constants in a clause's header, or in an expression.
+
+    A search passes over the clauses that lack a word of the pattern. The words are remembered,
+    since most clauses of a file outlive many edits.
+    """
+    words = _words_of_headers.get(root)
+    if words is None:
+        found: set[object] = set()
+        for node in header_nodes(root):
+            if isinstance(node, ast.Constant):
+                found.add(node.value)
+                continue
+            for name, value in ast.iter_fields(node):
+                if isinstance(value, str) and name not in _IGNORED:
+                    found.add(value)
+        words = _words_of_headers[root] = frozenset(found)
+    return words

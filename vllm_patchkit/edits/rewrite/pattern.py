@@ -1,62 +1,89 @@
-"""Patterns: Python with captures. Each capture is spelt as an identifier, so `ast` can parse it."""
+"""Patterns: Python with captures. Each capture is spelt as an identifier, so that it parses."""
 
 from __future__ import annotations
 
 import ast
+import io
 import re
+import tokenize
+import warnings
 from collections import Counter
-from functools import lru_cache
-from itertools import count
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import lexical, nodes
+from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.source import Source, Splice
 
 LONGEST_PATTERN = 100_000
 DEEPEST_PATTERN = 60
 
+_SINGLE = "_pkO_"
 # A run is spelt in whichever way is valid where it stands: plain, as a dict entry, as a keyword,
-# or as the only item of a tuple.
-HOLE = r"_pkO_(\w+)|_pkR_(\w+)|\*\*_pkD_(\w+)|_pkK_(\w+)=0|_pkT_(\w+),"
-_RUN_PREFIXES = ("_pkR_", "_pkD_", "_pkK_", "_pkT_")
+# or as the only item of a tuple. That last spelling ends in a comma which the patch did not write.
+_RUN = "_pkR_"
+_DICT_RUN = "_pkD_"
+_KEYWORD_RUN = "_pkK_"
+TUPLE_RUN = "_pkT_"
+_RUN_PREFIXES = (_RUN, _DICT_RUN, _KEYWORD_RUN, TUPLE_RUN)
+_RESERVED = re.compile("_pk[ORDKT]_")
+_CAPTURE = re.compile(r"\$\$\$(?:[^\W\d]\w*)?|\$[^\W\d]\w*")
 
 
 class Pattern:
-    """Parsed code with captures. Unnamed runs are named by their position: 0, 1, ..."""
+    """Parsed code with captures. Unnamed runs are named by their position: 0, 1, ...
+
+    `text` is the code as written, and `spelt` is what was parsed: with identifiers for the
+    captures, and between the prefix and the suffix.
+    """
 
     def __init__(self, text: str, prefix: str = "", suffix: str = "") -> None:
-        spelt, names = _spell(prefix + text + suffix)
         self.text = text
-        self.source = Source(spelt)
-        self.spelt = spelt[len(prefix) : len(spelt) - len(suffix)]
-        self.statements = self.source.tree.body
+        self.spelt, names = _spell(prefix + text + suffix)
+        self.tree = nodes.parse(self.spelt)
+        self.statements = self.tree.body
         self.uses = Counter(name.lstrip("$") for name in names)
         self.captures = frozenset(names)
         self.repeated = sorted(name for name, uses in self.uses.items() if uses > 1)
 
     @property
     def expression(self) -> ast.expr | None:
+        """The expression, if the pattern is one and nothing else."""
         match self.statements:
             case [ast.Expr(value)] if run_name(value) is None:
                 return value
         return None
 
+    @cached_property
+    def first_words(self) -> frozenset[object]:
+        """The names and constants that the header in which a match starts is sure to have."""
+        if not self.statements:
+            return frozenset()
+        return plain_words(self.statements[0])
 
-@lru_cache(maxsize=256)
+
+def plain_words(clause: ast.AST) -> frozenset[object]:
+    """The names and constants in the header of a pattern's clause, less the captures."""
+    words = nodes.header_words(clause)
+    return words - {word for word in words if isinstance(word, str) and _RESERVED.search(word)}
+
+
+@lru_cache(maxsize=8192)
 def parse_pattern(raw: str, prefix: str = "", suffix: str = "") -> Pattern:
-    """Parse a TOML value; `prefix` and `suffix` make a fragment, such as an argument, whole."""
+    """Parses a TOML value; `prefix` and `suffix` make a fragment, such as an argument, whole."""
     if len(raw) > LONGEST_PATTERN:
         message = f"is longer than the limit of {LONGEST_PATTERN:,} characters"
         raise RefusalError(message, "use a diff or an overlay")
-    if reserved := re.search("_pk[ORDKT]_", raw):
+    if reserved := _RESERVED.search(raw):
         raise RefusalError(f"holds `{reserved[0]}`, which is reserved for captures", "use a diff")
     try:
-        pattern = Pattern(lexical.clean(raw), prefix, suffix)
+        pattern = Pattern(_dedented(nodes.with_lf(raw)), prefix, suffix)
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     except (SyntaxError, ValueError) as error:
         raise _invalid(getattr(error, "msg", str(error))) from None
-    if nodes.depth(pattern.source.tree) > DEEPEST_PATTERN:
+    if nodes.depth(pattern.tree) > DEEPEST_PATTERN:
         raise _too_deep()
     return pattern
 
@@ -70,56 +97,147 @@ def _invalid(reason: str) -> RefusalError:
     if "too many" in reason:
         return _too_deep()
     remedy = "write whole expressions or statements; captures are $NAME, $$$ and $$$NAME"
+    if reason.startswith("f-string") and not hasattr(tokenize, "FSTRING_START"):
+        remedy += ", and need Python 3.12 within an f-string"
     return RefusalError(f"is not valid Python here: {reason}", remedy)
 
 
+# Tokens
+
+
+class Token(NamedTuple):
+    """A token, with its offsets in the text. `kind` is a name such as "NAME" or "COMMENT"."""
+
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+def tokens(text: str) -> list[Token]:
+    """The tokens of a text with LF line ends, up to its first mistake; none is a line end.
+
+    The text need not be whole statements, and a `$` counts as a letter.
+    """
+    # Within brackets, indentation means nothing.
+    lines = io.StringIO(f"(\n{text.replace('$', '_')}\n)").readlines()
+    line_starts = list(accumulate(map(len, lines), initial=-len(lines[0])))
+    found = []
+    mistakes = (tokenize.TokenError, SyntaxError, SystemError, ValueError)
+    with suppress(*mistakes), warnings.catch_warnings(action="ignore"):
+        for token in tokenize.generate_tokens(iter(lines).__next__):
+            start = line_starts[token.start[0] - 1] + token.start[1]
+            end = line_starts[token.end[0] - 1] + token.end[1]
+            kind = tokenize.tok_name[token.type]
+            if 0 <= start < len(text) and (token.string.strip() or kind.endswith("MIDDLE")):
+                found.append(Token(kind, text[start:end], start, end))
+    return found
+
+
+def comments_in(text: str) -> list[Token]:
+    """The comments of a text with LF line ends."""
+    if "#" not in text:
+        return []
+    return [token for token in tokens(text) if token.kind == "COMMENT"]
+
+
+def _dedented(text: str) -> str:
+    """The code without the indentation of its first statement, and without space around it."""
+    lines = io.StringIO(text).readlines()
+    code = (line for line in lines if line.strip() and not line.lstrip().startswith("#"))
+    first = next(code, "")
+    margin = first[: len(first) - len(first.lstrip(" \t"))]
+    if not margin:
+        return text.strip()
+    strings = _multiline_strings(text)
+    offset = 0
+    for number, line in enumerate(lines):
+        if not any(offset in string for string in strings):
+            lines[number] = line.removeprefix(margin)
+        offset += len(line)
+    return "".join(lines).strip()
+
+
+def _multiline_strings(text: str) -> list[range]:
+    """The offsets within each string that has several lines."""
+    strings = []
+    open_starts = []
+    for token in tokens(text):
+        if token.kind == "STRING":
+            strings.append(range(token.start + 1, token.end))
+        elif token.kind.endswith("STRING_START"):
+            open_starts.append(token.start)
+        elif token.kind.endswith("STRING_END"):
+            strings.append(range(open_starts.pop() + 1, token.end))
+    return [string for string in strings if "\n" in text[string.start : string.stop]]
+
+
+# Captures
+
+
 def _spell(text: str) -> tuple[str, list[str]]:
+    """The text with an identifier for each capture, and the captures' names, with their `$`."""
     if "$" not in text:
         return text, []
-    found = list(lexical.code_tokens(text))
-    words, levels = [token[0] for token in found], _levels(found)
-    unnamed, names, splices = count(), [], []
-    for index, token in enumerate(found):
-        if token.lastgroup == "capture":
-            names.append(f"$$${next(unnamed)}" if token[0] == "$$$" else token[0])
-            form = _run_form(words, levels, index) if token[0].startswith("$$$") else "_pkO_{}"
-            splices.append(Splice(*token.span(), form.format(names[-1].lstrip("$"))))
-    for start, end, spelling in reversed(splices):
-        before, after = _gap(text[start - 1 : start]), _gap(text[end : end + 1])
-        text = text[:start] + before + spelling + after + text[end:]
-    return text, names
+    code = [token for token in tokens(text) if token.kind != "COMMENT"]
+    brackets = _Brackets(code)
+    names: list[str] = []
+    unnamed_runs = 0
+    pieces = []
+    done = 0
+    for index, token in enumerate(code):
+        if token.kind != "NAME":
+            continue
+        for capture in _CAPTURE.finditer(text, token.start, token.end):
+            name = capture[0]
+            if name == "$$$":
+                name += str(unnamed_runs)
+                unnamed_runs += 1
+            names.append(name)
+            form = _SINGLE + "{}"
+            if name.startswith("$$$"):
+                form = brackets.run_form(index) if capture[0] == token.text else _RUN + "{}"
+            # What touches a capture, as in `not$X`, must not become a part of its identifier.
+            if capture.start() > token.start:
+                form = f" {form}"
+            if capture.end() < token.end:
+                form = f"{form} "
+            pieces += [text[done : capture.start()], form.format(name.lstrip("$"))]
+            done = capture.end()
+    return "".join([*pieces, text[done:]]), names
 
 
-def _gap(neighbour: str) -> str:
-    """Keeps a capture's spelling from merging with what touches it into one identifier."""
-    return " " if neighbour and f"a{neighbour}".isidentifier() else ""
+class _Brackets:
+    """Knows, for each token, the bracket that holds it and the other tokens directly within."""
 
+    def __init__(self, code: list[Token]) -> None:
+        self._signs = [token.text if token.kind == "OP" else token.kind for token in code]
+        self._levels: list[tuple[str, list[int]]] = []
+        stack: list[tuple[str, list[int]]] = [("", [])]
+        for index, sign in enumerate(self._signs):
+            if sign in (")", "]", "}") and len(stack) > 1:
+                stack.pop()
+            _, inner = stack[-1]
+            inner.append(index)
+            self._levels.append(stack[-1])
+            if sign in ("(", "[", "{"):
+                stack.append((sign, []))
 
-def _levels(found: list[re.Match[str]]) -> list[list[int]]:
-    """For each token, the indices of its bracket's opener and of all tokens directly inside."""
-    stack, levels = [[-1]], []
-    for index, token in enumerate(found):
-        if token[0] in lexical.CLOSERS and len(stack) > 1:
-            stack.pop()
-        stack[-1].append(index)
-        levels.append(stack[-1])
-        if token[0] in lexical.OPENERS:
-            stack.append([index])
-    return levels
-
-
-def _run_form(words: list[str], levels: list[list[int]], index: int) -> str:
-    opener, *inner = levels[index]
-    bracket = words[opener] if opener >= 0 else ""
-    if bracket == "(" and len(inner) == 1:
-        return "_pkT_{},"
-    if bracket not in ("(", "{") or words[index - 1] not in (bracket, ","):
-        return "_pkR_{}"
-    unpacked = [i for i in inner if words[i] == "**" and words[i - 1] in (bracket, ",")]
-    if bracket == "{":
-        return "**_pkD_{}" if unpacked or any(words[i] == ":" for i in inner) else "_pkR_{}"
-    named = any(i < index for i in [*unpacked, *(i for i in inner if words[i] == "=")])
-    return "_pkK_{}=0" if named else "_pkR_{}"
+    def run_form(self, index: int) -> str:
+        """How the run at this token is spelt, with `{}` for its name."""
+        signs = self._signs
+        bracket, inner = self._levels[index]
+        if bracket == "(" and len(inner) == 1:
+            return TUPLE_RUN + "{},"
+        if bracket not in ("(", "{") or signs[index - 1] not in (bracket, ","):
+            return _RUN + "{}"
+        unpacked = [i for i in inner if signs[i] == "**" and signs[i - 1] in (bracket, ",")]
+        if bracket == "{" and (unpacked or any(signs[i] == ":" for i in inner)):
+            return "**" + _DICT_RUN + "{}"
+        keywords = unpacked + [i for i in inner if signs[i] == "="]
+        if bracket == "(" and any(i < index for i in keywords):
+            return _KEYWORD_RUN + "{}=0"
+        return _RUN + "{}"
 
 
 def _identifier(node: object) -> str:
@@ -135,8 +253,9 @@ def _identifier(node: object) -> str:
 def single_name(node: object) -> str | None:
     """NAME, if the node is `$NAME`."""
     name = _identifier(node)
-    is_capture = name.startswith("_pkO_") and "." not in name
-    return name[5:] if is_capture and not isinstance(node, ast.alias | ast.withitem) else None
+    if not name.startswith(_SINGLE) or "." in name or isinstance(node, ast.alias | ast.withitem):
+        return None
+    return name.removeprefix(_SINGLE)
 
 
 def run_name(node: object) -> str | None:
@@ -144,8 +263,44 @@ def run_name(node: object) -> str | None:
     match node:
         case ast.keyword(str(name)) | nodes.Pair(mark="", key=ast.arg(name)):
             pass
-        case nodes.Pair(mark="**", value=ast.Name(name)) if name.startswith("_pkD_"):
+        case nodes.Pair(mark="**", value=ast.Name(name)) if name.startswith(_DICT_RUN):
             pass
         case _:
             name = _identifier(node)
-    return name[5:] if name.startswith(_RUN_PREFIXES) else None
+    if name.startswith(_RUN_PREFIXES):
+        return name[len(_RUN) :]
+    return None
+
+
+# Margins
+
+
+class Margins(NamedTuple):
+    """What a TOML value writes around its code.
+
+    `above` and `below` are stripped lines, and `beside` is the comment on the code's last line.
+    The two counts are of the blank lines at the value's very start and end.
+    """
+
+    above: list[str]
+    beside: str
+    below: list[str]
+    blank_above: int
+    blank_below: int
+
+
+def margins_of(raw: str) -> Margins:
+    """The comments and blank lines around a value's code. Its own last line end is not a line."""
+    text = nodes.with_lf(raw)
+    if text.lstrip("\n").startswith((" ", "\t")):
+        text = text.strip()  # the space around an indented value is the TOML file's layout
+    code = [token for token in tokens(text) if token.kind != "COMMENT"]
+    if not code:
+        return Margins([], "", [], 0, 0)
+    above = [line.strip() for line in text[: code[0].start].split("\n")[:-1]]
+    beside, *below = (line.strip() for line in text[code[-1].end :].split("\n"))
+    if below and not below[-1]:
+        below.pop()
+    blank_above = text[: -len(text.lstrip())].count("\n")
+    blank_below = max(text[len(text.rstrip()) :].count("\n") - 1, 0)
+    return Margins(above, beside, below, blank_above, blank_below)

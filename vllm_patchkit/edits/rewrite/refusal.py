@@ -20,3 +20,9 @@ def quote(code: str) -> str:
     """Code as it is shown inside a message: on one line, and short."""
     flat = " ".join(code[:1000].split())
     return f"`{flat}`" if len(flat) <= 120 else f"`{flat[:117]}...`"
+
+
+def would_not_compile(reason: object) -> RefusalError:
+    """The error for new code that cannot stand where it would go."""
+    message = f"the edited file would not compile: {reason}"
+    return RefusalError(message, "correct the new code or `find`")

@@ -13,6 +13,7 @@ Scope = ast.Module | nodes.Definition
 
 
 def path_of(inside: str) -> list[str]:
+    """The names in a dotted path."""
     return [name.strip() for name in inside.split(".")]
 
 
@@ -23,28 +24,40 @@ def _definitions(scope: Scope) -> Iterator[nodes.Definition]:
 def lookup(source: Source, inside: str | None) -> list[Scope]:
     """Every definition with that path: overloads, setters and branches of an `if` share one."""
     found: list[Scope] = [source.tree]
-    for name in path_of(inside) if inside is not None else ():
+    if inside is None:
+        return found
+    for name in path_of(inside):
         found = [node for scope in found for node in _definitions(scope) if node.name == name]
     return found
 
 
 def require(source: Source, inside: str | None) -> list[Scope]:
+    """As `lookup`, but a missing path is refused."""
     if found := lookup(source, inside):
         return found
     raise _missing(source, ".".join(path_of(inside or "")))
 
 
 def require_one(source: Source, inside: str | None) -> Scope:
+    """As `require`, but a path with several definitions is refused too."""
     found = require(source, inside)
     if len(found) == 1:
         return found[0]
-    lines = [node.lineno for node in found if not isinstance(node, ast.Module)]
+    lines = [source.line(node) for node in found]
     message = f"`inside` is ambiguous: `{inside}` is defined {len(found)} times"
     remedy = "use an action with a `find` that only one of them matches, or a diff"
     raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
 
 
+def enclosing(source: Source, clause: ast.AST) -> str | None:
+    """The path of the innermost definition that holds a clause; None at the top of the module."""
+    outer = source.ancestors(clause)[1:]
+    names = [node.name for node in reversed(outer) if isinstance(node, nodes.Definition)]
+    return ".".join(names) or None
+
+
 def _paths(scope: Scope, prefix: str = "") -> Iterator[tuple[str, nodes.Definition]]:
+    """Each definition at any depth, with its path."""
     for node in _definitions(scope):
         yield prefix + node.name, node
         yield from _paths(node, f"{prefix}{node.name}.")
@@ -59,6 +72,6 @@ def _missing(source: Source, inside: str) -> RefusalError:
     nearest = deeper or get_close_matches(inside, paths, n=1, cutoff=0.5)
     if not nearest:
         return RefusalError(message, "see where the code went, and correct `file` or `inside`")
-    line = paths[nearest[0]].lineno
+    line = source.line(paths[nearest[0]])
     message += f"; the nearest is `{nearest[0]}`"
     return RefusalError(message, "correct `inside` for this version", line, source.excerpt([line]))

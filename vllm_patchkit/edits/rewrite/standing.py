@@ -4,86 +4,154 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
-from vllm_patchkit.edits.rewrite import lexical, scope
+from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.matching import Match
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
-from vllm_patchkit.edits.rewrite.source import Source, Splice
+from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Rewrite
 
-
-class Survey(NamedTuple):
-    """What an action found. `splices` makes the edit; nothing else may need libcst."""
-
-    anchors: Sequence[int]
-    results: Sequence[int]
-    splices: Callable[[], list[Splice]]
+_UPDATE = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
 
 
-def lines_of(matches: Sequence[Match]) -> list[int]:
-    return [match.line for match in matches]
+def surveyed(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> BaseAction:
+    """The edit's action on this source, with its anchors and results found."""
+    action = action_for(edit.action)(edit, source, neighbours)
+    try:
+        action.survey()
+    except RefusalError:
+        if action.has_find and not scope.lookup(source, edit.inside):
+            _refuse_if_moved(action, f"`inside` names `{edit.inside}`, which is not defined")
+        raise
+    return action
 
 
-def single(present: bool, splices: Callable[[], list[Splice]]) -> Survey:
-    """The survey of an action without `find`, which has exactly one place."""
-    return Survey([], [1], splices) if present else Survey([1], [], splices)
-
-
-def is_present(edit: Rewrite, source: Source, survey: Survey) -> bool:
-    if len(survey.anchors) == edit.count:
+def is_present(action: BaseAction) -> bool:
+    """True if the result is there, and False if the edit applies. Anything else is refused."""
+    count = action.rewrite.count
+    if len(action.anchors) == count:
         return False
-    if not survey.anchors and len(survey.results) == edit.count:
+    if action.anchors:
+        raise _miscount(action)
+    if len(action.results) == count:
         return True
-    if survey.anchors or survey.results:
-        raise _miscount(edit, source, survey)
-    raise _absent(edit, source)
+    _refuse_if_moved(action, _not_found(action.rewrite))
+    if action.results:
+        raise _look_alikes(action)
+    raise _absent(action.rewrite, action.source)
 
 
-def _subject(edit: Rewrite) -> tuple[str, str]:
-    return quote(edit.find or ""), f" inside `{edit.inside.strip()}`" if edit.inside else ""
+def lines_of(source: Source, matches: Sequence[Match]) -> list[int]:
+    """The lines on which the matches start, in order."""
+    lines = []
+    for match in matches:
+        if match.clause is source.tree:
+            lines.append(1)
+        else:
+            lines.append(source.line(match.clause, match.nodes[0]))
+    return sorted(lines)
+
+
+def _where(edit: Rewrite) -> str:
+    return f" inside `{edit.inside.strip()}`" if edit.inside else ""
+
+
+def _not_found(edit: Rewrite) -> str:
+    return f"{quote(edit.find or '')} is not found{_where(edit)}"
 
 
 def _places(lines: Sequence[int]) -> str:
-    listed = ", ".join(map(str, lines[:12])) + (", ..." if len(lines) > 12 else "")
-    return f"once (line {listed})" if len(lines) == 1 else f"{len(lines)} times (lines {listed})"
+    listed = ", ".join(map(str, lines[:12]))
+    if len(lines) > 12:
+        listed += ", ..."
+    if len(lines) == 1:
+        return f"once (line {listed})"
+    return f"{len(lines)} times (lines {listed})"
 
 
-def _miscount(edit: Rewrite, source: Source, survey: Survey) -> RefusalError:
-    find, where = _subject(edit)
-    found = f"matches {_places(survey.anchors)}" if survey.anchors else "has no match left to edit"
-    done = f" and its result stands {_places(survey.results)}" if survey.results else ""
-    message = f"{find} {found}{where}{done}, but `count` is {edit.count}"
-    lines = [*survey.anchors, *survey.results]
-    remedy = f"narrow the edit with `inside` or a longer `find`, or set `count = {len(lines)}`"
-    if len(lines) <= edit.count:
-        remedy = "compare these lines with the patch, and correct `find` or `count`"
-    return RefusalError(message, remedy, lines[0], source.excerpt(lines))
+def _miscount(action: BaseAction) -> RefusalError:
+    """The error for anchors that are more or fewer than `count`."""
+    edit = action.rewrite
+    anchors = lines_of(action.source, action.anchors)
+    results = lines_of(action.source, action.results)
+    message = f"{quote(edit.find or '')} matches {_places(anchors)}{_where(edit)}"
+    if results:
+        message += f" and its result stands {_places(results)}"
+    message += f", but `count` is {edit.count}"
+    remedy = "compare these lines with the patch, and correct `find` or `count`"
+    if len(anchors) > edit.count:
+        remedy = f"narrow the edit with `inside` or a longer `find`, or set `count = {len(anchors)}`"
+    return RefusalError(message, remedy, anchors[0], action.source.excerpt(anchors + results))
+
+
+def _look_alikes(action: BaseAction) -> RefusalError:
+    """The error for no anchor and the wrong number of results.
+
+    Another `count` would make them pass for the fix, so that is never the advice.
+    """
+    lines = lines_of(action.source, action.results)
+    message = (
+        f"{_not_found(action.rewrite)}; code like its result stands {_places(lines)}, "
+        "which does not show that the change was made"
+    )
+    remedy = f"read what became of the code that `find` matched, and {_UPDATE}"
+    return RefusalError(message, remedy, lines[0], action.source.excerpt(lines))
+
+
+def _refuse_if_moved(action: BaseAction, message: str) -> None:
+    """Names the definition that has the anchor now, if there is just one outside `inside`."""
+    edit = action.rewrite
+    source = action.source
+    if edit.inside is None:
+        return
+    anywhere = type(action)(replace(edit, inside=None), source, action.neighbours)
+    try:
+        anywhere.survey()
+    except RefusalError:
+        return
+    homes = {scope.enclosing(source, anchor.clause) for anchor in anywhere.anchors}
+    if len(anywhere.anchors) != edit.count or len(homes) != 1:
+        return
+    (home,) = homes
+    lines = lines_of(source, anywhere.anchors)
+    place = "at the top level"
+    advice = "remove `inside`"
+    if home:
+        place = f"in `{home}`"
+        advice = f'write `inside = "{home}"`'
+    message += f", but `find` matches {_places(lines)} {place}"
+    remedy = f"if the code has moved there, {advice}; otherwise {_UPDATE}"
+    raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
 
 
 def _absent(edit: Rewrite, source: Source) -> RefusalError:
-    find, where = _subject(edit)
-    message = f"{find} is not found{where}"
-    remedy = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
     line = _nearest_line(edit, source)
     if line is None:
-        return RefusalError(message, remedy)
-    excerpt = source.excerpt(range(line - 1, line + 4))
-    return RefusalError(f"{message}; the nearest code is at line {line}", remedy, line, excerpt)
+        return RefusalError(_not_found(edit), _UPDATE)
+    message = f"{_not_found(edit)}; the nearest code is at line {line}"
+    return RefusalError(message, _UPDATE, line, source.excerpt(range(line - 1, line + 4)))
 
 
 def _nearest_line(edit: Rewrite, source: Source) -> int | None:
     """The line of the scope that has most in common with the start of `find`."""
-    wanted = _trigrams(re.sub(r"\$+\w*", "", lexical.clean(edit.find or "").split("\n")[0]))
-    roots = scope.lookup(source, edit.inside)
-    code = (n for root in roots for n in ast.walk(root) if isinstance(n, ast.stmt | ast.expr))
+    first_line = parse_pattern(edit.find or "").text.partition("\n")[0]
+    wanted = _trigrams(re.sub(r"\$+\w*", "", first_line))
+    lines = set()
+    for root in scope.lookup(source, edit.inside):
+        for clause in nodes.all_clauses(root):
+            code = [n for n in nodes.header_nodes(clause) if isinstance(n, ast.stmt | ast.expr)]
+            by_line = {node.lineno: node for node in code}
+            lines.update(source.line(clause, node) for node in by_line.values())
 
     def likeness(line: int) -> float:
-        found = _trigrams(source.lines[line - 1])
+        found = _trigrams(source.text(line))
         return len(wanted & found) / (len(wanted) + len(found - wanted) / 4 + 1)
 
-    return max(sorted({node.lineno for node in code}), key=likeness, default=None)
+    return max(sorted(lines), key=likeness, default=None)
 
 
 def _trigrams(text: str) -> set[str]:

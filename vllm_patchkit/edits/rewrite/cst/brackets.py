@@ -1,0 +1,444 @@
+"""Lists that commas separate (arguments, items, parameters, names), in one form for all kinds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import libcst as cst
+
+from vllm_patchkit.edits.rewrite.cst import trees
+from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE, SPACE
+from vllm_patchkit.edits.rewrite.refusal import quote, would_not_compile
+
+ABSENT = cst.MaybeSentinel.DEFAULT
+
+# For each kind of node, the field that holds its entries.
+_LIST_FIELDS: dict[type, str] = {
+    cst.Call: "args",
+    cst.ClassDef: "bases",
+    cst.FunctionDef: "params",
+    cst.Lambda: "params",
+    cst.List: "elements",
+    cst.Set: "elements",
+    cst.Dict: "elements",
+    cst.Tuple: "elements",
+    cst.Subscript: "slice",
+    cst.Del: "target",
+    cst.Import: "names",
+    cst.ImportFrom: "names",
+    cst.Global: "names",
+    cst.Nonlocal: "names",
+    cst.With: "items",
+    cst.MatchList: "patterns",
+    cst.MatchTuple: "patterns",
+    cst.MatchClass: "patterns",
+}
+_OWN_SPACE = ("whitespace_after_arg", "whitespace_after_param", "whitespace_after")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry, its comma if it has one, and the whitespace and comments that follow both."""
+
+    node: Any
+    comma: cst.Comma | None = None
+    space: Any = NO_SPACE
+
+    def holding(self, node: Any) -> Entry:
+        """Another entry, with this one's comma and whitespace."""
+        return replace(self, node=node)
+
+    def followed_by(self, space: Any) -> Entry:
+        """The entry with a comma, and then that whitespace."""
+        return Entry(self.node, self.comma or cst.Comma(), space)
+
+
+@dataclass
+class Layout:
+    """What stands between two brackets. `lead` is the whitespace after the first."""
+
+    lead: Any = NO_SPACE
+    entries: list[Entry] = field(default_factory=list)
+
+    def space_before(self, index: int) -> Any:
+        """The whitespace before an entry; past the last one, before the closing bracket."""
+        return self.entries[index - 1].space if index else self.lead
+
+    def set_space_before(self, index: int, space: Any) -> None:
+        """Puts other whitespace there."""
+        if index:
+            self.entries[index - 1] = replace(self.entries[index - 1], space=space)
+        else:
+            self.lead = space
+
+    def starts_line(self, index: int) -> bool:
+        """Whether an entry, or the closing bracket, is the first thing on its line."""
+        return breaks_line(self.space_before(index))
+
+    def append_in_line(self, node: Any, gap: Any = SPACE) -> None:
+        """Adds an entry after the last, whose comma and whitespace come to follow the new one."""
+        last = self.entries.pop()
+        self.entries += [Entry(last.node, cst.Comma(), gap), last.holding(node)]
+
+
+def breaks_line(space: Any) -> bool:
+    """Whether the whitespace has a line end."""
+    return isinstance(space, cst.ParenthesizedWhitespace)
+
+
+def has_comment(space: Any) -> bool:
+    """Whether the whitespace has a comment."""
+    return breaks_line(space) and any(ln.comment for ln in [space.first_line, *space.empty_lines])
+
+
+def joined(first: Any, second: Any) -> Any:
+    """One whitespace after another. Two line ends that meet become one."""
+    if second.empty:
+        return first
+    if not breaks_line(first):
+        if breaks_line(second):
+            return second
+        return cst.SimpleWhitespace(first.value + second.value)
+    if not breaks_line(second):
+        return first
+    lines = list(first.empty_lines)
+    if comment := second.first_line.comment:
+        lines.append(cst.EmptyLine(first.indent, first.last_line, comment))
+    return second.with_changes(first_line=first.first_line, empty_lines=[*lines, *second.empty_lines])
+
+
+def is_list(node: Any) -> bool:
+    """Whether the node is of a kind that has entries."""
+    is_star_import = isinstance(getattr(node, "names", None), cst.ImportStar)
+    return type(node) in _LIST_FIELDS and not is_star_import
+
+
+def _bracket_fields(node: Any) -> tuple[str, str]:
+    """The fields with the node's own brackets."""
+    if isinstance(node, cst.List | cst.Subscript | cst.MatchList):
+        return "lbracket", "rbracket"
+    if isinstance(node, cst.Set | cst.Dict):
+        return "lbrace", "rbrace"
+    return "lpar", "rpar"
+
+
+def _lead_field(node: Any) -> str | None:
+    """The field with the whitespace after the opening bracket, where no node stands for that."""
+    for name in ("whitespace_before_args", "whitespace_before_params", "whitespace_before_patterns"):
+        if hasattr(node, name):
+            return name
+    return None
+
+
+def _brackets(node: Any) -> tuple[Any, Any] | None:
+    """The nodes of the brackets around the entries, if there are such nodes."""
+    if _lead_field(node) or isinstance(node, cst.Lambda):
+        return None
+    opening, closing = (getattr(node, name, None) for name in _bracket_fields(node))
+    if isinstance(opening, list | tuple) and opening and closing:
+        return opening[-1], closing[0]
+    if isinstance(opening, cst.CSTNode):
+        return opening, closing
+    return None
+
+
+def listed(node: Any) -> list[Any]:
+    """The nodes of the entries."""
+    if isinstance(node, cst.FunctionDef | cst.Lambda):
+        p = node.params
+        every = [*p.posonly_params, p.posonly_ind, *p.params, p.star_arg, *p.kwonly_params]
+        return [entry for entry in [*every, p.star_kwarg] if isinstance(entry, cst.CSTNode)]
+    if isinstance(node, cst.ClassDef):
+        return [*node.bases, *node.keywords]
+    if isinstance(node, cst.MatchClass):
+        return [*node.patterns, *node.kwds]
+    if not isinstance(node, cst.Subscript | cst.Del):
+        return list(getattr(node, _LIST_FIELDS[type(node)]))
+    whole = node.target if isinstance(node, cst.Del) else index_of(node)
+    if isinstance(whole, cst.Tuple) and not whole.lpar:
+        return list(whole.elements)
+    return [as_element(whole)]
+
+
+def index_of(subscript: cst.Subscript) -> Any:
+    """All that stands in a subscript's brackets, as the one node that `pairing.parse` makes it."""
+    inner = subscript.slice[0].slice
+    return inner.value if isinstance(inner, cst.Index) else inner
+
+
+def read(node: Any) -> Layout:
+    """The layout of the node's entries."""
+    layout = Layout()
+    for item in listed(node):
+        comma = item.comma if isinstance(item.comma, cst.Comma) else None
+        space = comma.whitespace_after if comma else NO_SPACE
+        for name in _OWN_SPACE:
+            space = joined(space, getattr(item, name, NO_SPACE))
+        layout.entries.append(Entry(item, comma, space))
+    if name := _lead_field(node):
+        layout.lead = getattr(node, name)
+    elif pair := _brackets(node):
+        opening, closing = pair
+        layout.lead = opening.whitespace_after
+        end = len(layout.entries)
+        layout.set_space_before(end, joined(layout.space_before(end), closing.whitespace_before))
+    return layout
+
+
+def write(node: Any, layout: Layout) -> Any:
+    """The node with these entries. It gains parentheses if it needs them to hold line ends."""
+    entries = layout.entries
+    has_lines = any(map(layout.starts_line, range(len(entries) + 1)))
+    changes = _with_brackets(node, layout, has_lines)
+    if has_lines and not changes:
+        entries = on_one_line([entry.node for entry in entries])
+    if isinstance(node, cst.Tuple | cst.MatchTuple) and len(entries) == 1:
+        entries = [entries[0].followed_by(entries[0].space)]
+    items = [_with_comma(entry, is_last=entry is entries[-1]) for entry in entries]
+    if items and (name := _lead_field(node)):
+        items[-1] = _with_closing_space(items[-1], entries[-1].space)
+    if isinstance(node, cst.Set) and items and isinstance(items[0], cst.BaseDictElement):
+        node = cst.Dict([], node.lbrace, node.rbrace, node.lpar, node.rpar)
+    return node.with_changes(**changes, **_with_items(node, items))
+
+
+def _with_brackets(node: Any, layout: Layout, has_lines: bool) -> dict[str, Any]:
+    """The changes that give a node's brackets the layout's whitespace; none if it has none."""
+    if name := _lead_field(node):
+        return {name: layout.lead}
+    left, right = _bracket_fields(node)
+    pair = _brackets(node)
+    if pair is None:
+        may_gain = isinstance(node, cst.Tuple | cst.ClassDef | cst.ImportFrom | cst.With)
+        if not may_gain or (layout.entries and not has_lines):
+            return {}
+        pair = cst.LeftParen(), cst.RightParen()
+    opening = pair[0].with_changes(whitespace_after=layout.lead)
+    last_space = layout.entries[-1].space if layout.entries else NO_SPACE
+    closing = pair[1].with_changes(whitespace_before=last_space)
+    if isinstance(node, cst.Tuple | cst.MatchTuple):
+        return {left: [*node.lpar[:-1], opening], right: [closing, *node.rpar[1:]]}
+    return {left: opening, right: closing}
+
+
+def _with_comma(entry: Entry, *, is_last: bool) -> Any:
+    """The entry's node with its comma. The whitespace after the last belongs to the bracket."""
+    changes: dict[str, Any] = {name: NO_SPACE for name in _OWN_SPACE if hasattr(entry.node, name)}
+    changes["comma"] = ABSENT
+    if entry.comma or not is_last:
+        space = NO_SPACE if is_last else entry.space
+        changes["comma"] = (entry.comma or cst.Comma()).with_changes(whitespace_after=space)
+    return entry.node.with_changes(**changes)
+
+
+def _with_closing_space(item: Any, space: Any) -> Any:
+    if isinstance(item.comma, cst.Comma):
+        return item.with_changes(comma=item.comma.with_changes(whitespace_after=space))
+    return item.with_changes(**{name: space for name in _OWN_SPACE if hasattr(item, name)})
+
+
+def _with_items(node: Any, items: list[Any]) -> dict[str, Any]:
+    """The changes that make these the node's entries."""
+    if isinstance(node, cst.FunctionDef | cst.Lambda):
+        return {"params": _parameters(items)}
+    if isinstance(node, cst.ClassDef):
+        count = next((n for n, item in enumerate(items) if item.keyword), len(items))
+        return {"bases": items[:count], "keywords": items[count:]}
+    if isinstance(node, cst.MatchClass):
+        named = [item for item in items if isinstance(item, cst.MatchKeywordElement)]
+        return {"patterns": [item for item in items if item not in named], "kwds": named}
+    if isinstance(node, cst.Del):
+        return {"target": as_one(items)}
+    if isinstance(node, cst.Subscript):
+        return {"slice": [cst.SubscriptElement(cst.Index(as_one(items)))]}
+    return {_LIST_FIELDS[type(node)]: items}
+
+
+def as_one(elements: list[Any]) -> Any:
+    """The expression that these elements make without brackets: a tuple, unless it is just one."""
+    if not elements:
+        return cst.Tuple([])
+    first = elements[0]
+    if len(elements) == 1 and isinstance(first, cst.Element) and first.comma is ABSENT:
+        return first.value
+    return cst.Tuple(elements, lpar=[], rpar=[])
+
+
+def _parameters(items: list[Any]) -> cst.Parameters:
+    groups: dict[str, Any] = {"params": []}
+    current = groups["params"]
+    for item in items:
+        if isinstance(item, cst.ParamSlash):
+            groups.update(posonly_params=current, posonly_ind=item)
+            current = groups["params"] = []
+        elif isinstance(item, cst.ParamStar) or item.star == "*":
+            groups["star_arg"] = item
+            current = groups["kwonly_params"] = []
+        elif item.star == "**":
+            groups["star_kwarg"] = item
+        else:
+            current.append(item)
+    return cst.Parameters(**groups)
+
+
+def on_one_line(items: list[Any]) -> list[Entry]:
+    """The items with a comma and a space between them."""
+    entries = [Entry(item, cst.Comma(), SPACE) for item in items[:-1]]
+    return entries + [Entry(item) for item in items[-1:]]
+
+
+# Adding an entry
+
+
+def insert(layout: Layout, index: int, item: Any, indents: trees.Indents, unit: str) -> None:
+    """Makes `item` the entry at `index`: on a line of its own, if the others have theirs."""
+    entries = layout.entries
+    if not entries:
+        _insert_first(layout, item, indents, unit)
+        return
+    beside = min(index, len(entries) - 1)
+    item = trees.shifted(item, "", _indent_at(layout, beside, indents))
+    last = entries[-1]
+    has_own_lines = layout.starts_line(len(entries) - 1) and (len(entries) > 1 or last.comma)
+    gap = SPACE
+    if has_own_lines and layout.starts_line(beside):
+        gap = layout.space_before(beside).with_changes(
+            first_line=cst.TrailingWhitespace(), empty_lines=[]
+        )
+
+    if index < len(entries):
+        if breaks_line(gap):
+            gap = _taking_comments_above(layout, index, gap)
+        entries.insert(index, Entry(item, cst.Comma(), gap))
+    elif breaks_line(gap) and breaks_line(last.space):
+        # A comment beside the last entry stays there.
+        entries[-1] = last.followed_by(gap.with_changes(first_line=last.space.first_line))
+        closing = last.space.with_changes(first_line=cst.TrailingWhitespace(
+            newline=last.space.first_line.newline
+        ))
+        entries.append(Entry(item, last.comma and cst.Comma(), closing))
+    else:
+        layout.append_in_line(item, gap)
+
+
+def _indent_at(layout: Layout, index: int, indents: trees.Indents) -> str:
+    """The indent of the line on which an entry starts."""
+    space = layout.space_before(index)
+    if breaks_line(space):
+        return str(space.last_line.value) if space.indent else ""
+    return indents.of(layout.entries[index].node)
+
+
+def _taking_comments_above(layout: Layout, index: int, gap: Any) -> Any:
+    """`gap` with the comment lines directly above an entry, which are taken from where they are."""
+    space = layout.space_before(index)
+    lines = list(space.empty_lines)
+    count = len(lines)
+    while count and lines[count - 1].comment:
+        count -= 1
+    layout.set_space_before(index, space.with_changes(empty_lines=lines[:count]))
+    newline = cst.TrailingWhitespace(newline=space.first_line.newline)
+    return gap.with_changes(first_line=newline, empty_lines=lines[count:])
+
+
+def _insert_first(layout: Layout, item: Any, indents: trees.Indents, unit: str) -> None:
+    lead = layout.lead
+    if not breaks_line(lead):
+        layout.entries.append(Entry(trees.shifted(item, "", indents.of(lead)), None, lead))
+        layout.lead = NO_SPACE
+        return
+    indent = lead.last_line.value + unit
+    closing = lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+    layout.entries.append(Entry(trees.shifted(item, "", indent), cst.Comma(), closing))
+    layout.lead = lead.with_changes(last_line=cst.SimpleWhitespace(indent))
+
+
+# An entry in a list of another kind
+
+
+def as_element(value: Any) -> Any:
+    """An expression as an item of a list, tuple or set."""
+    return value if isinstance(value, cst.StarredElement) else cst.Element(value)
+
+
+def converted(item: Any, container: Any) -> Any:
+    """An entry or an expression as an entry of `container`: an argument as an item, say."""
+    if isinstance(item, _entry_kinds(container)):
+        return item
+    star, name, value = _parts(item)
+    tight = cst.AssignEqual(NO_SPACE, NO_SPACE) if name else ABSENT
+    match container:
+        case _ if value is None:
+            pass
+        case cst.Call() | cst.ClassDef():
+            return cst.Arg(value, name, tight, star=star)
+        case cst.FunctionDef() | cst.Lambda() if name:
+            return cst.Param(name, equal=tight, default=value, star="")
+        case cst.FunctionDef() | cst.Lambda() if isinstance(value, cst.Name):
+            return cst.Param(value, star=star)
+        case cst.Set() | cst.Dict() if star == "**":
+            return cst.StarredDictElement(value)
+        case _ if name or star == "**":
+            pass
+        case cst.List() | cst.Set() | cst.Tuple() | cst.Subscript() | cst.Del():
+            return cst.StarredElement(value) if star else cst.Element(value)
+        case cst.With() if not star:
+            return cst.WithItem(value)
+        case cst.Import() | cst.ImportFrom() if isinstance(value, cst.Name | cst.Attribute):
+            return cst.ImportAlias(value)
+        case cst.Global() | cst.Nonlocal() if isinstance(value, cst.Name):
+            return cst.NameItem(value)
+        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass() if not star:
+            return cst.MatchSequenceElement(value)
+    raise would_not_compile(f"a capture holds {shown(item)}, which cannot stand there")
+
+
+def shown(item: Any) -> str:
+    """An entry's code for a message."""
+    return quote(cst.Module([]).code_for_node(item).strip().removesuffix(","))
+
+
+def _entry_kinds(container: Any) -> tuple[type, ...]:
+    match container:
+        case cst.Call() | cst.ClassDef():
+            return (cst.Arg,)
+        case cst.FunctionDef() | cst.Lambda():
+            return cst.Param, cst.ParamStar, cst.ParamSlash
+        case cst.Dict():
+            return (cst.BaseDictElement,)
+        case cst.Set():
+            return cst.BaseElement, cst.BaseDictElement
+        case cst.With():
+            return (cst.WithItem,)
+        case cst.Import() | cst.ImportFrom():
+            return (cst.ImportAlias,)
+        case cst.Global() | cst.Nonlocal():
+            return (cst.NameItem,)
+        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass():
+            return cst.MatchSequenceElement, cst.MatchStar
+    return (cst.BaseElement,)
+
+
+def _parts(item: Any) -> tuple[Any, Any, Any]:
+    """An entry's stars, the name before its `=`, and its value: None if it has more than these."""
+    match item:
+        case cst.Arg():
+            return item.star, item.keyword, item.value
+        case cst.StarredElement():
+            return "*", None, item.value
+        case cst.StarredDictElement():
+            return "**", None, item.value
+        case cst.Element() | cst.MatchSequenceElement():
+            return "", None, item.value
+        case cst.Param(annotation=None, default=None):
+            return item.star, None, item.name
+        case cst.Param(annotation=None):
+            return "", item.name, item.default
+        case cst.ImportAlias(asname=None) | cst.NameItem():
+            return "", None, item.name
+        case cst.WithItem(asname=None):
+            return "", None, item.item
+        case cst.BaseExpression() | cst.Slice():
+            return "", None, item
+    return "", None, None

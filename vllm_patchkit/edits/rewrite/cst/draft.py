@@ -1,0 +1,333 @@
+"""An edit in the making: an action changes libcst's nodes here, and gets the new lines back."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import libcst as cst
+
+from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.rewrite.cst import brackets, region, statements, trees
+from vllm_patchkit.edits.rewrite.cst.region import Extent, Region
+from vllm_patchkit.edits.rewrite.cst.statements import Line
+from vllm_patchkit.edits.rewrite.cst.template import Filler, Run, template_of
+from vllm_patchkit.edits.rewrite.matching import Capture, Match
+from vllm_patchkit.edits.rewrite.pattern import Pattern
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
+from vllm_patchkit.edits.rewrite.source import Source, Span, Splice
+
+_NO_MATCH = Match([], {}, None)
+
+
+def splices_of(source: Source, edit: Callable[[Draft], None]) -> list[Splice]:
+    """The new lines that come of calling `edit` with a draft of the source."""
+    draft = Draft(source)
+    try:
+        edit(draft)
+        return draft.splices()
+    except cst.CSTValidationError as error:
+        raise would_not_compile(error) from None
+
+
+class Draft:
+    """The changes of one edit. Only the lines that are read or changed are parsed."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.unit = source.indent_unit or "    "
+        self._regions: dict[range, Region] = {}
+        self._whole_lines: list[Splice] = []
+        self._block_changes: list[tuple[Span, Region, Callable[[Any], Any]]] = []
+
+    def region(self, extent: Extent) -> Region:
+        """The nodes of these lines."""
+        if extent.lines not in self._regions:
+            self._regions[extent.lines] = Region(self.source, extent)
+        return self._regions[extent.lines]
+
+    def region_of(self, clause: ast.AST) -> Region:
+        """The nodes of the lines that have a clause's header."""
+        return self.region(region.extent_of_clause(self.source, clause))
+
+    def splices(self) -> list[Splice]:
+        """The new lines, as libcst prints them."""
+        # From the end of a block to its start, so that the indices hold.
+        self._block_changes.sort(key=lambda change: (change[0].start, change[0].stop), reverse=True)
+        limits: dict[Region, int] = {}
+        for span, within, change in self._block_changes:
+            if span.stop > limits.get(within, span.stop):
+                raise self.source.overlap(self.source.line(span.block[span.start]))
+            limits[within] = span.start
+            within.change(within.block, _of_the_updated(change))
+        changed = (each.splice() for each in self._regions.values())
+        return self._whole_lines + [splice for splice in changed if splice]
+
+    # New code
+
+    def code(self, pattern: Pattern, line: int, match: Match = _NO_MATCH) -> Filler:
+        """A patch's code for that line of the file, with the captures of a match."""
+        template = template_of(pattern, self.source.newline(line), self.source.indent_unit)
+        return Filler(template, match.captures, _Reader(self, match), self.unit)
+
+    def indent_of(self, statement: ast.stmt) -> str:
+        """The indent that the statement has, or would have on a line of its own."""
+        source = self.source
+        span = source.span(statement)
+        if source.opens_line(span.block[0]):
+            return source.indent(source.first_line(span.block[0]))
+        return source.indent(source.first_line(span.owner)) + self.unit
+
+    # Expressions
+
+    def change(self, clause: ast.AST, node: ast.AST, change: Callable[[Any, Region], Any]) -> None:
+        """Puts `change(twin, region)` in place of libcst's twin of a node in the clause's header."""
+        within = self.region_of(clause)
+        within.change(within.twin(node), lambda _, updated: change(updated, within))
+
+    def replace_expression(self, clause: ast.AST, old: ast.expr, new: Any) -> None:
+        """Puts an expression in place of another. The parentheses around the old one stay."""
+        within = self.region_of(clause)
+        twin = within.twin(old)
+        new = trees.shifted(new, "", within.indents.within(twin))
+        new = trees.in_place_of(twin, trees.guarded(trees.movable(new, "", within.indent)))
+
+        def change(original: Any, updated: Any) -> Any:
+            if updated is not original:
+                raise self.source.overlap(self.source.line(clause, old))
+            return new
+
+        within.change(twin, change)
+
+    # Statements
+
+    def insert(
+        self,
+        statement: ast.stmt,
+        new: list[Line],
+        *,
+        after: bool,
+        blank_above: int = 0,
+        blank_below: int = 0,
+    ) -> None:
+        """Puts code after a statement, or before it and the comments above it."""
+        source = self.source
+        self._refuse_elif(statement)
+        span = source.span(statement)
+        index = span.stop if after else span.start
+        gap = span._replace(start=index, stop=index)
+        indent = self.indent_of(statement)
+        new = [trees.movable(line, "", indent) for line in new]
+        padded = [*_blank_lines(blank_above), *new, *_blank_lines(blank_below)]
+
+        if after and source.closes_line(statement) and source.opens_line(span.block[0]):
+            last = source.last_line(statement)
+            self._put_lines(range(last + 1, last + 1), padded, indent, gap, source.newline(last))
+        elif not after and source.opens_line(statement):
+            line = top = source.first_line(statement)
+            if statement is not source.tree.body[0]:  # a file's first comments stay first
+                top = source.top_of_comments(statement)
+            self._put_lines(range(top, top), padded, indent, gap, source.newline(line))
+        else:
+            if after and not statements.fits_in_a_line(new):
+                new = padded
+            within = self.region(region.extent_of_statements(source, span))
+            position = within.index(span.start)
+
+            def change(block: Any) -> Any:
+                return statements.inserted(block, position, new, self.unit, after=after)
+
+            self._block_changes.append((gap, within, change))
+
+    def insert_at_end(self, new: list[Line], blank_above: int = 0) -> None:
+        """Puts code at the very end of the file, below any comments."""
+        source = self.source
+        end = len(source.lines) + 1
+        count = len(source.tree.body)
+        lines = [*_blank_lines(blank_above), *(trees.movable(line, "", "") for line in new)]
+        gap = Span(source.tree, "body", count, count)
+        self._put_lines(range(end, end), lines, "", gap, source.newline(end))
+
+    def replace(self, old: Sequence[ast.stmt], new: list[Line], *, keep_comment: bool) -> None:
+        """Puts code in place of a run of statements. The comment beside the last may go too."""
+        span = self.source.span(old[0], len(old))
+        within = self.region(region.extent_of_statements(self.source, span))
+        new = [trees.movable(line, "", self.indent_of(old[0])) for line in new]
+        if not keep_comment:
+            self._remove_comment(within, old[-1])
+        if self.source.is_elif(old[0]):
+            if len(new) != 1 or not isinstance(new[0], cst.If):
+                self._refuse_elif(old[0])
+            within.change(
+                within.twin(old[0]),
+                lambda _, branch: statements.ending_as(new[0], statements.line_end(branch)),
+            )
+            return
+        start = within.index(span.start)
+
+        def change(block: Any) -> Any:
+            return statements.replaced(block, start, start + len(old), new, self.unit)
+
+        self._block_changes.append((span, within, change))
+
+    def delete(self, doomed: Sequence[ast.stmt]) -> None:
+        """Takes statements out. A block that would be empty keeps a `pass`."""
+        source = self.source
+        gone = set(doomed)
+        for statement in dict.fromkeys(doomed):
+            self._refuse_elif(statement)
+            span = source.span(statement)
+            is_emptied = span.owner is not source.tree and gone.issuperset(span.block)
+            if is_emptied and span.start == 0:
+                self.replace([statement], [cst.SimpleStatementLine([cst.Pass()])], keep_comment=True)
+            elif source.opens_line(statement) and source.closes_line(statement):
+                lines = range(source.first_line(statement), source.last_line(statement) + 1)
+                self._whole_lines.append(Splice(lines, "", span))
+            else:
+                self.replace([statement], [], keep_comment=True)
+
+    def _refuse_elif(self, statement: ast.stmt) -> None:
+        if self.source.is_elif(statement):
+            message = "the match is an `elif`, where no other statement can stand"
+            remedy = "match the first `if`, or a statement in a branch"
+            raise self.source.refusal(statement, message, remedy)
+
+    # Comments and blank lines
+
+    def replace_margin(self, statement: ast.stmt, lines: range, blank_lines: int) -> None:
+        """Puts blank lines in place of comment lines or blank lines next to a statement."""
+        if lines or blank_lines:
+            newline = self.source.newline(self.source.line(statement))
+            self._put_lines(lines, _blank_lines(blank_lines), "", self.source.span(statement), newline)
+
+    def comment_above(self, statement: ast.stmt, comments: list[str]) -> None:
+        """Puts comment lines directly above a statement that starts its line."""
+        source = self.source
+        line = source.first_line(statement)
+        new = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in comments]
+        span = source.span(statement)
+        self._put_lines(range(line, line), new, source.indent(line), span, source.newline(line))
+
+    def remove_comment(self, statement: ast.stmt) -> None:
+        """Takes out the comment beside a statement's last line."""
+        last = nodes.all_clauses(statement)[-1]
+        self._remove_comment(self.region_of(last), last)
+
+    def _remove_comment(self, within: Region, statement: ast.AST) -> None:
+        twin = within.twin(statement)
+        for node in trees.walk(within.block):
+            if isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
+                if twin in node.body:
+                    twin = node
+        end = statements.line_end(twin)
+        within.change(end, lambda _, old: cst.TrailingWhitespace(newline=old.newline))
+
+    def _put_lines(self, old: range, new: list[Line], indent: str, span: Span, newline: str) -> None:
+        splice = Splice(old, region.printed(new, indent, newline), span)
+        if splice not in self._whole_lines:
+            self._whole_lines.append(splice)
+
+
+def _blank_lines(count: int) -> list[Line]:
+    return [cst.EmptyLine(indent=False) for _ in range(count)]
+
+
+def _of_the_updated(change: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda _, updated: change(updated)
+
+
+class _Reader:
+    """Gives the captures of one match as libcst's nodes, which are copies of the file's."""
+
+    def __init__(self, draft: Draft, match: Match) -> None:
+        self._draft = draft
+        self._match = match
+
+    @cached_property
+    def _clauses(self) -> dict[ast.AST, Any]:
+        """For each node of the match, the clause whose header has it."""
+        if isinstance(self._match.nodes[0], ast.expr):
+            return dict.fromkeys(ast.walk(self._match.nodes[0]), self._match.clause)
+        clauses = [clause for root in self._match.nodes for clause in nodes.all_clauses(root)]
+        return {node: clause for clause in clauses for node in nodes.header_nodes(clause)}
+
+    def _copied(self, node: Any, within: Region) -> Any:
+        return trees.movable(node.deep_clone(), within.indent, "")
+
+    def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
+        if not hasattr(item, "lineno"):
+            return self._draft.source.refusal(self._match.clause, message, remedy)
+        return self._draft.source.refusal(self._clauses[item], message, remedy, item)
+
+    def node(self, capture: Capture, item: Any, indent: str) -> Any:
+        if isinstance(item, str):
+            return _dotted_name(item)
+        if isinstance(item, ast.Expr):
+            item = item.value
+        elif isinstance(item, ast.stmt):
+            return self.lines(capture, with_comments=False)[0]
+        if isinstance(item, nodes.Pair):
+            within = self._draft.region_of(self._clauses[_owner(capture)])
+            twin = brackets.listed(within.twin(_owner(capture)))[capture.siblings.index(item)]
+        else:
+            within = self._draft.region_of(self._clauses[item])
+            twin = within.twin(item)
+        node = self._copied(trees.bare(twin), within)
+        return trees.shifted(node, within.indents.within(twin), indent)
+
+    def lines(self, capture: Capture, *, with_comments: bool) -> list[Line]:
+        source = self._draft.source
+        span = source.span(capture.items[0], len(capture.items))
+        if source.is_elif(capture.items[0]):
+            within = self._draft.region(region.extent_of_statements(source, span))
+            return [self._copied(within.twin(capture.items[0]), within)]
+        extent = region.extent_of_statements(source, span)
+        if with_comments and source.opens_line(capture.items[0]):
+            top = source.top_of_comments(capture.items[0])
+            extent = extent._replace(lines=range(top, extent.lines.stop))
+        within = self._draft.region(extent)
+        lines = statements.extracted(within.block, within.index(span.start), within.index(span.stop))
+        lines = [self._copied(line, within) for line in lines]
+        if not with_comments:
+            lines[-1] = statements.without_comment(lines[-1])
+        return lines
+
+    def run(self, capture: Capture) -> Run | None:
+        owner = _owner(capture)
+        has_layout = capture.field == "elts" or isinstance(owner, ast.Import | ast.ImportFrom)
+        if isinstance(owner, ast.Lambda) or not (has_layout or capture.field == "slice"):
+            return None
+        within = self._draft.region_of(self._clauses[owner])
+        container = within.twin(owner)
+        if isinstance(container, cst.StarredElement):
+            return None
+        if isinstance(container, cst.Tuple) and not container.lpar:
+            for node in nodes.header_nodes(self._clauses[owner]):
+                if isinstance(node, ast.Subscript) and node.slice is owner:
+                    container = within.twin(node)  # its brackets hold the tuple's line ends
+        layout = brackets.read(container)
+        first_indent = within.indents.of(layout.entries[capture.start].node)
+        opening_indent = first_indent
+        if brackets.breaks_line(layout.lead):
+            opening_indent = within.indents.of(layout.lead)
+        elif layout.entries:
+            opening_indent = within.indents.of(layout.entries[0].node)
+        if isinstance(container, cst.Subscript) and len(layout.entries) == 1:
+            opening_indent = first_indent = within.indents.of(container.lbracket)
+        copied = brackets.read(self._copied(container, within))
+        return Run(copied, capture.start, capture.stop, opening_indent, first_indent)
+
+
+def _owner(capture: Capture) -> ast.AST:
+    assert capture.owner is not None
+    return capture.owner
+
+
+def _dotted_name(name: str) -> Any:
+    first, *others = name.split(".")
+    node: Any = cst.Name(first)
+    for other in others:
+        node = cst.Attribute(node, cst.Name(other))
+    return node

@@ -1,0 +1,478 @@
+"""Turns a patch's code into libcst's nodes for the file, with the captures in their holes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import libcst as cst
+
+from vllm_patchkit.edits.rewrite.cst import brackets, pairing, statements, trees
+from vllm_patchkit.edits.rewrite.cst.brackets import Entry, Layout
+from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE
+from vllm_patchkit.edits.rewrite.matching import Capture, Captures
+from vllm_patchkit.edits.rewrite.pattern import TUPLE_RUN, Pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
+
+# The nodes of which a list has one for each expression, with the field that holds it.
+_REPEATED = {cst.Decorator: "decorator", cst.AssignTarget: "target", cst.CompIf: "test"}
+
+
+class Run(NamedTuple):
+    """Captured entries, within the whole `layout` that they were taken from.
+
+    `opening_indent` is that of the line with the opening bracket, and `first_indent` that of the
+    line with the first captured entry.
+    """
+
+    layout: Layout
+    start: int
+    stop: int
+    opening_indent: str
+    first_indent: str
+
+
+class Reader(Protocol):
+    """Gives the captured code as libcst's nodes."""
+
+    def node(self, capture: Capture, item: Any, indent: str) -> Any:
+        """One captured item, to start on a line with that indent."""
+
+    def lines(self, capture: Capture, *, with_comments: bool) -> list[statements.Line]:
+        """Captured statements."""
+
+    def run(self, capture: Capture) -> Run | None:
+        """Captured entries with their layout, if that is worth keeping."""
+
+    def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
+        """An error that shows a captured item."""
+
+
+class Template:
+    """A pattern as libcst's nodes, with the file's line end and unit of indentation."""
+
+    def __init__(self, pattern: Pattern, newline: str, unit: str | None) -> None:
+        try:
+            module = pairing.parse(f"pass\n{pattern.spelt}\npass".replace("\n", newline))
+        except (cst.ParserSyntaxError, cst.CSTValidationError):
+            raise RefusalError("libcst cannot read the new code", "use a diff") from None
+        self.module = _in_unit(module, unit)
+        self.twins = pairing.pair(pattern.statements, statements.flattened(self.module)[1:])
+        self.indents = trees.Indents(self.module)
+        self.parents = {
+            child: node for node in trees.walk(self.module) for child in trees.children(node)
+        }
+
+
+template_of = lru_cache(maxsize=64)(Template)
+
+
+def _in_unit(module: cst.Module, unit: str | None) -> Any:
+    """The module with `unit` for each level of indentation, if it has an indented block."""
+    blocks = [node for node in trees.walk(module) if isinstance(node, cst.IndentedBlock)]
+    if not blocks or not unit or module.default_indent == unit:
+        return module
+
+    def converted(indent: str) -> str:
+        return indent.replace(module.default_indent, unit)
+
+    def change(_: Any, node: Any) -> Any:
+        if isinstance(node, cst.IndentedBlock | cst.Match):
+            return node.with_changes(indent=converted(node.indent or ""))
+        return node
+
+    return trees.reindented(trees.rebuild(module, change), converted)
+
+
+class Filler:
+    """Fills a template with the captures of one match."""
+
+    def __init__(self, template: Template, captures: Captures, reader: Reader, unit: str) -> None:
+        self._template = template
+        self._captures = captures
+        self._reader = reader
+        self._unit = unit
+
+    def lines(self) -> list[statements.Line]:
+        """All of the code, with the comments around it."""
+        _, *lines, last = trees.rebuild(self._template.module, self._filled).body
+        lines += last.leading_lines
+        while lines and _is_blank(lines[-1]):
+            lines.pop()
+        return lines
+
+    def part(self, node: ast.AST) -> Any:
+        """One expression of the code, without its parentheses, as if it started a line."""
+        twin = self._template.twins[node]
+        indent = self._template.indents.within(twin)
+        if name := single_name(node):
+            return self._value(name, twin, "")
+        return trees.shifted(trees.bare(trees.rebuild(twin, self._filled)), indent, "")
+
+    def only_entry(self, container: ast.AST) -> Any:
+        """The one entry of a call, a literal or a function in the code."""
+        (entry,) = brackets.listed(trees.rebuild(self._template.twins[container], self._filled))
+        return entry
+
+    def _filled(self, original: Any, node: Any) -> Any:
+        """The node with its holes filled. A hole for several nodes is filled by what holds it."""
+        if isinstance(node, cst.Name):
+            name = _hole(node)
+            if name is None or self._is_left_to_its_holder(original):
+                return node
+            value = self._value(name, original, self._template.indents.within(original))
+            if isinstance(self._template.parents[original], cst.MatchAs):
+                return value
+            return trees.in_place_of(node, self._fitted(value, original))
+        if isinstance(node, cst.MatchAs) and not isinstance(node.name, cst.Name | None):
+            return self._as_pattern(node)
+        if isinstance(node, cst.Module | cst.BaseSuite):
+            return self._block(node)
+        if isinstance(node, cst.BooleanOperation):
+            return self._operation(original, node)
+        if isinstance(node, cst.Return | cst.Yield) and self._is_empty_run(original.value):
+            space = f"whitespace_after_{type(node).__name__.lower()}"
+            return node.with_changes(value=None, **{space: NO_SPACE})
+        if brackets.is_list(node):
+            node = self._entries(original, node)
+        return self._repeated(node)
+
+    def _is_empty_run(self, node: Any) -> bool:
+        name = _hole(node)
+        return name is not None and not self._captures[name].items
+
+    def _is_left_to_its_holder(self, hole: cst.Name) -> bool:
+        parent = self._template.parents[hole]
+        capture = self._captures[_hole(hole) or ""]
+        if isinstance(parent, cst.Expr):
+            return all(isinstance(item, ast.stmt) for item in capture.items)
+        if isinstance(parent, cst.BooleanOperation) or type(parent) in _REPEATED:
+            return self._is_spliced(hole, parent)
+        # Between a list and the name in one of its entries stand up to three nodes.
+        for _ in range(4):
+            if brackets.is_list(parent) and not self._is_in_subscript(parent):
+                return any(self._entry_hole(item) is hole for item in brackets.listed(parent))
+            parent = self._template.parents.get(parent)
+        return False
+
+    def _is_in_subscript(self, node: Any) -> bool:
+        """Whether the node is a tuple whose items count as the entries of what holds it."""
+        holder = self._template.parents.get(node)
+        is_bare = isinstance(node, cst.Tuple) and not node.lpar
+        return is_bare and isinstance(holder, cst.Index | cst.Del)
+
+    # One node
+
+    def _value(self, name: str, hole: Any, indent: str) -> Any:
+        """A capture where one expression or name stands. Entries become a tuple there."""
+        capture = self._captures[name]
+        items = capture.items
+        is_starred = len(items) == 1 and isinstance(items[0], ast.Starred)
+        if run_name(hole.value) and (len(items) != 1 or is_starred):
+            if not capture.is_from_commas:
+                message = "a run of statements or operands stands where one value must"
+                raise would_not_compile(message)
+            shell = cst.Tuple([cst.Element(hole)], lpar=[], rpar=[])
+            layout = Layout()
+            self._paste(layout, Entry(hole), capture, shell, indent, is_last=True)
+            return brackets.write(shell, layout)
+        value = self._reader.node(capture, items[0], indent)
+        if isinstance(value, cst.Slice) and isinstance(self._template.parents[hole], cst.Index):
+            return value
+        if isinstance(value, cst.MatchPattern | cst.BaseExpression):
+            if not isinstance(value, cst.StarredElement):
+                return value
+        if not isinstance(value, cst.Arg | cst.StarredElement | cst.Slice | cst.BaseStatement):
+            element = brackets.converted(value, cst.List([]))
+            if isinstance(element, cst.Element):
+                return element.value
+        message = f"a capture holds {brackets.shown(value)}, which is not a value"
+        raise self._reader.refusal(items[0], message, "write that argument out in `find`")
+
+    def _fitted(self, value: Any, hole: cst.Name) -> Any:
+        """The value in a form that keeps its meaning in this hole."""
+        parent = self._template.parents[hole]
+        if isinstance(value, cst.MatchValue | cst.MatchSingleton):
+            value = value.value
+        elif isinstance(value, cst.MatchAs) and value.name and not value.pattern:
+            value = value.name
+        if isinstance(value, cst.MatchPattern):
+            raise would_not_compile(f"the pattern {brackets.shown(value)} is not a value")
+        if isinstance(parent, cst.ImportFrom | cst.ImportAlias | cst.MatchClass):
+            return value
+        if isinstance(parent, cst.Attribute) and parent.attr is hole:
+            return value
+        return trees.guarded(value)
+
+    def _as_pattern(self, node: Any) -> Any:
+        """A hole that was read as a name to bind, now that it holds more than a name."""
+        value = node.name
+        if node.pattern is not None:
+            raise would_not_compile(f"{brackets.shown(value)} is not a name")
+        if isinstance(value, cst.MatchOr | cst.MatchAs):
+            return trees.guarded(value)
+        if isinstance(value, cst.MatchList) and value.lbracket is None:
+            return value.with_changes(
+                lbracket=cst.LeftSquareBracket(), rbracket=cst.RightSquareBracket()
+            )
+        return value
+
+    # Statements
+
+    def _block(self, block: Any) -> Any:
+        for index, statement in reversed(list(enumerate(statements.flattened(block)))):
+            if isinstance(statement, cst.Expr) and (name := _hole(statement.value)):
+                capture = self._captures[name]
+                lines = []
+                if capture.items:
+                    is_run = bool(_run_hole(statement.value))
+                    lines = self._reader.lines(capture, with_comments=is_run)
+                block = statements.replaced(block, index, index + 1, lines, self._unit)
+        return block
+
+    # Lists without commas
+
+    def _is_spliced(self, hole: Any, parent: Any) -> bool:
+        """Whether the hole is a run that gives an operand, a decorator or the like for each item."""
+        name = _run_hole(hole)
+        if name is None or len(self._captures[name].items) == 1:
+            return False
+        return not (isinstance(parent, cst.AssignTarget) and self._captures[name].is_from_commas)
+
+    def _values(self, hole: Any) -> list[Any]:
+        capture = self._captures[_hole(hole) or ""]
+        indent = self._template.indents.of(hole)
+        return [trees.guarded(self._reader.node(capture, item, indent)) for item in capture.items]
+
+    def _operation(self, original: Any, node: Any) -> Any:
+        operands = []
+        for operand in (node.left, node.right):
+            operands += self._values(operand) if self._is_spliced(operand, node) else [operand]
+        if not operands:
+            raise would_not_compile("the runs leave `and` or `or` without an operand")
+        if operands == [node.left, node.right]:
+            return node
+        whole = operands[0]
+        for operand in operands[1:]:
+            whole = cst.BooleanOperation(whole, node.operator, operand)
+        return trees.in_place_of(original, whole)
+
+    def _repeated(self, node: Any) -> Any:
+        for field in ("decorators", "targets", "ifs"):
+            wrappers = []
+            for wrapper in getattr(node, field, ()):
+                inner = _REPEATED[type(wrapper)]
+                hole = getattr(wrapper, inner)
+                if self._is_spliced(hole, wrapper):
+                    wrappers += [wrapper.with_changes(**{inner: v}) for v in self._values(hole)]
+                else:
+                    wrappers.append(wrapper)
+            if wrappers != list(getattr(node, field, ())):
+                node = node.with_changes(**{field: wrappers})
+        return node
+
+    # Lists with commas
+
+    def _entry_hole(self, item: Any) -> Any:
+        """The hole that is all of an entry, if it holds a run or more than an expression."""
+        hole = _name_in(item)
+        name = _hole(hole)
+        if name is None:
+            return None
+        if _run_hole(hole):
+            return hole
+        is_plain = isinstance(item, cst.Element | cst.Arg) and item.value is hole
+        (captured,) = self._captures[name].items
+        if is_plain and isinstance(captured, ast.keyword | ast.Starred | ast.Slice):
+            return hole
+        return None
+
+    def _entries(self, original: Any, node: Any) -> Any:
+        """A call, a literal or the like, with the runs among its entries pasted."""
+        holes = [self._entry_hole(item) for item in brackets.listed(original)]
+        if not any(holes) or self._is_in_subscript(original):
+            return node
+        template = brackets.read(node)
+        is_one_value = isinstance(node, cst.Subscript) and len(holes) == 1
+        is_one_value = is_one_value and not template.entries[0].comma
+        if is_one_value and not (capture := self._captures[_hole(holes[0]) or ""]).is_from_commas:
+            indent = self._template.indents.of(holes[0])
+            value = trees.guarded(self._reader.node(capture, capture.items[0], indent))
+            return trees.swapped(node, holes[0], value)
+
+        layout = Layout(template.lead)
+        for hole, entry in zip(holes, template.entries, strict=True):
+            if hole is None:
+                layout.entries.append(entry)
+                continue
+            if hole.value.startswith(TUPLE_RUN):
+                entry = replace(entry, comma=None)
+            capture = self._captures[_hole(hole) or ""]
+            if _run_hole(hole):
+                capture = capture.spread()
+            indent = self._template.indents.of(hole)
+            self._paste(layout, entry, capture, node, indent, is_last=hole is holes[-1])
+        return self._closed(node, layout, holes, is_one_value)
+
+    def _closed(self, node: Any, layout: Layout, holes: list[Any], is_one_value: bool) -> Any:
+        """The node with the pasted layout. However few its entries are, it keeps its kind."""
+        entries = layout.entries
+        if isinstance(node, cst.Subscript) and len(entries) == 1:
+            entries[0] = replace(entries[0], comma=None if is_one_value else cst.Comma())
+        if isinstance(node, cst.Subscript):
+            _continue_one_to_a_line(layout)
+        if isinstance(node, cst.Set) and not entries:
+            owners = [self._captures[_hole(hole) or ""].owner for hole in holes]
+            if not all(isinstance(owner, ast.Dict) for owner in owners):
+                raise would_not_compile("the runs leave a set empty, and `{}` is a dict")
+            node = cst.Dict([], node.lbrace, node.rbrace, node.lpar, node.rpar)
+        filled = brackets.write(node, layout)
+        if isinstance(filled, cst.Tuple) and not filled.lpar:
+            return trees.guarded(filled)
+        return filled
+
+    def _paste(
+        self,
+        layout: Layout,
+        hole: Entry,
+        capture: Capture,
+        container: Any,
+        indent: str,
+        *,
+        is_last: bool,
+    ) -> None:
+        """Adds the captured entries to the layout, in place of the entry `hole`."""
+        if not capture.items:
+            _drop(layout, hole, is_last=is_last)
+            return
+
+        def convert(item: Any) -> Any:
+            item = brackets.converted(item, container)
+            value = getattr(item, "value", None)
+            # These may have stood without parentheses where they were.
+            if isinstance(value, cst.GeneratorExp | cst.NamedExpr | cst.Yield | cst.Tuple):
+                if not value.lpar:
+                    return item.with_changes(value=trees.guarded(value))
+            return item
+
+        run = None
+        if _run_hole(_name_in(hole.node)) or isinstance(hole.node, cst.Name):
+            run = self._reader.run(capture)
+        if run and isinstance(capture.owner, ast.Import | ast.ImportFrom):
+            # Imported names keep their lines only where the template gives them one.
+            if layout.starts_line(len(layout.entries)):
+                entries = run.layout.entries[run.start : run.stop]
+                entries = [_shifted(entry, run.first_indent, indent, convert) for entry in entries]
+                layout.entries += [*entries[:-1], replace(hole, node=entries[-1].node)]
+                return
+            run = None
+        if run:
+            _paste_run(layout, hole, run, indent, convert, is_last=is_last)
+            return
+        items = [convert(self._reader.node(capture, item, indent)) for item in capture.items]
+        layout.entries += [*brackets.on_one_line(items)[:-1], replace(hole, node=items[-1])]
+
+
+def _hole(node: Any) -> str | None:
+    """The capture's name, if the node is a hole."""
+    if not isinstance(node, cst.Name):
+        return None
+    return single_name(node.value) or run_name(node.value)
+
+
+def _run_hole(node: Any) -> str | None:
+    """The capture's name, if the node is the hole of a run."""
+    return run_name(node.value) if isinstance(node, cst.Name) else None
+
+
+def _name_in(item: Any) -> Any:
+    """The node that would be the hole, if this entry were one."""
+    match item:
+        case cst.Arg(keyword=None, star="") | cst.Element():
+            return item.value
+        case cst.Arg(keyword=cst.Name()):
+            return item.keyword
+        case cst.StarredDictElement(value=cst.Name(name)) if name.startswith("_pkD_"):
+            return item.value
+        case cst.Param(star="", annotation=None) | cst.ImportAlias(asname=None) | cst.NameItem():
+            return item.name
+        case cst.WithItem(asname=None):
+            return item.item
+        case cst.MatchSequenceElement(value=cst.MatchAs(pattern=None) as pattern):
+            return pattern.name
+    return None
+
+
+def _is_blank(line: statements.Line) -> bool:
+    return isinstance(line, cst.EmptyLine) and line.comment is None
+
+
+def _drop(layout: Layout, hole: Entry, *, is_last: bool) -> None:
+    """Leaves out the hole of an empty run, with its comma, or with its line if it has its own."""
+    end = len(layout.entries)
+    before = layout.space_before(end)
+    if brackets.breaks_line(before) and (is_last or brackets.breaks_line(hole.space)):
+        if hole.comma or brackets.has_comment(before):
+            layout.set_space_before(end, brackets.joined(before, hole.space))
+            return
+    if brackets.has_comment(hole.space):
+        layout.set_space_before(end, hole.space)
+    elif is_last:
+        layout.set_space_before(end, NO_SPACE if hole.comma else hole.space)
+        if end and not hole.comma:
+            layout.entries[-1] = replace(layout.entries[-1], comma=None)
+
+
+def _shifted(entry: Entry, old: str, new: str, convert: Callable[[Any], Any]) -> Entry:
+    node = convert(trees.shifted(entry.node, old, new))
+    return Entry(node, entry.comma, trees.shifted(entry.space, old, new))
+
+
+def _paste_run(
+    layout: Layout,
+    hole: Entry,
+    run: Run,
+    indent: str,
+    convert: Callable[[Any], Any],
+    *,
+    is_last: bool,
+) -> None:
+    """Adds entries to the layout with the line ends and comments that they had."""
+    end = len(layout.entries)
+    old = run.first_indent if layout.starts_line(end) else run.opening_indent
+    if run.start == 0:
+        lead = trees.shifted(run.layout.lead, old, indent)
+        if not layout.starts_line(end) or brackets.has_comment(lead):
+            before = layout.space_before(end)
+            layout.set_space_before(end, brackets.joined(before, lead))
+
+    entries = [_shifted(entry, old, indent, convert) for entry in run.layout.entries]
+    *others, last = entries[run.start : run.stop]
+    closes = is_last and not hole.comma and hole.space.empty
+    if brackets.has_comment(last.space):
+        if not closes:
+            last = last.followed_by(brackets.joined(last.space, hole.space))
+    elif not closes:
+        last = replace(hole, node=last.node)
+    elif brackets.has_comment(entries[-1].space):
+        last = Entry(last.node)
+    else:
+        last = replace(entries[-1], node=last.node)
+    layout.entries += [*others, last]
+
+
+def _continue_one_to_a_line(layout: Layout) -> None:
+    """Where pasted entries have a line each, gives one to each entry that follows them too."""
+    entries = layout.entries
+    count = len(entries)
+    own = next((index for index in range(count) if not layout.starts_line(index)), count)
+    if own < 2 or layout.starts_line(count):
+        return
+    gap = layout.lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+    for index in range(own, count):
+        if not layout.starts_line(index):
+            layout.set_space_before(index, gap)
+    entries[-1] = entries[-1].followed_by(gap.with_changes(last_line=NO_SPACE))

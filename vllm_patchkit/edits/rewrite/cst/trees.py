@@ -1,0 +1,259 @@
+"""Changes to libcst's trees that any edit needs: new children, parentheses and indentation."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import combinations
+from typing import Any
+
+import libcst as cst
+
+from vllm_patchkit.edits.rewrite import nodes
+
+NO_SPACE = cst.SimpleWhitespace("")
+SPACE = cst.SimpleWhitespace(" ")
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def children(node: Any) -> Iterator[Any]:
+    """A node's children, in no particular order. It is much quicker than `node.children`."""
+    for name in _field_names(node.__class__):
+        value = getattr(node, name)
+        if isinstance(value, list | tuple):
+            yield from value
+        elif isinstance(value, cst.CSTNode):
+            yield value
+
+
+def walk(root: Any) -> list[Any]:
+    """The root and all nodes within it."""
+    found = [root]
+    for node in found:
+        found += children(node)
+    return found
+
+
+def rebuild(node: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """The tree in which each node, from the leaves up, is `change(original, updated)`.
+
+    Unlike a `CSTTransformer`, this keeps a node that does not change as the very same object.
+    """
+    changes: dict[str, Any] = {}
+    for name in _field_names(node.__class__):
+        old = getattr(node, name)
+        if isinstance(old, list | tuple):
+            items = [rebuild(item, change) for item in old]
+            if items != list(old):
+                changes[name] = items
+        elif isinstance(old, cst.CSTNode):
+            new = rebuild(old, change)
+            if new is not old:
+                changes[name] = new
+    if not changes:
+        return change(node, node)
+    return change(node, _with_children(node, changes))
+
+
+def swapped(root: Any, old: Any, new: Any) -> Any:
+    """The tree with the node `new` in place of the node `old`."""
+    return rebuild(root, lambda original, updated: new if original is old else updated)
+
+
+def _with_children(node: Any, changes: dict[str, Any]) -> Any:
+    """The changed node. Where a new child would touch a keyword, as in `not[a]`, a space is added."""
+    try:
+        return node.with_changes(**changes)
+    except cst.CSTValidationError as error:
+        objection = error
+    keyword = changes.get("operator") or getattr(node, "operator", node)
+    gaps = [
+        name
+        for name in _field_names(keyword.__class__)
+        if name.startswith("whitespace") and getattr(getattr(keyword, name), "empty", False)
+    ]
+    for chosen in [*combinations(gaps, 1), *combinations(gaps, 2)]:
+        spaces: dict[str, Any] = dict.fromkeys(chosen, SPACE)
+        if keyword is not node:
+            spaces = {"operator": keyword.with_changes(**spaces)}
+        try:
+            return node.with_changes(**(changes | spaces))
+        except cst.CSTValidationError:
+            continue
+    raise objection
+
+
+# Parentheses
+
+
+class _SpareParenthesis(cst.LeftParen):
+    """Opens a pair that is printed only if the code would mean something else without it."""
+
+    __slots__ = ()
+
+
+def _outer_pairs(node: Any) -> int:
+    """How many pairs of parentheses stand around a node. A tuple's innermost is a part of it."""
+    if isinstance(node, cst.Tuple | cst.GeneratorExp):
+        return max(len(node.lpar) - 1, 0)
+    return len(node.lpar)
+
+
+def bare(node: Any) -> Any:
+    """An expression without the parentheses around it."""
+    if not isinstance(node, cst.BaseExpression) or not (pairs := _outer_pairs(node)):
+        return node
+    return node.with_changes(lpar=node.lpar[pairs:], rpar=node.rpar[:-pairs])
+
+
+def in_place_of(old: Any, new: Any) -> Any:
+    """`new`, within the parentheses that stand around `old`."""
+    if not isinstance(new, cst.BaseExpression) or not (pairs := _outer_pairs(old)):
+        return new
+    return new.with_changes(
+        lpar=[*old.lpar[:pairs], *new.lpar], rpar=[*new.rpar, *old.rpar[-pairs:]]
+    )
+
+
+def guarded(node: Any) -> Any:
+    """An expression or a pattern that binds as one wherever it goes. See `needed_parentheses`."""
+    if isinstance(node, cst.Name | cst.StarredElement | cst.Slice):
+        return node
+    pairs = 1
+    if isinstance(node, cst.Tuple):
+        if any(isinstance(element.value, cst.Slice) for element in node.elements):
+            return node
+        if not node.lpar:
+            pairs = 2  # `with (a, b):` has two items, and `with ((a, b)):` has one
+    elif isinstance(node, cst.GeneratorExp) and node.lpar:
+        if node.lpar[0].whitespace_after.empty and node.rpar[0].whitespace_before.empty:
+            node = node.with_changes(lpar=[], rpar=[])  # it may borrow those of a call
+    for _ in range(pairs):
+        node = node.with_changes(
+            lpar=[_SpareParenthesis(), *node.lpar], rpar=[*node.rpar, cst.RightParen()]
+        )
+    return node
+
+
+def needed_parentheses(module: cst.Module) -> str:
+    """The module's code, with just those pairs from `guarded` that its meaning depends on."""
+    spare = [node for node in walk(module) if isinstance(node, _SpareParenthesis)]
+    code = module.code
+    if not spare:
+        return code
+    meaning = nodes.try_parse(code)
+    plain = _without_pairs(module, spare).code
+    if meaning is None or nodes.same(nodes.try_parse(plain), meaning):
+        return plain
+    for parenthesis in spare:
+        lesser = _without_pairs(module, [parenthesis])
+        if nodes.same(nodes.try_parse(lesser.code), meaning):
+            module = lesser
+    return module.code
+
+
+def _without_pairs(module: cst.Module, opening: list[Any]) -> cst.Module:
+    doomed = set(opening)
+
+    def change(_: Any, node: Any) -> Any:
+        left = getattr(node, "lpar", None)
+        if not isinstance(left, list | tuple) or doomed.isdisjoint(left):
+            return node
+        kept = [index for index, each in enumerate(left) if each not in doomed]
+        right = [node.rpar[-1 - index] for index in reversed(kept)]
+        return node.with_changes(lpar=[left[index] for index in kept], rpar=right)
+
+    lesser: cst.Module = rebuild(module, change)
+    return lesser
+
+
+# Indentation
+
+
+class Indents(cst.CSTVisitor):
+    """How much deeper than its statement the line is indented on which each node starts."""
+
+    def __init__(self, root: cst.CSTNode) -> None:
+        super().__init__()
+        self._root = root
+        self._current = ""
+        self._at_start: dict[cst.CSTNode, str] = {}
+        self._at_end: dict[cst.CSTNode, str] = {}
+
+    def of(self, node: Any) -> str:
+        """The indent at the node's first character."""
+        if not self._at_start:
+            self._root.visit(self)
+        return self._at_start.get(node, "")
+
+    def within(self, node: Any) -> str:
+        """The indent at the node's first character past the parentheses around it."""
+        indent = self.of(node)
+        if isinstance(node, cst.BaseExpression) and (pairs := _outer_pairs(node)):
+            return self._at_end.get(node.lpar[pairs - 1], indent)
+        return indent
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        """Notes the indent as libcst's visit, which is in source order, enters a node."""
+        self._at_start[node] = self._current
+        return True
+
+    def on_leave(self, original_node: cst.CSTNode) -> None:
+        """Follows the line ends."""
+        if isinstance(original_node, cst.ParenthesizedWhitespace):
+            self._current = original_node.last_line.value if original_node.indent else ""
+        elif isinstance(original_node, cst.Newline):
+            self._current = ""
+        elif isinstance(original_node, cst.LeftParen):
+            self._at_end[original_node] = self._current
+
+
+def reindented(root: Any, change: Callable[[str], str]) -> Any:
+    """The tree with `change` made to the indent of each line within brackets. Strings stay."""
+
+    def visit(_: Any, node: Any) -> Any:
+        if not isinstance(node, cst.ParenthesizedWhitespace):
+            return node
+        lines = [_comment_reindented(line, change) for line in node.empty_lines]
+        last_line = node.last_line
+        if node.indent:
+            last_line = cst.SimpleWhitespace(change(last_line.value))
+        return node.with_changes(empty_lines=lines, last_line=last_line)
+
+    return rebuild(root, visit)
+
+
+def _comment_reindented(line: cst.EmptyLine, change: Callable[[str], str]) -> cst.EmptyLine:
+    if not line.comment or not line.indent:
+        return line
+    return line.with_changes(whitespace=cst.SimpleWhitespace(change(line.whitespace.value)))
+
+
+def shifted(root: Any, old: str, new: str) -> Any:
+    """Code that started on a line with the indent `old`, for one with the indent `new`."""
+    if old == new:
+        return root
+    return reindented(root, lambda was: new + was[len(old) :] if was.startswith(old) else was)
+
+
+def movable(root: Any, old: str, new: str) -> Any:
+    """Code from a block with the indent `old`, for one with the indent `new`.
+
+    libcst indents most lines as it prints them. It would indent empty lines too, and leave out
+    those that follow a backslash.
+    """
+
+    def change(_: Any, node: Any) -> Any:
+        if isinstance(node, cst.EmptyLine) and not node.comment and node.whitespace.empty:
+            return node.with_changes(indent=False)
+        if isinstance(node, cst.SimpleWhitespace) and "\\" in node.value:
+            return cst.SimpleWhitespace(re.sub(rf"(?<=[\r\n])(?!\n){old}", new, node.value))
+        return node
+
+    return rebuild(root, change)

@@ -1,0 +1,242 @@
+"""Runs rewrites on the bytes of files, and proves each outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, NoReturn
+
+from vllm_patchkit.edits.compiling import compile_error
+from vllm_patchkit.edits.rewrite import expected, scope, standing
+from vllm_patchkit.edits.rewrite.actions import BaseAction
+from vllm_patchkit.edits.rewrite.matching import search
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.source import Source, Splice, load
+from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+
+_MOST_BYTES_KEPT = 1 << 20  # of the files whose trees are kept, besides the one in hand
+_MOST_UNSHARED_TREES = 3  # of one file, where each version is parsed whole
+
+
+class Outcome(NamedTuple):
+    """A file after a rewrite. `data` is the very bytes that were given, if the result is there."""
+
+    data: bytes
+    warnings: tuple[str, ...] = ()
+
+
+class Rewriter:
+    """Makes the rewrites of one plan, and parses each file for them only once.
+
+    After an edit, only the changed statements are parsed and checked; `results_hold` then checks
+    each file as a whole. With `check_each`, that is done after every edit. It is slower, but the
+    edit that is at fault is the one that is refused.
+    """
+
+    def __init__(self, *, check_each: bool = False) -> None:
+        self._check_each = check_each
+        # The versions of each file by their bytes. The file that was last used comes last.
+        self._versions: dict[str, dict[bytes, Source]] = {}
+        # For each file, the bytes before and after each edit, and which results are proved whole.
+        self._steps: dict[str, set[tuple[bytes, bytes]]] = {}
+        self._proved: set[bytes] = set()
+        self._in_hand: Source | None = None
+
+    def apply(self, edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> Outcome:
+        """The edited file. Raises ConflictError if the edit neither applies nor is there."""
+        with _as_conflict(edit.file):
+            source = self.source(edit.file, data)
+            action = standing.surveyed(edit, source, neighbours)
+            if standing.is_present(action):
+                return Outcome(data)
+            warnings = tuple(action.warnings())
+            splices = _splices(action)
+            lines = source.spliced(splices)
+            edited = source.encode(lines)
+
+            after = None if self._check_each else source.reparsed(splices, lines)
+            if after is None:
+                _require_compiles(edit, data, edited)
+                after = self._load(edited)
+                self._proved.add(edited)
+            _require_as_expected(action, after)
+            _require_settled(standing.surveyed(edit, after, neighbours))
+            self._keep(edit.file, edited, after)
+            self._steps.setdefault(edit.file, set()).add((data, edited))
+            return Outcome(edited, warnings)
+
+    def is_present(self, edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> bool:
+        """True if the result is there, False if the edit applies; otherwise ConflictError."""
+        with _as_conflict(edit.file):
+            source = self.source(edit.file, data)
+            return standing.is_present(standing.surveyed(edit, source, neighbours))
+
+    def contains(self, data: bytes, file: str, find: str, inside: str | None) -> bool:
+        """Whether the pattern matches. A missing scope holds nothing."""
+        with _as_conflict(file):
+            return bool(search(parse_pattern(find), scope.lookup(self.source(file, data), inside)))
+
+    def results_hold(self, kept: Iterable[tuple[str, bytes]]) -> bool:
+        """Whether the results that the plan has kept are right as whole files, and compile.
+
+        `kept` has each file and its bytes after each such edit, in order. Of a series of edits,
+        only the last result is checked. If one fails, make the plan again with `check_each`.
+        The trees are let go, so this comes last.
+        """
+        ends: dict[str, list[bytes]] = {}
+        for file, data in kept:
+            series = ends.setdefault(file, [])
+            if series and (series[-1], data) in self._steps[file]:
+                series.pop()
+            series.append(data)
+        for file in list(self._versions):
+            self._let_go(file, ends.get(file, []))
+        return all(self._proved.issuperset(series) for series in ends.values())
+
+    def source(self, file: str, data: bytes) -> Source:
+        """The parsed file with these bytes."""
+        source = self._versions.get(file, {}).get(data)
+        if source is None:
+            self._make_room(file)
+            source = self._load(data)
+        self._keep(file, data, source)
+        return source
+
+    def _load(self, data: bytes) -> Source:
+        return load(data)
+
+    def _keep(self, file: str, data: bytes, source: Source) -> None:
+        """Notes a version as the one that was used last."""
+        versions = self._versions[file] = self._versions.pop(file, {})
+        versions.pop(data, None)
+        versions[data] = source
+        if self._check_each and len(versions) > _MOST_UNSHARED_TREES:
+            del versions[next(iter(versions))]
+        if self._in_hand and self._in_hand is not source:
+            self._in_hand.release()
+        self._in_hand = source
+
+    def _make_room(self, wanted: str) -> None:
+        """Lets go of the files that were used longest ago: a tree is far larger than its text."""
+        sizes = {file: len(next(iter(versions))) for file, versions in self._versions.items()}
+        sizes.pop(wanted, None)
+        total = sum(sizes.values())
+        for file, size in sizes.items():
+            if total <= _MOST_BYTES_KEPT:
+                break
+            steps = self._steps.get(file, set())
+            self._let_go(file, {after for _, after in steps} - {before for before, _ in steps})
+            total -= size
+
+    def _let_go(self, file: str, results: Iterable[bytes]) -> None:
+        """Forgets a file's trees, once these results are checked against them."""
+        self._in_hand = None
+        versions = self._versions.pop(file)
+        unproved = [data for data in results if data in versions and data not in self._proved]
+        agreeing = [data for data in unproved if _parses_as(data, versions[data])]
+        versions.clear()  # before the compiler builds a tree of its own
+        self._proved.update(data for data in agreeing if compile_error(data) is None)
+
+
+class _OneOff(Rewriter):
+    """For a single call. Callers ask many things about the same few files, so those are cached."""
+
+    def __init__(self) -> None:
+        super().__init__(check_each=True)
+
+    def _load(self, data: bytes) -> Source:
+        return _load_cached(data)
+
+
+_load_cached = lru_cache(maxsize=4)(load)
+
+
+def apply(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes:
+    """The edited file, or `source` itself if the result is there. Raises ConflictError."""
+    return _OneOff().apply(edit, source, neighbours).data
+
+
+def is_present(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bool:
+    """True if the result is there, False if the edit applies; otherwise ConflictError."""
+    return _OneOff().is_present(edit, source, neighbours)
+
+
+def contains(source: bytes, file: str, find: str, inside: str | None) -> bool:
+    """Whether the pattern matches. A missing scope holds nothing."""
+    return _OneOff().contains(source, file, find, inside)
+
+
+def draft(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes | None:
+    """What `apply` would write, unproved and so much cheaper; None unless the edit applies."""
+    with _as_conflict(edit.file):
+        parsed = _load_cached(source)
+        action = standing.surveyed(edit, parsed, neighbours)
+        if len(action.anchors) != edit.count:
+            return None
+        return parsed.encode(parsed.spliced(_splices(action)))
+
+
+@contextmanager
+def _as_conflict(file: str) -> Iterator[None]:
+    """Turns the engine's refusals into conflicts in that file."""
+    try:
+        yield
+    except RefusalError as e:
+        problem = Problem(e.message, e.remedy, file=file, line=e.line, excerpt=e.excerpt)
+        raise ConflictError(problem) from None
+    except (RecursionError, MemoryError):
+        message = "the file is nested too deeply for Python to parse"
+        raise ConflictError(Problem(message, "use a diff or an overlay", file=file)) from None
+
+
+def _splices(action: BaseAction) -> list[Splice]:
+    # Imported late, so that a run with no edit to make does not load libcst.
+    from vllm_patchkit.edits.rewrite.cst.draft import splices_of
+
+    return splices_of(action.source, action.edit)
+
+
+def _parses_as(data: bytes, source: Source) -> bool:
+    """Whether the whole file has the tree that was put together from its edits."""
+    try:
+        return expected.agrees(source.tree, load(data).tree)
+    except (RefusalError, RecursionError, MemoryError):
+        return False
+
+
+def _require_compiles(edit: Rewrite, data: bytes, edited: bytes) -> None:
+    error = compile_error(edited)
+    if error is None:
+        return
+    if earlier := compile_error(data):
+        _refuse_with(earlier, "the file does not compile", "reinstall the package")
+    _refuse_with(error, "the edited file would not compile", f"correct `{edit.action}` or `find`")
+
+
+def _refuse_with(error: Exception, message: str, remedy: str) -> NoReturn:
+    line = getattr(error, "lineno", None)
+    text = getattr(error, "text", None)
+    excerpt = f"{line:4} | {text.rstrip()[:160]}" if line and text else None
+    raise RefusalError(f"{message}: {getattr(error, 'msg', error)}", remedy, line, excerpt)
+
+
+def _require_as_expected(action: BaseAction, after: Source) -> None:
+    """The independent check: the new text must parse as the old tree with just this change."""
+    expectation = expected.Expectation(action.source)
+    action.expect(expectation)
+    if not expected.agrees(expectation.tree(), after.tree):
+        lines = standing.lines_of(action.source, action.anchors)
+        message = "the edited code would not mean what the edit says"
+        remedy = "write out the code in place of the captures, or use a diff"
+        raise RefusalError(message, remedy, lines[0], action.source.excerpt(lines))
+
+
+def _require_settled(again: BaseAction) -> None:
+    """Refuses an edit that has anchors in its own result."""
+    if lines := standing.lines_of(again.source, again.anchors):
+        message = "the edit would apply a second time: `find` still matches after it"
+        remedy = "write a longer `find`, which the edited code does not match"
+        raise RefusalError(message, remedy, lines[0], again.source.excerpt(lines))
