@@ -195,7 +195,7 @@ f"{a  # ), "⏎}" ¦ f"{"\n".join(a)}"
     VALUES += NESTED_STRINGS
     for string in NESTED_STRINGS:
         MODULES.append(f"def f(p={string}):\n    g({string})\n    return (q, {string})\n")
-        MODULES.append(f"x = g(\n    q,\n    {string}\n)\ny = [\n    {string}\n]\n")
+        MODULES.append(f"x = g(\n    q,\n    k={string},\n)\ny = [\n    {string}\n]\n")
     MODULES.append("type X[T] = t[T, f(T)]\nclass C[T: (a, b)]:\n    def f[*U, **P](s): g(s)\n")
     EXPRESSION_PLACES += table("type v = $X ¦ type $X = p ¦ def v[T: $X](): p")
     OTHER_NAME_PLACES += table("def v[$X](): p ¦ class v[*$X]: p ¦ type v[**$X] = p")

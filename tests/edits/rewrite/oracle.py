@@ -136,6 +136,10 @@ def restyle(text, rng, changes=8):
 
 def _with_parentheses(source, tree, rng, number):
     expressions = [node for node in ast.walk(tree) if isinstance(node, ast.expr)]
+    for node in ast.walk(tree):
+        # Parentheses are not redundant in `(x): int`: they keep `x` out of `__annotations__`.
+        if isinstance(node, ast.AnnAssign):
+            expressions.remove(node.target)
     if not expressions:
         return source
     start, end = span(source, rng.choice(expressions))
