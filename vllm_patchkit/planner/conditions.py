@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.editor import named_files
+from vllm_patchkit.edits.rewrite import Rewriter
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.runtime.errors import Problem
@@ -14,14 +14,14 @@ from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
 
-def fix_is_there(patch: Patch, tree: Tree) -> bool:
+def fix_is_there(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
     """Whether the patch has `fixed_when` entries, and they all match."""
-    return bool(patch.fixed_when) and all_probes_match(patch, tree)
+    return bool(patch.fixed_when) and all_probes_match(patch, tree, rewriter)
 
 
-def all_probes_match(patch: Patch, tree: Tree) -> bool:
+def all_probes_match(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
     """Whether no `fixed_when` entry of the patch fails to match."""
-    return all(_probe_matches(probe, tree) for probe in patch.fixed_when)
+    return all(_probe_matches(probe, tree, rewriter) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
@@ -73,12 +73,12 @@ def within_vllm(patch: Patch) -> Patch:
     )
 
 
-def _probe_matches(probe: Probe, tree: Tree) -> bool:
+def _probe_matches(probe: Probe, tree: Tree, rewriter: Rewriter) -> bool:
     file = tree.read(probe.file)
     if file is None:
         return False
     if probe.find is not None:
-        return rewrite.contains(file.data, probe.file, probe.find, probe.inside)
+        return rewriter.contains(file.data, probe.file, probe.find, probe.inside)
     return (probe.text or "").encode() in file.data.replace(b"\r\n", b"\n")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.edits.rewrite import Rewriter
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
@@ -52,9 +53,12 @@ def make_plan(
     baseline: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
 ) -> Plan:
     """The plan for these patches, each of which must come after those that it requires."""
-    planner = _Planner(baseline, record, patches, rules, fetch)
-    for patch in _in_working_order(patches):
-        planner.add(patch)
+    planner = _Planner(baseline, record, patches, rules, fetch, Rewriter())
+    planner.add_all()
+    if not planner.rewrites_hold():
+        # A file is wrong as a whole. Checking it after each edit shows which patch is at fault.
+        planner = _Planner(baseline, record, patches, rules, fetch, Rewriter(check_each=True))
+        planner.add_all()
     return planner.finish()
 
 
@@ -116,21 +120,40 @@ class _Planner:
         patches: Sequence[Patch],
         rules: Rules,
         fetch: OverlaySource,
+        rewriter: Rewriter,
     ) -> None:
         self.baseline = _RecordingTree(baseline)
         self.record = record
         self.patches = patches
         self.rules = rules
-        self.editor = Editor(self.baseline, record, patches, fetch)
+        self.rewriter = rewriter
+        self.editor = Editor(self.baseline, record, patches, fetch, rewriter)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
         self.steps: list[Step] = []
         self.results: dict[str, PatchResult] = {}
 
-    def add(self, patch: Patch) -> None:
+    def add_all(self) -> None:
+        """Judges each patch, and then checks them against each other."""
+        for patch in _in_working_order(self.patches):
+            self._add(patch)
+        self._blame(list(self._declared_conflicts()))
+        self._blame(list(undone_patches(self.steps, self.patches, self.tree, self.editor)))
+
+    def rewrites_hold(self) -> bool:
+        """Whether each file that rewrites have changed is right as a whole, and compiles."""
+        kept = []
+        for step in self.steps:
+            for edit, effect in step.effects:
+                if isinstance(edit, Rewrite) and (file := effect.changes.get(edit.file)):
+                    kept.append((edit.file, file.data))
+        return self.rewriter.results_hold(kept)
+
+    def _add(self, patch: Patch) -> None:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
         try:
-            if not self.rules.ignore_fixed and conditions.fix_is_there(patch, self.baseline):
+            heeds_fixes = not self.rules.ignore_fixed
+            if heeds_fixes and conditions.fix_is_there(patch, self.baseline, self.rewriter):
                 result = self._judge_fixed(patch)
             else:
                 self._require_decidable(patch)
@@ -142,10 +165,7 @@ class _Planner:
         self.results[patch.id] = result
 
     def finish(self) -> Plan:
-        """Checks the patches together, and gives the plan."""
-        self._blame(list(self._declared_conflicts()))
-        self._blame(list(undone_patches(self.steps, self.patches, self.tree, self.editor)))
-
+        """Runs the link check, and gives the plan."""
         files = {p: file for p, file in self.changes.items() if file != self.baseline.read(p)}
         patches_by_file: dict[str, list[str]] = {path: [] for path in files}
         for step in self.steps:
@@ -180,7 +200,7 @@ class _Planner:
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
-            and conditions.all_probes_match(inside, self.baseline)
+            and conditions.all_probes_match(inside, self.baseline, self.rewriter)
         )
         if not may_be_fixed:
             if (inside.edits, inside.needs) == (patch.edits, patch.needs):

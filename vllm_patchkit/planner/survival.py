@@ -64,7 +64,7 @@ def undone_patches(
             # Its fixed_when was judged on the baseline, so an earlier step can undo it too.
             for probe in step.patch.fixed_when:
                 others = suspects(step, probe.file, start=0)
-                if others and not fix_is_there(step.patch, final):
+                if others and not fix_is_there(step.patch, final, editor.rewriter):
                     yield _undone(step, others[-1], probe.file)
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from vllm_patchkit.edits.rewrite import nodes, scope
 from vllm_patchkit.edits.rewrite.matching import Match, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.source import load
+from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Action, Rewrite
 
 _LONG_RESULT = 10  # names and constants
@@ -42,16 +42,15 @@ class _Mention(NamedTuple):
     name: str
 
 
-def has_result(edit: Rewrite, data: bytes) -> bool:
+def has_result(edit: Rewrite, source: Source) -> bool:
     """Whether the new code of a `replace` stands anywhere in its scope, with or without anchor."""
-    return bool(_results(edit, scope.lookup(load(data), edit.inside)))
+    return bool(_results(edit, scope.lookup(source, edit.inside)))
 
 
-def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
+def doubt_about(edit: Rewrite, source: Source) -> Doubt | None:
     """Why the edit's result, which is in the file, proves nothing; None if it is proof."""
     if edit.action is not Action.REPLACE:
         return None
-    source = load(data)
     scopes = scope.lookup(source, edit.inside)
     results = _results(edit, scopes)
     if not results:
@@ -78,7 +77,7 @@ def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
         if twin is None:
             return None
         reason = f"has a look-alike at line {twin.lineno}, which may be what became of `find`"
-    return Doubt(results[0].line, reason)
+    return Doubt(results[0].nodes[0].lineno, reason)
 
 
 def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:

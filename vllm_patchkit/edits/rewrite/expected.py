@@ -53,7 +53,9 @@ def agrees(expected: object, actual: object) -> bool:
         if isinstance(found, ast.AST):
             ours = view(wanted).fields
             if type(found).__name__ in _STRINGS:
-                ours = ours | {"values": _with_labels(ours["values"], nodes.fields(found)["values"])}
+                ours = ours | {
+                    "values": _with_labels(ours["values"], nodes.fields(found)["values"])
+                }
             pending += [(ours.get(name), value) for name, value in nodes.fields(found).items()]
         elif isinstance(found, list):
             if len(wanted) != len(found):

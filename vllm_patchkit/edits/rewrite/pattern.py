@@ -66,7 +66,10 @@ class Pattern:
 def plain_words(clause: ast.AST) -> frozenset[object]:
     """The names and constants in the header of a pattern's clause, less the captures."""
     words = nodes.header_words(clause)
-    return words - {word for word in words if isinstance(word, str) and _RESERVED.search(word)}
+    holes = {word for word in words if isinstance(word, str) and _RESERVED.search(word)}
+    if any(hole.startswith(_KEYWORD_RUN) for hole in holes):
+        return words - holes - {0}  # the value that such a run is spelt with
+    return words - holes
 
 
 @lru_cache(maxsize=8192)

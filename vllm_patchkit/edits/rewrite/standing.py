@@ -84,7 +84,9 @@ def _miscount(action: BaseAction) -> RefusalError:
     message += f", but `count` is {edit.count}"
     remedy = "compare these lines with the patch, and correct `find` or `count`"
     if len(anchors) > edit.count:
-        remedy = f"narrow the edit with `inside` or a longer `find`, or set `count = {len(anchors)}`"
+        remedy = (
+            f"narrow the edit with `inside` or a longer `find`, or set `count = {len(anchors)}`"
+        )
     return RefusalError(message, remedy, anchors[0], action.source.excerpt(anchors + results))
 
 

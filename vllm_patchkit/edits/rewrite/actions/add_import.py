@@ -204,7 +204,9 @@ class AddImport(BaseAction):
             kept = [written for alias, written in aliases if alias in self._missing]
             lesser = brackets.write(whole, brackets.Layout(entries=brackets.on_one_line(kept)))
             if isinstance(lesser, cst.ImportFrom):
-                lesser = lesser.with_changes(lpar=None, rpar=None, whitespace_after_import=cst.SimpleWhitespace(" "))
+                lesser = lesser.with_changes(
+                    lpar=None, rpar=None, whitespace_after_import=cst.SimpleWhitespace(" ")
+                )
             new = [cst.SimpleStatementLine([lesser])]
         if index:
             blank_lines = 0 if isinstance(body[index - 1], Import) else 1

@@ -205,7 +205,9 @@ class AddItem(BaseAction):
             line = self.source.line(anchor.clause, container)
             entry = draft.code(self.code, line, anchor).only_entry(self.code.expression)
             if isinstance(container, ast.Subscript) and isinstance(container.slice, ast.Tuple):
-                draft.change(anchor.clause, container, partial(_add_to_subscript, entry, draft.unit))
+                draft.change(
+                    anchor.clause, container, partial(_add_to_subscript, entry, draft.unit)
+                )
             else:
                 draft.change(anchor.clause, container, partial(_add, entry, draft.unit))
 

@@ -86,8 +86,12 @@ class AddParameter(BaseAction):
             brackets.insert(layout, index, parameter, within.indents, draft.unit)
             # Only a keyword-only parameter may lack a default after one that has it.
             has_defaults = any(each.default for each in [*old.posonly_params, *old.params])
-            if has_defaults and not (new.star or new.default or old.star_arg is not brackets.ABSENT):
-                layout.entries.insert(index, brackets.Entry(cst.ParamStar()).followed_by(trees.SPACE))
+            if has_defaults and not (
+                new.star or new.default or old.star_arg is not brackets.ABSENT
+            ):
+                layout.entries.insert(
+                    index, brackets.Entry(cst.ParamStar()).followed_by(trees.SPACE)
+                )
             return brackets.write(function, layout)
 
         draft.change(self._function, self._function, change)

@@ -67,7 +67,9 @@ class Append(BaseAction):
                 how = "with another body"
                 if nodes.same(old, new):
                     how = "without the rest of `append`"
-                remedy = "use `replace` to change it, or append each statement in an edit of its own"
+                remedy = (
+                    "use `replace` to change it, or append each statement in an edit of its own"
+                )
                 raise self.source.refusal(old, f"`{old.name}` is already defined, {how}", remedy)
 
     def edit(self, draft: Draft) -> None:

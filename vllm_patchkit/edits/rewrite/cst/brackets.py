@@ -105,7 +105,9 @@ def joined(first: Any, second: Any) -> Any:
     lines = list(first.empty_lines)
     if comment := second.first_line.comment:
         lines.append(cst.EmptyLine(first.indent, first.last_line, comment))
-    return second.with_changes(first_line=first.first_line, empty_lines=[*lines, *second.empty_lines])
+    return second.with_changes(
+        first_line=first.first_line, empty_lines=[*lines, *second.empty_lines]
+    )
 
 
 def is_list(node: Any) -> bool:
@@ -125,7 +127,11 @@ def _bracket_fields(node: Any) -> tuple[str, str]:
 
 def _lead_field(node: Any) -> str | None:
     """The field with the whitespace after the opening bracket, where no node stands for that."""
-    for name in ("whitespace_before_args", "whitespace_before_params", "whitespace_before_patterns"):
+    for name in (
+        "whitespace_before_args",
+        "whitespace_before_params",
+        "whitespace_before_patterns",
+    ):
         if hasattr(node, name):
             return name
     return None
@@ -314,9 +320,9 @@ def insert(layout: Layout, index: int, item: Any, indents: trees.Indents, unit: 
     elif breaks_line(gap) and breaks_line(last.space):
         # A comment beside the last entry stays there.
         entries[-1] = last.followed_by(gap.with_changes(first_line=last.space.first_line))
-        closing = last.space.with_changes(first_line=cst.TrailingWhitespace(
-            newline=last.space.first_line.newline
-        ))
+        closing = last.space.with_changes(
+            first_line=cst.TrailingWhitespace(newline=last.space.first_line.newline)
+        )
         entries.append(Entry(item, last.comma and cst.Comma(), closing))
     else:
         layout.append_in_line(item, gap)

@@ -40,6 +40,7 @@ class Draft:
         self.unit = source.indent_unit or "    "
         self._regions: dict[range, Region] = {}
         self._whole_lines: list[Splice] = []
+        self._commented: set[ast.stmt] = set()
         self._block_changes: list[tuple[Span, Region, Callable[[Any], Any]]] = []
 
     def region(self, extent: Extent) -> Region:
@@ -181,7 +182,9 @@ class Draft:
             span = source.span(statement)
             is_emptied = span.owner is not source.tree and gone.issuperset(span.block)
             if is_emptied and span.start == 0:
-                self.replace([statement], [cst.SimpleStatementLine([cst.Pass()])], keep_comment=True)
+                self.replace(
+                    [statement], [cst.SimpleStatementLine([cst.Pass()])], keep_comment=True
+                )
             elif source.opens_line(statement) and source.closes_line(statement):
                 lines = range(source.first_line(statement), source.last_line(statement) + 1)
                 self._whole_lines.append(Splice(lines, "", span))
@@ -200,10 +203,15 @@ class Draft:
         """Puts blank lines in place of comment lines or blank lines next to a statement."""
         if lines or blank_lines:
             newline = self.source.newline(self.source.line(statement))
-            self._put_lines(lines, _blank_lines(blank_lines), "", self.source.span(statement), newline)
+            self._put_lines(
+                lines, _blank_lines(blank_lines), "", self.source.span(statement), newline
+            )
 
     def comment_above(self, statement: ast.stmt, comments: list[str]) -> None:
-        """Puts comment lines directly above a statement that starts its line."""
+        """Puts comment lines directly above a statement that starts its line, once."""
+        if statement in self._commented:
+            return
+        self._commented.add(statement)
         source = self.source
         line = source.first_line(statement)
         new = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in comments]
@@ -224,10 +232,10 @@ class Draft:
         end = statements.line_end(twin)
         within.change(end, lambda _, old: cst.TrailingWhitespace(newline=old.newline))
 
-    def _put_lines(self, old: range, new: list[Line], indent: str, span: Span, newline: str) -> None:
-        splice = Splice(old, region.printed(new, indent, newline), span)
-        if splice not in self._whole_lines:
-            self._whole_lines.append(splice)
+    def _put_lines(
+        self, old: range, new: list[Line], indent: str, span: Span, newline: str
+    ) -> None:
+        self._whole_lines.append(Splice(old, region.printed(new, indent, newline), span))
 
 
 def _blank_lines(count: int) -> list[Line]:
@@ -288,7 +296,9 @@ class _Reader:
             top = source.top_of_comments(capture.items[0])
             extent = extent._replace(lines=range(top, extent.lines.stop))
         within = self._draft.region(extent)
-        lines = statements.extracted(within.block, within.index(span.start), within.index(span.stop))
+        lines = statements.extracted(
+            within.block, within.index(span.start), within.index(span.stop)
+        )
         lines = [self._copied(line, within) for line in lines]
         if not with_comments:
             lines[-1] = statements.without_comment(lines[-1])

@@ -91,7 +91,9 @@ def ending_as(line: Line, old: Any) -> Line:
     if not end.comment:
         changes.update(whitespace=old.whitespace, comment=old.comment)
     elif old.comment and old.comment.value != end.comment.value:
-        changes["comment"] = cst.Comment(end.comment.value + old.whitespace.value + old.comment.value)
+        changes["comment"] = cst.Comment(
+            end.comment.value + old.whitespace.value + old.comment.value
+        )
     return trees.swapped(line, end, end.with_changes(**changes))
 
 
