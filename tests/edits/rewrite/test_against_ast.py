@@ -130,6 +130,8 @@ def moved(value, find, replace, rng):
     if source is None:
         return None
     _, path = place_of(source_template)
+    if path[-1] == "slice" and isinstance(value_node(value), ast.Starred):
+        value += ","  # the index of `p[*a]` is a tuple, and that is what `$X` captures
     expected, spelling = filled(hosted(replace, find, value), value)
     case = Case(edit(find, replace=replace), restyle(source, rng), expected, hosted_paths(source))
     case.captured = [path]

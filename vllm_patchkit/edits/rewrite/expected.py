@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
@@ -69,7 +70,7 @@ def agrees(expected: object, actual: object) -> bool:
 def _with_labels(wanted: list[Any], found: list[Any]) -> list[Any]:
     """The expected parts of an f-string. `f"{x=}"` holds the text `x=`, which changes with `x`."""
     parts = list(wanted)
-    for index, (text, field) in enumerate(zip(found, found[1:], strict=False)):
+    for index, (text, field) in enumerate(pairwise(found)):
         if index >= len(parts) or not isinstance(text, ast.Constant) or not hasattr(field, "value"):
             continue
         old = view(parts[index]).fields.get("value")
@@ -96,7 +97,7 @@ class Expectation:
         self._touched: set[ast.AST] = set()
 
     def change(self, clause: ast.AST, node: ast.AST, change: Callable[[Node], Any]) -> None:
-        """Expects `change(node)` for a node of a clause's header; for a statement, it may be a list."""
+        """Expects `change(node)` for a node of a clause's header, or a list for a statement."""
         self._touched.update(self._source.ancestors(clause))
         self._changes.setdefault(node, []).append(change)
 
@@ -197,9 +198,9 @@ class _Filling:
             return fields["values"][0]
         if node.kind is ast.Subscript and _kind(fields["slice"]) is ast.Starred:
             return node.changed(slice=Node(ast.Tuple, {"elts": [fields["slice"]]}))
-        if node.kind in (ast.Return, ast.Yield) and (name := run_name(code.value)):
-            if not self._captures[name].items:
-                return node.changed(value=None)
+        name = run_name(code.value) if node.kind in (ast.Return, ast.Yield) else None
+        if name and not self._captures[name].items:
+            return node.changed(value=None)
         return node
 
     def _items(self, capture: Capture) -> list[Any]:
@@ -252,9 +253,9 @@ class _Filling:
                 for statement in (item if isinstance(item, list) else [item])
             ]
         has_commas = field in ("elts", "names", "items", "patterns") or owner is ast.Delete
-        if has_commas and not capture.is_from_commas:
-            if len(items) == 1 and _kind(items[0]) is ast.Tuple:
-                items = view(items[0]).fields["elts"]
+        is_one_tuple = len(items) == 1 and _kind(items[0]) is ast.Tuple
+        if has_commas and is_one_tuple and not capture.is_from_commas:
+            items = view(items[0]).fields["elts"]
         return [_as_entry(item, hole, owner) for item in items]
 
 

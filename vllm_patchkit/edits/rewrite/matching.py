@@ -154,10 +154,10 @@ class Matcher:
             return [{**known, name: capture}]
         self._spend()
         earlier = known[name]
-        if is_run and earlier.is_from_commas != capture.is_from_commas:
-            if _holds_the_same(earlier.spread(), capture.spread()):
-                return [known]
-        return [known] if _holds_the_same(earlier, capture) else []
+        is_same = _holds_the_same(earlier, capture)
+        if is_run and not is_same:
+            is_same = _holds_the_same(earlier.spread(), capture.spread())
+        return [known] if is_same else []
 
     def _key(self, way: Captures) -> tuple[object, ...]:
         """What can make this way differ from another later on: its repeated captures."""

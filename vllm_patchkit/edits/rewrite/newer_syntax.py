@@ -55,8 +55,9 @@ def _features(text: str) -> Iterator[_Feature]:
             signs = _outer_signs(code, index + 1, until=":")
             if "," in signs and "as" not in signs:
                 yield _Feature((3, 14), "`except A, B:`")
-        elif token.text in ("def", "class", "type") and index + 2 < len(code):
-            if after.kind == "NAME" and text[token.end : after.start].strip(" \t") == "":
+        elif token.text in ("def", "class", "type") and after.kind == "NAME":
+            is_one_line = "\n" not in text[token.end : after.start]
+            if is_one_line and index + 2 < len(code):
                 yield from _features_of_a_definition(code, index)
 
 
@@ -101,9 +102,9 @@ def _has_newer_f_string(lines: list[str], line: int) -> bool:
     for opening in re.finditer(r"(?i)\b(?:f|rf|fr)(['\"])", above):
         window = text[opening.start() : opening.start() + _LONGEST_F_STRING]
         for closing in re.finditer(opening[1], window):
-            if _libcst_reads(window[: closing.end()]):
-                if nodes.try_parse(window[: closing.end()]) is None:
-                    return True
+            candidate = window[: closing.end()]
+            if nodes.try_parse(candidate) is None and _libcst_reads(candidate):
+                return True
     return False
 
 

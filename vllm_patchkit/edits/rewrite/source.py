@@ -158,9 +158,8 @@ class Source:
     def newline(self, line: int) -> str:
         """The line end in use at this line."""
         for number in (line, line - 1, line - 2):
-            if 0 < number <= len(self.lines):
-                if ending := self.lines[number - 1][len(self.text(number)) :]:
-                    return ending
+            if 0 < number <= len(self.lines) and self.lines[number - 1].endswith(("\r", "\n")):
+                return self.lines[number - 1][len(self.text(number)) :]
         return "\n"
 
     def indent(self, line: int) -> str:
@@ -342,7 +341,7 @@ class Source:
             span = self.span(span.owner)
 
 
-def _first_node(clause: ast.AST) -> ast.AST:
+def _first_node(clause: ast.AST) -> Any:
     """The node that has a clause's position: a `case` has none of its own."""
     return clause.pattern if isinstance(clause, ast.match_case) else clause
 

@@ -142,7 +142,7 @@ def _nearest_line(edit: Rewrite, source: Source) -> int | None:
     """The line of the scope that has most in common with the start of `find`."""
     first_line = parse_pattern(edit.find or "").text.partition("\n")[0]
     wanted = _trigrams(re.sub(r"\$+\w*", "", first_line))
-    lines = set()
+    lines: set[int] = set()
     for root in scope.lookup(source, edit.inside):
         for clause in nodes.all_clauses(root):
             code = [n for n in nodes.header_nodes(clause) if isinstance(n, ast.stmt | ast.expr)]

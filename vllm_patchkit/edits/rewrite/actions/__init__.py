@@ -75,7 +75,7 @@ class BaseAction(ABC):
 
     @abstractmethod
     def expect(self, expectation: Expectation) -> None:
-        """Says what the edit does to the tree. It must share no code with `edit`, which it checks."""
+        """Says what the edit does to the tree. It checks `edit`, so the two share no code."""
 
     def warnings(self) -> list[str]:
         """What is suspicious about making the edit."""

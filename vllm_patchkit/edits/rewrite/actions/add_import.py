@@ -63,13 +63,11 @@ class AddImport(BaseAction):
     def _is_imported_in_time(self, alias: ast.alias) -> bool:
         wanted = self._loaded(self._new, alias)
         for index, statement in enumerate(self.source.tree.body):
-            if isinstance(statement, Import) and wanted.name in self._names_of(statement):
-                if any(self._loaded(statement, each) == wanted for each in statement.names):
-                    return self._first_need({wanted.name}, stop=index) == index
+            if not isinstance(statement, Import):
+                continue
+            if any(self._loaded(statement, each) == wanted for each in statement.names):
+                return self._first_need({wanted.name}, stop=index) == index
         return False
-
-    def _names_of(self, statement: Import) -> list[str]:
-        return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
 
     def _binding(self, statement: Import, alias: ast.alias) -> _Binding:
         if isinstance(statement, ast.ImportFrom):

@@ -217,9 +217,10 @@ def _smallest_differences(
 def _fills_the_call(difference: _Difference, old: Any, new: Any) -> bool:
     """Whether the difference is a generator that borrows the parentheses of one of these calls."""
     for call, part in ((old, difference.old), (new, difference.new)):
-        if isinstance(call, ast.Call) and isinstance(part, ast.GeneratorExp):
-            if (call.end_lineno, call.end_col_offset) == (part.end_lineno, part.end_col_offset):
-                return True
+        if not isinstance(call, ast.Call) or not isinstance(part, ast.GeneratorExp):
+            continue
+        if (call.end_lineno, call.end_col_offset) == (part.end_lineno, part.end_col_offset):
+            return True
     return False
 
 

@@ -182,8 +182,8 @@ def read(node: Any) -> Layout:
         for name in _OWN_SPACE:
             space = joined(space, getattr(item, name, NO_SPACE))
         layout.entries.append(Entry(item, comma, space))
-    if name := _lead_field(node):
-        layout.lead = getattr(node, name)
+    if lead := _lead_field(node):
+        layout.lead = getattr(node, lead)
     elif pair := _brackets(node):
         opening, closing = pair
         layout.lead = opening.whitespace_after
@@ -202,7 +202,7 @@ def write(node: Any, layout: Layout) -> Any:
     if isinstance(node, cst.Tuple | cst.MatchTuple) and len(entries) == 1:
         entries = [entries[0].followed_by(entries[0].space)]
     items = [_with_comma(entry, is_last=entry is entries[-1]) for entry in entries]
-    if items and (name := _lead_field(node)):
+    if items and _lead_field(node):
         items[-1] = _with_closing_space(items[-1], entries[-1].space)
     if isinstance(node, cst.Set) and items and isinstance(items[0], cst.BaseDictElement):
         node = cst.Dict([], node.lbrace, node.rbrace, node.lpar, node.rpar)
@@ -373,21 +373,36 @@ def converted(item: Any, container: Any) -> Any:
     if isinstance(item, _entry_kinds(container)):
         return item
     star, name, value = _parts(item)
-    tight = cst.AssignEqual(NO_SPACE, NO_SPACE) if name else ABSENT
+    entry = None
+    if value is not None and name is not None:
+        entry = _named_entry(container, name, value)
+    elif value is not None:
+        entry = _plain_entry(container, star, value)
+    if entry is None:
+        raise would_not_compile(f"a capture holds {shown(item)}, which cannot stand there")
+    return entry
+
+
+def _named_entry(container: Any, name: Any, value: Any) -> Any:
+    """`name=value` as an entry of the container, or None if that has no such entries."""
+    equal = cst.AssignEqual(NO_SPACE, NO_SPACE)
+    if isinstance(container, cst.Call | cst.ClassDef):
+        return cst.Arg(value, name, equal)
+    if isinstance(container, cst.FunctionDef | cst.Lambda):
+        return cst.Param(name, equal=equal, default=value, star="")
+    return None
+
+
+def _plain_entry(container: Any, star: Any, value: Any) -> Any:
+    """A value, with no, one or two stars, as an entry of the container; None if it cannot be."""
     match container:
-        case _ if value is None:
-            pass
         case cst.Call() | cst.ClassDef():
-            return cst.Arg(value, name, tight, star=star)
-        case cst.FunctionDef() | cst.Lambda() if name:
-            return cst.Param(name, equal=tight, default=value, star="")
+            return cst.Arg(value, star=star)
         case cst.FunctionDef() | cst.Lambda() if isinstance(value, cst.Name):
             return cst.Param(value, star=star)
         case cst.Set() | cst.Dict() if star == "**":
             return cst.StarredDictElement(value)
-        case _ if name or star == "**":
-            pass
-        case cst.List() | cst.Set() | cst.Tuple() | cst.Subscript() | cst.Del():
+        case cst.List() | cst.Set() | cst.Tuple() | cst.Subscript() | cst.Del() if star != "**":
             return cst.StarredElement(value) if star else cst.Element(value)
         case cst.With() if not star:
             return cst.WithItem(value)
@@ -397,7 +412,7 @@ def converted(item: Any, container: Any) -> Any:
             return cst.NameItem(value)
         case cst.MatchList() | cst.MatchTuple() | cst.MatchClass() if not star:
             return cst.MatchSequenceElement(value)
-    raise would_not_compile(f"a capture holds {shown(item)}, which cannot stand there")
+    return None
 
 
 def shown(item: Any) -> str:

@@ -38,16 +38,17 @@ class Draft:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.unit = source.indent_unit or "    "
-        self._regions: dict[range, Region] = {}
+        self._regions: dict[tuple[range, str], Region] = {}
         self._whole_lines: list[Splice] = []
         self._commented: set[ast.stmt] = set()
         self._block_changes: list[tuple[Span, Region, Callable[[Any], Any]]] = []
 
     def region(self, extent: Extent) -> Region:
         """The nodes of these lines."""
-        if extent.lines not in self._regions:
-            self._regions[extent.lines] = Region(self.source, extent)
-        return self._regions[extent.lines]
+        key = extent.lines, extent.field  # `if a: b` is one line, as a header and as a statement
+        if key not in self._regions:
+            self._regions[key] = Region(self.source, extent)
+        return self._regions[key]
 
     def region_of(self, clause: ast.AST) -> Region:
         """The nodes of the lines that have a clause's header."""
@@ -84,7 +85,7 @@ class Draft:
     # Expressions
 
     def change(self, clause: ast.AST, node: ast.AST, change: Callable[[Any, Region], Any]) -> None:
-        """Puts `change(twin, region)` in place of libcst's twin of a node in the clause's header."""
+        """Puts `change(twin, region)` in place of libcst's twin of a node of a clause's header."""
         within = self.region_of(clause)
         within.change(within.twin(node), lambda _, updated: change(updated, within))
 
@@ -92,6 +93,9 @@ class Draft:
         """Puts an expression in place of another. The parentheses around the old one stay."""
         within = self.region_of(clause)
         twin = within.twin(old)
+        if isinstance(new, cst.Slice) and not _is_an_index(clause, old):
+            message = f"a capture holds {brackets.shown(new)}, which is not a value"
+            raise self.source.refusal(clause, message, "write that slice out in `find`", old)
         new = trees.shifted(new, "", within.indents.within(twin))
         new = trees.in_place_of(twin, trees.guarded(trees.movable(new, "", within.indent)))
 
@@ -226,9 +230,9 @@ class Draft:
     def _remove_comment(self, within: Region, statement: ast.AST) -> None:
         twin = within.twin(statement)
         for node in trees.walk(within.block):
-            if isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
-                if twin in node.body:
-                    twin = node
+            is_line = isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite)
+            if is_line and twin in node.body:
+                twin = node
         end = statements.line_end(twin)
         within.change(end, lambda _, old: cst.TrailingWhitespace(newline=old.newline))
 
@@ -236,6 +240,17 @@ class Draft:
         self, old: range, new: list[Line], indent: str, span: Span, newline: str
     ) -> None:
         self._whole_lines.append(Splice(old, region.printed(new, indent, newline), span))
+
+
+def _is_an_index(clause: ast.AST, node: ast.expr) -> bool:
+    """Whether the node stands directly in the brackets of a subscript, as a slice may."""
+    for each in nodes.header_nodes(clause):
+        if isinstance(each, ast.Subscript) and node in [
+            each.slice,
+            *getattr(each.slice, "elts", ()),
+        ]:
+            return True
+    return False
 
 
 def _blank_lines(count: int) -> list[Line]:
@@ -283,6 +298,8 @@ class _Reader:
             within = self._draft.region_of(self._clauses[item])
             twin = within.twin(item)
         node = self._copied(trees.bare(twin), within)
+        if isinstance(item, ast.Tuple) and isinstance(node, cst.StarredElement):
+            node = brackets.as_one([node.with_changes(comma=cst.Comma())])  # that of `t[*a]`
         return trees.shifted(node, within.indents.within(twin), indent)
 
     def lines(self, capture: Capture, *, with_comments: bool) -> list[Line]:
@@ -306,8 +323,8 @@ class _Reader:
 
     def run(self, capture: Capture) -> Run | None:
         owner = _owner(capture)
-        has_layout = capture.field == "elts" or isinstance(owner, ast.Import | ast.ImportFrom)
-        if isinstance(owner, ast.Lambda) or not (has_layout or capture.field == "slice"):
+        has_layout = capture.field in ("elts", "slice") and not isinstance(owner, ast.Lambda)
+        if not has_layout and not isinstance(owner, ast.Import | ast.ImportFrom | ast.Delete):
             return None
         within = self._draft.region_of(self._clauses[owner])
         container = within.twin(owner)
@@ -319,13 +336,8 @@ class _Reader:
                     container = within.twin(node)  # its brackets hold the tuple's line ends
         layout = brackets.read(container)
         first_indent = within.indents.of(layout.entries[capture.start].node)
-        opening_indent = first_indent
-        if brackets.breaks_line(layout.lead):
-            opening_indent = within.indents.of(layout.lead)
-        elif layout.entries:
-            opening_indent = within.indents.of(layout.entries[0].node)
-        if isinstance(container, cst.Subscript) and len(layout.entries) == 1:
-            opening_indent = first_indent = within.indents.of(container.lbracket)
+        opening = layout.lead if layout.starts_line(0) else layout.entries[0].node
+        opening_indent = within.indents.of(opening)
         copied = brackets.read(self._copied(container, within))
         return Run(copied, capture.start, capture.stop, opening_indent, first_indent)
 

@@ -7,7 +7,7 @@ f-strings. A node of a kind that is unknown here stays unpaired, and an edit of 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libcst as cst
@@ -27,6 +27,15 @@ _RENAMED = {
     "Await.value": "expression",
     "FormattedValue.value": "expression",
     "Interpolation.value": "expression",
+}
+# The fields that libcst keeps further down.
+_ELSEWHERE: dict[str, Callable[[Any], Any]] = {
+    "generators": lambda twin: _generators(twin.for_in),
+    "type_params": lambda twin: twin.type_parameters.params,
+    "bound": lambda twin: twin.param.bound,
+    "Subscript.slice": brackets.index_of,
+    "MatchMapping.keys": lambda twin: [element.key for element in twin.elements],
+    "MatchMapping.patterns": lambda twin: [element.pattern for element in twin.elements],
 }
 # The nodes that `ast` has no counterpart of, each with the field that holds what it wraps.
 _WRAPPERS: dict[type, str] = {
@@ -55,17 +64,26 @@ def parse(text: str) -> cst.Module:
         if isinstance(node, cst.IndentedBlock | cst.Match) and node.indent is None:
             return node.with_changes(indent=module.default_indent)
         if isinstance(node, cst.Subscript):
-            elements = [_as_element(element) for element in node.slice]
-            whole = elements[0].value
-            if len(elements) > 1 or elements[0].comma is not brackets.ABSENT:
-                whole = cst.Tuple(elements, lpar=[], rpar=[])
-            elif isinstance(elements[0], cst.StarredElement):
-                whole = elements[0]
-            return node.with_changes(slice=[cst.SubscriptElement(cst.Index(whole))])
+            return _with_one_index(node)
         return node
 
     changed: cst.Module = trees.rebuild(module, change)
     return changed
+
+
+def _with_one_index(subscript: cst.Subscript) -> cst.Subscript:
+    """The subscript with a tuple in place of its list of indices. It prints the same."""
+    *others, last = map(_as_element, subscript.slice)
+    closing = subscript.rbracket
+    if last.comma is not brackets.ABSENT and closing.whitespace_before.empty:
+        # What follows the last comma is no part of the tuple.
+        closing = closing.with_changes(whitespace_before=last.comma.whitespace_after)
+        last = last.with_changes(comma=last.comma.with_changes(whitespace_after=trees.NO_SPACE))
+    if not others and last.comma is brackets.ABSENT and isinstance(last, cst.StarredElement):
+        whole = last
+    else:
+        whole = brackets.as_one([*others, last])
+    return subscript.with_changes(slice=[cst.SubscriptElement(cst.Index(whole))], rbracket=closing)
 
 
 def _as_element(element: Any) -> Any:
@@ -113,31 +131,18 @@ def _children(node: ast.AST, twin: Any) -> Iterator[tuple[Any, Any]]:
 
 def _field(node: ast.AST, name: str, twin: Any) -> Any:
     """What `twin` has for the field `name` of `node`."""
-    match node, name:
-        case ast.Tuple(), "elts" if isinstance(twin, cst.StarredElement):
-            return [twin]  # `t[*a]`
-        case (_, "elts") | (ast.Delete(), "targets"):
-            return brackets.listed(twin) if brackets.is_list(twin) else None
-        case ast.Subscript(), "slice":
-            return brackets.index_of(twin)
-        case ast.BoolOp(values=values), "values":
-            return _operands(twin, len(values))
-        case _, "generators":
-            return _generators(twin.for_in)
-        case _, "type_params":
-            return twin.type_parameters.params
-        case _, "bound":
-            return twin.param.bound
-        case nodes.Pair(), "key" if isinstance(twin, cst.Param):
-            return twin
-        case nodes.Pair(), "value" if isinstance(twin, cst.Param):
-            return twin.default
-        case ast.MatchMapping(), "keys":
-            return [element.key for element in twin.elements]
-        case ast.MatchMapping(), "patterns":
-            return [element.pattern for element in twin.elements]
-    renamed = _RENAMED.get(f"{type(node).__name__}.{name}") or _RENAMED.get(name, name)
-    theirs = getattr(twin, renamed, None)
+    if name == "elts" or isinstance(node, ast.Delete):
+        if isinstance(twin, cst.StarredElement):
+            return [twin]  # the tuple in `t[*a]`
+        return brackets.listed(twin) if brackets.is_list(twin) else None
+    if isinstance(node, ast.BoolOp) and name == "values":
+        return _operands(twin, len(node.values))
+    if isinstance(node, nodes.Pair) and isinstance(twin, cst.Param):
+        return twin if name == "key" else twin.default
+    qualified = f"{type(node).__name__}.{name}"
+    if fetch := _ELSEWHERE.get(qualified) or _ELSEWHERE.get(name):
+        return fetch(twin)
+    theirs = getattr(twin, _RENAMED.get(qualified) or _RENAMED.get(name, name), None)
     if isinstance(theirs, cst.Else | cst.Finally):
         theirs = theirs.body
     if isinstance(theirs, cst.BaseSuite):
@@ -165,7 +170,7 @@ def _generators(first: Any) -> list[Any]:
 
 def _replacement_fields(string: Any) -> list[Any]:
     """What stands in braces in a string, in strings that are written as one, or in a format."""
-    parts = []
+    parts: list[Any] = []
     while isinstance(string, cst.ConcatenatedString):
         parts += getattr(string.left, "parts", ())
         string = string.right

@@ -85,7 +85,7 @@ class Region:
     # Parsing
 
     def _frame(self) -> tuple[list[str], list[str]]:
-        """The lines above and below the extent's own. A `pass` starts the block that holds those."""
+        """The lines above and below the extent's own. A `pass` starts the block of those."""
         indent = self.indent
         _, span, clause, field = self._extent
         above = [f"{indent}pass"]

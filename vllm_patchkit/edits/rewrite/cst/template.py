@@ -18,7 +18,13 @@ from vllm_patchkit.edits.rewrite.pattern import TUPLE_RUN, Pattern, run_name, si
 from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
 
 # The nodes of which a list has one for each expression, with the field that holds it.
-_REPEATED = {cst.Decorator: "decorator", cst.AssignTarget: "target", cst.CompIf: "test"}
+_REPEATED: dict[type, str] = {
+    cst.Decorator: "decorator",
+    cst.AssignTarget: "target",
+    cst.CompIf: "test",
+}
+# What may have stood without parentheses where it was captured, and need them in a list.
+_MAY_BE_BARE = (cst.GeneratorExp, cst.NamedExpr, cst.Yield, cst.Tuple)
 
 
 class Run(NamedTuple):
@@ -102,7 +108,7 @@ class Filler:
         lines += last.leading_lines
         while lines and _is_blank(lines[-1]):
             lines.pop()
-        return lines
+        return list(lines)
 
     def part(self, node: ast.AST) -> Any:
         """One expression of the code, without its parentheses, as if it started a line."""
@@ -151,8 +157,7 @@ class Filler:
             return all(isinstance(item, ast.stmt) for item in capture.items)
         if isinstance(parent, cst.BooleanOperation) or type(parent) in _REPEATED:
             return self._is_spliced(hole, parent)
-        # Between a list and the name in one of its entries stand up to three nodes.
-        for _ in range(4):
+        while parent is not None:
             if brackets.is_list(parent) and not self._is_in_subscript(parent):
                 return any(self._entry_hole(item) is hole for item in brackets.listed(parent))
             parent = self._template.parents.get(parent)
@@ -180,17 +185,27 @@ class Filler:
             self._paste(layout, Entry(hole), capture, shell, indent, is_last=True)
             return brackets.write(shell, layout)
         value = self._reader.node(capture, items[0], indent)
-        if isinstance(value, cst.Slice) and isinstance(self._template.parents[hole], cst.Index):
-            return value
-        if isinstance(value, cst.MatchPattern | cst.BaseExpression):
-            if not isinstance(value, cst.StarredElement):
+        if isinstance(items[0], ast.Starred):
+            value = brackets.converted(value, cst.List([])).with_changes(comma=brackets.ABSENT)
+        if isinstance(value, cst.StarredElement | cst.Slice):
+            if self._takes(hole, value):
                 return value
+        elif isinstance(value, cst.MatchPattern | cst.BaseExpression):
+            return value
         if not isinstance(value, cst.Arg | cst.StarredElement | cst.Slice | cst.BaseStatement):
             element = brackets.converted(value, cst.List([]))
             if isinstance(element, cst.Element):
                 return element.value
         message = f"a capture holds {brackets.shown(value)}, which is not a value"
         raise self._reader.refusal(items[0], message, "write that argument out in `find`")
+
+    def _takes(self, hole: Any, value: cst.StarredElement | cst.Slice) -> bool:
+        """Whether `*a` or `a:b` may stand in a hole that is no entry of a list."""
+        parent = self._template.parents[hole]
+        if isinstance(value, cst.StarredElement):
+            return isinstance(parent, cst.Annotation)
+        is_all_of_the_code = statements.flattened(self._template.module)[1:-1] == [parent]
+        return isinstance(parent, cst.Index) or is_all_of_the_code
 
     def _fitted(self, value: Any, hole: cst.Name) -> Any:
         """The value in a form that keeps its meaning in this hole."""
@@ -236,7 +251,7 @@ class Filler:
     # Lists without commas
 
     def _is_spliced(self, hole: Any, parent: Any) -> bool:
-        """Whether the hole is a run that gives an operand, a decorator or the like for each item."""
+        """Whether the hole is a run with an operand, a decorator or the like for each item."""
         name = _run_hole(hole)
         if name is None or len(self._captures[name].items) == 1:
             return False
@@ -352,10 +367,8 @@ class Filler:
         def convert(item: Any) -> Any:
             item = brackets.converted(item, container)
             value = getattr(item, "value", None)
-            # These may have stood without parentheses where they were.
-            if isinstance(value, cst.GeneratorExp | cst.NamedExpr | cst.Yield | cst.Tuple):
-                if not value.lpar:
-                    return item.with_changes(value=trees.guarded(value))
+            if isinstance(value, _MAY_BE_BARE) and not value.lpar:
+                return item.with_changes(value=trees.guarded(value))
             return item
 
         run = None
@@ -414,11 +427,10 @@ def _drop(layout: Layout, hole: Entry, *, is_last: bool) -> None:
     """Leaves out the hole of an empty run, with its comma, or with its line if it has its own."""
     end = len(layout.entries)
     before = layout.space_before(end)
-    if brackets.breaks_line(before) and (is_last or brackets.breaks_line(hole.space)):
-        if hole.comma or brackets.has_comment(before):
-            layout.set_space_before(end, brackets.joined(before, hole.space))
-            return
-    if brackets.has_comment(hole.space):
+    has_own_line = brackets.breaks_line(before) and (is_last or brackets.breaks_line(hole.space))
+    if has_own_line and (hole.comma or brackets.has_comment(before)):
+        layout.set_space_before(end, brackets.joined(before, hole.space))
+    elif brackets.has_comment(hole.space):
         layout.set_space_before(end, hole.space)
     elif is_last:
         layout.set_space_before(end, NO_SPACE if hole.comma else hole.space)
@@ -468,11 +480,11 @@ def _continue_one_to_a_line(layout: Layout) -> None:
     """Where pasted entries have a line each, gives one to each entry that follows them too."""
     entries = layout.entries
     count = len(entries)
-    own = next((index for index in range(count) if not layout.starts_line(index)), count)
-    if own < 2 or layout.starts_line(count):
+    if count < 2 or not (layout.starts_line(0) and layout.starts_line(1)):
+        return
+    if layout.starts_line(count):
         return
     gap = layout.lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
-    for index in range(own, count):
-        if not layout.starts_line(index):
-            layout.set_space_before(index, gap)
+    for index in range(1, count):
+        layout.set_space_before(index, brackets.joined(layout.space_before(index), gap))
     entries[-1] = entries[-1].followed_by(gap.with_changes(last_line=NO_SPACE))

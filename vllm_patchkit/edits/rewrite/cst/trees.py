@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
@@ -67,7 +68,7 @@ def swapped(root: Any, old: Any, new: Any) -> Any:
 
 
 def _with_children(node: Any, changes: dict[str, Any]) -> Any:
-    """The changed node. Where a new child would touch a keyword, as in `not[a]`, a space is added."""
+    """The changed node, with a space where a new child would touch a keyword: `not[a]`."""
     try:
         return node.with_changes(**changes)
     except cst.CSTValidationError as error:
@@ -94,8 +95,6 @@ def _with_children(node: Any, changes: dict[str, Any]) -> Any:
 
 class _SpareParenthesis(cst.LeftParen):
     """Opens a pair that is printed only if the code would mean something else without it."""
-
-    __slots__ = ()
 
 
 def _outer_pairs(node: Any) -> int:
@@ -131,8 +130,10 @@ def guarded(node: Any) -> Any:
             return node
         if not node.lpar:
             pairs = 2  # `with (a, b):` has two items, and `with ((a, b)):` has one
-    elif isinstance(node, cst.GeneratorExp) and node.lpar:
-        if node.lpar[0].whitespace_after.empty and node.rpar[0].whitespace_before.empty:
+    elif isinstance(node, cst.GeneratorExp):
+        spaces = [each.whitespace_after for each in node.lpar]
+        spaces += [each.whitespace_before for each in node.rpar]
+        if all(space.empty for space in spaces):
             node = node.with_changes(lpar=[], rpar=[])  # it may borrow those of a call
     for _ in range(pairs):
         node = node.with_changes(
@@ -147,15 +148,26 @@ def needed_parentheses(module: cst.Module) -> str:
     code = module.code
     if not spare:
         return code
-    meaning = nodes.try_parse(code)
+    meaning = _meaning(code)
     plain = _without_pairs(module, spare).code
-    if meaning is None or nodes.same(nodes.try_parse(plain), meaning):
+    if meaning is None or nodes.same(_meaning(plain), meaning):
         return plain
     for parenthesis in spare:
         lesser = _without_pairs(module, [parenthesis])
-        if nodes.same(nodes.try_parse(lesser.code), meaning):
+        if nodes.same(_meaning(lesser.code), meaning):
             module = lesser
     return module.code
+
+
+def _meaning(code: str) -> ast.Module | None:
+    """The code's tree, without the text of f-strings: that of `f"{(x)=}"` has the parentheses."""
+    tree = nodes.try_parse(code)
+    for node in nodes.descendants([tree]):
+        if type(node).__name__ in ("JoinedStr", "TemplateStr"):
+            for part in ast.iter_child_nodes(node):
+                if isinstance(part, ast.Constant):
+                    part.value = ""
+    return tree
 
 
 def _without_pairs(module: cst.Module, opening: list[Any]) -> cst.Module:

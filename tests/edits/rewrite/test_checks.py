@@ -1,0 +1,157 @@
+"""The checks of a result, the limits, and what a plan's rewriter parses."""
+
+import ast
+import builtins
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+import vllm_patchkit
+from tests.edits.rewrite.helpers import changes_once, conflicts, edit
+from tests.support.catalogs import replace
+from tests.support.cli import COMMAND, arguments_for, on
+from vllm_patchkit.edits import rewrite
+from vllm_patchkit.edits.rewrite.cst import trees
+from vllm_patchkit.edits.rewrite.cst.region import Region
+from vllm_patchkit.edits.rewrite.rewriter import _splices
+from vllm_patchkit.edits.rewrite.source import MOST_PIECES, Source
+from vllm_patchkit.model.patches import Action
+from vllm_patchkit.runtime.errors import ConflictError
+
+A = "vllm/a.py"
+SOURCE = "import os\ndef f(p):\n    x = g(1)\n    y = [2]\n"
+RULES = {
+    Action.REPLACE: edit("g(1)", replace="g(new)"),
+    Action.INSERT_BEFORE: edit("g(1)", insert_before="new"),
+    Action.INSERT_AFTER: edit("g(1)", insert_after="new"),
+    Action.ADD_ARGUMENT: edit("g($$$)", add_argument="k=new"),
+    Action.ADD_ITEM: edit("[$$$]", add_item="new"),
+    Action.ADD_PARAMETER: edit(inside="f", add_parameter="new"),
+    Action.ADD_IMPORT: edit(add_import="import new"),
+    Action.APPEND: edit(inside="f", append="new"),
+}
+
+
+@pytest.mark.parametrize("action", Action)
+@pytest.mark.parametrize("check_each", [False, True])
+def test_an_action_that_writes_other_code_is_refused(action, check_each, monkeypatch):
+    def sabotaged(action):
+        return [each._replace(text=each.text.replace("new", "wen")) for each in _splices(action)]
+
+    monkeypatch.setattr("vllm_patchkit.edits.rewrite.rewriter._splices", sabotaged)
+    with pytest.raises(ConflictError, match="would not mean what the edit says"):
+        rewrite.Rewriter(check_each=check_each).apply(RULES[action], SOURCE.encode())
+
+
+def test_missing_parentheses_are_refused(monkeypatch):
+    monkeypatch.setattr(trees, "guarded", lambda node: node)
+    conflicts(edit("x = $S", replace="x = $S.c()"), "x = a + b\n", "would not mean")
+
+
+def test_a_change_beside_the_edit_is_refused(monkeypatch):
+    splice = Region.splice
+
+    def sabotaged(region):
+        made = splice(region)
+        return made._replace(text=made.text.replace("'#'", "',#'"))
+
+    monkeypatch.setattr(Region, "splice", sabotaged)
+    conflicts(edit("f($$$)", add_argument="k=1"), "f('#')\n", "would not mean")
+
+
+def test_damage_outside_the_reparsed_lines_fails_the_check_of_the_whole_file(monkeypatch):
+    spliced = Source.spliced
+    monkeypatch.setattr(Source, "spliced", lambda *both: ["import re\n", *spliced(*both)[1:]])
+    rewriter = rewrite.Rewriter()
+    outcome = rewriter.apply(RULES[Action.REPLACE], SOURCE.encode())
+    assert not rewriter.results_hold([("m.py", outcome.data)])
+
+
+def test_older_bytes_and_dropped_drafts_keep_their_own_lines():
+    rewriter = rewrite.Rewriter()
+    first = rewriter.apply(edit(add_import="import a"), SOURCE.encode()).data
+    rewriter.apply(edit("x = $V", insert_before="dropped\ndropped"), first)
+    second = rewriter.apply(RULES[Action.ADD_ITEM], first).data
+    assert second == b"import os\nimport a\ndef f(p):\n    x = g(1)\n    y = [2, new]\n"
+    assert not rewriter.is_present(RULES[Action.ADD_ITEM], first)
+    with pytest.raises(ConflictError, match=r"m\.py:5"):
+        rewriter.apply(edit("y = [3]", replace="y = 0"), second)
+    assert rewriter.results_hold([("m.py", first), ("m.py", second)])
+
+
+def test_a_file_that_does_not_compile_is_laid_to_the_patch_at_fault(site, catalog):
+    site.install({A: "x = 1\ny = 1\nz = 1\n"})
+    catalog.patch("a", replace("x = 1", "x = 2"))
+    catalog.patch("b", replace("y = 1", "return y"))
+    catalog.patch("c", replace("z = 1", "z = 2"))
+    result = on("apply", site, catalog, "a", "b", "c").exits(1).says("would not compile")
+    assert result.states == {"a": "applies", "b": "conflict", "c": "applies"}
+
+
+def test_a_plan_parses_and_compiles_a_whole_file_only_at_its_start_and_end(
+    site, catalog, monkeypatch
+):
+    text = "# start\nimport os\n" + "".join(
+        f"def f{n}(p):\n    x = g({n})\n    y = [{n}]\n" for n in range(10)
+    )
+    site.install({A: text + "end = 0\n"})
+    for n in range(10):
+        keys = {"file": A, "inside": f"f{n}"}
+        catalog.patch(
+            f"p{n}",
+            {"file": A, "add_import": f"import m{n}"},
+            {**keys, "add_parameter": "q=1"},
+            {**keys, "find": "g($$$)", "add_argument": "k=1"},
+            {**keys, "find": "y = [$$$]", "add_item": "q"},
+            {**keys, "find": "x = $V", "replace": "x = $V.c()"},
+            {**keys, "find": "x = $V", "insert_before": "before()"},
+            {**keys, "find": "x = $V", "insert_after": "after()"},
+            {"file": A, "append": f"last{n} = 1"},
+            fixed_when=[{"file": A, "find": "fixed()"}],
+        )
+    calls = Counter()
+    real_compile = builtins.compile
+
+    def counting(source, filename, mode, flags=0, *others, **options):
+        if "# start" in str(source):
+            calls["parse" if flags & ast.PyCF_ONLY_AST else "compile"] += 1
+        return real_compile(source, filename, mode, flags, *others, **options)
+
+    monkeypatch.setattr(builtins, "compile", counting)
+    patches = tuple(f"p{n}" for n in range(10))
+    options = {"target": site.root, "catalogs": (catalog.root,), "link_check": False}
+    vllm_patchkit.apply(vllm_patchkit.Options(patches=patches, **options))
+    assert site.read(A).count("x = g(3, k=1).c()") == 1
+    assert calls == {"parse": 2, "compile": 1}
+
+
+def test_code_that_libcst_cannot_reproduce_matters_only_on_the_lines_to_edit():
+    source = "def f():\n    try: a\n    except E : b\n    (x): int = 1\n"
+    changes_once(edit(inside="f", add_parameter="k"), source, source.replace("f()", "f(k)"))
+    changes_once(edit("a", replace="c.d"), source, source.replace(": a", ": c.d"))
+    conflicts(edit("E", replace="F"), source, "libcst would not keep the layout")
+
+
+@pytest.mark.parametrize("chain", [" + a" * 400, " and a" * 50_000, " 'a'" * 20_000])
+def test_deep_code_is_refused_and_does_not_crash(chain):
+    conflicts(edit("f($$$)", add_argument="k=1"), f"f('a'{chain})\n", "use a diff")
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_parsed(monkeypatch):
+    rule = edit("a", replace="b")
+    rewrite.validate(rule)
+    monkeypatch.setattr(ast, "parse", None)
+    conflicts(rule, "a\n" * 5_000_000, "more than the limit of 500,000 words")
+
+
+@pytest.mark.slow
+def test_one_edit_in_the_densest_file_within_the_limit_fits_in_1_gb(site, catalog):
+    site.install({A: "a = 1\n" + "a\n" * (MOST_PIECES // 2 - 10)})
+    catalog.patch("p", replace("a = 1", "a = 2"))
+    limited = "import os, resource as r, sys; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30)); "
+    program = limited + "os.execv(sys.argv[1], sys.argv[1:])"
+    command = [sys.executable, "-c", program, COMMAND, *arguments_for("apply", site, catalog, "p")]
+    subprocess.run(command, check=True)
+    assert site.read(A).startswith("a = 2\n")

@@ -1,0 +1,101 @@
+"""Runs of captured entries, and the calls and literals that are hard to add to."""
+
+import sys
+
+import pytest
+
+from tests.edits.rewrite.helpers import changes, changes_once, conflicts, edit
+
+needs_312 = pytest.mark.skipif(sys.version_info < (3, 12), reason="the f-strings of Python 3.12")
+
+
+@pytest.mark.parametrize(
+    ("find", "code", "before", "after"),
+    [
+        ("t[$$$]", "t[$$$, None]", "t[a, b]", "t[a, b, None]"),
+        ("t[$$$]", "t[$$$, None]", "t[a]", "t[a, None]"),
+        ("t[$$$]", "t[$$$, None]", "t[(a, b)]", "t[a, b, None]"),
+        ("t[$$$]", "t[..., $$$]", "t[1:2, ::3]", "t[..., 1:2, ::3]"),
+        ("t[$$$]", "u.v[$$$]", "t[a,]", "u.v[a,]"),
+        ("return $$$", "return $$$, c", "return a, b", "return a, b, c"),
+        ("return $$$", "return $$$, c", "return (a, b)", "return a, b, c"),
+        ("return $$$", "return g($$$)", "return a, b", "return g(a, b)"),
+        ("yield $$$", "yield c, $$$", "yield a, b", "yield c, a, b"),
+        ("x = $$$", "x = $$$, c", "x = a, b", "x = a, b, c"),
+        ("$$$ = g()", "$$$, c = g()", "a, b = g()", "a, b, c = g()"),
+        ("x += $$$", "x += $$$, c", "x += a, b", "x += a, b, c"),
+        ("del $$$", "del $$$, c", "del a, b", "del a, b, c"),
+        ("for $$$ in y: z", "for $$$, c in y: z", "for a, b in y: z", "for a, b, c in y: z"),
+        ("for x in $$$: z", "for x in $$$, c: z", "for x in a, b: z", "for x in a, b, c: z"),
+        ("g($$$)", "t[$$$]", "g(a, b)", "t[a, b]"),
+        ("g($$$)", "t[$$$]", "g(a,)", "t[a]"),
+        ("g($$$)", "return $$$, c", "g()", "return c,"),
+        ("a and $$$", "z and $$$ and y", "a and b and c", "z and b and c and y"),
+    ],
+)
+def test_a_run_is_spliced_and_never_nested(find, code, before, after):
+    changes(edit(find, replace=code), f"def f():\n    {before}\n", f"def f():\n    {after}\n")
+
+
+def test_a_single_capture_keeps_its_tuple():
+    changes_once(edit("t[$X]", replace="u[$X, None]"), "t[a, b]\n", "u[(a, b), None]\n")
+
+
+def test_a_run_that_would_turn_a_set_into_a_dict_is_refused():
+    conflicts(edit("{a, $$$}", replace="g({$$$})"), "{a}\n", "`{}` is a dict")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        edit("M = Literal[$$$]", replace='M = Literal[$$$, "mine"]'),
+        edit("M = Literal[$$$]", add_item='"mine"'),
+    ],
+)
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('"a"', '"a", "mine"'),
+        ('"a", "b"', '"a", "b", "mine"'),
+        ('\n    "a",\n    "b",  # c\n', '\n    "a",\n    "b",  # c\n    "mine",\n'),
+    ],
+)
+def test_a_literal_gains_one_name(rule, before, after):
+    changes_once(rule, f"M = Literal[{before}]\n", f"M = Literal[{after}]\n")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["x = await {}", "await {}", "return await {}", "yield {}", "raise {}", "assert not {}"],
+)
+def test_find_may_have_await_and_the_like_around_the_call(form):
+    source = "async def g():\n    " + form + "\n"
+    rule = edit(form.format("f($$$)"), add_argument="k=1")
+    changes_once(rule, source.format("f(a)"), source.format("f(a, k=1)"))
+
+
+@needs_312
+@pytest.mark.parametrize(
+    ("rule", "before", "after"),
+    [
+        (
+            edit("f($$$)", add_argument="k=1"),
+            'f(f"{s.split("#")[0]}")',
+            'f(f"{s.split("#")[0]}", k=1)',
+        ),
+        (
+            edit("(a, $$$)", add_item="9"),
+            '(a, f"{s.rstrip(")")}")',
+            '(a, f"{s.rstrip(")")}", 9)',
+        ),
+        (edit('f"a{$X}"', replace='f"b{$X.y}$Z"'), 'f"a{1 + 2}"', 'f"b{(1 + 2).y}$Z"'),
+        (edit('f"{g($$$)}"', replace='f"{h(0, $$$)}"'), 'f"{g(a, "#")}"', 'f"{h(0, a, "#")}"'),
+        (edit("g($X)", replace='f"{$X}"'), "g({1})", 'f"{({1})}"'),
+    ],
+)
+def test_nested_f_strings_and_captures_in_their_braces(rule, before, after):
+    changes_once(rule, before, after)
+
+
+def test_a_label_in_an_f_string_changes_with_its_expression():
+    changes_once(edit("a.b", replace="a.c"), "f'x {a.b = }'\n", "f'x {a.c = }'\n")
