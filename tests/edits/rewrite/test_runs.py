@@ -37,6 +37,29 @@ def test_a_run_is_spliced_and_never_nested(find, code, before, after):
     changes(edit(find, replace=code), f"def f():\n    {before}\n", f"def f():\n    {after}\n")
 
 
+@pytest.mark.parametrize(
+    ("find", "code", "before", "after"),
+    [
+        ("f($X)", "h(g($X))", "f(\n  a for a in b\n)", "h(g(\n  a for a in b\n))"),
+        ("(a for a in b)", "(c for c in d if e)", "f(\n  a for a in b\n)", "f(c for c in d if e)"),
+        (
+            "(a for a in b)",
+            "(\n  c for c in d if e\n)",
+            "f(a for a in b)",
+            "f(\n  c for c in d if e\n)",
+        ),
+        (
+            "Literal['a', 'b']",
+            "Literal['a', 'c', 'b']",
+            "Literal[\n    'a',\n    'b',\n]",
+            "Literal[\n    'a', 'c', 'b'\n]",
+        ),
+    ],
+)
+def test_the_line_ends_just_within_brackets_go_with_their_owner(find, code, before, after):
+    changes_once(edit(find, replace=code), before, after)
+
+
 def test_a_single_capture_keeps_its_tuple():
     changes_once(edit("t[$X]", replace="u[$X, None]"), "t[a, b]\n", "u[(a, b), None]\n")
 

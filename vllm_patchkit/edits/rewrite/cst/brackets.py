@@ -294,6 +294,34 @@ def on_one_line(items: list[Any]) -> list[Entry]:
     return entries + [Entry(item) for item in items[-1:]]
 
 
+# A generator that borrows the parentheses of a call, as in `f(x for x in y)`
+
+
+def borrows_parentheses(node: Any) -> bool:
+    """Whether the node is such a generator."""
+    return isinstance(node, cst.GeneratorExp) and not node.lpar
+
+
+def generator_of(call: cst.Call) -> Any:
+    """The call's generator, with the parentheses and their whitespace as its own."""
+    (argument,) = call.args
+    opening = cst.LeftParen(call.whitespace_before_args)
+    closing = cst.RightParen(argument.whitespace_after_arg)
+    return argument.value.with_changes(lpar=[opening], rpar=[closing])
+
+
+def with_only_argument(call: cst.Call, value: Any) -> cst.Call:
+    """The call of just this value. A generator's parentheses become those of the call."""
+    lead: Any = NO_SPACE
+    space: Any = NO_SPACE
+    if isinstance(value, cst.GeneratorExp) and len(value.lpar) == 1:
+        lead = value.lpar[0].whitespace_after
+        space = value.rpar[0].whitespace_before
+        value = value.with_changes(lpar=[], rpar=[])
+    argument = cst.Arg(value, whitespace_after_arg=space)
+    return call.with_changes(args=[argument], whitespace_before_args=lead)
+
+
 # Adding an entry
 
 
@@ -304,7 +332,8 @@ def insert(layout: Layout, index: int, item: Any, indents: trees.Indents, unit: 
         _insert_first(layout, item, indents, unit)
         return
     beside = min(index, len(entries) - 1)
-    item = trees.shifted(item, "", _indent_at(layout, beside, indents))
+    if any(map(breaks_line, trees.walk(item))):
+        item = trees.shifted(item, "", _indent_at(layout, beside, indents))
     last = entries[-1]
     has_own_lines = layout.starts_line(len(entries) - 1) and (len(entries) > 1 or last.comma)
     gap = SPACE

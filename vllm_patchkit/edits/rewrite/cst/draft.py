@@ -96,8 +96,16 @@ class Draft:
         if isinstance(new, cst.Slice) and not _is_an_index(clause, old):
             message = f"a capture holds {brackets.shown(new)}, which is not a value"
             raise self.source.refusal(clause, message, "write that slice out in `find`", old)
-        new = trees.shifted(new, "", within.indents.within(twin))
-        new = trees.in_place_of(twin, trees.guarded(trees.movable(new, "", within.indent)))
+        if brackets.borrows_parentheses(twin):
+            call = within.twin(_call_of(clause, old))
+            new = trees.shifted(new, "", within.indents.of(call.whitespace_before_args))
+            if not isinstance(new, cst.GeneratorExp):
+                new = trees.guarded(new)
+            argument = trees.movable(new, "", within.indent)
+            within.change(call, lambda _, updated: brackets.with_only_argument(updated, argument))
+        else:
+            new = trees.shifted(new, "", within.indents.within(twin))
+            new = trees.in_place_of(twin, trees.guarded(trees.movable(new, "", within.indent)))
 
         def change(original: Any, updated: Any) -> Any:
             if updated is not original:
@@ -242,6 +250,12 @@ class Draft:
         self._whole_lines.append(Splice(old, region.printed(new, indent, newline), span))
 
 
+def _call_of(clause: ast.AST, argument: ast.expr) -> ast.Call:
+    """The call in a clause's header that has this positional argument."""
+    calls = (node for node in nodes.header_nodes(clause) if isinstance(node, ast.Call))
+    return next(call for call in calls if argument in call.args)
+
+
 def _is_an_index(clause: ast.AST, node: ast.expr) -> bool:
     """Whether the node stands directly in the brackets of a subscript, as a slice may."""
     for each in nodes.header_nodes(clause):
@@ -297,6 +311,10 @@ class _Reader:
         else:
             within = self._draft.region_of(self._clauses[item])
             twin = within.twin(item)
+        if brackets.borrows_parentheses(twin):
+            call = within.twin(_owner(capture))
+            node = self._copied(brackets.generator_of(call), within)
+            return trees.shifted(node, within.indents.of(call.whitespace_before_args), indent)
         node = self._copied(trees.bare(twin), within)
         if isinstance(item, ast.Tuple) and isinstance(node, cst.StarredElement):
             node = brackets.as_one([node.with_changes(comma=cst.Comma())])  # that of `t[*a]`
@@ -320,6 +338,16 @@ class _Reader:
         if not with_comments:
             lines[-1] = statements.without_comment(lines[-1])
         return lines
+
+    def wrappers(self, capture: Capture, field: str) -> list[Any]:
+        owner = capture.owner
+        if owner is None or capture.is_from_commas:
+            return []
+        if capture.field.replace("decorator_list", "decorators") != field:
+            return []
+        within = self._draft.region_of(self._clauses[owner])
+        written = getattr(within.twin(owner), field)[capture.start : capture.stop]
+        return [self._copied(wrapper, within) for wrapper in written]
 
     def run(self, capture: Capture) -> Run | None:
         owner = _owner(capture)

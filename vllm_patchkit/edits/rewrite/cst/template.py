@@ -53,6 +53,9 @@ class Reader(Protocol):
     def run(self, capture: Capture) -> Run | None:
         """Captured entries with their layout, if that is worth keeping."""
 
+    def wrappers(self, capture: Capture, field: str) -> list[Any]:
+        """Captured decorators, targets or conditions as written, if they are from that field."""
+
     def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
         """An error that shows a captured item."""
 
@@ -126,13 +129,7 @@ class Filler:
     def _filled(self, original: Any, node: Any) -> Any:
         """The node with its holes filled. A hole for several nodes is filled by what holds it."""
         if isinstance(node, cst.Name):
-            name = _hole(node)
-            if name is None or self._is_left_to_its_holder(original):
-                return node
-            value = self._value(name, original, self._template.indents.within(original))
-            if isinstance(self._template.parents[original], cst.MatchAs):
-                return value
-            return trees.in_place_of(node, self._fitted(value, original))
+            return self._name(original)
         if isinstance(node, cst.MatchAs) and not isinstance(node.name, cst.Name | None):
             return self._as_pattern(node)
         if isinstance(node, cst.Module | cst.BaseSuite):
@@ -142,9 +139,21 @@ class Filler:
         if isinstance(node, cst.Return | cst.Yield) and self._is_empty_run(original.value):
             space = f"whitespace_after_{type(node).__name__.lower()}"
             return node.with_changes(value=None, **{space: NO_SPACE})
+        if isinstance(node, cst.Call) and _is_called_with_a_pasted_generator(original, node):
+            return brackets.with_only_argument(node, trees.bare(node.args[0].value))
         if brackets.is_list(node):
             node = self._entries(original, node)
         return self._repeated(node)
+
+    def _name(self, node: cst.Name) -> Any:
+        """The name itself, or the one node that fills it."""
+        name = _hole(node)
+        if name is None or self._is_left_to_its_holder(node):
+            return node
+        value = self._value(name, node, self._template.indents.within(node))
+        if isinstance(self._template.parents[node], cst.MatchAs):
+            return value
+        return trees.in_place_of(node, self._fitted(value, node))
 
     def _is_empty_run(self, node: Any) -> bool:
         name = _hole(node)
@@ -279,15 +288,19 @@ class Filler:
         for field in ("decorators", "targets", "ifs"):
             wrappers = []
             for wrapper in getattr(node, field, ()):
-                inner = _REPEATED[type(wrapper)]
-                hole = getattr(wrapper, inner)
-                if self._is_spliced(hole, wrapper):
-                    wrappers += [wrapper.with_changes(**{inner: v}) for v in self._values(hole)]
-                else:
-                    wrappers.append(wrapper)
+                wrappers += self._repetitions(wrapper, field)
             if wrappers != list(getattr(node, field, ())):
                 node = node.with_changes(**{field: wrappers})
         return node
+
+    def _repetitions(self, wrapper: Any, field: str) -> list[Any]:
+        """A decorator, a target or a condition; for the hole of a run, one for each item."""
+        inner = _REPEATED[type(wrapper)]
+        hole = getattr(wrapper, inner)
+        if not self._is_spliced(hole, wrapper):
+            return [wrapper]
+        captured = self._reader.wrappers(self._captures[_hole(hole) or ""], field)
+        return captured or [wrapper.with_changes(**{inner: each}) for each in self._values(hole)]
 
     # Lists with commas
 
@@ -417,6 +430,17 @@ def _name_in(item: Any) -> Any:
         case cst.MatchSequenceElement(value=cst.MatchAs(pattern=None) as pattern):
             return pattern.name
     return None
+
+
+def _is_called_with_a_pasted_generator(template: cst.Call, call: cst.Call) -> bool:
+    """Whether `f($X)` now holds a generator that has line ends just within its parentheses."""
+    if len(call.args) != 1 or not call.whitespace_before_args.empty:
+        return False
+    (argument,) = call.args
+    if argument.keyword or argument.star or argument.comma is not brackets.ABSENT:
+        return False
+    is_generator = isinstance(argument.value, cst.GeneratorExp) and len(argument.value.lpar) == 2
+    return is_generator and _hole(template.args[0].value) is not None
 
 
 def _is_blank(line: statements.Line) -> bool:
