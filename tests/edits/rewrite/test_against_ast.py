@@ -55,7 +55,9 @@ def hosted(code, *others):
         header = "def host(a, b, c, w, first):"
     if re.search("await|async", everything):
         header = f"async {header}"
-    return f"{header}\n    head = 'ü😀'\n{textwrap.indent(code, '    ')}\n    tail = head\n"
+    # A line that starts within a triple-quoted string is a part of its value.
+    body = textwrap.indent(code, "    ").replace('"""p\n    ', '"""p\n')
+    return f"{header}\n    head = 'ü😀'\n{body}\n    tail = head\n"
 
 
 def hosted_paths(text):

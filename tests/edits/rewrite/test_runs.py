@@ -60,6 +60,19 @@ def test_the_line_ends_just_within_brackets_go_with_their_owner(find, code, befo
     changes_once(edit(find, replace=code), before, after)
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("f([a]for p in q)", "f(b for p in q)"),
+        ("[a]in q", "b in q"),
+        ("p if[a]else q", "p if b else q"),
+        ("with[a]as p: q", "with b as p: q"),
+    ],
+)
+def test_new_code_never_merges_with_a_keyword(before, after):
+    changes_once(edit("[a]", replace="b"), before, after)
+
+
 def test_a_single_capture_keeps_its_tuple():
     changes_once(edit("t[$X]", replace="u[$X, None]"), "t[a, b]\n", "u[(a, b), None]\n")
 

@@ -373,8 +373,11 @@ def _taking_comments_above(layout: Layout, index: int, gap: Any) -> Any:
     while count and lines[count - 1].comment:
         count -= 1
     layout.set_space_before(index, space.with_changes(empty_lines=lines[:count]))
-    newline = cst.TrailingWhitespace(newline=space.first_line.newline)
-    return gap.with_changes(first_line=newline, empty_lines=lines[count:])
+    following = layout.entries[index].space
+    if breaks_line(following):  # the new line ends as that of the entry does
+        end = cst.TrailingWhitespace(newline=following.first_line.newline)
+        gap = gap.with_changes(first_line=end)
+    return gap.with_changes(empty_lines=lines[count:])
 
 
 def _insert_first(layout: Layout, item: Any, indents: trees.Indents, unit: str) -> None:

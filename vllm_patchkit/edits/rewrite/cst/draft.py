@@ -133,6 +133,8 @@ class Draft:
         gap = span._replace(start=index, stop=index)
         indent = self.indent_of(statement)
         new = [trees.movable(line, "", indent) for line in new]
+        if after and new:  # the last new line ends as the statement's own does
+            new[-1] = statements.ending_as(new[-1], cst.TrailingWhitespace())
         padded = [*_blank_lines(blank_above), *new, *_blank_lines(blank_below)]
 
         if after and source.closes_line(statement) and source.opens_line(span.block[0]):
@@ -291,7 +293,8 @@ class _Reader:
         return {node: clause for clause in clauses for node in nodes.header_nodes(clause)}
 
     def _copied(self, node: Any, within: Region) -> Any:
-        return trees.movable(node.deep_clone(), within.indent, "")
+        copy = trees.with_line_ends(node.deep_clone(), within.newline)
+        return trees.movable(copy, within.indent, "")
 
     def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
         if not hasattr(item, "lineno"):

@@ -68,7 +68,7 @@ class Template:
             module = pairing.parse(f"pass\n{pattern.spelt}\npass".replace("\n", newline))
         except (cst.ParserSyntaxError, cst.CSTValidationError):
             raise RefusalError("libcst cannot read the new code", "use a diff") from None
-        self.module = _in_unit(module, unit)
+        self.module = trees.with_line_ends(_in_unit(module, unit), newline)
         self.twins = pairing.pair(pattern.statements, statements.flattened(self.module)[1:])
         self.indents = trees.Indents(self.module)
         self.parents = {

@@ -6,8 +6,9 @@ import ast
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
-from itertools import combinations
+from itertools import chain
 from typing import Any
 
 import libcst as cst
@@ -16,6 +17,9 @@ from vllm_patchkit.edits.rewrite import nodes
 
 NO_SPACE = cst.SimpleWhitespace("")
 SPACE = cst.SimpleWhitespace(" ")
+
+# The nodes that hold a keyword of their parent's, and the whitespace around it.
+_KEYWORD_HOLDERS = (cst.Not, cst.BaseBooleanOp, cst.BaseCompOp, cst.CompFor, cst.AsName, cst.From)
 
 
 @cache
@@ -73,21 +77,32 @@ def _with_children(node: Any, changes: dict[str, Any]) -> Any:
         return node.with_changes(**changes)
     except cst.CSTValidationError as error:
         objection = error
-    keyword = changes.get("operator") or getattr(node, "operator", node)
-    gaps = [
-        name
-        for name in _field_names(keyword.__class__)
-        if name.startswith("whitespace") and getattr(getattr(keyword, name), "empty", False)
-    ]
-    for chosen in [*combinations(gaps, 1), *combinations(gaps, 2)]:
-        spaces: dict[str, Any] = dict.fromkeys(chosen, SPACE)
-        if keyword is not node:
-            spaces = {"operator": keyword.with_changes(**spaces)}
-        try:
-            return node.with_changes(**(changes | spaces))
-        except cst.CSTValidationError:
-            continue
+    fields = _fields(node) | changes
+    with_one = list(_with_a_space(fields))
+    with_two = (again for spaced in with_one for again in _with_a_space(spaced))
+    for spaced in chain(with_one, with_two):
+        with suppress(cst.CSTValidationError):
+            return node.with_changes(**spaced)
     raise objection
+
+
+def _fields(node: Any) -> dict[str, Any]:
+    return {name: getattr(node, name) for name in _field_names(node.__class__)}
+
+
+def _with_a_space(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A node's fields with a space in one empty gap, for each gap beside one of its keywords."""
+    for name, value in fields.items():
+        if isinstance(value, cst.SimpleWhitespace) and value.empty:
+            yield fields | {name: SPACE}
+        elif isinstance(value, _KEYWORD_HOLDERS):
+            for inner in _with_a_space(_fields(value)):
+                yield fields | {name: value.with_changes(**inner)}
+        elif name in ("comparisons", "ifs"):
+            for index, item in enumerate(value):
+                for inner in _with_a_space(_fields(item)):
+                    items = [*value[:index], item.with_changes(**inner), *value[index + 1 :]]
+                    yield fields | {name: items}
 
 
 # Parentheses
@@ -252,6 +267,16 @@ def shifted(root: Any, old: str, new: str) -> Any:
     if old == new:
         return root
     return reindented(root, lambda was: new + was[len(old) :] if was.startswith(old) else was)
+
+
+def with_line_ends(root: Any, newline: str) -> Any:
+    """Code from a module whose usual line end is `newline`, which it then keeps in any other."""
+
+    def change(_: Any, node: Any) -> Any:
+        is_usual = isinstance(node, cst.Newline) and node.value is None
+        return cst.Newline(newline) if is_usual else node
+
+    return rebuild(root, change)
 
 
 def movable(root: Any, old: str, new: str) -> Any:
