@@ -23,6 +23,7 @@ SEEDS = [
     "0\nx = $V~x = $V.c()~C.m",
     "0\nf($A, $$$R)~h($$$R, $A)~",
     "0\nif $C:\n    $$$B~with $C:\n    $$$B~C",
+    "0\nreturn $$$~return t[$$$, None], $$$~",
     "1\nreturn $X~print(f'{$X}')~",
     "2\ndel x~y = '$a' # $b~",
     "3\nf($$$)~z=1~",

@@ -73,6 +73,19 @@ def test_new_code_never_merges_with_a_keyword(before, after):
     changes_once(edit("[a]", replace="b"), before, after)
 
 
+@pytest.mark.parametrize(
+    ("find", "code", "source"),
+    [
+        ("f($$$)", "q and $$$", "f(a, *b, k=1)"),
+        ("t[$X]", "def $X(): q", "t[1:2]"),
+        ("y\n$$$\nz", "g($$$)", "y\nif a: b\nz"),
+        ("from y import $$$", "g($$$)", "from y import *"),
+    ],
+)
+def test_a_capture_that_cannot_stand_in_its_hole_is_a_conflict(find, code, source):
+    conflicts(edit(find, replace=code), source, "next:")
+
+
 def test_a_single_capture_keeps_its_tuple():
     changes_once(edit("t[$X]", replace="u[$X, None]"), "t[a, b]\n", "u[(a, b), None]\n")
 

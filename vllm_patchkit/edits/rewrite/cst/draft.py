@@ -353,13 +353,15 @@ class _Reader:
         return [self._copied(wrapper, within) for wrapper in written]
 
     def run(self, capture: Capture) -> Run | None:
-        owner = _owner(capture)
+        owner = capture.owner
+        if owner is None:
+            return None
         has_layout = capture.field in ("elts", "slice") and not isinstance(owner, ast.Lambda)
         if not has_layout and not isinstance(owner, ast.Import | ast.ImportFrom | ast.Delete):
             return None
         within = self._draft.region_of(self._clauses[owner])
         container = within.twin(owner)
-        if isinstance(container, cst.StarredElement):
+        if not brackets.is_list(container):
             return None
         if isinstance(container, cst.Tuple) and not container.lpar:
             for node in nodes.header_nodes(self._clauses[owner]):

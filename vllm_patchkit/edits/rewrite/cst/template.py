@@ -214,7 +214,9 @@ class Filler:
         if isinstance(value, cst.StarredElement):
             return isinstance(parent, cst.Annotation)
         is_all_of_the_code = statements.flattened(self._template.module)[1:-1] == [parent]
-        return isinstance(parent, cst.Index) or is_all_of_the_code
+        return isinstance(parent, cst.Index) or (
+            isinstance(parent, cst.Expr) and is_all_of_the_code
+        )
 
     def _fitted(self, value: Any, hole: cst.Name) -> Any:
         """The value in a form that keeps its meaning in this hole."""
@@ -269,7 +271,13 @@ class Filler:
     def _values(self, hole: Any) -> list[Any]:
         capture = self._captures[_hole(hole) or ""]
         indent = self._template.indents.of(hole)
-        return [trees.guarded(self._reader.node(capture, item, indent)) for item in capture.items]
+        values = []
+        for item in capture.items:
+            element = brackets.converted(self._reader.node(capture, item, indent), cst.List([]))
+            if not isinstance(element, cst.Element) or isinstance(element.value, cst.Slice):
+                raise would_not_compile(f"a capture holds {brackets.shown(element)}, not a value")
+            values.append(self._fitted(element.value, hole))
+        return values
 
     def _operation(self, original: Any, node: Any) -> Any:
         operands = []
@@ -326,9 +334,11 @@ class Filler:
         template = brackets.read(node)
         is_one_value = isinstance(node, cst.Subscript) and len(holes) == 1
         is_one_value = is_one_value and not template.entries[0].comma
-        if is_one_value and not (capture := self._captures[_hole(holes[0]) or ""]).is_from_commas:
+        capture = self._captures[_hole(next(filter(None, holes))) or ""]
+        if is_one_value and len(capture.items) == 1 and not capture.is_from_commas:
             indent = self._template.indents.of(holes[0])
-            value = trees.guarded(self._reader.node(capture, capture.items[0], indent))
+            only = brackets.converted(self._reader.node(capture, capture.items[0], indent), node)
+            value = self._fitted(only.value, holes[0]) if isinstance(only, cst.Element) else only
             return trees.swapped(node, holes[0], value)
 
         layout = Layout(template.lead)
