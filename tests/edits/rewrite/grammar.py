@@ -210,6 +210,6 @@ if sys.version_info >= (3, 13):
     EXPRESSION_PLACES += table("def v[T = $X](): p ¦ class v[*T = $X]: p ¦ type v[**T = $X] = p")
 
 if sys.version_info >= (3, 14):
-    VALUES += table('t"{a!r:>{b}}" ¦ t"{a["#"]}" t"b"')
+    VALUES += table('t"{a!r:>{b}}" ¦ t"{a["#"]}b"')
     EXPRESSION_PLACES += table('v = t"{$X}" ¦ try: p⏎except q, $X: r')
     MODULES.append('try:\n    f(t"{g(a, ")")}")\nexcept A, B:\n    x = [t"{a:{b}}"]\n')

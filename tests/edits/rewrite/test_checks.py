@@ -134,6 +134,11 @@ def test_code_that_libcst_cannot_reproduce_matters_only_on_the_lines_to_edit():
     conflicts(edit("E", replace="F"), source, "libcst would not keep the layout")
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="t-strings")
+def test_code_that_libcst_cannot_read_is_a_conflict():
+    conflicts(edit("f($$$)", add_argument="k=1"), 'f(t"{a}" t"b")\n', "libcst cannot read")
+
+
 @pytest.mark.parametrize("chain", [" + a" * 400, " and a" * 50_000, " 'a'" * 20_000])
 def test_deep_code_is_refused_and_does_not_crash(chain):
     conflicts(edit("f($$$)", add_argument="k=1"), f"f('a'{chain})\n", "use a diff")

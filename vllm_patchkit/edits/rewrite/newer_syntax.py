@@ -113,5 +113,5 @@ def _libcst_reads(f_string: str) -> bool:
 
     try:
         return isinstance(libcst.parse_expression(f_string), libcst.FormattedString)
-    except (libcst.ParserSyntaxError, libcst.CSTValidationError):
+    except (libcst.ParserSyntaxError, libcst.CSTValidationError, libcst.CSTLogicError):
         return False

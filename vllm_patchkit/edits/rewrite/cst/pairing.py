@@ -15,6 +15,9 @@ import libcst as cst
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.cst import brackets, statements, trees
 
+# What libcst raises for code that it cannot read; the last, for t-strings written as one.
+UNREADABLE = (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError)
+
 # libcst's name for a field of `ast`'s, where they differ: for any node, or for one kind.
 _RENAMED = {
     "operand": "expression",
@@ -23,7 +26,6 @@ _RENAMED = {
     "optional_vars": "asname",
     "decorator_list": "decorators",
     "kwd_patterns": "kwds",
-    "default_value": "default",
     "Await.value": "expression",
     "FormattedValue.value": "expression",
     "Interpolation.value": "expression",
@@ -33,6 +35,7 @@ _ELSEWHERE: dict[str, Callable[[Any], Any]] = {
     "generators": lambda twin: _generators(twin.for_in),
     "type_params": lambda twin: twin.type_parameters.params,
     "bound": lambda twin: twin.param.bound,
+    "default_value": lambda twin: cst.StarredElement(twin.default) if twin.star else twin.default,
     "Subscript.slice": brackets.index_of,
     "MatchMapping.keys": lambda twin: [element.key for element in twin.elements],
     "MatchMapping.patterns": lambda twin: [element.pattern for element in twin.elements],

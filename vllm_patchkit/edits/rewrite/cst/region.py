@@ -129,7 +129,7 @@ class Region:
         framed = self._above + text + self._below
         try:
             module = pairing.parse(framed)
-        except (cst.ParserSyntaxError, cst.CSTValidationError):
+        except pairing.UNREADABLE:
             raise self.refusal("libcst cannot read this code") from None
         if module.code != framed:
             raise self.refusal("libcst would not keep the layout of this code")

@@ -66,7 +66,7 @@ class Template:
     def __init__(self, pattern: Pattern, newline: str, unit: str | None) -> None:
         try:
             module = pairing.parse(f"pass\n{pattern.spelt}\npass".replace("\n", newline))
-        except (cst.ParserSyntaxError, cst.CSTValidationError):
+        except pairing.UNREADABLE:
             raise RefusalError("libcst cannot read the new code", "use a diff") from None
         self.module = trees.with_line_ends(_in_unit(module, unit), newline)
         self.twins = pairing.pair(pattern.statements, statements.flattened(self.module)[1:])
