@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from vllm_patchkit.edits import overlay, removal
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.edits.rewrite import Rewriter, evidence
-from vllm_patchkit.edits.rewrite.source import load
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest, digest_of
@@ -123,14 +123,13 @@ class Editor:
         original = self._baseline.read(edit.file)
         if original is None or not self._record.agrees(edit.file, original):
             return
-        doubt = evidence.doubt_about(edit, self.rewriter.source(edit.file, file.data))
-        if doubt is None:
-            return
-        if not evidence.has_result(edit, self.rewriter.source(edit.file, original.data)):
+        load = partial(self.rewriter.source, edit.file)
+        doubt = evidence.doubt_about(edit, file.data, load)
+        if doubt is None or not evidence.has_result(edit, original.data, load):
             return
         if file.data != original.data:
             # The nodes of an edited file still have the line numbers that they were parsed with.
-            doubt = evidence.doubt_about(edit, load(file.data)) or doubt
+            doubt = evidence.doubt_about(edit, file.data) or doubt
         message = (
             f"`find` is not found, and the new code at line {doubt.line} does not prove that "
             f"upstream made this change: it {doubt.reason}"

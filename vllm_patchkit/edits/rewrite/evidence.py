@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes, scope
 from vllm_patchkit.edits.rewrite.matching import Match, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.source import Source
+from vllm_patchkit.edits.rewrite.source import Source, load_cached
 from vllm_patchkit.model.patches import Action, Rewrite
 
 _LONG_RESULT = 10  # names and constants
@@ -42,15 +42,18 @@ class _Mention(NamedTuple):
     name: str
 
 
-def has_result(edit: Rewrite, source: Source) -> bool:
+def has_result(edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = load_cached) -> bool:
     """Whether the new code of a `replace` stands anywhere in its scope, with or without anchor."""
-    return bool(_results(edit, scope.lookup(source, edit.inside)))
+    return bool(_results(edit, scope.lookup(load(data), edit.inside)))
 
 
-def doubt_about(edit: Rewrite, source: Source) -> Doubt | None:
+def doubt_about(
+    edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = load_cached
+) -> Doubt | None:
     """Why the edit's result, which is in the file, proves nothing; None if it is proof."""
     if edit.action is not Action.REPLACE:
         return None
+    source = load(data)
     scopes = scope.lookup(source, edit.inside)
     results = _results(edit, scopes)
     if not results:

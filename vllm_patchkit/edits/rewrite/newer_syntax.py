@@ -111,7 +111,9 @@ def _has_newer_f_string(lines: list[str], line: int) -> bool:
 def _libcst_reads(f_string: str) -> bool:
     import libcst
 
+    from vllm_patchkit.edits.rewrite.cst.pairing import UNREADABLE
+
     try:
         return isinstance(libcst.parse_expression(f_string), libcst.FormattedString)
-    except (libcst.ParserSyntaxError, libcst.CSTValidationError, libcst.CSTLogicError):
+    except UNREADABLE:
         return False

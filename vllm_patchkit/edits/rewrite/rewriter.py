@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from vllm_patchkit.edits.compiling import compile_error
@@ -13,7 +12,7 @@ from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.source import Source, Splice, load
+from vllm_patchkit.edits.rewrite.source import Source, Splice, load, load_cached
 from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
@@ -148,10 +147,7 @@ class _OneOff(Rewriter):
         super().__init__(check_each=True)
 
     def _load(self, data: bytes) -> Source:
-        return _load_cached(data)
-
-
-_load_cached = lru_cache(maxsize=4)(load)
+        return load_cached(data)
 
 
 def apply(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes:
@@ -172,7 +168,7 @@ def contains(source: bytes, file: str, find: str, inside: str | None) -> bool:
 def draft(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes | None:
     """What `apply` would write, unproved and so much cheaper; None unless the edit applies."""
     with _as_conflict(edit.file):
-        parsed = _load_cached(source)
+        parsed = load_cached(source)
         action = standing.surveyed(edit, parsed, neighbours)
         if len(action.anchors) != edit.count:
             return None

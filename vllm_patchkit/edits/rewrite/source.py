@@ -12,7 +12,7 @@ import re
 import tokenize
 from collections.abc import Iterable, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -375,6 +375,10 @@ def load(data: bytes) -> Source:
 
         raise explain(nodes.with_lf(text), error, _RESTORE) from None
     return Source(split_lines(text), encoding, tree, {})
+
+
+# For callers without a `Rewriter`, which ask many things about the same few files.
+load_cached = lru_cache(maxsize=4)(load)
 
 
 def _decode(data: bytes) -> tuple[str, str]:

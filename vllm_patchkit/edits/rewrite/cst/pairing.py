@@ -15,8 +15,13 @@ import libcst as cst
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.cst import brackets, statements, trees
 
-# What libcst raises for code that it cannot read; the last, for t-strings written as one.
-UNREADABLE = (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError)
+# What libcst raises for code that it cannot read. Versions that know t-strings raise a logic error
+# for two that are written as one.
+UNREADABLE = (
+    cst.ParserSyntaxError,
+    cst.CSTValidationError,
+    getattr(cst, "CSTLogicError", cst.ParserSyntaxError),
+)
 
 # libcst's name for a field of `ast`'s, where they differ: for any node, or for one kind.
 _RENAMED = {
