@@ -80,7 +80,7 @@ def doubt_about(
         if twin is None:
             return None
         reason = f"has a look-alike at line {twin.lineno}, which may be what became of `find`"
-    return Doubt(results[0].nodes[0].lineno, reason)
+    return Doubt(results[0].line, reason)
 
 
 def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:

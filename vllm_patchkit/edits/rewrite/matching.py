@@ -63,6 +63,11 @@ class Match(NamedTuple):
     captures: Captures
     clause: Any
 
+    @property
+    def line(self) -> int:
+        """The line on which it starts, in a file that is parsed whole; else ask `Source.line`."""
+        return int(self.nodes[0].lineno)
+
 
 class Matcher:
     """Matches the nodes of one pattern, within one budget."""
