@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from vllm_patchkit.download.addresses import is_secure, public
 from vllm_patchkit.download.cache import cached
-from vllm_patchkit.edits.compiling import compile_error
+from vllm_patchkit.edits.compiling import compile_error, size_fault
 from vllm_patchkit.model.patches import Overlay
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import digest
@@ -77,6 +77,6 @@ def _check_download(edit: Overlay, url: str, data: bytes) -> None:
         message = f"{address} has sha256 {digest(data)}, but the patch pins {edit.sha256}"
         raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
     # With no hash to go by, compiling is the only sign of a body that was cut short.
-    if edit.file.endswith(".py") and (fault := compile_error(data)):
+    if edit.file.endswith(".py") and not size_fault(data) and (fault := compile_error(data)):
         message = f"{address} gave no valid Python, so it may be cut short: {fault}"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))

@@ -233,7 +233,8 @@ def test_a_very_large_file_is_never_parsed():
     finally:
         tracemalloc.stop()
     assert finding.problem.message == (
-        "is too large for the link check: it has 10,000,000 bytes, and the limit is 750,000"
+        "is too large for the link check: it has more than the limit of 500,000 words, signs and "
+        "line ends"
     )
     assert finding.names == ("vllm.a",)
     assert peak < 100 << 20

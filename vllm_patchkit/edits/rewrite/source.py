@@ -13,16 +13,13 @@ import tokenize
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
+from vllm_patchkit.edits.compiling import size_fault
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.nodes import Clause
 from vllm_patchkit.edits.rewrite.pattern import comments_in
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
-
-MOST_BYTES = 16 << 20
-MOST_PIECES = 500_000
 
 _RESTORE = "check that the file is Python source and is whole; reinstall the package if not"
 
@@ -351,23 +348,13 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def has_more_pieces(text: str, limit: int) -> bool:
-    """Whether the text has more words, signs and line ends than that. A tree grows with them."""
-    if len(text) <= limit:
-        return False
-    return next(islice(re.finditer(r"\w+|[^ \t\r]|\r(?!\n)", text), limit, None), None) is not None
-
-
 def load(data: bytes) -> Source:
     """Decodes and parses a whole file."""
-    if len(data) > MOST_BYTES:
-        raise RefusalError("the file is larger than the limit of 16 MB", "use an overlay")
+    if fault := size_fault(data):
+        raise RefusalError(f"the file {fault}", "use a diff or an overlay")
     if b"\0" in data:
         raise RefusalError("the file holds a null byte", _RESTORE)
     text, encoding = _decode(data)
-    if has_more_pieces(text, MOST_PIECES):
-        message = f"the file has more than the limit of {MOST_PIECES:,} words, signs and line ends"
-        raise RefusalError(message, "use a diff or an overlay")
     try:
         tree = nodes.parse(text)
     except (SyntaxError, ValueError) as error:

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from vllm_patchkit.edits.compiling import size_fault
 from vllm_patchkit.planner.linkcheck.import_time import import_time_of
 from vllm_patchkit.planner.linkcheck.resolver import Missing
 from vllm_patchkit.planner.linkcheck.sources import Sources
-from vllm_patchkit.planner.linkcheck.summarise import LARGEST_SOURCE, parse
+from vllm_patchkit.planner.linkcheck.summarise import parse
 from vllm_patchkit.planner.linkcheck.summary import ANY_NAME, ImportTime, Link, Position, Step
 
 _DEEPEST_IMPORT = 150  # at about this depth, Python itself runs out of stack
@@ -126,7 +127,7 @@ class ImportGraph:
             self._texts[path] = self._sources.read(path) or b""
         source = self._texts.get(path, b"")
         tree = None
-        if imports_only and len(source) <= LARGEST_SOURCE:
+        if imports_only and not size_fault(source):
             # Without its functions, a file parses several times as fast. A string that reaches
             # the left margin spoils the cut, and then the whole file is parsed after all.
             tree = parse(_FUNCTION.sub(rb"\n\1def _(): ...", source))

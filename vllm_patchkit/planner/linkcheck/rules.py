@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from vllm_patchkit.edits.compiling import compile_error
+from vllm_patchkit.edits.compiling import compile_error, size_fault
 from vllm_patchkit.planner.linkcheck import excuses
 from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
@@ -29,7 +29,6 @@ from vllm_patchkit.planner.linkcheck.resolver import (
     Value,
 )
 from vllm_patchkit.planner.linkcheck.sources import Sources
-from vllm_patchkit.planner.linkcheck.summarise import LARGEST_SOURCE
 from vllm_patchkit.planner.linkcheck.summary import (
     Call,
     Module,
@@ -68,14 +67,15 @@ class FileFault(NamedTuple):
 
 def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault]:
     """The faults that the changed file at `path` has with this source, and did not have before."""
-    if len(source) > LARGEST_SOURCE:
-        yield FileFault(_too_large(path, source), None)
+    if too_large := size_fault(source):
+        message = f"is too large for the link check: it {too_large}"
+        yield FileFault(Fault(frozenset(), message, "split the file", (module_name(path),)), None)
         return
     error = compile_error(source)
     if error is None:
         return
     old_source = before.read(path) or b""
-    if len(old_source) > LARGEST_SOURCE or not compile_error(old_source):
+    if size_fault(old_source) or not compile_error(old_source):
         line = getattr(error, "lineno", None) or None
         yield FileFault(_does_not_compile(source, error), line)
 
@@ -185,14 +185,6 @@ class ReferenceChecker:
 
 
 # Syntax
-
-
-def _too_large(path: str, source: bytes) -> Fault:
-    message = (
-        f"is too large for the link check: it has {len(source):,} bytes,"
-        f" and the limit is {LARGEST_SOURCE:,}"
-    )
-    return Fault(frozenset(), message, "split the file", (module_name(path),))
 
 
 def _does_not_compile(source: bytes, error: Exception) -> Fault:

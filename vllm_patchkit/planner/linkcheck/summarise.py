@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-from vllm_patchkit.edits.compiling import REFUSALS
+from vllm_patchkit.edits.compiling import REFUSALS, size_fault
 from vllm_patchkit.planner.linkcheck.definitions import (
     call_of,
     last_name,
@@ -33,9 +33,6 @@ from vllm_patchkit.planner.linkcheck.summary import (
 )
 from vllm_patchkit.planner.linkcheck.walker import SUPER_CALL, Scope, ScopeKind, Use, Walker
 
-# In bytes. The syntax tree of the densest code takes about a thousand times as much memory.
-LARGEST_SOURCE = 750_000
-
 _ALWAYS_DEFINED = (
     set(dir(builtins))
     # Python sets these in a module or in a class.
@@ -53,7 +50,7 @@ _ADDS_ENTRIES = rb"(?:\.(?:update|add|append|extend|setdefault)\b|\[.*\] *=[^=]|
 
 def parse(source: bytes) -> ast.Module | None:
     """The syntax tree of a file, or None if it is too large or this Python cannot parse it."""
-    if len(source) > LARGEST_SOURCE:
+    if size_fault(source):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
+from vllm_patchkit.edits.compiling import has_more_pieces
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.cst import pairing, statements, trees
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.source import Source, Span, Splice, has_more_pieces
+from vllm_patchkit.edits.rewrite.source import Source, Span, Splice
 
 DEEPEST_REGION = 150  # libcst's parser overflows the C stack on far deeper code
 MOST_PIECES = 100_000
