@@ -1,6 +1,7 @@
 """A pytest plugin: a test skips where its needs are missing, and --fail-on-skip forbids that."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -17,6 +18,17 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--fail-on-skip"):
         config.pluginmanager.register(FailOnSkip())
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselects the tests of newer syntax. They are no skips: .ci/run runs them on their Python."""
+    too_new = [
+        item
+        for item in items
+        if any(sys.version_info < mark.args for mark in item.iter_markers("from_python"))
+    ]
+    config.hook.pytest_deselected(items=too_new)
+    items[:] = [item for item in items if item not in too_new]
 
 
 @pytest.hookimpl(wrapper=True)

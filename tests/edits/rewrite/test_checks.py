@@ -135,7 +135,7 @@ def test_code_that_libcst_cannot_reproduce_matters_only_on_the_lines_to_edit():
     conflicts(edit("E", replace="F"), source, "libcst would not keep the layout")
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="t-strings")
+@pytest.mark.from_python(3, 14)
 def test_code_that_libcst_cannot_read_is_a_conflict():
     conflicts(edit("f($$$)", add_argument="k=1"), 'f(t"{a}" t"b")\n', "libcst cannot read")
 

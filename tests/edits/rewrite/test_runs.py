@@ -1,12 +1,10 @@
 """Runs of captured entries, and the calls and literals that are hard to add to."""
 
-import sys
-
 import pytest
 
 from tests.edits.rewrite.helpers import changes, changes_once, conflicts, edit
 
-needs_312 = pytest.mark.skipif(sys.version_info < (3, 12), reason="the f-strings of Python 3.12")
+needs_312 = pytest.mark.from_python(3, 12)
 
 
 @pytest.mark.parametrize(

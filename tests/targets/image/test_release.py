@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.conftest import NOBODY_LISTENS
 from tests.support.catalogs import replace
 from tests.support.cli import patchkit
 from tests.support.releases import release
@@ -31,7 +32,7 @@ def expected(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("folder")).install_release("0.24.0")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("VLLM_PATCHKIT_GITHUB_RAW", "http://127.0.0.1:9")
+        patch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
         states, planned = verify(site)
         applied = patchkit("apply", "--target", site, "--json", "--ignore-fixed").exits(0).json
     written = {path: (site.root / path).read_bytes() for path in applied["changed"]}

@@ -1,14 +1,12 @@
 """How deriving finds entries and strings in the text."""
 
-import sys
-
 import pytest
 
 from vllm_patchkit.operations.new.deriving.items import entry_items
 from vllm_patchkit.operations.new.deriving.outline import quote_node
 from vllm_patchkit.operations.new.deriving.source import load
 
-needs_312 = pytest.mark.skipif(sys.version_info < (3, 12), reason="f-strings of Python 3.12")
+needs_312 = pytest.mark.from_python(3, 12)
 
 
 @pytest.mark.parametrize(
