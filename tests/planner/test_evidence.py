@@ -30,6 +30,7 @@ LONG = "launch(grid, block, stream, query, key, value, scale, mask, cache, {})"
     ("find", "code", "source"),
     [
         ("GRID = 512", "GRID = 4096", "GRID = 4096\nuse(GRID)\n"),
+        ("x = a and b", "x = a", "x = a\n"),
         ("self.x = make()", "self.x = None", "self.x = None\nself.y = None\n"),
         ("x = $S", "x = $S.contiguous()", "x = t[1].contiguous()\n"),
         ("tune($$$, warps=4)", "tune($$$, warps=8)", "tune(a, warps=8)\n"),
@@ -54,6 +55,9 @@ def test_a_distinctive_result_is_proof(state, find, code, source):
         ("x = Box(a)", "x = Box(None)", "x = Box(None)\nif a:\n  x = Crate(a)\n"),
         ("d['k'] = a", "d['k'] = 0", "d['k'] = 0\nd['k'] = b\n"),
         ("go(a)", "go(None)", "go(None)\ngo(a, b)\n"),
+        ("return m if m else Plain()", "return Plain()", "def f():\n  return Plain()\n"),
+        ("if a and b and c:\n    $$$B", "if a and b:\n    $$$B", "if a and b:\n  other()\n"),
+        ("n = c.pick()", "n = 16", "def f(c):\n  if c.cpu:\n    n = 16\n  return c.pick()\n"),
         ("if a:\n    $$$B", "if False:\n    $$$B", "if False:\n  x\nif a or b:\n  y\n"),
         (LONG.format("a"), LONG.format(0), f"{LONG.format(0)}\n{LONG.format('b, c')}\n"),
     ],
@@ -97,6 +101,12 @@ def test_a_default_that_is_overwritten_further_down_is_no_fix(state):
 def test_a_default_that_another_object_overwrites_is_no_fix(state):
     source = "class C:\n  def a(self):\n    self.x = False\nfor c in cs:\n  c.x = g(c)\n"
     assert state("self.x = f()", "self.x = False", source, inside="C.a") == "conflict"
+
+
+def test_an_anchor_in_another_function_is_no_fix_unless_it_assigns_a_local(state):
+    source = "def f(c):\n  n = 4096\n  tune(c, 8)\ndef g(c):\n  n = 512\n  tune(c, 4)\n"
+    assert state("tune(c, 4)", "tune(c, 8)", source, inside="f") == "conflict"
+    assert state("n = 512", "n = 4096", source, inside="f") == "fixed"
 
 
 def test_a_count_does_not_turn_look_alikes_into_proof(state):

@@ -1,5 +1,6 @@
 """Each edit has its own state, and no change is lost or skipped in silence."""
 
+import ast
 import hashlib
 
 import pytest
@@ -135,3 +136,35 @@ def test_a_hunks_common_result_needs_proof_only_where_upstream_shipped_it(site, 
     assert on("status", site, catalog, "p").states == {"p": "conflict"}
     site.install({"vllm/k.cu": patched.replace("False", "f()")}).write("vllm/k.cu", patched)
     assert on("status", site, catalog, "p").states == {"p": "applied"}
+
+
+def test_an_overlay_of_a_module_that_became_a_package_is_a_conflict(site, catalog):
+    site.install({"vllm/a/__init__.py": "from vllm.a.parts import *\n"})
+    catalog.overlay("p", A, MODULE)
+    on("apply", site, catalog, "p").exits(1).says("has become the package vllm/a/__init__.py")
+
+
+def test_a_missing_method_of_a_real_class_is_a_conflict(vllm_024, catalog):
+    """vLLM passes a keyword `peft_helper=`, which is not `_helper`."""
+    place = {"file": "vllm/v1/worker/gpu_model_runner.py", "inside": "GPUModelRunner"}
+    catalog.patch("p", {**place, "append": "def z(self):\n    self._helper()"})
+    on("apply", vllm_024, catalog, "p").exits(1).says("has no `_helper`")
+
+
+@pytest.mark.parametrize("action", [{"replace": "{}$$$, 'mine']"}, {"add_item": "'mine'"}])
+def test_the_real_quantization_methods_gain_one_name(vllm_024, catalog, action):
+    path, start = (
+        "vllm/model_executor/layers/quantization/__init__.py",
+        "QuantizationMethods = Literal[",
+    )
+
+    def names():
+        tree = ast.parse(vllm_024.read(path))
+        [node] = [n for n in tree.body if ast.unparse(n).startswith(start)]
+        return ast.literal_eval(node.value.slice)
+
+    before = names()
+    code = {key: text.format(start) for key, text in action.items()}
+    catalog.patch("p", {"file": path, "find": f"{start}$$$]", **code})
+    on("apply", vllm_024, catalog, "p").exits(0)
+    assert names() == (*before, "mine")

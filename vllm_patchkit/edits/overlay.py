@@ -49,6 +49,10 @@ def check_replacing(edit: Overlay, original: File, record: Record) -> None:
 
 def check_creating(edit: Overlay, data: bytes, tree: Tree, record: Record) -> str | None:
     """For an overlay whose file is absent: refuses if it has moved, and else gives any warning."""
+    package = f"{edit.file.removesuffix('.py')}/__init__.py"
+    if edit.file.endswith(".py") and tree.read(package):
+        message = f"would never be loaded: it has become the package {package}"
+        raise ConflictError(Problem(message, "make the patch again for that", file=edit.file))
     if edit.creates or record.shipped(edit.file):
         return None
     if moved_to := _new_place(edit.file, data, tree):

@@ -62,8 +62,8 @@ def doubt_about(
     code = parse_pattern(edit.code)
     in_results = nodes.descendants(node for result in results for node in result.nodes)
     others = [node for root in scopes for node in ast.walk(root) if node not in in_results]
-    if edit.inside and _assigns_an_attribute(find):
-        # An attribute belongs to the object, so its assignment may have moved to another method.
+    if edit.inside and not _is_about_a_local(find):
+        # The anchor may have moved to another function. A local of the same name is another thing.
         for moved in search(find, [source.tree]):
             others += nodes.descendants(moved.nodes) - in_results
 
@@ -71,8 +71,11 @@ def doubt_about(
         if reason := _why_it_may_be_a_default(find, code, result, scopes, source.tree):
             return Doubt(result.line, reason)
 
+    replaced = _replaced_parts(find, code)
     telling = _telling_part(find, code)
-    reason = _why_no_name_places_it(find, telling, others)
+    leftovers = nodes.descendants(new for old, new in replaced if _is_part_of(new, old))
+    reason = _why_no_name_places_it(find, telling, others, leftovers)
+    reason = reason or _why_the_old_value_remains(replaced, others)
     if reason is None:
         return None
     if _words(telling).total() >= _LONG_RESULT:
@@ -195,10 +198,52 @@ def _assignments_like(target: ast.expr, roots: Sequence[ast.AST]) -> list[int]:
     return sorted(lines)
 
 
-def _why_no_name_places_it(
-    find: Pattern, code: list[ast.stmt], others: list[ast.AST]
+def _replaced_parts(find: Pattern, code: Pattern) -> list[tuple[ast.expr, ast.expr]]:
+    """Each smallest expression that an edit of one statement replaces, with its new one."""
+    if len(find.statements) != 1 or len(code.statements) != 1:
+        return []
+    replaced = []
+    pending: list[tuple[ast.AST, ast.AST]] = [(find.statements[0], code.statements[0])]
+    while pending:
+        old, new = pending.pop()
+        if nodes.same(old, new):
+            continue
+        old_children = list(ast.iter_child_nodes(old))
+        new_children = list(ast.iter_child_nodes(new))
+        if type(old) is type(new) and len(old_children) == len(new_children):
+            pending += zip(old_children, new_children, strict=True)
+        elif isinstance(old, ast.expr) and isinstance(new, ast.expr):
+            replaced.append((old, new))
+    return replaced
+
+
+def _is_part_of(new: ast.expr, old: ast.expr) -> bool:
+    """Whether the new expression stands within the old one, or is some of its clauses."""
+    parts = new.values if isinstance(new, ast.BoolOp) else [new]
+    return all(any(nodes.same(part, node) for node in ast.walk(old)) for part in parts)
+
+
+def _why_the_old_value_remains(
+    replaced: list[tuple[ast.expr, ast.expr]], others: list[ast.AST]
 ) -> str | None:
-    """None if the result keeps a name of the anchor that the scope has only there, in that role."""
+    """None unless the scope still has a call or an operation that the edit takes away."""
+    for old, new in replaced:
+        is_computed = isinstance(old, ast.Call | ast.BinOp | ast.BoolOp | ast.Compare | ast.IfExp)
+        if is_computed and not _is_part_of(old, new):
+            for node in others:
+                if isinstance(node, ast.expr) and nodes.same(node, old):
+                    return f"may be other code, since the old value is at line {node.lineno}"
+    return None
+
+
+def _why_no_name_places_it(
+    find: Pattern, code: list[ast.stmt], others: list[ast.AST], leftovers: set[ast.AST]
+) -> str | None:
+    """None if the result keeps a name of the anchor that the scope has only there, in that role.
+
+    `leftovers` are what the edit leaves of a larger expression. Their names say what the result
+    is, and not where it stands.
+    """
     in_anchor = set(_mentions(nodes.descendants(find.statements)))
     elsewhere = _mentions(others)
     reason = "is short, and keeps no name of `find` that says where it stands"
@@ -211,7 +256,7 @@ def _why_no_name_places_it(
                 ambiguous |= within
 
     kept = in_anchor & _mentions(nodes.descendants(code)).keys()
-    usable = _mentions(nodes.descendants(code) - ambiguous)
+    usable = _mentions(nodes.descendants(code) - ambiguous - leftovers)
     if any(mention in usable and mention not in elsewhere for mention in kept):
         return None
     if rivals := sorted(kept & elsewhere.keys()):
@@ -279,11 +324,14 @@ def _is_capture(name: str) -> bool:
     return bool(single_name(name) or run_name(name))
 
 
-def _assigns_an_attribute(pattern: Pattern) -> bool:
-    return any(
-        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+def _is_about_a_local(pattern: Pattern) -> bool:
+    """Whether the pattern assigns a plain name, and no attribute."""
+    targets = [
+        node
         for node in nodes.descendants(pattern.statements)
-    )
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store)
+    ]
+    return bool(targets) and all(isinstance(node, ast.Name) for node in targets)
 
 
 def _look_alike(

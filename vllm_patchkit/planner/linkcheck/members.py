@@ -85,10 +85,10 @@ class MemberSearch:
             return True
         if word.endswith(tuple(_END_OF_NAME.findall(text))):
             return True
-        spellings = [word + b"="]
+        spelling = rb"\b%s=" % word
         if not name.startswith("_"):
-            spellings.append(b"def %s(" % word)
-        return any(each in text for text in self._texts.values() for each in spellings)
+            spelling += rb"|def %s\(" % word
+        return any(word in text and re.search(spelling, text) for text in self._texts.values())
 
     def _may_hand_out(self, modifier: str, name: str) -> bool:
         """Whether a decorator or metaclass of the tree may add the method `name` to a class.
