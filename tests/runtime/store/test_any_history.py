@@ -14,6 +14,7 @@ from vllm_patchkit import ConflictError, Options, apply, revert
 
 A, B, NEW, KERNEL = PATHS = ("vllm/a.py", "vllm/b.py", "vllm/new/c.py", "vllm/k.so")
 PATCHES = ("rewrite", "append", "overlay", "create", "remove")
+OVERLAYS = {"overlay": B, "create": NEW}
 
 
 class History(RuleBasedStateMachine):
@@ -62,12 +63,16 @@ class History(RuleBasedStateMachine):
     @rule(patches=st.sets(st.sampled_from(PATCHES)))
     def apply_or_revert(self, patches):
         options = Options(target=self.site, catalogs=[self.catalog], patches=sorted(patches))
+        overlaid = [path for name, path in OVERLAYS.items() if name in patches]
+        would_lose_mine = any("# mine" in (self.mine[path] or "") for path in overlaid)
         try:
             (apply if patches else revert)(options)
         except ConflictError as error:
+            if would_lose_mine and "differs from RECORD" in str(error):
+                return
             assert self.edits and "was edited after" in str(error)
         else:
-            assert not self.edited
+            assert not self.edited and not would_lose_mine
             self.shown = self.patched(patches)
 
     def patched(self, patches):
