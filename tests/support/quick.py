@@ -14,10 +14,16 @@ from collections import defaultdict
 import pytest
 
 # Starting processes is where the time goes. This many tests of each file may do it.
-_TESTS_WITH_PROCESSES = 4
+_TESTS_WITH_PROCESSES = 2
 
-# Slow although they need nothing. This list does what the mark `slow` does, by a part of the id.
-_SLOW = ("test_any_history.py", "test_rival_selections")
+# Left out by a part of their ids. Unlike those marked `slow`, CI runs these on every Python.
+_SLOW = (
+    "test_a_very_large_file",
+    "test_against_ast.py",
+    "test_any_change_of_lines",
+    "test_any_history.py",
+    "test_rival_selections",
+)
 
 
 class _Run:
