@@ -82,23 +82,74 @@ def bundle_lines(bundle: Bundle) -> Iterator[str]:
 
 
 def audit_lines(audit: Audit) -> Iterator[str]:
-    """What `audit` prints: a row for each receipt, the problems and the verdict."""
+    """What `audit` prints: a row for each task, the problems and the verdict."""
     # The bad rows go last, where the end of a long table shows them.
     receipts = sorted(audit.receipts, key=lambda receipt: receipt.verdict != "ok")
     if receipts:
-        head = ["result", "host", "task", "digest", "detail"]
-        yield from table_lines(head, [_receipt_row(receipt) for receipt in receipts])
+        yield from _task_table(receipts)
     yield from problem_lines(problem.to_json() for problem in audit.problems)
+    tasks = counted(sum(receipt.verdict != "unreadable" for receipt in receipts), "task")
+    files = counted(sum(len(receipt.files) or 1 for receipt in receipts), "receipt")
     hosts = counted(len({receipt.host for receipt in receipts if receipt.host}), "host")
-    verdict = "all run the same code" if audit.passed else "the audit failed"
-    yield f"vllm-patchkit: {counted(len(receipts), 'receipt')} from {hosts}: {verdict}"
+    verdict = "; ".join(_audit_claims(audit)) if audit.passed else "the audit failed"
+    yield f"vllm-patchkit: {tasks} ({files} from {hosts}): {one_line(verdict)}"
 
 
-def _receipt_row(receipt: Receipt) -> list[str]:
-    verdict = styled(receipt.verdict, "applied" if receipt.verdict == "ok" else "conflict")
-    detail = receipt.detail or ", ".join(receipt.applied) or "no patch needed"
-    cells = (receipt.host or receipt.file, receipt.task, (receipt.digest or "")[:12], detail)
-    return [verdict, *(one_line(cell or "-") for cell in cells)]
+def _task_table(receipts: Sequence[Receipt]) -> Iterator[str]:
+    """A row for each task. The columns of logs and loads are left out where they would be empty."""
+    rows = [_task_cells(receipt) for receipt in receipts]
+    empty = [name for name in ("log", "loaded by") if not any(row[name] for row in rows)]
+    head = [name for name in rows[0] if name not in empty]
+    table = []
+    for receipt, row in zip(receipts, rows, strict=True):
+        verdict = styled(receipt.verdict, "applied" if receipt.verdict == "ok" else "conflict")
+        table.append([verdict, *(one_line(row[name] or "-") for name in head)])
+    return table_lines(["result", *head], table)
+
+
+def _task_cells(receipt: Receipt) -> dict[str, str | None]:
+    return {
+        "host": receipt.host or receipt.file,
+        "task": receipt.task,
+        "log": receipt.log,
+        "digest": (receipt.digest or "")[:12],
+        "loaded by": receipt.program if receipt.loaded else None,
+        "detail": receipt.detail or ", ".join(receipt.applied) or "no patch needed",
+    }
+
+
+def _audit_claims(audit: Audit) -> Iterator[str]:
+    """What an audit that passed has shown, and what it has not."""
+    with_vllm = [receipt for receipt in audit.receipts if not receipt.no_vllm]
+    if with_vllm:
+        yield from _code_claims(with_vllm, audit.required)
+    if without := len(audit.receipts) - len(with_vllm):
+        yield f"{without} without vLLM"
+    if audit.workers is not None:
+        yield f"srtctl started {counted(audit.workers, 'worker')}, and none is missing"
+    elif audit.expected is None:
+        yield "nothing says how many tasks there should be"
+
+
+def _code_claims(receipts: Sequence[Receipt], required: Sequence[str]) -> Iterator[str]:
+    """What is known of the code of the tasks that have vLLM."""
+    kinds = len({(receipt.version, receipt.commit, receipt.digest) for receipt in receipts})
+    if len(receipts) == 1:
+        yield "1 with vLLM"
+    elif kinds == 1:
+        yield f"{len(receipts)} with vLLM, all with the same code"
+    else:
+        yield f"{len(receipts)} with vLLM, in {kinds} kinds of code, by bundle and build"
+    if required:
+        yield f"{', '.join(required)} applied or fixed in each"
+    if unmatched := sum(receipt.unmatched for receipt in receipts):
+        yield f"{unmatched} on an unknown build, not patched"
+    if shadows := sum(receipt.shadow is not None for receipt in receipts):
+        yield f"{shadows} patched in a shadow only"
+    if loaded := sum(receipt.loaded for receipt in receipts):
+        yield f"{loaded} seen to load vLLM"
+    else:
+        yield "none seen to load vLLM"
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[str]:

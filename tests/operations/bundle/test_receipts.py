@@ -39,14 +39,18 @@ def test_the_digest_is_that_of_the_bytes_however_they_got_there(
     task(1, "--shadow", tmp_path / "shadow")
     site.install({A: "x = 1\n"})
     script = bundle("--receipts", tmp_path / "logs")
-    launch(script), launch(script)
+    slurm = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "0", "SLURM_PROCID": "2"}
+    launch(script, **slurm), launch(script, **slurm)
     site.forget_state()
-    launch(script)
+    launch(script, **slurm)
     (tmp_path / "logs/metrics.json").write_text('{"tokens": 3}')
     (tmp_path / "logs/lines.json").write_text("{}\n{}\n")
 
-    assert verdicts(tmp_path, "--expect", "5", code=0) == ["ok"] * 5
-    patchkit("audit", tmp_path / "logs", "--expect", "6").exits(1).says("holds 5 of 6 receipts")
+    # The bundle's three runs are one task.
+    assert verdicts(tmp_path, "--expect", "3", code=0) == ["ok"] * 3
+    patchkit("audit", tmp_path / "logs", "--expect", "4").exits(1).says("3 of 4 tasks")
+    digests = [json.loads(path.read_text())["digest"] for path in tmp_path.glob("logs/patchkit-*")]
+    assert digests == digests[:1] * 5
     receipt = json.loads(next(tmp_path.glob("logs/*-77-0-0-*.json")).read_text())
     assert (receipt["report"], receipt["slurm"]["job_id"]) == (report, "77")
 

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from tests.operations.audit.jobs import Job
+from tests.support.catalogs import replace
+
+
+@pytest.fixture
+def job(catalog, tmp_path, monkeypatch):
+    """A job whose manifest gives vLLM 9 the patch `x`. The patch `y` is there to be chosen."""
+    for name in list(os.environ):
+        if name.startswith("SLURM_"):
+            monkeypatch.delenv(name)
+    catalog.patch(
+        "x", replace("x = 1", "x = 2"), fixed_when=[{"file": "vllm/a.py", "text": "mended"}]
+    )
+    catalog.patch("y", {"file": "vllm/a.py", "append": "y = 2"})
+    catalog.manifest("m", ["x"], versions=">=9")
+    return Job(tmp_path, catalog)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """A list of what happens during each pause of a wait. One pause more fails the test."""
+    events = []
+
+    class Clock:
+        monotonic = staticmethod(lambda: 0.0)
+
+        @staticmethod
+        def sleep(seconds):
+            assert events, "the wait should have ended"
+            events.pop(0)()
+
+    monkeypatch.setattr("vllm_patchkit.operations.audit.time", Clock)
+    yield events
+    assert not events, "the wait ended early"

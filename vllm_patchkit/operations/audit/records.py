@@ -1,0 +1,161 @@
+"""Reads receipt files, of this release and of earlier ones."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit.operations.audit.results import UNREADABLE, Receipt
+from vllm_patchkit.runtime.receipts import FORMAT, PREFIX, UNMATCHED
+
+PATCH = "patch"
+LOAD = "load"
+
+_LARGEST_RECEIPT = 64 << 20
+_SECOND = 1_000_000_000
+_UNUSED_SHADOW_NOTE = "nothing uses the copy yet"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one receipt file says.
+
+    `is_old` marks one of a release without stages, which did not name its receipts in the log.
+    """
+
+    file: str
+    stage: str
+    is_old: bool
+    time_ns: int
+    host: str
+    root: str | None
+    job: str | None
+    step: str | None
+    process: str | None
+    failure: str | None
+    version: str | None
+    commit: str | None
+    digest: str | None
+    applied: tuple[str, ...]
+    fixed: tuple[str, ...]
+    bundle: str | None
+    build: str | None
+    program: str | None
+    guarded: bool
+    no_vllm: bool
+    unmatched: bool
+    shadow: str | None
+    shadow_is_unused: bool
+
+
+class _NewerReceiptError(Exception):
+    """A receipt that only a later release can read."""
+
+
+def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[Receipt]]:
+    """The receipts in these files, and a verdict on each that cannot be read.
+
+    Files of other programs are left out.
+    """
+    records = []
+    unreadable = []
+    for path in paths:
+        try:
+            records.append(_read(path))
+        except _NewerReceiptError as error:
+            unreadable.append(Receipt(path.name, UNREADABLE, f"{error}: upgrade vllm-patchkit"))
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ) as error:
+            if _may_be_a_receipt(path, error):
+                detail = f"{type(error).__name__}: {error}"
+                unreadable.append(Receipt(path.name, UNREADABLE, detail))
+    return records, unreadable
+
+
+def _may_be_a_receipt(path: Path, error: Exception) -> bool:
+    """Whether a file that could not be read as a receipt may be one all the same."""
+    if path.name.startswith(PREFIX) or isinstance(error, OSError):
+        return True
+    # A file that is cut short may be a receipt. One that holds several documents is not.
+    return isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+
+
+def _read(path: Path) -> Record:
+    """The receipt in a file. JSON of any other shape raises."""
+    if not path.is_file() or path.stat().st_size > _LARGEST_RECEIPT:
+        raise ValueError("not a regular file of at most 64 MiB")
+    document = json.loads(path.read_bytes())
+    report = document["report"]
+    slurm = document["slurm"]
+    if document["format"] != FORMAT:
+        raise _NewerReceiptError(f"format {document['format']}")
+    stage = document.get("stage", PATCH)
+    if stage not in (PATCH, LOAD):
+        raise _NewerReceiptError(f"stage {stage}")
+    notes = "\n".join(report.get("notes", ()))
+    return Record(
+        file=path.name,
+        stage=stage,
+        is_old="stage" not in document,
+        time_ns=_time_ns(document),
+        host=str(document["host"]),
+        root=_text(document.get("root")),
+        job=_text(slurm["job_id"]),
+        step=_text(slurm["step_id"]),
+        process=_text(slurm["proc_id"]),
+        failure=_failure(document),
+        version=_text(report["target"]["version"]),
+        commit=_text(report["target"]["commit"]),
+        digest=_text(document["digest"]),
+        applied=_patches_in_state(report, "applied"),
+        fixed=_patches_in_state(report, "fixed"),
+        bundle=_text(document.get("bundle")),
+        build=_text(document.get("build")),
+        program=_text(document.get("program")),
+        guarded=report.get("guard") in ("added", "in place"),
+        no_vllm=report.get("no_vllm") is True,
+        unmatched=UNMATCHED in notes,
+        shadow=_text(report.get("shadow")),
+        shadow_is_unused=_UNUSED_SHADOW_NOTE in notes,
+    )
+
+
+def _text(value: object) -> str | None:
+    """A value that must be a string or null. An empty string counts as null."""
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"found {type(value).__name__} in place of a string")
+    return value or None
+
+
+def _time_ns(document: dict[str, Any]) -> int:
+    """When the receipt was written. Where only the second is known, a failure comes last in it."""
+    if "time_ns" in document:
+        if not isinstance(document["time_ns"], int):
+            raise TypeError("time_ns is not an integer")
+        return document["time_ns"]
+    start = int(datetime.fromisoformat(document["time"]).timestamp()) * _SECOND
+    if document["exit_code"] != 0:
+        return start + _SECOND - 1
+    return start
+
+
+def _failure(document: dict[str, Any]) -> str | None:
+    """The exit code and the first line of the error, or None after a success."""
+    if document["exit_code"] == 0:
+        return None
+    first_line = document["report"]["error"]["message"].partition("\n")[0]
+    return f"exit {document['exit_code']}: {first_line}"
+
+
+def _patches_in_state(report: dict[str, Any], state: str) -> tuple[str, ...]:
+    return tuple(str(patch["id"]) for patch in report["patches"] if patch["state"] == state)

@@ -1,0 +1,257 @@
+"""Judges each task: by its own receipts, by what was asked, and beside the other tasks."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from vllm_patchkit.operations.audit.records import Record
+from vllm_patchkit.operations.audit.results import (
+    CLIENT,
+    DIFFERS,
+    FAILED,
+    FRONTEND,
+    LACKING,
+    OK,
+    UNLOADED,
+    WORKER,
+    Finding,
+    Receipt,
+)
+from vllm_patchkit.operations.audit.tasks import Task
+from vllm_patchkit.runtime.errors import Problem
+
+_UNKNOWN_BUILD = "unknown build, not patched"
+
+
+@dataclass(frozen=True)
+class _Complaint:
+    """One way in which a task can be wrong. The list of hosts follows `message`."""
+
+    verdict: str
+    message: str
+    remedy: str
+
+
+_PATCHING_FAILED = _Complaint(
+    FAILED, "patching failed on", "read the error in that receipt or in the task's log"
+)
+_LOAD_FAILED = _Complaint(
+    FAILED,
+    "the guard stopped a process on",
+    "read the error in that receipt or in the task's log, and patch after the last install",
+)
+_NO_VLLM = _Complaint(
+    FAILED,
+    "a worker has no vLLM on",
+    "check the worker's image and --target; --allow-no-vllm is for frontends",
+)
+_OTHER_CODE = _Complaint(
+    DIFFERS, "other code runs on", "compare those tasks' image and setup script"
+)
+_OTHER_CODE_LOADED = _Complaint(
+    DIFFERS,
+    "a process loaded other code than its task had patched on",
+    "find what patched that root again, and give tasks with other patches a root of their own",
+)
+_PATCH_LACKING = _Complaint(
+    LACKING,
+    "a required patch is lacking on",
+    "check the patch's id, and that the manifest or the options of those tasks select it",
+)
+_UNGUARDED = _Complaint(
+    UNLOADED,
+    "no guard can report a load on",
+    "patch in place, with --guard and --receipts, or audit without --loaded",
+)
+_NOT_LOADED = _Complaint(
+    UNLOADED,
+    "no process has loaded the patched vLLM on",
+    "give a server that is still starting more time with --wait; one that is up uses a Python "
+    "that does not read the patched site-packages, and may run unpatched",
+)
+
+
+@dataclass(frozen=True)
+class _Fault:
+    """What is wrong with one task, and the receipt that shows it."""
+
+    complaint: _Complaint
+    detail: str
+    record: Record
+    final: bool = True
+
+
+def judge(
+    tasks: Sequence[Task], required: Sequence[str], *, loaded: bool, has_logs: bool
+) -> tuple[list[Receipt], list[Finding]]:
+    """The verdict on each task, and one finding for each kind of fault."""
+    odd_ones = _odd_ones(tasks)
+    receipts = []
+    faults = []
+    for task in tasks:
+        fault = _own_fault(task) or _lacking(task, required)
+        if not fault and task in odd_ones:
+            fault = _Fault(_OTHER_CODE, _describe_code(task.latest), task.latest)
+        if not fault and loaded:
+            fault = _unloaded(task, has_logs)
+        receipts.append(_receipt(task, fault))
+        if fault:
+            faults.append(fault)
+    return receipts, _findings(faults)
+
+
+def _own_fault(task: Task) -> _Fault | None:
+    """What a task's own receipts show to be wrong, whatever was asked."""
+    latest = task.latest
+    if task.has_patched and latest.failure:
+        return _Fault(_PATCHING_FAILED, latest.failure, latest)
+    for load in task.loads:
+        if load.failure:
+            detail = f"{load.program or 'a process'} was stopped with {load.failure}"
+            return _Fault(_LOAD_FAILED, detail, load)
+    if latest.no_vllm and task.role == WORKER:
+        return _Fault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
+    for load in task.loads:
+        if task.has_patched and load.digest != latest.digest:
+            detail = f"{load.program or 'a process'} loaded {_describe_code(load)}"
+            return _Fault(_OTHER_CODE_LOADED, detail, load)
+    return None
+
+
+def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
+    latest = task.latest
+    lacking = [patch for patch in required if patch not in latest.applied + latest.fixed]
+    if latest.no_vllm or not lacking:
+        return None
+    detail = f"lacks {', '.join(lacking)}"
+    if latest.unmatched:
+        detail += f": {_UNKNOWN_BUILD}"
+    return _Fault(_PATCH_LACKING, detail, latest)
+
+
+def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
+    latest = task.latest
+    if task.loads or latest.no_vllm or task.role in (FRONTEND, CLIENT):
+        return None
+    if latest.guarded:
+        detail = "no process has loaded vLLM since the patching"
+        return _Fault(_NOT_LOADED, detail, latest, final=False)
+    if latest.shadow:
+        detail = "a shadow has no guard, so no load leaves a receipt"
+    else:
+        detail = "patched without --guard, so no load leaves a receipt"
+    if remark := _remark(task):
+        detail += f"; {remark}"
+    # A log names a receipt only after it is written, so this may still turn out to be a frontend.
+    may_get_a_role = has_logs and task.log is None
+    return _Fault(_UNGUARDED, detail, latest, final=not may_get_a_role)
+
+
+def _odd_ones(tasks: Sequence[Task]) -> set[Task]:
+    """The tasks whose code is not that of the tasks that they must agree with."""
+    compared = [task for task in tasks if not task.latest.failure and not task.latest.no_vllm]
+    patchers = [task for task in compared if task.has_patched]
+    if not patchers:
+        return _minority(compared)
+    odd_ones = set()
+    for group in _groups_that_must_agree(patchers):
+        odd_ones |= _minority(group)
+    # A task that has only loaded vLLM names no bundle, so any patching of this job will do.
+    patched = {_code(task) for task in patchers}
+    return odd_ones | {task for task in compared if _code(task) not in patched}
+
+
+def _groups_that_must_agree(tasks: Sequence[Task]) -> list[list[Task]]:
+    """The tasks by bundle and build. One that names no bundle, or no build, must agree with all."""
+    if any(task.latest.bundle is None for task in tasks):
+        return [list(tasks)]
+    undivided = {task.latest.bundle for task in tasks if task.latest.build is None}
+    groups = defaultdict(list)
+    for task in tasks:
+        bundle, build = task.latest.bundle, task.latest.build
+        if bundle in undivided:
+            build = None
+        groups[bundle, build].append(task)
+    return list(groups.values())
+
+
+def _minority(tasks: Sequence[Task]) -> set[Task]:
+    """The tasks that do not have the most common code. In a tie, that is all of them."""
+    counts = Counter(_code(task) for task in tasks)
+    highest = max(counts.values(), default=0)
+    leaders = [code for code, count in counts.items() if count == highest]
+    return {task for task in tasks if leaders != [_code(task)]}
+
+
+def _code(task: Task) -> tuple[str | None, ...]:
+    """A value that is equal for two tasks if they have the same code."""
+    return task.latest.version, task.latest.commit, task.latest.digest
+
+
+def _describe_code(record: Record) -> str:
+    build = f"vLLM {record.version}, commit {record.commit or 'unknown'}"
+    if record.unmatched:
+        return f"{build}: {_UNKNOWN_BUILD}"
+    return f"{build}, with {', '.join(record.applied) or 'no patch'}"
+
+
+def _remark(task: Task) -> str | None:
+    """What is unusual about a task that need not be wrong."""
+    latest = task.latest
+    patches = ", ".join(latest.applied) or "no patch needed"
+    if latest.no_vllm:
+        return "no vLLM in this container"
+    if latest.unmatched:
+        return _UNKNOWN_BUILD
+    if latest.shadow_is_unused:
+        return f"{patches}, in a shadow: nothing uses the copy yet"
+    if not task.has_patched:
+        return f"{', '.join(latest.applied) or 'no patch'}; patched before this task"
+    return None
+
+
+def _receipt(task: Task, fault: _Fault | None) -> Receipt:
+    latest = task.latest
+    verdict, detail, deciding = OK, _remark(task), latest
+    if fault:
+        verdict, detail, deciding = fault.complaint.verdict, fault.detail, fault.record
+    good_loads = [load for load in task.loads if not load.failure and load.digest == latest.digest]
+    programs = [record.program for record in (deciding, *good_loads) if record.program]
+    return Receipt(
+        file=deciding.file,
+        verdict=verdict,
+        detail=detail,
+        host=deciding.host,
+        task=task.name,
+        version=latest.version,
+        commit=latest.commit,
+        digest=latest.digest,
+        applied=latest.applied,
+        fixed=latest.fixed,
+        stage=deciding.stage,
+        bundle=latest.bundle,
+        build=latest.build,
+        no_vllm=latest.no_vllm,
+        unmatched=latest.unmatched,
+        shadow=latest.shadow,
+        loaded=bool(good_loads),
+        program=next(iter(programs), None),
+        role=task.role,
+        log=task.log,
+        files=tuple(record.file for record in task.records),
+    )
+
+
+def _findings(faults: Iterable[_Fault]) -> list[Finding]:
+    """One finding for each complaint that occurs. It names the hosts."""
+    by_complaint = defaultdict(list)
+    for fault in faults:
+        by_complaint[fault.complaint].append(fault)
+    findings = []
+    for complaint, alike in by_complaint.items():
+        hosts = ", ".join(dict.fromkeys(fault.record.host for fault in alike))
+        problem = Problem(f"{complaint.message} {hosts}", complaint.remedy)
+        findings.append(Finding(problem, final=any(fault.final for fault in alike)))
+    return findings
