@@ -21,9 +21,10 @@ NOBODY_LISTENS = f"http://127.0.0.1:{_closed_port.getsockname()[1]}"
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's settings or cache, or can reach GitHub by its default address."""
     for name in list(os.environ):
-        if name.startswith(("VLLM_", "GITHUB_TOKEN", "GH_TOKEN")):
+        if name.startswith(("VLLM_", "PATCHKIT_", "SLURM_", "GITHUB_TOKEN", "GH_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "vllm-cache"))
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from urllib.parse import quote
 
@@ -12,6 +11,7 @@ from vllm_patchkit.edits.compiling import compile_error, size_fault
 from vllm_patchkit.model.patches import Overlay
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.variables import setting
 
 LARGEST_OVERLAY = 64 << 20
 _GITHUB = re.compile(r"github:([\w.-]+/[\w.-]+)@([0-9a-fA-F]{40})")
@@ -59,7 +59,7 @@ def _url(edit: Overlay) -> str:
     github = _GITHUB.fullmatch(edit.source)
     if github is None:
         return edit.source
-    base = os.environ.get("VLLM_PATCHKIT_GITHUB_RAW") or _GITHUB_RAW
+    base = setting("github_raw") or _GITHUB_RAW
     repository, commit = github.groups()
     return f"{base.rstrip('/')}/{repository}/{commit.lower()}/{quote(edit.file)}"
 

@@ -13,8 +13,10 @@ import click
 
 from vllm_patchkit import __version__
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.handover import CommandWithProgram, become, given_program
+from vllm_patchkit.cli.handover import CommandWithProgram, given_program
 from vllm_patchkit.cli.options import (
+    ALLOW_NO_VLLM,
+    GUARD,
     JSON,
     RECEIPTS,
     SELECTION_OPTIONS,
@@ -26,6 +28,7 @@ from vllm_patchkit.cli.options import (
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log, log_success, warn
+from vllm_patchkit.runtime.delivery import delivery_from
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.text import (
@@ -64,25 +67,26 @@ def cli() -> None:
 
 
 @cli.command(cls=CommandWithProgram)
-@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS)
+@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, ALLOW_NO_VLLM)
 def apply(choices: Choices) -> None:
-    """Patch the target. On success, become CMD."""
-    from vllm_patchkit.operations.apply import apply, receipt_on_failure
+    """Patch the target, or the vLLM that CMD loads. On success, become CMD."""
+    from vllm_patchkit.operations.apply import apply_by, receipt_on_failure
 
-    receipts = choices.text("receipts")
-    with receipt_on_failure(receipts):
+    program = given_program()
+    with receipt_on_failure(choices.text("receipts")):
         as_json = choices.flag("json")
         options = options_from(choices)
-        program = given_program()
-        options = replace(options, target=options.target or own_vllm())
-    report = apply(options, shadow=choices.text("shadow"), receipts=receipts)
+        delivery = delivery_from(choices, program, choices.text("shadow"))
+    report = apply_by(delivery, options, own_vllm)
     log_success(report.to_json(), as_json=as_json)
     if program:
-        become(program, first_on_path=report.shadow)
+        from vllm_patchkit.runtime.command import become
+
+        become(program, report.shadow)
 
 
 @cli.command()
-@shared_options(TARGET, *USUAL_OPTIONS)
+@shared_options(TARGET, *USUAL_OPTIONS, GUARD, unused=["--guard"])
 def diff(choices: Choices) -> None:
     """Print what apply would change, as a git diff. Write nothing."""
     from vllm_patchkit.operations.diff import diff
@@ -98,7 +102,7 @@ def diff(choices: Choices) -> None:
 
 
 @cli.command()
-@shared_options(TARGET, *USUAL_OPTIONS)
+@shared_options(TARGET, *USUAL_OPTIONS, GUARD, unused=["--guard"])
 @click.option("--check", is_flag=True, help="Exit 1 unless nothing is left to do.")
 def status(choices: Choices, check: bool) -> int:
     """Show the target's identity, its manifest and each patch's state."""
@@ -172,6 +176,8 @@ def list_catalog(choices: Choices) -> None:
 @click.option("--after", multiple=True, metavar="FILE", help="A script to run last. Repeatable.")
 @shared_options(
     RECEIPTS,
+    GUARD,
+    ALLOW_NO_VLLM,
     replace(TARGET, help="The place in the container. Default: the vLLM on its PATH."),
     *USUAL_OPTIONS,
 )
@@ -181,10 +187,14 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
     from vllm_patchkit.operations.bundle.make import make_bundle
 
     as_json = choices.flag("json")
-    receipts = choices.text("receipts")
-    progress = output.ProgressMeter()
     made = make_bundle(
-        file, options_from(choices), receipts=receipts, progress=progress, **keywords
+        file,
+        options_from(choices),
+        receipts=choices.text("receipts"),
+        guard=choices.flag("guard"),
+        allow_no_vllm=choices.flag("allow_no_vllm"),
+        progress=output.ProgressMeter(),
+        **keywords,
     )
     for warning in made.warnings:
         warn(warning)
@@ -193,15 +203,25 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
 
 @cli.command()
 @click.argument("folder", metavar="DIR", shell_complete=completion.folders)
-@click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer receipts.")
+@click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer tasks.")
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.patch_ids,
+    help="Fail unless every task has this patch, applied or fixed. Repeatable.",
+)
+@click.option("--loaded", is_flag=True, help="Fail unless every server has loaded it, guarded.")
+@click.option("--wait", type=float, metavar="SECONDS", help="Wait this long for all that to hold.")
+@click.option("--job", metavar="ID", help="The Slurm job, if DIR has receipts of several.")
 @shared_options(JSON)
-def audit(choices: Choices, folder: str, expect: int | None) -> int:
-    """Check from a job's receipts that all tasks run the same code."""
+def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) -> int:
+    """Check that every task of a job is patched. DIR has its receipts, or srtctl's logs."""
     from vllm_patchkit.cli.views import audit_lines
     from vllm_patchkit.operations.audit import audit
 
     as_json = choices.flag("json")
-    result = audit(folder, expect)
+    result = audit(folder, expect, **keywords)
     if as_json:
         output.print_json(result.to_json())
     else:

@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import completion
-from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices, variable_for
+from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices
 from vllm_patchkit.runtime.console import warn
+from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]
 
@@ -40,7 +41,7 @@ class SharedOption:
             is_flag=True if self.metavar is None else None,
             multiple=self.repeatable,
             metavar=self.metavar,
-            help=f"{text}  [env var: {variable_for(self.name)}]",
+            help=f"{text}  [env var: {variable_for(self.name, {})}]",
             shell_complete=self.complete,
             hidden=hidden,
         )
@@ -59,6 +60,8 @@ RECEIPTS = SharedOption(
 SHADOW = SharedOption(
     "--shadow", "DIR", "Patch copies in DIR, first on CMD's PYTHONPATH.", completion.folders
 )
+GUARD = SharedOption("--guard", None, "Stop any later process that would load vLLM unpatched.")
+ALLOW_NO_VLLM = SharedOption("--allow-no-vllm", None, "Let a container without vLLM pass.")
 JSON = SharedOption("--json", None, "Print one JSON document on stdout.")
 CATALOG_OPTIONS = (
     SharedOption(

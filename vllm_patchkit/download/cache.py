@@ -24,9 +24,9 @@ from pathlib import Path
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import atomic_write
 from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.variables import setting, variable_for
 
 DEFAULT_LIMIT = 5 << 30
-_LIMIT_VARIABLE = "VLLM_PATCHKIT_CACHE_LIMIT"
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 # For this long after its last use, an index or a half-written file may be needed by a process.
 _IN_USE_SECONDS = 600
@@ -45,7 +45,7 @@ _OWN_START = rf"({_RANGE} )?{_HASH}\n|SQLite format 3\x00".encode()
 
 def cache_folder() -> Path:
     """The cache's folder, which need not exist yet."""
-    if folder := os.environ.get("VLLM_PATCHKIT_CACHE"):
+    if folder := setting("cache"):
         return Path(folder)
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(caches, "vllm-patchkit")
@@ -53,12 +53,12 @@ def cache_folder() -> Path:
 
 def cache_limit() -> int:
     """The most bytes that the cache may hold. Raises UsageError if the setting is not a size."""
-    text = os.environ.get(_LIMIT_VARIABLE, "").strip()
+    text = setting("cache_limit").strip()
     if not text:
         return DEFAULT_LIMIT
     size = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([KMGT])(?:I?B)?|B)?", text.upper())
     if size is None:
-        message = f"{_LIMIT_VARIABLE} is {text!r}, which is not a size"
+        message = f"{variable_for('cache_limit')} is {text!r}, which is not a size"
         raise UsageError(Problem(message, "give a size such as 500M or 5G"))
     number, unit = size.groups(default="")
     return int(float(number) * _UNITS[unit])

@@ -100,6 +100,8 @@ class Report:
     saved: str | None = None
     markdown: str | None = None
     error: PatchkitError | None = None
+    guard: str | None = None  # "added", "in place" or "removed"
+    no_vllm: bool = False
 
     @property
     def conflicts(self) -> list[Problem]:
@@ -130,9 +132,11 @@ class Report:
             document["diff"] = self.diff.decode(errors="surrogateescape")
         if self.differs_from_record is not None:
             document["differs_from_record"] = list(self.differs_from_record)
-        for key in ("shadow", "planned", "saved", "markdown"):
+        for key in ("shadow", "planned", "saved", "markdown", "guard"):
             if getattr(self, key) is not None:
                 document[key] = getattr(self, key)
+        if self.no_vllm:
+            document["no_vllm"] = True
         if self.error is not None:
             document["error"] = self.error.to_json()
         return document

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, StrPath
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import (
+    Outcome,
     Request,
+    catalog_for,
     error_report,
-    installed_request,
     plan_installed,
     plan_or_refuse,
 )
-from vllm_patchkit.runtime.errors import as_patchkit_error
+from vllm_patchkit.runtime.delivery import NO_VLLM, Delivery
+from vllm_patchkit.runtime.errors import Problem, UsageError, as_patchkit_error
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
-from vllm_patchkit.runtime.store.access import converge, preview
+from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.targets.identity import Install
 
 
 def apply(
@@ -26,24 +28,54 @@ def apply(
     *,
     shadow: StrPath | None = None,
     receipts: StrPath | None = None,
+    guard: bool = False,
+    command: Sequence[StrPath] = (),
+    allow_no_vllm: bool = False,
 ) -> Report:
     """Makes the target *baseline + the selected patches*, or changes nothing.
 
     With `shadow`, the target stays as it is, and that folder gets patched copies of its packages.
+    `command` is the server's: it is not run, but it must load the vLLM that is patched.
     """
-    with receipt_on_failure(receipts):
-        request = installed_request(options)
-        if shadow is None:
-            report = apply_in_place(request)
+    if isinstance(command, str):
+        raise UsageError(Problem("command is one string, not a list", "put its words in a list"))
+    delivery = Delivery(
+        command=command, shadow=shadow, guard=guard, receipts=receipts, allow_no_vllm=allow_no_vllm
+    )
+    return apply_by(delivery, options)
+
+
+def apply_by(
+    delivery: Delivery, options: Options, quick: Callable[[], str | None] = lambda: None
+) -> Report:
+    """Finds the target, patches it and leaves the receipt. `quick` is as for `find_root`."""
+    with receipt_on_failure(delivery.receipts):
+        catalog = catalog_for(options)
+        with error_report(Report(notes=list(catalog.notes))):
+            root = delivery.find_root(options.target, quick)
+        if root is None:
+            report = Report(notes=[*catalog.notes, NO_VLLM], no_vllm=True)
         else:
-            report = _apply_to_shadow(request, os.path.abspath(os.path.expanduser(shadow)))
-    leave_receipt(receipts, report.to_json())
+            report = deliver(Request(options, catalog, root, tuple(catalog.notes)), delivery)
+    leave_receipt(delivery.receipts, report.to_json())
     return report
 
 
-def apply_in_place(request: Request) -> Report:
-    """Plans the request and writes the result into its target."""
-    return plan_installed(request, converge, plan_or_refuse).report.applied()
+def deliver(request: Request, delivery: Delivery) -> Report:
+    """Plans the request, and writes the result where the server will load it."""
+
+    def plan(request: Request, baseline: Baseline) -> Outcome:
+        outcome = plan_or_refuse(request, baseline)
+        with error_report(outcome.report):
+            update = delivery.prepare(baseline, outcome.update, outcome.report.applied().to_json())
+        return replace(outcome, update=update)
+
+    install = Install(request.location, delivery.pythons(request.options.target, request.location))
+    outcome = plan_installed(replace(request, install=install), delivery.access, plan)
+    report = outcome.report if delivery.dry_run else outcome.report.applied()
+    with error_report(outcome.report):
+        fields = delivery.finish(outcome.update, report.to_json(), request.options.lock_timeout)
+    return replace(report, **fields)
 
 
 @contextmanager
@@ -54,17 +86,3 @@ def receipt_on_failure(folder: StrPath | None) -> Iterator[None]:
     except Exception as error:
         leave_receipt(folder, failure_report(as_patchkit_error(error)))
         raise
-
-
-def _apply_to_shadow(request: Request, folder: str) -> Report:
-    from vllm_patchkit.runtime.store.shadow import source_of, write_shadow
-
-    # Where PYTHONPATH already leads with a shadow, that is what was found.
-    with error_report(request.report()):
-        request = replace(request, location=source_of(request.location))
-    outcome = plan_installed(request, preview, plan_or_refuse)
-    if outcome.selection.unmatched:
-        return outcome.report
-    with error_report(outcome.report):
-        write_shadow(request.location, folder, outcome.update.files, request.options.lock_timeout)
-    return replace(outcome.report.applied(), shadow=folder)

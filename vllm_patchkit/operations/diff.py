@@ -14,6 +14,7 @@ from vllm_patchkit.operations.planning import (
     plan_installed,
     plan_or_refuse,
 )
+from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.access import preview
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -26,5 +27,8 @@ def diff(options: Options = DEFAULT_OPTIONS) -> Report:
 def _plan_with_diff(request: Request, baseline: Baseline) -> Outcome:
     """The diff is made here, while the store vouches that the files have not changed."""
     outcome = plan_or_refuse(request, baseline)
-    text = git_diff(baseline.current, outcome.update.files)
+    update = outcome.update
+    text = git_diff(
+        AsLoaded(baseline.current, update.elsewhere), update.files | update.files_elsewhere
+    )
     return replace(outcome, report=replace(outcome.report, diff=text))

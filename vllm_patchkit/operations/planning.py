@@ -22,11 +22,10 @@ from vllm_patchkit.model.options import Options, Progress
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo
-from vllm_patchkit.planner.conditions import packages_of, projects_of
+from vllm_patchkit.planner.conditions import other_paths_of, projects_of
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import Selection, check_options, select, with_required
 from vllm_patchkit.planner.survival import UndecidedError
-from vllm_patchkit.runtime.choices import variable_for
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -34,16 +33,26 @@ from vllm_patchkit.runtime.errors import (
     SystemFailureError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import digest, package_of
+from vllm_patchkit.runtime.hiding import prebuilt_warnings
 from vllm_patchkit.runtime.images import same_image, without_login
-from vllm_patchkit.runtime.locate import locate
+from vllm_patchkit.runtime.locate import likely_pythons, locate
+from vllm_patchkit.runtime.receipts import UNMATCHED
+from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.access import Planner, interrupted
 from vllm_patchkit.runtime.store.baseline import Baseline, Update
 from vllm_patchkit.runtime.store.formats import has_journal
-from vllm_patchkit.runtime.trees import Tree
-from vllm_patchkit.targets.identity import Container, Finding, given_arch, identify, this_container
+from vllm_patchkit.runtime.trees import Layered, Tree
+from vllm_patchkit.runtime.variables import variable_for
+from vllm_patchkit.targets.identity import (
+    Container,
+    Finding,
+    Install,
+    given_arch,
+    identify,
+    this_container,
+)
 
-UNMATCHED = "no manifest matches this build"
 # The folders whose code decides what a plan comes to.
 _PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
 
@@ -70,6 +79,7 @@ class Request:
     vllm_alone: bool = False  # a wheel, which holds none of an image's other packages
     fetch: OverlaySource = overlays.content
     code: str = field(default_factory=planner_digest)
+    install: Install | None = None  # for a vLLM in a folder of this machine
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
@@ -99,9 +109,10 @@ class Request:
             manifest=selection.manifest.name if selection and selection.manifest else None,
             matched_by=selection.matched_by if selection else None,
             patches=tuple(patches),
-            changed=tuple(update.files),
+            changed=(*update.files, *update.files_elsewhere),
             removed=tuple(update.removed),
             notes=notes,
+            guard=update.guard,
         )
 
 
@@ -147,7 +158,9 @@ def installed_request(options: Options) -> Request:
     """The request for the installed vLLM that the options name, or for the one on PATH."""
     catalog = catalog_for(options)
     with error_report(Report(notes=list(catalog.notes))):
-        return Request(options, catalog, locate(options.target), tuple(catalog.notes))
+        root = locate(options.target)
+    install = Install(root, likely_pythons(options.target, root))
+    return Request(options, catalog, root, tuple(catalog.notes), install=install)
 
 
 @contextmanager
@@ -166,7 +179,7 @@ def open_request(
             name = read_recipe(name).container
             notes = [*notes, f"the recipe's image is {without_login(name)}"]
     # An image stops reading layers at vLLM's, unless it is told what else to look for.
-    packages = {each for patch in catalog.patches.values() for each in packages_of(patch)}
+    packages = {"vllm", *map(package_of, other_paths_of(catalog.patches.values()))}
     projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
     with (
         error_report(Report(location=location, notes=notes)),
@@ -186,6 +199,7 @@ def open_request(
             image=target.image or _image_in_file_name(name, catalog),
             python=target.python,
             vllm_alone=not target.holds_other_packages,
+            install=target.install,
         )
         yield request, target.tree
 
@@ -201,12 +215,14 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     patches = selection.patches
     rules = request.rules(selection.identity)
     with error_report(request.report(selection)):
+        tree, record, elsewhere = as_loaded(request, baseline, patches)
         key = memo.plan_key(baseline, patches, rules, request.code)
-        planned = memo.recall(baseline, key)
+        planned = None if elsewhere else memo.recall(baseline, key)
         if planned is None:
-            planned = make_plan(baseline, baseline.record, patches, rules, request.fetch)
+            planned = make_plan(tree, record, patches, rules, request.fetch)
         new_memo = memo.memo_of(baseline, patches, planned, key)
-        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo)
+        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
+        planned = _with_warnings_of_hiding(planned, tree)
     results = [
         _as_it_stands(patch, result, baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)
@@ -215,6 +231,36 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     if planned.has_conflict:
         update = Update()
     return Outcome(selection, planned, update, request.report(selection, results, update))
+
+
+def as_loaded(
+    request: Request, baseline: Baseline, patches: Sequence[Patch]
+) -> tuple[Tree, Record, dict[str, str]]:
+    """The baseline with the patches' other packages taken from where Python finds them.
+
+    With it come its RECORD files, and the folders of all that lies outside the target.
+    """
+    paths = other_paths_of(patches)
+    projects = {project for patch in patches for project in projects_of(patch)} - {"vllm"}
+    if request.install and (paths or projects):
+        from vllm_patchkit.runtime.other_packages import AsLoaded, find_elsewhere
+
+        if elsewhere := find_elsewhere(*request.install, paths, projects):
+            tree = AsLoaded(baseline, elsewhere)
+            return tree, Record(tree), elsewhere
+    return baseline, baseline.record, {}
+
+
+def _with_warnings_of_hiding(planned: Plan, tree: Tree) -> Plan:
+    """The plan with a warning on each patch that a prebuilt kernel may hide."""
+    patched = Layered(tree, planned.files)
+    results = []
+    for result in planned.results:
+        if result.state in (State.APPLIES, State.APPLIED):
+            warnings = (*result.warnings, *prebuilt_warnings(result.files, patched))
+            result = replace(result, warnings=warnings)
+        results.append(result)
+    return replace(planned, results=tuple(results))
 
 
 def plan_or_refuse(request: Request, baseline: Baseline) -> Outcome:
@@ -262,7 +308,8 @@ def judge(
     patches = with_required(request.catalog, ids)
     rules = request.rules(request.identify(baseline))
     fetch = request.fetch if download else _local_overlay
-    planned = make_plan(baseline, baseline.record, patches, rules, fetch)
+    tree, record, _ = as_loaded(request, baseline, patches)
+    planned = make_plan(tree, record, patches, rules, fetch)
     return {result.id: result for result in planned.results}
 
 
@@ -313,7 +360,7 @@ def _as_it_stands(
 ) -> PatchResult:
     """Turns a patch's state on the baseline into its state on the files as they are."""
     # A file may be about to change for another patch's sake alone.
-    pending = [path for path in result.files if path in update.files]
+    pending = [p for p in result.files if p in update.files or p in update.files_elsewhere]
     if result.state is State.APPLIES and memo.is_in_place(baseline, patch, pending):
         return result.applied()
     return result

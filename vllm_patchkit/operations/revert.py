@@ -18,13 +18,18 @@ from vllm_patchkit.operations.planning import (
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.planner.selection import Selection, with_required
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.hiding import drop_stale_entries
 from vllm_patchkit.runtime.store.access import converge
 from vllm_patchkit.runtime.store.baseline import Baseline
 
 
 def revert(options: Options = DEFAULT_OPTIONS) -> Report:
-    """Restores the baseline of every file that patchkit has written."""
-    return plan_installed(installed_request(options), converge, _plan_revert).report
+    """Restores the baseline of every file that patchkit has written, and takes the guard out."""
+    request = installed_request(options)
+    report = plan_installed(request, converge, _plan_revert).report
+    with error_report(report):
+        notes = drop_stale_entries(request.location, (), report.changed)
+    return replace(report, notes=[*report.notes, *notes])
 
 
 def _plan_revert(request: Request, baseline: Baseline) -> Outcome:
@@ -34,8 +39,10 @@ def _plan_revert(request: Request, baseline: Baseline) -> Outcome:
         update = baseline.update_to({}, {}, None)
         _refuse_partial_revert(request, update.removed)
         differing = _differing_from_record(request.catalog, baseline)
-    report = replace(request.report(selection, update=update), differs_from_record=differing)
-    return Outcome(selection, Plan((), {}, {}, {}), update, report)
+        unguarded = baseline.with_guard(update, {})
+    report = request.report(selection, update=update)
+    report = replace(report, differs_from_record=differing, guard=unguarded.guard)
+    return Outcome(selection, Plan((), {}, {}, {}), unguarded, report)
 
 
 def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
@@ -56,7 +63,7 @@ def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
 
 def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, ...]:
     """The catalog's files that will still not be what RECORD lists once the revert is done."""
-    paths = set(baseline.entries)
+    paths = set(baseline.patched_entries)
     for patch in catalog.patches.values():
         for edit in patch.edits:
             paths.update(named_files(edit))

@@ -15,7 +15,6 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report, State, Verification
 from vllm_patchkit.operations.planning import (
-    UNMATCHED,
     Outcome,
     Request,
     catalog_for,
@@ -34,6 +33,7 @@ from vllm_patchkit.runtime.errors import (
 )
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.images import without_login
+from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
 

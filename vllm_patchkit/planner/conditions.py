@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from vllm_patchkit.edits.editor import named_files
@@ -10,6 +11,7 @@ from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
@@ -56,6 +58,17 @@ def packages_of(patch: Patch) -> set[str]:
     for edit in patch.edits:
         packages |= _edited_packages(edit)
     return packages
+
+
+def other_paths_of(patches: Iterable[Patch]) -> set[str]:
+    """The paths outside vLLM that the patches edit or probe, or whose builds may hide them."""
+    paths = set()
+    for patch in patches:
+        paths |= {probe.file for probe in patch.fixed_when}
+        for edit in patch.edits:
+            paths |= set(edit.patterns if isinstance(edit, Removal) else named_files(edit))
+    paths |= set(prebuilt_folders(paths))
+    return {path for path in paths if package_of(path) != "vllm"}
 
 
 def projects_of(patch: Patch) -> set[str]:

@@ -66,10 +66,11 @@ def recall(baseline: Baseline, key: str) -> Plan | None:
         if digest_of(baseline.read(path)) != found or baseline.record.shipped(path) != shipped:
             return None
         rests_on[path] = found
+    entries = baseline.patched_entries
     return Plan(
         results=tuple(_result(row) for row in memo["patches"]),
-        files={path: baseline.current.read(path) for path in baseline.entries},
-        patches_by_file={path: entry["patches"] for path, entry in baseline.entries.items()},
+        files={path: baseline.current.read(path) for path in entries},
+        patches_by_file={path: entry["patches"] for path, entry in entries.items()},
         rests_on=rests_on,
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.variables import setting, variable_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,14 +13,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOCK_TIMEOUT = 300.0
-_SWITCHES = ("json", "ignore_fixed", "allow_unmatched", "no_link_check", "no_builtin_catalog")
+_SWITCHES = (
+    "json",
+    "ignore_fixed",
+    "allow_unmatched",
+    "no_link_check",
+    "no_builtin_catalog",
+    "guard",
+    "allow_no_vllm",
+)
 _YES = ("1", "true", "t", "yes", "y", "on")
 _NO = ("", "0", "false", "f", "no", "n", "off")
-
-
-def variable_for(name: str) -> str:
-    """The environment variable of an option, such as VLLM_PATCHKIT_LOCK_TIMEOUT."""
-    return f"VLLM_PATCHKIT_{name.upper()}"
 
 
 class Choices:
@@ -51,7 +55,8 @@ class Choices:
             return True
         word = self._variable(name).strip()
         if word.lower() not in (*_YES, *_NO):
-            message = f"{variable_for(name)} is {word!r}, which is neither true nor false"
+            variable = variable_for(name, self._variables)
+            message = f"{variable} is {word!r}, which is neither true nor false"
             raise UsageError(Problem(message, "set it to 1 or 0"))
         return word.lower() in _YES
 
@@ -77,4 +82,4 @@ class Choices:
         raise UsageError(Problem(message, "give 0 or more, or inf to wait for ever"))
 
     def _variable(self, name: str) -> str:
-        return self._variables.get(variable_for(name), "")
+        return setting(name, self._variables)

@@ -52,13 +52,13 @@ def warn(message: str) -> None:
     log(sys.stderr, [f"warning: {escape_controls(message)}"])
 
 
-def log_success(report: Document, *, as_json: bool) -> None:
-    """Logs the report of a run that has patched its target."""
+def log_success(report: Document, *, as_json: bool, written: bool = True) -> None:
+    """Logs the report of a run that has patched its target, or with `written` false, would."""
     if as_json:
         log(sys.stdout, [json.dumps(report, indent=2)])
         log(sys.stderr, warning_lines(report))
     else:
-        log(sys.stdout, [*report_lines(report, written=True), summary(report, written=True)])
+        log(sys.stdout, [*report_lines(report, written=written), summary(report, written=written)])
 
 
 def log_failure(report: Document, *, as_json: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from vllm_patchkit.runtime.variables import setting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -101,15 +101,19 @@ class SystemFailureError(PatchkitError):
     exit_code = 4
 
 
+class NoVllmError(SystemFailureError):
+    """There is no vLLM where one was looked for."""
+
+
 def as_patchkit_error(error: Exception) -> PatchkitError:
-    """Any exception as an error with a remedy. With VLLM_PATCHKIT_DEBUG set, it is raised as is."""
+    """Any exception as an error with a remedy. With PATCHKIT_DEBUG set, it is raised as is."""
     if isinstance(error, PatchkitError):
         return error
-    if os.environ.get("VLLM_PATCHKIT_DEBUG"):
+    if setting("debug"):
         raise error
     if isinstance(error, OSError):
         return SystemFailureError(Problem(str(error), "mend that, and run again"))
-    remedy = "this is a bug in vllm-patchkit: report it with the output of VLLM_PATCHKIT_DEBUG=1"
+    remedy = "this is a bug in vllm-patchkit: report it with the output of PATCHKIT_DEBUG=1"
     return SystemFailureError(Problem(f"unexpected {type(error).__name__}: {error}", remedy))
 
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 import hashlib
 
 STATE_FOLDER = ".vllm-patchkit"
+VERSION_FILE = "vllm/_version.py"
+GUARD_MODULE = "_vllm_patchkit_guard.py"
+GUARD_PTH = "vllm_patchkit_guard.pth"
+GUARD_FILES = (GUARD_MODULE, GUARD_PTH)
 
 
 class File:

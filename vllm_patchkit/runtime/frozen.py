@@ -9,16 +9,17 @@ from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.job import Job
 from vllm_patchkit.runtime.record import dist_infos
-from vllm_patchkit.runtime.store.access import converge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any, TypedDict
 
+    from vllm_patchkit.runtime.delivery import Delivery
     from vllm_patchkit.runtime.loader import Importer
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
     from vllm_patchkit.runtime.text import Document
+    from vllm_patchkit.runtime.trees import Tree
 
     class PlannedFile(TypedDict):
         sha256: str
@@ -38,33 +39,62 @@ if TYPE_CHECKING:
         report: Document
 
 
-def main(importer: Importer) -> int:
+def main(importer: Importer, bash: str, *arguments: str) -> int:
     """The entry of a frozen bundle. Returns its exit code."""
-    return FrozenJob(importer.payload).run()
+    return FrozenJob(importer, bash).run(arguments)
 
 
 class FrozenJob(Job):
     """Writes the files that were planned when the bundle was made."""
 
-    def patch(self, root: str) -> Document:
+    def patch(self, root: str, delivery: Delivery) -> Document:
         builds = self.settings["builds"]
-        build: Build
+        elsewhere = self._find_elsewhere(root, delivery)
+        report: Document = {}
 
         def plan(baseline: Baseline) -> Update:
-            nonlocal build
-            build, is_patched = recognise(builds, baseline, os.uname().machine)
-            files = {} if is_patched else self._planned_files(build, baseline)
-            return baseline.update_to(files, build["patches_by_file"], build["memo"])
+            nonlocal report
+            build, update = self._plan(baseline, elsewhere)
+            self.build = f"{builds.index(build) + 1}: {build['label']}"
+            report = {
+                **build["report"],
+                "target": {**build["report"]["target"], "location": root},
+                "changed": [*update.files, *update.files_elsewhere],
+                "removed": update.removed,
+            }
+            return delivery.prepare(baseline, update, report)
 
-        update = converge(root, plan, self.choices.lock_timeout())
-        return {
-            **build["report"],
-            "target": {**build["report"]["target"], "location": root},
-            "changed": list(update.files),
-            "removed": update.removed,
-        }
+        timeout = self.choices.lock_timeout()
+        update = delivery.access(root, plan, timeout)
+        fields = delivery.finish(update, report, timeout)
+        report = {**report, **{key: value for key, value in fields.items() if value is not None}}
+        return _as_still_to_do(report) if delivery.dry_run else report
 
-    def _planned_files(self, build: Build, baseline: Baseline) -> dict[str, File | None]:
+    def _find_elsewhere(self, root: str, delivery: Delivery) -> dict[str, str]:
+        """What the builds rest on, and Python loads from other folders than `root`."""
+        builds = self.settings["builds"]
+        paths = {path for build in builds for path in build["rests_on"]}
+        paths = {path for path in paths if not path.startswith(("vllm/", "vllm-"))}
+        projects = {project for build in builds for project in build["needs"]} - {"vllm"}
+        if not (paths or projects):
+            return {}
+        from vllm_patchkit.runtime.other_packages import find_elsewhere
+
+        pythons = delivery.pythons(self.choices.text("target"), root)
+        return find_elsewhere(root, pythons, paths, projects)
+
+    def _plan(self, baseline: Baseline, elsewhere: dict[str, str]) -> tuple[Build, Update]:
+        """The build that the target is, and the update that gives it its files."""
+        tree: Tree = baseline
+        if elsewhere:
+            from vllm_patchkit.runtime.other_packages import AsLoaded
+
+            tree = AsLoaded(baseline, elsewhere)
+        build, is_patched = recognise(self.settings["builds"], tree, os.uname().machine)
+        files = {} if is_patched else self._planned_files(build, tree)
+        return build, baseline.update_to(files, build["patches_by_file"], build["memo"], elsewhere)
+
+    def _planned_files(self, build: Build, baseline: Tree) -> dict[str, File | None]:
         files: dict[str, File | None] = {}
         for path, planned in build["files"].items():
             if planned is None:
@@ -76,7 +106,22 @@ class FrozenJob(Job):
         return files
 
 
-def recognise(builds: list[Build], baseline: Baseline, machine: str) -> tuple[Build, bool]:
+def _as_still_to_do(report: Document) -> Document:
+    """The report with the patches that are not written yet in the state `applies`."""
+
+    def pending(entry: Document) -> Document:
+        if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
+            return {**entry, "state": "applies"}
+        return entry
+
+    patches = [
+        {**pending(patch), "edits": [pending(edit) for edit in patch["edits"]]}
+        for patch in report["patches"]
+    ]
+    return {**report, "patches": patches}
+
+
+def recognise(builds: list[Build], baseline: Tree, machine: str) -> tuple[Build, bool]:
     """The build that the baseline is, and whether it has the result already. Raises for none."""
     misses = []
     for build in builds:
@@ -96,7 +141,7 @@ def planned_hashes(build: Build) -> dict[str, str | None]:
     return {path: file["sha256"] if file else None for path, file in build["files"].items()}
 
 
-def _differences(build: Build, baseline: Baseline, machine: str, is_patched: bool) -> Iterator[str]:
+def _differences(build: Build, baseline: Tree, machine: str, is_patched: bool) -> Iterator[str]:
     """Each way in which the baseline is not the build, taken before or after its patches."""
     expected = build["rests_on"]
     if is_patched:

@@ -8,86 +8,177 @@ import os
 import sys
 
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.console import drop_unwritten_output, log_failure, log_success
+from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
+from vllm_patchkit.runtime.delivery import NO_VLLM, Delivery, delivery_from
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     Problem,
     SystemFailureError,
+    UsageError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.locate import locate, own_vllm
+from vllm_patchkit.runtime.files import VERSION_FILE, digest_of
+from vllm_patchkit.runtime.guard import SKIP_VARIABLE
+from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.receipts import (
     blank_report,
     failure_report,
     leave_receipt,
     patched_digest,
 )
+from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from tempfile import TemporaryDirectory
     from typing import Any
 
-    from vllm_patchkit.runtime.loader import Payload
+    from vllm_patchkit.runtime.loader import Importer
     from vllm_patchkit.runtime.text import Document
 
 SETTINGS = "settings.json"
+_USAGE = """\
+Usage: bash FILE [--dry-run] [--shadow DIR] [-- CMD...]
+
+This {form} bundle of vllm-patchkit patches the vLLM on PATH: exactly, or not at all. The comments
+at the top of the file say what it holds.
+
+  --dry-run     Say what would change. Write nothing, and run no script and no CMD.
+  --shadow DIR  Leave the install alone. Patch copies in DIR, first on CMD's PYTHONPATH.
+  -- CMD...     Patch the vLLM that CMD loads, and then become CMD.
+  --help        Show this text."""
+
+
+class Arguments:
+    """A bundle's command line. Raises UsageError for a word that it does not take."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.wants_help = False
+        self.dry_run = False
+        self.shadow: str | None = None
+        self.command: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word in ("-h", "--help"):
+                self.wants_help = True
+            elif word == "--dry-run":
+                self.dry_run = True
+            elif word.partition("=")[0] == "--shadow":
+                self.shadow = word.partition("=")[2] if "=" in word else next(rest, "")
+                if not self.shadow or self.shadow.startswith("-"):
+                    raise _usage_error("--shadow takes a folder")
+            elif word == "--":
+                self.command = list(rest)
+                if not self.command:
+                    raise _usage_error("no command follows --")
+            else:
+                raise _usage_error(f"a bundle does not take {word!r}")
+
+
+def _usage_error(message: str) -> UsageError:
+    remedy = "see `bash FILE --help`; other options are given to `vllm-patchkit bundle`"
+    return UsageError(Problem(message, remedy))
 
 
 class Job:
     """One run of a bundle. Each form of bundle is a subclass that says how to patch."""
 
-    def __init__(self, payload: Payload) -> None:
-        self.payload = payload
-        self.settings: dict[str, Any] = json.loads(payload.read(SETTINGS))
+    def __init__(self, importer: Importer, bash: str) -> None:
+        self.importer = importer
+        self.payload = importer.payload
+        self.bash = bash
+        self.settings: dict[str, Any] = json.loads(self.payload.read(SETTINGS))
         self.choices = Choices(self.settings["options"])
+        self.build: str | None = None  # the one that it met, of those that it was made for
 
     def check(self) -> None:
-        """Raises if the bundle cannot run here. It is called before any script starts."""
-        self.choices.check()
+        """Raises if the bundle cannot patch here. It is called before any script starts."""
 
-    def patch(self, root: str) -> Document:
+    def patch(self, root: str, delivery: Delivery) -> Document:
         """Patches the site-packages at `root`, and returns the JSON report."""
         raise NotImplementedError
 
-    def run(self) -> int:
-        """Does the whole job, logs it and leaves its receipt. Returns the exit code."""
+    def run(self, words: Sequence[str]) -> int:
+        """Does what the command line asks. Returns the exit code, or becomes the command."""
+        try:
+            arguments = Arguments(words)
+        except UsageError as error:
+            log_failure(failure_report(error), as_json=False)
+            return error.exit_code
+        if arguments.wants_help:
+            log(sys.stdout, [_USAGE.format(form=self.settings["form"])])
+            return 0
+        report = self._patch_and_log(arguments)
+        if not arguments.dry_run:
+            leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
+            self.importer.keep_bytecode()
+        if arguments.command and not arguments.dry_run and "error" not in report:
+            from vllm_patchkit.runtime.command import become
+
+            become(arguments.command, report.get("shadow"))
+        drop_unwritten_output()
+        return int(report["error"]["exit_code"]) if "error" in report else 0
+
+    def _patch_and_log(self, arguments: Arguments) -> Document:
+        """Runs the scripts and patches between them. Returns the report, of a failure too."""
         report = blank_report()
         as_json = False
-        exit_code = 0
         try:
             as_json = self.choices.flag("json")
-            self.check()
-            self._run_scripts("before")
-            root = locate(self.choices.text("target") or own_vllm())
-            report = blank_report(root)
-            report = self.patch(root)
-            self._run_later_scripts(report)
+            self.choices.check()
+            delivery = delivery_from(
+                self.choices, arguments.command, arguments.shadow, dry_run=arguments.dry_run
+            )
+            if not delivery.allow_no_vllm:  # or else it may turn out to have nothing to do
+                self.check()
+            if not arguments.dry_run:
+                self._run_scripts("before")
+            if root := delivery.find_root(self.choices.text("target"), own_vllm):
+                report = blank_report(root)
+                self.check()
+                report = self.patch(root, delivery)
+            else:
+                report = {**report, "no_vllm": True, "notes": [NO_VLLM]}
+            if arguments.dry_run:
+                report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
+            else:
+                self._run_later_scripts(report)
         except Exception as caught:  # noqa: BLE001 (every failure gets a message and a receipt)
-            error = as_patchkit_error(caught)
-            exit_code = error.exit_code
-            report = failure_report(error, report)
+            report = failure_report(as_patchkit_error(caught), report)
             log_failure(report, as_json=as_json)
         else:
-            log_success(report, as_json=as_json)
-        leave_receipt(self.choices.text("receipts"), report)
-        drop_unwritten_output()
-        return exit_code
+            log_success(report, as_json=as_json, written=not arguments.dry_run)
+        return report
+
+    def _notes_on_scripts(self) -> list[str]:
+        names = [*self.settings["before"], *self.settings["after"]]
+        return [f"the chained script {name} was not run" for name in names]
 
     def _run_scripts(self, when: str) -> None:
         """Runs the chained scripts. `when` is "before" or "after"."""
         for number, name in enumerate(self.settings[when]):
-            _run_script(f"--{when}", name, self.payload.read(f"{when}/{number}"))
+            _run_script(f"--{when}", name, self.payload.read(f"{when}/{number}"), self.bash)
 
     def _run_later_scripts(self, report: Document) -> None:
         """Runs the --after scripts, and refuses if they changed a patched file."""
         if not self.settings["after"]:
             return
-        patched = patched_digest(report)
+        patched = _state_of_files(report)
         self._run_scripts("after")
-        if patched_digest(report) != patched:
-            message = "an --after script changed a patched file, so the patch may be gone"
+        if _state_of_files(report) != patched:
+            message = (
+                "an --after script changed a patched file or vLLM itself, so a patch may be gone"
+            )
             raise ConflictError(Problem(message, "bundle that script with --before instead"))
+
+
+def _state_of_files(report: Document) -> tuple[str, str | None] | None:
+    """What changes if a patched file does, or if another vLLM is installed."""
+    if report.get("no_vllm"):
+        return None
+    version_file = Directory(report["target"]["location"]).read(VERSION_FILE)
+    return patched_digest(report), digest_of(version_file)
 
 
 def is_python(name: str, text: bytes) -> bool:
@@ -116,18 +207,18 @@ def scratch_folder(*, for_a_library: bool = False) -> TemporaryDirectory[str]:
     raise SystemFailureError(Problem(message, remedy))
 
 
-def _run_script(flag: str, name: str, text: bytes) -> None:
+def _run_script(flag: str, name: str, text: bytes, bash: str) -> None:
     """Runs one chained script from a temporary copy, and raises if it fails."""
     import subprocess
 
-    interpreter = os.environ.get("VLLM_PATCHKIT_BASH", "bash")  # the one that runs the bundle
-    if is_python(name, text):
-        interpreter = sys.executable
+    interpreter = sys.executable if is_python(name, text) else bash
+    # The script may replace a package that an earlier job's guard watches, and then import it.
+    environment = {**os.environ, SKIP_VARIABLE: "1"}
     with scratch_folder() as folder:
         script = os.path.join(folder, name)
         with open(script, "wb") as stream:
             stream.write(text)
-        code = subprocess.run([interpreter, script]).returncode
+        code = subprocess.run([interpreter, script], env=environment).returncode
     importlib.invalidate_caches()  # the script may have installed vLLM
     if code == 0:
         return

@@ -1,6 +1,6 @@
 """The start of every bundle: checks the file, then imports the code in it without unpacking it.
 
-bash hands this source to the container's Python, so it imports nothing of patchkit's, and its
+bash hands this source to the container's Python, so it starts with nothing of patchkit's, and its
 syntax suits a Python that is too old for the rest.
 """
 
@@ -10,6 +10,8 @@ import binascii
 import gc
 import hashlib
 import importlib
+import marshal
+import os
 import sys
 import zlib
 from importlib.machinery import ModuleSpec
@@ -54,11 +56,30 @@ class Payload:
 
 
 class Importer:
-    """A finder and loader for the bundle's modules. `bytecode` has those compiled so far."""
+    """A finder and loader for the bundle's modules. It keeps their bytecode for the next run."""
 
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
-        self.bytecode: dict[str, CodeType] = {}
+        key = hashlib.sha256(f"{payload.checksum} {sys.version} {sys.flags.optimize}".encode())
+        name = f"vllm-patchkit-{os.geteuid()}-{key.hexdigest()[:24]}.bytecode"
+        self._kept_file = os.path.join(os.environ.get("TMPDIR") or "/tmp", name)
+        self._kept = _kept_bytecode(self._kept_file)
+        self.bytecode = dict(self._kept)
+
+    def keep_bytecode(self) -> None:
+        """Saves what was compiled, if there is more of it now and the folder can be written."""
+        if len(self.bytecode) == len(self._kept):
+            return
+        from contextlib import suppress
+
+        from vllm_patchkit.runtime.file_io import atomic_write
+
+        data = marshal.dumps(self.bytecode)
+        with suppress(OSError), atomic_write(self._kept_file, 0o600) as stream:
+            stream.write(hashlib.sha256(data).digest() + data)
+
+    def get_data(self, entry: str) -> bytes:
+        return self.payload.read(entry)
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         stem = name.replace(".", "/")
@@ -80,8 +101,22 @@ class Importer:
         exec(self.bytecode[entry], vars(module))
 
 
-def main(bundle: str, entry_module: str) -> NoReturn:
-    """Runs the `main` of one of the bundle's modules, and exits with its code."""
+def _kept_bytecode(path: str) -> dict[str, CodeType]:
+    """The kept modules by name; none unless the file is whole and only this user can write it."""
+    try:
+        # Others can write to /tmp, and may have put a link or a FIFO there.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            status = os.fstat(stream.fileno())
+            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+                return {}
+            checksum, data = stream.read(32), stream.read()
+    except OSError:
+        return {}
+    return marshal.loads(data) if data and checksum == hashlib.sha256(data).digest() else {}
+
+
+def main(bundle: str, entry_module: str, *arguments: str) -> NoReturn:
+    """Runs the `main` of one of the bundle's modules on the arguments, and exits with its code."""
     if sys.version_info < (3, 11):  # noqa: UP036
         _stop(f"{sys.executable} is older than Python 3.11", "put vLLM's Python first on PATH")
     gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
@@ -95,7 +130,7 @@ def main(bundle: str, entry_module: str) -> NoReturn:
         if name.partition(".")[0] in _CARRIED_PACKAGES:
             del sys.modules[name]
     sys.meta_path.insert(0, importer)
-    sys.exit(importlib.import_module(entry_module).main(importer))
+    sys.exit(importlib.import_module(entry_module).main(importer, *arguments))
 
 
 def _stop(message: str, remedy: str) -> NoReturn:

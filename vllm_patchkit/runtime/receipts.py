@@ -1,30 +1,29 @@
-"""Receipts: the file that each run leaves for `audit`, whether it succeeded or failed."""
+"""Receipts: the file that each patching leaves for `audit`, whether it succeeded or failed."""
 
 from __future__ import annotations
 
 import json
 import os
-import time
+import sys
 
-from vllm_patchkit.runtime.console import warn
+from vllm_patchkit.runtime import guard
+from vllm_patchkit.runtime.console import log, warn
 from vllm_patchkit.runtime.errors import PatchkitError
-from vllm_patchkit.runtime.file_io import atomic_write
 from vllm_patchkit.runtime.files import digest, digest_of, package_of
 from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from vllm_patchkit.runtime.file_io import StrPath
+    from vllm_patchkit.runtime.files import File
     from vllm_patchkit.runtime.text import Document
 
-FORMAT = 1
-PREFIX = "patchkit-"
-_SLURM_VARIABLES = {
-    "job_id": "SLURM_JOB_ID",
-    "step_id": "SLURM_STEP_ID",
-    "node_id": "SLURM_NODEID",
-    "proc_id": "SLURM_PROCID",
-}
+FORMAT = guard.RECEIPT_FORMAT
+PREFIX = guard.RECEIPT_PREFIX
+# The note in the report of a run that --allow-unmatched has let pass.
+UNMATCHED = "no manifest matches this build"
 
 
 def blank_report(location: str | None = None) -> Document:
@@ -49,26 +48,43 @@ def failure_report(error: PatchkitError, known: Document | None = None) -> Docum
     return {**(known or blank_report()), "error": error.to_json()}
 
 
-def leave_receipt(folder: StrPath | None, report: Document) -> None:
-    """Writes a receipt of the report, if a folder is given. Failing that is only a warning."""
+def leave_receipt(
+    folder: StrPath | None, report: Document, bundle: str | None = None, build: str | None = None
+) -> None:
+    """Writes a receipt of the report, if a folder is given. Failing that is only a warning.
+
+    `bundle` is the checksum of the bundle that ran, and `build` the one of its builds that it met.
+    """
     if not folder:
         return
     try:
-        receipt = _receipt(report)
-        with atomic_write(os.path.join(folder, _file_name(receipt))) as stream:
-            stream.write(json.dumps(receipt, indent=2).encode() + b"\n")
+        code = None if "error" in report else patched_digest(report)
+        receipt = guard.new_receipt("patch", report["target"]["location"] or "/", report, code)
+        name = guard.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
     except OSError as error:
         warn(f"no receipt was written to {os.fspath(folder)}: {error.strerror or error}")
     except PatchkitError as error:
         warn(f"no receipt was written to {os.fspath(folder)}: {error}")
+    else:
+        # `audit` ties a log to its receipts by this line.
+        log(sys.stderr, [f"vllm-patchkit: task {guard.task_name(receipt)} left the receipt {name}"])
 
 
 def patched_digest(report: Document) -> str:
     """One hash of the applied patches' files as they are on disk, whoever wrote them and when."""
+    paths = applied_files(report)
+    return digest_of_files({path: Directory(_root_of(path, report)).read(path) for path in paths})
+
+
+def applied_files(report: Document) -> list[str]:
+    """The files of the report's applied patches, sorted."""
     applied = [patch for patch in report["patches"] if patch["state"] == "applied"]
-    paths = sorted({path for patch in applied for path in patch["files"]})
-    hashes = [(path, digest_of(Directory(_root_of(path, report)).read(path))) for path in paths]
-    return digest(json.dumps(hashes).encode())
+    return sorted({path for patch in applied for path in patch["files"]})
+
+
+def digest_of_files(files: Mapping[str, File | None]) -> str:
+    """One hash of these files' paths and bytes."""
+    return digest(json.dumps([(path, digest_of(file)) for path, file in files.items()]).encode())
 
 
 def _root_of(path: str, report: Document) -> str:
@@ -77,23 +93,3 @@ def _root_of(path: str, report: Document) -> str:
     if shadow and os.path.exists(os.path.join(shadow, package_of(path))):
         return shadow
     return str(report["target"]["location"])
-
-
-def _receipt(report: Document) -> Document:
-    error = report.get("error")
-    return {
-        "format": FORMAT,
-        "host": os.uname().nodename,
-        "slurm": {key: os.environ.get(variable) for key, variable in _SLURM_VARIABLES.items()},
-        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "exit_code": error["exit_code"] if error else 0,
-        "digest": None if error else patched_digest(report),
-        "report": report,
-    }
-
-
-def _file_name(receipt: Document) -> str:
-    task = "-".join(filter(None, [receipt["host"], *receipt["slurm"].values()]))
-    label = "".join(char if char.isalnum() or char in "._-" else "_" for char in task)
-    # Containers share host names and process ids, so only chance tells their receipts apart.
-    return f"{PREFIX}{label[:120]}-{os.urandom(6).hex()}.json"

@@ -15,10 +15,17 @@ def dist_infos(tree: Tree, project: str) -> dict[str, str]:
     """The project's dist-info folders, each with the version in its name."""
     found = {}
     for name in tree.names(""):
-        distribution, _, version = name.removesuffix(_SUFFIX).rpartition("-")
-        if name.endswith(_SUFFIX) and _canonical(distribution) == _canonical(project):
-            found[name.removesuffix("/")] = version
+        if name.endswith(_SUFFIX) and project_of(name) == canonical(project):
+            found[name.removesuffix("/")] = name.removesuffix(_SUFFIX).rpartition("-")[2]
     return found
+
+
+def project_of(name: str) -> str | None:
+    """The project whose dist-info folder has this name, in its canonical spelling; else None."""
+    stem, suffix, rest = name.partition(".dist-info")
+    if not suffix or rest not in ("", "/"):
+        return None
+    return canonical(stem.rpartition("-")[0])
 
 
 class Record:
@@ -56,7 +63,7 @@ class Record:
             row_start = f"\n{package}/" if "/" in path else f"\n{package},"
             folders = [name for name in self._tree.names("") if name.endswith(_SUFFIX)]
             # An image has hundreds of distributions, and most are named after their package.
-            likely = [name for name in folders if _canonical(name).startswith(_canonical(package))]
+            likely = [name for name in folders if canonical(name).startswith(canonical(package))]
             self._texts[package] = self._read(likely, row_start) or self._read(folders, row_start)
         return self._texts[package]
 
@@ -81,7 +88,8 @@ def _rows(text: str, prefix: str) -> list[tuple[str, str]]:
     return [(row[0], row[1] if len(row) > 1 else "") for row in csv.reader(lines)]
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
+    """A project's name as a dist-info folder spells it."""
     return name.lower().replace("-", "_").replace(".", "_")
 
 

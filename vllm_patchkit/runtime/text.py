@@ -60,7 +60,9 @@ def report_lines(report: Document, *, written: bool) -> Iterator[str]:
     yield from _file_lines("differs", report.get("differs_from_record", ()), left_alone)
     if "shadow" in report:
         folder = escape_controls(report["shadow"])
-        yield _row("shadow", f"{folder}  (holds the changes; first on PYTHONPATH)")
+        yield _row("shadow", f"{folder}  (the changes go here, and not into the target)")
+    if report.get("guard"):
+        yield _row("guard", _guard_state(report, written))
     for patch in report["patches"]:
         yield from _file_lines("left out", patch["left_out"], f"  (in the diff of {patch['id']})")
     yield from warning_lines(report)
@@ -99,9 +101,11 @@ def summary(report: Document, *, written: bool) -> str:
         line = f"vllm-patchkit: {files} to change"
     if unwanted := [patch["id"] for patch in report["patches"] if not patch["selected"]]:
         return f"{line}; {', '.join(unwanted)} cannot be taken out, as the warning says"
-    if not report["changed"]:
-        return "vllm-patchkit: nothing to do"
-    return line
+    if report["changed"]:
+        return line
+    if report.get("guard") in ("added", "removed"):
+        return f"vllm-patchkit: the guard is {_guard_state(report, written)}, and no patch changes"
+    return "vllm-patchkit: nothing to do"
 
 
 def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
@@ -123,6 +127,13 @@ def failure_lines(report: Document) -> Iterator[str]:
 
 def _row(label: str, text: str) -> str:
     return f"{label:<{_LABEL_WIDTH}} {text}"
+
+
+def _guard_state(report: Document, written: bool) -> str:
+    state: str = report["guard"]
+    if written or state == "in place":
+        return state
+    return f"to be {state}"
 
 
 def _identity_lines(report: Document) -> Iterator[str]:

@@ -95,6 +95,14 @@ def amend_names(names: list[str], folder: str, changes: Mapping[str, object | No
     return sorted(amended)
 
 
+def root_among(roots: Mapping[str, str], path: str) -> str | None:
+    """The root of the file or folder among `roots` that is `path`, or holds it."""
+    for prefix, root in roots.items():
+        if path == prefix or path.startswith(f"{prefix}/"):
+            return root
+    return None
+
+
 def walk(tree: Tree, folder: str) -> Iterator[str]:
     """The path of every file below `folder`, with bytecode caches left out."""
     for name in tree.names(folder):

@@ -16,9 +16,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from vllm_patchkit.model.options import Progress, silent
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
-from vllm_patchkit.runtime.locate import locate
+from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.trees import Directory
 from vllm_patchkit.targets.base import Target, python_of
+from vllm_patchkit.targets.identity import Install
 
 _KINDS = "a folder, a .whl, a .sqsh, a recipe .yaml, pypi:VERSION, commit:<40 hex> or docker://REF"
 
@@ -58,7 +59,8 @@ def _open_path(
     """Opens a target on this machine: a folder, a .whl or a .sqsh."""
     if os.path.isdir(path):
         root = locate(path)
-        return nullcontext(Target(Directory(root), python=python_of(root)))
+        install = Install(root, likely_pythons(path, root))
+        return nullcontext(Target(Directory(root), python=python_of(root), install=install))
     if not os.path.isfile(path):
         raise SystemFailureError(
             Problem("is no file or folder", f"give {_KINDS}", file=without_login(path))

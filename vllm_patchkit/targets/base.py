@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from vllm_patchkit.runtime.trees import Tree
-from vllm_patchkit.targets.identity import Container, Finding, this_machine
+from vllm_patchkit.targets.identity import Container, Finding, Install, this_machine
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Target:
     holds_other_packages: bool = True
     # The version of the Python that it is installed for, such as "3.12", where that is known.
     python: str | None = None
+    # Set for a folder, whose Python may take other packages from other folders.
+    install: Install | None = None
 
 
 def python_of(site_packages: str) -> str | None:

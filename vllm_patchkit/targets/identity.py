@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ from vllm_patchkit.model.builds import (
     same_commit,
 )
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.files import VERSION_FILE
 from vllm_patchkit.runtime.images import commit_in_tag, without_login
+from vllm_patchkit.runtime.pythons import Python
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
-VERSION_FILE = "vllm/_version.py"
 MACHINE = "this machine"
 
 _ENROOT_RC = "/etc/rc"
@@ -37,6 +38,13 @@ class Finding(NamedTuple):
 
     value: str
     source: str
+
+
+class Install(NamedTuple):
+    """A site-packages on this machine, and the Pythons that may load it, the most likely first."""
+
+    root: str
+    pythons: Sequence[Python]
 
 
 @dataclass(frozen=True)

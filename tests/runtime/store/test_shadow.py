@@ -94,3 +94,27 @@ def test_a_kill_at_any_rename_is_mended_by_the_next_run(site, shadowed):
         kill = ["strace", "-o/dev/null", "-e", f"inject=/^rename:signal=KILL:when={number}"]
         shadowed("x", prefix=["env", "PYTHONDONTWRITEBYTECODE=1", *kill]).exits(-9)
     shadowed("y").says("sees 1 2")
+
+
+def test_a_file_that_the_user_adds_is_not_lost(shadowed, tmp_path):
+    shadowed("x").exits(0)
+    (tmp_path / "shadow/vllm/mine.py").write_text("mine = 1\n")
+    shadowed("y").exits(1).says("mine.py", "was added")
+    assert (tmp_path / "shadow/vllm/mine.py").exists()
+
+
+@pytest.mark.parametrize("between", [[], ["y"]], ids=["at once", "after the package has gone"])
+def test_a_restored_source_is_newer_than_its_patched_build(
+    site, catalog, shadowed, tmp_path, between
+):
+    site.write("vllm/kernel.cu", "old\n")
+    os.utime(site.root / "vllm/kernel.cu", (0, 0))
+    catalog.patch("kernel", {"diff": "./fix.diff"})
+    hunk = "--- a/vllm/kernel.cu\n+++ b/vllm/kernel.cu\n@@ -1 +1 @@\n-old\n+new\n"
+    catalog.write("patches/kernel/fix.diff", hunk)
+    shadowed("x", "kernel").exits(0)
+    copy = tmp_path / "shadow/vllm/kernel.cu"
+    patched_at = copy.stat().st_mtime_ns
+    for name in (*between, "x"):
+        shadowed(name).exits(0)
+    assert (copy.read_text(), copy.stat().st_mtime_ns > patched_at) == ("old\n", True)

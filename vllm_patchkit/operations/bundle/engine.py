@@ -23,6 +23,7 @@ from vllm_patchkit.runtime.text import one_line
 _NOT_CARRIED = (
     "vllm_patchkit/builtin/",
     "vllm_patchkit/cli/",
+    "vllm_patchkit/operations/audit/",
     "vllm_patchkit/operations/explain/",
     "vllm_patchkit/operations/new/",
     "vllm_patchkit/targets/image/",

@@ -14,7 +14,8 @@ from vllm_patchkit.runtime.job import Job, scratch_folder
 
 if TYPE_CHECKING:
     from vllm_patchkit.model.patches import Overlay
-    from vllm_patchkit.runtime.loader import Payload
+    from vllm_patchkit.runtime.delivery import Delivery
+    from vllm_patchkit.runtime.loader import Importer, Payload
     from vllm_patchkit.runtime.text import Document
 
 CATALOG = "catalog.pickle"
@@ -28,11 +29,15 @@ def overlay_entry(edit: Overlay) -> str:
     return f"overlays/{edit.source}/{edit.file}"
 
 
+def main(importer: Importer, bash: str, *arguments: str) -> int:
+    """The entry of an engine bundle. Returns its exit code."""
+    return EngineJob(importer, bash).run(arguments)
+
+
 class EngineJob(Job):
     """Plans in the container, for whichever build it finds there."""
 
     def check(self) -> None:
-        super().check()
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         carried = self.settings["pythons"]
         if version not in carried:
@@ -40,10 +45,10 @@ class EngineJob(Job):
             raise SystemFailureError(Problem(message, f"make it again with --python {version}"))
         self._native_entry()
 
-    def patch(self, root: str) -> Document:
+    def patch(self, root: str, delivery: Delivery) -> Document:
         # Imported once `check` has passed: the carried libraries may not suit another Python.
         from vllm_patchkit.model.options import options_from
-        from vllm_patchkit.operations.apply import apply_in_place
+        from vllm_patchkit.operations.apply import deliver
         from vllm_patchkit.operations.planning import Request
 
         sys.meta_path.insert(0, _NativeImporter(self.payload, self._native_entry()))
@@ -52,7 +57,7 @@ class EngineJob(Job):
         options = options_from(self.choices)
         code = self.settings["planner"]
         request = Request(options, catalog, root, fetch=self._overlay, code=code)
-        return apply_in_place(request).to_json()
+        return deliver(request, delivery).to_json()
 
     def _native_entry(self) -> str:
         """The entry that holds libcst's compiled parser for this Python and this machine."""

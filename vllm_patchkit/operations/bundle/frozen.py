@@ -16,11 +16,14 @@ from vllm_patchkit.operations.planning import Outcome, error_report, open_reques
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.files import File, digest, digest_of
+from vllm_patchkit.runtime.files import VERSION_FILE, File, digest, digest_of, package_of
+from vllm_patchkit.runtime.hiding import prebuilt_folders
+from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
-from vllm_patchkit.targets.identity import MACHINE, VERSION_FILE
+from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.targets.identity import MACHINE
 
 if TYPE_CHECKING:
     from vllm_patchkit.runtime.frozen import Build, PlannedFile
@@ -61,12 +64,17 @@ def _freeze(name: str, catalog: Catalog, options: Options, progress: Progress) -
         outcome = plan_or_refuse(request, baseline)
         files = outcome.plan.files
         report = replace(
-            outcome.report, patches=outcome.plan.results, changed=tuple(sorted(files)), removed=()
+            outcome.report,
+            patches=outcome.plan.results,
+            changed=tuple(sorted(files)),
+            removed=(),
+            guard=None,
         )
         with error_report(report):
             _refuse_unknown(report)
-            build = _build(outcome, report, baseline)
-            diff = git_diff(baseline, files)
+            loaded = AsLoaded(baseline, outcome.update.elsewhere)
+            build = _build(outcome, report, loaded)
+            diff = git_diff(loaded, files)
     entries = {f"files/{digest(file.data)}": file.data for file in files.values() if file}
     return _FrozenPlan(build, report, diff, entries)
 
@@ -82,7 +90,7 @@ def _refuse_unknown(report: Report) -> None:
         raise ConflictError(*problems)
 
 
-def _build(outcome: Outcome, report: Report, baseline: Baseline) -> Build:
+def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
     """What the bundle stores of a build: all that its plan depends on, and the result."""
     identity = outcome.selection.identity
     patches = outcome.selection.patches
@@ -90,6 +98,7 @@ def _build(outcome: Outcome, report: Report, baseline: Baseline) -> Build:
     wheel_files = [source for source in identity.sources.values() if source.endswith("/WHEEL")]
     identifying = {path: digest_of(baseline.read(path)) for path in (VERSION_FILE, *wheel_files)}
     projects = {"vllm", *(project for patch in patches for project in projects_of(patch))}
+    projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
     version = identity.version or "of unknown version"
     return {
         "label": f"vLLM {version}, commit {identity.commit or 'unknown'}, {identity.arch}",

@@ -72,11 +72,14 @@ def make_bundle(
     before: Sequence[StrPath] = (),
     after: Sequence[StrPath] = (),
     receipts: StrPath | None = None,
+    guard: bool = False,
+    allow_no_vllm: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
     catalog = catalog_for(options)
-    baked = _baked_options(options, receipts)
+    others = {"receipts": os.fspath(receipts or ""), "guard": guard, "allow_no_vllm": allow_no_vllm}
+    baked = _baked_options(options, others)
     scripts = {}
     for when, paths in (("before", before), ("after", after)):
         for number, path in enumerate(paths):
@@ -108,12 +111,11 @@ def make_bundle(
     return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
 
 
-def _baked_options(options: Options, receipts: StrPath | None) -> dict[str, Any]:
+def _baked_options(options: Options, others: dict[str, Any]) -> dict[str, Any]:
     """The options to store in the bundle. The others can still come from variables in the job."""
     image = given_image(options)
     baked = as_choices(replace(options, image=image.value if image else None))
-    if receipts:
-        baked["receipts"] = os.fspath(receipts)
+    baked |= {name: value for name, value in others.items() if value}
     Choices(baked, variables={}).check()  # refuses now what the job would refuse later
     return baked
 

@@ -1,4 +1,4 @@
-"""A bundle's file: a guard, a head for people to read, the loader, the payload and a checksum."""
+"""A bundle's file: an opening, a head to read, the loader, the payload and a checksum."""
 
 from __future__ import annotations
 
@@ -23,27 +23,32 @@ PACKAGE = Path(__file__).parents[2]
 _SIGNATURE = b"error: the bundle $0 is damaged"
 _LARGEST_BUNDLE = 1 << 30
 _ENTRY_MODULES = {
-    "engine": "vllm_patchkit.operations.bundle.engine_entry",
+    "engine": "vllm_patchkit.operations.bundle.engine_job",
     "frozen": "vllm_patchkit.runtime.frozen",
 }
 
 # A script that is cut short among its comments would otherwise succeed, and vLLM would start
-# unpatched. The braces make a cut within this line a syntax error, and each # swallows a CR.
-_GUARD = """#!/usr/bin/env bash
-{ trap 'echo "error: the bundle $0 is damaged: cut short or saved with CRLF; copy it again" >&2; #
-exit 4' EXIT; } #
+# unpatched. The braces make a cut within these lines a syntax error, and each # swallows a CR.
+# Only in a sourced file does bash allow `return`; `exec` would end the script that sourced it.
+_OPENING = """#!/usr/bin/env bash
+{ damaged="error: the bundle $0 is damaged: cut short or saved with CRLF; copy it again" #
+if [ -n "${BASH_VERSION-}" ] && (return 0 2>/dev/null); then #
+echo "error: a patchkit bundle cannot be sourced, so vLLM is not patched: run it as bash FILE" >&2 #
+case $- in *i*) return 2 ;; *) exit 2 ;; esac; fi #
+trap 'echo "$damaged" >&2; exit 4' EXIT; } #
 """
 # The block is read whole before it runs, and with CRLF it never closes.
 # Python's -c puts the working directory on the path, where any file could pass for a module.
 _START = """{{ #
-python=$(command -v python3 || command -v python) || {{
-    trap - EXIT
-    echo "error: there is no python3 on PATH, so vLLM cannot be patched" >&2
-    exit 4
-}}
-VLLM_PATCHKIT_BASH=$BASH exec "$python" -B -c 'import sys
+stop() {{ trap - EXIT; echo "error: $2" >&2; exit "$1"; }}
+bundle=${{BASH_SOURCE:-$0}}
+case $- in *[cs]*) bundle= ;; esac
+[ -f "$bundle" ] || stop 2 "a patchkit bundle reads its own file: save it, and run it as bash FILE"
+python=$(command -v python3 || command -v python) ||
+    stop 4 "there is no python3 on PATH, so vLLM cannot be patched"
+exec "$python" -B -c 'import sys
 sys.path[:] = filter(None, sys.path)
-exec(sys.argv.pop(1))' {loader} "${{BASH_SOURCE[0]:-$0}}" {entry_module}
+exec(sys.argv.pop(1))' {loader} "$bundle" {entry_module} "${{BASH:-bash}}" "$@"
 }}
 """
 
@@ -69,7 +74,7 @@ def assemble(
     comments = "".join(f"# {escape_controls(line)}".rstrip() + "\n" for line in lines)
     loader_source = Path(loader.__file__).read_text("utf-8")
     start = _START.format(loader=shlex.quote(loader_source), entry_module=_ENTRY_MODULES[form])
-    parts = [(_GUARD + comments + start).encode(errors="backslashreplace"), loader.PAYLOAD_START]
+    parts = [(_OPENING + comments + start).encode(errors="backslashreplace"), loader.PAYLOAD_START]
     for name, data in readable.items():
         parts.append(_entry(name, "text", data))
     for name in sorted(packed):

@@ -20,6 +20,7 @@ from vllm_patchkit.operations.new.change import Change, listed
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.variables import setting, variable_for
 
 _GITHUB_API = "https://api.github.com"
 _VLLM_REPOSITORY = "vllm-project/vllm"
@@ -58,7 +59,7 @@ def change_from_pr(name: str, baseline: Tree, exclude: Sequence[str]) -> Change:
         raise UsageError(Problem(message, "give its number or link"))
     repository = match["repository"] or _VLLM_REPOSITORY
     number = match["number"]
-    api = (os.environ.get("VLLM_PATCHKIT_GITHUB_API") or _GITHUB_API).rstrip("/")
+    api = (setting("github_api") or _GITHUB_API).rstrip("/")
     pull_request, text = _fetch(f"{api}/repos/{repository}/pulls/{number}")
     edit = Diff(f"pr-{number}.diff", text, tuple(exclude))
     return replace(
@@ -127,7 +128,7 @@ def _describe(client: Client, url: str) -> _PullRequest:
             head=reply["head"]["sha"].strip(),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
-        remedy = "check VLLM_PATCHKIT_GITHUB_API, and any proxy on the way"
+        remedy = f"check {variable_for('github_api')}, and any proxy on the way"
         raise failure(url, "the answer does not describe a pull request", remedy) from None
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest, digest_of
+from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_PTH, File, digest, digest_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.formats import BASELINES, damaged, read_state, sha256_of, stamp
-from vllm_patchkit.runtime.trees import amend_names
+from vllm_patchkit.runtime.trees import amend_names, root_among
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,15 @@ class Update:
         self.memo: Any = None
         self.removed: list[str] = []  # the ids of the patches that are taken out
         self.state_is_outdated = False
+        self.guard: str | None = None  # "added", "in place" or "removed"
+        # What Python loads from other folders, each with its folder, and the changes that are
+        # planned there. No transaction writes those.
+        self.elsewhere: Mapping[str, str] = {}
+        self.files_elsewhere: dict[str, File | None] = {}
+
+    def root_elsewhere(self, path: str) -> str | None:
+        """The other folder from which Python loads this path, or None if it is the target."""
+        return root_among(self.elsewhere, path)
 
 
 class Baseline:
@@ -50,6 +59,12 @@ class Baseline:
                 edited.append(_edited(path, entry, file))
         if edited:
             raise ConflictError(*edited)
+        self.has_guard = GUARD_PTH in self.entries
+
+    @property
+    def patched_entries(self) -> dict[str, Entry]:
+        """The entries of the patches' files, without those of the guard."""
+        return {path: entry for path, entry in self.entries.items() if path not in GUARD_FILES}
 
     def read(self, path: str) -> File | None:
         current = self.current.read(path)
@@ -77,19 +92,50 @@ class Baseline:
         return len(self.entries) == len(self.stored["files"])
 
     def update_to(
-        self, files: Mapping[str, File | None], patches: Mapping[str, Sequence[str]], memo: Any
+        self,
+        files: Mapping[str, File | None],
+        patches: Mapping[str, Sequence[str]],
+        memo: Any,
+        elsewhere: Mapping[str, str] | None = None,
     ) -> Update:
-        """What makes the tree *baseline + files*. `patches` names the ids behind each file."""
+        """What makes the tree *baseline + files*. `patches` names the ids behind each file.
+
+        The guard stays as it is. `elsewhere` has what Python loads from other folders.
+        """
         update = Update()
-        for path in sorted({*files, *self.entries}):
+        if elsewhere:
+            update.elsewhere = elsewhere
+            update.files_elsewhere = {p: f for p, f in files.items() if update.root_elsewhere(p)}
+            files = {path: file for path, file in files.items() if not update.root_elsewhere(path)}
+            memo = None  # it can vouch for the target's own files alone
+        for path in sorted({*files, *self.patched_entries}):
             original = self.read(path)
             wanted = files.get(path, original)
             self._add(update, path, original, wanted, list(patches.get(path, ())))
         update.memo = memo if update.entries else None
         update.removed = sorted(_patch_ids(self.entries) - _patch_ids(update.entries))
-        stored = self.stored["files"], self.stored.get("memo")
-        update.state_is_outdated = (update.entries, update.memo) != stored
+        update.entries |= {path: self.entries[path] for path in GUARD_FILES if path in self.entries}
+        update.guard = "in place" if self.has_guard else None
+        update.state_is_outdated = self._is_outdated_by(update)
         return update
+
+    def with_guard(self, planned: Update, files: Mapping[str, File]) -> Update:
+        """A copy of the update that also makes these the guard's files. With none, it goes."""
+        update = Update()
+        vars(update).update(vars(planned), files=dict(planned.files), steps=dict(planned.steps))
+        update.entries = {p: entry for p, entry in planned.entries.items() if p not in GUARD_FILES}
+        for path in GUARD_FILES:
+            # These never have an original, not even once the state folder was deleted.
+            self._add(update, path, None, files.get(path), [])
+        if update.files.keys() & GUARD_FILES:
+            update.guard = "added" if files else "removed"
+        else:
+            update.guard = "in place" if files else None
+        update.state_is_outdated = self._is_outdated_by(update)
+        return update
+
+    def _is_outdated_by(self, update: Update) -> bool:
+        return (update.entries, update.memo) != (self.stored["files"], self.stored.get("memo"))
 
     def _add(
         self, update: Update, path: str, original: File | None, wanted: File | None, ids: list[str]
@@ -148,7 +194,7 @@ def _edited(path: str, entry: Entry, file: File | None) -> Problem:
     way_back = f"copy {BASELINES}/{original} over it" if original else "delete it"
     return Problem(
         f"was {'edited' if file else 'deleted'} after patchkit applied "
-        f"{', '.join(entry['patches'])}; going on would lose that change",
+        f"{', '.join(entry['patches']) or 'its guard'}; going on would lose that change",
         f"save the change elsewhere, then undo it, reinstall the package, or {way_back}",
         file=path,
     )

@@ -38,35 +38,27 @@ def source_of(folder: str) -> str:
     return source
 
 
-def write_shadow(root: str, folder: str, changes: Changes, timeout: float) -> None:
-    """Makes `folder` hold exactly the packages of `root` that `changes` touch, with those made."""
+def write_shadow(
+    root: str, folder: str, changes: Changes, timeout: float, elsewhere: Mapping[str, str]
+) -> set[str]:
+    """Makes `folder` hold exactly the packages that `changes` touch, with those made.
+
+    A package is copied from `root`, unless `elsewhere` has another folder for it. Returns the
+    paths that may now have other bytes than the last user of the shadow saw.
+    """
     by_package: dict[str, dict[str, File | None]] = {}
     for path, file in changes.items():
         by_package.setdefault(package_of(path), {})[path] = file
-    _check_place(root, folder, by_package)
+    shadow = _Shadow(root, folder, elsewhere)
+    shadow.check_place(by_package)
     try:
         os.makedirs(folder, exist_ok=True)
         with Lock(folder, timeout):
-            _Shadow(root, folder).update(by_package)
+            return shadow.update(by_package)
     except OSError as error:
         remedy = "give --shadow a folder that this user can write, with room for the packages"
         message = f"cannot write the shadow: {error.strerror or error}"
         raise SystemFailureError(Problem(message, remedy, file=error.filename or folder)) from error
-
-
-def _check_place(root: str, folder: str, by_package: Mapping[str, Changes]) -> None:
-    """Refuses a folder, or a change, with which a shadow could not work."""
-    real_root = os.path.realpath(root)
-    if os.path.commonpath([real_root, os.path.realpath(folder)]) == real_root or ":" in folder:
-        message = f"--shadow {folder} lies within the target, or has a colon, as PYTHONPATH may not"
-        raise UsageError(Problem(message, "name another folder, such as /tmp/vllm-shadow"))
-    for package, changes in by_package.items():
-        deleted = [path for path, file in changes.items() if file is None]
-        init = f"{package}/__init__.py"
-        # Only a package with an __init__.py hides the original that lies later on the path.
-        if deleted and changes.get(init, Directory(root).read(init)) is None:
-            message = "cannot be removed by a shadow: Python would still find the original"
-            raise ConflictError(Problem(message, "patch a writable root instead", file=deleted[0]))
 
 
 class _Shadow:
@@ -75,17 +67,45 @@ class _Shadow:
     The index claims a package before it is made, so a kill leaves nothing unaccounted for.
     """
 
-    def __init__(self, root: str, folder: str) -> None:
+    def __init__(self, root: str, folder: str, elsewhere: Mapping[str, str]) -> None:
         self.root = root
         self.folder = folder
-        self.packages: dict[str, Any] = _read_index(folder).get("packages", {})
+        self.elsewhere = elsewhere
+        self.packages: dict[str, Any] = {}
+        self.once_patched: set[str] = set()  # each path that any run has patched here
 
-    def update(self, by_package: Mapping[str, Changes]) -> None:
-        """Builds each package that is missing or out of date, and drops those not wanted."""
+    def check_place(self, by_package: Mapping[str, Changes]) -> None:
+        """Refuses a folder, or a change, with which a shadow could not work."""
+        real_root = os.path.realpath(self.root)
+        is_within = os.path.commonpath([real_root, os.path.realpath(self.folder)]) == real_root
+        if is_within or ":" in self.folder:
+            message = (
+                f"--shadow {self.folder} lies within the target, or has a colon, as PYTHONPATH "
+                "may not"
+            )
+            raise UsageError(Problem(message, "name another folder, such as /tmp/vllm-shadow"))
+        for package, changes in by_package.items():
+            deleted = [path for path, file in changes.items() if file is None]
+            init = f"{package}/__init__.py"
+            # Only a package with an __init__.py hides the original that lies later on the path.
+            if deleted and changes.get(init, Directory(self._source(package)).read(init)) is None:
+                message = "cannot be removed by a shadow: Python would still find the original"
+                remedy = "patch a writable root instead"
+                raise ConflictError(Problem(message, remedy, file=deleted[0]))
+
+    def update(self, by_package: Mapping[str, Changes]) -> set[str]:
+        """Builds each package that is missing or out of date, and drops those not wanted.
+
+        The caller holds the lock. Returns the paths in those packages that were ever patched.
+        """
+        index = _read_index(self.folder)
+        self.packages = index.get("packages", {})
+        self.once_patched = set(index.get("once_patched", ()))
         keys = {name: self._key(name, changes) for name, changes in by_package.items()}
         names = sorted({*self.packages, *keys})
         outdated = [name for name in names if not self._is_current(name, keys.get(name))]
         for name in outdated:
+            self.once_patched |= {*by_package.get(name, ()), *self._differing_from_source(name)}
             self._claim(name)
             if name in keys:
                 self._build(name, by_package[name], keys[name])
@@ -93,26 +113,48 @@ class _Shadow:
                 del self.packages[name]
             self._save()
         _delete(self._at(_STAGING))
+        return {path for path in self.once_patched if package_of(path) in outdated}
+
+    def _source(self, package: str) -> str:
+        """The folder that holds the package's original."""
+        return self.elsewhere.get(package, self.root)
 
     def _key(self, package: str, changes: Changes) -> str:
         """A digest of all that the copy of a package is made from."""
+        source = self._source(package)
         patched = [(path, digest_of(f), f and f.mode) for path, f in sorted(changes.items())]
-        originals = _signatures(self.root, _files(self.root, package))
-        return digest(json.dumps([self.root, patched, originals]).encode())
+        originals = _signatures(source, _files(source, package))
+        return digest(json.dumps([source, patched, originals]).encode())
 
     def _is_current(self, name: str, key: str | None) -> bool:
         """Whether the copy is whole and current. Refuses rather than lose a user's file."""
         if name not in self.packages and os.path.lexists(self._at(name)):
             message = "is in the way of the shadow, and patchkit did not put it there"
             raise ConflictError(Problem(message, "name an empty folder", file=self._at(name)))
-        stored = self.packages.get(name) or {"key": "", "files": {}}
-        found = _signatures(self.folder, stored["files"])
-        for path, signature in found.items():
+        stored = self.packages.get(name)
+        if stored is None:
+            return False
+        found = _signatures(self.folder, {*stored["files"], *walk(Directory(self.folder), name)})
+        for path, signature in sorted(found.items()):
+            if path not in stored["files"]:
+                raise self._would_lose(path, "added")
             if signature != stored["files"][path] and not os.path.islink(self._at(path)):
-                message = "was edited after the shadow was made; going on would lose that change"
-                remedy = f"save the change elsewhere, and delete {self.folder}"
-                raise ConflictError(Problem(message, remedy, file=self._at(path)))
+                raise self._would_lose(path, "edited")
         return bool(stored["key"] == key and found == stored["files"])
+
+    def _would_lose(self, path: str, verb: str) -> ConflictError:
+        message = f"was {verb} after the shadow was made; going on would lose that change"
+        remedy = f"save the change elsewhere, and delete {self.folder}"
+        return ConflictError(Problem(message, remedy, file=self._at(path)))
+
+    def _differing_from_source(self, name: str) -> list[str]:
+        """The files of the present copy that are not plain copies.
+
+        They stand in for `once_patched`, which an index from an earlier release lacks.
+        """
+        stored = (self.packages.get(name) or {}).get("files", {})
+        originals = _signatures(self._source(name), stored)
+        return [path for path, signature in originals.items() if signature != stored[path]]
 
     def _claim(self, name: str) -> None:
         """Marks the package as unfinished in the index, and moves any old copy aside."""
@@ -126,7 +168,12 @@ class _Shadow:
     def _build(self, name: str, changes: Changes, key: str) -> None:
         """Copies the package, makes the changes, and renames the copy into place."""
         staging = self._at(_STAGING)
-        _copy(os.path.join(self.root, name), os.path.join(staging, name))
+        _copy(os.path.join(self._source(name), name), os.path.join(staging, name))
+        # Builds go by time, so with its old one a restored source would keep the patched object.
+        for path in self.once_patched:
+            location = os.path.join(staging, path)
+            if os.path.isfile(location) and not os.path.islink(location):
+                os.utime(location)
         for path, file in changes.items():
             location = os.path.join(staging, path)
             remove_bytecode(location)
@@ -143,12 +190,17 @@ class _Shadow:
 
     def _link_bundled_libraries(self, name: str) -> None:
         """Links the package's `.libs` folder, which extension modules look for beside it."""
-        libraries = os.path.join(self.root, f"{name}.libs")
+        libraries = os.path.join(self._source(name), f"{name}.libs")
         if os.path.isdir(libraries) and not os.path.lexists(self._at(f"{name}.libs")):
             os.symlink(libraries, self._at(f"{name}.libs"))
 
     def _save(self) -> None:
-        index = {"format": _FORMAT, "source": self.root, "packages": self.packages}
+        index = {
+            "format": _FORMAT,
+            "source": self.root,
+            "packages": self.packages,
+            "once_patched": sorted(self.once_patched),
+        }
         write_by_rename(self._at(INDEX), File(json.dumps(index).encode()))
 
     def _at(self, path: str) -> str:

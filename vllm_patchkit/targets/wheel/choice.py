@@ -14,12 +14,12 @@ from packaging.version import InvalidVersion, Version
 from vllm_patchkit.download.addresses import Address, parse_address
 from vllm_patchkit.download.client import Client, Reply, failure
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.identity import this_machine
 from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, Link, wheel_name, wheels_in
 from vllm_patchkit.targets.wheel.settings import Source
 
 _NEIGHBOURS = 2  # versions to suggest on each side of a missing one
-_COMMITS_VARIABLE = "VLLM_PATCHKIT_WHEELS_URL"
 _DEFAULT_COMMITS_SERVER = "https://wheels.vllm.ai"
 _ABSENT = (403, 404)  # a bucket answers 403 for what it lacks
 
@@ -91,11 +91,11 @@ def commit_wheel(commit: str, arch: str | None, client: Client) -> Link:
 
 
 def _commits_server() -> Address:
-    text = os.environ.get(_COMMITS_VARIABLE) or _DEFAULT_COMMITS_SERVER
-    server = parse_address(text, _COMMITS_VARIABLE)
+    variable = variable_for("wheels_url")
+    server = parse_address(os.environ.get(variable) or _DEFAULT_COMMITS_SERVER, variable)
     if server.path:
         remedy = "give an http or https address; a wheel on this machine is a target as it is"
-        raise UsageError(Problem(f"{_COMMITS_VARIABLE} is not a server's address", remedy))
+        raise UsageError(Problem(f"{variable} is not a server's address", remedy))
     return server
 
 
@@ -110,7 +110,7 @@ def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
             if name := wheel_name(entry["filename"]):
                 links.append(Link(name, redirected.follow(entry["path"]), permanent=True))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        remedy = f"check {_COMMITS_VARIABLE}"
+        remedy = f"check {variable_for('wheels_url')}"
         raise failure(page.url, "it is not a list of wheels", remedy) from None
     return links
 

@@ -18,6 +18,7 @@ import venv
 from pathlib import Path
 
 from vllm_patchkit.runtime.files import File, path_fault
+from vllm_patchkit.runtime.guard import SKIP_VARIABLE
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
 
@@ -73,6 +74,7 @@ class Workspace:
         environment.pop("PYTHONHOME", None)
         environment["PATH"] = os.pathsep.join([str(self.python.parent), *os.get_exec_path()])
         environment["VIRTUAL_ENV"] = str(self._venv)
+        environment[SKIP_VARIABLE] = "1"
         return environment
 
     def snapshot(self) -> Snapshot:

@@ -1,0 +1,126 @@
+"""The CMD of `-- CMD`: which vLLM it would load, and how this process becomes it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from functools import cached_property
+
+from vllm_patchkit.runtime.console import drop_unwritten_output, log
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.locate import locate, same_vllm
+from vllm_patchkit.runtime.pythons import python_of, which
+from vllm_patchkit.runtime.store.shadow import source_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Sequence
+    from typing import NoReturn
+
+    from vllm_patchkit.runtime.file_io import StrPath
+    from vllm_patchkit.runtime.pythons import Python
+
+
+class Command:
+    """A command that is to serve the patched vLLM, perhaps from a shadow.
+
+    It is looked at only when it is asked about, since a chained script may install it.
+    """
+
+    def __init__(self, words: Sequence[str], shadow: str | None) -> None:
+        self.words = words
+        self.name = words[0]
+        self.shadow = shadow
+
+    @cached_property
+    def python(self) -> Python | None:
+        """The Python that it starts, if that can be told."""
+        return python_of(self.words)
+
+    @cached_property
+    def _vllm_root(self) -> str | None:
+        return self.python.vllm_root() if self.python else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the report says where it is not certain that the command loads the patched vLLM."""
+        if self._vllm_root:
+            return []
+        doubt = f"cannot tell which vLLM {self.name} loads"
+        if self.python:
+            doubt += f", since {self.python.executable} finds none"
+        if self.shadow:
+            return [f"{doubt}: it must keep PYTHONPATH, and --guard cannot see to that"]
+        return [f"{doubt}; with --guard, a Python of this install stops on any other"]
+
+    def root_to_patch(self, target: StrPath | None) -> str:
+        """The site-packages that it loads vLLM from. Refuses if the target is another."""
+        if which(self.name) is None:
+            message = f"the command {self.name!r} is not found, or is not executable"
+            raise SystemFailureError(Problem(message, "correct its name, or PATH"))
+        root = self._behind_shadow(locate(target or self._vllm_root))
+        if self._vllm_root and not same_vllm(self._behind_shadow(self._vllm_root), root):
+            message = f"{self.name} would load vLLM from {self._vllm_root}, not from {root}"
+            remedy = (
+                "take that copy off its path (see PYTHONPATH and the working folder), or drop "
+                "--target to patch it"
+            )
+            raise SystemFailureError(Problem(message, remedy))
+        return root
+
+    def check_it_can_use_shadow(self, paths: Collection[str]) -> None:
+        """Refuses, before the copies are made, a command that would pass them by."""
+        python = python_of(self.words, environment_with(self.shadow))
+        if python is None or not paths:
+            return
+        on_path = python.environment.get("PYTHONPATH", "").split(os.pathsep)
+        if self.shadow not in on_path or set(python.flags) & {"E", "I"}:
+            message = f"{self.name} ignores or replaces PYTHONPATH, so it would not use the shadow"
+            remedy = "start its Python without -E and -I, and leave PYTHONPATH to patchkit"
+            raise SystemFailureError(Problem(message, remedy))
+        if "P" not in python.flags and not python.environment.get("PYTHONSAFEPATH"):
+            for package in set(map(package_of, paths)):
+                if os.path.exists(os.path.join(python.first_on_path, package, "__init__.py")):
+                    self._refuse_unless_shadow(package, python.first_on_path)
+
+    def check_it_loads_shadow(self, paths: Collection[str]) -> None:
+        """Asks the command's Python whether it takes the copies, now that they are there."""
+        python = python_of(self.words, environment_with(self.shadow))
+        if python and paths:
+            roots, _ = python.find(paths)
+            for package, root in roots.items():
+                self._refuse_unless_shadow(package, root)
+
+    def _refuse_unless_shadow(self, package: str, root: str) -> None:
+        if os.path.realpath(root) != os.path.realpath(self.shadow or ""):
+            message = f"{self.name} would load {package} from {root}, not from {self.shadow}"
+            remedy = "start it in another folder, or take that copy off its path"
+            raise SystemFailureError(Problem(message, remedy))
+
+    def _behind_shadow(self, root: str) -> str:
+        """The target of a shadow that leads PYTHONPATH already: the new one is made from that."""
+        return source_of(root) if self.shadow else root
+
+
+def environment_with(shadow: str | None) -> dict[str, str]:
+    """This process's variables, with the shadow first on PYTHONPATH if there is one."""
+    environment = dict(os.environ)
+    if shadow:
+        folders = [shadow, environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return environment
+
+
+def become(words: Sequence[str], shadow: str | None) -> NoReturn:
+    """Replaces this process with the command, so that signals and the exit code are its own."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(words[0], list(words), environment_with(shadow))
+    except OSError as error:
+        message = f"the patches are in place, but {words[0]} did not start: {error.strerror}"
+        log(sys.stderr, [f"error: {message}"])
+        drop_unwritten_output()
+        sys.exit(SystemFailureError.exit_code)

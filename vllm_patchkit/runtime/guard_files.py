@@ -1,0 +1,93 @@
+"""Makes the two files that `--guard` adds to a target: the .pth file and the guard itself."""
+
+from __future__ import annotations
+
+import os
+
+from vllm_patchkit.runtime import guard
+from vllm_patchkit.runtime.files import GUARD_MODULE, GUARD_PTH, VERSION_FILE, File, digest_of
+from vllm_patchkit.runtime.receipts import applied_files, digest_of_files
+from vllm_patchkit.runtime.trees import Layered
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from vllm_patchkit.runtime.store.baseline import Baseline, Update
+    from vllm_patchkit.runtime.text import Document
+    from vllm_patchkit.runtime.trees import Tree
+
+# Every Python of the install runs this as it starts, so it does next to nothing. The guard is read
+# from its own folder, whatever else is on the path, and leaves no bytecode that could go stale.
+_FINDER = """\
+import os, sys
+class PatchkitGuard:
+    def find_spec(self, name, path=None, target=None):
+        if name not in {packages!a} or not os.path.exists(__file__):
+            return None
+        if "find_spec" not in globals():
+            with open(__file__, "rb") as stream:
+                exec(compile(stream.read(), __file__, "exec"), globals())
+        return find_spec(name, path, target)
+sys.meta_path.insert(0, PatchkitGuard())
+"""
+# `sitedir` is the folder of the .pth file, in the function of `site` that runs this line.
+_PTH = """\
+# vllm-patchkit's guard: see {module}. `vllm-patchkit revert` takes it out.
+import os; exec({finder!a}, dict(__name__="guard", __file__=os.path.join(sitedir, "{module}")))
+"""
+
+
+def guard_files(
+    baseline: Baseline, update: Update, report: Document, receipts: str | None
+) -> dict[str, File]:
+    """The guard for the target as `update` leaves it. `report` has the patches' states by then."""
+    tree = Layered(baseline.current, update.files)
+    watched = _watched_files(tree, update, report)
+    packages = dict(filter(None, (_package_of(tree, path) for path in watched)))
+    settings = {
+        "main": "vllm",
+        "packages": packages,
+        "files": {path: (digest_of(tree.read(path)), ids) for path, ids in watched.items()},
+        "digest": digest_of_files({path: tree.read(path) for path in applied_files(report)}),
+        "receipts": os.path.abspath(receipts) if receipts else None,
+        "report": {
+            "target": {key: report["target"][key] for key in ("version", "commit")},
+            "patches": [{"id": each["id"], "state": each["state"]} for each in report["patches"]],
+        },
+    }
+    # In a bundle the source is no file, so it is the loader that reads it.
+    source = guard.__spec__.loader.get_data(guard.__spec__.origin)  # type: ignore[union-attr]
+    pth = _PTH.format(module=GUARD_MODULE, finder=_FINDER.format(packages=tuple(packages)))
+    return {
+        GUARD_MODULE: File(source + f"\n\nSETTINGS.update({settings!a})\n".encode()),
+        GUARD_PTH: File(pth.encode()),
+    }
+
+
+def _watched_files(tree: Tree, update: Update, report: Document) -> dict[str, list[str]]:
+    """The files whose hashes are checked, each with the ids of its patches.
+
+    Another build may need other patches, or lack a fix. So the version file is among them, and
+    outside vLLM the files of the patches that are `fixed`.
+    """
+    watched: dict[str, list[str]] = {VERSION_FILE: []}
+    for patch in report["patches"]:
+        for path in patch["files"]:
+            is_fixed_outside = not path.startswith("vllm/") and tree.read(path) is not None
+            if patch["state"] == "applied" or is_fixed_outside:
+                watched.setdefault(path, []).append(patch["id"])
+    return {path: watched[path] for path in sorted(watched) if not update.root_elsewhere(path)}
+
+
+def _package_of(tree: Tree, path: str) -> tuple[str, str] | None:
+    """The name and the path of the outermost package or module that holds a file, if there is one.
+
+    A namespace package has no place of its own, so for `dynamo/vllm/main.py` it is `dynamo.vllm`.
+    """
+    parts = path.split("/")
+    for length in range(1, len(parts)):
+        folder = "/".join(parts[:length])
+        if folder == "vllm" or tree.read(f"{folder}/__init__.py") is not None:
+            return ".".join(parts[:length]), folder
+    if path.endswith(".py"):
+        return ".".join(parts).removesuffix(".py"), path
+    return None

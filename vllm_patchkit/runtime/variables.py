@@ -1,0 +1,26 @@
+"""Reads patchkit's environment variables, each of which has two spellings.
+
+vLLM warns about `VLLM_*` variables that it does not know, so `PATCHKIT_*` is the one to use. The
+older `VLLM_PATCHKIT_*` counts where that one is unset or empty.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+def variable_for(name: str, variables: Mapping[str, str] = os.environ) -> str:
+    """The variable that holds a setting such as "lock_timeout", in the spelling that is in use."""
+    variable = f"PATCHKIT_{name.upper()}"
+    if not variables.get(variable) and variables.get(f"VLLM_{variable}"):
+        return f"VLLM_{variable}"
+    return variable
+
+
+def setting(name: str, variables: Mapping[str, str] = os.environ) -> str:
+    """The value of a setting's variable, or "" if it is not set."""
+    return variables.get(variable_for(name, variables), "")
