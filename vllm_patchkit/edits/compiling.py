@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from functools import lru_cache
 from itertools import islice
 
 REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -33,8 +34,13 @@ def size_fault(source: bytes) -> str | None:
 def compile_error(source: bytes) -> Exception | None:
     """What the compiler objects to. It sees more than the parser: a repeated keyword, say."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(source, "<patched>", "exec", dont_inherit=True)
+        _compile(source)
     except REFUSALS as error:
         return error
     return None
+
+
+@lru_cache(maxsize=8)  # the rewriter and the link check ask about the same files
+def _compile(source: bytes) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        compile(source, "<patched>", "exec", dont_inherit=True)

@@ -52,12 +52,12 @@ def agrees(expected: object, actual: object) -> bool:
         if _kind(wanted) is not type(found):
             return False
         if isinstance(found, ast.AST):
-            ours = view(wanted).fields
+            ours = wanted.fields if isinstance(wanted, Node) else nodes.fields(wanted)
+            theirs = nodes.fields(found)
             if type(found).__name__ in _STRINGS:
-                ours = ours | {
-                    "values": _with_labels(ours["values"], nodes.fields(found)["values"])
-                }
-            pending += [(ours.get(name), value) for name, value in nodes.fields(found).items()]
+                ours = ours | {"values": _with_labels(ours["values"], theirs["values"])}
+            for name, value in theirs.items():
+                pending.append((ours.get(name), value))
         elif isinstance(found, list):
             if len(wanted) != len(found):
                 return False

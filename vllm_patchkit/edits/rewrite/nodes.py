@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Clause = ast.stmt | ast.ExceptHandler | ast.match_case
 
 _IGNORED = frozenset({"ctx", "kind", "type_comment", "type_ignores", "simple", "str"})
+_WITH_PARAMETERS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _BLOCK_FIELDS = ("body", "orelse", "finalbody")
 _CLAUSE_FIELDS = ("cases", "body", "handlers", "orelse", "finalbody")  # in source order
 
@@ -73,6 +75,11 @@ def _in_order(*nodes: ast.expr | ast.keyword) -> list[ast.expr | ast.keyword]:
     return sorted(nodes, key=lambda node: (node.lineno, node.col_offset))
 
 
+@cache
+def _not_ignored(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if name not in _IGNORED)
+
+
 def fields(node: ast.AST) -> dict[str, Any]:
     """A node's content. Whatever stands between its brackets is the one list `elts`."""
     if isinstance(node, ast.Call):
@@ -80,8 +87,8 @@ def fields(node: ast.AST) -> dict[str, Any]:
     if isinstance(node, ast.Dict):
         pairs = zip(node.keys, node.values, strict=True)
         return {"elts": [Pair(":" if key else "**", key, value) for key, value in pairs]}
-    found = {name: getattr(node, name, None) for name in node._fields if name not in _IGNORED}
-    if isinstance(node, Function | ast.Lambda):
+    found = {name: getattr(node, name, None) for name in _not_ignored(node._fields)}
+    if isinstance(node, _WITH_PARAMETERS):
         del found["args"]
         found["elts"] = parameters(node.args)
     elif isinstance(node, ast.ClassDef):
