@@ -101,7 +101,7 @@ def which(program: str, environment: Mapping[str, str] = os.environ) -> str | No
     folders = [""] if "/" in program else os.get_exec_path(environment)
     for folder in folders:
         path = os.path.join(folder, program)
-        if os.path.isfile(path) and os.access(path, os.X_OK):
+        if os.path.isfile(path) and os.access(path, os.X_OK, effective_ids=True):
             return path
     return None
 
@@ -178,7 +178,7 @@ def _after_env(
 
 def _interpreter_of(script: str) -> list[str]:
     """The words of a script's `#!` line; none for a binary."""
-    if not os.access(script, os.R_OK):
+    if not os.access(script, os.R_OK, effective_ids=True):
         return []
     with open(script, "rb") as stream:
         first = os.fsdecode(stream.readline(4096))

@@ -53,13 +53,14 @@ def test_a_tree_that_has_the_result_is_left_alone(bundle, launch, site):
 def test_a_damaged_bundle_is_refused(bundle, launch, site, tmp_path):
     whole, before = bundle().read_bytes(), site.fingerprint()
     start = whole.index(b"\n# payload")
-    cuts = [*range(21, 160, 7), *range(160, start, 211), start, len(whole) // 2, len(whole) - 1]
+    head = whole.index(b"\n# vllm-patchkit")  # a cut before it is a syntax error
+    cuts = [*range(21, head, 7), *range(head, start, 211), start, len(whole) // 2, len(whole) - 1]
     changed = [whole.replace(b"\n", b"\r\n"), whole.replace(b"Do not edit", b"Do not mend")]
     for damaged in [*(whole[:cut] for cut in cuts), *changed]:
         (tmp_path / "damaged.sh").write_bytes(damaged)
         result = launch(tmp_path / "damaged.sh")
         assert result.code != 0, len(damaged)
-        assert len(damaged) < 160 or "is damaged" in result.exits(4).err
+        assert len(damaged) < head or "is damaged" in result.exits(4).err
     assert site.fingerprint() == before
 
 

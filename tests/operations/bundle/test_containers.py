@@ -1,13 +1,16 @@
 """Bundles on real vLLM, in what a compute node offers: a bare Python, no home and no network."""
 
+import platform
 import shutil
 
 import pytest
 
+from tests.support.catalogs import replace
 from tests.support.cli import patchkit, run
 from tests.support.releases import CACHE, release
 from tests.support.sites import MNNVL, MSA, Site
 from tests.support.system import ARM64_ROOT, bare_python, needs
+from vllm_patchkit import Options, audit, make_bundle
 
 
 def in_a_container(script, site, path):
@@ -49,6 +52,38 @@ def test_the_same_engine_bundle_runs_on_aarch64(headline_bundles, vllm_024, tmp_
     python.chmod(0o755)
     assert run(python, "-c", "import os; print(os.uname().machine)").out == "aarch64\n"
     assert_patches_and_reverts(headline_bundles["engine"], vllm_024, python.parent)
+
+
+@needs("micromamba", "qemu-aarch64-static")
+@pytest.mark.slow  # it brings its own Pythons, so one run is enough
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14", "3.12 on aarch64"])
+def test_the_guard_holds_on_each_python(version, catalog, tmp_path):
+    if version.endswith("aarch64"):
+        real = bare_python("3.12", "linux-aarch64") / "python3.12"
+        emulator = ["qemu-aarch64-static", "-L", ARM64_ROOT]
+    else:
+        real, emulator = (bare_python(version) / "python3"), []
+    # A venv by hand, since the venv module would start its Python without the emulator.
+    venv = Site(tmp_path / "venv")
+    venv.write("pyvenv.cfg", f"home = {real.parent}\ninclude-system-site-packages = false\n")
+    venv.write("bin/python3", f'#!/bin/sh\nexec {" ".join(emulator)} {venv.root}/bin/real "$@"\n')
+    (venv.root / "bin/python3").chmod(0o755)
+    (venv.root / "bin/real").symlink_to(real)
+    site = Site(venv.root / f"lib/python{version[:4]}/site-packages")
+    site.install({"vllm/a.py": "x = 1\n"})
+    catalog.patch("x", replace("x = 1", "x = 2"))
+    options = Options(catalogs=[catalog], patches=["x"])
+    logs, script = tmp_path / "logs", tmp_path / "hook.sh"
+    make_bundle(script, options, targets=[site], guard=True, receipts=logs)
+
+    path = {"PATH": f"{venv.root}/bin:/usr/bin:/bin", "TMPDIR": str(tmp_path)}
+    server = ["python3", "-c", "import os, vllm.a; print(vllm.a.x, os.uname().machine)"]
+    result = run("bash", script, "--", *server, env=path).exits(0)
+    assert result.out.endswith(f"2 {'aarch64' if emulator else platform.machine()}\n")
+    assert audit(logs, loaded=True).passed
+    site.install({"vllm/a.py": "x = 1\n"})
+    run(*server, env=path).exits(1).says("the guard stopped")
+    assert not audit(logs).passed
 
 
 def test_a_frozen_bundle_stops_on_another_build(headline_bundles, launch, tmp_path):

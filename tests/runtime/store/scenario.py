@@ -9,6 +9,7 @@ from vllm_patchkit import Options, apply, revert
 
 FILES = {"vllm/a.py": "a = 1\n", "vllm/b.py": "b = 1\n", "vllm/old/kernel.so": "\0binary"}
 SELECTIONS = {"none": [], "first": ["a", "new"], "second": ["a2", "b", "gone"]}
+GUARDED = "first"  # the selection that comes with the guard
 
 
 class Scenario:
@@ -29,8 +30,10 @@ class Scenario:
         return self
 
     def reach(self, selection):
-        patches = SELECTIONS[selection]
-        (apply if patches else revert)(self.options(selection))
+        if SELECTIONS[selection]:
+            apply(self.options(selection), guard=selection == GUARDED)
+        else:
+            revert(self.options(selection))
 
     def options(self, selection):
         return Options(target=self.site, catalogs=[self.catalog], patches=SELECTIONS[selection])
@@ -38,12 +41,13 @@ class Scenario:
     def arguments(self, selection):
         patches = [f"--patch={name}" for name in SELECTIONS[selection]]
         places = ["--target", self.site.root, "--catalog", self.catalog.root]
-        return ["apply" if patches else "revert", *places, *patches]
+        guard = ["--guard"] if selection == GUARDED else []
+        return ["apply" if patches else "revert", *places, *patches, *guard]
 
     def compile(self):
         """Bytecode that Python never checks against the source, as an import would leave it."""
         unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
-        for source in self.site.root.rglob("*.py"):
+        for source in self.site.root.glob("vllm/**/*.py"):
             py_compile.compile(source, invalidation_mode=unchecked)
 
     def sources(self):

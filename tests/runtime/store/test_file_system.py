@@ -136,11 +136,12 @@ def test_what_is_no_ordinary_file_is_refused(site, catalog, make, reason):
 
 @needs("unshare", "nsenter", root=True)
 @pytest.mark.parametrize("scarce", ["blocks", "inodes"])
-def test_a_disk_that_fills_at_any_point_leaves_all_as_before(tmp_path, scarce):
+@pytest.mark.parametrize("goal", ["first", "second"])
+def test_a_disk_that_fills_at_any_point_leaves_all_as_before(tmp_path, scarce, goal):
     with small_disk(tmp_path / "disk", "size=256k,nr_inodes=120") as (disk, inside):
         scenario = Scenario(disk).reset("none")
         outside = len(str(disk)) - len(str(tmp_path / "disk"))
-        words = [str(w)[outside:] if "/" in str(w) else w for w in scenario.arguments("second")]
+        words = [str(w)[outside:] if "/" in str(w) else w for w in scenario.arguments(goal)]
         fillers = fill(disk / "filler", b"x" if scarce == "blocks" else b"")
         failures = 0
         while (result := run(*inside, COMMAND, *words)).code:
@@ -150,7 +151,7 @@ def test_a_disk_that_fills_at_any_point_leaves_all_as_before(tmp_path, scarce):
             fillers.pop().unlink()
             failures += 1
         assert failures >= 6
-        assert scenario.sources() == scenario.expected["second"]
+        assert scenario.sources() == scenario.expected[goal]
 
 
 def fill(folder, content):
