@@ -1,5 +1,6 @@
 """The built package, installed away from the checkout, on the oldest and the newest Python."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -33,15 +34,21 @@ def sources(tmp_path_factory):
     return [next(folder.glob("*.whl")), sdist, f"git+{clone.as_uri()}"]
 
 
+def new_venv(python, venv):
+    """Makes an empty venv. Returns a function that has that Python's own pip work on it."""
+    base = bare_python(python) / "python3"
+    run(base, "-m", "venv", "--without-pip", venv).exits(0)
+    return functools.partial(pip, "--python", venv / "bin/python", python=base)
+
+
 @needs("micromamba", "git")
 @pytest.mark.parametrize("python", ["3.11", "3.14"])
 def test_each_form_installs_and_runs_the_main_job(python, sources, vllm_024, tmp_path):
-    run(bare_python(python) / "python3", "-m", "venv", tmp_path / "venv").exits(0)
-    its_python = tmp_path / "venv/bin/python"
+    its_pip = new_venv(python, tmp_path / "venv")
     command = tmp_path / "venv/bin/vllm-patchkit"
     original = vllm_024.read(MNNVL)
     for source in sources:
-        pip("install", source, python=its_python)
+        its_pip("install", "--no-compile", source)
         listed = run(command, "list", "--json", cwd=tmp_path).json
         assert len(listed["manifests"]) == len(os.listdir(CHECKOUT / "manifests"))
         assert all(patch["origin"].startswith(str(tmp_path)) for patch in listed["patches"])
@@ -50,7 +57,7 @@ def test_each_form_installs_and_runs_the_main_job(python, sources, vllm_024, tmp
         assert "force_oneshot_support" in vllm_024.read(MNNVL)
         run(command, "revert", "--target", vllm_024, cwd=tmp_path).exits(0)
         assert vllm_024.read(MNNVL) == original
-        pip("uninstall", "-y", "vllm-patchkit", python=its_python)
+        its_pip("uninstall", "-y", "vllm-patchkit")
 
 
 def minimums():
@@ -66,9 +73,9 @@ def minimums():
 
 def install_with(versions, package, python, venv):
     """Installs `package` into a new venv, with exactly these versions. Returns the command."""
-    run(bare_python(python) / "python3", "-m", "venv", venv).exits(0)
+    its_pip = new_venv(python, venv)
     pins = [f"{name}=={version}" for name, version in versions.items()]
-    pip("install", package, *pins, python=venv / "bin/python")
+    its_pip("install", "--no-compile", package, *pins)
     script = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
     installed = run(venv / "bin/python", "-c", script, *versions).exits(0).out.split()
     assert list(map(Version, installed)) == list(map(Version, versions.values()))

@@ -53,8 +53,15 @@ def images(tmp_path_factory):
         yield f"{registry.host}/team/vllm", folder / "image.sqsh"
 
 
+@pytest.fixture(scope="module")
+def small_wheel(tmp_path_factory):
+    """The bytes of a wheel of 0.24.0, less its large binaries."""
+    path = tmp_path_factory.mktemp("wheel") / "v.whl"
+    return Site(release("0.24.0")).as_wheel(path).read_bytes()
+
+
 @pytest.fixture
-def workplace(tmp_path, vllm_024, images, server, monkeypatch):
+def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
     """A working directory with all that the examples name."""
     home, fix = Site(tmp_path / "home"), patchkit("diff", "--target", vllm_024).raw
     home.write("fix.diff", fix)
@@ -70,7 +77,7 @@ def workplace(tmp_path, vllm_024, images, server, monkeypatch):
     server.serve(PULL, pull_request(fix))
     built = {"filename": wheel("0.24.0").name, "platform_tag": "linux_x86_64", "path": "v.whl"}
     server.serve(f"/{COMMIT}/vllm/metadata.json", json.dumps([built]).encode())
-    server.serve(f"/{COMMIT}/vllm/v.whl", vllm_024.as_wheel(tmp_path / "v.whl").read_bytes())
+    server.serve(f"/{COMMIT}/vllm/v.whl", small_wheel)
     variables = {
         "PATH": f"{home.root}/bin:{bare_python('3.12')}:{COMMAND.parent}:/usr/bin:/bin",
         "PYTHONPATH": vllm_024.root,

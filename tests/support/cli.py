@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import quick
+from tests.support import forking, quick
 from tests.support.network import needs_network, skip_if_offline
 
 CHECKOUT = Path(__file__).parents[2]
@@ -52,12 +52,17 @@ def run(*command, env=None, timeout=300, **options):
     if uses_the_index:
         needs_network()
     quick.before_a_process()
-    result = Result(
-        subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
-    )
+    result = Result(_finished(command, environment, timeout, options))
     if uses_the_index and result.code == 4:
         skip_if_offline()
     return result
+
+
+def _finished(command, environment, timeout, options):
+    """The finished process. Our own command is forked, where that makes no difference to it."""
+    if command[0] == str(COMMAND) and set(options) <= {"cwd"} and forking.can_fork(environment):
+        return forking.run(command, environment, timeout, **options)
+    return subprocess.run(command, capture_output=True, env=environment, timeout=timeout, **options)
 
 
 def _uses_the_users_index(command, environment):

@@ -37,9 +37,9 @@ def _is_in_history():
 
 
 def _install(venv):
-    subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", venv], check=True)
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "release.tar.gz")
         command = ["git", "archive", "--prefix=release/", "--output", archive, COMMIT]
         subprocess.run(command, cwd=CHECKOUT, check=True)
-        pip("install", archive, python=venv / "bin/python")
+        pip("--python", venv / "bin/python", "install", "--no-compile", archive)

@@ -29,6 +29,13 @@ def version_file(version, commit):
     return f"__version__ = version = '{version}'\n__commit_id__ = commit_id = {commit_id}\n"
 
 
+def _bytes_and_mode(path):
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(), os.fstat(file.fileno()).st_mode
+
+
 class Site:
     def __init__(self, root):
         self.root = root
@@ -94,11 +101,14 @@ class Site:
 
     def snapshot(self, state=True):
         """Every folder, and every file's bytes and mode."""
-        return {
-            name: (path.read_bytes(), path.stat().st_mode) if path.is_file() else None
-            for path in self.root.rglob("*")
-            if not (name := str(path.relative_to(self.root))).startswith(STATE_FOLDER) or state
-        }
+        found = {}
+        for folder, folders, files in os.walk(self.root):
+            for name in (*folders, *files):
+                path = os.path.join(folder, name)
+                relative = path.removeprefix(f"{self.root}/")
+                if state or not relative.startswith(STATE_FOLDER):
+                    found[relative] = _bytes_and_mode(path)
+        return found
 
     def fingerprint(self):
         """Changes with any write, even one of the same bytes."""

@@ -1,5 +1,6 @@
 """A pytest plugin: a test skips where its needs are missing, and --fail-on-skip forbids that."""
 
+import gc
 import shutil
 import sys
 
@@ -12,6 +13,7 @@ EVERYDAY_PROGRAMS = ("diff", "git")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--serve", action="store_true", help="also run vLLM's own server, with torch")
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
 
 
@@ -21,14 +23,23 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Deselects the tests of newer syntax. They are no skips: .ci/run runs them on their Python."""
-    too_new = [
-        item
-        for item in items
-        if any(sys.version_info < mark.args for mark in item.iter_markers("from_python"))
-    ]
-    config.hook.pytest_deselected(items=too_new)
-    items[:] = [item for item in items if item not in too_new]
+    """Deselects the tests that are not for this run. They are no skips: .ci/run runs them too."""
+    config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(item, config)])
+    items[:] = [item for item in items if _is_wanted(item, config)]
+    # The longest test starts first, so that no worker is left alone with it at the end.
+    items.sort(key=lambda item: item.get_closest_marker("serve") is None)
+
+
+def _is_wanted(item, config):
+    if item.get_closest_marker("serve") and not config.getoption("--serve"):
+        return False
+    return all(sys.version_info >= mark.args for mark in item.iter_markers("from_python"))
+
+
+def pytest_collection_finish():
+    """As the command does: syntax trees are many objects and no garbage."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(wrapper=True)

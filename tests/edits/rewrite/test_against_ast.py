@@ -28,12 +28,14 @@ from tests.edits.rewrite.oracle import (
     span,
     walk,
 )
+from tests.support import effort
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.model.patches import Action
 
 SEED = os.environ.get("REWRITE_TEST_SEED", "0")
 ROUNDS = int(os.environ.get("REWRITE_TEST_ROUNDS", "1"))
+VALUES_IN_EACH_PLACE = effort.cases(2, long=5)
 HOLE = "hole_"
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
@@ -248,7 +250,7 @@ def test_the_values_cover_every_kind_of_expression():
 
 @pytest.mark.parametrize("build", [captured_from, pasted_into, wrapped_in])
 def test_a_captured_expression(build, rng):
-    judge(expression_cases(build, grammar.EXPRESSION_PLACES, 5, rng))
+    judge(expression_cases(build, grammar.EXPRESSION_PLACES, VALUES_IN_EACH_PLACE, rng))
 
 
 @pytest.mark.parametrize("build", [captured_from, pasted_into])
@@ -259,7 +261,8 @@ def test_every_place_has_a_case_that_must_apply(build, rng):
 
 @pytest.mark.parametrize("build", [replaced_in, unwrapped_in])
 def test_an_expression_within_the_files_code(build, rng):
-    judge(expression_cases(build, grammar.EXPRESSION_PLACES + grammar.PATTERN_PLACES, 5, rng))
+    places = grammar.EXPRESSION_PLACES + grammar.PATTERN_PLACES
+    judge(expression_cases(build, places, VALUES_IN_EACH_PLACE, rng))
 
 
 def test_a_capture_gains_parentheses_only_where_it_would_bind_differently(rng):
@@ -863,7 +866,7 @@ def test_every_action_has_a_builder():
 @pytest.mark.parametrize("build", BUILDERS)
 def test_an_action_on_written_modules(build, rng):
     cases = []
-    for module in grammar.MODULES * 8 * ROUNDS:
+    for module in grammar.MODULES * effort.cases(4, long=8) * ROUNDS:
         cases.append(case_on(restyle(module, rng, changes=12), build, rng))
     judge([case for case in cases if case], least_applied=0.75)
 

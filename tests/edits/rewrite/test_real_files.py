@@ -8,12 +8,13 @@ from difflib import ndiff
 import pytest
 
 from tests.edits.rewrite.helpers import edit, leaves_alone
+from tests.support.effort import cases
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.model.patches import Action
 from vllm_patchkit.runtime.errors import ConflictError
 
-FILES = int(os.environ.get("REWRITE_TEST_FILES", "20"))
+FILES = int(os.environ.get("REWRITE_TEST_FILES", cases(8, long=20)))
 BLOCK = "if probe_:\n    probe_('''\n é''')  # note"
 NOT_UNIQUE = ("but `count` is", "ambiguous", "`elif`", "must occur at the beginning")
 

@@ -3,18 +3,23 @@ import pytest
 from benchmarks.link_check import (
     SEED,
     OrderSeeder,
+    Seeder,
     check,
     differences,
     is_caught,
-    missed_faults,
     tree_of,
 )
+from tests.support.effort import LONG, cases
 from vllm_patchkit.runtime.files import File
 
 MODELOPT = "vllm/model_executor/layers/quantization/modelopt.py"
+UPGRADES = [("0.25.0", "0.25.1")]
+if LONG:
+    # In every run, tests/edits/diff/test_releases.py applies this one with the link check on.
+    UPGRADES.append(("0.24.0", "0.25.0"))
 
 
-@pytest.mark.parametrize(("old", "new"), [("0.25.0", "0.25.1"), ("0.24.0", "0.25.0")])
+@pytest.mark.parametrize(("old", "new"), UPGRADES)
 def test_a_whole_upgrade_raises_no_alarm(old, new):
     changes = differences(tree_of(old), tree_of(new))
     assert changes
@@ -29,7 +34,11 @@ def test_a_file_from_the_next_release_is_refused():
 
 
 def test_seeded_faults_are_caught():
-    assert len([fault[:4] for fault in missed_faults(SEED)]) <= 5
+    tree = tree_of("0.24.0")
+    every_nth = 100 // cases(20, long=100)
+    faults = list(Seeder(tree, SEED).faults())[::every_nth]
+    assert len({fault.kind for fault in faults}) == 4
+    assert len([fault[:4] for fault in faults if not is_caught(tree, fault)]) <= 0.05 * len(faults)
 
 
 def test_seeded_cycles_missing_methods_and_early_uses_are_caught():

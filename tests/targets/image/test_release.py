@@ -82,7 +82,7 @@ def test_the_link_check_needs_no_lower_layer(files, registry, proxy, catalog):
     registry.push("plain", BASE, layer(under(SITE, files), "zstd"))
     catalog.patch("imports", {"file": MNNVL, "add_import": "from torch.nn import Linear"})
     catalog.patch("breaks", replace("logger = init_logger(__name__)", "", file=MNNVL))
-    catalog.patch("removes", {"remove": ["vllm/logger.py"]})
+    catalog.patch("removes", {"remove": ["vllm/scalar_type.py"]})
     states, _ = verify(proxy.name("plain"), "--catalog", catalog, "--patch", "imports")
     assert states == verify(release("0.24.0"), "--catalog", catalog, "--patch", "imports")[0]
     assert (states["imports"], states["breaks"]) == ("applies", "conflict")
