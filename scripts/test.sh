@@ -2,15 +2,18 @@
 # Sets up a venv and runs the tests: test.sh [OPTION...] [pytest's arguments]
 #
 #   --quick        a cross-section that needs no network and takes under a minute
+#   --serve        also runs vLLM's own server, for which it installs torch and 3 GB in all
 #   --coverage     prints how much of the package ran, in the tests' subprocesses too
 #   --python 3.N   runs on that Python, in .venv-3.N
+#
+# With LONG_TESTS=1, random tests try more cases, and each run of the command starts a new Python.
 set -euo pipefail
 # shellcheck source=scripts/venv.sh
 source "$(dirname "$0")/venv.sh"
 
 version=""
 coverage=no
-arguments=(-n auto)
+arguments=(-n auto --dist worksteal)
 while (($#)); do
     case $1 in
     --python)
