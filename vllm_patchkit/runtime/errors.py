@@ -102,7 +102,15 @@ class SystemFailureError(PatchkitError):
 
 
 class NoVllmError(SystemFailureError):
-    """There is no vLLM where one was looked for."""
+    """There is no vLLM where one was looked for.
+
+    For an image, `python` is the version of the Python that a setup script would find on its PATH,
+    such as "3.12". It is "" if there is certainly none, and None if that cannot be told.
+    """
+
+    def __init__(self, *problems: Problem, python: str | None = None) -> None:
+        super().__init__(*problems)
+        self.python = python
 
 
 def as_patchkit_error(error: Exception) -> PatchkitError:

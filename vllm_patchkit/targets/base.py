@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets.identity import Container, Finding, Install, this_machine
+
+
+def _unknown_python() -> str | None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Target:
     python: str | None = None
     # Set for a folder, whose Python may take other packages from other folders.
     install: Install | None = None
+    # Gives the version of the `python3`, or else `python`, that a setup script would find on an
+    # image's PATH: "" if there is certainly none, and None if that cannot be told. It may read
+    # layers, so call it only while the target is open.
+    hook_python: Callable[[], str | None] = _unknown_python
 
 
 def python_of(site_packages: str) -> str | None:

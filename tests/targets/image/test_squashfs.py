@@ -6,7 +6,7 @@ import pytest
 from tests.support.sites import Site
 from tests.support.system import needs
 from tests.targets.image.registries import SITE
-from vllm_patchkit.runtime.errors import ConflictError, SystemFailureError
+from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, SystemFailureError
 from vllm_patchkit.runtime.trees import Directory, walk
 from vllm_patchkit.targets.image import open_squashfs
 
@@ -35,16 +35,35 @@ def test_it_reads_as_the_folder_does_with_few_processes(tmp_path, monkeypatch):
 
 def test_labels_variables_and_links(tmp_path):
     site, root = Site(tmp_path / "root" / SITE).install({}), Site(tmp_path / "root")
-    root.write("etc/rc", "# ai.vllm.image.tag vllm/vllm-openai:v9\n")
+    source = "docker://registry.example#vllm/vllm-openai:v9"
+    root.write("usr/bin/python3.12", "")
+    (root.root / "usr/bin/python3").symlink_to("python3.12")
+    root.write(
+        "etc/rc", f"# enroot-provenance: {source}\n# ai.vllm.image.tag vllm/vllm-openai:v9\n"
+    )
     root.write("etc/environment", 'PATH=/usr/bin\nNAME="a b"\n')
     (site.root / "vllm/inside").symlink_to("/etc/environment")
     (site.root / "vllm/outside").symlink_to(root.root / "etc/rc")
     with open_squashfs(squash(root.root)) as target:
-        assert target.container.labels == {"ai.vllm.image.tag": "vllm/vllm-openai:v9"}
+        assert target.container.labels == {
+            "enroot-provenance": source,
+            "ai.vllm.image.tag": "vllm/vllm-openai:v9",
+        }
+        assert target.hook_python() == "3.12"
         assert target.container.variables == {"PATH": "/usr/bin", "NAME": "a b"}
         assert target.tree.read("vllm/inside").data.startswith(b"PATH")
         with pytest.raises(ConflictError, match="a link to nothing"):
             target.tree.read("vllm/outside")
+
+
+def test_an_image_without_vllm_names_its_python(tmp_path):
+    root = Site(tmp_path / "root")
+    root.write("etc/environment", "PATH=/opt/env/bin\n")
+    root.write("opt/env/bin/python", "")
+    root.write("opt/env/lib/python3.13/os.py", "")
+    with pytest.raises(NoVllmError) as caught, open_squashfs(squash(root.root)):
+        pass
+    assert caught.value.python == "3.13"
 
 
 def test_what_cannot_be_read(tmp_path, monkeypatch):

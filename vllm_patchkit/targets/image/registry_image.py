@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vllm_patchkit.download.client import Client
@@ -24,7 +25,11 @@ from vllm_patchkit.targets.image.registry_client import (
     Registry,
     normal_host,
 )
-from vllm_patchkit.targets.image.site_packages import ImageTree, find_site_packages
+from vllm_patchkit.targets.image.site_packages import (
+    ImageTree,
+    find_hook_python,
+    find_site_packages,
+)
 
 # What each part of a name may be. The login is a user alone, as enroot writes it: no password.
 _USER = re.compile(r"[^/@#:]+")
@@ -73,7 +78,8 @@ def open_image(
         tree = ImageTree(root, site)
         tree.expect(packages, projects)
         image = Finding(reference.name, "the target's name")
-        yield Target(tree, container, image, python=python_of(site))
+        hook_python = partial(find_hook_python, root, container.variables, site)
+        yield Target(tree, container, image, python=python_of(site), hook_python=hook_python)
 
 
 def parse_reference(text: str) -> Reference:

@@ -9,10 +9,11 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping
 
-from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import STATE_FOLDER, File
 from vllm_patchkit.runtime.record import Record, dist_infos
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
+from vllm_patchkit.targets.base import python_of
 from vllm_patchkit.targets.image.rootfs import (
     Kind,
     Resolved,
@@ -32,6 +33,8 @@ _CACHE = re.compile(r"(^|/)(\.cache|pkgs|pip-[^/]+|(archive|builds|environments|
 _ENVIRONMENT = re.compile(r"env|conda|mamba|miniforge|python|vllm")
 # The system's Python loads packages from under any of these.
 _SYSTEM_PREFIXES = ("", "usr", "usr/local")
+_VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
+_VLLM_METADATA = re.compile(r"vllm(-\d.*\.(dist|egg)-info|\.egg-link)")
 _NOT_FILES = {
     Kind.FOLDER: "a folder",
     Kind.HARD_LINK: "a link to nothing",
@@ -59,7 +62,18 @@ def find_site_packages(root: RootFs, variables: Mapping[str, str], image: str) -
         return sites[0]
     if sites:
         raise _several_vllms(sites, image)
-    raise _no_vllm(image)
+    if metadata := search.vllm_metadata():
+        raise _vllm_elsewhere(metadata, image)
+    raise _no_vllm(image, search.hook_python())
+
+
+def find_hook_python(root: RootFs, variables: Mapping[str, str], site: str) -> str | None:
+    """The version of the Python that a setup script would find, as `Target.hook_python` gives it.
+
+    `site` is vLLM's site-packages. More layers are read only if that does not tell the answer.
+    """
+    search = _Search(root, variables)
+    return search.hook_python_by_site(site) or search.hook_python()
 
 
 class _Search:
@@ -105,12 +119,88 @@ class _Search:
         for folder in self._path:
             if self._same_environment(folder, site):
                 return False
-            is_active = posixpath.dirname(folder) in self._active_environments
-            if is_active or _ENVIRONMENT.search(folder):
+            if self._may_be_environment(folder):
                 python = join(resolve_so_far(self._root, folder).path, "python3")
                 if not self._root.is_decided(python):
                     return True
         return False
+
+    def vllm_metadata(self) -> str | None:
+        """The path of what an installer recorded of vLLM in any site-packages, or None."""
+        for kind in ("site-packages", "dist-packages"):
+            for parent in sorted(self._root.folders_with(kind)):
+                site = join(parent, kind)
+                if _CACHE.search(site):
+                    continue
+                for name in sorted(self._root.children(site)):
+                    if _VLLM_METADATA.fullmatch(name):
+                        return join(site, name)
+        return None
+
+    def hook_python(self) -> str | None:
+        """The version of `python3` on PATH, or else of `python`. It reads every layer.
+
+        It is "" if there is neither, and None if the program does not show its version.
+        """
+        while self._root.read_next_layer():
+            pass
+        for program in ("python3", "python"):
+            for folder in self._path:
+                found = resolve_so_far(self._root, join(folder, program))
+                if found.is_a(Kind.FILE):
+                    return self._version_of(found, folder)
+        return ""
+
+    def hook_python_by_site(self, site: str) -> str | None:
+        """The version of `python3` on PATH, if vLLM's site and the layers read so far tell it."""
+        for folder in self._path:
+            found = resolve_so_far(self._root, join(folder, "python3"))
+            may_lie_lower = found.entry is None and not self._root.is_decided(found.path)
+            if found.is_a(Kind.FILE):
+                return self._version_of(found, folder)
+            if not may_lie_lower:
+                continue
+            if found.is_broken_link and (version := self._version_of(found, folder)):
+                return version
+            if self._same_environment(folder, site):
+                return self._default_version_beside(site)
+            if found.is_broken_link or self._may_be_environment(folder):
+                return None
+        return None
+
+    def _default_version_beside(self, site: str) -> str | None:
+        """The version of `python3` in the environment of vLLM's site, where it must be vLLM's."""
+        # A distribution may install a Python beside its default one, as /usr/bin/python3.12.
+        if re.fullmatch(r"(usr/)?bin/python3\.\d+", self._python_of_vllm_command() or ""):
+            return None
+        version = python_of(site)
+        system_python = resolve_so_far(self._root, "usr/bin/python3")
+        system_version = self._version_of(system_python, "usr/bin")
+        if self._same_environment("usr/bin", site) and system_version not in (None, version):
+            return None
+        return version
+
+    def _version_of(self, python: Resolved, bin_folder: str) -> str | None:
+        """An interpreter's version, by its real name or else by its environment's `lib` folder."""
+        if named := _VERSIONED_PYTHON.search(python.path):
+            return named[1]
+        prefix = self._real_path(posixpath.dirname(bin_folder))
+        if posixpath.basename(bin_folder) != "bin" or prefix in _SYSTEM_PREFIXES:
+            return None
+        versions = set()
+        for name in self._root.children(join(prefix, "lib")):
+            entry = self._root.entry(f"{prefix}/lib/{name}")
+            # conda adds a link named python3.1 beside python3.12.
+            if entry and entry.kind == Kind.FOLDER and (named := _VERSIONED_PYTHON.match(name)):
+                versions.add(named[1])
+        if len(versions) == 1:
+            return versions.pop()
+        return None
+
+    def _may_be_environment(self, bin_folder: str) -> bool:
+        """Whether a folder on PATH looks like part of a Python environment."""
+        is_active = posixpath.dirname(bin_folder) in self._active_environments
+        return is_active or bool(_ENVIRONMENT.search(bin_folder))
 
     def _holds_vllm(self, site: str) -> bool:
         package = resolve(self._root, f"{site}/vllm")
@@ -306,9 +396,14 @@ def _absolute_folders(variable: str) -> list[str]:
     return [posixpath.normpath(folder).strip("/") for folder in folders]
 
 
-def _no_vllm(image: str) -> SystemFailureError:
+def _no_vllm(image: str, python: str | None) -> NoVllmError:
     message = "has no vLLM in any site-packages or dist-packages"
-    remedy = "check the image's name; for an editable install, give the checkout as a folder"
+    return NoVllmError(Problem(message, "check the image's name", file=image), python=python)
+
+
+def _vllm_elsewhere(metadata: str, image: str) -> SystemFailureError:
+    message = f"has /{metadata}, but no vllm package beside it"
+    remedy = "for an editable install, give the checkout as a folder"
     return SystemFailureError(Problem(message, remedy, file=image))
 
 

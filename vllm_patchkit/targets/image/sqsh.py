@@ -8,6 +8,7 @@ import stat
 import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -15,7 +16,11 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container, enroot_labels, this_machine
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, read_small_text
-from vllm_patchkit.targets.image.site_packages import ImageTree, find_site_packages
+from vllm_patchkit.targets.image.site_packages import (
+    ImageTree,
+    find_hook_python,
+    find_site_packages,
+)
 
 # A line of `unsquashfs -lln`: `-rw-r--r-- 0/0  12 2026-01-31 12:00 squashfs-root/etc/rc`.
 # A device has `major, minor` in place of the size.
@@ -43,7 +48,8 @@ def open_squashfs(
         site = find_site_packages(root, variables, path)
         tree = ImageTree(root, site)
         tree.expect(packages, projects)
-        yield Target(tree, container, python=python_of(site))
+        hook_python = partial(find_hook_python, root, variables, site)
+        yield Target(tree, container, python=python_of(site), hook_python=hook_python)
 
 
 class SquashFs:
