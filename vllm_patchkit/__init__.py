@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.report import disclose
     from vllm_patchkit.operations.revert import revert
     from vllm_patchkit.operations.status import status
+    from vllm_patchkit.operations.submit import Submission, submit
     from vllm_patchkit.operations.verify import verify
     from vllm_patchkit.runtime.errors import (
         ConflictError,
@@ -49,6 +50,7 @@ __all__ = [
     "Receipt",
     "Report",
     "State",
+    "Submission",
     "SystemFailureError",
     "UsageError",
     "Verification",
@@ -63,6 +65,7 @@ __all__ = [
     "pin",
     "revert",
     "status",
+    "submit",
     "verify",
 ]
 
@@ -83,6 +86,7 @@ _MODULES = {
     "Receipt": "operations.audit",
     "Report": "model.results",
     "State": "model.results",
+    "Submission": "operations.submit",
     "SystemFailureError": "runtime.errors",
     "UsageError": "runtime.errors",
     "Verification": "model.results",
@@ -97,6 +101,7 @@ _MODULES = {
     "pin": "operations.pin",
     "revert": "operations.revert",
     "status": "operations.status",
+    "submit": "operations.submit",
     "verify": "operations.verify",
 }
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.docs.pages import examples
+from tests.operations.submit.clusters import with_mounts
 from tests.support.cli import CHECKOUT, COMMAND, patchkit, run
 from tests.support.github import PULL, pull_request
 from tests.support.releases import CACHE, release, wheel
@@ -13,7 +14,7 @@ from tests.support.sites import Site
 from tests.support.system import bare_python, needs
 from tests.targets.image.registries import SITE, layer, running_registry, under
 
-pytestmark = needs("docker-registry", "mksquashfs", "micromamba")
+pytestmark = needs("docker-registry", "mksquashfs", "micromamba", "bwrap", root=True)
 
 # These set up, test or measure the project itself.
 NOT_RUN = ("pip install", "scripts/", "python tests/fuzz/", "python -m benchmarks")
@@ -23,8 +24,12 @@ EXAMPLES = {
     if (text := "".join(line for line in block.splitlines(True) if not line.startswith(NOT_RUN)))
 }
 SRTCTL = """#!/bin/sh
-for script; do :; done
-for task in 1 2 3 4 5 6 7 8; do bash "configs/$script" || exit; done
+for word; do [ "$last" = --setup-script ] && script=$word; last=$word; done
+export SLURM_JOB_ID=1 SLURM_STEP_ID=0
+for task in 0 1; do
+    export SLURM_PROCID=$task
+    $CONTAINER sh -c 'bash "configs/$0" && python3 -c "$1"' "$script" "$LOAD" || exit
+done
 """
 SYMPTOM = "The buffer size in the given workspace is insufficient for the given problem size"
 COMMIT = "c" * 40
@@ -67,6 +72,7 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
     home.write("fix.diff", fix)
     home.write("fix.sh", (CHECKOUT / "benchmarks/rivals/plain.sh").read_bytes())
     home.write("configs/install-deps.sh", "true\n")
+    home.write("recipe.yaml", f"model: {{container: {vllm_024.root}}}\n")
     home.write("logs/worker.out", f"RuntimeError: {SYMPTOM}\n")
     for name, text in {"srtctl": SRTCTL, "vllm": "#!/bin/sh\necho serving\n"}.items():
         home.write(f"bin/{name}", text)
@@ -83,7 +89,11 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
         "PYTHONPATH": vllm_024.root,
         "TMPDIR": tmp_path,
         "LOG_DIR": home.root / "logs",
-        "CONTAINERS": 8,
+        "CONTAINERS": 2,
+        "CONTAINER": " ".join(with_mounts({"/logs": home.root / "logs"})),
+        # The guard is set off by the start of the import, and the rest would need torch.
+        "LOAD": f"import importlib.util as u, site; site.addsitedir('{vllm_024.root}'); "
+        "u.module_from_spec(u.find_spec('vllm'))",
         "MODEL": "m",
         "COMMIT": COMMIT,
         "IMAGE": f"{images[0]}:v0.24.0",
@@ -97,7 +107,6 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_commands_succeed(name, workplace, images):
-    script = EXAMPLES[name].replace(" /logs/", f" {workplace}/logs/")
-    script = script.replace("docker://vllm/vllm-openai", f"docker://{images[0]}")
+    script = EXAMPLES[name].replace("docker://vllm/vllm-openai", f"docker://{images[0]}")
     assert script.count("docker://") == script.count(images[0]) + script.count("docker://$IMAGE")
     run("bash", "-euo", "pipefail", "-c", script, cwd=workplace).exits(0)

@@ -47,7 +47,7 @@ def cluster(tmp_path, catalog, monkeypatch):
 def test_the_setup_script_must_exist(cluster):
     cluster.verify().exits(1).says("applies*", "hook.sh", "srtctl would only warn")
     cluster.home.write("configs/patches/hook.sh", "pip install x\n")
-    cluster.verify().exits(0).says("hook.sh is not a patchkit bundle, and was not simulated")
+    cluster.verify().exits(0).says("hook.sh is not a patchkit bundle", "some branches of srtctl")
     cluster.verify("--setup-script", "other.sh").exits(1).says("hook.sh, which will not run")
 
 
@@ -126,7 +126,10 @@ def test_recipes_as_people_write_them(cluster, monkeypatch, recipe):
         ("name: job", "has no model.container"),
         ("model: {container: [a]}", "is not a string"),
         (RECIPE.replace("mine", "mien"), "did you mean 'mine'?"),
-        ("base: {model: {container: a}}\nzip_override_a: {model: {container: [b]}}", "different"),
+        ("base: {}\nzip_override_a: {a: [1, 2], b: [1, 2, 3]}", "no lists of one length"),
+        ("base: {}\noverride_a: 1", "override_a is not a mapping"),
+        ("base: &a {x: *a}\noverride_a: *a", "nested more than"),
+        ("model: {container: '{a}'}\nsweep: {a: 1}", "is not a list"),
     ],
 )
 def test_a_wrong_recipe_is_named(cluster, recipe, reason):
@@ -139,11 +142,11 @@ def test_a_syntax_error_quotes_no_line(cluster):
     assert "secret" not in cluster.verify().exits(2).says("job.yaml:2").text
 
 
-def test_variants_with_scripts_of_their_own_are_checked_one_by_one(cluster):
+def test_variants_with_scripts_of_their_own_are_each_checked(cluster):
     variants = "base: {model: {container: mine}}\nzip_override_a: {setup_script: [a.sh, b.sh]}"
     cluster.home.write("recipes/m3/job.yaml", variants)
     cluster.home.write("configs/a.sh", "true\n")
-    cluster.verify().exits(2).says("--setup-script")
+    cluster.verify().exits(1).says("b.sh: this setup script is not in", "1 of 2 targets failed")
     cluster.verify("--setup-script", "a.sh").exits(0)
 
 

@@ -3,7 +3,10 @@
 import pytest
 
 from tests.support.catalogs import CatalogFolder
-from vllm_patchkit import NoManifestError, Options, UsageError, status
+from vllm_patchkit import NoManifestError, Options, UsageError, load_catalog, status
+from vllm_patchkit.planner.selection import select
+from vllm_patchkit.runtime.trees import Directory
+from vllm_patchkit.targets.identity import Container, Finding, identify
 
 IMAGE, COMMIT = "me/vllm:tag", "abcdef123"
 MATCHES = {
@@ -108,3 +111,20 @@ def test_wrong_options_are_refused(chosen, catalog, options, reason):
     catalog.manifest("m", ["a"], {"more": ["b"]}, versions=">=9")
     with pytest.raises(UsageError, match=reason):
         chosen(**options)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"enroot-provenance": "dockerd://vllm/vllm-openai:good"},
+        {"enroot-provenance": "docker://registry.example#hub/proxy/vllm/vllm-openai:good"},
+        {"enroot-provenance": "podman://local:1", "VLLM_IMAGE_TAG": "vllm/vllm-openai:good"},
+        {"VLLM_IMAGE_TAG": "vllm/vllm-openai:arm", "ai.vllm.image.tag": "vllm/vllm-openai:good"},
+    ],
+)
+def test_every_hint_of_the_container_is_tried(site, catalog, labels):
+    catalog.manifest("arm", [], images=["vllm/vllm-openai:arm"], arch="aarch64")
+    catalog.manifest("good", [], images=["vllm/vllm-openai:good"])
+    container = Container(Finding("x86_64", "the test"), labels=labels)
+    identity = identify(Directory(str(site.root)), container)
+    assert select(load_catalog([catalog], False), identity, Options()).manifest.name == "good"

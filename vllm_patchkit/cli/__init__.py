@@ -30,6 +30,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
     exit_code = _run(sys.argv[1:] or ["--help"])
     drop_unwritten_output()
+    gc.freeze()  # spares Python a last search for garbage
     sys.exit(exit_code)
 
 

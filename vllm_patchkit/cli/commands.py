@@ -6,6 +6,7 @@ An operation is imported when its command runs, so that `apply` does not load th
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import click
 
 from vllm_patchkit import __version__
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.handover import CommandWithProgram, given_program
+from vllm_patchkit.cli.handover import CommandWithProgram, CommandWithSrtctlOptions, given_program
 from vllm_patchkit.cli.options import (
     ALLOW_NO_VLLM,
     GUARD,
@@ -23,6 +24,7 @@ from vllm_patchkit.cli.options import (
     SHADOW,
     TARGET,
     USUAL_OPTIONS,
+    Command,
     shared_options,
 )
 from vllm_patchkit.model.options import options_from
@@ -41,7 +43,7 @@ from vllm_patchkit.runtime.text import (
 
 _KINDS_OF_TARGET = """\b
 A TARGET is one of:
-  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml
+  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml[:VARIANT]
   pypi:VERSION       a release, from your package index
   commit:<40 hex>    the wheel of a commit of vLLM's main
   docker://REF       an image in a registry
@@ -49,6 +51,10 @@ A TARGET is one of:
 _setup_script_option = click.option(
     "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
 )
+
+
+def _python_option(text: str) -> Callable[[Command], Command]:
+    return click.option("--python", "pythons", multiple=True, metavar="3.N", help=text)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -165,13 +171,7 @@ def list_catalog(choices: Choices) -> None:
     metavar="TARGET",
     help="Freeze the plan for this build, in place of carrying the engine. Repeatable.",
 )
-@click.option(
-    "--python",
-    "pythons",
-    multiple=True,
-    metavar="3.N",
-    help="A Python for the engine to run on. Repeatable. Default: 3.12 and 3.14.",
-)
+@_python_option("A Python for the engine to run on. Repeatable. Default: 3.12 and 3.14.")
 @click.option("--before", multiple=True, metavar="FILE", help="A script to run first. Repeatable.")
 @click.option("--after", multiple=True, metavar="FILE", help="A script to run last. Repeatable.")
 @shared_options(
@@ -199,6 +199,49 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
     for warning in made.warnings:
         warn(warning)
     output.print_after_writing(made.to_json(), bundle_lines(made), as_json=as_json)
+
+
+@cli.command(cls=CommandWithSrtctlOptions)
+@click.option(
+    "-f",
+    "--file",
+    "recipe",
+    required=True,
+    metavar="RECIPE[:VARIANT]",
+    shell_complete=completion.paths,
+    help="A recipe, some of its variants or a folder of recipes, as for srtctl.",
+)
+@click.option("--dry-run", is_flag=True, help="Write the bundle, and stop before srtctl.")
+@click.option(
+    "--allow-unreadable",
+    is_flag=True,
+    help="Go on if an image cannot be read here. The job then chooses its patches, or stops.",
+)
+@_python_option("A Python that an unreadable image may have, besides 3.12 and 3.14. Repeatable.")
+@shared_options(*USUAL_OPTIONS)
+def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int:
+    """Submit an srtctl recipe as a patched job: it has the patches shown, or it stops."""
+    from vllm_patchkit.cli.views import handover_lines, submission_lines
+    from vllm_patchkit.operations.submit import hand_over, submit
+
+    as_json = choices.flag("json")
+    submission = submit(
+        recipe,
+        options_from(choices),
+        srtctl_options=given_program(),
+        dry_run=True,  # the plan is shown before srtctl runs
+        progress=output.ProgressMeter(),
+        **keywords,
+    )
+    for warning in submission.warnings:
+        warn(warning)
+    if not as_json:
+        output.print_lines(submission_lines(submission))
+    if not dry_run:
+        submission = hand_over(submission, stdout_is_taken=as_json)
+    lines = handover_lines(submission, dry_run=dry_run)
+    output.print_after_writing(submission.to_json(), lines, as_json=as_json)
+    return submission.exit_code
 
 
 @cli.command()
@@ -238,6 +281,11 @@ def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) ->
     type=click.Choice(["conflict", "fixed"]),
     help="fixed: also exit 1 for a selected patch that upstream has fixed.",
 )
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also exit 1 where a job would not get its patches, or would lose its own script.",
+)
 @click.option("--markdown", is_flag=True, help="Print the matrix as Markdown.")
 @_setup_script_option
 @shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
@@ -245,6 +293,7 @@ def verify(
     choices: Choices,
     targets: tuple[str, ...],
     fail_on: str | None,
+    strict: bool,
     markdown: bool,
     setup_script: str | None,
 ) -> int:
@@ -260,6 +309,7 @@ def verify(
         options_from(choices),
         fail_on_fixed=fail_on == "fixed",
         setup_script=setup_script,
+        strict=strict,
         progress=output.ProgressMeter(),
     )
     if as_json:

@@ -10,6 +10,8 @@ _KEY = "vllm_patchkit.command"
 class CommandWithProgram(click.Command):
     """A subcommand that takes a program to run after `--`. A stray argument is never run."""
 
+    usage_piece = "[-- CMD...]"
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
             split = args.index("--")
@@ -19,7 +21,13 @@ class CommandWithProgram(click.Command):
         return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
+        return [*super().collect_usage_pieces(ctx), self.usage_piece]
+
+
+class CommandWithSrtctlOptions(CommandWithProgram):
+    """A subcommand that hands the words after `--` to srtctl."""
+
+    usage_piece = "[-- SRTCTL_OPTIONS...]"
 
 
 def given_program() -> list[str]:

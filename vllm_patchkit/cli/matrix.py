@@ -63,7 +63,8 @@ def _grid(
     rows: list[Sequence[str]] = [[*_FACTS, *map(escape, ids)]]
     for report in reports:
         cells = {result.id: cell(result) for result in report.patches}
-        rows.append([*map(escape, _facts(report)), *(cells.get(name, "error") for name in ids)])
+        absent = "error" if report.error else "-"
+        rows.append([*map(escape, _facts(report)), *(cells.get(name, absent) for name in ids)])
     if len(reports) > len(ids):
         return rows
     return list(zip(*rows, strict=True))

@@ -1,8 +1,9 @@
-"""How the results of `list`, `bundle`, `audit` and `explain` look on a terminal."""
+"""How the results of `list`, `bundle`, `submit`, `audit` and `explain` look on a terminal."""
 
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.bundle.make import Bundle
     from vllm_patchkit.operations.explain import Cause, Explanation
     from vllm_patchkit.operations.list import Listing
+    from vllm_patchkit.operations.submit import Submission
 
 _STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
 
@@ -79,6 +81,28 @@ def bundle_lines(bundle: Bundle) -> Iterator[str]:
     if bundle.size >= 1e6:
         size = f"{bundle.size / 1e6:.1f} MB"
     yield f"vllm-patchkit: wrote the {bundle.form} bundle {escape_controls(bundle.path)} ({size})"
+
+
+def submission_lines(submission: Submission) -> Iterator[str]:
+    """What `submit` prints before srtctl runs: the plan for each image, the bundle, the command."""
+    for report in submission.results:
+        yield from report_lines(report.to_json(), written=False)
+        yield ""
+    yield f"vllm-patchkit: wrote the {submission.form} bundle {escape_controls(submission.bundle)}"
+    variables = [f"{name}={shlex.quote(value)}" for name, value in submission.environment.items()]
+    yield escape_controls(f"$ {' '.join(variables)} {shlex.join(submission.command)}")
+
+
+def handover_lines(submission: Submission, *, dry_run: bool) -> Iterator[str]:
+    """What `submit` prints last: how srtctl ended, and how to check each job."""
+    if dry_run:
+        yield "vllm-patchkit: that command was not run, since this is a dry run"
+    if submission.exit_code:
+        yield f"vllm-patchkit: srtctl ended with exit code {submission.exit_code}"
+    if submission.audits:
+        yield "vllm-patchkit: to see that every task has loaded its patches, run"
+    for command in submission.audits:
+        yield f"  {escape_controls(shlex.join(command))}"
 
 
 def audit_lines(audit: Audit) -> Iterator[str]:

@@ -18,7 +18,7 @@ class Identity:
     """Which vLLM a target is.
 
     `image_is_hint` is true where only the container itself named the image. `sources` says where
-    each known field was read.
+    each known field was read. `hints` are all the container's names for its image, with sources.
     """
 
     version: str | None
@@ -27,6 +27,13 @@ class Identity:
     arch: str
     image_is_hint: bool = False
     sources: Mapping[str, str] = field(default_factory=dict)
+    hints: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def label(self) -> str:
+        """All that tells the build from others inside its container, in words."""
+        version = self.version or "of unknown version"
+        return f"vLLM {version}, commit {self.commit or 'unknown'}, {self.arch}"
 
 
 def normal_arch(text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices
@@ -67,6 +67,13 @@ def options_from(choices: Choices) -> Options:
         link_check=not choices.flag("no_link_check"),
         lock_timeout=choices.lock_timeout(),
     )
+
+
+def filled_in(given: Options, others: Options) -> Options:
+    """The given options, with the others in place of those that are at their default."""
+    names = [field.name for field in fields(Options)]
+    unset = [name for name in names if getattr(given, name) == getattr(DEFAULT_OPTIONS, name)]
+    return replace(given, **{name: getattr(others, name) for name in unset})
 
 
 def as_choices(options: Options) -> dict[str, Any]:

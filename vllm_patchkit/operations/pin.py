@@ -18,9 +18,9 @@ from vllm_patchkit.operations.planning import (
     Request,
     error_report,
     judge,
-    open_request,
     refuse_conflicts,
 )
+from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.selection import Selection, check_options, select
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
 from vllm_patchkit.runtime.file_io import save

@@ -7,48 +7,52 @@ A `Request` says what to plan and for which target. `plan` turns it into an `Out
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
 from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.options import Options, Progress
+from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo
 from vllm_patchkit.planner.conditions import other_paths_of, projects_of
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
-from vllm_patchkit.planner.selection import Selection, check_options, select, with_required
+from vllm_patchkit.planner.selection import (
+    Selection,
+    check_options,
+    select,
+    select_pinned,
+    with_required,
+)
 from vllm_patchkit.planner.survival import UndecidedError
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
-    Problem,
-    SystemFailureError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest, package_of
+from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.hiding import prebuilt_warnings
-from vllm_patchkit.runtime.images import same_image, without_login
+from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
+from vllm_patchkit.runtime.provenance import check_provenance
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import Record
-from vllm_patchkit.runtime.store.access import Planner, interrupted
+from vllm_patchkit.runtime.store.access import Planner
 from vllm_patchkit.runtime.store.baseline import Baseline, Update
-from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Layered, Tree
 from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.identity import (
     Container,
     Finding,
     Install,
-    given_arch,
     identify,
     this_container,
 )
@@ -80,6 +84,7 @@ class Request:
     fetch: OverlaySource = overlays.content
     code: str = field(default_factory=planner_digest)
     install: Install | None = None  # for a vLLM in a folder of this machine
+    pins: Sequence[Mapping[str, Any]] = ()  # selections that `submit` has made already
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
@@ -163,52 +168,16 @@ def installed_request(options: Options) -> Request:
     return Request(options, catalog, root, tuple(catalog.notes), install=install)
 
 
-@contextmanager
-def open_request(
-    name: str, catalog: Catalog, options: Options, progress: Progress, notes: Sequence[str] = ()
-) -> Iterator[tuple[Request, Tree]]:
-    """The request and the tree for a TARGET, which is read and never written."""
-    from vllm_patchkit.targets import open_target
-    from vllm_patchkit.targets.recipe import is_recipe, read_recipe
-
-    location = without_login(name)
-    notes = [*notes, *catalog.notes]
-    with error_report(Report(location=location, notes=notes)):
-        arch = given_arch(options.arch)
-        if is_recipe(name):
-            name = read_recipe(name).container
-            notes = [*notes, f"the recipe's image is {without_login(name)}"]
-    # An image stops reading layers at vLLM's, unless it is told what else to look for.
-    packages = {"vllm", *map(package_of, other_paths_of(catalog.patches.values()))}
-    projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
-    with (
-        error_report(Report(location=location, notes=notes)),
-        open_target(name, arch.value if arch else None, progress, packages, projects) as target,
-    ):
-        if not target.tree.names("vllm"):
-            problem = Problem("holds no vLLM", "name a vLLM wheel or image", file=location)
-            raise SystemFailureError(problem)
-        if has_journal(target.tree):
-            raise interrupted(location)
-        request = Request(
-            options,
-            catalog,
-            location,
-            tuple(notes),
-            container=target.container,
-            image=target.image or _image_in_file_name(name, catalog),
-            python=target.python,
-            vllm_alone=not target.holds_other_packages,
-            install=target.install,
-        )
-        yield request, target.tree
-
-
 def plan(request: Request, baseline: Baseline) -> Outcome:
     """Identifies the build, selects its patches and plans them. A conflict is in the report."""
     identity = request.identify(baseline)
     with error_report(request.report(Selection(identity))):
-        selection = select(request.catalog, identity, request.options)
+        if identity.image and not identity.image_is_hint:
+            check_provenance(identity.image, request.container.labels)
+        if request.pins:
+            selection = select_pinned(request.catalog, identity, request.pins)
+        else:
+            selection = select(request.catalog, identity, request.options)
     if selection.unmatched:
         return Outcome(selection, Plan((), {}, {}, {}), Update(), request.report(selection))
 
@@ -364,14 +333,3 @@ def _as_it_stands(
     if result.state is State.APPLIES and memo.is_in_place(baseline, patch, pending):
         return result.applied()
     return result
-
-
-def _image_in_file_name(name: str, catalog: Catalog) -> Finding | None:
-    """The catalog's image that a file is named after. A .sqsh may be called anything else too."""
-    if not os.path.isfile(name):
-        return None
-    for manifest in catalog.manifests.values():
-        for image in manifest.images:
-            if same_image(name, image):
-                return Finding(image, "the file's name")
-    return None

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
@@ -13,11 +14,11 @@ from vllm_patchkit.operations import markdown
 from vllm_patchkit.operations.planning import (
     catalog_for,
     error_report,
-    open_request,
     plan_or_refuse,
 )
-from vllm_patchkit.operations.setup_script import read_setup_script
-from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
+from vllm_patchkit.operations.sources import open_source, sources_of
+from vllm_patchkit.runtime.errors import ConflictError, NoVllmError
 from vllm_patchkit.runtime.store.baseline import Baseline
 
 _STATE_TEXTS = {
@@ -37,19 +38,35 @@ def disclose(
     setup_script: str | None = None,
     progress: Progress = silent,
 ) -> Report:
-    """The report on a target, with the disclosure in its `markdown`. A conflict is raised."""
-    name = os.fspath(target)
+    """The report on a target, with the disclosure in its `markdown`. A conflict is raised.
+
+    For a recipe it is the report on the first image, and the disclosure covers them all.
+    """
     catalog = catalog_for(options)
-    with error_report(Report()):
-        script = read_setup_script(name, setup_script, catalog, options)
-    with open_request(name, catalog, script.options, progress, script.notes) as (request, tree):
+    reports = []
+    for source in sources_of(os.fspath(target)):
+        with error_report(Report()):
+            script = read_setup_script(source, setup_script, catalog, options)
+        try:
+            reports.append(_checked_report(script, catalog, progress))
+        except NoVllmError:
+            if not source.may_lack_vllm:
+                raise
+    text = "\n".join(_disclosure(report, catalog.patches) for report in reports)
+    return replace(reports[0], markdown=text)
+
+
+def _checked_report(script: SetupScript, catalog: Catalog, progress: Progress) -> Report:
+    """The plan for the script's source. Raises if the job would not carry it out."""
+    opened = open_source(script.source, catalog, script.options, progress, script.notes)
+    with opened as (request, target):
         request = script.with_image(request)
-        baseline = Baseline(tree)
+        baseline = Baseline(target.tree)
         outcome = plan_or_refuse(request, baseline)
         with error_report(outcome.report):
             if problems := [*script.problems, *script.misfits(request, outcome, baseline)]:
                 raise ConflictError(*problems)
-    return replace(outcome.report, markdown=_disclosure(outcome.report, catalog.patches))
+    return outcome.report
 
 
 def _disclosure(report: Report, patches: Mapping[str, Patch]) -> str:

@@ -2,54 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, options_from
+from vllm_patchkit.model.options import Options, filled_in
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine import carried_prose
 from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
-from vllm_patchkit.planner.selection import check_options, select
+from vllm_patchkit.operations.sources import Source, job_options
+from vllm_patchkit.planner.selection import check_options, select, select_pinned
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
+from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.frozen import planned_hashes, recognise
+from vllm_patchkit.runtime.images import are_other_images
+from vllm_patchkit.runtime.other_packages import AsLoaded
+from vllm_patchkit.runtime.provenance import PROVENANCE
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.targets.identity import Finding, identify
-from vllm_patchkit.targets.recipe import Recipe, is_recipe, read_recipe
 
 Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
 
 _REMAKE = "make it again with `vllm-patchkit bundle`"
+_USE_SUBMIT = "start the job with `vllm-patchkit submit`"
 
 
 @dataclass(frozen=True)
 class SetupScript:
-    """A recipe's setup script. It has `bundle` if it is one of ours.
+    """The setup script that a recipe runs in one image. It has `bundle` if it is one of ours.
 
-    `options` are the user's, with the bundle's in place of those that the user has not given.
-    `notes` say what was not simulated, and `problems` what is wrong before any plan is made.
+    `options` are the user's, with the job's in place of those that the user has not given, and
+    `variables` those of the recipe that the bundle reads. `notes` say what was not simulated.
+    `problems` are wrong before any plan is made, and `risks` count only under --strict.
     """
 
+    source: Source
     options: Options
     name: str | None = None
     bundle: BundleFile | None = None
+    variables: Mapping[str, str] | None = None
     notes: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    risks: tuple[Problem, ...] = ()
+
+    @property
+    def _choices(self) -> Choices:
+        """The options as the script reads them in the job."""
+        baked = self.bundle.settings["options"] if self.bundle else {}
+        return Choices(baked, self.variables or {})
 
     def with_image(self, request: Request) -> Request:
-        """The request with the bundle's --image, if the target has no name of its own.
+        """The request with the job's --image, if the target has no name that says otherwise.
 
         The target's name comes first, since after a bump the bundle may name the old image.
         """
-        if self.bundle is None or request.image:
-            return request
-        if image := self.bundle.settings["options"].get("image"):
+        image = self._choices.text("image")
+        if image and not request.image and not self._name_against(image, request):
             return replace(request, image=Finding(image, "the bundle's --image"))
         return request
 
@@ -57,10 +70,14 @@ class SetupScript:
         """Each way in which the bundle would not do what `outcome` has planned."""
         if self.bundle is None:
             return []
+        image = self._choices.text("image")
+        if image and (name := self._name_against(image, request)):
+            message = f"is out of date: it has --image {image}, but the recipe runs {name}"
+            return [_problem(self.name, message, _REMAKE)]
         if self.bundle.settings["form"] == "frozen":
             messages = _frozen_misfits(self.bundle.settings, outcome, baseline)
         else:
-            messages = _engine_misfits(self.bundle, request, outcome, baseline)
+            messages = _engine_misfits(self.bundle, self._choices, request, outcome, baseline)
         problems = []
         try:
             for message in messages:
@@ -71,49 +88,113 @@ class SetupScript:
                 problems.append(problem.changed(message=message, file=self.name))
         return problems
 
+    def misfits_without_vllm(self) -> list[Problem]:
+        """The problem of a bundle that would stop in a frontend's image that has no vLLM."""
+        if self.bundle is None or self._choices.flag("allow_no_vllm"):
+            return []
+        message = "would stop the frontend, whose image has no vLLM"
+        return [_problem(self.name, message, "make it with --allow-no-vllm")]
+
+    def shortfalls(self, outcome: Outcome) -> list[Problem]:
+        """Where the job may not get its patches, or would lose its own script."""
+        problems = list(self.risks)
+        if outcome.selection.unmatched:
+            remedy = "write one with `vllm-patchkit pin`"
+            problems.append(Problem("no manifest says which patches this build needs", remedy))
+        needs_patching = outcome.plan.files and not outcome.report.is_settled
+        if self.source.image and self.bundle is None and needs_patching and not self.problems:
+            message = "the job runs no patchkit bundle, so it would not get its patches"
+            problems.append(Problem(message, _USE_SUBMIT))
+        return problems
+
+    def _name_against(self, image: str, request: Request) -> str | None:
+        """A name of the recipe's image that is certainly not `image`."""
+        names = self.source.image.names if self.source.image else []
+        for name in (*names, request.container.labels.get(PROVENANCE)):
+            if name and are_other_images(image, name):
+                return name
+        return None
+
 
 def read_setup_script(
-    target: str, name: str | None, catalog: Catalog, options: Options
+    source: Source, name: str | None, catalog: Catalog, options: Options
 ) -> SetupScript:
-    """The script that a TARGET would run. `name` stands for srtctl's --setup-script."""
-    if not is_recipe(target):
+    """The script that a source would run. `name` stands for srtctl's --setup-script."""
+    if source.recipe is None or source.image is None:
         notes = ("--setup-script is checked only for a recipe",) if name else ()
-        return SetupScript(options, notes=notes)
-    recipe = read_recipe(target)
-    if not name and len(recipe.setup_scripts) > 1:
-        remedy = "check each with --setup-script NAME"
-        raise UsageError(Problem("the recipe's variants have different setup scripts", remedy))
-    name = name or recipe.setup_scripts[0]
+        return SetupScript(source, options, notes=notes)
+    own = source.image.setup_script
+    script = _read_file(SetupScript(source, options, name or own))
+    script = _with_options_of_job(script, catalog)
+    chained = []
+    if script.bundle:
+        chained = script.bundle.settings["before"] + script.bundle.settings["after"]
+    if own and own != script.name and Path(own).name not in chained:
+        loss = f"{script.name} takes the place of the recipe's {own}, which will not run"
+        script = _with_risk(script, loss, f"bundle it with --before, or {_USE_SUBMIT}")
+    return script
+
+
+def _read_file(script: SetupScript) -> SetupScript:
+    """The script with what its file in the recipe's configs folder holds."""
+    assert script.source.recipe
+    name, cluster = script.name, script.source.recipe.cluster
     if name is None:
         note = "the recipe has no setup_script: give --setup-script if the launcher does"
-        return SetupScript(options, notes=(note,))
-    script = _read_file(recipe, name, catalog, options)
-    return replace(script, notes=(*script.notes, *_displaced_scripts(recipe, script)))
-
-
-def _read_file(recipe: Recipe, name: str, catalog: Catalog, options: Options) -> SetupScript:
-    """The script of this name in the recipe's configs folder."""
-    path = recipe.script_path(name)
+        return replace(script, notes=(note,))
+    path = cluster.script_path(name)
     if path is None:
-        message = f"is not in {recipe.configs}; srtctl would only warn, and run vLLM unpatched"
-        problem = _problem(name, message, "copy it there, or correct its name")
-        return SetupScript(options, name, problems=(problem,))
+        message = f"is not in {cluster.configs}; srtctl would only warn, and run vLLM unpatched"
+        return replace(
+            script, problems=(_problem(name, message, "copy it there, or correct its name"),)
+        )
+    if not Path(f"{cluster.configs}/{name}").is_file():
+        warning = (
+            f"warning: {name} is in configs/patches/ alone, where some branches of srtctl do not "
+            "look: they only warn, and run vLLM unpatched"
+        )
+        script = _with_risk(script, warning, "copy it into configs/")
     try:
         bundle = read_bundle(path)
     except ConflictError as error:
-        return SetupScript(options, name, problems=error.problems)
+        return replace(script, problems=error.problems)
     if bundle is None:
         note = f"{name} is not a patchkit bundle, and was not simulated"
-        return SetupScript(options, name, notes=(note,))
+        return replace(script, notes=(*script.notes, note))
+    notes = (*script.notes, *_not_simulated(name, bundle.settings))
+    return replace(script, bundle=bundle, notes=notes)
 
-    notes = tuple(_not_simulated(name, bundle.settings))
-    merged = _filled_in(options, _baked_options(bundle.settings))
+
+def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
+    """The script with the options that it has baked in, and those that the recipe sets."""
+    assert script.source.image
+    variables = script.source.image.variables
+    settings = script.bundle.settings if script.bundle else {"form": None, "options": {}}
+    reads_variables = settings["form"] != "frozen" and not settings.get("sealed")
+    notes = list(script.notes)
+    if variables and not reads_variables and not settings.get("for_recipe"):
+        notes.append(f"{script.name} does not select by the recipe's {', '.join(variables)}")
+        variables = {}
+    elif variables and reads_variables:
+        notes.append(
+            f"the recipe's {', '.join(variables)} is taken into account, but older branches of "
+            "srtctl do not pass it to the script"
+        )
+    script = replace(script, notes=tuple(notes), variables=variables if reads_variables else {})
     try:
+        # `with_image` sees to the image.
+        of_job = replace(job_options(Choices(settings["options"], variables)), image=None)
+        merged = filled_in(script.options, of_job)
         check_options(catalog, merged)
     except PatchkitError as error:
-        problem = _problem(name, f"does not fit the catalog: {error.problems[0].message}", _REMAKE)
-        return SetupScript(options, name, bundle, notes, (problem,))
-    return SetupScript(merged, name, bundle, notes)
+        message = f"does not fit the catalog: {error.problems[0].message}"
+        return replace(script, problems=(*script.problems, _problem(script.name, message, _REMAKE)))
+    return replace(script, options=merged)
+
+
+def _with_risk(script: SetupScript, note: str, remedy: str) -> SetupScript:
+    risk = Problem(note.removeprefix("warning: "), remedy)
+    return replace(script, notes=(*script.notes, note), risks=(*script.risks, risk))
 
 
 def _not_simulated(name: str, settings: Settings) -> Iterator[str]:
@@ -125,54 +206,30 @@ def _not_simulated(name: str, settings: Settings) -> Iterator[str]:
         yield f"{name} patches --target {target}, which was not looked for in the image"
 
 
-def _displaced_scripts(recipe: Recipe, script: SetupScript) -> Iterator[str]:
-    """A note for each script of the recipe's own that `script` replaces and does not chain."""
-    chained = []
-    if script.bundle:
-        chained = script.bundle.settings["before"] + script.bundle.settings["after"]
-    for own in recipe.setup_scripts:
-        if own and own != script.name and Path(own).name not in chained:
-            yield f"{script.name} takes the place of the recipe's {own}, which will not run"
-
-
-def _baked_options(settings: Settings) -> Options:
-    """The options in the bundle. This machine's variables are not those of the job."""
-    return options_from(Choices(settings["options"], variables={}))
-
-
-def _filled_in(given: Options, baked: Options) -> Options:
-    """The given options, with the baked ones in place of defaults. See `with_image` for --image."""
-    unset = [
-        field.name
-        for field in fields(Options)
-        if field.name != "image"
-        and getattr(given, field.name) == getattr(DEFAULT_OPTIONS, field.name)
-    ]
-    return replace(given, **{name: getattr(baked, name) for name in unset})
-
-
 def _problem(name: str | None, message: str, remedy: str) -> Problem:
     return Problem(f"this setup script {message}", remedy, file=name)
 
 
 def _frozen_misfits(settings: Settings, outcome: Outcome, baseline: Baseline) -> Iterator[str]:
     """How a frozen bundle's bytes differ from the plan's. Raises if it is for other builds."""
-    build, _ = recognise(settings["builds"], baseline, outcome.selection.identity.arch)
+    tree = AsLoaded(baseline, outcome.update.elsewhere)
+    build, _ = recognise(settings["builds"], tree, outcome.selection.identity.arch)
     planned = {path: digest_of(file) for path, file in outcome.plan.files.items()}
     if stale := {path for path, _ in planned.items() ^ planned_hashes(build).items()}:
         yield f"is out of date: the catalog now gives other bytes for {', '.join(sorted(stale))}"
 
 
 def _engine_misfits(
-    bundle: BundleFile, request: Request, outcome: Outcome, baseline: Baseline
+    bundle: BundleFile, choices: Choices, request: Request, outcome: Outcome, baseline: Baseline
 ) -> Iterator[str]:
     """How an engine bundle would differ from the plan. Raises if it would select nothing."""
     settings = bundle.settings
     if request.python not in (None, *settings["pythons"]):
         yield f"does not carry the image's Python: it needs --python {request.python}"
-    if request.options.ignore_fixed and not settings["options"].get("ignore_fixed"):
+    if request.options.ignore_fixed and not choices.flag("ignore_fixed"):
         yield "was made without --ignore-fixed"
-    carried = {name: settings["patches"][name] for name in _its_ids(settings, request, baseline)}
+    ids = _its_ids(settings, job_options(choices), request, baseline)
+    carried = {name: settings["patches"][name] for name in ids}
     wanted = {patch.id for patch in outcome.selection.patches}
     if carried.keys() != wanted:
         theirs = ", ".join(sorted(carried)) or "no patch"
@@ -190,18 +247,24 @@ def _engine_misfits(
         yield f"is out of date: it carries another version of {', '.join(stale)}"
 
 
-def _its_ids(settings: Settings, request: Request, baseline: Baseline) -> list[str]:
+def _its_ids(
+    settings: Settings, options: Options, request: Request, baseline: Baseline
+) -> list[str]:
     """The patches that an engine bundle would select.
 
     In the container it has its own manifests, and nobody tells it the target's name.
     """
-    options = _baked_options(settings)
     # Selection looks at no more of a patch than what it requires.
     patches = {
         name: Patch(name, "", (), "", requires=tuple(settings["requires"].get(name, ())))
         for name in settings["patches"]
     }
     manifests = {each["name"]: Manifest(**each) for each in settings["manifests"]}
+    catalog = Catalog(patches, manifests)
     image = Finding(options.image, "--image") if options.image else None
     identity = identify(baseline, request.container, image, options.arch)
-    return [patch.id for patch in select(Catalog(patches, manifests), identity, options).patches]
+    if pins := settings.get("pins"):
+        selection = select_pinned(catalog, identity, pins)
+    else:
+        selection = select(catalog, identity, options)
+    return [patch.id for patch in selection.patches]

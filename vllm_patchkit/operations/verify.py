@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from packaging.version import InvalidVersion, Version
 
@@ -20,23 +21,24 @@ from vllm_patchkit.operations.planning import (
     catalog_for,
     error_report,
     judge,
-    open_request,
     plan,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
+from vllm_patchkit.operations.sources import Source, open_source, sources_of
 from vllm_patchkit.runtime.errors import (
     ConflictError,
+    NoVllmError,
     PatchkitError,
     Problem,
     UsageError,
     as_patchkit_error,
 )
 from vllm_patchkit.runtime.files import File, digest_of
-from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
 
+_Item = TypeVar("_Item")
 _TARGETS_AT_ONCE = 4
 # Threads wait for the network together, but plan one at a time: `ast.parse` is not safe in threads
 # on Python 3.11, and neither is `warnings.catch_warnings`.
@@ -49,20 +51,33 @@ def verify(
     *,
     fail_on_fixed: bool = False,
     setup_script: str | None = None,
+    strict: bool = False,
     progress: Progress = silent,
 ) -> Verification:
-    """A report on each target. One that fails has its error there, and does not stop the others."""
+    """A report on each target, and on each image of a recipe.
+
+    One that fails has its error there, and does not stop the others.
+    """
     if isinstance(targets, str | os.PathLike) or not targets:
         raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
     catalog = catalog_for(options)
 
-    def verify_one(name: str) -> Report:
-        report = _verify_target(name, catalog, options, setup_script, progress)
+    def verify_one(source: Source | Report) -> Report:
+        if isinstance(source, Report):
+            return source
+        report = _verify_source(source, catalog, options, setup_script, strict, progress)
         if fail_on_fixed and not report.error:
             return replace(report, error=_fixed_error(report))
         return report
 
-    return Verification(_map_in_threads(verify_one, [os.fspath(target) for target in targets]))
+    sources: list[Source | Report] = []  # a report stands for a recipe that cannot be read
+    for target in targets:
+        name = os.fspath(target)
+        try:
+            sources += sources_of(name)
+        except PatchkitError as error:
+            sources.append(Report(location=name, error=error))
+    return Verification(_map_in_threads(verify_one, sources))
 
 
 def fixed_from(verification: Verification) -> dict[str, Version]:
@@ -98,25 +113,34 @@ def _release_of(report: Report) -> Version | None:
     return None if version.is_prerelease else version
 
 
-def _verify_target(
-    name: str, catalog: Catalog, options: Options, script_name: str | None, progress: Progress
+def _verify_source(
+    source: Source,
+    catalog: Catalog,
+    options: Options,
+    script_name: str | None,
+    strict: bool,
+    progress: Progress,
 ) -> Report:
-    """The report on one target, with any error in it."""
-    script = SetupScript(options)
+    """The report on one source, with any error in it."""
+    script = SetupScript(source, options)
     try:
-        script = read_setup_script(name, script_name, catalog, options)
-        with (
-            open_request(name, catalog, script.options, progress, script.notes) as (request, tree),
-            _PLANNING_LOCK,
-        ):
-            return _judge_all(script.with_image(request), Baseline(_UnlockingTree(tree)), script)
+        script = read_setup_script(source, script_name, catalog, options)
+        opened = open_source(source, catalog, script.options, progress, script.notes)
+        with opened as (request, target), _PLANNING_LOCK:
+            baseline = Baseline(_UnlockingTree(target.tree))
+            return _judge_all(script.with_image(request), baseline, script, strict)
     except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
         error = as_patchkit_error(caught)
-        report = error.report or Report(location=without_login(name))
+        if isinstance(error, NoVllmError) and source.may_lack_vllm:
+            problems = script.misfits_without_vllm()
+            return replace(
+                source.report_without_vllm(), error=ConflictError(*problems) if problems else None
+            )
+        report = error.report or Report(location=source.location)
         return replace(report, error=type(error)(*error.problems, *script.problems))
 
 
-def _judge_all(request: Request, baseline: Baseline, script: SetupScript) -> Report:
+def _judge_all(request: Request, baseline: Baseline, script: SetupScript, strict: bool) -> Report:
     """The report on every patch of the catalog. Only the selected ones can make it fail."""
     try:
         outcome = _plan_selected(request, baseline)
@@ -130,6 +154,8 @@ def _judge_all(request: Request, baseline: Baseline, script: SetupScript) -> Rep
         files = sorted(outcome.plan.files.items())
         report = replace(report, planned={path: digest_of(file) for path, file in files})
     misfits = script.misfits(request, outcome, baseline)
+    if strict:
+        misfits += script.shortfalls(outcome)
     if problems := [*report.conflicts, *script.problems, *misfits]:
         return replace(report, error=ConflictError(*problems))
     return report
@@ -191,7 +217,7 @@ def _planning_lock_released() -> Iterator[None]:
         _PLANNING_LOCK.acquire()
 
 
-def _map_in_threads(function: Callable[[str], Report], names: list[str]) -> tuple[Report, ...]:
+def _map_in_threads(function: Callable[[_Item], Report], names: list[_Item]) -> tuple[Report, ...]:
     """Calls the function on each name, a few at a time, and gives the results in order.
 
     The threads are daemons. Python waits for a ThreadPoolExecutor's at exit, so that Ctrl-C would
@@ -199,7 +225,7 @@ def _map_in_threads(function: Callable[[str], Report], names: list[str]) -> tupl
     """
     futures: list[Future[Report]] = [Future() for _ in names]
 
-    def work(share: Iterator[tuple[str, Future[Report]]]) -> None:
+    def work(share: Iterator[tuple[_Item, Future[Report]]]) -> None:
         for name, future in share:
             if future.set_running_or_notify_cancel():
                 try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity, in_range, same_commit
@@ -35,7 +36,7 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
     check_options(catalog, options)
     if options.patches:
         return Selection(identity, _chosen_patches(catalog, options.patches, options))
-    identity = _checked_against_image(catalog, identity, options)
+    identity = _checked_against_image(catalog, _with_best_hint(catalog, identity), options)
     manifest: Manifest | None
     matched_by: str | None
     if options.manifest:
@@ -48,6 +49,35 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
         raise _no_manifest(identity)
     patches = _chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
     return Selection(identity, patches, manifest, matched_by)
+
+
+def as_pin(selection: Selection) -> dict[str, Any]:
+    """A selection as a bundle stores it, so that its build gets these patches and no others."""
+    return {
+        "build": selection.identity.label,
+        "patches": [patch.id for patch in selection.patches],
+        "manifest": selection.manifest.name if selection.manifest else None,
+        "matched_by": selection.matched_by,
+        "unmatched": selection.unmatched,
+    }
+
+
+def select_pinned(
+    catalog: Catalog, identity: Identity, pins: Sequence[Mapping[str, Any]]
+) -> Selection:
+    """The selection that was made for this build earlier. Raises NoManifestError for another."""
+    for pin in pins:
+        if pin["build"] == identity.label:
+            patches = tuple(catalog.patches[name] for name in pin["patches"])
+            manifest = catalog.manifests.get(pin["manifest"])
+            return Selection(identity, patches, manifest, pin["matched_by"], pin["unmatched"])
+    submitted = " or ".join(dict.fromkeys(pin["build"] for pin in pins))
+    message = f"this is {identity.label}, but the job was submitted for {submitted}"
+    remedy = (
+        "submit again if the image has changed; if the recipe's script installs this vLLM, write "
+        "the setup script with `bundle --before` instead"
+    )
+    raise NoManifestError(Problem(message, remedy))
 
 
 def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
@@ -90,6 +120,16 @@ def check_options(catalog: Catalog, options: Options) -> None:
             problems.append(Problem(f"{flag} and --without both name {name}", "drop one of them"))
     if problems:
         raise UsageError(*problems)
+
+
+def _with_best_hint(catalog: Catalog, identity: Identity) -> Identity:
+    """The identity with the first of the container's names for its image that a manifest fits."""
+    for image, source in identity.hints:
+        named = replace(identity, image=image, sources={**identity.sources, "image": source})
+        for manifest in catalog.manifests.values():
+            if _image_agrees(manifest, named) and not _difference(manifest, named):
+                return named
+    return identity
 
 
 def _checked_against_image(catalog: Catalog, identity: Identity, options: Options) -> Identity:

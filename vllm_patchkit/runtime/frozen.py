@@ -48,6 +48,10 @@ class FrozenJob(Job):
     """Writes the files that were planned when the bundle was made."""
 
     def patch(self, root: str, delivery: Delivery) -> Document:
+        if image := self.choices.given.get("image"):
+            from vllm_patchkit.runtime.provenance import check_provenance, own_labels
+
+            check_provenance(image, own_labels())
         builds = self.settings["builds"]
         elsewhere = self._find_elsewhere(root, delivery)
         report: Document = {}

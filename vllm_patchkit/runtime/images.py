@@ -6,6 +6,8 @@ import re
 
 DOCKER_SCHEME = "docker://"
 SQUASHFS_SUFFIXES = (".sqsh", ".squashfs")
+_IMPORT_SCHEME = re.compile(r"^(?:dockerd?|podman)://")
+_MOVING_TAGS = {"latest", "nightly"}
 
 # A login runs to the last @ that does not start a digest, since a password may hold any character.
 _LOGIN = re.compile(r"(.*)@(?!sha256:|sha512:)", re.DOTALL)
@@ -65,6 +67,48 @@ def same_image(one: str, other: str) -> bool:
     if first_digest and second_digest:
         return first_digest == second_digest
     return first_name == second_name
+
+
+def are_other_images(one: str, other: str) -> bool:
+    """Whether two names are certainly of different images: other tags or digests of one repository.
+
+    A copy in another repository, a tag that moves, and a digest beside a tag leave that open.
+    """
+    one, other = (_IMPORT_SCHEME.sub("", text.strip()) for text in (one, other))
+    (one_name, one_digest), (other_name, other_digest) = _flat_name(one), _flat_name(other)
+    if one_digest and other_digest:
+        return one_digest != other_digest
+    # A file's name does not show where its repository ends, so the other name must.
+    if one.endswith(SQUASHFS_SUFFIXES):
+        one, other, other_name = other, one, one_name
+    image = ImageName(one)
+    if one.endswith(SQUASHFS_SUFFIXES) or image.tag is None:
+        return False
+    repository = image.repository.rpartition("/")[2]
+    if other.endswith(SQUASHFS_SUFFIXES):
+        tag = f"_{other_name}".partition(f"_{repository}_")[2]
+        # People add to a file's name, as in `..._TAG_arm64.sqsh`, or swap its dots.
+        is_same = re.sub(r"\W", "_", tag).startswith(re.sub(r"\W", "_", image.tag))
+    else:
+        second = ImageName(other)
+        if second.repository.rpartition("/")[2] != repository:
+            return False
+        tag = second.tag or ""
+        is_same = tag == image.tag
+    return bool(tag) and not is_same and not {tag, image.tag} & _MOVING_TAGS
+
+
+def spellings_of_import(address: str) -> list[str]:
+    """What an image may be called that enroot has imported from this address, most likely first.
+
+    It may have come from a local daemon, and a mirror puts its own folders before the name.
+    """
+    if _IMPORT_SCHEME.match(address) and not address.startswith(DOCKER_SCHEME):
+        address = _IMPORT_SCHEME.sub("", address)
+    image = ImageName(address)
+    rest = image.without_login[image.without_login.index(image.repository, len(image.registry)) :]
+    folders = image.repository.count("/")
+    return [address, *(rest.split("/", skipped)[-1] for skipped in range(1, folders))]
 
 
 def commit_in_tag(image: str) -> str | None:

@@ -27,6 +27,7 @@ from vllm_patchkit.runtime.receipts import (
     patched_digest,
 )
 from vllm_patchkit.runtime.trees import Directory
+from vllm_patchkit.runtime.variables import is_ours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,6 +90,9 @@ class Job:
         self.payload = importer.payload
         self.bash = bash
         self.settings: dict[str, Any] = json.loads(self.payload.read(SETTINGS))
+        if self.settings.get("sealed"):  # the job gets what `submit` showed, whatever it sets
+            for name in list(filter(is_ours, os.environ)):
+                del os.environ[name]
         self.choices = Choices(self.settings["options"])
         self.build: str | None = None  # the one that it met, of those that it was made for
 
@@ -158,7 +162,23 @@ class Job:
     def _run_scripts(self, when: str) -> None:
         """Runs the chained scripts. `when` is "before" or "after"."""
         for number, name in enumerate(self.settings[when]):
-            _run_script(f"--{when}", name, self.payload.read(f"{when}/{number}"), self.bash)
+            text = self.payload.read(f"{when}/{number}")
+            interpreter = sys.executable if is_python(name, text) else self.bash
+            if original := self._original(text):
+                _run_script(f"--{when}", interpreter, original)
+                continue
+            with scratch_folder() as folder:
+                with open(os.path.join(folder, name), "wb") as stream:
+                    stream.write(text)
+                _run_script(f"--{when}", interpreter, stream.name)
+
+    def _original(self, text: bytes) -> str | None:
+        """The recipe's own script, if it is unchanged. In its place it finds its neighbours."""
+        if "beside" not in self.settings:
+            return None
+        folder = os.path.dirname(os.path.abspath(self.importer.path))
+        file = Directory(folder).read(self.settings["beside"])
+        return os.path.join(folder, self.settings["beside"]) if file and file.data == text else None
 
     def _run_later_scripts(self, report: Document) -> None:
         """Runs the --after scripts, and refuses if they changed a patched file."""
@@ -207,21 +227,17 @@ def scratch_folder(*, for_a_library: bool = False) -> TemporaryDirectory[str]:
     raise SystemFailureError(Problem(message, remedy))
 
 
-def _run_script(flag: str, name: str, text: bytes, bash: str) -> None:
-    """Runs one chained script from a temporary copy, and raises if it fails."""
+def _run_script(flag: str, interpreter: str, script: str) -> None:
+    """Runs one chained script, and raises if it fails."""
     import subprocess
 
-    interpreter = sys.executable if is_python(name, text) else bash
     # The script may replace a package that an earlier job's guard watches, and then import it.
     environment = {**os.environ, SKIP_VARIABLE: "1"}
-    with scratch_folder() as folder:
-        script = os.path.join(folder, name)
-        with open(script, "wb") as stream:
-            stream.write(text)
-        code = subprocess.run([interpreter, script], env=environment).returncode
+    code = subprocess.run([interpreter, script], env=environment).returncode
     importlib.invalidate_caches()  # the script may have installed vLLM
     if code == 0:
         return
     ending = f"was killed by signal {-code}" if code < 0 else f"failed with exit code {code}"
     remedy = "read its output above; mend it and bundle again"
+    name = os.path.basename(script)
     raise SystemFailureError(Problem(f"the {flag} script {name} {ending}", remedy))

@@ -58,7 +58,8 @@ class Payload:
 class Importer:
     """A finder and loader for the bundle's modules. It keeps their bytecode for the next run."""
 
-    def __init__(self, payload: Payload) -> None:
+    def __init__(self, path: str, payload: Payload) -> None:
+        self.path = path
         self.payload = payload
         key = hashlib.sha256(f"{payload.checksum} {sys.version} {sys.flags.optimize}".encode())
         name = f"vllm-patchkit-{os.geteuid()}-{key.hexdigest()[:24]}.bytecode"
@@ -122,7 +123,7 @@ def main(bundle: str, entry_module: str, *arguments: str) -> NoReturn:
     gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
     try:
         with open(bundle, "rb") as stream:
-            importer = Importer(Payload(stream.read()))
+            importer = Importer(bundle, Payload(stream.read()))
     except (OSError, ValueError) as error:
         _stop(f"the bundle {bundle} is damaged: {error}", "copy it again, and run `bash FILE`")
     # The image may have other versions of these, and a .pth file may have imported them.

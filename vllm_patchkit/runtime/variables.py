@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 
+def is_ours(variable: str) -> bool:
+    """Whether a variable's name is one of patchkit's, in either spelling."""
+    return variable.startswith(("PATCHKIT_", "VLLM_PATCHKIT_"))
+
+
 def variable_for(name: str, variables: Mapping[str, str] = os.environ) -> str:
     """The variable that holds a setting such as "lock_timeout", in the spelling that is in use."""
     variable = f"PATCHKIT_{name.upper()}"

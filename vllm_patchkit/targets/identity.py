@@ -17,17 +17,18 @@ from vllm_patchkit.model.builds import (
 )
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import VERSION_FILE
-from vllm_patchkit.runtime.images import commit_in_tag, without_login
+from vllm_patchkit.runtime.images import commit_in_tag, spellings_of_import, without_login
+from vllm_patchkit.runtime.provenance import PROVENANCE, own_labels
 from vllm_patchkit.runtime.pythons import Python
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
 MACHINE = "this machine"
+RECIPE_GPU = "the recipe's gpu_type"
 
-_ENROOT_RC = "/etc/rc"
 # The variables and labels in which a container names its build, the most trusted first.
 _COMMIT_KEYS = ("VLLM_BUILD_COMMIT", "ai.vllm.build.commit")
-_IMAGE_KEYS = ("enroot-provenance", "VLLM_IMAGE_TAG", "ai.vllm.image.tag")
+_IMAGE_KEYS = (PROVENANCE, "VLLM_IMAGE_TAG", "ai.vllm.image.tag")
 # What vLLM's image calls itself when it was built without a tag.
 _UNSET_IMAGE_TAG = "local/vllm-openai:dev"
 _WHEEL_TAG = re.compile(rf"(?m)^Tag:.*_({'|'.join(ARCHITECTURES)}|arm64|amd64)\s*$")
@@ -63,17 +64,7 @@ def this_machine() -> Finding:
 
 def this_container() -> Container:
     """The container that this process runs in. It has labels only under enroot."""
-    try:
-        with open(_ENROOT_RC, errors="replace") as stream:
-            labels = enroot_labels(stream.read())
-    except OSError:
-        labels = {}
-    return Container(this_machine(), os.environ, labels)
-
-
-def enroot_labels(rc: str) -> dict[str, str]:
-    """The image's labels and provenance, which enroot writes into /etc/rc as comments."""
-    return dict(re.findall(r"(?m)^#[ \t]*([\w.-]+)[:= \t]+(\S+)", rc))
+    return Container(this_machine(), os.environ, own_labels())
 
 
 def given_arch(arch: str | None) -> Finding | None:
@@ -100,9 +91,8 @@ def identify(
     if commit is None:
         commit = _commit_in_version(dist_info)
     machine = given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
-    hint = None
-    if image is None:
-        hint = _image_hint(container, commit)
+    hints = [] if image else _image_hints(container, commit)
+    hint = hints[0] if hints else None
 
     findings = {
         "version": version or dist_info,
@@ -119,6 +109,7 @@ def identify(
         arch=machine.value,
         image_is_hint=hint is not None,
         sources=sources,
+        hints=tuple(hints),
     )
 
 
@@ -181,25 +172,23 @@ def _wheel_arch(tree: Tree, dist_info: Finding | None) -> Finding | None:
     return Finding(normal_arch(tag[1]), path)
 
 
-def _image_hint(container: Container, commit: Finding | None) -> Finding | None:
-    """The image that the container names, unless another vLLM has been installed into it."""
+def _image_hints(container: Container, commit: Finding | None) -> list[Finding]:
+    """The names that the container gives its image; none if another vLLM was installed into it."""
     settings = {**container.labels, **container.variables}
     for key in _COMMIT_KEYS:
         if _commits_differ(normal_commit(settings.get(key, "")), commit):
-            return None
+            return []
 
     hints = []
     for key in _IMAGE_KEYS:
         image = settings.get(key, "").strip()
         if image in ("", _UNSET_IMAGE_TAG) or _commits_differ(commit_in_tag(image), commit):
             continue
-        hints.append(Finding(without_login(image), f"the container's {key}"))
+        for name in spellings_of_import(without_login(image)):
+            hints.append(Finding(name, f"the container's {key}"))
 
     # Manifests name tags, so a digest or an image's id (`sha256:...` alone) is the last resort.
-    for hint in hints:
-        if "sha256:" not in hint.value:
-            return hint
-    return hints[0] if hints else None
+    return sorted(hints, key=lambda hint: "sha256:" in hint.value)
 
 
 def _commits_differ(claimed: str | None, installed: Finding | None) -> bool:

@@ -1,17 +1,11 @@
 """Eight tasks of a real Slurm run the hook and then a server, as srtctl starts them."""
 
-import subprocess
-import tempfile
-from pathlib import Path
-
-import pytest
-
-from tests.support.cli import patchkit, run
+from tests.support.cli import patchkit
 from tests.support.sites import MNNVL, MSA, Site
+from tests.support.slurm import in_a_cluster, needs_slurm
 from tests.support.system import bare_python, needs
 
-SLURM = ["srun", "sinfo", "slurmd", "slurmctld", "munged"]
-pytestmark = needs(*SLURM, "unshare", "hostname", "ip", "micromamba", root=True)
+pytestmark = [needs_slurm, needs("micromamba")]
 
 SERVER = f"""
 import os, pathlib
@@ -22,22 +16,6 @@ print("serving on", os.uname().nodename)
 """
 
 
-def with_a_cluster(folder):
-    """The words that start a private Slurm in `folder`, and then run the words after them."""
-    private = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    return [*private, "bash", Path(__file__).with_name("slurm.sh"), folder]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def working_slurm():
-    """Slurm's daemons ask much of the kernel. Only a job shows that they get it."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*with_a_cluster(folder), "srun", "--immediate=30", "true"]
-        trial = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if trial.returncode != 0:
-        pytest.skip(f"needs a Slurm that can run a job here: {trial.stderr[-300:]}")
-
-
 def srun(hook, tmp_path, root):
     """Each task gets a host name of its own. Gives the hosts whose server started."""
     (tmp_path / "server.py").write_text(SERVER)
@@ -45,8 +23,7 @@ def srun(hook, tmp_path, root):
     steps = ["hostname node$SLURM_PROCID", f"export {exports}", f"bash {hook}", "python3 server.py"]
     job = ["srun", "-n", "8", "unshare", "--uts", "bash", "-c", " && ".join(steps)]
     receipts = {"VLLM_PATCHKIT_RECEIPTS": str(tmp_path / "logs")}
-    with tempfile.TemporaryDirectory() as short:  # a socket's path has 107 bytes at most
-        result = run(*with_a_cluster(short), *job, env=receipts, cwd=tmp_path)
+    result = in_a_cluster(*job, env=receipts, cwd=tmp_path)
     lines = result.out.splitlines()
     return result, sorted(line.split()[-1] for line in lines if line.startswith("serving on"))
 

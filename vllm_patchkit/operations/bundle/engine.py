@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog, overlays
 from vllm_patchkit.edits.overlay import pin_warning
-from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
 from vllm_patchkit.operations.bundle.script import PACKAGE, BundleFile, Contents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
-from vllm_patchkit.planner.selection import reachable
 from vllm_patchkit.runtime.text import one_line
 
 # The large folders that `apply` has no use for.
@@ -26,6 +24,7 @@ _NOT_CARRIED = (
     "vllm_patchkit/operations/audit/",
     "vllm_patchkit/operations/explain/",
     "vllm_patchkit/operations/new/",
+    "vllm_patchkit/operations/submit/",
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )
@@ -33,9 +32,17 @@ _NOT_CARRIED = (
 _PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
 
 
-def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) -> Contents:
-    """What an engine bundle carries, for these versions of Python."""
-    manifests, patches = reachable(catalog, options)
+def engine_contents(
+    pythons: Sequence[str],
+    catalog: Catalog,
+    manifests: list[Manifest],
+    patches: list[Patch],
+    pins: Sequence[Mapping[str, Any]] = (),
+) -> Contents:
+    """What an engine bundle carries that can reach these manifests and patches.
+
+    With `pins`, it runs on those builds alone, and selects nothing itself.
+    """
     portable = _without_local_paths(catalog)
     packed = {CATALOG: _pickled(portable)}
     warnings = []
@@ -47,16 +54,20 @@ def engine_contents(pythons: Sequence[str], catalog: Catalog, options: Options) 
     for name, source in own_sources(PACKAGE).items():
         if not name.startswith(_NOT_CARRIED):
             packed[name] = source
-    settings = {
+    settings: dict[str, Any] = {
         "pythons": list(pythons),
         "planner": planner_digest(),
         # For `verify`, which must not run a pickle in a file that it was merely pointed at.
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
         "requires": {name: patch.requires for name, patch in catalog.patches.items()},
     }
+    head = list(_head(pythons, manifests, patches))
+    if pins:
+        settings["pins"] = list(pins)
+        head += [f"build     {pin['build']}: {', '.join(pin['patches']) or 'none'}" for pin in pins]
     return Contents(
         form="engine",
-        head=list(_head(pythons, manifests, patches)),
+        head=head,
         settings=settings,
         packed=packed | packaging_files() | libcst_files(pythons),
         warnings=tuple(warnings),

@@ -56,8 +56,12 @@ class EngineJob(Job):
         catalog = pickle.loads(self.payload.read(CATALOG))
         options = options_from(self.choices)
         code = self.settings["planner"]
-        request = Request(options, catalog, root, fetch=self._overlay, code=code)
-        return deliver(request, delivery).to_json()
+        pins = self.settings.get("pins", ())
+        request = Request(options, catalog, root, fetch=self._overlay, code=code, pins=pins)
+        report = deliver(request, delivery)
+        if pins and report.target:
+            self.build = report.target.label
+        return report.to_json()
 
     def _native_entry(self) -> str:
         """The entry that holds libcst's compiled parser for this Python and this machine."""

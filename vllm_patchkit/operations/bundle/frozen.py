@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
-from vllm_patchkit.model.options import Options, Progress
 from vllm_patchkit.model.results import Report, State
 from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
-from vllm_patchkit.operations.planning import Outcome, error_report, open_request, plan_or_refuse
+from vllm_patchkit.operations.planning import Outcome, error_report
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
@@ -23,14 +21,14 @@ from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
 from vllm_patchkit.runtime.trees import Tree
-from vllm_patchkit.targets.identity import MACHINE
+from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU
 
 if TYPE_CHECKING:
     from vllm_patchkit.runtime.frozen import Build, PlannedFile
 
 
 @dataclass(frozen=True)
-class _FrozenPlan:
+class FrozenPlan:
     """One target's share of a bundle. `entries` are the planned files, by their names in it."""
 
     build: Build
@@ -39,11 +37,8 @@ class _FrozenPlan:
     entries: dict[str, bytes]
 
 
-def frozen_contents(
-    targets: Sequence[str], catalog: Catalog, options: Options, progress: Progress
-) -> Contents:
-    """What a bundle carries that is frozen for these targets."""
-    plans = [_freeze(name, catalog, options, progress) for name in targets]
+def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
+    """What a bundle carries that is frozen with these plans."""
     builds = [plan.build for plan in plans]
     _refuse_lookalikes(builds)
     return Contents(
@@ -57,26 +52,23 @@ def frozen_contents(
     )
 
 
-def _freeze(name: str, catalog: Catalog, options: Options, progress: Progress) -> _FrozenPlan:
-    """Plans one target from its baseline, whatever patchkit may have written there."""
-    with open_request(name, catalog, options, progress) as (request, tree):
-        baseline = Baseline(tree)
-        outcome = plan_or_refuse(request, baseline)
-        files = outcome.plan.files
-        report = replace(
-            outcome.report,
-            patches=outcome.plan.results,
-            changed=tuple(sorted(files)),
-            removed=(),
-            guard=None,
-        )
-        with error_report(report):
-            _refuse_unknown(report)
-            loaded = AsLoaded(baseline, outcome.update.elsewhere)
-            build = _build(outcome, report, loaded)
-            diff = git_diff(loaded, files)
+def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
+    """A target's plan as it is on its baseline, whatever patchkit may have written there."""
+    files = outcome.plan.files
+    report = replace(
+        outcome.report,
+        patches=outcome.plan.results,
+        changed=tuple(sorted(files)),
+        removed=(),
+        guard=None,
+    )
+    with error_report(report):
+        _refuse_unknown(report)
+        loaded = AsLoaded(baseline, outcome.update.elsewhere)
+        build = _build(outcome, report, loaded)
+        diff = git_diff(loaded, files)
     entries = {f"files/{digest(file.data)}": file.data for file in files.values() if file}
-    return _FrozenPlan(build, report, diff, entries)
+    return FrozenPlan(build, report, diff, entries)
 
 
 def _refuse_unknown(report: Report) -> None:
@@ -99,13 +91,14 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
     identifying = {path: digest_of(baseline.read(path)) for path in (VERSION_FILE, *wheel_files)}
     projects = {"vllm", *(project for patch in patches for project in projects_of(patch))}
     projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
-    version = identity.version or "of unknown version"
     return {
-        "label": f"vLLM {version}, commit {identity.commit or 'unknown'}, {identity.arch}",
+        "label": identity.label,
         "rests_on": identifying | plan.rests_on,
         "needs": {name: list(dist_infos(baseline, name).values()) for name in sorted(projects)},
         "removals": removal_patterns(patches),
-        "machine": identity.arch if identity.sources["arch"] == MACHINE else None,
+        "machine": identity.arch
+        if identity.sources["arch"].startswith((MACHINE, RECIPE_GPU))
+        else None,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
         "memo": outcome.update.memo,
@@ -132,7 +125,7 @@ def _refuse_lookalikes(builds: list[Build]) -> None:
             raise UsageError(Problem(message, "make a bundle for each"))
 
 
-def _head(plan: _FrozenPlan) -> Iterator[str]:
+def _head(plan: FrozenPlan) -> Iterator[str]:
     """The comments that tell a reviewer what one build gets, with the whole diff."""
     report = plan.report
     yield ""

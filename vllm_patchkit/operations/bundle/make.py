@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit import __version__
+from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import (
     DEFAULT_OPTIONS,
     Options,
@@ -22,15 +23,20 @@ from vllm_patchkit.model.options import (
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.results import JSON_FORMAT, Report
 from vllm_patchkit.operations.bundle.engine import engine_contents
-from vllm_patchkit.operations.bundle.frozen import frozen_contents
-from vllm_patchkit.operations.bundle.script import assemble
-from vllm_patchkit.operations.planning import catalog_for, given_image
+from vllm_patchkit.operations.bundle.frozen import freeze, frozen_contents
+from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
+from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
+from vllm_patchkit.operations.sources import Source, open_source, sources_of
 from vllm_patchkit.operations.user_script import read_script
+from vllm_patchkit.planner.selection import reachable
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.job import SETTINGS
+from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
+
+Script = tuple[str, bytes]  # a chained script's name and text
 
 DEFAULT_PYTHONS = ("3.12", "3.14")
 _DESCRIPTIONS = {
@@ -78,71 +84,125 @@ def make_bundle(
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
     catalog = catalog_for(options)
-    others = {"receipts": os.fspath(receipts or ""), "guard": guard, "allow_no_vllm": allow_no_vllm}
-    baked = _baked_options(options, others)
-    scripts = {}
-    for when, paths in (("before", before), ("after", after)):
-        for number, path in enumerate(paths):
-            scripts[f"{when}/{number}"] = _chained_script(Path(path), Path(output))
-
+    scripts = [
+        [_chained_script(Path(path), Path(output)) for path in each] for each in (before, after)
+    ]
     warnings = list(catalog.notes)
     if targets:
-        contents = frozen_contents(
-            [os.fspath(each) for each in targets], catalog, options, progress
-        )
+        sources = [source for name in targets for source in sources_of(os.fspath(name))]
+        contents = _frozen_for(sources, catalog, options, progress)
+        warnings += _displaced_scripts(sources, [name for each in scripts for name, _ in each])
         if pythons:
             warnings.append("--python has no effect with --for: a frozen bundle runs on any Python")
     else:
-        contents = engine_contents(_checked_pythons(pythons), catalog, options)
+        versions = checked_pythons(pythons or DEFAULT_PYTHONS)
+        contents = engine_contents(versions, catalog, *reachable(catalog, options))
     warnings += contents.warnings
 
-    settings = {
-        "form": contents.form,
-        "options": baked,
-        "before": [Path(path).name for path in before],
-        "after": [Path(path).name for path in after],
-        "patches": {name: patch_digest(patch) for name, patch in catalog.patches.items()},
-        **contents.settings,
-    }
-    readable = {SETTINGS: json.dumps(settings, sort_keys=True).encode()} | scripts
-    head = [*_head(settings), *contents.head]
-    data = assemble(contents.form, head, readable | contents.readable, contents.packed)
+    allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
+    baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)
+    data = bundle_bytes(contents, catalog, baked, *scripts)
     save(Path(output), data, mode=0o777)
     return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
 
 
-def _baked_options(options: Options, others: dict[str, Any]) -> dict[str, Any]:
+def bundle_bytes(
+    contents: Contents,
+    catalog: Catalog,
+    baked: dict[str, Any],
+    before: Sequence[Script],
+    after: Sequence[Script],
+) -> bytes:
+    """The file of a bundle with these contents, options and chained scripts."""
+    settings = {
+        "form": contents.form,
+        "options": baked,
+        "before": [name for name, _ in before],
+        "after": [name for name, _ in after],
+        "patches": {name: patch_digest(patch) for name, patch in catalog.patches.items()},
+        **contents.settings,
+    }
+    readable = {SETTINGS: json.dumps(settings, sort_keys=True).encode()}
+    for when, scripts in (("before", before), ("after", after)):
+        for number, (_, text) in enumerate(scripts):
+            readable[f"{when}/{number}"] = text
+    head = [*_head(settings), *contents.head]
+    return assemble(contents.form, head, readable | contents.readable, contents.packed)
+
+
+def baked_options(
+    options: Options, *, receipts: StrPath | None, guard: bool, allow_no_vllm: bool
+) -> dict[str, Any]:
     """The options to store in the bundle. The others can still come from variables in the job."""
     image = given_image(options)
     baked = as_choices(replace(options, image=image.value if image else None))
+    others = {"receipts": os.fspath(receipts or ""), "guard": guard, "allow_no_vllm": allow_no_vllm}
     baked |= {name: value for name, value in others.items() if value}
     Choices(baked, variables={}).check()  # refuses now what the job would refuse later
     return baked
 
 
-def _checked_pythons(given: Sequence[str]) -> list[str]:
+def _frozen_for(
+    sources: list[Source], catalog: Catalog, options: Options, progress: Progress
+) -> Contents:
+    """The contents of a frozen bundle, with a report on each source."""
+    plans = []
+    reports = []
+    for source in sources:
+        try:
+            chosen = source.with_variables(options)
+            with open_source(source, catalog, chosen, progress) as (request, target):
+                baseline = Baseline(target.tree)
+                plans.append(freeze(plan_or_refuse(request, baseline), baseline))
+            reports.append(plans[-1].report)
+        except NoVllmError:
+            if not source.may_lack_vllm:
+                raise
+            reports.append(source.report_without_vllm())
+    contents = replace(frozen_contents(plans), reports=tuple(reports))
+    if any(source.recipe for source in sources):
+        return replace(contents, settings={**contents.settings, "for_recipe": True})
+    return contents
+
+
+def _displaced_scripts(sources: list[Source], chained: list[str]) -> list[str]:
+    """A warning for each script of a recipe's own that the bundle does not chain."""
+    warnings = []
+    for source in sources:
+        name = source.image.setup_script if source.image else None
+        if source.recipe and name and Path(name).name not in chained:
+            path = source.recipe.cluster.script_path(name)
+            if path and not is_bundle(path):
+                warnings.append(f"the recipe's {name} will not run, unless you give it to --before")
+    return list(dict.fromkeys(warnings))
+
+
+def checked_pythons(given: Sequence[str]) -> list[str]:
     """The versions of Python for an engine bundle, sorted."""
     for python in given:
         if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", python.strip()):
             message = f"--python {python!r} is not 3.11 or later"
             raise UsageError(Problem(message, "write it as 3.12"))
-    return sorted({python.strip() for python in given or DEFAULT_PYTHONS})
+    return sorted({python.strip() for python in given})
 
 
-def _chained_script(path: Path, output: Path) -> bytes:
-    """The text of a --before or --after script, which must not be the bundle's own file."""
+def _chained_script(path: Path, output: Path) -> Script:
+    """A --before or --after script, which must not be the bundle's own file."""
     text = read_script(path)
     if output.exists() and output.samefile(path):
         message = "this script is also the output, which would overwrite it"
         raise UsageError(Problem(message, "give -o another name", file=str(path)))
-    return text
+    return path.name, text
 
 
 def _head(settings: dict[str, Any]) -> Iterator[str]:
     """The first comments of the file: what it is, its options and its chained scripts."""
     form = settings["form"]
     yield f"vllm-patchkit {__version__}, {form} bundle. Run it as `bash FILE` before vLLM starts."
-    yield _DESCRIPTIONS[form]
+    if settings.get("pins"):
+        yield "It plans in the container, for exactly the builds and patches below."
+    else:
+        yield _DESCRIPTIONS[form]
     yield "Do not edit it: it checks its own bytes. Make it again with `vllm-patchkit bundle`."
     yield ""
     for name, value in settings["options"].items():

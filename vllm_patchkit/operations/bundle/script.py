@@ -97,6 +97,12 @@ class BundleFile:
     settings: dict[str, Any]
 
 
+def is_bundle(path: Path) -> bool:
+    """Whether a file starts as a bundle does, whole or not."""
+    with path.open("rb") as stream:
+        return _SIGNATURE in stream.read(200)
+
+
 def read_bundle(path: Path) -> BundleFile | None:
     """The bundle in a file, or None for any other script. None of its code is run."""
     try:

@@ -25,7 +25,8 @@ from vllm_patchkit.operations.new.drafting import Draft, draft
 from vllm_patchkit.operations.new.from_diff import change_from_diff, change_from_pr
 from vllm_patchkit.operations.new.from_edits import change_from_edits
 from vllm_patchkit.operations.new.from_script import change_from_script
-from vllm_patchkit.operations.planning import error_report, open_request, refuse_conflicts
+from vllm_patchkit.operations.planning import error_report, refuse_conflicts
+from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.file_io import save

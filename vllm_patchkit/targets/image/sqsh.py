@@ -13,8 +13,9 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.provenance import enroot_labels
 from vllm_patchkit.targets.base import Target, python_of
-from vllm_patchkit.targets.identity import Container, enroot_labels, this_machine
+from vllm_patchkit.targets.identity import Container, this_machine
 from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, read_small_text
 from vllm_patchkit.targets.image.site_packages import (
     ImageTree,

@@ -1,0 +1,176 @@
+"""One reader of recipes serves `verify`, `report` and `bundle --for`, as it does `submit`."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.operations.submit.clusters import selected, with_mounts
+from tests.runtime.venvs import A
+from tests.support.cli import THIS_PYTHON, run
+from tests.support.network import needs_network
+from tests.support.system import needs
+from tests.targets.image.registries import installed, layer, running_registry
+from vllm_patchkit import ConflictError, UsageError, disclose, make_bundle, pin
+from vllm_patchkit.runtime.images import are_other_images
+from vllm_patchkit.targets.recipe import read_recipe
+
+VARIANTS = {
+    "base": {"model": {"container": "a/b:base"}, "setup_script": "s.sh"},
+    "override_a": {"model": {"container": "a/b:a"}, "setup_script": None},
+    "override_b": {"name": "b"},
+    "zip_override_z": {"model": {"container": ["a/b:z0", "a/b:z1"]}, "name": ["z"]},
+}
+
+
+def bundle(cluster, form, **options):
+    """Writes configs/hook.sh, which the recipe names."""
+    if form == "engine":
+        needs_network()
+    kind = {"targets": [cluster.main]} if form == "frozen" else {"pythons": [THIS_PYTHON]}
+    return make_bundle(cluster.configs / "hook.sh", cluster.options(**options), **kind).path
+
+
+def messages(verification):
+    return "\n".join(str(report.error) for report in verification.results if report.error)
+
+
+@pytest.mark.parametrize(
+    ("selector", "tags"),
+    [
+        ("", ["a", "base", "z0", "z1"]),
+        (":base", ["base"]),
+        (":override_a", ["a"]),
+        (":zip_override_z", ["z0", "z1"]),
+        (":zip_override_z[1]", ["z1"]),
+        (":*_?", ["a", "base", "z0", "z1"]),
+        (":override_*", ["a", "base"]),
+    ],
+)
+def test_selectors_pick_variants_as_srtctl_does(cluster, selector, tags):
+    cluster.home.write("job.yaml", yaml.dump(VARIANTS))
+    images = read_recipe(f"job.yaml{selector}").images
+    assert [image.target for image in images] == [f"docker://a/b:{tag}" for tag in tags]
+    assert all((image.setup_script is None) == image.target.endswith(":a") for image in images)
+
+
+@pytest.mark.parametrize("selector", ["override_c", "zip_override_z[2]", "x*"])
+def test_a_selector_that_picks_nothing_is_refused(cluster, selector):
+    cluster.home.write("job.yaml", yaml.dump(VARIANTS))
+    with pytest.raises(UsageError, match="has no variant"):
+        read_recipe(f"job.yaml:{selector}")
+
+
+def test_each_image_that_runs_is_judged_reported_and_frozen(cluster):
+    cluster.image("old", "8")
+    shutil.rmtree(cluster.image("router").site.root / "vllm")
+    roles = {"prefill": {"container": "old"}, "decode": {}}
+    cluster.recipe(roles=roles, frontend={"container_image": "router"})
+    assert selected(cluster.verify()) == [["x"], ["y"], []]
+    cluster.patchkit("verify", "job.yaml").exits(0).says("job.yaml (prefill)", "it has no vLLM")
+    text = disclose("job.yaml", cluster.options()).markdown
+    assert "## x" in text and "## y" in text
+    with pytest.raises(UsageError, match="several images"):
+        pin("job.yaml", cluster.options(), like="nine", name="next")
+
+    make_bundle(cluster.configs / "hook.sh", cluster.options(), targets=["job.yaml"])
+    assert cluster.verify(setup_script="hook.sh", strict=True).exit_code == 0
+    bundle(cluster, "frozen")
+    assert "would stop the frontend" in messages(cluster.verify(setup_script="hook.sh"))
+
+
+@pytest.mark.parametrize(("form", "gets"), [("engine", []), ("frozen", ["x"])])
+def test_verify_shows_what_the_recipes_variables_leave_the_job(cluster, form, gets):
+    bundle(cluster, form)
+    cluster.recipe(setup_script="hook.sh", environment={"VLLM_PATCHKIT_WITHOUT": "x"})
+    verification = cluster.verify()
+    assert (verification.exit_code, selected(verification)) == (0, [gets])
+
+
+def test_one_kind_of_worker_may_have_variables_of_its_own(cluster):
+    cluster.recipe(backend={"decode_environment": {"PATCHKIT_WITHOUT": "x"}})
+    assert selected(cluster.verify()) == [["x"], []]
+
+
+def test_strict_fails_where_the_job_would_lack_its_patches_or_its_script(cluster):
+    def verdicts(**options):
+        return cluster.verify(**options).exit_code, messages(cluster.verify(strict=True, **options))
+
+    assert verdicts(without_patches=["x"]) == (0, "")
+    cluster.home.write("configs/deps.sh", "true\n")
+    cluster.recipe(setup_script="deps.sh")
+    path = Path(bundle(cluster, "frozen"))
+    shutil.copytree(cluster.configs, cluster.configs / "patches")
+    path.rename(path.with_name("top.sh"))
+    for script, reason in [
+        (None, "would not get its patches"),
+        ("top.sh", "deps.sh, which will not run"),
+        ("hook.sh", "some branches of srtctl"),
+    ]:
+        lenient, complaint = verdicts(setup_script=script)
+        assert lenient == 0 and reason in complaint
+    cluster.main.site.install({A: "x = 1\n"}, "7.0")
+    cluster.patchkit("verify", "job.yaml", "--strict").exits(1).says("no manifest says")
+
+
+@needs("docker-registry")
+def test_gpu_type_picks_the_platform_and_an_image_needs_a_python(cluster, catalog, tmp_path):
+    catalog.manifest("nine", ["x"], versions=">=9", arch="x86_64")
+    catalog.manifest("arm", ["y"], versions=">=9", arch="aarch64")
+    (tmp_path / "registry").mkdir()
+    with running_registry(tmp_path / "registry") as registry:
+        files = installed({A: "x = 1\n"}) | {"usr/bin/python3": "", "usr/bin/python3.12": ""}
+        platforms = [registry.push(arch, layer(files), arch=arch) for arch in ("amd64", "arm64")]
+        registry.push_index("both", *platforms)
+        image = f"{registry.host}/team/vllm:both"
+        for gpu_type, patch in (("gb200", "y"), ("b300", "x")):
+            cluster.recipe(image, resources={"gpu_type": gpu_type})
+            assert selected(cluster.verify()) == selected(cluster.plan()) == [[patch]]
+
+        registry.push("router", layer({"usr/bin/router": ""}), env=["PATH=/usr/bin"])
+        router = {"container_image": f"{registry.host}/team/vllm:router"}
+        cluster.recipe(image, resources={"gpu_type": "b300"}, frontend=router)
+        with pytest.raises(ConflictError, match="has no python3"):
+            cluster.plan()
+
+
+@pytest.mark.parametrize("form", ["engine", "frozen"])
+@needs("bwrap", root=True)
+def test_a_bundle_for_another_image_than_the_one_that_runs(cluster, catalog, form, tmp_path):
+    catalog.manifest("0618", [], images=["vllm/vllm-openai:0618"])
+    script = bundle(cluster, form, image="vllm/vllm-openai:0618")
+    cluster.alias("vllm/vllm-openai:v9", cluster.main.folder)
+    cluster.recipe("vllm/vllm-openai:v9", setup_script="hook.sh")
+    verification = cluster.verify()
+    assert (verification.exit_code, selected(verification)) == (1, [["x"]])
+    assert "but the recipe runs vllm/vllm-openai:v9" in messages(verification)
+
+    for tag, code in (("v9", 3), ("0618", 0)):
+        address = f"docker://registry.example#vllm/vllm-openai:{tag}"
+        (tmp_path / "rc").write_text(f"# enroot-provenance: {address}\n")
+        container = with_mounts({"/etc/rc": tmp_path / "rc"})
+        variables = {**cluster.main.path, "TMPDIR": str(tmp_path)}
+        result = run(*container, "bash", script, env=variables).exits(code)
+        assert (f"enroot imported {address}" in result.text) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_certain"),
+    [
+        ("docker://r.example#vllm/vllm-openai:v2", True),
+        ("docker://r.example#mirror/vllm/vllm-openai:v2", True),
+        ("dockerd://vllm/vllm-openai:v1.0-rc", True),
+        ("/data/vllm_vllm-openai_v2.sqsh", True),
+        ("docker://r.example#mirror/vllm/vllm-openai:v1.0", False),
+        ("podman://vllm/vllm-openai:v1.0", False),
+        ("docker://r.example#team/serving:prod", False),
+        ("docker://r.example#vllm/vllm-openai:latest", False),
+        ("docker://r.example#vllm/vllm-openai:sha256:" + "a" * 64, False),
+        ("/data/vllm+vllm-openai+v1_0-arm64.sqsh", False),
+        ("/data/ours.sqsh", False),
+    ],
+)
+def test_only_another_tag_of_the_repository_is_certainly_another_image(other, is_certain):
+    assert are_other_images("vllm/vllm-openai:v1.0", other) == is_certain
+    assert are_other_images(other, "vllm/vllm-openai:v1.0") == is_certain

@@ -1,0 +1,160 @@
+"""Opens a TARGET for planning. A recipe stands for each image that its jobs run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.model.options import Options, Progress, filled_in, options_from
+from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.planning import Request, error_report
+from vllm_patchkit.planner.conditions import other_paths_of, projects_of
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
+from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, same_image, without_login
+from vllm_patchkit.runtime.store.access import interrupted
+from vllm_patchkit.runtime.store.formats import has_journal
+from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.targets import open_target
+from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Finding, given_arch
+from vllm_patchkit.targets.recipe import Recipe, RecipeImage, is_recipe, read_recipe
+
+
+@dataclass(frozen=True)
+class Source:
+    """A TARGET to open, or one `image` of a `recipe`. `location` is its name in reports."""
+
+    target: str
+    location: str
+    recipe: Recipe | None = None
+    image: RecipeImage | None = None
+
+    @property
+    def may_lack_vllm(self) -> bool:
+        """Whether only a frontend runs it."""
+        return self.image is not None and not self.image.serves
+
+    @property
+    def notes(self) -> list[str]:
+        """What a report on it says first."""
+        if self.image is None:
+            return []
+        return [f"the recipe's image is {without_login(self.target)}"]
+
+    def with_variables(self, options: Options) -> Options:
+        """The options, with what the recipe's variables select in place of those not given."""
+        if self.image is None:
+            return options
+        return filled_in(options, job_options(Choices({}, self.image.variables)))
+
+    def report_without_vllm(self) -> Report:
+        notes = [*self.notes, "it has no vLLM, which a frontend does not need"]
+        return Report(location=self.location, notes=notes, no_vllm=True)
+
+
+def sources_of(name: str) -> list[Source]:
+    """The sources that a TARGET stands for."""
+    if not is_recipe(name):
+        return [Source(name, without_login(name))]
+    with error_report(Report(location=name)):
+        return sources_in(read_recipe(name))
+
+
+def sources_in(recipe: Recipe) -> list[Source]:
+    """A source for each image of a recipe."""
+    return [Source(image.target, recipe.label(image), recipe, image) for image in recipe.images]
+
+
+def job_options(choices: Choices) -> Options:
+    """The options that a job's script selects by, less the paths, which are the container's."""
+    image = choices.text("image")
+    return replace(
+        options_from(choices), catalogs=(), builtin_catalog=True, target=None, image=image
+    )
+
+
+@contextmanager
+def open_request(
+    name: str, catalog: Catalog, options: Options, progress: Progress
+) -> Iterator[tuple[Request, Tree]]:
+    """Like `open_source`, for a command that works on one vLLM."""
+    source, *others = [each for each in sources_of(name) if not each.may_lack_vllm]
+    if any(other.target != source.target for other in others):
+        remedy = "pick a variant with RECIPE:VARIANT, or name the image itself"
+        raise UsageError(Problem("this recipe runs several images", remedy, file=name))
+    with open_source(source, catalog, options, progress) as (request, target):
+        yield request, target.tree
+
+
+@contextmanager
+def open_source(
+    source: Source,
+    catalog: Catalog,
+    options: Options,
+    progress: Progress,
+    notes: Sequence[str] = (),
+) -> Iterator[tuple[Request, Target]]:
+    """The request and the opened target for a source, which is read and never written."""
+    notes = [*notes, *catalog.notes, *source.notes]
+    # An image stops reading layers at vLLM's, unless it is told what else to look for.
+    packages = {"vllm", *map(package_of, other_paths_of(catalog.patches.values()))}
+    projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
+    with error_report(Report(location=source.location, notes=notes)):
+        arch = given_arch(options.arch) or _arch_of_recipe(source)
+        if not arch and source.image and source.target.startswith(DOCKER_SCHEME):
+            notes.append("the recipe's gpu_type names no architecture, so this machine's is read")
+        opened = open_target(source.target, arch and arch.value, progress, packages, projects)
+        with opened as target:
+            if not target.tree.names("vllm"):
+                problem = Problem(
+                    "holds no vLLM", "name a vLLM wheel or image", file=source.location
+                )
+                raise NoVllmError(problem)
+            if has_journal(target.tree):
+                raise interrupted(source.location)
+            request = Request(
+                options,
+                catalog,
+                source.location,
+                tuple(notes),
+                container=_on_its_nodes(target.container, source),
+                image=target.image or _image_in_other_names(source, catalog),
+                python=target.python,
+                vllm_alone=not target.holds_other_packages,
+                install=target.install,
+            )
+            yield request, target
+
+
+def _arch_of_recipe(source: Source) -> Finding | None:
+    if source.image and source.image.arch:
+        return Finding(source.image.arch, f"{RECIPE_GPU} {source.image.gpu_type}")
+    return None
+
+
+def _on_its_nodes(container: Container, source: Source) -> Container:
+    """The container, on the recipe's architecture where it has none but this machine's."""
+    arch = _arch_of_recipe(source)
+    if arch and container.machine.source == MACHINE:
+        return replace(container, machine=arch)
+    return container
+
+
+def _image_in_other_names(source: Source, catalog: Catalog) -> Finding | None:
+    """The catalog's image that a file or its alias is named after. They may be called anything."""
+    names = {}
+    if os.path.isfile(source.target):
+        names[source.target] = "the file's name"
+    if source.image and source.image.alias:
+        names[source.image.alias] = "the recipe's alias"
+    known = [image for manifest in catalog.manifests.values() for image in manifest.images]
+    for name, where in names.items():
+        for image in known:
+            if same_image(name, image):
+                return Finding(image, where)
+    return None

@@ -1,0 +1,280 @@
+"""Plans on each image of a recipe, and writes the one bundle that all its containers run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Options, Progress
+from vllm_patchkit.model.results import Report, State
+from vllm_patchkit.operations.bundle.engine import engine_contents
+from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
+from vllm_patchkit.operations.bundle.make import (
+    DEFAULT_PYTHONS,
+    Bundle,
+    baked_options,
+    bundle_bytes,
+    checked_pythons,
+)
+from vllm_patchkit.operations.bundle.script import Contents, is_bundle
+from vllm_patchkit.operations.planning import Request, error_report, given_image, plan_or_refuse
+from vllm_patchkit.operations.sources import Source, open_source, sources_in
+from vllm_patchkit.operations.user_script import read_script
+from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    NoManifestError,
+    NoVllmError,
+    Problem,
+    SystemFailureError,
+    UsageError,
+)
+from vllm_patchkit.runtime.file_io import save
+from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.guard import SKIP_VARIABLE
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, without_login
+from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.targets.identity import identify
+from vllm_patchkit.targets.recipe import Recipe
+
+_RECEIPTS = "/logs/patchkit"
+_OLDEST_PYTHON = (3, 11)
+
+
+@dataclass(frozen=True)
+class _Image:
+    """What was found in one image. One without `request` has no vLLM, or could not be read."""
+
+    source: Source
+    report: Report
+    python: str | None = None
+    request: Request | None = None
+    selection: Selection | None = None
+    frozen: FrozenPlan | None = None  # absent where a patch's state is unknown
+    unnamed: Identity | None = None  # as it looks from inside, where nobody tells its name
+
+    @property
+    def is_unread(self) -> bool:
+        return self.request is None and not self.report.no_vllm
+
+
+def write_job_bundle(
+    recipe: Recipe,
+    catalog: Catalog,
+    options: Options,
+    pythons: Sequence[str],
+    allow_unreadable: bool,
+    progress: Progress,
+) -> Bundle:
+    """Writes the recipe's bundle into srtctl's configs folder, under a name of its content."""
+    _check_recipe(recipe, options)
+    own_script = _own_script(recipe)
+    images = []
+    for source in sources_in(recipe):
+        try:
+            images.append(_read(source, catalog, source.with_variables(options), progress))
+        except SystemFailureError as error:
+            images.append(_unread(source, error, allow_unreadable))
+
+    # A chained script may install anything, so only the job can make the plan.
+    if own_script or any(not (image.frozen or image.report.no_vllm) for image in images):
+        contents, options = _engine(images, catalog, options, pythons)
+    else:
+        contents = frozen_contents([image.frozen for image in images if image.frozen])
+    settings: dict[str, Any] = {**contents.settings, "sealed": True, "for_recipe": True}
+    before = {}
+    if own_script:
+        before[own_script.name] = read_script(own_script)
+        settings["beside"] = str(own_script.relative_to(recipe.cluster.configs))
+    may_lack_vllm = any(each.request is None and each.source.may_lack_vllm for each in images)
+    baked = baked_options(options, receipts=_RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
+    data = bundle_bytes(replace(contents, settings=settings), catalog, baked, [*before.items()], [])
+
+    path = recipe.cluster.configs / f"patchkit-{digest(data)[:16]}.sh"
+    save(path, data, mode=0o777)
+    warnings = (*contents.warnings, *_warnings(images, own_script))
+    reports = tuple(image.report for image in images)
+    return Bundle(str(path), contents.form, len(data), reports, warnings)
+
+
+def _check_recipe(recipe: Recipe, options: Options) -> None:
+    """Refuses a recipe whose jobs would not all run one bundle, or would not heed its guard."""
+
+    def refuse(message: str, remedy: str) -> UsageError:
+        return UsageError(Problem(message, remedy, file=recipe.name))
+
+    if recipe.runs_nothing:
+        raise refuse("has a base and no override, so srtctl runs nothing", "give FILE:base")
+    if recipe.mounts_configs:
+        raise refuse(
+            "mounts another folder over /configs, which hides the bundle", "move that mount"
+        )
+    if not recipe.cluster.configs.is_dir():
+        message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
+        raise refuse(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
+    given = given_image(options)
+    for image in recipe.images:
+        if SKIP_VARIABLE in image.variables:
+            raise refuse(f"sets {SKIP_VARIABLE}, which turns the guard off", "take it out")
+        if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
+            message = f"its gpu_type, {image.gpu_type or 'unset'}, names no known architecture"
+            raise refuse(message, "give --arch")
+        for name in image.names:
+            if given and are_other_images(given.value, name):
+                message = f"the image is given as {given.value}, but the recipe runs {name}"
+                raise NoManifestError(Problem(message, f"drop {given.source}"))
+
+
+def _own_script(recipe: Recipe) -> Path | None:
+    """The file of the setup script that the recipe's jobs name."""
+    name, *others = dict.fromkeys(image.setup_script for image in recipe.images)
+    if others:
+        names = ", ".join(each or "none" for each in (name, *others))
+        message = f"its jobs have different setup scripts ({names}), and srtctl takes one for all"
+        remedy = "submit them one by one, with -f FILE or -f FILE:VARIANT"
+        raise UsageError(Problem(message, remedy, file=recipe.name))
+    if name is None:
+        return None
+    if path := recipe.cluster.script_path(name):
+        return path
+    message = f"the recipe's setup script is not in {recipe.cluster.configs}"
+    raise ConflictError(Problem(message, "copy it there, or correct its name", file=name))
+
+
+def _read(source: Source, catalog: Catalog, options: Options, progress: Progress) -> _Image:
+    """Plans on one image. Raises for a conflict, an unknown build, or too old a Python."""
+    try:
+        with open_source(source, catalog, options, progress) as (request, target):
+            baseline = Baseline(target.tree)
+            outcome = plan_or_refuse(request, baseline)
+            python = target.hook_python()
+            python = target.python if python is None else python
+            with error_report(outcome.report):
+                _check_python(python, source)
+            frozen = None
+            if all(patch.state is not State.UNKNOWN for patch in outcome.report.patches):
+                frozen = freeze(outcome, baseline)
+            report = frozen.report if frozen else outcome.report
+            unnamed = identify(baseline, request.container, None, options.arch)
+    except NoVllmError as error:
+        if not source.may_lack_vllm:
+            raise
+        _check_python(error.python, source)
+        return _Image(source, source.report_without_vllm())
+    return _Image(source, report, python, request, outcome.selection, frozen, unnamed)
+
+
+def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
+    """Stands in for an image that cannot be read from here, if the user has allowed that."""
+    is_about_reading = not (error.report and error.report.target)
+    has_no_vllm = isinstance(error, NoVllmError)
+    if has_no_vllm or not is_about_reading:
+        raise error
+    name = without_login(source.target)
+    if allowed:
+        why = error.problems[0].message
+        note = f"it could not be read, so its patches are chosen and checked in the job: {why}"
+        return _Image(source, Report(location=source.location, notes=[*source.notes, note]))
+    remedy = "mend that, or give --allow-unreadable: the job then chooses its patches, or stops"
+    refusal = SystemFailureError(*error.problems, Problem(f"{name} cannot be read here", remedy))
+    refusal.report = error.report
+    raise refusal from error
+
+
+def _check_python(python: str | None, source: Source) -> None:
+    """Refuses an image in which no bundle can run. None is a Python that could not be told."""
+    if python is None or (python and tuple(map(int, python.split("."))) >= _OLDEST_PYTHON):
+        return
+    found = f"has Python {python}" if python else "has no python3"
+    message = f"{found}, but the setup script runs there and needs 3.11 or later"
+    problem = Problem(message, "use an image that has it", file=without_login(source.target))
+    raise ConflictError(problem)
+
+
+def _engine(
+    images: list[_Image], catalog: Catalog, options: Options, pythons: Sequence[str]
+) -> tuple[Contents, Options]:
+    """The contents of an engine bundle, and the options to bake into it."""
+    serving = [image for image in images if not image.report.no_vllm]
+    versions = checked_pythons([*pythons, *(each for image in serving for each in _pythons(image))])
+    each_options = [image.source.with_variables(options) for image in serving]
+    options = each_options[0]
+    if any(image.is_unread for image in images):
+        if any(other != options for other in each_options):
+            raise _cannot_choose_in_job("their variables differ")
+        options = _options_to_choose_in_job(serving, catalog, options)
+        return engine_contents(versions, catalog, *reachable(catalog, options)), options
+
+    if len({(each.ignore_fixed, each.link_check) for each in each_options}) > 1:
+        message = (
+            "the recipe's variables give --ignore-fixed or --no-link-check to some images only"
+        )
+        raise UsageError(Problem(message, "set them for all, or submit the variants one by one"))
+    selections = [image.selection for image in serving if image.selection]
+    _refuse_lookalikes(selections)
+    patches = {patch.id: patch for selection in selections for patch in selection.patches}
+    pins = [as_pin(selection) for selection in selections]
+    return engine_contents(versions, catalog, [], list(patches.values()), pins), options
+
+
+def _pythons(image: _Image) -> Sequence[str]:
+    """The versions of Python that the engine may meet in an image."""
+    if image.python:
+        return [image.python]
+    if image.request and image.request.install:  # a folder of this machine
+        return [*DEFAULT_PYTHONS, f"{sys.version_info.major}.{sys.version_info.minor}"]
+    return DEFAULT_PYTHONS
+
+
+def _refuse_lookalikes(selections: list[Selection]) -> None:
+    """Refuses two images that get other patches, but that the engine could not tell apart."""
+    for one, other in combinations(map(as_pin, selections), 2):
+        if one["build"] == other["build"] and set(one["patches"]) != set(other["patches"]):
+            message = f"two images look alike from inside ({one['build']}), but get other patches"
+            raise UsageError(Problem(message, "submit a job for each"))
+
+
+def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: Options) -> Options:
+    """The options with which a bundle selects by its manifests, and gets each image right.
+
+    It can be told one image's name. Among several, it goes by what each says of itself.
+    """
+    names = {image.source.target: image.source.image for image in images}
+    if len(names) == 1:
+        [image] = names.values()
+        assert image
+        return replace(options, image=options.image or next(iter(image.names), None))
+    for each in images:
+        if each.selection and each.unnamed:
+            alone = select(catalog, each.unnamed, replace(options, allow_unmatched=True))
+            if alone.patches != each.selection.patches:
+                raise _cannot_choose_in_job(f"{each.source.location} is known by its name alone")
+    return options
+
+
+def _cannot_choose_in_job(why: str) -> UsageError:
+    message = f"one image is unread, and a bundle could not choose for them all in the job: {why}"
+    return UsageError(Problem(message, "submit the variants one by one, or make it readable"))
+
+
+def _warnings(images: list[_Image], own_script: Path | None) -> Iterator[str]:
+    """What the user should know of the job, besides the plans."""
+    for image in images:
+        assert image.source.image
+        where, of_recipe = image.source.location, image.source.image
+        build = image.report.target
+        if build and of_recipe.arch not in (None, build.arch):
+            yield f"{where}: the image is for {build.arch}, but {of_recipe.gpu_type} nodes are not"
+        if of_recipe.variables:
+            names = ", ".join(of_recipe.variables)
+            yield f"{where}: what {names} selects is in the bundle, which reads no variable"
+        if image.is_unread:
+            yield f"{where}: the image could not be read, so nothing was checked on it"
+    if own_script and is_bundle(own_script):
+        yield f"{own_script.name} is a bundle too: it runs first, and this one replaces its patches"

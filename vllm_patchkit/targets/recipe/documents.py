@@ -1,0 +1,65 @@
+"""Reads srtctl's YAML files, and values from them, with errors that name the file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.file_io import read_bytes
+
+Document = dict[Any, Any]
+
+_LARGEST_YAML = 4 << 20
+
+
+def load_yaml(path: Path) -> Document:
+    """The mapping that a YAML file holds. An empty file is an empty one."""
+    import yaml  # late, since every TARGET is tested with `is_recipe` and few are recipes
+
+    try:
+        document = yaml.safe_load(read_bytes(path, _LARGEST_YAML))
+    except (yaml.YAMLError, RecursionError) as error:
+        # Not the error's own text, which quotes a line that may hold a token.
+        line = None
+        if mark := getattr(error, "problem_mark", None):
+            line = mark.line + 1
+        problem = Problem("is not valid YAML", "correct the syntax", file=str(path), line=line)
+        raise UsageError(problem) from None
+    except ValueError as error:
+        raise invalid(path, str(error), "correct the path or the file") from None
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
+        raise invalid(path, "is not a YAML mapping", "name an srtctl recipe")
+    return document
+
+
+def lookup(value: Any, *keys: Any) -> Any:
+    """The value under these keys in nested mappings, or None."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def mapping_at(document: Document, *keys: Any) -> Document:
+    """The mapping under these keys; empty if there is none."""
+    value = lookup(document, *keys)
+    return value if isinstance(value, dict) else {}
+
+
+def string_at(document: Document, path: Path, *keys: Any) -> str | None:
+    """The string under these keys, stripped. None if it is missing or blank."""
+    value = lookup(document, *keys)
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        name = ".".join(map(str, keys))
+        raise invalid(path, f"{name} is not a string", "put the value in quotes")
+    return value.strip() or None
+
+
+def invalid(path: Path, message: str, remedy: str) -> UsageError:
+    return UsageError(Problem(message, remedy, file=str(path)))
