@@ -24,7 +24,6 @@ _REMEDIES = {
     errno.ENOSPC: _MAKE_ROOM,
     errno.EDQUOT: _MAKE_ROOM,
     errno.EFBIG: "raise the limit on file size (ulimit -f), and run again",
-    errno.ENOLCK: "use a file system that supports flock, such as the node's own disk",
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import time
@@ -12,6 +13,8 @@ from vllm_patchkit.runtime.store.disk import cannot_write, entries, make_folder
 from vllm_patchkit.runtime.store.formats import LOCK
 
 _POLL_SECONDS = 0.02
+# What flock gives on a file system that has none. NFS gives ENOLCK, which may pass.
+_NO_FLOCK = (errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Lock:
@@ -34,11 +37,7 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if entries(self._folder) == [os.path.basename(LOCK)]:
-                os.unlink(self._location)
-                self._remove_if_empty()
-        except OSError:
-            pass  # the work is done, and the next run removes the folder
+            self._remove_if_only_lock()
         finally:
             os.close(self._descriptor)
 
@@ -55,11 +54,23 @@ class Lock:
             held = os.path.samestat(os.fstat(descriptor), os.stat(self._location))
         except (BlockingIOError, FileNotFoundError):
             pass
+        except OSError as error:
+            if error.errno in _NO_FLOCK:  # so nobody holds it
+                self._remove_if_only_lock()
+            elif error.errno != errno.ENOLCK:
+                raise
+            raise _cannot_lock(self._location, error) from error
         finally:
             if not held:
                 os.close(descriptor)
         self._descriptor = descriptor
         return held
+
+    def _remove_if_only_lock(self) -> None:
+        with suppress(OSError):  # the next run removes the folder
+            if entries(self._folder) == [os.path.basename(LOCK)]:
+                os.unlink(self._location)
+                self._remove_if_empty()
 
     def _remove_if_empty(self) -> None:
         with suppress(OSError):  # it holds state, or the next writer's lock
@@ -81,6 +92,16 @@ def _is_held(location: str) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def _cannot_lock(location: str, error: OSError) -> SystemFailureError:
+    message = f"cannot be locked, since flock does not work on this file system ({error.strerror})"
+    remedy = (
+        "keep the container's root (ENROOT_DATA_PATH) on the node's own disk, or patch a copy "
+        "there with `apply --shadow DIR -- CMD`; Lustre needs the mount option `flock`, and NFS "
+        "its lock service"
+    )
+    return SystemFailureError(Problem(message, remedy, file=location))
 
 
 def _pause(location: str, deadline: float, timeout: float) -> None:
