@@ -30,6 +30,7 @@ DEFAULT_LIMIT = 5 << 30
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 # For this long after its last use, an index or a half-written file may be needed by a process.
 _IN_USE_SECONDS = 600
+_PRIVATE = 0o600
 
 # The cache's folder may hold the user's files too. Ours are told by their paths and first bytes.
 _HASH = "[0-9a-f]{64}"
@@ -77,13 +78,19 @@ def strip_checksum(stored: bytes) -> bytes | None:
     return None
 
 
-def cached(key: str, produce: Callable[[], bytes]) -> bytes:
-    """What `produce` gave for `key` before, or gives now. It raises for what must not be kept."""
+def cached(key: str, produce: Callable[[], bytes], *, private: bool = False) -> bytes:
+    """What `produce` gave for `key` before, or gives now. It raises for what must not be kept.
+
+    A `private` entry can be read by this user alone.
+    """
     path = _section("downloads") / digest(os.fsencode(key))
     data = load(path)
     if data is None:
         data = produce()
-        store(path, data)
+        store(path, data, _PRIVATE if private else 0o666)
+    elif private:
+        with suppress(OSError):  # an earlier release left it readable by all
+            path.chmod(_PRIVATE)
     return data
 
 
@@ -115,11 +122,11 @@ def load(path: Path) -> bytes | None:
     return data
 
 
-def store(path: Path, data: bytes) -> None:
+def store(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Saves the data at `path` with its checksum, if the cache has room and can be written."""
     stored = add_checksum(data)
     if _reserve(len(stored)):
-        with suppress(OSError), atomic_write(path) as stream:
+        with suppress(OSError), atomic_write(path, mode) as stream:
             stream.write(stored)
 
 
@@ -144,7 +151,7 @@ def store_database(folder: Path, source: Path) -> Path | None:
         if not _reserve(source.stat().st_size):
             return None
         path = folder / f"{_file_checksum(source)}.sqlite"
-        with source.open("rb") as original, atomic_write(path, 0o600) as copy:
+        with source.open("rb") as original, atomic_write(path, _PRIVATE) as copy:
             while chunk := original.read(1 << 20):
                 copy.write(chunk)
     except OSError:

@@ -5,22 +5,45 @@ from __future__ import annotations
 import posixpath
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, select_proxy
 
 from vllm_patchkit.download.addresses import public
+from vllm_patchkit.download.certificates import load_authorities
+from vllm_patchkit.download.failures import (
+    CHECK_NETWORK,
+    Route,
+    TransientError,
+    explain,
+    failure,
+    proxy_wants_login,
+)
 from vllm_patchkit.model.options import Progress, silent
-from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+
+__all__ = [
+    "Client",
+    "Reply",
+    "Retries",
+    "Stream",
+    "TransientError",
+    "download",
+    "failure",
+    "retry_after",
+]
 
 ATTEMPTS = 4
 LONGEST_WAIT = 60.0
 _FIRST_WAIT = 0.25
 _TIMEOUTS = (10, 60)  # seconds to connect, and between two reads
-_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
-_CHECK_NETWORK = "check the address and the network, or use a mirror"
+_CHUNK_SIZE = 1 << 16
+_TRANSIENT_STATUSES = {408, 500, 502, 503, 504}
 _T = TypeVar("_T")
 
 
@@ -61,12 +84,26 @@ class Stream:
         return Reply(self.status, self.headers, self.url, bytes(body))
 
 
-class TransientError(Exception):
-    """A failure that is worth another attempt, after `wait` seconds if the server named a time."""
+class Retries:
+    """The count of a download's failed attempts."""
 
-    def __init__(self, reason: str, wait: float | None = None) -> None:
-        self.reason = reason
-        self.wait = wait
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._failures = 0
+
+    def wait_or_give_up(self, error: TransientError) -> None:
+        """Waits before the next attempt, or raises SystemFailureError if there is to be none."""
+        self._failures += 1
+        wait = error.wait
+        if wait is None:
+            wait = _FIRST_WAIT * 2 ** (self._failures - 1)
+        if wait > LONGEST_WAIT:
+            message = f"{error.reason}, and asks for a wait of {wait:.0f} s"
+            raise failure(self._url, message, error.remedy or "run again after that time") from None
+        if self._failures == ATTEMPTS:
+            message = f"{error.reason} ({ATTEMPTS} attempts)"
+            raise failure(self._url, message, error.remedy or CHECK_NETWORK) from None
+        time.sleep(wait)
 
 
 class Client:
@@ -74,6 +111,7 @@ class Client:
 
     def __init__(self, progress: Progress = silent, certificates: str | None = None) -> None:
         self._session = requests.Session()
+        self._session.mount("https://", _HttpsAdapter())
         self._progress = progress
         self._certificates = certificates
 
@@ -104,37 +142,28 @@ class Client:
 
         After a transient failure, `consume` is called again with a new reply from the start.
         """
-        attempt = 1
+        retries = Retries(url)
         while True:
             try:
-                return self._attempt(url, consume, headers or {}, accept)
+                with self.open(url, headers or {}, accept) as stream:
+                    return consume(stream)
             except TransientError as error:
-                wait = error.wait
-                if wait is None:
-                    wait = _FIRST_WAIT * 2 ** (attempt - 1)
-                if wait > LONGEST_WAIT:
-                    message = f"{error.reason}, and asks for a wait of {wait:.0f} s"
-                    raise failure(url, message, "run again after that time") from None
-                if attempt == ATTEMPTS:
-                    raise failure(url, f"{error.reason} ({ATTEMPTS} attempts)") from None
-            time.sleep(wait)
-            attempt += 1
+                retries.wait_or_give_up(error)
 
-    def _attempt(
-        self,
-        url: str,
-        consume: Callable[[Stream], _T],
-        headers: Mapping[str, str],
-        accept: Collection[int],
-    ) -> _T:
+    @contextmanager
+    def open(
+        self, url: str, headers: Mapping[str, str], accept: Collection[int], start: int = 0
+    ) -> Iterator[Stream]:
+        """One attempt, which may raise TransientError. It asks for the bytes from `start` on."""
+        if start:
+            headers = {**headers, "Range": f"bytes={start}-"}
         with self._request(url, headers) as response:
-            status = f"the server answered {response.status_code} {response.reason}"
             if response.status_code not in accept:
-                if response.status_code in _TRANSIENT_STATUSES:
-                    raise TransientError(status, retry_after(response.headers))
-                raise failure(url, status)
-            chunks = self._chunks(response, url)
-            return consume(Stream(response.status_code, response.headers, response.url, chunks))
+                raise _unexpected_status(url, response)
+            if response.status_code != 206:
+                start = 0
+            chunks = self._chunks(response, url, start)
+            yield Stream(response.status_code, response.headers, response.url, chunks)
 
     def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         auth = None
@@ -149,29 +178,75 @@ class Client:
                 timeout=_TIMEOUTS,
                 verify=self._certificates,
             )
-        except requests.exceptions.SSLError:
-            remedy = "point REQUESTS_CA_BUNDLE at your site's certificates"
-            raise failure(url, "TLS failed, or the certificate is not trusted", remedy) from None
-        except requests.Timeout:
-            raise TransientError("the server did not answer in time") from None
-        except requests.ConnectionError:
-            raise TransientError("the connection failed") from None
         except (requests.RequestException, ValueError) as error:
-            # Only the kind: the text of these errors repeats the address, tokens included.
-            raise failure(url, type(error).__name__) from None
+            # After a redirect, the host that fails is not the one in `url`.
+            last_url = getattr(getattr(error, "request", None), "url", None) or url
+            raise explain(url, error, _route(last_url)) from None
 
-    def _chunks(self, response: requests.Response, url: str) -> Iterator[bytes]:
-        """The body in pieces, each of which is reported as progress."""
+    def _chunks(self, response: requests.Response, url: str, start: int) -> Iterator[bytes]:
+        """The body in pieces, each of which is reported as progress, counted from `start`."""
         name = posixpath.basename(public(url))
         total = _announced_length(response.headers)
-        done = 0
+        if total is not None:
+            total += start
+        done = start
+        # While it decodes, urllib3 holds a short piece back, and loses it if the body is then cut.
+        is_encoded = response.headers.get("content-encoding", "identity") != "identity"
         try:
-            for chunk in response.iter_content(1 << 18):
+            for chunk in response.raw.stream(_CHUNK_SIZE, decode_content=is_encoded):
                 done += len(chunk)
                 self._progress(name, done, total)
                 yield chunk
-        except requests.RequestException:
+        except urllib3.exceptions.HTTPError:
             raise TransientError("the download was cut short") from None
+
+
+class _HttpsAdapter(HTTPAdapter):
+    """An adapter that also trusts the site's own authorities. It loads them when first used."""
+
+    def __init__(self) -> None:
+        self._context = urllib3.util.create_urllib3_context()
+        self._is_loaded = False
+        super().__init__()
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options, ssl_context=self._context)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        options["ssl_context"] = self._context
+        if proxy.lower().startswith("https:"):
+            options["proxy_ssl_context"] = self._context
+        return super().proxy_manager_for(proxy, **options)
+
+    def send(self, request: Any, *arguments: Any, **options: Any) -> requests.Response:
+        # Given True in place of a path, some releases of requests use a context of their own.
+        if options["verify"] is True:
+            options["verify"] = DEFAULT_CA_BUNDLE_PATH
+        if not self._is_loaded:
+            load_authorities(self._context, options["verify"])
+            self._is_loaded = True
+        return super().send(request, *arguments, **options)
+
+
+def _route(url: str) -> Route:
+    """The address, with the proxy that the environment names for it."""
+    try:
+        return Route(url, select_proxy(url, get_environ_proxies(url)))
+    except ValueError:
+        return Route(url, None)
+
+
+def _unexpected_status(url: str, response: requests.Response) -> Exception:
+    """The error for a status that the caller does not accept."""
+    reason = f"the server answered {response.status_code} {response.reason}"
+    if response.status_code == 407:
+        return proxy_wants_login(url, _route(response.url))
+    if response.status_code == 429:
+        remedy = "the server limits how often it is asked: run again later, or use a mirror"
+        return TransientError(reason, retry_after(response.headers), remedy)
+    if response.status_code in _TRANSIENT_STATUSES:
+        return TransientError(reason, retry_after(response.headers))
+    return failure(url, reason)
 
 
 def _keep_authorization(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -198,11 +273,6 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
     except ValueError:
         return None
-
-
-def failure(url: str, reason: str, remedy: str = _CHECK_NETWORK) -> SystemFailureError:
-    """The error for a failed download. It shows the address without its secrets."""
-    return SystemFailureError(Problem(f"cannot download {public(url)}: {reason}", remedy))
 
 
 def download(url: str, limit: int) -> bytes:

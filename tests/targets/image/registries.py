@@ -16,6 +16,7 @@ import zstandard
 
 from tests.support.servers import Answer, StandIn
 from tests.support.sites import as_bytes, record_row, version_file
+from vllm_patchkit.targets import open_target
 
 SITE = "usr/local/lib/python3.12/dist-packages"
 OCI = {
@@ -76,6 +77,14 @@ def installed(files=(), project="vllm", version="9.0.0", site=SITE):
     return under(site, {**files, f"{project}-{version}.dist-info/RECORD": record})
 
 
+LAYER = layer(installed({"vllm/a.py": "right"}), "tar")
+
+
+def read(name, arch=None):
+    with open_target(name, arch) as target:
+        return target.tree.read("vllm/a.py").data.decode()
+
+
 def digest(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
@@ -122,7 +131,8 @@ class Registry:
 
 
 @contextmanager
-def running_registry(folder, login=None):
+def running_registry(folder, login=None, tls=None):
+    """`tls` is a certificate and its key. Two registries in one folder share their images."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -132,6 +142,8 @@ def running_registry(folder, login=None):
         "http": {"addr": f"127.0.0.1:{port}"},
         **({"auth": _htpasswd(folder, *login)} if login else {}),
     }
+    if tls:
+        config["http"]["tls"] = {"certificate": str(tls[0]), "key": str(tls[1])}
     (folder / "config.yml").write_text(json.dumps(config))
     command = ["docker-registry", "serve", folder / "config.yml"]
     with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as it:
@@ -172,8 +184,8 @@ class Proxy(StandIn):
 
     def forward(self, request):
         url = f"http://{self.registry.host}{request.path}"
-        reply = requests.get(url, headers={"Accept": request.headers["Accept"]})
-        kept = ("Content-Type", "Docker-Content-Digest")
+        reply = requests.get(url, headers={n: request.headers[n] for n in ("Accept", "Range")})
+        kept = ("Content-Type", "Content-Range", "Docker-Content-Digest")
         headers = {name: reply.headers[name] for name in kept if name in reply.headers}
         return Answer(reply.content, reply.status_code, headers)
 

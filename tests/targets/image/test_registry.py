@@ -10,19 +10,19 @@ from tests.support.servers import Answer
 from tests.support.system import needs
 from tests.targets.image.registries import (
     DOCKER,
+    LAYER,
     OCI,
     blob_path,
     installed,
     layer,
-    running_registry,
+    read,
 )
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import SystemFailureError, UsageError
 from vllm_patchkit.targets.identity import this_machine
 from vllm_patchkit.targets.image import open_image
 
-pytestmark = needs("docker-registry", "perl")
-LAYER = layer(installed({"vllm/a.py": "right"}), "tar")
+pytestmark = [needs("docker-registry", "perl"), pytest.mark.usefixtures("no_waits")]
 TAG = "/v2/team/vllm/manifests/one"
 AUTH = b64encode(b"me:s3cret").decode()
 
@@ -30,18 +30,6 @@ AUTH = b64encode(b"me:s3cret").decode()
 @pytest.fixture(autouse=True)
 def pushed(registry):
     return registry.push("one", LAYER, env=["A=b=c"], labels={"d": "e"})
-
-
-@pytest.fixture(scope="module")
-def private(tmp_path_factory):
-    with running_registry(tmp_path_factory.mktemp("private"), ("me", "s3cret")) as running:
-        running.push("one", LAYER)
-        yield running
-
-
-def read(name, arch=None):
-    with open_image(name, arch, silent) as target:
-        return target.tree.read("vllm/a.py").data.decode()
 
 
 def cached_files(tmp_path):
@@ -196,6 +184,19 @@ def test_a_second_run_fetches_only_the_tag_which_may_have_moved(registry, proxy)
     assert [path for path, _ in proxy.requests] == [TAG]
     registry.push("one", layer(installed({"vllm/a.py": "moved"})))
     assert read(proxy.name("one")) == "moved"
+
+
+def test_all_that_is_cached_of_an_image_is_for_this_user_alone(registry, tmp_path):
+    def modes():
+        with open_image(registry.name("binary"), None, silent) as target:
+            assert target.tree.read("vllm/a.so")
+        return [path.stat().st_mode & 0o777 for path in cached_files(tmp_path)]
+
+    registry.push("binary", layer(installed({"vllm/a.so": bytes(100_000)})))
+    assert modes() == [0o600] * 3
+    for path in (tmp_path / "cache/downloads").iterdir():
+        path.chmod(0o644)  # as earlier releases left them
+    assert modes() == [0o600] * 3
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(registry, tmp_path, monkeypatch):

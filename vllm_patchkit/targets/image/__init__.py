@@ -4,8 +4,9 @@ There are two kinds: `registry_image` opens `docker://REF`, and `sqsh` opens an 
 Each presents the image as a root file system (`rootfs`), in which `site_packages` finds vLLM and
 reads its files.
 
-An image in a registry is fetched by `registry_client` and put together by `layers`. Each layer is
-read by `unpacking` into a `layer_index`, which the cache keeps between runs.
+An image in a registry is fetched by `registry_client`, with the stored `logins`, and put together
+by `layers`. Each layer is read by `unpacking` into a `layer_index`, which the cache keeps between
+runs.
 """
 
 from vllm_patchkit.targets.image.registry_image import open_image

@@ -6,7 +6,7 @@ they have in a folder with an entry `.wh..wh..opq` there, which makes the folder
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -57,7 +57,8 @@ class Layer:
         data = self.index.data(entry)
         if data is not None:
             return data
-        return cached(f"layer {self._blob.digest} {entry.number}", lambda: self._extract(entry))
+        key = f"layer {self._blob.digest} {entry.number}"
+        return cached(key, lambda: self._extract(entry), private=True)
 
     @cached_property
     def _temporary_folder(self) -> Path:
@@ -66,24 +67,17 @@ class Layer:
     def _download_index(self) -> Path:
         """Streams the layer into a new index, and returns the path of that."""
         path = self._temporary_folder / "index"
-
-        def consume(chunks: Iterator[bytes]) -> None:
-            with tar_members(chunks, self._blob.digest) as members:
-                write_index(path, members)
-
-        self._registry.stream(self._blob, consume)
+        digest = self._blob.digest
+        with self._registry.blob(self._blob) as chunks, tar_members(chunks, digest) as members:
+            write_index(path, members)
         return path
 
     @cached_property
     def _downloaded_archive(self) -> Path:
         """The whole layer on disk, so that any number of large files costs one more download."""
         path = self._temporary_folder / "blob"
-
-        def consume(chunks: Iterator[bytes]) -> None:
-            with path.open("wb") as stream:
-                stream.writelines(chunks)
-
-        self._registry.stream(self._blob, consume)
+        with self._registry.blob(self._blob) as chunks, path.open("wb") as stream:
+            stream.writelines(chunks)
         return path
 
     def _extract(self, entry: Entry) -> bytes:

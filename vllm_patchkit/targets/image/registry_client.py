@@ -1,33 +1,30 @@
 """Pulls from a registry by the OCI distribution protocol.
 
-It logs in with what `docker login` has stored, and checks each answer against its digest.
+It logs in when the registry asks for that, and checks each answer against its digest.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
-import subprocess
-from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from vllm_patchkit.download.addresses import is_loopback, is_secure, origin, public
 from vllm_patchkit.download.cache import cached
-from vllm_patchkit.download.client import Client, Reply, Stream, failure
+from vllm_patchkit.download.client import Client, Reply, Retries, Stream, retry_after
+from vllm_patchkit.download.failures import TransientError, failure
+from vllm_patchkit.download.resuming import RANGE_REFUSED, resumed_chunks
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.targets.image.logins import Login, stored_logins
 
-DOCKER_HUB = "registry-1.docker.io"
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 LARGEST_DOCUMENT = 16 << 20
 
-_HUB_ALIASES = ("", "docker.io", "index.docker.io", "registry.hub.docker.com")
-_HUB_LOGIN_KEY = "https://index.docker.io/v1/"  # what credential helpers call Docker Hub
 _MEDIA_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -35,9 +32,7 @@ _MEDIA_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _HEADERS = {"Accept": ", ".join(_MEDIA_TYPES), "Accept-Encoding": "identity"}
-_LOGINS_PER_REQUEST = 3  # a token can expire between a cut download and its next attempt
-_HELPER_SECONDS = 60
-_T = TypeVar("_T")
+_REFUSALS = (401, 403)
 
 
 class Blob(NamedTuple):
@@ -47,15 +42,8 @@ class Blob(NamedTuple):
     size: int
 
 
-class _ChallengeError(Exception):
-    """The registry asks for a login. The argument is its WWW-Authenticate header."""
-
-
-def normal_host(host: str) -> str:
-    """A registry's host in lower case. No host, or any name of Docker Hub, gives DOCKER_HUB."""
-    if host.lower() in _HUB_ALIASES:
-        return DOCKER_HUB
-    return host.lower()
+class _RefusedError(Exception):
+    """The registry refuses a request. The argument is its WWW-Authenticate header, or ""."""
 
 
 class Registry:
@@ -68,6 +56,13 @@ class Registry:
         scheme = "http" if is_loopback(host) else "https"
         self._base = f"{scheme}://{host}/v2/{repository}"
         self._authorization: str | None = None
+        # The login that was last offered, which is the one in use once a request has succeeded.
+        self._login: Login | None = None
+        self._was_challenged = False
+        # The stored logins, and the places that could not be used, as far as they have been read.
+        self._logins: list[Login] = []
+        self._login_problems: list[Problem] = []
+        self._unread_logins = stored_logins(host, repository)
 
     def manifest_by_tag(self, tag: str) -> bytes:
         """The manifest or index that a tag names now. A tag can be moved, so it is never cached."""
@@ -85,70 +80,114 @@ class Registry:
         """The image configuration with this digest."""
         return self._cached_document(f"blobs/{digest}", digest)
 
-    def stream(self, blob: Blob, consume: Callable[[Iterator[bytes]], _T]) -> _T:
-        """Passes a blob's chunks to `consume`, which is called anew if the download is cut.
-
-        `consume` must read to the end, since the digest is checked there.
-        """
+    @contextmanager
+    def blob(self, blob: Blob) -> Iterator[Iterator[bytes]]:
+        """A blob's chunks. They must be read to the end, since the digest is checked there."""
         path = f"blobs/{blob.digest}"
-        return self._get(path, lambda stream: consume(_verified_chunks(stream.chunks, blob)))
+        chunks = resumed_chunks(f"{self._base}/{path}", blob.size, partial(self._open, path))
+        with closing(chunks):
+            yield _verified_chunks(chunks, blob)
 
     def _cached_document(self, path: str, digest: str) -> bytes:
-        return cached(f"image {digest}", lambda: _verified(self._document(path).body, digest))
+        def fetch() -> bytes:
+            return _verified(self._document(path).body, digest)
+
+        return cached(f"image {digest}", fetch, private=True)
 
     def _document(self, path: str) -> Reply:
         """A small answer, read whole."""
-        return self._get(path, lambda stream: stream.read(LARGEST_DOCUMENT))
-
-    def _get(self, path: str, consume: Callable[[Stream], _T]) -> _T:
-        """Requests a path of the repository, and logs in when the registry asks for that."""
-
-        def check_and_consume(stream: Stream) -> _T:
-            self._check_answer(stream, path)
-            return consume(stream)
-
-        url = f"{self._base}/{path}"
-        logins = 0
+        retries = Retries(f"{self._base}/{path}")
         while True:
-            headers = dict(_HEADERS)
-            if self._authorization:
-                headers["Authorization"] = self._authorization
             try:
-                return self._client.stream(
-                    url, check_and_consume, headers, accept=(200, 401, 403, 404)
-                )
-            except _ChallengeError as challenge:
-                logins += 1
-                if logins > _LOGINS_PER_REQUEST:
-                    raise self._refused() from None
-                authorization = self._answer_challenge(str(challenge))
-                if not authorization:
-                    raise self._refused() from None
-                self._authorization = authorization
+                with self._open(path) as stream:
+                    return stream.read(LARGEST_DOCUMENT)
+            except TransientError as error:
+                retries.wait_or_give_up(error)
 
-    def _check_answer(self, stream: Stream, path: str) -> None:
-        """Raises unless the answer is a 200 that came over a secure connection."""
-        if not is_secure(stream.url):
-            raise failure(stream.url, "the registry redirects to plain HTTP")
-        if stream.status == 200:
-            return
+    @contextmanager
+    def _open(self, path: str, start: int = 0) -> Iterator[Stream]:
+        """One attempt at a path of the repository, which logs in if the registry asks for that."""
+        with ExitStack() as cleanup:
+            yield self._authorized(path, start, cleanup)
+
+    def _authorized(self, path: str, start: int, cleanup: ExitStack) -> Stream:
+        """The answer with the token in use, or else with none, or else with a new one."""
+        if self._authorization:
+            try:
+                return self._request(path, start, cleanup)
+            except _RefusedError:
+                # This challenge is not answered. To an expired token, nvcr.io names another token
+                # service than to a new caller, and that one refuses those who have no login.
+                self._authorization = None
+        try:
+            return self._request(path, start, cleanup)
+        except _RefusedError as refusal:
+            challenge = str(refusal)
+            self._was_challenged = True
+
+        for login in self._logins_to_try():
+            self._login = login
+            self._authorization = self._answer(challenge)
+            if self._authorization:
+                with suppress(_RefusedError):
+                    return self._request(path, start, cleanup)
+        raise self._refused()
+
+    def _request(self, path: str, start: int, cleanup: ExitStack) -> Stream:
+        """Sends one request. A good answer stays open until `cleanup` is closed."""
+        headers = dict(_HEADERS)
+        if self._authorization:
+            headers["Authorization"] = self._authorization
+        good = [200]
+        if start:
+            good += [206, *RANGE_REFUSED]
+        accept = [*good, *_REFUSALS, 404, 429]
+        with ExitStack() as answer:
+            url = f"{self._base}/{path}"
+            stream = answer.enter_context(self._client.open(url, headers, accept, start))
+            if not is_secure(stream.url):
+                raise failure(stream.url, "the registry redirects to plain HTTP")
+            if stream.status not in good:
+                raise self._bad_answer(stream, path)
+            cleanup.push(answer.pop_all())
+        return stream
+
+    def _bad_answer(self, stream: Stream, path: str) -> Exception:
+        """The error for status 401, 403, 404 or 429."""
         # A challenge from the host of a redirect must not be given the registry's login.
         if origin(stream.url) != origin(self._base):
-            raise failure(stream.url, f"the registry's storage answered {stream.status}")
-        if stream.status == 401:
-            raise _ChallengeError(stream.headers.get("www-authenticate", ""))
-        if stream.status == 403:
-            raise self._refused()
-        raise self._missing(path)
+            reason = f"the registry's storage answered {stream.status}"
+            if stream.status == 429:
+                return TransientError(reason, retry_after(stream.headers), "run again later")
+            return failure(stream.url, reason)
+        if stream.status == 429:
+            return self._rate_limited(stream)
+        if stream.status in _REFUSALS:
+            return _RefusedError(stream.headers.get("www-authenticate", ""))
+        return self._missing(path)
 
-    def _answer_challenge(self, challenge: str) -> str | None:
-        """The Authorization header to try next, or None if there is nothing left to try."""
+    def _logins_to_try(self) -> Iterator[Login | None]:
+        """The login in use, the other stored ones, and lastly None, which is to try without one."""
+        in_use = self._login
+        if in_use:
+            yield in_use
+        yield from [login for login in self._logins if login != in_use]
+        for found in self._unread_logins:
+            if isinstance(found, Problem):
+                self._login_problems.append(found)
+            elif found not in self._logins:
+                self._logins.append(found)
+                yield found
+        yield None
+
+    def _answer(self, challenge: str) -> str | None:
+        """The Authorization header that the current login gives, or None if it gives none."""
         if challenge.lower().startswith("bearer"):
             pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', challenge)
             return self._fetch_token({key.lower(): quoted or bare for key, quoted, bare in pairs})
-        if self._authorization:
-            return None  # it has just been refused
-        return self._login
+        if self._login:
+            return self._login.header
+        return None
 
     def _fetch_token(self, challenge: dict[str, str]) -> str | None:
         """A bearer header from the token service that a challenge names; None if that refuses."""
@@ -161,10 +200,15 @@ class Registry:
         separator = "&" if "?" in realm else "?"
         url = realm + separator + urlencode(query)
 
+        def read(stream: Stream) -> Reply:
+            if stream.status == 429:
+                raise self._rate_limited(stream)
+            return stream.read(LARGEST_DOCUMENT)
+
         headers = {}
         if self._login:
-            headers["Authorization"] = self._login
-        reply = self._client.get(url, LARGEST_DOCUMENT, headers, accept=(200, 401, 403))
+            headers["Authorization"] = self._login.header
+        reply = self._client.stream(url, read, headers, accept=(200, *_REFUSALS, 429))
         if reply.status != 200:
             return None
         try:
@@ -174,15 +218,36 @@ class Registry:
             raise failure(reply.url, "the answer holds no token") from None
         return f"Bearer {token}"
 
-    @cached_property
-    def _login(self) -> str | None:
-        """The stored login. It is read late, since a public image needs none."""
-        return _stored_login(self._host)
+    def _how_to_log_in(self) -> str:
+        login = f"`docker login {self._host}`, `podman login {self._host}`"
+        return f"log in with {login} or a line in enroot's .credentials"
+
+    def _rate_limited(self, stream: Stream) -> TransientError:
+        """The error for status 429. A registry's limit is lowest for those without a login."""
+        remedy = "run again later, or use a mirror or a .sqsh file of the image"
+        if self._login:
+            whom = f"the login in {self._login.source}"
+        elif not self._was_challenged and next(self._logins_to_try()):
+            whom = "this machine"  # there is a login, and the registry has not asked for it
+        else:
+            whom = "callers without a login"
+            remedy = f"{self._how_to_log_in()}, or run again later"
+            for login in self._logins:
+                remedy += f"; the login in {login.source} was refused"
+            for problem in self._login_problems:
+                remedy += f"; {problem.file} gave no login: {problem.message}"
+        reason = f"the registry answered 429, as its rate limit for {whom} is used up"
+        return TransientError(reason, retry_after(stream.headers), remedy)
 
     def _refused(self) -> SystemFailureError:
-        how = "with the stored login" if self._login else "without a login"
-        remedy = f"check the image's name, and log in with `docker login {self._host}`"
-        return SystemFailureError(Problem(f"{self._host} refuses {self._repository} {how}", remedy))
+        """The error for when every login has failed. It lists the places that gave none."""
+        how = "without a login"
+        if self._logins:
+            sources = dict.fromkeys(login.source for login in self._logins)
+            how = f"with the stored login in {' and in '.join(sources)}"
+        remedy = f"check the image's name, and {self._how_to_log_in()}"
+        refusal = Problem(f"{self._host} refuses {self._repository} {how}", remedy)
+        return SystemFailureError(refusal, *self._login_problems)
 
     def _missing(self, path: str) -> SystemFailureError:
         folder, _, name = path.partition("/")
@@ -216,67 +281,3 @@ def _verified_chunks(chunks: Iterable[bytes], blob: Blob) -> Iterator[bytes]:
 def _verified(data: bytes, digest: str) -> bytes:
     """The same data, or an error if it lacks this digest."""
     return b"".join(_verified_chunks([data], Blob(digest, len(data))))
-
-
-def _stored_login(host: str) -> str | None:
-    """The login that `docker login` stored for a host, as an Authorization header, or None."""
-    folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
-    path = Path(folder, "config.json")
-    try:
-        config = json.loads(path.read_bytes().strip() or b"{}")
-        login = _login_in_config(config, host)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, AttributeError, TypeError):
-        remedy = "mend the file, or point DOCKER_CONFIG at another folder"
-        problem = Problem("cannot be read as Docker's configuration", remedy, file=str(path))
-        raise SystemFailureError(problem) from None
-    if not login:
-        return None
-    return f"Basic {b64encode(login).decode()}"
-
-
-def _login_in_config(config: Any, host: str) -> bytes | None:
-    """`user:password` from the host's credential helper, or else from the configuration itself."""
-    helper = _entry_for_host(config.get("credHelpers"), host) or config.get("credsStore")
-    if helper and (login := _ask_helper(f"docker-credential-{helper}", host)):
-        return login
-    entry = _entry_for_host(config.get("auths"), host) or {}
-    if entry.get("auth"):
-        return b64decode(entry["auth"])
-    if entry.get("username") and entry.get("password"):
-        return f"{entry['username']}:{entry['password']}".encode()
-    return None
-
-
-def _entry_for_host(table: Any, host: str) -> Any:
-    """The host's value in a table of Docker's configuration, whose keys are hosts or URLs."""
-    for key, value in (table or {}).items():
-        _, _, address = key.rpartition("://")
-        key_host, _, _ = address.partition("/")
-        if key and normal_host(key_host) == host:
-            return value
-    return None
-
-
-def _ask_helper(program: str, host: str) -> bytes | None:
-    """`user:password` from a credential helper, or None if it has none for the host."""
-    server = _HUB_LOGIN_KEY if host == DOCKER_HUB else host
-    try:
-        done = subprocess.run(
-            [program, "get"], input=server.encode(), capture_output=True, timeout=_HELPER_SECONDS
-        )
-        if done.returncode and b"credentials not found" in done.stdout + done.stderr:
-            return None
-        done.check_returncode()
-        answer = json.loads(done.stdout)
-        if not answer["Secret"]:
-            return None
-        return f"{answer['Username']}:{answer['Secret']}".encode()
-    except FileNotFoundError:
-        fault = "is not on PATH"
-    except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError):
-        fault = "failed"  # its output may hold the secret, so none of it is shown
-    message = f"{program}, which holds the login for {host}, {fault}"
-    remedy = "mend the helper, or take it out of Docker's config.json"
-    raise SystemFailureError(Problem(message, remedy)) from None

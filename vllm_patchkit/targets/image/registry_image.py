@@ -18,13 +18,8 @@ from vllm_patchkit.runtime.images import ImageName
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container, Finding, this_machine
 from vllm_patchkit.targets.image.layers import Layer, LayerStack
-from vllm_patchkit.targets.image.registry_client import (
-    DIGEST,
-    DOCKER_HUB,
-    Blob,
-    Registry,
-    normal_host,
-)
+from vllm_patchkit.targets.image.logins import DOCKER_HUB, normal_host
+from vllm_patchkit.targets.image.registry_client import DIGEST, Blob, Registry
 from vllm_patchkit.targets.image.site_packages import (
     ImageTree,
     find_hook_python,
