@@ -67,7 +67,7 @@ def test_each_image_that_runs_is_judged_reported_and_frozen(cluster):
     shutil.rmtree(cluster.image("router").site.root / "vllm")
     roles = {"prefill": {"container": "old"}, "decode": {}}
     cluster.recipe(roles=roles, frontend={"container_image": "router"})
-    assert selected(cluster.verify()) == [["x"], ["y"], []]
+    assert selected(cluster.verify()) == [["y"], ["x"], []]
     cluster.patchkit("verify", "job.yaml").exits(0).says("job.yaml (prefill)", "it has no vLLM")
     text = disclose("job.yaml", cluster.options()).markdown
     assert "## x" in text and "## y" in text
