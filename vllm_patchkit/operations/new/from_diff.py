@@ -147,7 +147,8 @@ def _read_body(stream: Stream) -> bytes:
         return stream.read(diff.LARGEST_DIFF).body
     wait = _seconds_to_wait(stream)
     if stream.status == 429 or (stream.status == 403 and wait is not None):
-        raise TransientError("GitHub's rate limit is used up (GITHUB_TOKEN raises it)", wait)
+        remedy = "try again later, or set GITHUB_TOKEN, which raises the limit"
+        raise TransientError("GitHub's rate limit is used up", wait, remedy)
     message, remedy = _REFUSALS[stream.status]
     raise failure(stream.url, message, remedy)
 
