@@ -1,5 +1,6 @@
 """The program that `forking.py` starts. It loads the command, and forks for each run of it."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -51,7 +52,11 @@ def become(command, environment, folder, umask):
     os.umask(umask)
     sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
     os.read(0, 1)  # the caller closes this pipe when the command may start
-    sys.modules["vllm_patchkit.cli"].main()
+    try:
+        sys.modules["vllm_patchkit.cli"].main()
+    except SystemExit as ending:
+        # The command has flushed its output. Unloading the modules takes longer than most runs.
+        atexit.register(os._exit, ending.code or 0)
 
 
 if __name__ == "__main__":
