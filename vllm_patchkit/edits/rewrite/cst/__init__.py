@@ -2,7 +2,3 @@
 
 libcst takes long to import, so only a run that has an edit to make imports this folder.
 """
-
-from vllm_patchkit.edits.rewrite.cst.loading import import_libcst
-
-import_libcst()
