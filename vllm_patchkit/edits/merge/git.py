@@ -1,0 +1,62 @@
+"""Git's three-way merge of lines, and its conflict markers."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+
+LABELS = ("the new build", "the old build", "the patch")
+
+# A row of `=` alone is left out: it is also an underline in reStructuredText and Markdown.
+_MARKER = re.compile(rb"^(?:<{7}|\|{7}|>{7})(?: [^\r\n]*)?\r?$", re.MULTILINE)
+_MOST_CONFLICTS = 127  # git's exit code counts the conflicts up to here
+
+
+def has_markers(data: bytes) -> bool:
+    """Whether a file still holds a line that opens or closes a conflict."""
+    return _MARKER.search(data) is not None
+
+
+def merge_text(base: bytes, patched: bytes, new: bytes, *, diff3: bool = False) -> bytes | None:
+    """The merged text, or None for a conflict. With `diff3`, a conflict is marked instead."""
+    command = ["git", "merge-file", "--stdout"]
+    if diff3:
+        command.append("--diff3")
+    for label in LABELS:
+        command += ["-L", label]
+    with tempfile.TemporaryDirectory(prefix="patchkit-merge-") as folder:
+        for name, data in (("new", new), ("base", base), ("patched", patched)):
+            Path(folder, name).write_bytes(data)
+            command.append(name)
+        done = _run(command, folder)
+    if done.returncode and not diff3:
+        return None
+    return done.stdout
+
+
+def _run(command: list[str], folder: str) -> subprocess.CompletedProcess[bytes]:
+    """Runs git where it finds no repository, and none of the user's settings."""
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
+    environment |= {
+        "HOME": folder,
+        "XDG_CONFIG_HOME": folder,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_DIR": os.path.join(folder, "no-repository"),
+    }
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except OSError as error:
+        message = f"a merge needs git, which cannot be run: {error.strerror}"
+        raise SystemFailureError(Problem(message, "install git, and put it on PATH")) from error
+    if not 0 <= done.returncode <= _MOST_CONFLICTS or (done.returncode and not done.stdout):
+        reason = done.stderr.decode(errors="replace").strip() or f"exit {done.returncode}"
+        remedy = "check that `git merge-file` works on this machine"
+        raise SystemFailureError(Problem(f"git merge-file failed: {reason}", remedy))
+    return done
