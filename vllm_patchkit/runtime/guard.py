@@ -3,15 +3,17 @@
 `--guard` copies this file into site-packages, with its settings added at the end, and a .pth file
 beside it hands it the imports of the patched packages. `vllm-patchkit revert` takes both out.
 
-It runs where patchkit is not installed, so it imports nothing of patchkit's. That is why the code
-that names and saves a receipt lives here, and `receipts` borrows it.
+It runs where patchkit is not installed. So it needs only `tasks`, whose source takes the place of
+its import in the copy.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import sys
-import time
+
+from vllm_patchkit.runtime.tasks import file_stem, new_receipt, save_receipt, sha256
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,18 +22,9 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any, NoReturn
 
-RECEIPT_FORMAT = 1
-RECEIPT_PREFIX = "patchkit-"
-SKIP_VARIABLE = "PATCHKIT_SKIP_GUARD"
 SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
 
-_ROOT = os.path.dirname(globals().get("__file__", ""))  # in a bundle, this module has no file
-_SLURM_VARIABLES = {
-    "job_id": "SLURM_JOB_ID",
-    "step_id": "SLURM_STEP_ID",
-    "node_id": "SLURM_NODEID",
-    "proc_id": "SLURM_PROCID",
-}
+_ROOT = os.path.dirname(__file__)
 # These must work on a broken install, since they are what mends it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")
 _being_found: set[str] = set()
@@ -77,7 +70,7 @@ def _is_switched_off() -> bool:
         if str(frame.f_globals.get("__name__")).partition(".")[0] in _NEVER_STOPPED:
             return True
         frame = frame.f_back
-    return os.environ.get(SKIP_VARIABLE) == "1"
+    return os.environ.get("PATCHKIT_SKIP_GUARD") == "1"
 
 
 def _check(name: str, origin: str) -> None:
@@ -124,7 +117,7 @@ def _changed_files(skipped_packages: Sequence[str]) -> Iterator[dict[str, Any]]:
         location = os.path.join(_ROOT, path)
         try:
             with open(location, "rb") as stream:
-                found = _sha256(stream.read())
+                found = sha256(stream.read())
         except (FileNotFoundError, NotADirectoryError):
             found = None
         except OSError as error:
@@ -140,8 +133,6 @@ def _changed_files(skipped_packages: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 def _shadow_copies(folder: str) -> dict[str, Any]:
     """What the index says of each package, if the folder is a patchkit shadow of this root."""
-    import json
-
     try:
         with open(os.path.join(folder, ".vllm-patchkit/shadow.json"), "rb") as stream:
             index = json.load(stream)
@@ -210,72 +201,9 @@ def _leave_receipt(problems: list[dict[str, Any]]) -> None:
             save_receipt(folder, receipt)
             return
         names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-        patchings = [name for name in names if name.startswith(_file_stem(receipt, "patch"))]
-        mark = _sha256(ascii([patchings, SETTINGS]).encode())[:12]
-        if f"{_file_stem(receipt, 'load')}{mark}.json" not in names:
+        patchings = [name for name in names if name.startswith(file_stem(receipt, "patch"))]
+        mark = sha256(ascii([patchings, SETTINGS]).encode())[:12]
+        if f"{file_stem(receipt, 'load')}{mark}.json" not in names:
             save_receipt(folder, receipt, mark)
     except OSError as error:
         print(f"warning: no receipt was written to {folder}: {error.strerror}", file=sys.stderr)
-
-
-def new_receipt(stage: str, root: str, report: Any, digest: str | None) -> dict[str, Any]:
-    """A receipt of this moment. `root` is the folder that was patched."""
-    error = report.get("error")
-    now = time.time_ns()
-    status = os.stat(root)
-    return {
-        "format": RECEIPT_FORMAT,
-        "stage": stage,
-        "host": os.uname().nodename,
-        "slurm": {key: os.environ.get(variable) for key, variable in _SLURM_VARIABLES.items()},
-        # Two containers have the same path, but not the same folder.
-        "root": f"{status.st_dev}:{status.st_ino}:{os.path.realpath(root)}",
-        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now // 10**9)),
-        "time_ns": now,
-        "exit_code": error["exit_code"] if error else 0,
-        "digest": None if error else digest,
-        "report": report,
-    }
-
-
-def task_name(receipt: dict[str, Any]) -> str:
-    """Slurm's `job.step.process`, or else the host with a digest of the root."""
-    slurm = receipt["slurm"]
-    parts = [slurm["job_id"], slurm["step_id"], slurm["proc_id"]]
-    if not slurm["job_id"]:
-        parts = [receipt["host"], _sha256(os.fsencode(receipt["root"]))[:8]]
-    return _for_a_file_name(".".join(filter(None, parts)))
-
-
-def save_receipt(folder: str, receipt: dict[str, Any], mark: str = "") -> str:
-    """Saves a receipt whole, and returns its file's name. Raises OSError."""
-    import json
-
-    chance = os.urandom(6).hex()
-    name = f"{_file_stem(receipt, receipt['stage'])}{mark or chance}.json"
-    partial = os.path.join(folder, f".{RECEIPT_PREFIX}{chance}.partial")
-    os.makedirs(folder, exist_ok=True)
-    try:
-        with open(partial, "x") as stream:
-            stream.write(json.dumps(receipt, indent=2) + "\n")
-        os.replace(partial, os.path.join(folder, name))
-    finally:
-        if os.path.exists(partial):
-            os.unlink(partial)
-    return name
-
-
-def _file_stem(receipt: dict[str, Any], stage: str) -> str:
-    """How the names of one task's receipts of a stage begin."""
-    label = _for_a_file_name("-".join(filter(None, [receipt["host"], *receipt["slurm"].values()])))
-    return f"{RECEIPT_PREFIX}{label}-{_sha256(os.fsencode(receipt['root']))[:8]}-{stage}-"
-
-
-def _for_a_file_name(text: str) -> str:
-    return "".join(char if char.isalnum() or char in "._-" else "_" for char in text)[:120]
-
-
-def _sha256(data: bytes) -> str:
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()

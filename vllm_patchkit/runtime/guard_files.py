@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.runtime import guard
 from vllm_patchkit.runtime.files import GUARD_MODULE, GUARD_PTH, VERSION_FILE, File, digest_of
 from vllm_patchkit.runtime.receipts import applied_files, digest_of_files
 from vllm_patchkit.runtime.trees import Layered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
     from vllm_patchkit.runtime.text import Document
     from vllm_patchkit.runtime.trees import Tree
@@ -54,13 +55,25 @@ def guard_files(
             "patches": [{"id": each["id"], "state": each["state"]} for each in report["patches"]],
         },
     }
-    # In a bundle the source is no file, so it is the loader that reads it.
-    source = guard.__spec__.loader.get_data(guard.__spec__.origin)  # type: ignore[union-attr]
     pth = _PTH.format(module=GUARD_MODULE, finder=_FINDER.format(packages=tuple(packages)))
     return {
-        GUARD_MODULE: File(source + f"\n\nSETTINGS.update({settings!a})\n".encode()),
+        GUARD_MODULE: File(_guard_source() + f"\n\nSETTINGS.update({settings!a})\n".encode()),
         GUARD_PTH: File(pth.encode()),
     }
+
+
+def _guard_source() -> bytes:
+    """The source of `guard`, with that of `tasks` in place of its import."""
+    start, _, rest = _source_of("guard.py").partition(b"from vllm_patchkit.runtime.tasks import")
+    _, _, tasks = _source_of("tasks.py").partition(b"from __future__ import annotations\n")
+    return start + tasks + b"\n" + rest.partition(b"\n")[2]
+
+
+def _source_of(name: str) -> bytes:
+    """The source of a module beside this one. In a bundle it is no file, so the loader reads it."""
+    spec: Any = __spec__
+    source: bytes = spec.loader.get_data(os.path.join(os.path.dirname(spec.origin), name))
+    return source
 
 
 def _watched_files(tree: Tree, update: Update, report: Document) -> dict[str, list[str]]:

@@ -18,7 +18,6 @@ from vllm_patchkit.runtime.errors import (
     as_patchkit_error,
 )
 from vllm_patchkit.runtime.files import VERSION_FILE, digest_of
-from vllm_patchkit.runtime.guard import SKIP_VARIABLE
 from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.receipts import (
     blank_report,
@@ -27,7 +26,7 @@ from vllm_patchkit.runtime.receipts import (
     patched_digest,
 )
 from vllm_patchkit.runtime.trees import Directory
-from vllm_patchkit.runtime.variables import is_ours
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE, is_ours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """The start of every bundle: checks the file, then imports the code in it without unpacking it.
 
-bash hands this source to the container's Python, so it starts with nothing of patchkit's, and its
+bash hands this source to the container's Python, so it imports nothing of patchkit's, and its
 syntax suits a Python that is too old for the rest.
 """
 
@@ -71,13 +71,16 @@ class Importer:
         """Saves what was compiled, if there is more of it now and the folder can be written."""
         if len(self.bytecode) == len(self._kept):
             return
-        from contextlib import suppress
-
-        from vllm_patchkit.runtime.file_io import atomic_write
-
         data = marshal.dumps(self.bytecode)
-        with suppress(OSError), atomic_write(self._kept_file, 0o600) as stream:
-            stream.write(hashlib.sha256(data).digest() + data)
+        try:
+            if os.path.lexists(self._kept_file):
+                os.unlink(self._kept_file)
+            # A reader that meets a part of it goes by the checksum.
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(self._kept_file, flags, 0o600), "wb") as stream:
+                stream.write(hashlib.sha256(data).digest() + data)
+        except OSError:
+            pass
 
     def get_data(self, entry: str) -> bytes:
         return self.payload.read(entry)
@@ -131,7 +134,9 @@ def main(bundle: str, entry_module: str, *arguments: str) -> NoReturn:
         if name.partition(".")[0] in _CARRIED_PACKAGES:
             del sys.modules[name]
     sys.meta_path.insert(0, importer)
-    sys.exit(importlib.import_module(entry_module).main(importer, *arguments))
+    exit_code = importlib.import_module(entry_module).main(importer, *arguments)
+    gc.freeze()  # spares Python a last search for garbage
+    sys.exit(exit_code)
 
 
 def _stop(message: str, remedy: str) -> NoReturn:

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from vllm_patchkit.runtime import guard
+from vllm_patchkit.runtime import tasks
 from vllm_patchkit.runtime.console import log, warn
 from vllm_patchkit.runtime.errors import PatchkitError
 from vllm_patchkit.runtime.files import digest, digest_of, package_of
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.files import File
     from vllm_patchkit.runtime.text import Document
 
-FORMAT = guard.RECEIPT_FORMAT
-PREFIX = guard.RECEIPT_PREFIX
+FORMAT = tasks.FORMAT
+PREFIX = tasks.PREFIX
 # The note in the report of a run that --allow-unmatched has let pass.
 UNMATCHED = "no manifest matches this build"
 
@@ -59,15 +59,15 @@ def leave_receipt(
         return
     try:
         code = None if "error" in report else patched_digest(report)
-        receipt = guard.new_receipt("patch", report["target"]["location"] or "/", report, code)
-        name = guard.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
+        receipt = tasks.new_receipt("patch", report["target"]["location"] or "/", report, code)
+        name = tasks.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
     except OSError as error:
         warn(f"no receipt was written to {os.fspath(folder)}: {error.strerror or error}")
     except PatchkitError as error:
         warn(f"no receipt was written to {os.fspath(folder)}: {error}")
     else:
         # `audit` ties a log to its receipts by this line.
-        log(sys.stderr, [f"vllm-patchkit: task {guard.task_name(receipt)} left the receipt {name}"])
+        log(sys.stderr, [f"vllm-patchkit: task {tasks.task_name(receipt)} left the receipt {name}"])
 
 
 def patched_digest(report: Document) -> str:

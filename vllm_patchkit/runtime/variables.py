@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+SKIP_VARIABLE = "PATCHKIT_SKIP_GUARD"  # with 1, the guard lets a process pass
+
 
 def is_ours(variable: str) -> bool:
     """Whether a variable's name is one of patchkit's, in either spelling."""

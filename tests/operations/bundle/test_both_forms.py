@@ -208,9 +208,9 @@ def test_kept_bytecode_is_used_only_if_it_is_whole_and_ours(bundle, launch, tmp_
         (lambda: kept.chmod(0o666), False),
     ):
         spoil()
-        inode = kept.stat().st_ino
+        written = kept.stat().st_mtime_ns
         launch(script).exits(0)
-        assert (kept.stat().st_ino == inode) == reused
+        assert (kept.stat().st_mtime_ns == written) == reused
 
 
 @frozen_only

@@ -2,7 +2,6 @@
 
 import compileall
 import re
-import subprocess
 from collections import Counter
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ import pytest
 
 from tests.runtime.store.scenario import Scenario
 from tests.support.cli import CHECKOUT, COMMAND
+from tests.support.forking import run_under_strace
 from tests.support.system import needs
 from vllm_patchkit import ConflictError, status
 
@@ -32,8 +32,8 @@ def traced(scenario, goal, *injections):
     """Runs the command under strace. Gives its exit code and its calls."""
     log = scenario.site.root.with_name("trace")
     faults = [word for injection in injections for word in ("-e", f"inject={injection}")]
-    strace = ["strace", "-o", log, "-e", f"trace={WRITING}", *faults]
-    process = subprocess.run([*strace, COMMAND, *scenario.arguments(goal)], capture_output=True)
+    options = ["-o", log, "-e", f"trace={WRITING}", *faults]
+    process = run_under_strace(options, [COMMAND, *scenario.arguments(goal)])
     assert b"Traceback" not in process.stderr, process.stderr
     return process.returncode, re.findall(r"(?m)^(\w+)(\(.*)", log.read_text())
 

@@ -27,7 +27,7 @@ _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,60}[@-~]|\(B)")
 _GZIP = b"\x1f\x8b"
 _OTHER_PACKERS = {b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bzip2"}
 # How one of patchkit's bundles starts. It holds the symptoms of its patches, but is no log.
-_BUNDLE = re.compile(rb"#!/usr/bin/env bash\s+\{ trap 'echo \"error: the bundle \$0 is damaged")
+_BUNDLE = re.compile(rb"#!/usr/bin/env bash\s+\{ .{1,20}error: the bundle \$0 is damaged")
 
 
 def display_name(path: str) -> str:

@@ -15,6 +15,7 @@ from vllm_patchkit.model.results import JSON_FORMAT, Report, State
 from vllm_patchkit.operations.planning import catalog_for
 from vllm_patchkit.operations.submit import srtctl
 from vllm_patchkit.operations.submit.bundling import write_job_bundle
+from vllm_patchkit.runtime.console import warn
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.targets.recipe import read_recipe
@@ -92,6 +93,7 @@ def hand_over(prepared: Submission, *, stdout_is_taken: bool = False) -> Submiss
     exit_code, output = srtctl.run(prepared.command, prepared.environment, stdout_is_taken)
     folders = srtctl.log_folders(output, prepared.outputs)
     if exit_code == 0 and not folders:
+        warn("srtctl has named no job, so see in its output whether it submitted one")
         folders = [os.path.join(prepared.outputs, "JOB_ID", "logs")]
     audits = tuple(_audit_command(folder, prepared.results) for folder in folders)
     return replace(prepared, submitted=exit_code == 0, exit_code=exit_code, audits=audits)

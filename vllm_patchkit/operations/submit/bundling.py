@@ -37,9 +37,9 @@ from vllm_patchkit.runtime.errors import (
 )
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import digest
-from vllm_patchkit.runtime.guard import SKIP_VARIABLE
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 from vllm_patchkit.targets.identity import identify
 from vllm_patchkit.targets.recipe import Recipe
 

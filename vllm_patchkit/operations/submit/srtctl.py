@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.guard import SKIP_VARIABLE
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 from vllm_patchkit.targets.recipe.cluster import CLUSTER_VARIABLE, Cluster
 
 # srtctl's options with which the job would not get its bundle, and why.

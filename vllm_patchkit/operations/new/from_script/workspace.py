@@ -18,9 +18,9 @@ import venv
 from pathlib import Path
 
 from vllm_patchkit.runtime.files import File, path_fault
-from vllm_patchkit.runtime.guard import SKIP_VARIABLE
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHON_VERSION = re.compile(rb"(?<=python)3\.\d+|\b3\.1\d\b")
