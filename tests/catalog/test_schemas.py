@@ -8,7 +8,7 @@ from tests.support.catalogs import replace, toml
 from tests.support.cli import CHECKOUT
 from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.catalog.manifest_file import MANIFEST_KEYS, MATCH_KEYS, PROFILE_KEYS
-from vllm_patchkit.catalog.patch_file import EDIT_KINDS, PATCH_KEYS, PROBE_KEYS
+from vllm_patchkit.catalog.patch_file import EDIT_KINDS, PATCH_KEYS, PROBE_KEYS, VARIANT_KEYS
 from vllm_patchkit.model.builds import ARCHITECTURES
 from vllm_patchkit.runtime.errors import UsageError
 
@@ -85,6 +85,7 @@ def test_schema_and_reader_agree_on_a_manifest(catalog, keys):
 def test_the_keys_are_the_readers_and_are_described():
     tables = [
         (PATCH, PATCH_KEYS),
+        (PATCH["definitions"]["variant"], VARIANT_KEYS),
         (PATCH["definitions"]["edit"], set(EDIT_KINDS).union(*EDIT_KINDS.values())),
         (PATCH["definitions"]["probe"], PROBE_KEYS),
         (MANIFEST, MANIFEST_KEYS),

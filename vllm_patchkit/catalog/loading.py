@@ -10,9 +10,11 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
 
+from vllm_patchkit.catalog.lock_file import read_lock
 from vllm_patchkit.catalog.manifest_file import read_manifest
 from vllm_patchkit.catalog.patch_file import read_patch
 from vllm_patchkit.catalog.table import Table
+from vllm_patchkit.model.lock import LOCK_FILE, LockedBuild
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
 
@@ -25,16 +27,25 @@ _Entry = TypeVar("_Entry", Patch, Manifest)
 
 @dataclass(frozen=True)
 class Catalog:
-    """Patches by id and manifests by name. `notes` says which entries replaced earlier ones."""
+    """Patches by id and manifests by name. `notes` says which entries replaced earlier ones.
+
+    `locks` has the entries of each layer's lock.
+    """
 
     patches: dict[str, Patch] = field(default_factory=dict)
     manifests: dict[str, Manifest] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    locks: dict[tuple[str, ...], LockedBuild] = field(default_factory=dict)
 
 
 def is_ignored(name: str) -> bool:
     """Whether a catalog skips a file or folder of this name: a hidden one, a backup or a cache."""
     return bool(_IGNORED.search(name))
+
+
+def is_catalog(folder: Path) -> bool:
+    """Whether a folder has any part of a catalog. A lock alone is one: of the shipped patches."""
+    return any(os.path.exists(folder / name) for name in ("patches", "manifests", LOCK_FILE))
 
 
 def builtin_folder() -> Path:
@@ -75,7 +86,7 @@ class _Loader:
         remedy = "give --catalog the folder that holds patches/ or manifests/"
         if not os.path.isdir(folder):
             self._fail(folder, "this catalog is absent", remedy)
-        elif not os.path.isdir(folder / "patches") and not os.path.isdir(folder / "manifests"):
+        elif not is_catalog(folder):
             self._fail(folder, "this catalog has neither patches/ nor manifests/", remedy)
         for path in self._list(folder / "patches"):
             if os.path.isdir(path):
@@ -83,6 +94,8 @@ class _Loader:
         for path in self._list(folder / "manifests"):
             if path.suffix.lower() == ".toml":
                 self._add_manifest(path, layer)
+        if os.path.lexists(folder / LOCK_FILE):
+            self._add_lock(folder / LOCK_FILE)
 
     def check_references(self) -> None:
         """Adds a problem for each patch id that an entry names and no catalog has."""
@@ -121,6 +134,11 @@ class _Loader:
         table = Table.load(path, self.problems)
         if table is not None:
             self._store(self.catalog.manifests, "manifest", name, read_manifest(name, table, layer))
+
+    def _add_lock(self, path: Path) -> None:
+        table = Table.load(path, self.problems)
+        if table is not None:
+            self.catalog.locks.update((build.key, build) for build in read_lock(table))
 
     def _store(self, entries: dict[str, _Entry], kind: str, name: str, entry: _Entry) -> None:
         """Stores a patch or a manifest, with a note if it replaces one."""

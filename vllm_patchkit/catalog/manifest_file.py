@@ -13,7 +13,7 @@ from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.runtime.errors import did_you_mean
 
 MANIFEST_KEYS = ("format", "summary", "patches", "match", "profiles")
-MATCH_KEYS = ("images", "commits", "versions", "arch")
+MATCH_KEYS = ("images", "commits", "versions", "arch", "all")
 PROFILE_KEYS = ("patches",)
 
 
@@ -31,10 +31,11 @@ def read_manifest(name: str, table: Table, layer: int) -> Manifest:
         origin=str(table.path),
         layer=layer,
         images=match.texts("images"),
-        commits=_read_commits(match),
-        versions=_read_versions(match),
+        commits=read_commits(match),
+        versions=read_versions(match),
         arch=_read_arch(match),
         profiles={key: _read_profile(profiles.table(key)) for key in profiles.values},
+        match_all=match.flag("all"),
     )
 
 
@@ -45,8 +46,8 @@ def _read_profile(table: Table) -> tuple[str, ...]:
     return table.texts("patches")
 
 
-def _read_commits(match: Table) -> tuple[str, ...]:
-    """The `commits` of [match], as plain hex digits in lower case."""
+def read_commits(match: Table) -> tuple[str, ...]:
+    """The `commits` of [match] or of a variant, as plain hex digits in lower case."""
     commits = []
     for text in match.texts("commits"):
         commit = normal_commit(text)
@@ -58,8 +59,8 @@ def _read_commits(match: Table) -> tuple[str, ...]:
     return tuple(commits)
 
 
-def _read_versions(match: Table) -> str | None:
-    """The `versions` of [match]: a PEP 440 range, as it is written."""
+def read_versions(match: Table) -> str | None:
+    """The `versions` of [match] or of a variant: a PEP 440 range, as it is written."""
     versions = match.text("versions")
     try:
         SpecifierSet(versions or "")

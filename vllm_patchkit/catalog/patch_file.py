@@ -6,10 +6,21 @@ Each reader adds its problems to the table and goes on, so that one run reports 
 from __future__ import annotations
 
 from vllm_patchkit.catalog import overlays
+from vllm_patchkit.catalog.manifest_file import read_commits, read_versions
 from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.model.patches import Action, Diff, Edit, Overlay, Patch, Probe, Removal, Rewrite
+from vllm_patchkit.model.patches import (
+    Action,
+    Diff,
+    Edit,
+    Overlay,
+    Patch,
+    Probe,
+    Removal,
+    Rewrite,
+    Variant,
+)
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.globs import fixed_folder
@@ -27,7 +38,9 @@ PATCH_KEYS = (
     "edit",
     "fixed_when",
     "link_check_allows",
+    "variant",
 )
+VARIANT_KEYS = ("commits", "versions", "edit", "fixed")
 PROBE_KEYS = ("file", "find", "inside", "text")  # of a [[fixed_when]] section
 
 _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
@@ -59,7 +72,22 @@ def read_patch(patch_id: str, table: Table) -> Patch:
         needs=_read_needs(table),
         fixed_when=tuple(_read_fixed_when(section) for section in table.tables("fixed_when")),
         link_check_allows=table.texts("link_check_allows"),
+        variants=tuple(_read_variant(section) for section in table.tables("variant")),
     )
+
+
+def _read_variant(table: Table) -> Variant:
+    """One [[variant]] section: the builds that it is for, and their edits or why they need none."""
+    table.allow(VARIANT_KEYS)
+    variant = Variant(
+        read_commits(table), read_versions(table), _read_edits(table), table.text("fixed")
+    )
+    if not (table.values.get("commits") or "versions" in table):
+        table.fail("names no build", "give it commits or versions")
+    if ("edit" in table) == ("fixed" in table):
+        remedy = 'give it [[variant.edit]] sections, or fixed = "why" if upstream has the fix'
+        table.fail("needs either edits or fixed", remedy)
+    return variant
 
 
 def _read_needs(table: Table) -> tuple[str, ...]:

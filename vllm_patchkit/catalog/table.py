@@ -148,7 +148,7 @@ class Table:
     def table(self, key: str) -> Table:
         """A table within this one, which is empty if it is absent."""
         value = self.values.get(key, {})
-        name = nested_header(self.name, key)
+        name = _nested_header(self.name, key)
         if not isinstance(value, dict):
             self.fail(f"{key} is not a table", f"write it as a {name} section")
             value = {}
@@ -160,8 +160,9 @@ class Table:
         if not all(isinstance(item, dict) for item in items):
             self.fail(f"{key} is not a list of tables", f"write each as a [[{key}]] section")
             return []
+        within = f"{self.name}, " if self.name else ""
         return [
-            Table(item, self.path, self.problems, f"[[{key}]] {number}")
+            Table(item, self.path, self.problems, f"{within}[[{key}]] {number}")
             for number, item in enumerate(items, start=1)
         ]
 
@@ -178,10 +179,12 @@ class Table:
         return True
 
 
-def nested_header(parent: str, key: str) -> str:
+def _nested_header(parent: str, key: str) -> str:
     """The header of a table within another: "[a]" and "b" give "[a.b]". The top table's is ""."""
     if not parent:
         return f"[{key}]"
+    if not parent.endswith("]"):  # one of an array, such as "[[build]] 2"
+        return f"{parent}, [{key}]"
     return f"{parent.removesuffix(']')}.{key}]"
 
 

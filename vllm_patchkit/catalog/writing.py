@@ -9,8 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.catalog.loading import NAME, NAME_RULE, Catalog, is_ignored, load_catalog
-from vllm_patchkit.catalog.table import nested_header
+from vllm_patchkit.catalog.loading import (
+    NAME,
+    NAME_RULE,
+    Catalog,
+    is_catalog,
+    is_ignored,
+    load_catalog,
+)
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
@@ -19,18 +25,24 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
 _LIST_WIDTH = 88
 
 
+def last_catalog(options: Options) -> Path:
+    """The folder of the last --catalog, which is the one that is written to."""
+    if not options.catalogs:
+        raise UsageError(Problem("there is no catalog to write to", "name one with --catalog DIR"))
+    return Path(os.path.expanduser(options.catalogs[-1]))
+
+
 def destination(options: Options, kind: str, name: str) -> Path:
     """The path for a new entry in the last --catalog. `kind` is "patches" or "manifests".
 
     Raises UsageError if there is no such catalog, or the name is invalid or taken.
     """
-    if not options.catalogs:
-        raise UsageError(Problem("there is no catalog to write to", "name one with --catalog DIR"))
+    catalog = last_catalog(options)
     if not NAME.fullmatch(name) or is_ignored(name):
         raise UsageError(Problem(f"{name!r} is not a valid name", NAME_RULE))
     if kind == "manifests":
         name += ".toml"
-    path = Path(os.path.expanduser(options.catalogs[-1]), kind, name)
+    path = catalog / kind / name
     if os.path.lexists(path):
         remedy = "choose another name, or delete it"
         raise UsageError(Problem("is there already", remedy, file=str(path)))
@@ -40,8 +52,7 @@ def destination(options: Options, kind: str, name: str) -> Path:
 def catalog_so_far(options: Options) -> Catalog:
     """Loads the catalogs before a new entry is written. The last may not exist yet."""
     folders = options.catalogs
-    last = Path(os.path.expanduser(folders[-1]))
-    if not (last / "patches").is_dir() and not (last / "manifests").is_dir():
+    if not is_catalog(last_catalog(options)):
         folders = folders[:-1]
     return load_catalog(folders, options.builtin_catalog)
 
@@ -51,15 +62,16 @@ def to_toml(values: Mapping[str, Any], header: str = "") -> str:
 
     Keys whose value is None are left out. A list of mappings becomes an array of tables.
     """
+    within = f"{header.strip('[]')}." if header else ""
     lines = []
     sections = []
     for key, value in values.items():
         name = _format_key(key)
         if isinstance(value, Mapping):
-            sections.append(to_toml(value, nested_header(header, name)))
+            sections.append(to_toml(value, f"[{within}{name}]"))
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
             for item in value:
-                sections.append(to_toml(item, f"[[{name}]]"))
+                sections.append(to_toml(item, f"[[{within}{name}]]"))
         elif value is not None:
             lines.append(f"{name} = {_format_value(value)}\n")
     if header and lines:

@@ -27,17 +27,22 @@ _RECORDS: Mapping[type, tuple[str, str]] = {
 
 # A key that a later release adds goes here. It is written only where a patch sets it, so that the
 # digests of the patches that do not use it stay as they are.
-_OPTIONAL_KEYS: Mapping[type, str] = {Patch: "link_check_allows", Overlay: "creates"}
+_OPTIONAL_KEYS: Mapping[type, str] = {Patch: "link_check_allows fixed", Overlay: "creates"}
 
 
 def patch_digest(patch: Patch) -> str:
-    """The digest of everything that the patch says."""
+    """The digest of everything that the patch says. Each variant's form has one of its own."""
     return digest(as_text(patch.portable()).encode())
 
 
 def edits_digest(patch: Patch) -> str:
     """The digest of the patch's edits alone."""
     return digest(as_text(patch.portable().edits).encode())
+
+
+def effect_digest(patch: Patch) -> str:
+    """The digest of all that decides which bytes a patch's form gives, for the lock."""
+    return digest(as_text((patch.portable().edits, patch.fixed_when)).encode())
 
 
 def as_text(value: object) -> str:

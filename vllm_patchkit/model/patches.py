@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple
+
+from vllm_patchkit.model.builds import Identity, in_range, same_commit
+from vllm_patchkit.runtime.errors import Problem, UsageError
 
 
 class Action(StrEnum):
@@ -78,11 +82,21 @@ class Probe:
     text: str | None = None
 
 
+class Variant(NamedTuple):
+    """A patch's form for some builds: other edits, or in `fixed` the reason why it needs none."""
+
+    commits: tuple[str, ...]
+    versions: str | None
+    edits: tuple[Edit, ...] = ()
+    fixed: str | None = None
+
+
 @dataclass(frozen=True)
 class Patch:
     """One fix: its edits and what patch.toml says of it. `origin` is the path of that file.
 
-    A new field of a patch or an edit is also listed in `patch_digest`.
+    `for_build` gives its form for one build, which has no `variants`. There `variant` names the one
+    that was chosen, and `fixed` is that one's. A new field is also listed in `patch_digest`.
     """
 
     id: str
@@ -98,24 +112,69 @@ class Patch:
     needs: tuple[str, ...] = ()
     fixed_when: tuple[Probe, ...] = ()
     link_check_allows: tuple[str, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    variant: str | None = None
+    fixed: str | None = None
+
+    @property
+    def forms(self) -> list[Patch]:
+        """Its own form, and then that of each variant."""
+        own = replace(self, variants=())
+        return [own, *(replace(own, edits=v.edits, fixed=v.fixed) for v in self.variants)]
+
+    def for_build(self, build: Identity) -> Patch:
+        """Its form for a build. Raises UsageError if two variants name that equally well."""
+        if not self.variants:
+            return self
+        number, name = self.variant_for(build)
+        return replace(self.forms[number], variant=name)
+
+    def variant_for(self, build: Identity) -> tuple[int, str | None]:
+        """The number of the build's variant, from 1, and its name. Its own form is 0 and None."""
+        by_commit = {}
+        by_version = {}
+        for number, variant in enumerate(self.variants, start=1):
+            for commit in variant.commits:
+                if build.commit and same_commit(commit, build.commit):
+                    by_commit[number] = commit
+            if variant.versions and in_range(build.version, variant.versions):
+                by_version[number] = variant.versions
+        matches = by_commit or by_version
+        if len(matches) > 1:
+            numbers = " and ".join(map(str, matches))
+            message = f"[[variant]] {numbers} match {build.label} equally well"
+            raise UsageError(Problem(message, "narrow one of them", file=self.origin))
+        return next(iter(matches.items()), (0, None))
 
     @property
     def downloads(self) -> tuple[Overlay, ...]:
         """The overlays whose bytes are not in the catalog."""
-        return tuple(e for e in self.edits if isinstance(e, Overlay) and e.payload is None)
+        edits = [edit for form in self.forms for edit in form.edits]
+        return tuple(e for e in edits if isinstance(e, Overlay) and e.payload is None)
 
     def portable(self) -> Patch:
         """A copy without its local path or its overlays' addresses, which may hold a token."""
-        edits = tuple(
-            replace(edit, source="") if isinstance(edit, Overlay) and edit.sha256 else edit
-            for edit in self.edits
+        return replace(
+            self,
+            edits=_without_addresses(self.edits),
+            variants=tuple(v._replace(edits=_without_addresses(v.edits)) for v in self.variants),
+            origin=f"patches/{self.id}/patch.toml",
         )
-        return replace(self, edits=edits, origin=f"patches/{self.id}/patch.toml")
+
+
+def _without_addresses(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+    return tuple(
+        replace(edit, source="") if isinstance(edit, Overlay) and edit.sha256 else edit
+        for edit in edits
+    )
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The patches for one image or range of releases. `layer` counts catalogs: later is higher."""
+    """The patches for one image or range of releases. `layer` counts catalogs: later is higher.
+
+    With `match_all`, a build must have an image, a commit and a version of those that it names.
+    """
 
     name: str
     summary: str
@@ -127,3 +186,4 @@ class Manifest:
     versions: str | None = None
     arch: str | None = None
     profiles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    match_all: bool = False

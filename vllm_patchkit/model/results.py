@@ -47,6 +47,7 @@ class PatchResult:
     warnings: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     edits: tuple[EditResult, ...] = ()
+    variant: str | None = None  # the commit or the versions by which one was chosen
 
     def applied(self) -> PatchResult:
         """A copy with the states as they are once the patch is written."""
@@ -71,6 +72,7 @@ class PatchResult:
             "warnings": list(self.warnings),
             "left_out": list(self.left_out),
             "edits": [edit.to_json() for edit in self.edits],
+            "variant": self.variant,
         }
 
 
@@ -102,11 +104,13 @@ class Report:
     error: PatchkitError | None = None
     guard: str | None = None  # "added", "in place" or "removed"
     no_vllm: bool = False
+    lock_problems: tuple[Problem, ...] = ()  # how the plan differs from the catalog's lock
 
     @property
     def conflicts(self) -> list[Problem]:
         """Why the selected patches cannot be applied; empty if they can."""
-        return [problem for patch in self.patches if patch.selected for problem in patch.problems]
+        own = [problem for patch in self.patches if patch.selected for problem in patch.problems]
+        return [*own, *self.lock_problems]
 
     @property
     def is_settled(self) -> bool:
@@ -135,6 +139,8 @@ class Report:
         for key in ("shadow", "planned", "saved", "markdown", "guard"):
             if getattr(self, key) is not None:
                 document[key] = getattr(self, key)
+        if self.lock_problems:
+            document["lock_problems"] = [problem.to_json() for problem in self.lock_problems]
         if self.no_vllm:
             document["no_vllm"] = True
         if self.error is not None:

@@ -28,6 +28,7 @@ from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
     check_options,
+    for_build,
     select,
     select_pinned,
     with_required,
@@ -179,7 +180,9 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         else:
             selection = select(request.catalog, identity, request.options)
     if selection.unmatched:
-        return Outcome(selection, Plan((), {}, {}, {}), Update(), request.report(selection))
+        nothing = Plan((), {}, {}, {})
+        report = _checked_against_lock(request, selection, nothing, baseline)
+        return Outcome(selection, nothing, Update(), report)
 
     patches = selection.patches
     rules = request.rules(selection.identity)
@@ -196,10 +199,26 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         _as_it_stands(patch, result, baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)
     ]
-    results += _left_in(request, baseline)
-    if planned.has_conflict:
+    results += _left_in(request, selection.identity, baseline)
+    locked = _checked_against_lock(request, selection, planned, tree)
+    if planned.has_conflict or locked.lock_problems:
         update = Update()
-    return Outcome(selection, planned, update, request.report(selection, results, update))
+    report = request.report(selection, results, update)
+    report = replace(report, notes=locked.notes, lock_problems=locked.lock_problems)
+    return Outcome(selection, planned, update, report)
+
+
+def _checked_against_lock(
+    request: Request, selection: Selection, planned: Plan, tree: Tree
+) -> Report:
+    """The report on the selection, with what the catalog's lock has to say of its plan."""
+    report = request.report(selection)
+    if not request.catalog.locks:
+        return report
+    from vllm_patchkit.planner.lock_check import check_plan
+
+    problems, notes = check_plan(request.catalog, selection, request.options, planned, tree)
+    return replace(report, notes=[*report.notes, *notes], lock_problems=tuple(problems))
 
 
 def as_loaded(
@@ -246,6 +265,17 @@ def refuse_conflicts(report: Report) -> None:
             raise ConflictError(*report.conflicts)
 
 
+def refuse_unknown(report: Report, remedy: str) -> None:
+    """Raises ConflictError if the target cannot show how a patch stands."""
+    problems = [
+        Problem(patch.reason or "", remedy, patch=patch.id)
+        for patch in report.patches
+        if patch.state is State.UNKNOWN
+    ]
+    if problems:
+        raise ConflictError(*problems)
+
+
 def plan_installed(
     request: Request,
     access: Callable[[str, Planner, float], Update],
@@ -274,22 +304,23 @@ def judge(
 
     Without `download`, a patch that needs one is `unknown`.
     """
-    patches = with_required(request.catalog, ids)
-    rules = request.rules(request.identify(baseline))
+    identity = request.identify(baseline)
+    patches = for_build(with_required(request.catalog, ids), identity)
+    rules = request.rules(identity)
     fetch = request.fetch if download else _local_overlay
     tree, record, _ = as_loaded(request, baseline, patches)
     planned = make_plan(tree, record, patches, rules, fetch)
     return {result.id: result for result in planned.results}
 
 
-def _left_in(request: Request, baseline: Baseline) -> Iterator[PatchResult]:
+def _left_in(request: Request, identity: Identity, baseline: Baseline) -> Iterator[PatchResult]:
     """The results of the patches that --without names, but that the baseline itself holds.
 
     A script has put such a patch in, or the state folder with the originals was deleted.
     """
     record = baseline.record
     for name in dict.fromkeys(request.options.without_patches):
-        edits = request.catalog.patches[name].edits
+        edits = request.catalog.patches[name].for_build(identity).edits
         paths = dict.fromkeys(path for edit in edits for path in named_files(edit))
         covered = [path for path in paths if record.covers(path)]
         changed = [path for path in covered if not record.agrees(path, baseline.read(path))]

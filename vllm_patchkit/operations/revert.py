@@ -64,8 +64,8 @@ def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
 def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, ...]:
     """The catalog's files that will still not be what RECORD lists once the revert is done."""
     paths = set(baseline.patched_entries)
-    for patch in catalog.patches.values():
-        for edit in patch.edits:
+    for form in (form for patch in catalog.patches.values() for form in patch.forms):
+        for edit in form.edits:
             paths.update(named_files(edit))
     record = baseline.record
     return tuple(

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, filled_in
 from vllm_patchkit.model.patch_digest import patch_digest
-from vllm_patchkit.model.patches import Manifest, Patch
+from vllm_patchkit.model.patches import Manifest, Patch, Variant
 from vllm_patchkit.operations.bundle.engine import carried_prose
 from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
@@ -229,7 +230,7 @@ def _engine_misfits(
     if request.options.ignore_fixed and not choices.flag("ignore_fixed"):
         yield "was made without --ignore-fixed"
     ids = _its_ids(settings, job_options(choices), request, baseline)
-    carried = {name: settings["patches"][name] for name in ids}
+    carried = {name: _its_digest(settings, name, outcome.selection.identity) for name in ids}
     wanted = {patch.id for patch in outcome.selection.patches}
     if carried.keys() != wanted:
         theirs = ", ".join(sorted(carried)) or "no patch"
@@ -245,6 +246,15 @@ def _engine_misfits(
     ]
     if stale:
         yield f"is out of date: it carries another version of {', '.join(stale)}"
+
+
+def _its_digest(settings: Settings, name: str, build: Identity) -> str:
+    """The digest of the form in which an engine bundle would apply a patch to this build."""
+    rows = settings.get("variants", {}).get(name, [])
+    variants = tuple(Variant(tuple(row["commits"]), row["versions"]) for row in rows)
+    number, _ = Patch(name, "", (), name, variants=variants).variant_for(build)
+    digests: list[str] = [settings["patches"][name], *(row["digest"] for row in rows)]
+    return digests[number]
 
 
 def _its_ids(

@@ -65,7 +65,7 @@ def other_paths_of(patches: Iterable[Patch]) -> set[str]:
     paths = set()
     for patch in patches:
         paths |= {probe.file for probe in patch.fixed_when}
-        for edit in patch.edits:
+        for edit in (edit for form in patch.forms for edit in form.edits):
             paths |= set(edit.patterns if isinstance(edit, Removal) else named_files(edit))
     paths |= set(prebuilt_folders(paths))
     return {path for path in paths if package_of(path) != "vllm"}

@@ -29,7 +29,7 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: s
         "code": code,
         # Not `vllm_alone`: no plan that it changes is ever written.
         "rules": [rules.vllm_version, rules.ignore_fixed, rules.link_check],
-        "patches": [patch_digest(patch) for patch in patches],
+        "patches": [[patch_digest(patch), patch.variant] for patch in patches],
         "needs": [problem.message for problems in needs for problem in problems],
         "removals": [files_matching(baseline, pattern) for pattern in removal_patterns(patches)],
     }
@@ -102,6 +102,7 @@ def _result(row: dict[str, Any]) -> PatchResult:
         files=tuple(row["files"]),
         warnings=tuple(row["warnings"]),
         left_out=tuple(row["left_out"]),
+        variant=row["variant"],
         edits=tuple(
             EditResult(edit["kind"], State(edit["state"]), tuple(edit["files"]))
             for edit in row["edits"]

@@ -153,7 +153,10 @@ class _Planner:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
         try:
             heeds_fixes = not self.rules.ignore_fixed
-            if heeds_fixes and conditions.fix_is_there(patch, self.baseline, self.rewriter):
+            if patch.fixed:
+                self.steps.append(Step(patch))
+                result = _as_a_whole(patch, State.FIXED, patch.fixed)
+            elif heeds_fixes and conditions.fix_is_there(patch, self.baseline, self.rewriter):
                 result = self._judge_fixed(patch)
             else:
                 self._require_decidable(patch)
@@ -162,7 +165,7 @@ class _Planner:
             result = _as_a_whole(patch, State.UNKNOWN, str(error))
         except ConflictError as error:
             result = _in_conflict(_as_a_whole(patch, State.CONFLICT), error.problems)
-        self.results[patch.id] = result
+        self.results[patch.id] = replace(result, variant=patch.variant)
 
     def finish(self) -> Plan:
         """Runs the link check, and gives the plan."""

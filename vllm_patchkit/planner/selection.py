@@ -19,7 +19,7 @@ _RANKS = ("version", "image", "commit", "image+commit")
 
 @dataclass(frozen=True)
 class Selection:
-    """The patches for one build, and the manifest that they come from.
+    """The patches in their forms for one build, and the manifest that they come from.
 
     `unmatched` is true where no manifest matched and the options allow that.
     """
@@ -30,12 +30,21 @@ class Selection:
     matched_by: str | None = None
     unmatched: bool = False
 
+    @property
+    def matching_image(self) -> str | None:
+        """The manifest's own spelling of the build's image, if it was matched by that."""
+        if self.manifest is None or not (self.matched_by or "").startswith("image"):
+            return None
+        image = self.identity.image or ""
+        return next(each for each in self.manifest.images if same_image(image, each))
+
 
 def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
     """The patches that a build gets. Raises NoManifestError for a build that is not known."""
     check_options(catalog, options)
     if options.patches:
-        return Selection(identity, _chosen_patches(catalog, options.patches, options))
+        patches = _chosen_patches(catalog, options.patches, options)
+        return Selection(identity, for_build(patches, identity))
     identity = _checked_against_image(catalog, _with_best_hint(catalog, identity), options)
     manifest: Manifest | None
     matched_by: str | None
@@ -48,7 +57,12 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
             return Selection(identity, unmatched=True)
         raise _no_manifest(identity)
     patches = _chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
-    return Selection(identity, patches, manifest, matched_by)
+    return Selection(identity, for_build(patches, identity), manifest, matched_by)
+
+
+def for_build(patches: Iterable[Patch], identity: Identity) -> tuple[Patch, ...]:
+    """The patches in their forms for a build."""
+    return tuple(patch.for_build(identity) for patch in patches)
 
 
 def as_pin(selection: Selection) -> dict[str, Any]:
@@ -68,7 +82,7 @@ def select_pinned(
     """The selection that was made for this build earlier. Raises NoManifestError for another."""
     for pin in pins:
         if pin["build"] == identity.label:
-            patches = tuple(catalog.patches[name] for name in pin["patches"])
+            patches = for_build((catalog.patches[name] for name in pin["patches"]), identity)
             manifest = catalog.manifests.get(pin["manifest"])
             return Selection(identity, patches, manifest, pin["matched_by"], pin["unmatched"])
     submitted = " or ".join(dict.fromkeys(pin["build"] for pin in pins))
@@ -195,13 +209,21 @@ def _matched_by(manifest: Manifest, identity: Identity) -> str | None:
         return None
     by_image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
     by_commit = _commit_agrees(manifest, identity)
+    by_version = bool(manifest.versions) and in_range(identity.version, manifest.versions or "")
+    keys = [
+        (manifest.images, by_image),
+        (manifest.commits, by_commit),
+        (manifest.versions, by_version),
+    ]
+    if manifest.match_all and not all(agrees for given, agrees in keys if given):
+        return None
     if by_image and by_commit:
         return "image+commit"
     if by_commit:
         return "commit"
     if by_image:
         return "image"
-    if manifest.versions and in_range(identity.version, manifest.versions):
+    if by_version:
         return "version"
     return None
 

@@ -90,7 +90,7 @@ def warning_lines(report: Document) -> Iterator[str]:
 
 def summary(report: Document, *, written: bool) -> str:
     """The last line of a run that did not fail."""
-    if any(patch["problems"] for patch in report["patches"]):
+    if report.get("lock_problems") or any(patch["problems"] for patch in report["patches"]):
         return "vllm-patchkit: apply would stop at the conflicts above"
     files = counted(len(report["changed"]), "file")
     if "differs_from_record" in report:  # only `revert` has this key
@@ -157,6 +157,8 @@ def _patch_lines(report: Document, written: bool) -> Iterator[str]:
     for patch in report["patches"]:
         state = styled(f"{patch['state']:<{_LABEL_WIDTH}}", patch["state"])
         yield f"{state} {patch['id']:<{width}}  {one_line(_remark(patch))}"
+        if patch.get("variant"):
+            yield _row("", styled(f"in its variant for {one_line(patch['variant'])}", "dim"))
         for line in edit_lines(patch):
             yield _row("", line)
     for name in report["removed"]:

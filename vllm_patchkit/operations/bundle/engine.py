@@ -10,11 +10,15 @@ from typing import Any
 
 from vllm_patchkit.catalog import Catalog, overlays
 from vllm_patchkit.edits.overlay import pin_warning
+from vllm_patchkit.model.lock import LOCK_FILE
+from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
 from vllm_patchkit.operations.bundle.script import PACKAGE, BundleFile, Contents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
+from vllm_patchkit.planner.lock_check import catalog_problems
+from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import one_line
 
 # The large folders that `apply` has no use for.
@@ -43,6 +47,8 @@ def engine_contents(
 
     With `pins`, it runs on those builds alone, and selects nothing itself.
     """
+    if not pins and (problems := catalog_problems(catalog)):  # pinned builds were planned just now
+        raise ConflictError(*problems)
     portable = _without_local_paths(catalog)
     packed = {CATALOG: _pickled(portable)}
     warnings = []
@@ -61,6 +67,8 @@ def engine_contents(
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
         "requires": {name: patch.requires for name, patch in catalog.patches.items()},
     }
+    if variants := {p.id: _variants_of(p) for p in catalog.patches.values() if p.variants}:
+        settings["variants"] = variants
     head = list(_head(pythons, manifests, patches))
     if pins:
         settings["pins"] = list(pins)
@@ -72,6 +80,14 @@ def engine_contents(
         packed=packed | packaging_files() | libcst_files(pythons),
         warnings=tuple(warnings),
     )
+
+
+def _variants_of(patch: Patch) -> list[dict[str, Any]]:
+    """For each variant, the builds that it names and the digest of its form."""
+    return [
+        {"commits": variant.commits, "versions": variant.versions, "digest": patch_digest(form)}
+        for variant, form in zip(patch.variants, patch.forms[1:], strict=True)
+    ]
 
 
 def carried_prose(bundle: BundleFile) -> dict[str, dict[str, Any]]:
@@ -103,7 +119,8 @@ def _without_local_paths(catalog: Catalog) -> Catalog:
         name: replace(manifest, origin=f"manifests/{name}.toml")
         for name, manifest in catalog.manifests.items()
     }
-    return Catalog(patches, manifests)
+    locks = {key: build._replace(origin=LOCK_FILE) for key, build in catalog.locks.items()}
+    return Catalog(patches, manifests, locks=locks)
 
 
 def _pickled(catalog: Catalog) -> bytes:

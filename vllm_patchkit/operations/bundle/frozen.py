@@ -8,12 +8,12 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.diff.writing import git_diff
-from vllm_patchkit.model.results import Report, State
+from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
-from vllm_patchkit.operations.planning import Outcome, error_report
+from vllm_patchkit.operations.planning import Outcome, error_report, refuse_unknown
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
-from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import VERSION_FILE, File, digest, digest_of, package_of
 from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.other_packages import AsLoaded
@@ -63,23 +63,12 @@ def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
         guard=None,
     )
     with error_report(report):
-        _refuse_unknown(report)
+        refuse_unknown(report, "freeze for the image or an install of it, or make an engine bundle")
         loaded = AsLoaded(baseline, outcome.update.elsewhere)
         build = _build(outcome, report, loaded)
         diff = git_diff(loaded, files)
     entries = {f"files/{digest(file.data)}": file.data for file in files.values() if file}
     return FrozenPlan(build, report, diff, entries)
-
-
-def _refuse_unknown(report: Report) -> None:
-    remedy = "freeze for the image or an install of it, or make an engine bundle"
-    problems = [
-        Problem(patch.reason or "", remedy, patch=patch.id)
-        for patch in report.patches
-        if patch.state is State.UNKNOWN
-    ]
-    if problems:
-        raise ConflictError(*problems)
 
 
 def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:

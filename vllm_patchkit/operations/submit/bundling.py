@@ -220,6 +220,8 @@ def _engine(
     _refuse_lookalikes(selections)
     patches = {patch.id: patch for selection in selections for patch in selection.patches}
     pins = [as_pin(selection) for selection in selections]
+    if any(other != options for other in each_options):
+        catalog = replace(catalog, locks={})  # the job checks it by one set of options
     return engine_contents(versions, catalog, [], list(patches.values()), pins), options
 
 

@@ -1,0 +1,86 @@
+"""Reads and writes patchkit.lock. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from vllm_patchkit.catalog.table import FORMAT, Table
+from vllm_patchkit.model.lock import LockedBuild, LockedSelection
+
+_BUILD_KEYS = ("manifest", "version", "commit", "arch", "image", "by_name", "profiles")
+_SELECTION_KEYS = ("patches", "files")
+_REMOVED = "removed"
+_HEAD = """\
+# What each build gets from this catalog. `vllm-patchkit lock TARGET` writes an entry, and
+# `vllm-patchkit lock --check` says whether an edit of the catalog reaches one.
+"""
+
+
+def read_lock(table: Table) -> list[LockedBuild]:
+    """The entries of a lock. They are usable only if the table gains no problem."""
+    table.allow(("format", "build"))
+    builds = [_read_build(section) for section in table.tables("build")]
+    keys = [build.key for build in builds]
+    for key in dict.fromkeys(key for key in keys if keys.count(key) > 1):
+        table.fail(f"has two entries for {' '.join(filter(None, key))}", "delete one of them")
+    return builds
+
+
+def lock_text(builds: Iterable[LockedBuild]) -> str:
+    """The text of a lock with these entries, sorted so that a review shows only what changed."""
+    from vllm_patchkit.catalog.writing import to_toml
+
+    tables = []
+    for build in sorted(builds, key=lambda build: build.key):
+        profiles = {name: _as_table(build.profiles[name]) for name in sorted(build.profiles)}
+        tables.append(
+            {
+                "manifest": build.manifest,
+                "version": build.version,
+                "commit": build.commit,
+                "arch": build.arch,
+                "image": build.image,
+                "by_name": build.by_name or None,
+                **_as_table(build.own),
+                "profiles": profiles,
+            }
+        )
+    return _HEAD + to_toml({"format": FORMAT, "build": tables or None})
+
+
+def _as_table(selection: LockedSelection) -> dict[str, Any]:
+    files = {path: selection.files[path] or _REMOVED for path in sorted(selection.files)}
+    # With no key at all, a profile that adds nothing would not be written.
+    return {"patches": dict(sorted(selection.patches.items())) or [], "files": files}
+
+
+def _read_build(table: Table) -> LockedBuild:
+    table.allow((*_BUILD_KEYS, *_SELECTION_KEYS))
+    table.require("manifest", "arch")
+    profiles = table.table("profiles")
+    for name in profiles.values:
+        profiles.table(name).allow(_SELECTION_KEYS)
+    return LockedBuild(
+        manifest=table.text("manifest") or "",
+        version=table.text("version"),
+        commit=table.text("commit"),
+        arch=table.text("arch") or "",
+        image=table.text("image"),
+        by_name=table.flag("by_name"),
+        own=_read_selection(table),
+        profiles={name: _read_selection(profiles.table(name)) for name in profiles.values},
+        origin=str(table.path),
+    )
+
+
+def _read_selection(table: Table) -> LockedSelection:
+    files: dict[str, str | None] = dict(_texts_by_key(table.table("files")))
+    files |= {path: None for path, text in files.items() if text == _REMOVED}
+    if table.values.get("patches") == []:
+        return LockedSelection({}, files)
+    return LockedSelection(_texts_by_key(table.table("patches")), files)
+
+
+def _texts_by_key(table: Table) -> dict[str, str]:
+    return {key: table.text(key) or "" for key in table.values}
