@@ -43,6 +43,8 @@ def test_a_renamed_class_with_a_new_optional_field_keeps_the_digest(monkeypatch)
 def test_no_field_is_left_out_of_the_digest():
     for kind, (_, required) in patch_digest._RECORDS.items():
         keys = f"{required} {patch_digest._OPTIONAL_KEYS.get(kind, '')}".split()
+        if kind is Patch:
+            keys += ["variants", "variant"]  # each variant's form has a digest of its own
         assert sorted(keys) == sorted(field.name for field in fields(kind)), kind
 
 

@@ -154,3 +154,25 @@ def test_a_container_without_vllm_passes_only_if_that_is_allowed(venv, catalog, 
     result = patchkit(*words, "--allow-no-vllm", "--", "echo", "routes", env=venv.path)
     result.exits(0).says("there is no vLLM here", "routes")
     assert '"no_vllm": true' in next(tmp_path.glob("logs/*.json")).read_text()
+
+
+def test_a_command_with_a_vllm_is_no_container_without_one(venv, patch, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    with pytest.raises(SystemFailureError):
+        patch(target=tmp_path / "empty", command=[venv.vllm], allow_no_vllm=True)
+    report = patch(target=None, command=["nice", venv.vllm], allow_no_vllm=True)
+    assert "cannot tell whether nice loads one" in report.notes[-1]
+
+
+def test_a_script_that_may_start_another_vllm_gets_a_note(venv, patch, tmp_path, monkeypatch):
+    on_path = Venv(tmp_path / "on-path")
+    monkeypatch.setenv("PATH", on_path.path["PATH"])
+    [note] = patch(target=None, command=[venv.python, "launch.py"]).notes
+    assert f"{on_path.site.root}, which is not patched" in note
+    assert patch(target=None, command=[venv.python, "-m", "vllm.a"]).notes == []
+
+
+def test_a_wrapper_whose_python_cannot_be_asked_still_runs(venv, patch):
+    old = venv.program("python2", "#!/bin/sh\nexit 1\n")
+    [note] = patch(command=[venv.program("wrap", f"#!{old}\n")]).notes
+    assert "cannot tell" in note

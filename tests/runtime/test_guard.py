@@ -260,3 +260,37 @@ def test_an_unknown_build_is_not_touched(venv, catalog):
     result = on("apply", venv, catalog, extra=["--guard", "--allow-unmatched"])
     result.exits(0).says("the guard is left out")
     assert venv.site.fingerprint() == before
+
+
+@pytest.mark.parametrize("premise", ["fixed_when", "needs", "no prebuilt kernel"])
+def test_what_a_patchs_state_rests_on_in_another_package_is_watched(venv, patch, catalog, premise):
+    kernel = "flashinfer/data/k.cu"
+    files = {"flashinfer/__init__.py": "fix = 1\n", kernel: "old\n"}
+    venv.site.install(files, "2.0", project="flashinfer")
+    if premise == "no prebuilt kernel":
+        catalog.overlay("x", kernel, "new\n")
+    else:
+        value = {
+            "needs": "flashinfer>=2",
+            "fixed_when": [{"file": next(iter(files)), "find": "fix"}],
+        }
+        catalog.patch("x", replace("x = 1", "x = 2"), **{premise: value[premise]})
+    patch(guard=True)
+    venv.runs().exits(0)
+    if premise == "no prebuilt kernel":
+        venv.site.install({"flashinfer_jit_cache/__init__.py": ""}, project="flashinfer_jit_cache")
+    else:
+        venv.site.install({"flashinfer/__init__.py": ""}, "1.0", project="flashinfer")
+    venv.runs().exits(1).says("x: ", "flashinfer", STOPPED)
+
+
+def test_an_earlier_builds_guard_does_not_stop_an_unknown_build_that_is_allowed(
+    venv, patch, catalog
+):
+    venv.site.install({"dep/__init__.py": "y = 1\n"}, project="dep")
+    patch("x", "y", guard=True)
+    venv.site.install({A: "x = 1\n"}, "1.0")
+    on("apply", venv, catalog, extra=["--allow-unmatched", "--", venv.vllm]).exits(0).says(
+        "serves 1"
+    )
+    assert revert(Options(target=venv)).changed == ("dep/__init__.py",)

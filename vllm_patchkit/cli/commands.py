@@ -218,7 +218,7 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
     help="Go on if an image cannot be read here. The job then chooses its patches, or stops.",
 )
 @_python_option("A Python that an unreadable image may have, besides 3.12 and 3.14. Repeatable.")
-@shared_options(*USUAL_OPTIONS)
+@shared_options(TARGET, *USUAL_OPTIONS, unused=["--target"])
 def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int:
     """Submit an srtctl recipe as a patched job: it has the patches shown, or it stops."""
     from vllm_patchkit.cli.views import handover_lines, submission_lines

@@ -16,7 +16,7 @@ from vllm_patchkit.operations.planning import (
     plan_installed,
     plan_or_refuse,
 )
-from vllm_patchkit.runtime.delivery import NO_VLLM, Delivery
+from vllm_patchkit.runtime.delivery import Delivery
 from vllm_patchkit.runtime.errors import Problem, UsageError, as_patchkit_error
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -54,7 +54,7 @@ def apply_by(
         with error_report(Report(notes=list(catalog.notes))):
             root = delivery.find_root(options.target, quick)
         if root is None:
-            report = Report(notes=[*catalog.notes, NO_VLLM], no_vllm=True)
+            report = Report(notes=[*catalog.notes, *delivery.notes_without_vllm()], no_vllm=True)
         else:
             report = deliver(Request(options, catalog, root, tuple(catalog.notes)), delivery)
     leave_receipt(delivery.receipts, report.to_json())
@@ -73,7 +73,7 @@ def deliver(request: Request, delivery: Delivery) -> Report:
     install = Install(request.location, delivery.pythons(request.options.target, request.location))
     outcome = plan_installed(replace(request, install=install), delivery.access, plan)
     report = outcome.report if delivery.dry_run else outcome.report.applied()
-    with error_report(outcome.report):
+    with error_report(outcome.report if delivery.shadow else report):
         fields = delivery.finish(outcome.update, report.to_json(), request.options.lock_timeout)
     return replace(report, **fields)
 

@@ -23,7 +23,7 @@ from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo
-from vllm_patchkit.planner.conditions import other_paths_of, projects_of
+from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
@@ -37,6 +37,7 @@ from vllm_patchkit.planner.survival import UndecidedError
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
+    Problem,
     as_patchkit_error,
 )
 from vllm_patchkit.runtime.files import digest
@@ -195,6 +196,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
         planned = _with_warnings_of_hiding(planned, tree)
+        update.premises = premises_of(patches, planned.results, tree)
     results = [
         _as_it_stands(patch, result, baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)

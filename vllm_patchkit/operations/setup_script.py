@@ -127,6 +127,9 @@ def read_setup_script(
     own = source.image.setup_script
     script = _read_file(SetupScript(source, options, name or own))
     script = _with_options_of_job(script, catalog)
+    if script.name and source.recipe.mounts_configs:
+        warning = f"warning: another folder is mounted over /configs, and must hold {script.name}"
+        script = _with_risk(script, warning, "move that mount")
     chained = []
     if script.bundle:
         chained = script.bundle.settings["before"] + script.bundle.settings["after"]
@@ -168,9 +171,10 @@ def _read_file(script: SetupScript) -> SetupScript:
 
 def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
     """The script with the options that it has baked in, and those that the recipe sets."""
-    assert script.source.image
-    variables = script.source.image.variables
     settings = script.bundle.settings if script.bundle else {"form": None, "options": {}}
+    source = script.source.leader if settings.get("for_recipe") else script.source
+    assert source.image
+    variables = source.image.variables
     reads_variables = settings["form"] != "frozen" and not settings.get("sealed")
     notes = list(script.notes)
     if variables and not reads_variables and not settings.get("for_recipe"):

@@ -6,16 +6,17 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import Options, Progress, filled_in, options_from
 from vllm_patchkit.model.results import Report
-from vllm_patchkit.operations.planning import Request, error_report
+from vllm_patchkit.operations.planning import Request, error_report, given_image
 from vllm_patchkit.planner.conditions import other_paths_of, projects_of
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
+from vllm_patchkit.runtime.errors import NoManifestError, NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.files import package_of
-from vllm_patchkit.runtime.images import DOCKER_SCHEME, same_image, without_login
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, same_image, without_login
 from vllm_patchkit.runtime.store.access import interrupted
 from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
@@ -38,6 +39,15 @@ class Source:
     def may_lack_vllm(self) -> bool:
         """Whether only a frontend runs it."""
         return self.image is not None and not self.image.serves
+
+    @property
+    def leader(self) -> Source:
+        """The source whose patches one bundle gives it: a frontend follows its image's workers."""
+        if self.recipe and self.may_lack_vllm:
+            for other in sources_in(self.recipe):
+                if other.target == self.target and not other.may_lack_vllm:
+                    return other
+        return self
 
     @property
     def notes(self) -> list[str]:
@@ -68,6 +78,11 @@ def sources_of(name: str) -> list[Source]:
 def sources_in(recipe: Recipe) -> list[Source]:
     """A source for each image of a recipe."""
     return [Source(image.target, recipe.label(image), recipe, image) for image in recipe.images]
+
+
+def without_followers(sources: list[Source]) -> list[Source]:
+    """The sources that need a plan of their own in a bundle."""
+    return [source for source in sources if source.leader is source]
 
 
 def job_options(choices: Choices) -> Options:
@@ -105,6 +120,7 @@ def open_source(
     packages = {"vllm", *map(package_of, other_paths_of(catalog.patches.values()))}
     projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
     with error_report(Report(location=source.location, notes=notes)):
+        _refuse_contradicting_names(source, options)
         arch = given_arch(options.arch) or _arch_of_recipe(source)
         if not arch and source.image and source.target.startswith(DOCKER_SCHEME):
             notes.append("the recipe's gpu_type names no architecture, so this machine's is read")
@@ -129,6 +145,18 @@ def open_source(
                 install=target.install,
             )
             yield request, target
+
+
+def _refuse_contradicting_names(source: Source, options: Options) -> None:
+    """Refuses a recipe's image that has two names which are certainly of different images."""
+    names = list(source.image.names) if source.image else []
+    if names and (given := given_image(options)):
+        names.insert(0, given.value)
+    for one, other in combinations(names, 2):
+        if are_other_images(one, other):
+            message = f"the image is given as {one}, but the recipe runs {other}"
+            remedy = "correct --image or its variable, or the alias in srtslurm.yaml"
+            raise NoManifestError(Problem(message, remedy))
 
 
 def _arch_of_recipe(source: Source) -> Finding | None:

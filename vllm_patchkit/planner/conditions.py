@@ -9,6 +9,7 @@ from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.rewrite import Rewriter
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
+from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.hiding import prebuilt_folders
@@ -69,6 +70,27 @@ def other_paths_of(patches: Iterable[Patch]) -> set[str]:
             paths |= set(edit.patterns if isinstance(edit, Removal) else named_files(edit))
     paths |= set(prebuilt_folders(paths))
     return {path for path in paths if package_of(path) != "vllm"}
+
+
+def premises_of(
+    patches: Iterable[Patch], results: Iterable[PatchResult], tree: Tree
+) -> dict[str, list[str]]:
+    """The files outside vLLM on which the patches' states rest, each with their ids.
+
+    They show that a patch is `fixed`, that it has what it `needs`, or that no build hides it.
+    """
+    premises: dict[str, list[str]] = {}
+    for patch, result in zip(patches, results, strict=True):
+        if result.state is State.FIXED:
+            paths = [probe.file for probe in patch.fixed_when] + list(result.files)
+            paths = [path for path in paths if package_of(path) != "vllm" and tree.read(path)]
+        else:
+            needed = sorted(projects_of(patch) - {"vllm"})
+            paths = [f"{folder}/WHEEL" for each in needed for folder in dist_infos(tree, each)]
+            paths += [f"{package_of(each)}/__init__.py" for each in prebuilt_folders(result.files)]
+        for path in dict.fromkeys(paths):
+            premises.setdefault(path, []).append(patch.id)
+    return premises
 
 
 def projects_of(patch: Patch) -> set[str]:

@@ -40,29 +40,44 @@ class Command:
         return python_of(self.words)
 
     @cached_property
-    def _vllm_root(self) -> str | None:
-        return self.python.vllm_root() if self.python else None
+    def vllm_root(self) -> str | None:
+        """The folder from which its Python would load vLLM, if that can be told."""
+        try:
+            return self.python.vllm_root() if self.python else None
+        except SystemFailureError:  # a wrapper may be written for any Python
+            return None
 
     @property
     def notes(self) -> list[str]:
         """What the report says where it is not certain that the command loads the patched vLLM."""
-        if self._vllm_root:
-            return []
+        if self.vllm_root:
+            return self._notes_on_vllm_command(self.vllm_root)
         doubt = f"cannot tell which vLLM {self.name} loads"
         if self.python:
-            doubt += f", since {self.python.executable} finds none"
+            doubt += f", since {self.python.executable} names none"
         if self.shadow:
             return [f"{doubt}: it must keep PYTHONPATH, and --guard cannot see to that"]
         return [f"{doubt}; with --guard, a Python of this install stops on any other"]
+
+    def _notes_on_vllm_command(self, root: str) -> list[str]:
+        """A script may only start the `vllm` on PATH, and that may belong to another install."""
+        of_vllm = python_of(["vllm"])
+        is_vllm = any(os.path.basename(word).partition(".")[0] == "vllm" for word in self.words)
+        if is_vllm or not of_vllm or (self.python and of_vllm.executable == self.python.executable):
+            return []
+        other = of_vllm.vllm_root()
+        if other is None or same_vllm(other, root):
+            return []
+        return [f"if {self.name} starts the vllm on PATH, that loads {other}, which is not patched"]
 
     def root_to_patch(self, target: StrPath | None) -> str:
         """The site-packages that it loads vLLM from. Refuses if the target is another."""
         if which(self.name) is None:
             message = f"the command {self.name!r} is not found, or is not executable"
             raise SystemFailureError(Problem(message, "correct its name, or PATH"))
-        root = self._behind_shadow(locate(target or self._vllm_root))
-        if self._vllm_root and not same_vllm(self._behind_shadow(self._vllm_root), root):
-            message = f"{self.name} would load vLLM from {self._vllm_root}, not from {root}"
+        root = self._behind_shadow(locate(target or self.vllm_root))
+        if self.vllm_root and not same_vllm(self._behind_shadow(self.vllm_root), root):
+            message = f"{self.name} would load vLLM from {self.vllm_root}, not from {root}"
             remedy = (
                 "take that copy off its path (see PYTHONPATH and the working folder), or drop "
                 "--target to patch it"
@@ -88,7 +103,7 @@ class Command:
     def check_it_loads_shadow(self, paths: Collection[str]) -> None:
         """Asks the command's Python whether it takes the copies, now that they are there."""
         python = python_of(self.words, environment_with(self.shadow))
-        if python and paths:
+        if python and paths and self.vllm_root:
             roots, _ = python.find(paths)
             for package, root in roots.items():
                 self._refuse_unless_shadow(package, root)

@@ -12,6 +12,7 @@ from vllm_patchkit.runtime.hiding import drop_stale_entries
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.receipts import UNMATCHED, applied_files
 from vllm_patchkit.runtime.store.access import converge, preview
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.store.access import Planner
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
     from vllm_patchkit.runtime.text import Document
-
-NO_VLLM = "there is no vLLM here, which --allow-no-vllm lets pass"
 
 
 class Delivery:
@@ -63,7 +62,10 @@ class Delivery:
                 return self.command.root_to_patch(target)
             root = locate(target or quick())
         except NoVllmError:
-            if self.allow_no_vllm and not (target and _has_vllm_on_path()):
+            has_another = (self.command and self.command.vllm_root) or (
+                target and _has_vllm_on_path()
+            )
+            if self.allow_no_vllm and not has_another:
                 return None
             raise
         if self.shadow:
@@ -71,6 +73,13 @@ class Delivery:
 
             return source_of(root)  # PYTHONPATH may lead with a shadow already
         return root
+
+    def notes_without_vllm(self) -> list[str]:
+        """The notes of a run for which `find_root` found nothing."""
+        notes = ["there is no vLLM here, which --allow-no-vllm lets pass"]
+        if self.command and self.command.python is None:
+            notes.append(f"cannot tell whether {self.command.name} loads one from elsewhere")
+        return notes
 
     def pythons(self, target: StrPath | None, root: str) -> list[Python]:
         """The Pythons that may be the server's, the most likely first."""
@@ -87,8 +96,10 @@ class Delivery:
         """The update with or without the guard. Refuses one that would not reach the server."""
         for path in update.files_elsewhere:
             self._refuse_unless_shadowed(path, update, report["target"]["location"])
-        if self.shadow or UNMATCHED in report["notes"]:
+        if self.shadow:
             return update
+        if UNMATCHED in report["notes"]:
+            return baseline.without_guard()  # an earlier build's would stop this one
         if not self.guard:
             return baseline.with_guard(update, {})
         from vllm_patchkit.runtime.guard_files import guard_files
@@ -102,12 +113,12 @@ class Delivery:
         if UNMATCHED in report["notes"]:
             if self.guard:
                 notes.append("the guard is left out, since this build is not touched")
-            return {"notes": notes}
+            return {"notes": notes, "guard": update.guard}
         if self.shadow:
             notes += self._write_shadow(self.shadow, root, update, timeout)
             return {"notes": notes, "guard": None, "shadow": self.shadow}
-        if self.guard and not root.endswith(("site-packages", "dist-packages")):
-            notes.append(f"the guard holds only for a Python that reads the .pth files in {root}")
+        if self.guard:
+            notes += _doubts_about_guard(root)
         if not self.dry_run:
             notes += drop_stale_entries(root, applied_files(report), update.files)
         return {"notes": notes, "guard": update.guard}
@@ -158,6 +169,17 @@ def delivery_from(
         allow_no_vllm=choices.flag("allow_no_vllm"),
         dry_run=dry_run,
     )
+
+
+def _doubts_about_guard(root: str) -> list[str]:
+    """A note for each sign that the server would not be guarded."""
+    notes = []
+    is_on_pythonpath = root in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if is_on_pythonpath or not root.endswith(("site-packages", "dist-packages")):
+        notes.append(f"the guard holds only for a Python that reads the .pth files in {root}")
+    if os.environ.get(SKIP_VARIABLE) == "1":
+        notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
+    return notes
 
 
 def _has_vllm_on_path() -> bool:

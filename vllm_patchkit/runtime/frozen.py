@@ -8,16 +8,18 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.job import Job
+from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
+from vllm_patchkit.runtime.store.baseline import Update
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
     from typing import Any, TypedDict
 
     from vllm_patchkit.runtime.delivery import Delivery
     from vllm_patchkit.runtime.loader import Importer
-    from vllm_patchkit.runtime.store.baseline import Baseline, Update
+    from vllm_patchkit.runtime.store.baseline import Baseline
     from vllm_patchkit.runtime.text import Document
     from vllm_patchkit.runtime.trees import Tree
 
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
         machine: str | None  # set where only the machine told the architecture
         files: dict[str, PlannedFile | None]  # None is a file to delete
         patches_by_file: dict[str, list[str]]
+        premises: Mapping[str, list[str]]
         memo: Any
         report: Document
 
@@ -96,7 +99,11 @@ class FrozenJob(Job):
             tree = AsLoaded(baseline, elsewhere)
         build, is_patched = recognise(self.settings["builds"], tree, os.uname().machine)
         files = {} if is_patched else self._planned_files(build, tree)
-        return build, baseline.update_to(files, build["patches_by_file"], build["memo"], elsewhere)
+        if UNMATCHED in build["report"]["notes"]:
+            return build, Update()
+        update = baseline.update_to(files, build["patches_by_file"], build["memo"], elsewhere)
+        update.premises = build["premises"]
+        return build, update
 
     def _planned_files(self, build: Build, baseline: Tree) -> dict[str, File | None]:
         files: dict[str, File | None] = {}

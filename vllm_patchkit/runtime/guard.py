@@ -104,7 +104,10 @@ def _other_copy(name: str, place: str) -> dict[str, Any]:
         f"this process would load {name} from here, and not from the patched {_ROOT}. The likely "
         "cause is PYTHONPATH, the working folder, or an install made after the patching"
     )
-    remedy = "take that copy off the path, or patch it with `apply -- CMD`"
+    remedy = (
+        "take that copy off the path; if it is the one to serve, patch it, and take this guard out "
+        f"with `vllm-patchkit revert --target {_ROOT}`"
+    )
     return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
 
 

@@ -42,7 +42,7 @@ def guard_files(
 ) -> dict[str, File]:
     """The guard for the target as `update` leaves it. `report` has the patches' states by then."""
     tree = Layered(baseline.current, update.files)
-    watched = _watched_files(tree, update, report)
+    watched = _watched_files(update, report)
     packages = dict(filter(None, (_package_of(tree, path) for path in watched)))
     settings = {
         "main": "vllm",
@@ -76,18 +76,16 @@ def _source_of(name: str) -> bytes:
     return source
 
 
-def _watched_files(tree: Tree, update: Update, report: Document) -> dict[str, list[str]]:
+def _watched_files(update: Update, report: Document) -> dict[str, list[str]]:
     """The files whose hashes are checked, each with the ids of its patches.
 
-    Another build may need other patches, or lack a fix. So the version file is among them, and
-    outside vLLM the files of the patches that are `fixed`.
+    Another build may need other patches, or lack a fix. So the version file is among them.
     """
-    watched: dict[str, list[str]] = {VERSION_FILE: []}
+    watched = {VERSION_FILE: [], **update.premises}
     for patch in report["patches"]:
-        for path in patch["files"]:
-            is_fixed_outside = not path.startswith("vllm/") and tree.read(path) is not None
-            if patch["state"] == "applied" or is_fixed_outside:
-                watched.setdefault(path, []).append(patch["id"])
+        if patch["state"] == "applied":
+            for path in patch["files"]:
+                watched[path] = [*watched.get(path, ()), patch["id"]]
     return {path: watched[path] for path in sorted(watched) if not update.root_elsewhere(path)}
 
 

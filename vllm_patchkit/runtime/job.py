@@ -9,7 +9,7 @@ import sys
 
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
-from vllm_patchkit.runtime.delivery import NO_VLLM, Delivery, delivery_from
+from vllm_patchkit.runtime.delivery import Delivery, delivery_from
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     Problem,
@@ -142,7 +142,7 @@ class Job:
                 self.check()
                 report = self.patch(root, delivery)
             else:
-                report = {**report, "no_vllm": True, "notes": [NO_VLLM]}
+                report = {**report, "no_vllm": True, "notes": delivery.notes_without_vllm()}
             if arguments.dry_run:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
             else:

@@ -125,3 +125,12 @@ def test_a_dependency_in_another_folder_is_seen(bundle, venv, site, catalog, tmp
     run("bash", script, "--", venv.vllm).exits(0).says("serves 2")
     borrowed.install({"dep/__init__.py": ""}, "1", project="dep")
     run("bash", script, "--", venv.vllm).exits(1).says("dep")
+
+
+def test_an_unknown_build_is_said_to_be_one_and_is_not_touched(bundle, venv, site, tmp_path):
+    site.install({A: "x = 1\n"}, "1.0")
+    before = site.fingerprint()
+    script = bundle("--allow-unmatched", "--guard", "--receipts", tmp_path / "logs")
+    run("bash", script, env=venv.path).exits(0)
+    assert audit(tmp_path / "logs").receipts[0].detail == "unknown build, not patched"
+    assert site.fingerprint() == before

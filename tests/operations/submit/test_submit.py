@@ -75,7 +75,9 @@ def test_a_dry_run_stops_before_srtctl_and_a_missing_one_is_named(cluster, srtct
     cluster.patchkit("submit", "-f", "job.yaml", env={"PATH": "/bin"}).exits(4).says("on PATH")
 
 
-@pytest.mark.parametrize("word", ["--setup-script", "--setup=a.sh", "-f", "-fa.yaml", "--bash"])
+@pytest.mark.parametrize(
+    "word", ["--setup-script", "--setup=a.sh", "-f", "-fa.yaml", "-yf", "--bash"]
+)
 def test_srtctls_options_may_not_undo_it(cluster, word):
     with pytest.raises(UsageError, match="cannot be given"):
         submit("job.yaml", cluster.options(), srtctl_options=["-y", word])
@@ -230,6 +232,7 @@ def test_a_folder_and_a_sweep_are_read_whole(cluster):
         ({"base": {"model": {"container": "main"}}}, UsageError, "srtctl runs nothing"),
         ({"setup_script": "gone.sh"}, ConflictError, "setup script is not in"),
         ({"extra_mount": ["/mine:/configs"]}, UsageError, "over /configs"),
+        ({"container_mounts": {"/mine": "/configs"}}, UsageError, "over /configs"),
         ({"environment": {"PATCHKIT_SKIP_GUARD": 1}}, UsageError, "turns the guard off"),
         ({"container": "127.0.0.1:1/a/b:c"}, UsageError, "no known architecture"),
         (
@@ -254,6 +257,26 @@ def test_an_image_that_the_recipe_contradicts_is_refused(cluster):
     cluster.recipe("team/vllm:new")
     with pytest.raises(NoManifestError, match="the recipe runs team/vllm:new"):
         cluster.plan(image="team/vllm:old")
+    cluster.recipe("team/vllm:new", environment={"PATCHKIT_IMAGE": "team/vllm:old"})
+    with pytest.raises(NoManifestError, match="the recipe runs team/vllm:new"):
+        cluster.plan()
+    cluster.alias("team/vllm:new", "/data/team_vllm_old.sqsh")
+    cluster.recipe("team/vllm:new")
+    with pytest.raises(NoManifestError, match="the recipe runs /data/team_vllm_old"):
+        cluster.plan(allow_unreadable=True)
+    assert cluster.verify().exit_code == 3
+
+
+def test_the_login_shells_target_does_not_reach_the_job(cluster):
+    assert cluster.plan(target="/elsewhere").bundle == cluster.plan().bundle
+
+
+def test_a_frontend_in_the_workers_image_gets_their_patches(cluster):
+    without = {"PATCHKIT_WITHOUT": "x"}
+    cluster.recipe(backend={"prefill_environment": without, "decode_environment": without})
+    submission = cluster.plan()
+    assert selected(submission) == [[]]
+    assert cluster.verify(setup_script=Path(submission.bundle).name).exit_code == 0
 
 
 def test_an_image_for_other_nodes_gets_a_warning(cluster):

@@ -68,8 +68,9 @@ _UNGUARDED = _Complaint(
 _NOT_LOADED = _Complaint(
     UNLOADED,
     "no process has loaded the patched vLLM on",
-    "give a server that is still starting more time with --wait; one that is up uses a Python "
-    "that does not read the patched site-packages, and may run unpatched",
+    "give a server that is still starting more time with --wait. One that is up runs in another "
+    "Slurm step than its patching, or in a Python that does not read the patched site-packages "
+    "and may be unpatched. A frontend is excused only in srtctl's log folder",
 )
 
 
@@ -114,7 +115,7 @@ def _own_fault(task: Task) -> _Fault | None:
     if latest.no_vllm and task.role == WORKER:
         return _Fault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
     for load in task.loads:
-        if task.has_patched and load.digest != latest.digest:
+        if task.has_patched and not latest.shadow and load.digest != latest.digest:
             detail = f"{load.program or 'a process'} loaded {_describe_code(load)}"
             return _Fault(_OTHER_CODE_LOADED, detail, load)
     return None

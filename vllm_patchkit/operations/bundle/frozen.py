@@ -17,6 +17,7 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import VERSION_FILE, File, digest, digest_of, package_of
 from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.other_packages import AsLoaded
+from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
@@ -80,6 +81,7 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
     identifying = {path: digest_of(baseline.read(path)) for path in (VERSION_FILE, *wheel_files)}
     projects = {"vllm", *(project for patch in patches for project in projects_of(patch))}
     projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
+    notes = [UNMATCHED] if outcome.selection.unmatched else []
     return {
         "label": identity.label,
         "rests_on": identifying | plan.rests_on,
@@ -90,9 +92,10 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
         else None,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
+        "premises": outcome.update.premises,
         "memo": outcome.update.memo,
         # No path of this machine goes into the bundle.
-        "report": replace(report, location=None, changed=(), notes=[]).applied().to_json(),
+        "report": replace(report, location=None, changed=(), notes=notes).applied().to_json(),
     }
 
 

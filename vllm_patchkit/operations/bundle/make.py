@@ -26,7 +26,7 @@ from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import freeze, frozen_contents
 from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
 from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
-from vllm_patchkit.operations.sources import Source, open_source, sources_of
+from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import reachable
 from vllm_patchkit.runtime.choices import Choices
@@ -90,7 +90,7 @@ def make_bundle(
     warnings = list(catalog.notes)
     if targets:
         sources = [source for name in targets for source in sources_of(os.fspath(name))]
-        contents = _frozen_for(sources, catalog, options, progress)
+        contents = _frozen_for(without_followers(sources), catalog, options, progress)
         warnings += _displaced_scripts(sources, [name for each in scripts for name, _ in each])
         if pythons:
             warnings.append("--python has no effect with --for: a frozen bundle runs on any Python")

@@ -28,7 +28,8 @@ class Submission:
     """A recipe's bundle, and what became of the job.
 
     `command` is srtctl's, and `environment` has the variables that it gets besides this process's.
-    `exit_code` is srtctl's too, and 0 before it has run. `audits` has a command for each job.
+    `exit_code` is srtctl's too, and 0 before it has run. `submitted` says that it has named
+    a job, and `audits` has a command for each.
     """
 
     bundle: str
@@ -92,11 +93,12 @@ def hand_over(prepared: Submission, *, stdout_is_taken: bool = False) -> Submiss
     """Runs srtctl for a dry run's result. With `stdout_is_taken`, all its output goes to stderr."""
     exit_code, output = srtctl.run(prepared.command, prepared.environment, stdout_is_taken)
     folders = srtctl.log_folders(output, prepared.outputs)
-    if exit_code == 0 and not folders:
+    submitted = bool(folders)
+    if exit_code == 0 and not submitted:
         warn("srtctl has named no job, so see in its output whether it submitted one")
         folders = [os.path.join(prepared.outputs, "JOB_ID", "logs")]
     audits = tuple(_audit_command(folder, prepared.results) for folder in folders)
-    return replace(prepared, submitted=exit_code == 0, exit_code=exit_code, audits=audits)
+    return replace(prepared, submitted=submitted, exit_code=exit_code, audits=audits)
 
 
 def _audit_command(folder: str, results: Sequence[Report]) -> tuple[str, ...]:

@@ -23,13 +23,12 @@ from vllm_patchkit.operations.bundle.make import (
     checked_pythons,
 )
 from vllm_patchkit.operations.bundle.script import Contents, is_bundle
-from vllm_patchkit.operations.planning import Request, error_report, given_image, plan_or_refuse
-from vllm_patchkit.operations.sources import Source, open_source, sources_in
+from vllm_patchkit.operations.planning import Request, error_report, plan_or_refuse
+from vllm_patchkit.operations.sources import Source, open_source, sources_in, without_followers
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select
 from vllm_patchkit.runtime.errors import (
     ConflictError,
-    NoManifestError,
     NoVllmError,
     Problem,
     SystemFailureError,
@@ -37,7 +36,7 @@ from vllm_patchkit.runtime.errors import (
 )
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import digest
-from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, without_login
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 from vllm_patchkit.targets.identity import identify
@@ -73,10 +72,11 @@ def write_job_bundle(
     progress: Progress,
 ) -> Bundle:
     """Writes the recipe's bundle into srtctl's configs folder, under a name of its content."""
+    options = replace(options, target=None)  # the job patches the vLLM that it will load
     _check_recipe(recipe, options)
     own_script = _own_script(recipe)
     images = []
-    for source in sources_in(recipe):
+    for source in without_followers(sources_in(recipe)):
         try:
             images.append(_read(source, catalog, source.with_variables(options), progress))
         except SystemFailureError as error:
@@ -118,17 +118,12 @@ def _check_recipe(recipe: Recipe, options: Options) -> None:
     if not recipe.cluster.configs.is_dir():
         message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
         raise refuse(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
-    given = given_image(options)
     for image in recipe.images:
         if SKIP_VARIABLE in image.variables:
             raise refuse(f"sets {SKIP_VARIABLE}, which turns the guard off", "take it out")
         if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
             message = f"its gpu_type, {image.gpu_type or 'unset'}, names no known architecture"
             raise refuse(message, "give --arch")
-        for name in image.names:
-            if given and are_other_images(given.value, name):
-                message = f"the image is given as {given.value}, but the recipe runs {name}"
-                raise NoManifestError(Problem(message, f"drop {given.source}"))
 
 
 def _own_script(recipe: Recipe) -> Path | None:
@@ -275,7 +270,7 @@ def _warnings(images: list[_Image], own_script: Path | None) -> Iterator[str]:
             yield f"{where}: the image is for {build.arch}, but {of_recipe.gpu_type} nodes are not"
         if of_recipe.variables:
             names = ", ".join(of_recipe.variables)
-            yield f"{where}: what {names} selects is in the bundle, which reads no variable"
+            yield f"{where}: the job reads no variable, so {names} counts only as the plan shows"
         if image.is_unread:
             yield f"{where}: the image could not be read, so nothing was checked on it"
     if own_script and is_bundle(own_script):

@@ -25,7 +25,7 @@ _SUBMITTED = re.compile(r'Job (\d+) submitted|"slurm_job_id": *"?(\d+)|Submitted
 def check_options(words: Sequence[str]) -> None:
     """Refuses the options that would undo `submit`. srtctl takes any start of a name for it."""
     for word in words:
-        name = "--file" if word.startswith("-f") else word.partition("=")[0]
+        name = "--file" if re.match("-y*f", word) else word.partition("=")[0]
         for refused, reason in _REFUSED.items():
             if len(name) > 2 and refused.startswith(name):
                 raise UsageError(
@@ -63,7 +63,7 @@ def run(command: Sequence[str], variables: Mapping[str, str], to_stderr: bool) -
     output = b""
     with process:
         assert process.stdout
-        # Not by lines, since a sweep asks a question.
+        # Not by lines, so that a prompt or a progress bar shows too.
         while piece := process.stdout.read(1 << 16):
             output += piece
             with suppress(OSError, AttributeError):  # a lost log must not stop the submitting

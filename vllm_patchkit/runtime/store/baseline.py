@@ -29,6 +29,8 @@ class Update:
         self.removed: list[str] = []  # the ids of the patches that are taken out
         self.state_is_outdated = False
         self.guard: str | None = None  # "added", "in place" or "removed"
+        # For the guard: other packages' files on which the plan rests, with the patches' ids.
+        self.premises: Mapping[str, list[str]] = {}
         # What Python loads from other folders, each with its folder, and the changes that are
         # planned there. No transaction writes those.
         self.elsewhere: Mapping[str, str] = {}
@@ -118,6 +120,14 @@ class Baseline:
         update.guard = "in place" if self.has_guard else None
         update.state_is_outdated = self._is_outdated_by(update)
         return update
+
+    def without_guard(self) -> Update:
+        """The update that takes the guard out, if there is one, and leaves all else as it is."""
+        if not self.has_guard:
+            return Update()
+        kept = Update()
+        kept.entries = self.entries
+        return self.with_guard(kept, {})
 
     def with_guard(self, planned: Update, files: Mapping[str, File]) -> Update:
         """A copy of the update that also makes these the guard's files. With none, it goes."""

@@ -107,6 +107,7 @@ def read_recipe(name: str) -> Recipe:
                 _add(
                     images, replace(image, users=(" ".join(filter(None, [*prefix, *image.users])),))
                 )
+            mounts += mapping_at(variant, "container_mounts").values()
             if isinstance(extra := variant.get("extra_mount"), list):
                 mounts += [str(mount).partition(":")[2] for mount in extra]
     mounts_configs = any(re.fullmatch("/configs/?(:.*)?", str(mount)) for mount in mounts)
