@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
     from vllm_patchkit.operations.diff import diff
     from vllm_patchkit.operations.explain import Explanation, explain
+    from vllm_patchkit.operations.lock import Lock, check_lock, lock
     from vllm_patchkit.operations.new import new_patch
     from vllm_patchkit.operations.pin import pin
+    from vllm_patchkit.operations.port import Port, PortedPatch, continue_port, port
     from vllm_patchkit.operations.report import disclose
     from vllm_patchkit.operations.revert import revert
     from vllm_patchkit.operations.status import status
@@ -42,10 +44,13 @@ __all__ = [
     "EditResult",
     "Explanation",
     "Identity",
+    "Lock",
     "NoManifestError",
     "Options",
     "PatchResult",
     "PatchkitError",
+    "Port",
+    "PortedPatch",
     "Problem",
     "Receipt",
     "Report",
@@ -56,13 +61,17 @@ __all__ = [
     "Verification",
     "apply",
     "audit",
+    "check_lock",
+    "continue_port",
     "diff",
     "disclose",
     "explain",
     "load_catalog",
+    "lock",
     "make_bundle",
     "new_patch",
     "pin",
+    "port",
     "revert",
     "status",
     "submit",
@@ -78,10 +87,13 @@ _MODULES = {
     "EditResult": "model.results",
     "Explanation": "operations.explain",
     "Identity": "model.builds",
+    "Lock": "operations.lock",
     "NoManifestError": "runtime.errors",
     "Options": "model.options",
     "PatchResult": "model.results",
     "PatchkitError": "runtime.errors",
+    "Port": "operations.port",
+    "PortedPatch": "operations.port",
     "Problem": "runtime.errors",
     "Receipt": "operations.audit",
     "Report": "model.results",
@@ -92,13 +104,17 @@ _MODULES = {
     "Verification": "model.results",
     "apply": "operations.apply",
     "audit": "operations.audit",
+    "check_lock": "operations.lock",
+    "continue_port": "operations.port",
     "diff": "operations.diff",
     "disclose": "operations.report",
     "explain": "operations.explain",
     "load_catalog": "catalog",
+    "lock": "operations.lock",
     "make_bundle": "operations.bundle.make",
     "new_patch": "operations.new",
     "pin": "operations.pin",
+    "port": "operations.port",
     "revert": "operations.revert",
     "status": "operations.status",
     "submit": "operations.submit",

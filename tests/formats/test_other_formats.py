@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import COMMAND, on, patchkit, run
 from tests.support.sites import Site
+from vllm_patchkit import Options, apply, check_lock, continue_port
 
 SAMPLES = Path(__file__).parent
 CATALOG, A = SAMPLES / "catalog-1", "vllm/a.py"
+LOCKED = SAMPLES / "catalog-1-locked"
 
 
 @pytest.fixture
@@ -47,3 +50,31 @@ def test_a_shadow_of_format_1_is_taken_over(site, tmp_path):
         os.utime(shadow.root / path, ns=(time, time))
     on("apply", site, CATALOG, extra=["--shadow", shadow]).exits(0)
     assert shadow.read(A) == "x = 2\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "commit", "variant", "changed"),
+    [
+        ("9.0.0", "a", None, [A]),
+        ("9.1.0", "b", "bbbbbbb", ["vllm/b.py"]),
+        ("9.2.0", "c", ">=9.2", []),
+    ],
+)
+def test_variants_and_a_lock_of_format_1_hold(site, version, commit, variant, changed):
+    site.install({A: "x = 1\n", "vllm/k.so": ""}, version, commit * 7)
+    options = Options(target=site, catalogs=[LOCKED], builtin_catalog=False, profiles=["lean"])
+    checked = check_lock(options)
+    assert (checked.passed, len(checked.builds)) == (True, 4)
+    report = apply(options)
+    assert (report.patches[0].variant, report.notes) == (variant, [])
+    assert list(report.changed) == [*changed, "vllm/k.so"]
+
+
+def test_a_work_folder_of_format_1_is_continued(tmp_path):
+    shutil.copytree(LOCKED, tmp_path / "catalog")
+    Site(tmp_path / "a").install({A: "x = 1\n"}, "9.0.0", "a" * 7)
+    Site(tmp_path / "n").install({A: "x = 5\n", "vllm/k.so": ""}, "9.0.1", "d" * 7)
+    work, state = Site(tmp_path / "work"), (SAMPLES / "work-1.json").read_text()
+    work.write(".patchkit-work.json", state.replace("/HERE", str(tmp_path)))
+    work.write(A, "x = 6\n")
+    assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]

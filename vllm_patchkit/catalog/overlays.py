@@ -59,9 +59,13 @@ def _url(edit: Overlay) -> str:
     github = _GITHUB.fullmatch(edit.source)
     if github is None:
         return edit.source
+    return github_address(github[1], github[2], edit.file)
+
+
+def github_address(repository: str, commit: str, path: str) -> str:
+    """The address of a file at one commit of a repository on GitHub."""
     base = setting("github_raw") or _GITHUB_RAW
-    repository, commit = github.groups()
-    return f"{base.rstrip('/')}/{repository}/{commit.lower()}/{quote(edit.file)}"
+    return f"{base.rstrip('/')}/{repository}/{commit.lower()}/{quote(path)}"
 
 
 def _check_download(edit: Overlay, url: str, data: bytes) -> None:

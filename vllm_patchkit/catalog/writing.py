@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,12 @@ from vllm_patchkit.catalog.loading import (
     is_ignored,
     load_catalog,
 )
+from vllm_patchkit.catalog.patch_file import read_patch
+from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.model.options import Options
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.file_io import save
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
 # A list that is this wide or wider gets a line for each item.
@@ -55,6 +61,30 @@ def catalog_so_far(options: Options) -> Catalog:
     if not is_catalog(last_catalog(options)):
         folders = folders[:-1]
     return load_catalog(folders, options.builtin_catalog)
+
+
+def read_back(patch_id: str, files: Mapping[str, bytes]) -> Patch:
+    """The patch with these files as `apply` will see it: loaded from a temporary catalog."""
+    with tempfile.TemporaryDirectory(prefix="vllm-patchkit-") as catalog:
+        folder = Path(catalog, "patches", patch_id)
+        save_folder(files, folder)
+        problems: list[Problem] = []
+        table = Table.load(folder / "patch.toml", problems)
+        patch = read_patch(patch_id, table) if table is not None else None
+    if patch is None or problems:
+        raise UsageError(*problems)
+    return patch
+
+
+def save_folder(files: Mapping[str, bytes], folder: Path) -> None:
+    """Writes a new folder under a hidden name first, so that it appears whole or never."""
+    partial = folder.with_name(f".{folder.name}.{os.urandom(6).hex()}")
+    try:
+        for name, data in files.items():
+            save(partial / name, data)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def to_toml(values: Mapping[str, Any], header: str = "") -> str:

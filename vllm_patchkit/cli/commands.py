@@ -51,6 +51,12 @@ A TARGET is one of:
 _setup_script_option = click.option(
     "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
 )
+_work_option = click.option(
+    "--work",
+    metavar="DIR",
+    shell_complete=completion.folders,
+    help="Where conflicts are left to be mended. Default: patchkit-work.",
+)
 
 
 def _python_option(text: str) -> Callable[[Command], Command]:
@@ -325,10 +331,9 @@ def verify(
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @click.option(
     "--like",
-    required=True,
     metavar="MANIFEST",
     shell_complete=completion.manifest_names,
-    help="The manifest to start from.",
+    help="The manifest to start from. Default: the one that matches now, if any.",
 )
 @click.option("--name", required=True, metavar="NAME", help="The new manifest's name.")
 @shared_options(
@@ -336,7 +341,7 @@ def verify(
     unused=["--allow-unmatched", "--lock-timeout"],
     refused=["--manifest", "--patch"],
 )
-def pin(choices: Choices, target_name: str, like: str, name: str) -> None:
+def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None:
     """Write a new image's manifest into --catalog DIR. Fixed patches are left out."""
     from vllm_patchkit.operations.pin import pin
 
@@ -344,6 +349,76 @@ def pin(choices: Choices, target_name: str, like: str, name: str) -> None:
     progress = output.ProgressMeter()
     report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)
     _print_saved(report.to_json(), as_json=as_json)
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=completion.patch_ids)
+@click.option("--from", "source", metavar="TARGET", help="The build that the patches are for.")
+@click.option("--to", "target", metavar="TARGET", help="The build to carry them to.")
+@click.option("--continue", "resume", is_flag=True, help="Take up the mended files in --work.")
+@_work_option
+@click.option(
+    "--fixed",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.patch_ids,
+    help="Record that the new build no longer needs this patch. Repeatable.",
+)
+@click.option("--why", metavar="TEXT", help="For --fixed: how upstream has mended the bug.")
+@shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
+def port(
+    choices: Choices,
+    ids: tuple[str, ...],
+    source: str | None,
+    target: str | None,
+    resume: bool,
+    **keywords: Any,
+) -> int:
+    """Carry patches to another build, as variants in --catalog DIR.
+
+    By default they are those selected for --from. What that build gets never changes.
+    """
+    from vllm_patchkit.cli.views import port_lines
+    from vllm_patchkit.operations.port import continue_port, port
+
+    as_json = choices.flag("json")
+    keywords["progress"] = output.ProgressMeter()
+    if resume and (ids or source or target):
+        raise click.UsageError("--continue goes on with the patches and builds in --work")
+    if resume:
+        result = continue_port(**keywords)
+    elif source and target:
+        result = port(ids, options_from(choices), source=source, target=target, **keywords)
+    else:
+        raise click.UsageError("port needs --from and --to, or --continue")
+    output.print_after_writing(result.to_json(), port_lines(result), as_json=as_json)
+    return result.exit_code
+
+
+@cli.command(epilog=_KINDS_OF_TARGET)
+@click.argument("targets", metavar="[TARGET]...", nargs=-1, shell_complete=completion.paths)
+@click.option(
+    "--check", is_flag=True, help="Exit 1 if an edit of the catalog reaches a locked build."
+)
+@shared_options(
+    *USUAL_OPTIONS,
+    unused=["--profile", "--allow-unmatched", "--lock-timeout"],
+    refused=["--patch", "--with", "--without", "--ignore-fixed"],
+)
+def lock(choices: Choices, targets: tuple[str, ...], check: bool) -> int:
+    """Record in --catalog DIR what each build gets, or check the catalog against that."""
+    from vllm_patchkit.cli.views import lock_lines
+    from vllm_patchkit.operations.lock import check_lock, lock
+
+    as_json = choices.flag("json")
+    if check and targets:
+        raise click.UsageError("--check takes no target; `verify` checks the lock on one")
+    if check:
+        result = check_lock(options_from(choices))
+    else:
+        result = lock(targets, options_from(choices), progress=output.ProgressMeter())
+    output.print_after_writing(result.to_json(), lock_lines(result), as_json=as_json)
+    return 0 if result.passed else ConflictError.exit_code
 
 
 @cli.command(epilog=_KINDS_OF_TARGET)
@@ -376,7 +451,8 @@ def report(choices: Choices, target_name: str, setup_script: str | None) -> None
     help="A shell or Python patch script. This RUNS it, as you, on a throw-away copy of the "
     "target. Package installs are not captured: they belong in `bundle --before`.",
 )
-@click.option("--base", metavar="TARGET", help="For --from-edits: where the originals are.")
+@click.option("--base", metavar="TARGET", help="The vLLM that the edits or the diff were made on.")
+@_work_option
 @click.option(
     "--package",
     "packages",

@@ -1,4 +1,4 @@
-"""How the results of `list`, `bundle`, `submit`, `audit` and `explain` look on a terminal."""
+"""How the results that are more than a report look on a terminal. `matrix` has that of `verify`."""
 
 from __future__ import annotations
 
@@ -23,8 +23,16 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.bundle.make import Bundle
     from vllm_patchkit.operations.explain import Cause, Explanation
     from vllm_patchkit.operations.list import Listing
+    from vllm_patchkit.operations.lock import Lock
+    from vllm_patchkit.operations.port import Port
     from vllm_patchkit.operations.submit import Submission
 
+_OUTCOME_STYLES = {
+    "unchanged": "applied",
+    "upstream": "fixed",
+    "merged": "applies",
+    "conflict": "conflict",
+}
 _STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -50,7 +58,11 @@ def listing_lines(listing: Listing) -> Iterator[str]:
     yield styled("patches", "bold")
     width = max((len(patch.id) for patch in listing.patches), default=0)
     for patch in listing.patches:
-        yield f"  {patch.id:<{width}}  {one_line(patch.summary)}"
+        remark = "  (unused: no manifest selects it)" if patch.id in listing.unused else ""
+        yield f"  {patch.id:<{width}}  {one_line(patch.summary)}{remark}"
+        for variant in patch.variants:
+            builds = ", ".join(filter(None, [*variant.commits, variant.versions]))
+            yield f"      {'fixed on' if variant.fixed else 'variant':<9} {one_line(builds)}"
     yield styled("manifests", "bold")
     for manifest in listing.manifests:
         yield f"  {manifest.name}  {one_line(manifest.summary)}"
@@ -67,6 +79,8 @@ def _manifest_facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
         yield "versions", manifest.versions
     if manifest.arch:
         yield "arch", manifest.arch
+    if manifest.match_all:
+        yield "match", "all of these"
     yield "patches", ", ".join(manifest.patches) or "none"
     for name, ids in manifest.profiles.items():
         yield "profile", f"{name} adds {', '.join(ids) or 'none'}"
@@ -103,6 +117,49 @@ def handover_lines(submission: Submission, *, dry_run: bool) -> Iterator[str]:
         yield "vllm-patchkit: to see that every task has loaded its patches, run"
     for command in submission.audits:
         yield f"  {escape_controls(shlex.join(command))}"
+
+
+def port_lines(port: Port) -> Iterator[str]:
+    """What `port` prints: each patch's outcome, changes and new diff, and then the conflicts."""
+    for label, build in (("from", port.source), ("to", port.target)):
+        if build:
+            yield f"{label:<9} {one_line(build.label)}"
+    width = max((len(patch.id) for patch in port.patches), default=0)
+    for patch in port.patches:
+        outcome = styled(f"{patch.outcome:<9}", _OUTCOME_STYLES[patch.outcome])
+        yield f"{outcome} {patch.id:<{width}}  {one_line(patch.detail)}"
+        for change in patch.changes:
+            place = f"{change.file}:{change.line}  {change.detail}"
+            yield f"{'':<9} {change.outcome:<9} {one_line(place)}"
+        for line in patch.diff.decode(errors="backslashreplace").splitlines():
+            yield f"    {escape_controls(line)}"
+    for note in port.notes:
+        yield f"note: {escape_controls(note)}"
+    yield from problem_lines(problem.to_json() for problem in port.problems)
+    for patch in port.patches:
+        if patch.saved:
+            yield f"vllm-patchkit: wrote {escape_controls(patch.saved)}"
+    if port.work:
+        command = escape_controls(f"vllm-patchkit port --continue --work {shlex.quote(port.work)}")
+        yield f"vllm-patchkit: once the conflicts are mended, run `{command}`"
+        yield "vllm-patchkit: for a patch that is no longer needed, add `--fixed ID --why TEXT`"
+    else:
+        yield f"vllm-patchkit: every patch fits the new build ({len(port.patches)} in all)"
+
+
+def lock_lines(lock: Lock) -> Iterator[str]:
+    """What `lock` prints: the plan of each target that was locked, or what a check has found."""
+    for report in lock.results:
+        yield from report_lines(report.to_json(), written=False)
+        yield ""
+    yield from problem_lines(problem.to_json() for problem in lock.problems)
+    builds = counted(len(lock.builds), "locked build")
+    if lock.results:
+        yield f"vllm-patchkit: wrote {escape_controls(lock.path)}, which has {builds}"
+    elif lock.passed:
+        yield f"vllm-patchkit: no edit of the catalog reaches its {builds}"
+    else:
+        yield "vllm-patchkit: the catalog no longer agrees with its lock"
 
 
 def audit_lines(audit: Audit) -> Iterator[str]:

@@ -23,7 +23,14 @@ from vllm_patchkit.operations.planning import (
 )
 from vllm_patchkit.operations.sources import open_source, sources_of
 from vllm_patchkit.planner.lock_check import catalog_problems, digests_of, manifest_now
-from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem, UsageError
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    NoManifestError,
+    NoVllmError,
+    PatchkitError,
+    Problem,
+    UsageError,
+)
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.other_packages import AsLoaded
@@ -128,6 +135,21 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
         profiles=profiles,
     )
     return build, outcome.report
+
+
+def keep_current(path: Path, request: Request, baseline: Baseline) -> list[str]:
+    """Writes one target's entry if there is a lock at `path`, and gives a note on that."""
+    if not path.exists():
+        return []
+    try:
+        build, _ = entry_for(request, baseline)
+    except NoManifestError:
+        return ["it has no manifest yet: `pin` writes one, and its entry in the lock"]
+    except PatchkitError as error:
+        why = error.problems[0].changed(excerpt=None, remedy="mend that, and run `lock` on it")
+        return [f"its entry in {path} is not written: {why}"]
+    save_entries(path, request.catalog, [build])
+    return [f"its entry in {path} is written"]
 
 
 def save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) -> list[LockedBuild]:

@@ -14,6 +14,7 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.model.results import PatchResult, Report, State
+from vllm_patchkit.operations.lock import keep_current, lock_path
 from vllm_patchkit.operations.planning import (
     Request,
     error_report,
@@ -21,34 +22,53 @@ from vllm_patchkit.operations.planning import (
     refuse_conflicts,
 )
 from vllm_patchkit.operations.sources import open_request
-from vllm_patchkit.planner.selection import Selection, check_options, select
-from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
+from vllm_patchkit.planner.lock_check import manifest_now
+from vllm_patchkit.planner.selection import Selection, check_options, how_matched, select
+from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
 from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.store.baseline import Baseline
 
 
 def pin(
-    target: StrPath, options: Options, *, like: str, name: str, progress: Progress = silent
+    target: StrPath,
+    options: Options,
+    *,
+    like: str | None = None,
+    name: str,
+    progress: Progress = silent,
 ) -> Report:
-    """Saves the manifest in the last of `options.catalogs`; the report's `saved` is its file."""
+    """Saves the manifest in the last of `options.catalogs`; the report's `saved` is its file.
+
+    Without `like`, it starts from the manifest that matches the target now, or from none.
+    """
     with error_report(Report()):
         path = destination(options, "manifests", name)
         catalog = catalog_so_far(options)
-        example = _example(catalog, like, options)
+        _check_request(catalog, like, options)
     with open_request(os.fspath(target), catalog, options, progress) as (request, tree):
         baseline = Baseline(tree)
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):
+            start = catalog.manifests[like] if like else _matching_now(catalog, identity)
+            example = _example(start, options)
             results = _judge_example(request, baseline, example)
 
-    judged = request.report(Selection(identity), results.values())
-    refuse_conflicts(judged)
-    with error_report(judged):
-        manifest = _new_manifest(example, results, identity, options, path)
-        selection = _selected_with(manifest, catalog, identity)
-        save(path, _as_toml(manifest).encode())
+        judged = request.report(Selection(identity), results.values())
+        refuse_conflicts(judged)
+        with error_report(judged):
+            manifest = _new_manifest(example, results, identity, options, path)
+            manifest, apart = _kept_apart(manifest, catalog, identity)
+            extended = replace(catalog, manifests={**catalog.manifests, manifest.name: manifest})
+            selection = _selected_with(manifest, extended, identity)
+            _refuse_taking_locked_builds(manifest, extended, identity)
+            save(path, _as_toml(manifest).encode())
+        locked = keep_current(lock_path(options), replace(request, catalog=extended), baseline)
 
-    notes = list(judged.notes)
+    notes = [*judged.notes, *apart, *locked]
+    if like is None and start:
+        notes.append(f"it starts from {start.name}, which matches this build now")
+    elif like is None:
+        notes.append("it starts from no manifest, since none matches this build; --like names one")
     for result in results.values():
         if result.state is State.UNKNOWN:
             notes.append(f"{result.id} is kept, but could not be checked")
@@ -59,18 +79,28 @@ def pin(
     )
 
 
-def _example(catalog: Catalog, like: str, options: Options) -> Manifest:
-    """The manifest that --like names, with its lists adjusted by --with and --without."""
-    if like not in catalog.manifests:
+def _check_request(catalog: Catalog, like: str | None, options: Options) -> None:
+    if like is not None and like not in catalog.manifests:
         message = f"--like names the unknown manifest {like!r}"
         raise UsageError(Problem(message, did_you_mean(like, catalog.manifests)))
     if options.patches or options.manifest:
         remedy = "start from --like, and adjust it with --with and --without"
         raise UsageError(Problem("pin takes no --patch or --manifest", remedy))
     check_options(catalog, options)
-    manifest = catalog.manifests[like]
+
+
+def _matching_now(catalog: Catalog, identity: Identity) -> Manifest | None:
+    try:
+        return select(catalog, identity, DEFAULT_OPTIONS).manifest
+    except NoManifestError:  # also for a tag that has moved, which is a reason to pin
+        return None
+
+
+def _example(start: Manifest | None, options: Options) -> Manifest:
+    """The manifest to start from, with its lists adjusted by --with and --without."""
+    manifest = start or Manifest(name="", summary="", patches=(), origin="")
     if lacking := set(options.profiles) - manifest.profiles.keys():
-        message = f"manifest {like} has no profile {min(lacking)!r}"
+        message = f"the manifest to start from has no profile {min(lacking)!r}"
         raise UsageError(Problem(message, "drop --profile"))
 
     def wanted(ids: Iterable[str]) -> tuple[str, ...]:
@@ -124,9 +154,12 @@ def _new_manifest(
     layer = len(options.catalogs) - 1  # that of the last catalog
     if options.builtin_catalog:
         layer += 1
+    summary = identity.image or f"vLLM {identity.version}"
+    if example.name:
+        summary += f", pinned like {example.name}"
     return Manifest(
         name=path.stem,
-        summary=f"{identity.image or f'vLLM {identity.version}'}, pinned like {example.name}",
+        summary=summary,
         patches=_not_fixed(example.patches, results),
         origin=str(path),
         layer=layer,
@@ -138,9 +171,47 @@ def _new_manifest(
     )
 
 
-def _selected_with(manifest: Manifest, catalog: Catalog, identity: Identity) -> Selection:
+def _kept_apart(
+    manifest: Manifest, catalog: Catalog, identity: Identity
+) -> tuple[Manifest, list[str]]:
+    """The manifest, narrowed to its image if another has its commit, with a note on that.
+
+    Otherwise a container that does not say its name would match both, or change its manifest.
+    """
+    unnamed = replace(identity, image=None, image_is_hint=False, hints=())
+    others = [other for other in catalog.manifests.values() if other.name != manifest.name]
+    of_this_image = [other for other in others if how_matched(other, identity) == "image+commit"]
+    rivals = of_this_image or [other for other in others if how_matched(other, unnamed) == "commit"]
+    if not rivals:
+        return manifest, []
+    image = manifest.images[0] if manifest.images else identity.image
+    if image and not of_this_image:
+        note = (
+            f"{rivals[0].name} has the same commit, so this manifest counts only where the image "
+            f"is known to be {image}: by `submit`, --image or enroot's provenance"
+        )
+        images = (image.removeprefix("docker://"),)
+        return replace(manifest, images=images, match_all=True), [note]
+    if ties := [other for other in rivals if other.layer == manifest.layer]:
+        message = f"{ties[0].origin} is for this commit too, and nothing tells the two apart"
+        remedy = "name this image with --image if it is another, or else edit that manifest"
+        raise UsageError(Problem(message, remedy))
+    return manifest, []  # it takes the place of an earlier catalog's
+
+
+def _refuse_taking_locked_builds(manifest: Manifest, extended: Catalog, identity: Identity) -> None:
+    """Refuses a manifest that another locked build would select in place of its own."""
+    for build in extended.locks.values():
+        is_taken = (
+            manifest_now(extended, build) == manifest.name and build.manifest != manifest.name
+        )
+        if is_taken and not build.is_for(identity):
+            message = f"the locked {build.identity.label} would get the new manifest too"
+            raise UsageError(Problem(message, "pin that build first, and name each with --image"))
+
+
+def _selected_with(manifest: Manifest, extended: Catalog, identity: Identity) -> Selection:
     """What the build selects once the manifest is in the catalog. Raises if another would win."""
-    extended = Catalog(catalog.patches, {**catalog.manifests, manifest.name: manifest})
     selection = select(extended, identity, DEFAULT_OPTIONS)
     if selection.manifest is not manifest:
         winner = selection.manifest.origin if selection.manifest else "none"
@@ -160,6 +231,7 @@ def _as_toml(manifest: Manifest) -> str:
                 "commits": manifest.commits or None,
                 "versions": manifest.versions,
                 "arch": manifest.arch,
+                "all": manifest.match_all or None,
             },
             "profiles": {name: {"patches": ids} for name, ids in manifest.profiles.items()},
         }

@@ -184,8 +184,8 @@ def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | Non
     """The most specific manifest that matches, and by what. A later catalog wins a tie."""
     matches = []
     for manifest in catalog.manifests.values():
-        if matched_by := _matched_by(manifest, identity):
-            matches.append((manifest, matched_by))
+        if rank_name := how_matched(manifest, identity):
+            matches.append((manifest, rank_name))
     if not matches:
         return None, None
 
@@ -203,7 +203,7 @@ def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | Non
     return manifest, matched_by
 
 
-def _matched_by(manifest: Manifest, identity: Identity) -> str | None:
+def how_matched(manifest: Manifest, identity: Identity) -> str | None:
     """One of _RANKS if the manifest is meant for this build, and otherwise None."""
     if manifest.arch not in (None, identity.arch):
         return None

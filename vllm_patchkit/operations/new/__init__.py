@@ -7,34 +7,33 @@ saved only if planning it gives exactly the changed files.
 from __future__ import annotations
 
 import os
-import shutil
-import stat
-import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vllm_patchkit.catalog import load_catalog, overlays
-from vllm_patchkit.catalog.writing import catalog_so_far, destination
+from vllm_patchkit.catalog import overlays
+from vllm_patchkit.catalog.writing import catalog_so_far, destination, read_back, save_folder
+from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report
 from vllm_patchkit.operations.new.change import Change, listed
-from vllm_patchkit.operations.new.drafting import Draft, draft
+from vllm_patchkit.operations.new.drafting import Draft, draft, wrong_paths
 from vllm_patchkit.operations.new.from_diff import change_from_diff, change_from_pr
 from vllm_patchkit.operations.new.from_edits import change_from_edits
 from vllm_patchkit.operations.new.from_script import change_from_script
-from vllm_patchkit.operations.planning import error_report, refuse_conflicts
+from vllm_patchkit.operations.new.work import Work, stored_options
+from vllm_patchkit.operations.planning import Request, error_report, refuse_conflicts
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
-from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.locate import locate
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Directory, Tree
+from vllm_patchkit.targets import open_target
 
 
 def new_patch(
@@ -49,11 +48,13 @@ def new_patch(
     packages: Sequence[str] = (),
     exclude: Sequence[str] = (),
     summary: str | None = None,
+    work: StrPath | None = None,
     progress: Progress = silent,
 ) -> Report:
     """Saves a patch from one of the four sources in the last of `options.catalogs`.
 
-    The report's `saved` is the new patch.toml. `from_script` runs the user's code.
+    The report's `saved` is the new patch.toml. `from_script` runs the user's code. A diff that was
+    made on `base` is merged, and its conflicts are left in `work`.
     """
     source = _Source(from_diff, from_pr, from_edits, from_script, base, packages, exclude)
     with error_report(Report()):
@@ -64,22 +65,62 @@ def new_patch(
 
     with open_request(target, catalog, options, progress) as (request, tree):
         identity = request.identify(tree)
-        report = replace(request.report(), target=identity)
-        with error_report(report):
+        with error_report(replace(request.report(), target=identity)):
             change = source.read(tree, identity, progress)
             if summary and summary.strip():
                 change = replace(change, summary=summary.strip())
-            drafted = draft(change)
-            result = _check(_read_back(drafted, patch_id), change, request.rules(identity), report)
-
+            _leave_conflicts(patch_id, change, replace(options, target=target), Work(work))
+        report = _save(patch_id, change, request, identity, folder)
+    [result] = report.patches
     result = replace(result, warnings=(*source.warnings(), *result.warnings))
-    report = replace(report, patches=(result,))
+    return replace(report, patches=(result,))
+
+
+def continue_new(work: Work, options: Options, progress: Progress) -> Report:
+    """Saves the patch whose conflicts `new` has left in a work folder. The report has its diff."""
+    task = work.task
+    folder = destination(options, "patches", task["id"])
+    target = os.fspath(options.target or "")
+    with open_request(target, catalog_so_far(options), options, progress) as (request, tree):
+        baseline = Baseline(tree)
+        files = work.mended(task["id"], baseline)
+        if not files:
+            message = "the mended files are the target's own, so there is no patch to write"
+            raise ConflictError(Problem(message, f"delete {work.folder}"))
+        change = Change(baseline, files, task["summary"], tuple(task["upstream"]))
+        report = _save(task["id"], change, request, request.identify(tree), folder)
+        report = replace(report, diff=git_diff(baseline, files))
+    work.finish(task["id"], files)
+    work.save(None)
+    return replace(report, notes=[*report.notes, *report.patches[0].warnings])
+
+
+def _leave_conflicts(patch_id: str, change: Change, options: Options, work: Work) -> None:
+    """Raises ConflictError if the change was merged with conflicts, and leaves those in `work`."""
+    conflicted = {part.new_file for part in change.merged if part.outcome == "conflict"}
+    if not conflicted:
+        return
+    work.leave(patch_id, change.files, conflicted, change.before)
+    task = {"command": "new", "id": patch_id, "summary": change.summary}
+    work.save({**task, "upstream": change.upstream, "options": stored_options(options)})
+    raise ConflictError(*work.problems_of(patch_id, change.merged))
+
+
+def _save(
+    patch_id: str, change: Change, request: Request, identity: Identity, folder: Path
+) -> Report:
+    """Drafts the patch, checks that it makes the change, and saves it as `folder`."""
+    report = replace(request.report(), target=identity)
     with error_report(report):
-        _save_by_rename(drafted, folder)
+        drafted = draft(change)
+        patch = read_back(patch_id, drafted.files)
+        report = replace(report, patches=(_check(patch, change, request.rules(identity), report),))
+    with error_report(report):
+        save_folder(drafted.files, folder)
 
     notes = [*report.notes, *_notes_on_kinds(drafted), *change.notes]
-    if patch_id in catalog.patches:
-        notes.append(f"it replaces {catalog.patches[patch_id].origin}")
+    if patch_id in request.catalog.patches:
+        notes.append(f"it replaces {request.catalog.patches[patch_id].origin}")
     changed = tuple(sorted(change.files))
     return replace(report, changed=changed, notes=notes, saved=str(folder / "patch.toml"))
 
@@ -120,26 +161,23 @@ class _Source:
         if self.script is not None:
             root = tree.root if isinstance(tree, Directory) else None
             return change_from_script(Path(self.script), baseline, root, packages, self.exclude)
-        if self.diff is not None:
-            return change_from_diff(os.fspath(self.diff), baseline, self.exclude)
-        return change_from_pr(str(self.pull_request), baseline, self.exclude)
+        with ExitStack() as stack:
+            made_on = None
+            if self.base:
+                opened = open_target(os.fspath(self.base), identity.arch, progress)
+                made_on = Baseline(stack.enter_context(opened).tree)
+            if self.diff is not None:
+                return change_from_diff(os.fspath(self.diff), baseline, self.exclude, made_on)
+            return change_from_pr(str(self.pull_request), baseline, self.exclude, made_on)
 
     def warnings(self) -> list[str]:
         """A warning for each option that is given, but that this source does not use."""
         warnings = []
-        if self.base and not self.edits:
-            warnings.append("--base has no effect without --from-edits")
+        if self.base and self.script is not None:
+            warnings.append("--base has no effect with --from-script")
         if self.packages and not self.edits and self.script is None:
             warnings.append("--package has no effect with --from-diff or --from-pr")
         return warnings
-
-
-def _read_back(drafted: Draft, patch_id: str) -> Patch:
-    """The draft as `apply` will see it: written to a temporary catalog, and loaded from there."""
-    with tempfile.TemporaryDirectory(prefix="vllm-patchkit-") as catalog:
-        _write(drafted, Path(catalog, "patches", patch_id))
-        [patch] = load_catalog([catalog], builtin=False).patches.values()
-    return patch
 
 
 def _check(patch: Patch, change: Change, rules: Rules, report: Report) -> PatchResult:
@@ -150,7 +188,7 @@ def _check(patch: Patch, change: Change, rules: Rules, report: Report) -> PatchR
     plan = _plan_alone(patch, change.before, replace(rules, link_check=False))
     report = replace(report, patches=plan.results)
     refuse_conflicts(report)
-    if wrong := _wrong_paths(plan, change):
+    if wrong := wrong_paths(plan.files, change.files):
         message = f"no patch was found that gives the same result for {listed(wrong)}"
         with error_report(report):
             raise ConflictError(Problem(message, "write this patch by hand"))
@@ -168,37 +206,6 @@ def _check(patch: Patch, change: Change, rules: Rules, report: Report) -> PatchR
 
 def _plan_alone(patch: Patch, tree: Tree, rules: Rules) -> Plan:
     return make_plan(tree, Record(tree), [patch], rules, overlays.content)
-
-
-def _wrong_paths(plan: Plan, change: Change) -> list[str]:
-    """The paths that only one of the two changes, or that they change differently."""
-    wrong = plan.files.keys() ^ change.files.keys()
-    for path in plan.files.keys() & change.files.keys():
-        if not _is_same_file(plan.files[path], change.files[path]):
-            wrong.add(path)
-    return sorted(wrong)
-
-
-def _is_same_file(left: File | None, right: File | None) -> bool:
-    """Whether both are absent, or agree in all that a patch carries: bytes and the execute bit."""
-    if left is None or right is None:
-        return left is right
-    return left.data == right.data and left.mode & stat.S_IXUSR == right.mode & stat.S_IXUSR
-
-
-def _save_by_rename(drafted: Draft, folder: Path) -> None:
-    """Writes the patch's folder under a hidden name first, so that it appears whole or never."""
-    partial = folder.with_name(f".{folder.name}.{os.urandom(6).hex()}")
-    try:
-        _write(drafted, partial)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def _write(drafted: Draft, folder: Path) -> None:
-    for name, data in drafted.files.items():
-        save(folder / name, data)
 
 
 def _notes_on_kinds(drafted: Draft) -> list[str]:

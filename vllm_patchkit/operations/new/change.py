@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vllm_patchkit.edits import merge
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -27,6 +28,7 @@ class Change:
     diff: Diff | None = None  # the user's own diff, if that is the source
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
     notes: tuple[str, ...] = ()  # for the report
+    merged: tuple[merge.Change, ...] = ()  # what became of each part, if it was made on other code
 
 
 def is_leftover(path: str) -> bool:

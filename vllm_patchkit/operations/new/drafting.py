@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import glob
+import stat
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_patchkit.catalog.table import FORMAT
@@ -16,7 +17,7 @@ from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.deriving import derive
 from vllm_patchkit.runtime.errors import PatchkitError
 from vllm_patchkit.runtime.files import File, digest_of
-from vllm_patchkit.runtime.trees import Layered
+from vllm_patchkit.runtime.trees import Layered, Tree
 
 _DIFF_FILE = "change.diff"
 _TO_FILL_IN = """
@@ -32,45 +33,75 @@ _EditTable = dict[str, Any]
 
 @dataclass(frozen=True)
 class Draft:
-    """A patch that is neither checked nor saved yet."""
+    """Edits that are neither checked nor saved yet."""
 
-    files: Mapping[str, bytes]  # the patch's folder: patch.toml and the files beside it
+    edits: list[_EditTable]
+    files: Mapping[str, bytes]  # for the patch's folder; in a whole patch, with its patch.toml
     kinds: Mapping[str, str]  # by changed path, its kind of edit in words, such as "a rewrite"
 
 
 def draft(change: Change) -> Draft:
-    """A patch for the change: rewrites where possible, else a diff, else overlays and removals."""
+    """A whole patch for the change."""
+    drafted = draft_edits(change.before, change.files)
+    if change.diff and "a rewrite" not in drafted.kinds.values():
+        return _draft_of_given_diff(change, change.diff)
+    files = {
+        **change.attachments,
+        **drafted.files,
+        "patch.toml": _patch_toml(change, drafted.edits),
+    }
+    return replace(drafted, files=files)
+
+
+def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = "") -> Draft:
+    """Edits that give these files: rewrites where possible, else a diff, overlays and removals.
+
+    The names of the files that they need start with `folder`.
+    """
     edits: list[_EditTable] = []
     kinds = {}
-    for path in change.files:
-        if rewrites := _rewrites(change, path):
+    for path, file in changed.items():
+        if rewrites := _rewrites(path, before.read(path), file):
             edits += [_as_table(rewrite) for rewrite in rewrites]
             kinds[path] = "a rewrite"
-    if change.diff and not edits:
-        return _draft_of_given_diff(change, change.diff)
 
-    files = dict(change.attachments)
+    files = {}
     diffs = []
-    for path, file in change.files.items():
+    for path, file in changed.items():
         if path in kinds:
             continue
-        old = change.before.read(path)
+        old = before.read(path)
         text = file_diff(path, old, file)
-        if _diff_replays(text, change, path):
+        if _diff_replays(text, before, path, file):
             diffs.append(text)
             kinds[path] = "a diff"
         elif file is None:
             edits.append({"remove": [glob.escape(path)]})
             kinds[path] = "a removal"
         else:
-            files[f"files/{path}"] = file.data
-            edits.append(_overlay_table(path, old))
+            files[f"{folder}files/{path}"] = file.data
+            edits.append(_overlay_table(path, f"./{folder}files/{path}", old))
             kinds[path] = "an overlay"
     if diffs:
-        files[_DIFF_FILE] = b"".join(diffs)
-        edits.append({"diff": _DIFF_FILE})
-    files["patch.toml"] = _patch_toml(change, edits)
-    return Draft(files, kinds)
+        files[folder + _DIFF_FILE] = b"".join(diffs)
+        edits.append({"diff": folder + _DIFF_FILE})
+    return Draft(edits, files, kinds)
+
+
+def wrong_paths(planned: Mapping[str, File | None], wanted: Mapping[str, File | None]) -> list[str]:
+    """The paths that only one of the two changes, or that they change differently."""
+    wrong = planned.keys() ^ wanted.keys()
+    for path in planned.keys() & wanted.keys():
+        if not _is_same_file(planned[path], wanted[path]):
+            wrong.add(path)
+    return sorted(wrong)
+
+
+def _is_same_file(left: File | None, right: File | None) -> bool:
+    """Whether both are absent, or agree in all that a patch carries: bytes and the execute bit."""
+    if left is None or right is None:
+        return left is right
+    return left.data == right.data and left.mode & stat.S_IXUSR == right.mode & stat.S_IXUSR
 
 
 def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
@@ -80,13 +111,11 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
         name = given.source
     edit = {"diff": name, "exclude": list(given.exclude) or None}
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
-    return Draft(files, dict.fromkeys(change.files, "a diff"))
+    return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
 
 
-def _rewrites(change: Change, path: str) -> list[Rewrite] | None:
+def _rewrites(path: str, old: File | None, new: File | None) -> list[Rewrite] | None:
     """The rewrites for a Python file whose text alone changes a little; None for any other."""
-    old = change.before.read(path)
-    new = change.files[path]
     if not path.endswith(".py") or old is None or new is None or old.mode != new.mode:
         return None
     return derive(path, old.data, new.data)
@@ -104,9 +133,9 @@ def _as_table(edit: Rewrite) -> _EditTable:
     return table
 
 
-def _overlay_table(path: str, old: File | None) -> _EditTable:
+def _overlay_table(path: str, source: str, old: File | None) -> _EditTable:
     """An overlay that names the file that it replaces, or says that it makes a new one."""
-    table: _EditTable = {"file": path, "overlay": f"./files/{path}"}
+    table: _EditTable = {"file": path, "overlay": source}
     if old is None:
         table["creates"] = True
     else:
@@ -114,20 +143,20 @@ def _overlay_table(path: str, old: File | None) -> _EditTable:
     return table
 
 
-def _diff_replays(text: bytes, change: Change, path: str) -> bool:
+def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bool:
     """Whether the diff gives the changed file, and changes nothing when it is applied again.
 
     A binary file has no diff, and some diffs cannot tell their result from the original.
     """
     edit = Diff(_DIFF_FILE, text)
     try:
-        first_run = diff.apply(edit, change.before).changes
-        second_run = diff.apply(edit, Layered(change.before, first_run)).changes
+        first_run = diff.apply(edit, before).changes
+        second_run = diff.apply(edit, Layered(before, first_run)).changes
     except PatchkitError:
         return False
     if second_run or path not in first_run:
         return False
-    return digest_of(first_run[path]) == digest_of(change.files[path])
+    return digest_of(first_run[path]) == digest_of(file)
 
 
 def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:

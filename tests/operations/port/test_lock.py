@@ -1,0 +1,228 @@
+"""Variants, the lock, and `pin` beside them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.operations.port.builds import DRIFTED, SOURCE, A, outcomes
+from tests.support.catalogs import replace
+from tests.support.cli import COMMAND, THIS_PYTHON, run
+from tests.support.network import needs_network
+from tests.support.releases import CACHE
+from tests.support.system import needs
+from vllm_patchkit import (
+    ConflictError,
+    UsageError,
+    apply,
+    check_lock,
+    load_catalog,
+    make_bundle,
+    pin,
+    status,
+    verify,
+)
+
+FIRST, SECOND = replace("first = 1", "first = 10"), replace("second = 2", "second = 20")
+
+
+def with_variants(us, *variants):
+    text = 'format = 1\nsummary = "s"\n[[edit]]\nfile = "vllm/a.py"\nappend = "form = 0"\n'
+    for number, builds in enumerate(variants, start=1):
+        text += (
+            f'[[variant]]\n{builds}\n[[variant.edit]]\nfile = "{A}"\nappend = "form = {number}"\n'
+        )
+    us.catalog.write("patches/size/patch.toml", text)
+
+
+def test_a_commit_beats_a_version_and_a_tie_is_refused(us):
+    def form_of(build):
+        [result] = apply(us.options(target=build, patches=["size"])).patches
+        return build.read(A)[-2], result.variant
+
+    with_variants(us, 'versions = ">=9.2,<9.4"', 'commits = ["002abcd"]', 'versions = "==9.3"')
+    assert form_of(us.old) == ("0", None)
+    assert form_of(us.build(SOURCE)) == ("2", "002abcd")
+    assert form_of(us.build(SOURCE, version="9.2.5")) == ("1", ">=9.2,<9.4")
+    with pytest.raises(UsageError, match="1 and 3 match"):
+        form_of(us.build(SOURCE, version="9.3"))
+
+
+@pytest.mark.parametrize(
+    ("section", "reason"),
+    [
+        ('fixed = "why"', "names no build"),
+        ('commits = ["abcdef1"]', "either edits or fixed"),
+        ('commits = ["main"]\nfixed = "why"', "not 7 to 40 hex digits"),
+        ('versions = "==1"\n[[variant.edit]]\nappend = "x"', r"variant\]\] 1, \[\[edit\]\] 1"),
+    ],
+)
+def test_a_wrong_variant_is_named(us, section, reason):
+    us.file.write_text(f"{us.file.read_text()}[[variant]]\n{section}\n")
+    with pytest.raises(UsageError, match=reason):
+        load_catalog([us.catalog])
+
+
+@needs("git")
+def test_dropping_the_edit_that_upstream_took_does_not_break_the_pinned_image(us):
+    us.catalog.patch("size", FIRST, replace("size = 512", "size = 4096"))
+    us.lock(us.old)
+    before = us.planned(us.old)
+    new = us.build(SOURCE.replace("512", "4096").replace("first = 1", "first = 1 + 0"))
+
+    saved = us.file.read_text()
+    us.catalog.patch("size", FIRST)  # by hand
+    us.patchkit("lock", "--check").exits(1).says(us.old.commit, "another version of size", "`port`")
+    for words in (["verify", us.old], ["apply", "--target", us.old]):
+        us.patchkit(*words).exits(1).says("is locked")
+    assert not status(us.options(target=us.old)).is_settled and us.old.read(A) == SOURCE
+
+    us.file.write_text(saved)
+    assert outcomes(us.port(new)) == {"size": "conflict"}
+    (us.work / A).write_text(new.read(A).replace("1 + 0", "10 + 0"))
+    assert outcomes(us.resume()) == {"size": "merged"}
+    assert check_lock(us.options()).passed and us.planned(us.old) == before
+
+
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (lambda c: c.manifest("old", [], commits=["001abcdef"]), "no longer get size"),
+        (lambda c: c.manifest("old", ["size", "more"], commits=["001abcdef"]), "also get more"),
+        (lambda c: (c.root / "manifests/old.toml").unlink(), "no manifest"),
+        (
+            lambda c: (c.root / "manifests/old.toml").rename(c.root / "manifests/b.toml"),
+            "manifest b",
+        ),
+        (
+            lambda c: c.patch(
+                "size", {"diff": "fix.diff"}, fixed_when=[{"file": A, "text": "def"}]
+            ),
+            "another version of size",
+        ),
+    ],
+)
+def test_each_edit_that_reaches_a_locked_build_is_found(us, edit, reason):
+    us.catalog.patch("more", {"file": A, "append": "more = 1"})
+    us.lock(us.old)
+    edit(us.catalog)
+    assert reason in str(check_lock(us.options()).problems[0])
+    assert reason in str(verify([us.old], us.options()).results[0].error)
+
+
+def test_words_and_other_builds_variants_do_not_reach_it(us):
+    us.lock(us.old)
+    text = us.file.read_text().replace("A larger size", "Other words")
+    us.file.write_text(f'{text}[[variant]]\nversions = ">9.1"\nfixed = "Gone."\n')
+    us.patchkit("lock", "--check").exits(0).says("1 locked build")
+
+
+def test_other_bytes_from_the_same_patches_are_refused(us):
+    us.lock(us.old)
+    us.old.write(A, SOURCE + "other = 1\n")
+    with pytest.raises(ConflictError, match=f"other bytes in {A}"):
+        apply(us.options(target=us.old))
+
+
+def test_profiles_are_covered_and_other_options_check_the_digests_alone(us):
+    us.catalog.patch("more", {"file": A, "append": "more = 1"})
+    us.catalog.patch("free", {"file": A, "append": "free = 1"})
+    profiles = {"big": ["more"], "empty": []}
+    us.catalog.manifest("old", [], profiles, commits=[us.old.commit])
+    us.lock(us.old)
+    assert check_lock(us.options()).passed and us.planned(us.old, profiles=["empty"]) == {}
+    [note] = apply(us.options(target=us.old, with_patches=["free", "more"])).notes
+    assert "only the digests" in note
+
+    us.catalog.patch("more", {"file": A, "append": "more = 2"})
+    assert us.planned(us.old) == {} and not check_lock(us.options()).passed
+    for options in ({"profiles": ["big"]}, {"patches": ["more"]}, {"with_patches": ["more"]}):
+        with pytest.raises(ConflictError, match="another version of more"):
+            apply(us.options(target=us.old, **options))
+
+
+@needs("git")
+def test_pin_and_port_write_their_own_targets_entry_alone(us):
+    path = Path(us.lock(us.old).path)
+    old_entry = path.read_text()
+    us.catalog.manifest("range", ["size"], versions=">9.1")
+    new = us.build(DRIFTED)
+    us.port(new)
+    assert path.read_text().startswith(old_entry) and 'manifest = "range"' in path.read_text()
+    assert "it starts from range" in pin(new, us.options(), name="pinned").notes[-1]
+    names = [name.partition(":")[0] for name in check_lock(us.options()).builds]
+    assert names == ["old", "pinned"] and path.read_text().startswith(old_entry)
+
+
+def test_pin_without_any_manifest_says_so(us):
+    report = pin(us.build(SOURCE), us.options(with_patches=["size"]), name="next")
+    assert "starts from no manifest" in report.notes[-1]
+    assert load_catalog([us.catalog]).manifests["next"].patches == ("size",)
+
+
+def test_a_second_image_of_one_commit_is_kept_apart_or_refused(us):
+    rocm = us.build(SOURCE, version="9.1.0", commit=us.old.commit)
+    us.lock(us.old)
+    with pytest.raises(UsageError, match="nothing tells the two apart"):
+        pin(rocm, us.options(), name="rocm")
+    report = pin(rocm, us.options(image="team/vllm:rocm", without_patches=["size"]), name="rocm")
+    assert "has the same commit" in report.notes[0]
+    assert us.planned(us.old) == us.planned(us.old, image="team/vllm:cuda") != {}
+    assert us.planned(rocm, image="team/vllm:rocm") == {}
+    assert len(check_lock(us.options()).builds) == 2 and check_lock(us.options()).passed
+    with pytest.raises(UsageError, match="nothing tells the two apart"):
+        pin(rocm, us.options(image="team/vllm:rocm"), name="again")
+
+
+def test_list_marks_the_patches_that_no_manifest_uses(us):
+    us.catalog.patch("spare", FIRST)
+    us.catalog.patch("needed", SECOND)
+    us.catalog.patch("size", FIRST, requires=["needed"])
+    listed = us.patchkit("list", "--json").json["patches"]
+    assert [patch["id"] for patch in listed if patch["unused"]] == ["spare"]
+    assert us.patchkit("list").out.count("unused") == 1
+
+
+def test_a_lock_needs_a_target_and_a_check_needs_a_lock(us):
+    us.patchkit("lock").exits(2).says("no target")
+    us.patchkit("lock", "--check").exits(2).says("no locked build")
+    us.patchkit("lock", us.old, "--without", "size").exits(2).says("takes no option")
+    us.patchkit("lock", us.old, us.build(SOURCE)).exits(3)
+    assert not (us.catalog.root / "patchkit.lock").exists()
+    us.catalog.write("patchkit.lock", "<<<<<<< HEAD\n")
+    us.patchkit("apply", "--target", us.old).exits(2).says("patchkit.lock", "not valid TOML")
+
+
+@pytest.mark.parametrize("form", ["engine", "frozen"])
+def test_variants_and_the_lock_hold_in_a_bundle(us, form, tmp_path, monkeypatch):
+    new = us.build(SOURCE)
+    with_variants(us, f'commits = ["{new.commit}"]')
+    us.catalog.manifest("next", ["size"], commits=[new.commit])
+    us.lock(us.old, new)
+    if form == "engine":
+        needs_network()
+        monkeypatch.setenv("PATCHKIT_CACHE", str(CACHE / "libcst"))
+    kind = {"targets": [us.old, new]} if form == "frozen" else {"pythons": [THIS_PYTHON]}
+    script = make_bundle(tmp_path / "configs/hook.sh", us.options(), **kind).path
+
+    def start(build):
+        path = f"{COMMAND.parent}:/bin"
+        return run(
+            "bash",
+            script,
+            env={"PATH": path, "PYTHONPATH": os.fspath(build), "TMPDIR": str(tmp_path)},
+        )
+
+    start(new).exits(0).says(f"variant for {new.commit}")
+    assert new.read(A).endswith("form = 1\n")
+    us.old.write(A, SOURCE + "other = 1\n")
+    start(us.old).exits(1)
+
+    (tmp_path / "job.yaml").write_text(f"model: {{container: {new.root}}}\nsetup_script: hook.sh\n")
+    with_variants(us, f'commits = ["{new.commit}"]', 'versions = ">10"')
+    assert verify([tmp_path / "job.yaml"], us.options()).exit_code == 0
+    us.file.write_text(us.file.read_text().replace("form = 1", "form = 7"))
+    assert "out of date" in str(verify([tmp_path / "job.yaml"], us.options()).results[0].error)
+    us.old.write(A, SOURCE)
+    with pytest.raises(ConflictError, match="another version of size"):
+        make_bundle(tmp_path / "again.sh", us.options(), **kind)

@@ -1,0 +1,166 @@
+"""What `--from-pr` asks GitHub: a pull request, its diff, and the code that it was made on."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_patchkit.catalog.overlays import LARGEST_OVERLAY, github_address
+from vllm_patchkit.download.addresses import is_secure
+from vllm_patchkit.download.client import Client, Stream, TransientError, failure, retry_after
+from vllm_patchkit.edits import diff
+from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.variables import setting, variable_for
+
+_GITHUB_API = "https://api.github.com"
+_VLLM_REPOSITORY = "vllm-project/vllm"
+_PULL_REQUEST = re.compile(
+    r"(?:https://[^/]+/(?P<repository>[\w.-]+/[\w.-]+)/pull/|#)?(?P<number>[1-9]\d*)(?:[/.#?].*)?"
+)
+_SET_TOKEN = "set GITHUB_TOKEN to a valid token"
+# By HTTP status, a message and its remedy.
+_REFUSALS = {
+    401: ("GitHub does not accept the token", f"{_SET_TOKEN}, or unset it"),
+    403: ("GitHub denies access", f"{_SET_TOKEN} that may read this repository"),
+    404: ("there is no such pull request", "check the number: it may be that of an issue"),
+    406: ("it has over 300 files or 20,000 lines", "run `git diff` in a clone; use --from-diff"),
+}
+
+
+class PullRequest(NamedTuple):
+    """What GitHub says of a pull request. `head` is its latest commit."""
+
+    repository: str
+    number: str
+    title: str
+    link: str
+    head: str
+    base: str | None  # the commit of the branch that it goes into
+
+
+def fetch_pull_request(client: Client, name: str) -> tuple[PullRequest, bytes]:
+    """A pull request and its diff. `name` is a number in vLLM's repository, or any one's link."""
+    match = _PULL_REQUEST.fullmatch(name.strip())
+    if not match:
+        message = f"--from-pr {name!r} is no pull request"
+        raise UsageError(Problem(message, "give its number or link"))
+    repository = match["repository"] or _VLLM_REPOSITORY
+    url = _address(repository, f"pulls/{match['number']}")
+    pull_request = _describe(client, repository, match["number"])
+    text = _get(client, url, "application/vnd.github.diff")
+    # The diff follows the head, so only asking again shows which commit it is of.
+    if _describe(client, repository, match["number"]).head != pull_request.head:
+        raise failure(url, "a commit was pushed meanwhile", "run again")
+    return pull_request, text
+
+
+def likely_bases(client: Client, pull_request: PullRequest, target: Tree) -> Iterator[Tree]:
+    """The code that the diff may have been made on: its branch, and then where it left that."""
+    repository, base = pull_request.repository, pull_request.base
+    if base is None:
+        return
+    yield _Commit(client, repository, base, target)
+    url = _address(repository, f"compare/{base}...{pull_request.head}?per_page=1")
+    yield _Commit(client, repository, _merge_base(client, url), target)
+
+
+class _Commit:
+    """A tree: the files of one commit, read as they are needed. Its listings are the target's."""
+
+    def __init__(self, client: Client, repository: str, commit: str, target: Tree) -> None:
+        self._client = client
+        self._repository = repository
+        self._commit = commit
+        self._target = target
+        self._files: dict[str, File | None] = {}
+
+    def read(self, path: str) -> File | None:
+        if path not in self._files:
+            url = github_address(self._repository, self._commit, path)
+            data = self._client.stream(url, _read_file, {}, accept=(200, 404))
+            # GitHub does not tell a file's mode.
+            like = self._target.read(path) or File(b"")
+            self._files[path] = None if data is None else like.with_data(data)
+        return self._files[path]
+
+    def names(self, folder: str) -> list[str]:
+        return self._target.names(folder)
+
+
+def _read_file(stream: Stream) -> bytes | None:
+    return stream.read(LARGEST_OVERLAY).body if stream.status == 200 else None
+
+
+def _address(repository: str, path: str) -> str:
+    api = (setting("github_api") or _GITHUB_API).rstrip("/")
+    return f"{api}/repos/{repository}/{path}"
+
+
+def _describe(client: Client, repository: str, number: str) -> PullRequest:
+    """Asks GitHub for the pull request's title, link, head and base."""
+    url = _address(repository, f"pulls/{number}")
+    try:
+        reply = json.loads(_get(client, url, "application/vnd.github+json"))
+        return PullRequest(
+            repository=repository,
+            number=number,
+            title=reply["title"].strip(),
+            link=reply["html_url"].strip(),
+            head=reply["head"]["sha"].strip(),
+            base=reply.get("base", {}).get("sha"),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise _wrong_answer(url) from None
+
+
+def _merge_base(client: Client, url: str) -> str:
+    """Asks GitHub for the last commit that two branches share."""
+    try:
+        reply = json.loads(_get(client, url, "application/vnd.github+json"))
+        return str(reply["merge_base_commit"]["sha"])
+    except (ValueError, LookupError, TypeError):
+        raise _wrong_answer(url) from None
+
+
+def _wrong_answer(url: str) -> Exception:
+    remedy = f"check {variable_for('github_api')}, and any proxy on the way"
+    return failure(url, "the answer does not describe a pull request", remedy)
+
+
+def _get(client: Client, url: str, media_type: str) -> bytes:
+    """The body of a GET. The user's token is sent only where it cannot be overheard."""
+    headers = {"Accept": media_type}
+    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    if token and is_secure(url):
+        headers["Authorization"] = f"Bearer {token}"
+    return client.stream(url, _read_body, headers, accept=(200, 429, *_REFUSALS))
+
+
+def _read_body(stream: Stream) -> bytes:
+    """The body of a good answer. A rate limit raises TransientError, so the client tries again."""
+    if stream.status == 200:
+        return stream.read(diff.LARGEST_DIFF).body
+    wait = _seconds_to_wait(stream)
+    if stream.status == 429 or (stream.status == 403 and wait is not None):
+        remedy = "try again later, or set GITHUB_TOKEN, which raises the limit"
+        raise TransientError("GitHub's rate limit is used up", wait, remedy)
+    message, remedy = _REFUSALS[stream.status]
+    raise failure(stream.url, message, remedy)
+
+
+def _seconds_to_wait(stream: Stream) -> float | None:
+    """How long the rate limit lasts, or None if the answer's headers name no limit."""
+    wait = retry_after(stream.headers)
+    if wait is not None:
+        return wait
+    reset = stream.headers.get("x-ratelimit-reset", "")
+    remaining = stream.headers.get("x-ratelimit-remaining", "0")
+    if reset.isdecimal() and remaining == "0":
+        return max(0.0, int(reset) - time.time()) + 1
+    return None

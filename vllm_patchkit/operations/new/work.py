@@ -1,0 +1,209 @@
+"""The work folder, where a merge leaves its conflicts for a person, and later finds them mended."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit.edits.merge import Change, has_markers
+from vllm_patchkit.model.options import Options, StrPath
+from vllm_patchkit.operations.new.change import is_leftover
+from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.runtime.file_io import save
+from vllm_patchkit.runtime.files import File, digest_of, path_fault
+from vllm_patchkit.runtime.images import without_login
+from vllm_patchkit.runtime.store.disk import prune
+from vllm_patchkit.runtime.trees import Directory, Tree, walk
+
+DEFAULT_FOLDER = "patchkit-work"
+_STATE = ".patchkit-work.json"
+_FORMAT = 1
+
+
+class Work:
+    """A work folder. Nothing is written until `save`.
+
+    `task` says which command left it, with which arguments; it is empty if none has.
+    """
+
+    def __init__(self, folder: StrPath | None) -> None:
+        self.folder = Path(os.path.expanduser(folder or DEFAULT_FOLDER)).absolute()
+        self._tree = Directory(str(self.folder))
+        self.task: dict[str, Any] = {}
+        # By patch and path: the file's hash in the new build and as it was left, and its mode.
+        self._patches: dict[str, dict[str, Any]] = {}
+        self._to_write: dict[str, File] = {}
+        self._to_delete: list[str] = []
+
+    def resume(self) -> None:
+        """Takes up what an earlier run has left."""
+        file = self._tree.read(_STATE)
+        if file is None:
+            remedy = "give --work the folder that `port` or `new` has named"
+            raise UsageError(
+                Problem("holds no conflict to continue", remedy, file=str(self.folder))
+            )
+        with suppress(ValueError, LookupError, TypeError):
+            state = json.loads(file.data)
+            paths = [path for files in state["patches"].values() for path in files]
+            if state["format"] == _FORMAT and not any(map(path_fault, paths)):
+                self.task, self._patches = state["task"], state["patches"]
+                return
+        message = "is damaged, or from a newer vllm-patchkit"
+        raise UsageError(Problem(message, "start again in another folder", file=self._at(_STATE)))
+
+    def has_files_of(self, patch: str) -> bool:
+        return patch in self._patches
+
+    def holder_of(self, paths: Collection[str]) -> str | None:
+        """A patch whose files already take one of these places."""
+        return next((name for name, files in self._patches.items() if files.keys() & paths), None)
+
+    def leave(
+        self, patch: str, files: Mapping[str, File | None], conflicted: Collection[str], new: Tree
+    ) -> None:
+        """Puts a merge's files into the folder. `new` is what they were merged into."""
+        if not self.task and self._tree.read(_STATE):
+            remedy = "finish it with `port --continue`, delete it, or name another with --work"
+            raise UsageError(Problem("holds unfinished work", remedy, file=str(self.folder)))
+        for path, file in files.items():
+            there = digest_of(self._tree.read(path))
+            if there not in (None, digest_of(file)) and path not in self._to_delete:
+                remedy = "move it away, or name another folder with --work"
+                raise UsageError(Problem("is there already", remedy, file=self._at(path)))
+            self._patches.setdefault(patch, {})[path] = {
+                "new": digest_of(new.read(path)),
+                "left": digest_of(file),
+                "mode": file.mode if file else None,
+                "conflict": path in conflicted,
+            }
+        self._to_write |= {path: file for path, file in files.items() if file}
+
+    def mended(self, patch: str, new: Tree) -> dict[str, File | None]:
+        """The patch's files that differ from `new`. Raises ConflictError unless all are mended."""
+        files: dict[str, File | None] = {}
+        problems = []
+        for path, left in self._patches[patch].items():
+            file = self._tree.read(path)
+            if fault := _fault_of(file, left, new.read(path)):
+                problems.append(Problem(*fault, patch=patch, file=self._at(path)))
+            elif file:
+                files[path] = File(_saved_like(file.data, new.read(path)), left["mode"] or 0o644)
+            else:
+                files[path] = None
+        for path in self._added_files(new):
+            if len(self._patches) > 1:
+                message = "was added while several patches have files here"
+                problems.append(Problem(message, "port those one by one", file=self._at(path)))
+            elif file := self._tree.read(path):
+                old = new.read(path)
+                files[path] = (old or File(b"")).with_data(_saved_like(file.data, old))
+        if problems:
+            raise ConflictError(*problems)
+        return {path: file for path, file in files.items() if file != new.read(path)}
+
+    def finish(self, patch: str, used: Collection[str] = ()) -> None:
+        """Takes a patch's files out: those that went into the catalog, and those left untouched."""
+        for path, left in self._patches.pop(patch, {}).items():
+            if digest_of(self._tree.read(path)) == left["left"]:
+                self._to_delete.append(path)
+        self._to_delete += used
+
+    def save(self, task: dict[str, Any] | None) -> None:
+        """Writes the changes. With no task, nothing is left to do, and an empty folder goes."""
+        for path in self._to_delete:
+            (self.folder / path).unlink(missing_ok=True)
+            prune(str(self.folder), os.path.dirname(path))
+        for path, file in self._to_write.items():
+            save(self.folder / path, file.data)
+        if task:
+            if not self.task and self._tree.read(_STATE):
+                return  # it holds other work, and no file of this run
+            state = {"format": _FORMAT, "task": task, "patches": self._patches}
+            save(self.folder / _STATE, json.dumps(state, indent=2).encode())
+        elif self.task:
+            (self.folder / _STATE).unlink()
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def problems_of(self, patch: str, changes: Iterable[Change]) -> list[Problem]:
+        """A problem for each conflict, which shows upstream's change beside the patch's."""
+        remedy = f"mend the markers, and run `vllm-patchkit port --continue --work {self.folder}`"
+        return [
+            Problem(
+                change.detail or "upstream has changed the same lines",
+                remedy,
+                patch=patch,
+                file=self._at(change.new_file),
+                excerpt=f"upstream did:\n{_indented(change.upstream_diff)}"
+                f"the patch does:\n{_indented(change.patch_diff)}",
+            )
+            for change in changes
+            if change.outcome == "conflict"
+        ]
+
+    def _added_files(self, new: Tree) -> Iterator[str]:
+        """The files that a person has put into one of the target's packages here."""
+        known = {path for files in self._patches.values() for path in files} | {*self._to_delete}
+        for name in set(self._tree.names("")) & set(new.names("")):
+            for path in walk(self._tree, name.removesuffix("/")):
+                if path not in known and not is_leftover(path):
+                    yield path
+
+    def _at(self, path: str) -> str:
+        return str(self.folder / path)
+
+
+def stored_options(options: Options) -> dict[str, Any]:
+    """The options as a work folder keeps them: good in any folder, and without a password."""
+    return asdict(options) | {
+        "catalogs": [os.path.abspath(os.path.expanduser(each)) for each in options.catalogs],
+        "target": stored_target(options.target) if options.target else None,
+        "image": without_login(options.image) if options.image else None,
+    }
+
+
+def stored_target(target: StrPath) -> str:
+    """The name of a TARGET, good in any folder and without a password."""
+    name = os.path.expanduser(target)
+    is_local = os.path.exists(name) or os.path.exists(name.rpartition(":")[0])
+    return os.path.abspath(name) if is_local else without_login(name)
+
+
+def _fault_of(
+    file: File | None, left: Mapping[str, Any], new: File | None
+) -> tuple[str, str] | None:
+    """Why a file of the folder cannot be taken as it is, with the remedy."""
+    if digest_of(new) != left["new"]:
+        return "was merged into other code than the target now has", "start again in another folder"
+    if file is None:
+        if new and left["left"]:
+            return "is gone", "put it back; to drop the patch's change, keep upstream's lines in it"
+        return None
+    if has_markers(file.data):
+        return "still has conflict markers", "keep the lines that should stay, and delete the rest"
+    if left["conflict"] and digest_of(file) == left["left"]:
+        return "has a conflict, and is not mended", "put the right content there"
+    return None
+
+
+def _saved_like(data: bytes, original: File | None) -> bytes:
+    """The text without a byte order mark or CRLF that an editor has added to the original."""
+    before = original.data if original else b""
+    if b"\0" in data:
+        return data
+    if not before.startswith(codecs.BOM_UTF8):
+        data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\r\n" not in before:
+        data = data.replace(b"\r\n", b"\n")
+    return data
+
+
+def _indented(diff: str) -> str:
+    return "".join(f"  {line}\n" for line in diff.splitlines())

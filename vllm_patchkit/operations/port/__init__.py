@@ -1,0 +1,191 @@
+"""`port`: carries patches to another build. What the old build gets never changes.
+
+`carrying` finds each patch's outcome, and `revising` writes its variant. Conflicts wait in a work
+folder, from which `continue_port` takes them up.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
+from vllm_patchkit.model.options import Options, Progress, StrPath, silent
+from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.lock import keep_current, lock_path
+from vllm_patchkit.operations.new import continue_new
+from vllm_patchkit.operations.new.work import Work, stored_options, stored_target
+from vllm_patchkit.operations.planning import error_report
+from vllm_patchkit.operations.port.carrying import Build, Carrier
+from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
+from vllm_patchkit.operations.sources import open_request
+from vllm_patchkit.planner.lock_check import catalog_problems
+from vllm_patchkit.planner.selection import check_options, select, with_required
+from vllm_patchkit.runtime.errors import (
+    NoManifestError,
+    PatchkitError,
+    Problem,
+    UsageError,
+    did_you_mean,
+)
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+__all__ = ["Port", "PortedPatch", "continue_port", "port"]
+
+_WHY = "upstream has mended this in its own way"
+
+
+def port(
+    ids: Sequence[str],
+    options: Options,
+    *,
+    source: StrPath,
+    target: StrPath,
+    work: StrPath | None = None,
+    fixed: Sequence[str] = (),
+    why: str | None = None,
+    progress: Progress = silent,
+) -> Port:
+    """Carries patches from `source` to `target`; by default, those selected for `source`.
+
+    Variants go into the last of `options.catalogs`, and conflicts into `work`. The patches in
+    `fixed` are recorded as no longer needed, for the reason `why`.
+    """
+    names = os.fspath(source), os.fspath(target)
+    return _port(ids, options, names, Work(work), _reasons(fixed, why), progress)
+
+
+def continue_port(
+    work: StrPath | None = None,
+    *,
+    fixed: Sequence[str] = (),
+    why: str | None = None,
+    progress: Progress = silent,
+) -> Port:
+    """Takes up the conflicts that `port` or `new` has left in `work`, now that they are mended."""
+    folder = Work(work)
+    folder.resume()
+    task = folder.task
+    options = Options(**task["options"])
+    if task["command"] == "new":
+        if fixed:
+            message = "--fixed is for a patch of the catalog, and this one is not written yet"
+            raise UsageError(Problem(message, f"delete {folder.folder}"))
+        report = continue_new(folder, options, progress)
+        patch = PortedPatch(task["id"], MERGED, "it is written", (), report.diff or b"")
+        return Port(None, report.target, (replace(patch, saved=report.saved),), (*report.notes,))
+    names = task["from"], task["to"]
+    result = _port(task["ids"], options, names, folder, _reasons(fixed, why), progress)
+    open_ids = {*task["open"], *fixed}
+    shown = [each for each in result.patches if each.id in open_ids or each.outcome == CONFLICT]
+    return replace(result, patches=tuple(shown))
+
+
+def _reasons(fixed: Sequence[str], why: str | None) -> dict[str, str]:
+    if isinstance(fixed, str) or (why and not fixed):
+        raise UsageError(Problem("--why goes with a list of patches in --fixed", "name the patch"))
+    return dict.fromkeys(fixed, (why or "").strip() or _WHY)
+
+
+def _port(
+    ids: Sequence[str],
+    options: Options,
+    names: tuple[str, str],
+    work: Work,
+    fixed: dict[str, str],
+    progress: Progress,
+) -> Port:
+    """Carries the patches from the first of `names` to the second, and saves the result."""
+    with error_report(Report()):
+        folder = last_catalog(options)
+        catalog = catalog_so_far(options)
+        check_options(catalog, options)
+    # The options that select, and the image's name, speak of the old build.
+    plain = Options(arch=options.arch, link_check=options.link_check)
+    with (
+        _opened(names[0], catalog, options, progress) as old,
+        _opened(names[1], catalog, plain, progress) as new,
+    ):
+        patches = with_required(catalog, _chosen_ids(ids, catalog, old))
+        if strays := fixed.keys() - {patch.id for patch in patches}:
+            message = f"--fixed names {min(strays)}, which is not being ported"
+            raise UsageError(Problem(message, did_you_mean(min(strays), (p.id for p in patches))))
+        carrier = Carrier(catalog, old, new, work)
+        for patch in patches:
+            carrier.carry(patch, fixed.get(patch.id))
+        carrier.check_together([patch.id for patch in patches])
+        _refuse_reaching_other_builds(catalog, carrier.catalog, new)
+
+        notes = list(catalog.notes)
+        results = dict(carrier.results)
+        for name, revision in carrier.revisions.items():
+            place = folder / "patches" / name
+            if not place.exists():
+                notes.append(f"{name} is copied into {folder}, where it replaces the original")
+            revision.save(place)
+            results[name] = replace(results[name], saved=str(place / "patch.toml"))
+
+        open_ids = [name for name, result in results.items() if result.outcome == CONFLICT]
+        if not open_ids:
+            work.save(None)
+            notes += _update_lock(options, new)
+            return Port(old.identity, new.identity, tuple(results.values()), tuple(notes))
+    work.save(
+        {
+            "command": "port",
+            "from": stored_target(names[0]),
+            "to": stored_target(names[1]),
+            "ids": list(results),
+            "open": open_ids,
+            "options": stored_options(options),
+        }
+    )
+    return Port(old.identity, new.identity, (*results.values(),), (*notes,), str(work.folder))
+
+
+@contextmanager
+def _opened(name: str, catalog: Catalog, options: Options, progress: Progress) -> Iterator[Build]:
+    with open_request(name, catalog, options, progress) as (request, tree):
+        baseline = Baseline(tree)
+        identity = request.identify(baseline)
+        selected = []
+        with suppress(PatchkitError):  # a new build has no manifest yet
+            selected = [patch.id for patch in select(catalog, identity, options).patches]
+        yield Build(request, baseline, identity, selected)
+
+
+def _chosen_ids(ids: Sequence[str], catalog: Catalog, old: Build) -> Sequence[str]:
+    """The patches that the user names, or else those that are selected for the old build."""
+    if isinstance(ids, str):
+        raise UsageError(Problem("ids is one string, not a list", "put it in a list"))
+    for name in ids:
+        if name not in catalog.patches:
+            message = f"there is no patch {name!r} to port"
+            raise UsageError(Problem(message, did_you_mean(name, catalog.patches)))
+    if ids:
+        return ids
+    try:
+        return [patch.id for patch in select(catalog, old.identity, old.request.options).patches]
+    except NoManifestError as error:
+        remedy = "name the patches to port, or the old build's manifest with --manifest"
+        raise NoManifestError(*(each.changed(remedy=remedy) for each in error.problems)) from None
+
+
+def _refuse_reaching_other_builds(before: Catalog, after: Catalog, new: Build) -> None:
+    """Refuses variants that would also match a locked build of other code."""
+    code = new.identity.version, new.identity.commit
+    locks = {key: each for key, each in before.locks.items() if (each.version, each.commit) != code}
+    known = {problem.message for problem in catalog_problems(replace(before, locks=locks))}
+    remedy = "a variant cannot tell the two builds apart: write a second patch for the new one"
+    for problem in catalog_problems(replace(after, locks=locks)):
+        if problem.message not in known:
+            raise UsageError(problem.changed(remedy=remedy))
+
+
+def _update_lock(options: Options, new: Build) -> list[str]:
+    """Writes the new build's entry, if the catalog has a lock and a manifest matches that build."""
+    request = replace(new.request, catalog=catalog_so_far(options))
+    return keep_current(lock_path(options), request, new.baseline)

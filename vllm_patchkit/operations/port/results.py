@@ -1,0 +1,81 @@
+"""What `port` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vllm_patchkit.edits.merge import Change
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.results import JSON_FORMAT
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+
+UNCHANGED = "unchanged"
+UPSTREAM = "upstream"
+MERGED = "merged"
+CONFLICT = "conflict"
+
+
+@dataclass(frozen=True)
+class PortedPatch:
+    """What became of one patch. `outcome` is "unchanged", "upstream", "merged" or "conflict".
+
+    `changes` has the outcome of each of its own changes, and `diff` what it does to the new build
+    once it is merged. `saved` is its patch.toml, if that was written.
+    """
+
+    id: str
+    outcome: str
+    detail: str
+    changes: tuple[Change, ...] = ()
+    diff: bytes = b""
+    problems: tuple[Problem, ...] = ()
+    saved: str | None = None
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "id": self.id,
+            "outcome": self.outcome,
+            "detail": self.detail,
+            "changes": [change._asdict() for change in self.changes],
+            "diff": self.diff.decode(errors="surrogateescape"),
+            "problems": [problem.to_json() for problem in self.problems],
+            "saved": self.saved,
+        }
+
+
+@dataclass(frozen=True)
+class Port:
+    """The patches as carried from the build `source` to `target`. `work` holds their conflicts."""
+
+    source: Identity | None
+    target: Identity | None
+    patches: tuple[PortedPatch, ...]
+    notes: tuple[str, ...] = ()
+    work: str | None = None
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for patch in self.patches for problem in patch.problems]
+
+    @property
+    def exit_code(self) -> int:
+        return ConflictError.exit_code if self.problems else 0
+
+    def to_json(self) -> dict[str, object]:
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "from": _build_json(self.source),
+            "to": _build_json(self.target),
+            "patches": [patch.to_json() for patch in self.patches],
+            "notes": list(self.notes),
+            "work": self.work,
+        }
+        if self.problems:
+            document["error"] = ConflictError(*self.problems).to_json()
+        return document
+
+
+def _build_json(build: Identity | None) -> dict[str, str | None] | None:
+    if build is None:
+        return None
+    return {"version": build.version, "commit": build.commit, "arch": build.arch}

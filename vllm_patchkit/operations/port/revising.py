@@ -1,0 +1,147 @@
+"""Gives a patch a variant for the new build. All else in its patch.toml stays, comments too."""
+
+from __future__ import annotations
+
+import codecs
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from vllm_patchkit.catalog.writing import read_back, save_folder, to_toml
+from vllm_patchkit.model.builds import Identity, normal_commit, same_commit
+from vllm_patchkit.model.patch_digest import patch_digest
+from vllm_patchkit.model.patches import Patch
+from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.file_io import save
+from vllm_patchkit.runtime.trees import Directory, walk
+
+_PATCH_FILE = "patch.toml"
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A patch with a new variant, not saved yet. `files` are all of its folder."""
+
+    patch: Patch
+    files: Mapping[str, bytes]
+
+    def save(self, folder: Path) -> None:
+        """Writes it so that a kill leaves the old patch or the new one: patch.toml comes last."""
+        if not folder.exists():  # it is another catalog's, and this copy takes its place
+            save_folder(self.files, folder)
+            return
+        for name in sorted(self.files, key=lambda name: name == _PATCH_FILE):
+            path = (folder / name).resolve()
+            if not path.exists() or path.read_bytes() != self.files[name]:
+                save(path, self.files[name])
+
+
+class Reviser:
+    """Makes the revisions of one patch that change what the new build gets, and not the old."""
+
+    def __init__(self, patch: Patch, old: Identity, new: Identity) -> None:
+        self.patch = patch
+        self.old = old
+        self.new = new
+        self.builds = _naming(old, new)
+        folder = Directory(str(Path(patch.origin).parent))
+        self.files = {path: file.data for path in walk(folder, "") if (file := folder.read(path))}
+        self.text = self.files[_PATCH_FILE].decode("utf-8-sig")
+
+    @property
+    def name(self) -> str:
+        """The commit or the version by which the variant names the new build."""
+        return str(self.new.commit if "commits" in self.builds else self.new.version)
+
+    def free_folder(self) -> str:
+        """A place in the patch's folder for the variant's diff and overlays."""
+        stem = "variants/" + "".join(c if c.isalnum() or c in ".+" else "_" for c in self.name)
+        folder, number = f"{stem}/", 1
+        while any(path.startswith(folder) for path in self.files):
+            number += 1
+            folder = f"{stem}-{number}/"
+        return folder
+
+    def with_variant(self, form: Mapping[str, Any], files: Mapping[str, bytes]) -> Revision:
+        """The patch with this form, which has `edit` or `fixed`, for the new build."""
+        text = tomlkit.dumps(self._without_new_build()).rstrip("\r\n")
+        addition = "\n\n" + to_toml({"variant": [{**self.builds, **form}]})
+        if "\r\n" in self.text:
+            addition = addition.replace("\n", "\r\n")
+        return self._revision(text + addition, files)
+
+    def sharing(self, number: int) -> Revision:
+        """The patch with one of its variants for the new build too."""
+        if "commits" not in self.builds or self.patch.variant_for(self.new)[0]:
+            table = self._table_of(number)
+            return self.with_variant({key: table.get(key) for key in ("fixed", "edit")}, {})
+        document = tomlkit.parse(self.text)
+        variant = _as_list(document["variant"])[number - 1]
+        if isinstance(variant.get("commits"), list):
+            variant["commits"].append(self.new.commit)
+        else:
+            variant["commits"] = [*_as_list(variant.get("commits", [])), self.new.commit]
+        return self._revision(tomlkit.dumps(document), {})
+
+    def _table_of(self, number: int) -> dict[str, Any]:
+        document = tomllib.loads(self.text)
+        table: dict[str, Any] = [document, *_as_list(document.get("variant", []))][number]
+        return table
+
+    def _without_new_build(self) -> tomlkit.TOMLDocument:
+        """patch.toml, with no variant that names the new build as ours will."""
+        document = tomlkit.parse(self.text)
+        variants = _as_list(document.get("variant", []))
+        for number, variant in reversed(list(enumerate(variants))):
+            if "commits" in self.builds and "commits" in variant:
+                commits = _as_list(variant["commits"])
+                for commit in [each for each in commits if self._is_new_commit(each)]:
+                    commits.remove(commit)
+                if not commits:
+                    del variant["commits"]
+            elif variant.get("versions") == self.builds.get("versions", ""):
+                del variant["versions"]
+            if "commits" not in variant and "versions" not in variant:
+                del variants[number]
+        if not variants:
+            document.pop("variant", None)
+        return document
+
+    def _is_new_commit(self, text: str) -> bool:
+        return same_commit(normal_commit(text) or text, self.new.commit or "")
+
+    def _revision(self, text: str, added: Mapping[str, bytes]) -> Revision:
+        """The revision with this patch.toml. Refuses one that does not do exactly its job."""
+        mark = codecs.BOM_UTF8 if self.files[_PATCH_FILE].startswith(codecs.BOM_UTF8) else b""
+        files = {**self.files, **added, _PATCH_FILE: mark + text.encode()}
+        try:
+            revised = replace(read_back(self.patch.id, files), origin=self.patch.origin)
+        except UsageError as error:
+            message = f"cannot take another [[variant]] section: {error.problems[0].message}"
+            remedy = "write its variants as [[variant]] sections"
+            raise UsageError(Problem(message, remedy, file=self.patch.origin)) from None
+        _, name = revised.variant_for(self.new)
+        before, after = (patch_digest(each.for_build(self.old)) for each in (self.patch, revised))
+        if before != after or name not in (self.new.commit, self.builds.get("versions")):
+            message = f"a variant for {self.name} cannot be kept apart from those that it has"
+            raise UsageError(Problem(message, "narrow those variants", file=self.patch.origin))
+        return Revision(revised, files)
+
+
+def _naming(old: Identity, new: Identity) -> dict[str, Any]:
+    """The key by which a variant names the new build, and not the old one."""
+    if new.commit and not (old.commit and same_commit(old.commit, new.commit)):
+        return {"commits": [new.commit]}
+    if new.version and new.version != old.version:
+        return {"versions": f"==={new.version}"}
+    message = f"no variant can tell the new build from the old one, which is {old.label}"
+    raise UsageError(Problem(message, "write a second patch for it, and select that by its image"))
+
+
+def _as_list(value: Any) -> list[Any]:
+    """A TOML array. One value counts as an array of one, as it does when the file is read."""
+    return value if isinstance(value, list) else [value]
