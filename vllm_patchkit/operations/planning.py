@@ -24,7 +24,7 @@ from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo
 from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
-from vllm_patchkit.planner.plan import Plan, Rules, make_plan
+from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
     check_options,
@@ -87,6 +87,7 @@ class Request:
     code: str = field(default_factory=planner_digest)
     install: Install | None = None  # for a vLLM in a folder of this machine
     pins: Sequence[Mapping[str, Any]] = ()  # selections that `submit` has made already
+    make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
@@ -192,7 +193,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         key = memo.plan_key(baseline, patches, rules, request.code)
         planned = None if elsewhere else memo.recall(baseline, key)
         if planned is None:
-            planned = make_plan(tree, record, patches, rules, request.fetch)
+            planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
         planned = _with_warnings_of_hiding(planned, tree)
@@ -311,7 +312,7 @@ def judge(
     rules = request.rules(identity)
     fetch = request.fetch if download else _local_overlay
     tree, record, _ = as_loaded(request, baseline, patches)
-    planned = make_plan(tree, record, patches, rules, fetch)
+    planned = (request.make_plan or make_plan)(tree, record, patches, rules, fetch)
     return {result.id: result for result in planned.results}
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import ast
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
@@ -17,6 +21,9 @@ from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Layered, Tree
 
+if TYPE_CHECKING:
+    from vllm_patchkit.planner.linkcheck import Summaries
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -29,6 +36,12 @@ class Rules:
     ignore_fixed: bool = False
     link_check: bool = True
     vllm_alone: bool = False
+
+    def relevant_to(self, patches: Sequence[Patch]) -> Rules:
+        """The rules, less what cannot matter for these patches: only `needs` reads the version."""
+        if any(patch.needs for patch in patches):
+            return self
+        return replace(self, vllm_version=None)
 
 
 @dataclass(frozen=True)
@@ -49,15 +62,27 @@ class Plan:
         return any(result.state is State.CONFLICT for result in self.results)
 
 
+PlanMaker = Callable[[Tree, Record, Sequence[Patch], Rules, OverlaySource], Plan]
+
+
 def make_plan(
-    baseline: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
+    baseline: Tree,
+    record: Record,
+    patches: Sequence[Patch],
+    rules: Rules,
+    fetch: OverlaySource,
+    summaries: Summaries | None = None,
 ) -> Plan:
-    """The plan for these patches, each of which must come after those that it requires."""
-    planner = _Planner(baseline, record, patches, rules, fetch, Rewriter())
+    """The plan for these patches, each of which must come after those that it requires.
+
+    `verify` remembers plans, so one must depend on nothing but these arguments. A caller that makes
+    many can pass the same `summaries` to each, which saves time and changes no result.
+    """
+    planner = _Planner(baseline, record, patches, rules, fetch, summaries)
     planner.add_all()
     if not planner.rewrites_hold():
         # A file is wrong as a whole. Checking it after each edit shows which patch is at fault.
-        planner = _Planner(baseline, record, patches, rules, fetch, Rewriter(check_each=True))
+        planner = _Planner(baseline, record, patches, rules, fetch, summaries, check_each=True)
         planner.add_all()
     return planner.finish()
 
@@ -120,14 +145,16 @@ class _Planner:
         patches: Sequence[Patch],
         rules: Rules,
         fetch: OverlaySource,
-        rewriter: Rewriter,
+        summaries: Summaries | None,
+        check_each: bool = False,
     ) -> None:
         self.baseline = _RecordingTree(baseline)
         self.record = record
         self.patches = patches
         self.rules = rules
-        self.rewriter = rewriter
-        self.editor = Editor(self.baseline, record, patches, fetch, rewriter)
+        self._given_summaries = summaries
+        self.rewriter = Rewriter(check_each=check_each, share_tree=self._summarise)
+        self.editor = Editor(self.baseline, record, patches, fetch, self.rewriter)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
         self.steps: list[Step] = []
@@ -175,12 +202,35 @@ class _Planner:
             for path in step.changes.keys() & files.keys():
                 patches_by_file[path].append(step.patch.id)
 
-        # Where the tree lacks a patch, the link check's findings would be false alarms.
-        states = {result.state for result in self.results.values()}
-        if self.rules.link_check and files and not states & {State.CONFLICT, State.UNKNOWN}:
+        if files and self._checks_links():
             self._blame(list(self._link_problems(files, patches_by_file)))
         results = tuple(self.results[patch.id] for patch in self.patches)
         return Plan(results, files, patches_by_file, self.baseline.hashes)
+
+    def _checks_links(self) -> bool:
+        """Whether the link check runs. Where the tree lacks a patch, it would give false alarms."""
+        states = {result.state for result in self.results.values()}
+        return self.rules.link_check and not states & {State.CONFLICT, State.UNKNOWN}
+
+    @cached_property
+    def _summaries(self) -> Summaries:
+        from vllm_patchkit.planner.linkcheck import Summaries
+
+        return self._given_summaries or Summaries()
+
+    @cached_property
+    def _likely_packages(self) -> set[str]:
+        """The packages that the link check will follow names into, if each edit changes a file."""
+        from vllm_patchkit.planner.linkcheck import checked_packages
+
+        edits = [edit for patch in self.patches for edit in patch.edits]
+        return checked_packages([path for edit in edits for path in named_files(edit)])
+
+    def _summarise(self, path: str, data: bytes, tree: ast.Module) -> None:
+        """Summarises a file for the link check while the rewriter has its tree at hand."""
+        if self._checks_links():
+            with suppress(RecursionError, MemoryError):  # the link check will try again
+                self._summaries.module(path, data, self._likely_packages, True, tree)
 
     def _judge_fixed(self, patch: Patch) -> PatchResult:
         """The result for a patch whose `fixed_when` holds."""
@@ -351,7 +401,8 @@ class _Planner:
         from vllm_patchkit.planner.linkcheck import link_check
 
         allowed = {patch.id: patch.link_check_allows for patch in self.patches}
-        for finding in link_check(self.baseline, Layered(self.baseline, files), files):
+        patched = Layered(self.baseline, files)
+        for finding in link_check(self.baseline, patched, files, self._summaries):
             ids = patches_by_file[finding.cause]
             if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
                 result = self.results[waiving[-1]]

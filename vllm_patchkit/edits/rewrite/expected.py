@@ -7,7 +7,7 @@ either side shows as a difference, and the edit is refused.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from vllm_patchkit.edits.rewrite.pattern import run_name, single_name
 from vllm_patchkit.edits.rewrite.source import Source
 
 _STRINGS = ("JoinedStr", "TemplateStr")
+_NO_TWINS: Mapping[ast.AST, ast.AST] = {}
 
 
 class Node(NamedTuple):
@@ -42,12 +43,15 @@ def _kind(value: object) -> type:
     return value.kind if isinstance(value, Node) else type(value)
 
 
-def agrees(expected: object, actual: object) -> bool:
-    """Whether a tree is as expected. What the two share is not looked into."""
+def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = _NO_TWINS) -> bool:
+    """Whether a tree is as expected. What the two share is not looked into.
+
+    Nor are `twins`, which gives for a node of the actual tree one that is known to equal it.
+    """
     pending: list[tuple[Any, Any]] = [(expected, actual)]
     while pending:
         wanted, found = pending.pop()
-        if wanted is found:
+        if wanted is found or (isinstance(found, ast.stmt) and twins.get(found, found) is wanted):
             continue
         if _kind(wanted) is not type(found):
             return False
@@ -65,6 +69,26 @@ def agrees(expected: object, actual: object) -> bool:
         elif wanted != found:
             return False
     return True
+
+
+def twin_functions(new: Source, old: Source) -> dict[ast.AST, ast.AST]:
+    """For each function of `new` whose very text `old` has too, that function of `old`.
+
+    The same text parses as the same tree. Both files must have been parsed whole.
+    """
+    by_text = {text: function for function, text in _functions(old)}
+    return {function: by_text[text] for function, text in _functions(new) if text in by_text}
+
+
+def _functions(source: Source) -> Iterator[tuple[ast.AST, str]]:
+    """The functions that lie in no other function, each with its lines."""
+    pending = nodes.inner_clauses(source.tree)
+    while pending:
+        clause = pending.pop()
+        if isinstance(clause, nodes.Function):
+            yield clause, "".join(source.lines[source.first_line(clause) - 1 : clause.end_lineno])
+        else:
+            pending += nodes.inner_clauses(clause)
 
 
 def _with_labels(wanted: list[Any], found: list[Any]) -> list[Any]:

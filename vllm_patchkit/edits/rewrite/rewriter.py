@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import ast
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
@@ -33,10 +34,19 @@ class Rewriter:
     After an edit, only the changed statements are parsed and checked; `results_hold` then checks
     each file as a whole. With `check_each`, that is done after every edit. It is slower, but the
     edit that is at fault is the one that is refused.
+
+    `share_tree(file, data, tree)` is given the whole tree of a changed file before and after its
+    edits, just before that is let go. It saves the caller a parse, and must not change the tree.
     """
 
-    def __init__(self, *, check_each: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        check_each: bool = False,
+        share_tree: Callable[[str, bytes, ast.Module], None] = lambda *_: None,
+    ) -> None:
         self._check_each = check_each
+        self._share_tree = share_tree
         # The versions of each file by their bytes. The file that was last used comes last.
         self._versions: dict[str, dict[bytes, Source]] = {}
         # For each file, the bytes before and after each edit, and which results are proved whole.
@@ -135,9 +145,26 @@ class Rewriter:
         self._in_hand = None
         versions = self._versions.pop(file)
         unproved = [data for data in results if data in versions and data not in self._proved]
-        agreeing = [data for data in unproved if _parses_as(data, versions[data])]
+        agreeing = self._agreeing(file, versions, unproved) if unproved else []
         versions.clear()  # before the compiler builds a tree of its own
         self._proved.update(data for data in agreeing if compile_error(data) is None)
+
+    def _agreeing(
+        self, file: str, versions: dict[bytes, Source], results: list[bytes]
+    ) -> list[bytes]:
+        """The results that parse, as whole files, as the trees put together from their edits."""
+        # Only a version that no edit has made was parsed whole, and has true line numbers.
+        steps = self._steps[file]
+        unedited = {before for before, _ in steps} - {after for _, after in steps}
+        originals = {data: source for data, source in versions.items() if data in unedited}
+        agreeing = []
+        for data in results:
+            if whole := _parsed_as(data, versions[data], originals.values()):
+                agreeing.append(data)
+                self._share_tree(file, data, whole.tree)
+        for data, original in originals.items():
+            self._share_tree(file, data, original.tree)
+        return agreeing
 
 
 class _OneOff(Rewriter):
@@ -195,12 +222,16 @@ def _splices(action: BaseAction) -> list[Splice]:
     return splices_of(action.source, action.edit)
 
 
-def _parses_as(data: bytes, source: Source) -> bool:
-    """Whether the whole file has the tree that was put together from its edits."""
+def _parsed_as(data: bytes, source: Source, originals: Iterable[Source]) -> Source | None:
+    """The file parsed whole, if that gives the tree of `source`, which was made from these."""
     try:
-        return expected.agrees(source.tree, load(data).tree)
+        whole = load(data)
+        twins: dict[ast.AST, ast.AST] = {}
+        for original in originals:
+            twins |= expected.twin_functions(whole, original)
+        return whole if expected.agrees(source.tree, whole.tree, twins) else None
     except (RefusalError, RecursionError, MemoryError):
-        return False
+        return None
 
 
 def _require_compiles(edit: Rewrite, data: bytes, edited: bytes) -> None:

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from vllm_patchkit.edits.compiling import size_fault
-from vllm_patchkit.planner.linkcheck.import_time import import_time_of
 from vllm_patchkit.planner.linkcheck.resolver import Missing
 from vllm_patchkit.planner.linkcheck.sources import Sources
-from vllm_patchkit.planner.linkcheck.summarise import parse
 from vllm_patchkit.planner.linkcheck.summary import ANY_NAME, ImportTime, Link, Position, Step
 
 _DEEPEST_IMPORT = 150  # at about this depth, Python itself runs out of stack
 _START = Position(0, 0)
-# A `def`, with the lines below it that are indented further, close its brackets, or hold no code.
-_FUNCTION = re.compile(
-    rb"\n([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*|[ \t]*#.*|[ \t\r]*(?=\n)))*+"
-)
 
 
 class Frame(NamedTuple):
@@ -126,15 +118,9 @@ class ImportGraph:
         if path.endswith(".py") and path not in self._texts:
             self._texts[path] = self._sources.read(path) or b""
         source = self._texts.get(path, b"")
-        tree = None
-        if imports_only and not size_fault(source):
-            # Without its functions, a file parses several times as fast. A string that reaches
-            # the left margin spoils the cut, and then the whole file is parsed after all.
-            tree = parse(_FUNCTION.sub(rb"\n\1def _(): ...", source))
-        tree = tree or parse(source)
-        if tree is None:
-            return ImportTime([], {})
-        return import_time_of(path, tree, self._sources.packages)
+        if imports_only:
+            return self._sources.summaries.imports(path, source, self._sources.packages)
+        return self._sources.summaries.program(path, source, self._sources.packages)
 
 
 def _reachable(starts: Iterable[str], neighbours: Callable[[str], set[str]]) -> set[str]:

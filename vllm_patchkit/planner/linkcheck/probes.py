@@ -100,10 +100,11 @@ class Guards:
             block, function = pending.pop()
             for statement in block:
                 self._note_values(statement, function)
-                self._note_stretches(statement, end_of(block[-1]))
+                if isinstance(statement, ast.If | ast.Try):
+                    self._note_stretches(statement, end_of(block[-1]))
                 if isinstance(statement, Function):
                     pending.append((statement.body, statement.name))
-                else:
+                elif hasattr(statement, "body") or hasattr(statement, "cases"):
                     pending += [(inner, function) for inner in _blocks(statement)]
 
     def _note_values(self, statement: ast.stmt, function: str) -> None:
@@ -116,7 +117,7 @@ class Guards:
             case ast.Return(ast.expr() as value):
                 self._values[function].append(value)
 
-    def _note_stretches(self, statement: ast.stmt, block_end: Position) -> None:
+    def _note_stretches(self, statement: ast.If | ast.Try, block_end: Position) -> None:
         after = end_of(statement)
         if isinstance(statement, ast.If):
             self._guard(statement.body, statement.test, True)
@@ -125,7 +126,7 @@ class Guards:
                 self._stretches.append(_Stretch(after, block_end, statement.test, False))
             if _leaves(statement.orelse):
                 self._stretches.append(_Stretch(after, block_end, statement.test, True))
-        elif isinstance(statement, ast.Try) and caught_in(statement) & CATCH_IMPORT_ERRORS:
+        elif caught_in(statement) & CATCH_IMPORT_ERRORS:
             self._guard(statement.body, statement, True)
             self._guard(statement.orelse, statement, True)
             for handler in statement.handlers:
@@ -287,9 +288,9 @@ def _lines_by_name(walker: Walker) -> dict[str, list[int]]:
     """The lines on which each name or attribute is read."""
     lines = defaultdict(list)
     for use in walker.reads:
-        lines[use.name].append(use.position.line)
+        lines[use.name].append(use.node.lineno)
         for name in use.attributes:
-            lines[name].append(use.position.line)
+            lines[name].append(use.node.lineno)
     return lines
 
 
@@ -299,7 +300,7 @@ def _may_probe(node: ast.expr | ast.Try, probing_lines: set[int]) -> bool:
         return node.value is True
     if isinstance(node, ast.Try):
         return True
-    return not probing_lines.isdisjoint(range(node.lineno, end_of(node).line + 1))
+    return not probing_lines.isdisjoint(range(node.lineno, (node.end_lineno or node.lineno) + 1))
 
 
 def _only_names_something(value: ast.expr) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from vllm_patchkit.planner.linkcheck.summarise import summarise
+from vllm_patchkit.planner.linkcheck.summaries import Summaries
 from vllm_patchkit.planner.linkcheck.summary import Module, module_name, top_package
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.record import Record
@@ -22,10 +22,15 @@ class Sources:
     """
 
     def __init__(
-        self, tree: Tree, changed: Collection[str], share_with: Sources | None = None
+        self,
+        tree: Tree,
+        changed: Collection[str],
+        summaries: Summaries,
+        share_with: Sources | None = None,
     ) -> None:
         self.changed = changed
-        self.packages = _checked_packages(changed)
+        self.packages = checked_packages(changed)
+        self.summaries = summaries
         self._tree = tree
         self._share_with = share_with
         self._record = Record(tree)
@@ -56,7 +61,8 @@ class Sources:
             if source is None:
                 self._modules[path] = None
             else:
-                self._modules[path] = summarise(path, source, self.packages, path in self.changed)
+                is_changed = path in self.changed
+                self._modules[path] = self.summaries.module(path, source, self.packages, is_changed)
         return self._modules[path]
 
     def changed_modules(self) -> Iterator[Module]:
@@ -123,7 +129,7 @@ def _is_extension(name: str) -> bool:
     return name.endswith(_EXTENSION_SUFFIXES)
 
 
-def _checked_packages(changed: Collection[str]) -> set[str]:
+def checked_packages(changed: Collection[str]) -> set[str]:
     """The top-level packages that names are followed into: vLLM, and each that is changed."""
     packages = {"vllm"}
     for path in changed:

@@ -22,6 +22,7 @@ from vllm_patchkit.planner.linkcheck.probes import Guards
 from vllm_patchkit.planner.linkcheck.summary import (
     THIS_FILE,
     Base,
+    ImportTime,
     Link,
     Module,
     Position,
@@ -46,6 +47,10 @@ _ALWAYS_DEFINED = (
 _ALTERS_IMPORTS = rb"\.modules(?:\[.*\](?: *=[^=]|[.,)])|\.setdefault|\.update)|\.meta_path"
 # What follows a table's name where entries are added: `.update`, `[key] =`, `+=` and the like.
 _ADDS_ENTRIES = rb"(?:\.(?:update|add|append|extend|setdefault)\b|\[.*\] *=[^=]| *[|+]=)"
+# A `def`, with the lines below it that are indented further, close its brackets, or hold no code.
+_FUNCTION = re.compile(
+    rb"\n([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*|[ \t]*#.*|[ \t\r]*(?=\n)))*+"
+)
 
 
 def parse(source: bytes) -> ast.Module | None:
@@ -59,17 +64,33 @@ def parse(source: bytes) -> ast.Module | None:
         return None
 
 
+def program_of(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+    """What the file does at import time. It does nothing if it cannot be parsed."""
+    tree = parse(source)
+    if tree is None:
+        return ImportTime([], {})
+    return import_time_of(path, tree, packages)
+
+
+def imports_of(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+    """Like `program_of`, but only the imports are right.
+
+    Without its functions, a file parses several times as fast. A string that reaches the left
+    margin spoils the cut, and then the whole file is parsed after all.
+    """
+    if not size_fault(source) and (tree := parse(_FUNCTION.sub(rb"\n\1def _(): ...", source))):
+        return import_time_of(path, tree, packages)
+    return program_of(path, source, packages)
+
+
 def summarise(
-    path: str, source: bytes, packages: Collection[str], is_changed: bool
-) -> Module | None:
-    """The file's summary, or None if it cannot be parsed.
+    path: str, source: bytes, tree: ast.Module, packages: Collection[str], is_changed: bool
+) -> Module:
+    """The summary of a file, whose source parses as `tree`.
 
     References that lead out of `packages` are left out, since they cannot be checked. The order of
     the statements is looked at only in a changed file.
     """
-    tree = parse(source)
-    if tree is None:
-        return None
     walker = Walker(path)
     walker.walk(tree)
 

@@ -35,6 +35,7 @@ _SETTERS = {
     "register_buffer",
     "register_parameter",
 }
+_REFLECTION = {"hasattr", "getattr", "setattr", "exec", "vars", "locals"}
 _WRITES_TO_DICT = {("__dict__",), ("__dict__", "update"), ("__dict__", "setdefault")}
 # Nodes that hold no name, and so are not worth a visit.
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
@@ -117,9 +118,13 @@ class Use(NamedTuple):
 
     context: Context
     name: str
-    position: Position
+    node: ast.stmt | ast.expr
     attributes: tuple[str, ...] = ()
     call: ast.Call | None = None
+
+    @property
+    def position(self) -> Position:
+        return start_of(self.node)
 
 
 class Import(NamedTuple):
@@ -198,11 +203,11 @@ class Walker:
 
     def _visit_name(self, node: ast.Name, context: Context) -> None:
         if isinstance(node.ctx, ast.Load):
-            self.reads.append(Use(context, node.id, start_of(node)))
+            self.reads.append(Use(context, node.id, node))
         elif isinstance(node.ctx, ast.Store):
             self._bind(node.id, context)
         else:
-            self.updates.append(Use(context, node.id, start_of(node)))
+            self.updates.append(Use(context, node.id, node))
 
     def _visit_attribute(self, node: ast.Attribute, context: Context) -> None:
         if isinstance(node.ctx, ast.Load):
@@ -219,8 +224,11 @@ class Walker:
         function = last_name(node.func)
         if function in _SETTERS:
             self._note_setter(node, context)
-        if not isinstance(node.func, ast.Name):
-            return
+        if isinstance(node.func, ast.Name) and function in _REFLECTION:
+            self._note_reflection(function, node, context)
+
+    def _note_reflection(self, function: str, node: ast.Call, context: Context) -> None:
+        """Notes the attributes or the globals that a call of a builtin probes or sets."""
         at_top_level = context.scope is self.module_scope
         match node.args:
             case [owner, ast.Constant(attribute), *_] if function in ("hasattr", "getattr"):
@@ -247,11 +255,11 @@ class Walker:
         """Notes `a.b.c` or `super().b.c` as one use. Any other start is visited by itself."""
         root, attributes = split_dotted(node)
         if isinstance(root, ast.Name):
-            self.reads.append(Use(context, root.id, start_of(node), attributes, call))
+            self.reads.append(Use(context, root.id, node, attributes, call))
             if attributes in _WRITES_TO_DICT:
                 _note_computed_members(root.id, context.scope)
         elif isinstance(root, ast.Call) and last_name(root) == "super" and not root.args:
-            self.reads.append(Use(context, SUPER_CALL, start_of(node), attributes, call))
+            self.reads.append(Use(context, SUPER_CALL, node, attributes, call))
         else:
             self._push([root], context)
 
@@ -259,7 +267,7 @@ class Walker:
 
     def _visit_augmented_assignment(self, node: ast.AugAssign, context: Context) -> None:
         if isinstance(node.target, ast.Name):
-            self.updates.append(Use(context, node.target.id, start_of(node)))
+            self.updates.append(Use(context, node.target.id, node))
             self._push([node.value], context)
         else:
             self._visit_children(node, context)
