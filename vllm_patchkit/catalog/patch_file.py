@@ -48,7 +48,7 @@ _REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
 EDIT_KINDS: dict[str, tuple[str, ...]] = {
     **{action.value: _REWRITE_KEYS for action in Action},
     "overlay": ("file", "base_sha256", "sha256", "creates"),
-    "diff": ("exclude", "base_sha256"),
+    "diff": ("exclude", "base_sha256", "root", "strip"),
     "remove": (),
 }
 _EDIT_KEYS = set(EDIT_KINDS).union(*EDIT_KINDS.values())
@@ -220,13 +220,29 @@ def _read_diff(table: Table) -> Diff | None:
     if text is None:
         return None
     problems_before = len(table.problems)
-    edit = Diff(name, text, table.texts("exclude"), table.hashes("base_sha256"))
-    table.check(lambda: diff.validate(edit))
+    edit = Diff(
+        name,
+        text,
+        table.texts("exclude"),
+        table.hashes("base_sha256"),
+        _read_root(table),
+        table.number("strip"),
+    )
+    if len(table.problems) == problems_before:
+        table.check(lambda: diff.validate(edit))
     if len(table.problems) > problems_before:
         return None
     if edit.base_sha256 and len(diff.named_files(edit)) != 1:
         table.fail("base_sha256 goes with an edit of one file", "split the diff, or remove the key")
     return edit
+
+
+def _read_root(table: Table) -> str | None:
+    """The `root` of a diff: a folder in site-packages, or "." for site-packages itself."""
+    root = table.text("root")
+    if root is None or root.rstrip("/") == ".":
+        return root and "."
+    return table.site_path("root", root.rstrip("/") or root)
 
 
 def _read_removal(table: Table) -> Removal:

@@ -116,6 +116,14 @@ class Table:
         self.fail(f"{key} = {value!r} is not a whole number above 0", f"write {key} = 2, or so")
         return 1
 
+    def number(self, key: str) -> int | None:
+        """A whole number from 0 up. None if it is absent."""
+        value = self.values.get(key)
+        if value is None or (type(value) is int and value >= 0):
+            return value
+        self.fail(f"{key} = {value!r} is not a whole number from 0 up", f"write {key} = 1, or so")
+        return None
+
     def flag(self, key: str) -> bool:
         """True or false, which is false if it is absent."""
         value = self.values.get(key, False)

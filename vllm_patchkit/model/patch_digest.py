@@ -27,7 +27,11 @@ _RECORDS: Mapping[type, tuple[str, str]] = {
 
 # A key that a later release adds goes here. It is written only where a patch sets it, so that the
 # digests of the patches that do not use it stay as they are.
-_OPTIONAL_KEYS: Mapping[type, str] = {Patch: "link_check_allows fixed", Overlay: "creates"}
+_OPTIONAL_KEYS: Mapping[type, str] = {
+    Patch: "link_check_allows fixed",
+    Overlay: "creates",
+    Diff: "root strip",
+}
 
 
 def patch_digest(patch: Patch) -> str:
@@ -58,6 +62,12 @@ def as_text(value: object) -> str:
         return ascii(value)
     label, required = _RECORDS[type(value)]
     keys = required.split()
-    keys += [key for key in _OPTIONAL_KEYS.get(type(value), "").split() if getattr(value, key)]
+    optional = _OPTIONAL_KEYS.get(type(value), "").split()
+    keys += [key for key in optional if _is_set(getattr(value, key))]
     fields = ", ".join(f"{key}={as_text(getattr(value, key))}" for key in keys)
     return f"{label}({fields})"
+
+
+def _is_set(value: object) -> bool:
+    """Whether an optional key was given. `strip = 0` was."""
+    return bool(value) or type(value) is int

@@ -54,12 +54,17 @@ class Overlay:
 
 @dataclass(frozen=True)
 class Diff:
-    """A unified or git diff. `source` is its file's name, and `exclude` holds globs."""
+    """A unified or git diff. `source` is its file's name, and `exclude` holds globs.
+
+    Its paths start from the folder `root` in site-packages, once `strip` names are taken off.
+    """
 
     source: str
     text: bytes
     exclude: tuple[str, ...] = ()
     base_sha256: tuple[str, ...] = ()
+    root: str | None = None
+    strip: int | None = None
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,7 @@ class FileDiff(NamedTuple):
     commit: int = 0  # which commit of a series it belongs to
     may_be_cut: bool = False  # the diff ends in an added line that has no line end
     needs_proof: bool = True  # a hunk's result counts only if it cannot be there by chance
+    had_prefixes: bool = False  # git's `a/` and `b/` have been taken off its names
 
     @property
     def names(self) -> tuple[str, ...]:

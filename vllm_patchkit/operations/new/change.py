@@ -25,6 +25,9 @@ class Change:
     files: Mapping[str, File | None]  # each changed file as it should be; None if deleted
     summary: str
     upstream: tuple[str, ...] = ()
+    why: str | None = None
+    removal: str | None = None
+    requires: tuple[str, ...] = ()
     diff: Diff | None = None  # the user's own diff, if that is the source
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
     notes: tuple[str, ...] = ()  # for the report

@@ -20,12 +20,12 @@ from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 _DIFF_FILE = "change.diff"
-_TO_FILL_IN = """
-# For `report` and `explain`, say more here:
-# why = "What fails without this patch."
-# removal = "When it can go."
-# symptoms = ["Text that the bug puts in a log"]
-"""
+# The keys that `report` and `explain` use, each with the example that asks for it.
+_TO_FILL_IN = {
+    "why": '"What fails without this patch."',
+    "removal": '"When it can go."',
+    "symptoms": '["Text that the bug puts in a log"]',
+}
 
 # One [[edit]] of patch.toml. A key whose value is None is not written.
 _EditTable = dict[str, Any]
@@ -84,7 +84,9 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
             kinds[path] = "an overlay"
     if diffs:
         files[folder + _DIFF_FILE] = b"".join(diffs)
-        edits.append({"diff": folder + _DIFF_FILE})
+        # A new module beside the packages would otherwise be taken for one of vLLM's own.
+        is_beside = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
+        edits.append({"diff": folder + _DIFF_FILE, "root": "." if is_beside else None})
     return Draft(edits, files, kinds)
 
 
@@ -109,7 +111,12 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
     name = _DIFF_FILE
     if given.source in change.attachments:
         name = given.source
-    edit = {"diff": name, "exclude": list(given.exclude) or None}
+    edit = {
+        "diff": name,
+        "root": given.root,
+        "strip": given.strip,
+        "exclude": list(given.exclude) or None,
+    }
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
     return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
 
@@ -161,5 +168,14 @@ def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bo
 
 def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:
     """The text of patch.toml, with a comment that asks for the keys we cannot know."""
-    head = {"format": FORMAT, "summary": change.summary, "upstream": change.upstream or None}
-    return f"{to_toml(head)}{_TO_FILL_IN}\n{to_toml({'edit': edits})}".encode()
+    head = {
+        "format": FORMAT,
+        "summary": change.summary,
+        "why": change.why,
+        "removal": change.removal,
+        "upstream": change.upstream or None,
+        "requires": change.requires or None,
+    }
+    asked = "".join(f"# {key} = {text}\n" for key, text in _TO_FILL_IN.items() if not head.get(key))
+    comment = f"\n# For `report` and `explain`, say more here:\n{asked}"
+    return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits})}".encode()
