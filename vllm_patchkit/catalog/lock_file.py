@@ -8,7 +8,7 @@ from typing import Any
 from vllm_patchkit.catalog.table import FORMAT, Table
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 
-_BUILD_KEYS = ("manifest", "version", "commit", "arch", "image", "by_name", "profiles")
+_BUILD_KEYS = ("manifest", "package", "version", "commit", "arch", "image", "by_name", "profiles")
 _SELECTION_KEYS = ("patches", "files")
 _REMOVED = "removed"
 _HEAD = """\
@@ -37,6 +37,7 @@ def lock_text(builds: Iterable[LockedBuild]) -> str:
         tables.append(
             {
                 "manifest": build.manifest,
+                "package": None if build.package == "vllm" else build.package,
                 "version": build.version,
                 "commit": build.commit,
                 "arch": build.arch,
@@ -71,6 +72,7 @@ def _read_build(table: Table) -> LockedBuild:
         own=_read_selection(table),
         profiles={name: _read_selection(profiles.table(name)) for name in profiles.values},
         origin=str(table.path),
+        package=table.text("package") or "vllm",
     )
 
 

@@ -13,7 +13,7 @@ from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.runtime.errors import did_you_mean
 
 MANIFEST_KEYS = ("format", "summary", "patches", "match", "profiles")
-MATCH_KEYS = ("images", "commits", "versions", "arch", "all")
+MATCH_KEYS = ("images", "commits", "versions", "arch", "all", "package")
 PROFILE_KEYS = ("patches",)
 
 
@@ -36,7 +36,17 @@ def read_manifest(name: str, table: Table, layer: int) -> Manifest:
         arch=_read_arch(match),
         profiles={key: _read_profile(profiles.table(key)) for key in profiles.values},
         match_all=match.flag("all"),
+        package=_read_package(match),
     )
+
+
+def _read_package(match: Table) -> str:
+    """The `package` of [match]: the server that its versions and commits speak of."""
+    package = match.text("package") or "vllm"
+    if not package.isidentifier():
+        message = f"package = {package!r} is not the name of a top-level package"
+        match.fail(message, 'write it as it is imported, such as "sglang"')
+    return package
 
 
 def _read_profile(table: Table) -> tuple[str, ...]:

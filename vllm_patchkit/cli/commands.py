@@ -293,6 +293,7 @@ def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) ->
     help="Also exit 1 where a job would not get its patches, or would lose its own script.",
 )
 @click.option("--markdown", is_flag=True, help="Print the matrix as Markdown.")
+@click.option("--details", is_flag=True, help="Explain every conflict, and give each reason.")
 @_setup_script_option
 @shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
 def verify(
@@ -301,15 +302,18 @@ def verify(
     fail_on: str | None,
     strict: bool,
     markdown: bool,
+    details: bool,
     setup_script: str | None,
 ) -> int:
     """Judge every patch on images or releases. They need not be installed."""
-    from vllm_patchkit.cli.matrix import matrix_lines, matrix_markdown
+    from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
     from vllm_patchkit.operations.verify import verify
 
     as_json = choices.flag("json")
     if as_json and markdown:
         warn("--markdown has no effect with --json")
+    if details and (as_json or markdown):
+        warn("--details has no effect with --json or --markdown")
     result = verify(
         targets,
         options_from(choices),
@@ -323,7 +327,7 @@ def verify(
     elif markdown:
         output.print_lines(matrix_markdown(result))
     else:
-        output.print_lines(matrix_lines(result))
+        output.print_lines(overview_lines(result, details=details))
     return result.exit_code
 
 
@@ -424,25 +428,32 @@ def lock(choices: Choices, targets: tuple[str, ...], check: bool) -> int:
 @cli.command(epilog=_KINDS_OF_TARGET)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @_setup_script_option
+@click.option("--strict", is_flag=True, help="Exit 1 for a patch without why, upstream or removal.")
 @shared_options(*USUAL_OPTIONS, unused=["--lock-timeout"])
-def report(choices: Choices, target_name: str, setup_script: str | None) -> None:
+def report(choices: Choices, target_name: str, setup_script: str | None, strict: bool) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""
     from vllm_patchkit.operations.report import disclose
 
     as_json = choices.flag("json")
     progress = output.ProgressMeter()
     made = disclose(
-        target_name, options_from(choices), setup_script=setup_script, progress=progress
+        target_name,
+        options_from(choices),
+        setup_script=setup_script,
+        strict=strict,
+        progress=progress,
     )
     if as_json:
         output.print_json(made.to_json())
     else:
-        output.print_lines((made.markdown or "").splitlines())
+        output.print_lines((made.markdown or "").removesuffix("\n").split("\n"))
 
 
 @cli.command(epilog=_KINDS_OF_TARGET)
 @click.argument("patch_id", metavar="ID")
-@click.option("--from-diff", metavar="FILE", help="A unified or git diff; - reads stdin.")
+@click.option(
+    "--from-diff", metavar="FILE", help="A unified or git diff, or a folder of them; - reads stdin."
+)
 @click.option("--from-pr", metavar="N", help="A pull request of vLLM, or the link to any.")
 @click.option("--from-edits", is_flag=True, help="The installed files that differ from RECORD.")
 @click.option(
@@ -458,10 +469,21 @@ def report(choices: Choices, target_name: str, setup_script: str | None) -> None
     "packages",
     multiple=True,
     metavar="NAME",
-    help="For --from-edits and --from-script: a package besides vllm. Repeatable.",
+    help="A package that the change is about, besides vllm or in its place. Repeatable.",
 )
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Files to leave out. Repeatable.")
+@click.option("--root", metavar="DIR", help="The folder in site-packages that a diff starts from.")
+@click.option("--strip", type=int, metavar="N", help="For a diff's paths, as with `patch -p`.")
 @click.option("--summary", metavar="TEXT", help="One line on what the patch does.")
+@click.option("--why", metavar="TEXT", help="What fails without it.")
+@click.option("--removal", metavar="TEXT", help="When it can go.")
+@click.option("--upstream", multiple=True, metavar="URL", help="An issue or a fix. Repeatable.")
+@click.option(
+    "--add-to",
+    metavar="MANIFEST",
+    shell_complete=completion.manifest_names,
+    help="List the patch in this manifest.",
+)
 @shared_options(
     replace(
         TARGET,

@@ -71,6 +71,8 @@ def listing_lines(listing: Listing) -> Iterator[str]:
 
 
 def _manifest_facts(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    if manifest.package != "vllm":
+        yield "package", manifest.package
     for image in manifest.images:
         yield "image", image
     for commit in manifest.commits:

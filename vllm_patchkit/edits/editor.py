@@ -154,7 +154,9 @@ class Editor:
         result = diff.apply(edit, tree, changed_by_hand)
         for path in result.changes:
             self._check_base(path, edit.base_sha256)
-        return Effect(result.paths, result.changes, left_out=result.left_out)
+        return Effect(
+            result.paths, result.changes, warnings=result.warnings, left_out=result.left_out
+        )
 
     def _overlay(self, edit: Overlay, tree: Tree) -> Effect:
         file = tree.read(edit.file)

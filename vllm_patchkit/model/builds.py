@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from vllm_patchkit.runtime.locate import names_of
+
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le", "s390x")
 _ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
@@ -28,12 +30,15 @@ class Identity:
     image_is_hint: bool = False
     sources: Mapping[str, str] = field(default_factory=dict)
     hints: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
+    package: str = "vllm"  # the server that the version and the commit speak of
 
     @property
     def label(self) -> str:
         """All that tells the build from others inside its container, in words."""
         version = self.version or "of unknown version"
-        return f"vLLM {version}, commit {self.commit or 'unknown'}, {self.arch}"
+        return (
+            f"{names_of([self.package])} {version}, commit {self.commit or 'unknown'}, {self.arch}"
+        )
 
 
 def normal_arch(text: str) -> str:

@@ -33,6 +33,7 @@ class LockedBuild(NamedTuple):
     own: LockedSelection
     profiles: Mapping[str, LockedSelection]
     origin: str = LOCK_FILE
+    package: str = "vllm"
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -41,8 +42,8 @@ class LockedBuild(NamedTuple):
 
     @property
     def identity(self) -> Identity:
-        return Identity(self.version, self.commit, self.image, self.arch)
+        return Identity(self.version, self.commit, self.image, self.arch, package=self.package)
 
     def is_for(self, build: Identity) -> bool:
         """Whether it is about this build, under whichever manifest."""
-        return (self.version, self.commit, self.arch) == (build.version, build.commit, build.arch)
+        return self.identity.label == build.label

@@ -192,3 +192,4 @@ class Manifest:
     arch: str | None = None
     profiles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     match_all: bool = False
+    package: str = "vllm"

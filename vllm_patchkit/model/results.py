@@ -151,6 +151,8 @@ class Report:
         fields = ("version", "commit", "image", "arch")
         found = {name: getattr(self.target, name, None) for name in fields}
         sources = dict(self.target.sources) if self.target else {}
+        if self.target and self.target.package != "vllm":
+            found["package"] = self.target.package
         return {**found, "location": self.location, "sources": sources}
 
 

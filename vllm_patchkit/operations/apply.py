@@ -16,6 +16,7 @@ from vllm_patchkit.operations.planning import (
     plan_installed,
     plan_or_refuse,
 )
+from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.delivery import Delivery
 from vllm_patchkit.runtime.errors import Problem, UsageError, as_patchkit_error
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
@@ -52,7 +53,7 @@ def apply_by(
     with receipt_on_failure(delivery.receipts):
         catalog = catalog_for(options)
         with error_report(Report(notes=list(catalog.notes))):
-            root = delivery.find_root(options.target, quick)
+            root = delivery.find_root(options.target, servers_for(catalog, options), quick)
         if root is None:
             report = Report(notes=[*catalog.notes, *delivery.notes_without_vllm()], no_vllm=True)
         else:

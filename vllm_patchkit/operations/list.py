@@ -11,7 +11,9 @@ from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.planner.selection import with_required
 
 _PATCH_KEYS = "id summary why removal upstream symptoms requires conflicts needs origin"
-_MANIFEST_KEYS = "name summary patches profiles images commits versions arch match_all origin"
+_MANIFEST_KEYS = (
+    "name summary patches profiles images commits versions arch match_all package origin"
+)
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
         by_name=selection.matched_by == "name",
         own=_locked(outcome, baseline),
         profiles=profiles,
+        package=identity.package,
     )
     return build, outcome.report
 

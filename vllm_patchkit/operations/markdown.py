@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from vllm_patchkit.runtime.text import one_line
+from vllm_patchkit.runtime.text import escape_controls, one_line
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -30,6 +30,14 @@ def link(address: str) -> str:
     if _ADDRESS.fullmatch(address) and address.isprintable():
         return f"<{address}>"
     return text(address)
+
+
+def folded_diff(title: str, diff: bytes) -> Iterator[str]:
+    """The lines of a diff that is shown when its title is clicked. No line can end the block."""
+    body = escape_controls(diff.decode(errors="backslashreplace").replace("\r\n", "\n"))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    yield from (f"<details><summary>{title}</summary>", "", f"{fence}diff")
+    yield from (body.removesuffix("\n"), fence, "", "</details>")
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

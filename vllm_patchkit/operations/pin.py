@@ -23,9 +23,17 @@ from vllm_patchkit.operations.planning import (
 )
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.lock_check import manifest_now
-from vllm_patchkit.planner.selection import Selection, check_options, how_matched, select
+from vllm_patchkit.planner.selection import (
+    Selection,
+    check_options,
+    how_matched,
+    select,
+    servers_for,
+    servers_of_patches,
+)
 from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
 from vllm_patchkit.runtime.file_io import save
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 
 
@@ -45,7 +53,10 @@ def pin(
         path = destination(options, "manifests", name)
         catalog = catalog_so_far(options)
         _check_request(catalog, like, options)
-    with open_request(os.fspath(target), catalog, options, progress) as (request, tree):
+    servers = [*servers_for(catalog, options), *servers_of_patches(catalog, options.with_patches)]
+    if like:
+        servers = [catalog.manifests[like].package]
+    with open_request(os.fspath(target), catalog, options, progress, servers) as (request, tree):
         baseline = Baseline(tree)
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):
@@ -154,7 +165,7 @@ def _new_manifest(
     layer = len(options.catalogs) - 1  # that of the last catalog
     if options.builtin_catalog:
         layer += 1
-    summary = identity.image or f"vLLM {identity.version}"
+    summary = identity.image or f"{names_of([identity.package])} {identity.version}"
     if example.name:
         summary += f", pinned like {example.name}"
     return Manifest(
@@ -167,6 +178,7 @@ def _new_manifest(
         commits=(identity.commit,) if identity.commit else (),
         versions=None if image or identity.commit else f"==={identity.version}",
         arch=identity.arch,
+        package=identity.package,
         profiles={profile: _not_fixed(ids, results) for profile, ids in example.profiles.items()},
     )
 
@@ -227,6 +239,7 @@ def _as_toml(manifest: Manifest) -> str:
             "summary": manifest.summary,
             "patches": manifest.patches,
             "match": {
+                "package": None if manifest.package == "vllm" else manifest.package,
                 "images": manifest.images or None,
                 "commits": manifest.commits or None,
                 "versions": manifest.versions,

@@ -29,8 +29,10 @@ from vllm_patchkit.planner.selection import (
     Selection,
     check_options,
     for_build,
+    identity_to_patch,
     select,
     select_pinned,
+    servers_for,
     with_required,
 )
 from vllm_patchkit.planner.survival import UndecidedError
@@ -40,7 +42,7 @@ from vllm_patchkit.runtime.errors import (
     Problem,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import digest, package_of
 from vllm_patchkit.runtime.hiding import prebuilt_warnings
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
@@ -86,18 +88,27 @@ class Request:
     fetch: OverlaySource = overlays.content
     code: str = field(default_factory=planner_digest)
     install: Install | None = None  # for a vLLM in a folder of this machine
+    servers: Sequence[str] = ()  # the packages that it may be about, if not as the options say
     pins: Sequence[Mapping[str, Any]] = ()  # selections that `submit` has made already
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
         image = given_image(self.options) or self.image
+        servers = self.servers or servers_for(self.catalog, self.options)
+        if len(servers) > 1:
+            servers = [server for server in servers if tree.names(server)] or servers[:1]
         with error_report(self.report()):
-            return identify(tree, self.container, image, self.options.arch)
+            found = [identify(tree, self.container, image, self.options.arch, s) for s in servers]
+            return identity_to_patch(self.catalog, self.options, found)
 
     def rules(self, identity: Identity) -> Rules:
         return Rules(
-            identity.version, self.options.ignore_fixed, self.options.link_check, self.vllm_alone
+            vllm_version=identity.version if identity.package == "vllm" else None,
+            ignore_fixed=self.options.ignore_fixed,
+            link_check=self.options.link_check,
+            vllm_alone=self.vllm_alone,
+            server=identity.package,
         )
 
     def report(
@@ -166,7 +177,7 @@ def installed_request(options: Options) -> Request:
     """The request for the installed vLLM that the options name, or for the one on PATH."""
     catalog = catalog_for(options)
     with error_report(Report(notes=list(catalog.notes))):
-        root = locate(options.target)
+        root = locate(options.target, servers_for(catalog, options))
     install = Install(root, likely_pythons(options.target, root))
     return Request(options, catalog, root, tuple(catalog.notes), install=install)
 
@@ -189,7 +200,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     patches = selection.patches
     rules = request.rules(selection.identity)
     with error_report(request.report(selection)):
-        tree, record, elsewhere = as_loaded(request, baseline, patches)
+        tree, record, elsewhere = as_loaded(request, baseline, patches, identity.package)
         key = memo.plan_key(baseline, patches, rules, request.code)
         planned = None if elsewhere else memo.recall(baseline, key)
         if planned is None:
@@ -225,18 +236,18 @@ def _checked_against_lock(
 
 
 def as_loaded(
-    request: Request, baseline: Baseline, patches: Sequence[Patch]
+    request: Request, baseline: Baseline, patches: Sequence[Patch], server: str
 ) -> tuple[Tree, Record, dict[str, str]]:
     """The baseline with the patches' other packages taken from where Python finds them.
 
     With it come its RECORD files, and the folders of all that lies outside the target.
     """
-    paths = other_paths_of(patches)
-    projects = {project for patch in patches for project in projects_of(patch)} - {"vllm"}
+    paths = {path for path in other_paths_of(patches) if package_of(path) != server}
+    projects = {project for patch in patches for project in projects_of(patch)} - {server}
     if request.install and (paths or projects):
         from vllm_patchkit.runtime.other_packages import AsLoaded, find_elsewhere
 
-        if elsewhere := find_elsewhere(*request.install, paths, projects):
+        if elsewhere := find_elsewhere(*request.install, paths, projects, server):
             tree = AsLoaded(baseline, elsewhere)
             return tree, Record(tree), elsewhere
     return baseline, baseline.record, {}
@@ -310,8 +321,8 @@ def judge(
     identity = request.identify(baseline)
     patches = for_build(with_required(request.catalog, ids), identity)
     rules = request.rules(identity)
-    fetch = request.fetch if download else _local_overlay
-    tree, record, _ = as_loaded(request, baseline, patches)
+    fetch = request.fetch if download else local_overlay
+    tree, record, _ = as_loaded(request, baseline, patches, identity.package)
     planned = (request.make_plan or make_plan)(tree, record, patches, rules, fetch)
     return {result.id: result for result in planned.results}
 
@@ -352,7 +363,8 @@ def _left_in(request: Request, identity: Identity, baseline: Baseline) -> Iterat
         )
 
 
-def _local_overlay(edit: Overlay) -> bytes:
+def local_overlay(edit: Overlay) -> bytes:
+    """An overlay's bytes if the catalog has them. Otherwise its patch is `unknown`."""
     if edit.payload is None:
         raise UndecidedError("needs a download, which is made only for a selected patch")
     return edit.payload

@@ -7,19 +7,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations import markdown
 from vllm_patchkit.operations.planning import (
+    Outcome,
+    Request,
+    as_loaded,
     catalog_for,
     error_report,
     plan_or_refuse,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
 from vllm_patchkit.operations.sources import open_source, sources_of
-from vllm_patchkit.runtime.errors import ConflictError, NoVllmError
+from vllm_patchkit.planner.plan import in_working_order, make_plan
+from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.trees import Layered
 
 _STATE_TEXTS = {
     State.APPLIES: "applied before vLLM starts",
@@ -36,11 +43,13 @@ def disclose(
     options: Options = DEFAULT_OPTIONS,
     *,
     setup_script: str | None = None,
+    strict: bool = False,
     progress: Progress = silent,
 ) -> Report:
     """The report on a target, with the disclosure in its `markdown`. A conflict is raised.
 
-    For a recipe it is the report on the first image, and the disclosure covers them all.
+    For a recipe it is the report on the first image, and the disclosure covers them all. With
+    `strict`, a patch that is applied must say why, link upstream, and say when it can go.
     """
     catalog = catalog_for(options)
     reports = []
@@ -48,16 +57,16 @@ def disclose(
         with error_report(Report()):
             script = read_setup_script(source, setup_script, catalog, options)
         try:
-            reports.append(_checked_report(script, catalog, progress))
+            reports.append(_disclosed(script, catalog, strict, progress))
         except NoVllmError:
             if not source.may_lack_vllm:
                 raise
-    text = "\n".join(_disclosure(report, catalog.patches) for report in reports)
+    text = "\n".join(report.markdown or "" for report in reports)
     return replace(reports[0], markdown=text)
 
 
-def _checked_report(script: SetupScript, catalog: Catalog, progress: Progress) -> Report:
-    """The plan for the script's source. Raises if the job would not carry it out."""
+def _disclosed(script: SetupScript, catalog: Catalog, strict: bool, progress: Progress) -> Report:
+    """The report on the script's source. Raises if the job would not carry it out."""
     opened = open_source(script.source, catalog, script.options, progress, script.notes)
     with opened as (request, target):
         request = script.with_image(request)
@@ -66,17 +75,52 @@ def _checked_report(script: SetupScript, catalog: Catalog, progress: Progress) -
         with error_report(outcome.report):
             if problems := [*script.problems, *script.misfits(request, outcome, baseline)]:
                 raise ConflictError(*problems)
-    return outcome.report
+            if strict and (problems := list(_unstated(outcome.report, catalog.patches))):
+                raise ConflictError(*problems)
+        diffs = dict(_diffs(request, outcome, baseline))
+    return replace(outcome.report, markdown=_disclosure(outcome.report, catalog.patches, diffs))
 
 
-def _disclosure(report: Report, patches: Mapping[str, Patch]) -> str:
-    lines = ["# Patches to vLLM", "", *markdown.table(list(_facts(report)))]
+def _unstated(report: Report, patches: Mapping[str, Patch]) -> Iterator[Problem]:
+    """A problem for each patch that is applied, and lacks what a reviewer asks."""
+    for result in report.patches:
+        patch = patches[result.id]
+        missing = [key for key in ("why", "upstream", "removal") if not getattr(patch, key)]
+        if missing and result.state is not State.FIXED:
+            message = f"does not state {', '.join(missing)}"
+            yield Problem(message, "add those keys", patch=patch.id, file=patch.origin)
+
+
+def _diffs(request: Request, outcome: Outcome, baseline: Baseline) -> Iterator[tuple[str, bytes]]:
+    """What each patch changes, on the files as the patches before it leave them."""
+    identity = outcome.selection.identity
+    patches = in_working_order(outcome.selection.patches)
+    rules = replace(request.rules(identity), link_check=False)
+    tree, record, _ = as_loaded(request, baseline, patches, identity.package)
+    for number, patch in enumerate(patches):
+        paths = [path for path, ids in outcome.plan.patches_by_file.items() if patch.id in ids]
+        sharing = {name for path in paths for name in outcome.plan.patches_by_file[path]}
+        if sharing <= {patch.id}:
+            yield patch.id, git_diff(tree, {path: outcome.plan.files[path] for path in paths})
+            continue
+        before, after = (
+            Layered(tree, make_plan(tree, record, patches[:end], rules, request.fetch).files)
+            for end in (number, number + 1)
+        )
+        yield patch.id, git_diff(before, {path: after.read(path) for path in paths})
+
+
+def _disclosure(report: Report, patches: Mapping[str, Patch], diffs: Mapping[str, bytes]) -> str:
+    server = names_of([report.target.package if report.target else "vllm"])
+    lines = [f"# Patches to {server}", "", *markdown.table(list(_facts(report)))]
     if report.notes:
         lines += ["", *(f"- {markdown.text(note)}" for note in report.notes)]
     if all(result.state is State.FIXED for result in report.patches):
-        lines += ["", "No patch is applied: vLLM runs as the image shipped it."]
+        lines += ["", f"No patch is applied: {server} runs as the image shipped it."]
     for result in report.patches:
         lines += ["", f"## {markdown.text(result.id)}", "", *_section(result, patches[result.id])]
+        if diffs.get(result.id):
+            lines += ["", *markdown.folded_diff("The diff", diffs[result.id])]
     return "\n".join(lines) + "\n"
 
 
@@ -99,6 +143,8 @@ def _section(result: PatchResult, patch: Patch) -> Iterator[str]:
     if len({edit.state for edit in result.edits}) > 1:
         for number, edit in enumerate(result.edits, start=1):
             yield f"  - edit {number}: {_STATE_TEXTS[edit.state]}"
+    if result.variant:
+        yield f"- **Variant:** {markdown.code(result.variant)}"
     yield f"- **Why:** {markdown.text(patch.why or '') or _NOT_STATED}"
     yield f"- **Upstream:** {', '.join(map(markdown.link, patch.upstream)) or _NOT_STATED}"
     yield f"- **Removal:** {markdown.text(patch.removal or '') or _NOT_STATED}"

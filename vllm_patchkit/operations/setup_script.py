@@ -276,7 +276,8 @@ def _its_ids(
     manifests = {each["name"]: Manifest(**each) for each in settings["manifests"]}
     catalog = Catalog(patches, manifests)
     image = Finding(options.image, "--image") if options.image else None
-    identity = identify(baseline, request.container, image, options.arch)
+    server = request.identify(baseline).package
+    identity = identify(baseline, request.container, image, options.arch, server)
     if pins := settings.get("pins"):
         selection = select_pinned(catalog, identity, pins)
     else:

@@ -13,10 +13,12 @@ from vllm_patchkit.model.options import Options, Progress, filled_in, options_fr
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import Request, error_report, given_image
 from vllm_patchkit.planner.conditions import other_paths_of, projects_of
+from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import NoManifestError, NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, same_image, without_login
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.access import interrupted
 from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
@@ -95,14 +97,14 @@ def job_options(choices: Choices) -> Options:
 
 @contextmanager
 def open_request(
-    name: str, catalog: Catalog, options: Options, progress: Progress
+    name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str] = ()
 ) -> Iterator[tuple[Request, Tree]]:
     """Like `open_source`, for a command that works on one vLLM."""
     source, *others = [each for each in sources_of(name) if not each.may_lack_vllm]
     if any(other.target != source.target for other in others):
         remedy = "pick a variant with RECIPE:VARIANT, or name the image itself"
         raise UsageError(Problem("this recipe runs several images", remedy, file=name))
-    with open_source(source, catalog, options, progress) as (request, target):
+    with open_source(source, catalog, options, progress, servers=servers) as (request, target):
         yield request, target.tree
 
 
@@ -113,22 +115,31 @@ def open_source(
     options: Options,
     progress: Progress,
     notes: Sequence[str] = (),
+    servers: Sequence[str] = (),
 ) -> Iterator[tuple[Request, Target]]:
-    """The request and the opened target for a source, which is read and never written."""
+    """The request and the opened target for a source, which is read and never written.
+
+    It must hold one of `servers`; by default, of those that the catalog and the options name.
+    """
+    servers = list(dict.fromkeys(servers or servers_for(catalog, options)))
     notes = [*notes, *catalog.notes, *source.notes]
     # An image stops reading layers at vLLM's, unless it is told what else to look for.
-    packages = {"vllm", *map(package_of, other_paths_of(catalog.patches.values()))}
+    packages = set(map(package_of, other_paths_of(catalog.patches.values())))
     projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
     with error_report(Report(location=source.location, notes=notes)):
         _refuse_contradicting_names(source, options)
         arch = given_arch(options.arch) or _arch_of_recipe(source)
         if not arch and source.image and source.target.startswith(DOCKER_SCHEME):
             notes.append("the recipe's gpu_type names no architecture, so this machine's is read")
-        opened = open_target(source.target, arch and arch.value, progress, packages, projects)
+        opened = open_target(
+            source.target, arch and arch.value, progress, packages, projects, servers
+        )
         with opened as target:
-            if not target.tree.names("vllm"):
+            if not any(map(target.tree.names, servers)):
                 problem = Problem(
-                    "holds no vLLM", "name a vLLM wheel or image", file=source.location
+                    f"holds no {names_of(servers)}",
+                    "name a vLLM wheel or image",
+                    file=source.location,
                 )
                 raise NoVllmError(problem)
             if has_journal(target.tree):
@@ -143,6 +154,7 @@ def open_source(
                 python=target.python,
                 vllm_alone=not target.holds_other_packages,
                 install=target.install,
+                servers=servers,
             )
             yield request, target
 

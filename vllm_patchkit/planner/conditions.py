@@ -98,13 +98,13 @@ def projects_of(patch: Patch) -> set[str]:
     return {_project_of(need) for need in patch.needs}
 
 
-def within_vllm(patch: Patch) -> Patch:
-    """The part of the patch that vLLM's wheel alone can judge."""
+def within_wheel(patch: Patch, server: str) -> Patch:
+    """The part of the patch that the server's wheel alone can judge."""
     return replace(
         patch,
-        edits=tuple(edit for edit in patch.edits if _edited_packages(edit) <= {"vllm"}),
-        fixed_when=tuple(probe for probe in patch.fixed_when if package_of(probe.file) == "vllm"),
-        needs=tuple(need for need in patch.needs if _project_of(need) == "vllm"),
+        edits=tuple(edit for edit in patch.edits if _edited_packages(edit) <= {server}),
+        fixed_when=tuple(probe for probe in patch.fixed_when if package_of(probe.file) == server),
+        needs=tuple(need for need in patch.needs if _project_of(need) == server),
     )
 
 

@@ -36,6 +36,7 @@ class Rules:
     ignore_fixed: bool = False
     link_check: bool = True
     vllm_alone: bool = False
+    server: str = "vllm"  # the package that such a wheel holds
 
     def relevant_to(self, patches: Sequence[Patch]) -> Rules:
         """The rules, less what cannot matter for these patches: only `needs` reads the version."""
@@ -87,7 +88,7 @@ def make_plan(
     return planner.finish()
 
 
-def _in_working_order(patches: Sequence[Patch]) -> list[Patch]:
+def in_working_order(patches: Sequence[Patch]) -> list[Patch]:
     """The patches as selected, but with an overlay before the other edits of its file."""
     overlays_by_file: dict[str, set[str]] = {}
     for patch in patches:
@@ -162,7 +163,7 @@ class _Planner:
 
     def add_all(self) -> None:
         """Judges each patch, and then checks them against each other."""
-        for patch in _in_working_order(self.patches):
+        for patch in in_working_order(self.patches):
             self._add(patch)
         self._blame(list(self._declared_conflicts()))
         self._blame(list(undone_patches(self.steps, self.patches, self.tree, self.editor)))
@@ -249,7 +250,7 @@ class _Planner:
                 raise UndecidedError(f"requires {name}, which is unknown")
         if not self.rules.vllm_alone:
             return
-        inside = conditions.within_vllm(patch)
+        inside = conditions.within_wheel(patch, self.rules.server)
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
@@ -261,9 +262,10 @@ class _Planner:
             _, problems = self._make_edits(inside)
             if problems:
                 raise ConflictError(*problems)
-        others = (conditions.packages_of(patch) | conditions.projects_of(patch)) - {"vllm"}
-        names = ", ".join(sorted(others))
-        raise UndecidedError(f"depends on {names}, which a vLLM wheel does not hold")
+        named = conditions.packages_of(patch) | conditions.projects_of(patch)
+        names = ", ".join(sorted(named - {self.rules.server}))
+        wheel = "a vLLM wheel" if self.rules.server == "vllm" else "this wheel"
+        raise UndecidedError(f"depends on {names}, which {wheel} does not hold")
 
     def _judge_edits(self, patch: Patch) -> PatchResult:
         """The result for a patch that is judged by its own edits."""

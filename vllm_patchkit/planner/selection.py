@@ -10,8 +10,11 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity, in_range, same_commit
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Manifest, Patch
+from vllm_patchkit.planner.conditions import packages_of
 from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
+from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.images import same_image
+from vllm_patchkit.runtime.locate import names_of
 
 # From the least specific to the most.
 _RANKS = ("version", "image", "commit", "image+commit")
@@ -58,6 +61,39 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
         raise _no_manifest(identity)
     patches = _chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
     return Selection(identity, for_build(patches, identity), manifest, matched_by)
+
+
+def servers_for(catalog: Catalog, options: Options) -> tuple[str, ...]:
+    """The packages of which a target must have one, in order of preference."""
+    if options.manifest in catalog.manifests:
+        return (catalog.manifests[options.manifest].package,)
+    if not options.patches:
+        return tuple(dict.fromkeys(["vllm", *(m.package for m in catalog.manifests.values())]))
+    return servers_of_patches(catalog, options.patches)
+
+
+def servers_of_patches(catalog: Catalog, ids: Iterable[str]) -> tuple[str, ...]:
+    """vLLM, and if none of these patches names it, the packages that they edit."""
+    patches = with_required(catalog, (name for name in ids if name in catalog.patches))
+    packages = {each for patch in patches for form in patch.forms for each in packages_of(form)}
+    if "vllm" in packages:
+        return ONLY_VLLM
+    return ("vllm", *sorted(packages))
+
+
+def identity_to_patch(catalog: Catalog, options: Options, found: Sequence[Identity]) -> Identity:
+    """The identity of that server of a target which a manifest matches, or else of the first."""
+    if len(found) == 1 or options.patches:
+        return found[0]
+    matched = {}
+    for identity in found:
+        manifest, _ = _best_manifest(catalog, _with_best_hint(catalog, identity))
+        if manifest:
+            matched[manifest.name] = identity
+    if len(matched) > 1:
+        message = f"{' and '.join(matched)} match this target, each by another package"
+        raise UsageError(Problem(message, "choose with --manifest"))
+    return next(iter(matched.values()), found[0])
 
 
 def for_build(patches: Iterable[Patch], identity: Identity) -> tuple[Patch, ...]:
@@ -205,7 +241,7 @@ def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | Non
 
 def how_matched(manifest: Manifest, identity: Identity) -> str | None:
     """One of _RANKS if the manifest is meant for this build, and otherwise None."""
-    if manifest.arch not in (None, identity.arch):
+    if manifest.package != identity.package or manifest.arch not in (None, identity.arch):
         return None
     by_image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
     by_commit = _commit_agrees(manifest, identity)
@@ -229,7 +265,7 @@ def how_matched(manifest: Manifest, identity: Identity) -> str | None:
 
 
 def _image_agrees(manifest: Manifest, identity: Identity) -> bool:
-    image = identity.image
+    image = identity.image if manifest.package == identity.package else None
     return image is not None and any(same_image(image, each) for each in manifest.images)
 
 
@@ -240,7 +276,8 @@ def _commit_agrees(manifest: Manifest, identity: Identity) -> bool:
 
 def _no_manifest(identity: Identity) -> NoManifestError:
     build = (
-        f"vLLM {identity.version or 'of unknown version'}, commit {identity.commit or 'unknown'}, "
+        f"{names_of([identity.package])} {identity.version or 'of unknown version'}, "
+        f"commit {identity.commit or 'unknown'}, "
         f"image {identity.image or 'unknown'}, {identity.arch}"
     )
     remedy = (

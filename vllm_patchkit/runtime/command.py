@@ -10,7 +10,7 @@ from functools import cached_property
 from vllm_patchkit.runtime.console import drop_unwritten_output, log
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import package_of
-from vllm_patchkit.runtime.locate import locate, same_vllm
+from vllm_patchkit.runtime.locate import locate, names_of, same_vllm
 from vllm_patchkit.runtime.pythons import python_of, which
 from vllm_patchkit.runtime.store.shadow import source_of
 
@@ -29,8 +29,9 @@ class Command:
     It is looked at only when it is asked about, since a chained script may install it.
     """
 
-    def __init__(self, words: Sequence[str], shadow: str | None) -> None:
+    def __init__(self, words: Sequence[str], shadow: str | None, servers: Sequence[str]) -> None:
         self.words = words
+        self.servers = servers
         self.name = words[0]
         self.shadow = shadow
 
@@ -43,7 +44,7 @@ class Command:
     def vllm_root(self) -> str | None:
         """The folder from which its Python would load vLLM, if that can be told."""
         try:
-            return self.python.vllm_root() if self.python else None
+            return self.python.server_root(self.servers) if self.python else None
         except SystemFailureError:  # a wrapper may be written for any Python
             return None
 
@@ -65,7 +66,7 @@ class Command:
         is_vllm = any(os.path.basename(word).partition(".")[0] == "vllm" for word in self.words)
         if is_vllm or not of_vllm or (self.python and of_vllm.executable == self.python.executable):
             return []
-        other = of_vllm.vllm_root()
+        other = of_vllm.server_root(self.servers)
         if other is None or same_vllm(other, root):
             return []
         return [f"if {self.name} starts the vllm on PATH, that loads {other}, which is not patched"]
@@ -75,9 +76,10 @@ class Command:
         if which(self.name) is None:
             message = f"the command {self.name!r} is not found, or is not executable"
             raise SystemFailureError(Problem(message, "correct its name, or PATH"))
-        root = self._behind_shadow(locate(target or self.vllm_root))
+        root = self._behind_shadow(locate(target or self.vllm_root, self.servers))
         if self.vllm_root and not same_vllm(self._behind_shadow(self.vllm_root), root):
-            message = f"{self.name} would load vLLM from {self.vllm_root}, not from {root}"
+            server = names_of(self.servers)
+            message = f"{self.name} would load {server} from {self.vllm_root}, not from {root}"
             remedy = (
                 "take that copy off its path (see PYTHONPATH and the working folder), or drop "
                 "--target to patch it"

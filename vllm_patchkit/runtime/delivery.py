@@ -46,24 +46,26 @@ class Delivery:
         self.receipts = os.fspath(receipts) if receipts else None
         self.allow_no_vllm = allow_no_vllm
         self.dry_run = dry_run
-        self.command: Command | None = None
-        if command:
-            from vllm_patchkit.runtime import command as commands
+        self._words = [os.fspath(word) for word in command]
+        self.command: Command | None = None  # set by `find_root`
 
-            self.command = commands.Command([os.fspath(word) for word in command], self.shadow)
-
-    def find_root(self, target: StrPath | None, quick: Callable[[], str | None]) -> str | None:
+    def find_root(
+        self, target: StrPath | None, servers: Sequence[str], quick: Callable[[], str | None]
+    ) -> str | None:
         """The site-packages to patch; None if there is no vLLM, and that is allowed.
 
-        `quick` gives the default target, where that is known without starting a Python.
+        `quick` gives the place of vLLM, where that is known without starting a Python.
         """
         try:
-            if self.command:
+            if self._words:
+                from vllm_patchkit.runtime import command as commands
+
+                self.command = commands.Command(self._words, self.shadow, servers)
                 return self.command.root_to_patch(target)
-            root = locate(target or quick())
+            root = locate(target or (quick() if servers[0] == "vllm" else None), servers)
         except NoVllmError:
             has_another = (self.command and self.command.vllm_root) or (
-                target and _has_vllm_on_path()
+                target and _has_one_on_path(servers)
             )
             if self.allow_no_vllm and not has_another:
                 return None
@@ -182,9 +184,9 @@ def _doubts_about_guard(root: str) -> list[str]:
     return notes
 
 
-def _has_vllm_on_path() -> bool:
+def _has_one_on_path(servers: Sequence[str]) -> bool:
     try:
-        locate(None)
+        locate(None, servers)
     except NoVllmError:
         return False
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 
 STATE_FOLDER = ".vllm-patchkit"
-VERSION_FILE = "vllm/_version.py"
+ONLY_VLLM = ("vllm",)  # the servers that a target may hold, unless a catalog names others
 GUARD_MODULE = "_vllm_patchkit_guard.py"
 GUARD_PTH = "vllm_patchkit_guard.pth"
 GUARD_FILES = (GUARD_MODULE, GUARD_PTH)
@@ -42,6 +42,11 @@ def digest_of(file: File | None) -> str | None:
     if file is None:
         return None
     return digest(file.data)
+
+
+def version_file(server: str) -> str:
+    """The file in which the package of a server, such as vllm, says which build it is."""
+    return f"{server}/_version.py"
 
 
 def package_of(path: str) -> str:

@@ -8,9 +8,11 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.job import Job
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Update
+from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,14 +83,15 @@ class FrozenJob(Job):
         """What the builds rest on, and Python loads from other folders than `root`."""
         builds = self.settings["builds"]
         paths = {path for build in builds for path in build["rests_on"]}
-        paths = {path for path in paths if not path.startswith(("vllm/", "vllm-"))}
-        projects = {project for build in builds for project in build["needs"]} - {"vllm"}
+        server = next(filter(Directory(root).names, self.servers()), "vllm")
+        paths = {path for path in paths if not path.startswith((f"{server}/", f"{server}-"))}
+        projects = {project for build in builds for project in build["needs"]} - {server}
         if not (paths or projects):
             return {}
         from vllm_patchkit.runtime.other_packages import find_elsewhere
 
         pythons = delivery.pythons(self.choices.text("target"), root)
-        return find_elsewhere(root, pythons, paths, projects)
+        return find_elsewhere(root, pythons, paths, projects, server)
 
     def _plan(self, baseline: Baseline, elsewhere: dict[str, str]) -> tuple[Build, Update]:
         """The build that the target is, and the update that gives it its files."""
@@ -141,8 +144,11 @@ def recognise(builds: list[Build], baseline: Tree, machine: str) -> tuple[Build,
             if not differences:
                 return build, is_patched
             misses.append([f"the nearest is {build['label']}, but:", *differences])
-    versions = " and ".join(dist_infos(baseline, "vllm").values()) or "of unknown version"
-    message = f"this vLLM ({versions}) is not a build that the bundle was frozen for"
+    server = builds[0]["report"]["target"].get("package", "vllm")
+    versions = " and ".join(dist_infos(baseline, server).values()) or "of unknown version"
+    message = (
+        f"this {names_of([server])} ({versions}) is not a build that the bundle was frozen for"
+    )
     remedy = "make the bundle again with `bundle --for` this image, or without --for"
     raise ConflictError(Problem(message, remedy, excerpt="\n".join(min(misses, key=len)[:11])))
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.runtime.files import GUARD_MODULE, GUARD_PTH, VERSION_FILE, File, digest_of
+from vllm_patchkit.runtime.files import GUARD_MODULE, GUARD_PTH, File, digest_of, version_file
 from vllm_patchkit.runtime.receipts import applied_files, digest_of_files
+from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Layered
 
 TYPE_CHECKING = False
@@ -42,10 +43,11 @@ def guard_files(
 ) -> dict[str, File]:
     """The guard for the target as `update` leaves it. `report` has the patches' states by then."""
     tree = Layered(baseline.current, update.files)
-    watched = _watched_files(update, report)
+    server = report["target"].get("package", "vllm")
+    watched = _watched_files(update, report, _signs_of_build(tree, server))
     packages = dict(filter(None, (_package_of(tree, path) for path in watched)))
     settings = {
-        "main": "vllm",
+        "main": server,
         "packages": packages,
         "files": {path: (digest_of(tree.read(path)), ids) for path, ids in watched.items()},
         "digest": digest_of_files({path: tree.read(path) for path in applied_files(report)}),
@@ -76,12 +78,19 @@ def _source_of(name: str) -> bytes:
     return source
 
 
-def _watched_files(update: Update, report: Document) -> dict[str, list[str]]:
+def _signs_of_build(tree: Tree, server: str) -> list[str]:
+    """The files that change or go when another version of the server is installed."""
+    if tree.read(version_file(server)):
+        return [version_file(server)]
+    return [version_file(server), *(f"{folder}/WHEEL" for folder in dist_infos(tree, server))]
+
+
+def _watched_files(update: Update, report: Document, signs: list[str]) -> dict[str, list[str]]:
     """The files whose hashes are checked, each with the ids of its patches.
 
-    Another build may need other patches, or lack a fix. So the version file is among them.
+    Another build may need other patches, or lack a fix. So the signs of this one are among them.
     """
-    watched = {VERSION_FILE: [], **update.premises}
+    watched = {**{path: [] for path in signs}, **update.premises}
     for patch in report["patches"]:
         if patch["state"] == "applied":
             for path in patch["files"]:

@@ -17,7 +17,7 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import VERSION_FILE, digest_of
+from vllm_patchkit.runtime.files import ONLY_VLLM, digest_of, version_file
 from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.receipts import (
     blank_report,
@@ -98,6 +98,11 @@ class Job:
     def check(self) -> None:
         """Raises if the bundle cannot patch here. It is called before any script starts."""
 
+    def servers(self) -> Sequence[str]:
+        """The packages of which the container must have one."""
+        servers: Sequence[str] = self.settings.get("servers", ONLY_VLLM)
+        return servers
+
     def patch(self, root: str, delivery: Delivery) -> Document:
         """Patches the site-packages at `root`, and returns the JSON report."""
         raise NotImplementedError
@@ -137,7 +142,7 @@ class Job:
                 self.check()
             if not arguments.dry_run:
                 self._run_scripts("before")
-            if root := delivery.find_root(self.choices.text("target"), own_vllm):
+            if root := delivery.find_root(self.choices.text("target"), self.servers(), own_vllm):
                 report = blank_report(root)
                 self.check()
                 report = self.patch(root, delivery)
@@ -196,8 +201,9 @@ def _state_of_files(report: Document) -> tuple[str, str | None] | None:
     """What changes if a patched file does, or if another vLLM is installed."""
     if report.get("no_vllm"):
         return None
-    version_file = Directory(report["target"]["location"]).read(VERSION_FILE)
-    return patched_digest(report), digest_of(version_file)
+    target = report["target"]
+    version = Directory(target["location"]).read(version_file(target.get("package", "vllm")))
+    return patched_digest(report), digest_of(version)
 
 
 def is_python(name: str, text: bytes) -> bool:

@@ -1,4 +1,7 @@
-"""Finds the site-packages that holds vLLM, without importing it."""
+"""Finds the site-packages that holds vLLM, without importing it.
+
+`servers` are the packages that will do, in order of preference: vLLM, unless a catalog says more.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,22 @@ import os
 import sys
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
-from vllm_patchkit.runtime.files import STATE_FOLDER
+from vllm_patchkit.runtime.files import ONLY_VLLM, STATE_FOLDER
 from vllm_patchkit.runtime.pythons import Python, python_of, which
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
-def locate(target: str | os.PathLike[str] | None) -> str:
+
+def locate(target: str | os.PathLike[str] | None, servers: Sequence[str] = ONLY_VLLM) -> str:
     """The folder that `target` means; by default, where `vllm` or `python3` would load vLLM."""
     if target is None:
-        return _on_path()
+        return _on_path(servers)
     folder = os.path.abspath(os.path.expanduser(target))
-    if root := _site_packages_of(folder):
+    if root := _site_packages_of(folder, servers):
         return root
-    message = "holds no vLLM" if os.path.isdir(folder) else "is not a folder"
+    message = f"holds no {names_of(servers)}" if os.path.isdir(folder) else "is not a folder"
     remedy = "name a site-packages, a vllm folder, a venv or a checkout"
     raise NoVllmError(Problem(message, remedy, file=folder))
 
@@ -46,6 +53,11 @@ def likely_pythons(target: str | os.PathLike[str] | None, root: str) -> list[Pyt
     return [each for each in (named_venv, *_pythons_on_path(), surrounding_venv) if each]
 
 
+def names_of(servers: Sequence[str]) -> str:
+    """The servers in words, such as "vLLM or sglang"."""
+    return " or ".join("vLLM" if server == "vllm" else server for server in servers)
+
+
 def same_vllm(root: str, other_root: str) -> bool:
     """Whether two folders hold one copy of vLLM, perhaps through a link."""
     return os.path.realpath(f"{root}/vllm") == os.path.realpath(f"{other_root}/vllm")
@@ -57,32 +69,33 @@ def _is_this_python(python: str) -> bool:
     return same_folder and os.path.samefile(python, sys.executable)
 
 
-def _site_packages_of(folder: str) -> str | None:
+def _site_packages_of(folder: str, servers: Sequence[str]) -> str | None:
     """The site-packages that a folder is, lies in or holds; None if it has no vLLM."""
-    if _has_vllm(folder):
+    if _has_server(folder, servers):
         return folder
     parent, name = os.path.split(folder)
-    if name == "vllm" and _has_vllm(parent):
+    if name in servers and _has_server(parent, servers):
         return parent
-    return _in_venv(folder)
+    return _in_venv(folder, servers)
 
 
-def _in_venv(folder: str) -> str | None:
+def _in_venv(folder: str, servers: Sequence[str]) -> str | None:
     """The site-packages with vLLM in a venv or another prefix."""
     from glob import escape, glob
 
     candidates = glob(os.path.join(escape(folder), "lib*/python3*/*-packages"))
-    roots = sorted({os.path.realpath(path) for path in candidates if _has_vllm(path)})
+    roots = sorted({os.path.realpath(path) for path in candidates if _has_server(path, servers)})
     if len(roots) > 1:
         message = f"holds more than one vLLM: {', '.join(roots)}"
         raise UsageError(Problem(message, "give --target one of them", file=folder))
     if not roots and (python := _python_of_venv(folder)):
-        return python.vllm_root()  # an editable install
+        return python.server_root(servers)  # an editable install
     return roots[0] if roots else None
 
 
-def _has_vllm(folder: str) -> bool:
-    signs = ("vllm/__init__.py", "vllm/_version.py", STATE_FOLDER)
+def _has_server(folder: str, servers: Sequence[str]) -> bool:
+    signs = [f"{server}/{name}" for server in servers for name in ("__init__.py", "_version.py")]
+    signs.append(STATE_FOLDER)
     return any(os.path.exists(os.path.join(folder, sign)) for sign in signs)
 
 
@@ -93,16 +106,16 @@ def _python_of_venv(folder: str) -> Python | None:
     return Python(executable) if executable else None
 
 
-def _on_path() -> str:
+def _on_path(servers: Sequence[str]) -> str:
     """The site-packages from which the Pythons on PATH load vLLM."""
     pythons = _pythons_on_path()
     for python in pythons:
-        if root := python.vllm_root():
+        if root := python.server_root(servers):
             return root
     asked = " and ".join(python.executable for python in pythons)
     asked = asked or "PATH has neither vllm nor python3, so it"
     remedy = "run this inside the vLLM image, or name the install with --target DIR"
-    raise NoVllmError(Problem(f"no vLLM found: {asked} cannot load one", remedy))
+    raise NoVllmError(Problem(f"no {names_of(servers)} found: {asked} cannot load one", remedy))
 
 
 def _pythons_on_path() -> list[Python]:

@@ -22,15 +22,19 @@ if TYPE_CHECKING:
 
 
 def find_elsewhere(
-    root: str, pythons: Iterable[Python], paths: Collection[str], projects: Collection[str]
+    root: str,
+    pythons: Iterable[Python],
+    paths: Collection[str],
+    projects: Collection[str],
+    server: str,
 ) -> dict[str, str]:
-    """The packages and dist-infos that vLLM's Python takes from other folders, with those folders.
+    """The packages and dist-infos that the server's Python finds elsewhere, with their folders.
 
     It is empty unless one of these paths or projects is among them.
     """
     for python in pythons:
-        roots, folders = python.find(["vllm", *paths])
-        if "vllm" in roots and same_vllm(source_of(roots.pop("vllm")), root):
+        roots, folders = python.find([server, *paths])
+        if server in roots and same_vllm(source_of(roots.pop(server)), root):
             break
     else:
         return {}

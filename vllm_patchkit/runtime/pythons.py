@@ -85,10 +85,10 @@ class Python:
             raise self._cannot_ask(complaint or f"exit code {answer.returncode}") from None
         return roots, path
 
-    def vllm_root(self) -> str | None:
-        """The folder from which it would load vLLM."""
-        roots, _ = self.find(["vllm"])
-        return roots.get("vllm")
+    def server_root(self, servers: Sequence[str]) -> str | None:
+        """The folder from which it would load the first of these packages that it has."""
+        roots, _ = self.find(servers)
+        return next((roots[server] for server in servers if server in roots), None)
 
     def _cannot_ask(self, why: str) -> SystemFailureError:
         message = f"could not be asked where its packages are: {why}"

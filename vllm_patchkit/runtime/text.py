@@ -141,7 +141,9 @@ def _identity_lines(report: Document) -> Iterator[str]:
     if target["location"]:
         yield _row("target", escape_controls(target["location"]))
     if target["arch"]:  # every build that was identified has one
-        for name in ("version", "commit", "image", "arch"):
+        for name in ("package", "version", "commit", "image", "arch"):
+            if name not in target:
+                continue
             value = one_line(target[name] or "unknown")
             if source := target["sources"].get(name):
                 value += styled(f"  (from {escape_controls(source)})", "dim")

@@ -10,11 +10,12 @@ from a bundle that lacks the libraries which those kinds need.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from vllm_patchkit.model.options import Progress, silent
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.trees import Directory
@@ -30,12 +31,14 @@ def open_target(
     progress: Progress = silent,
     packages: Collection[str] = (),
     projects: Collection[str] = (),
+    servers: Sequence[str] = ONLY_VLLM,
 ) -> AbstractContextManager[Target]:
     """Opens the target of this name for reading, as a context manager.
 
     `arch` picks the wheel or the platform, where the name leaves a choice. `packages` and
     `projects` name the top-level packages and the distributions, besides vLLM, that the caller
     will read. Without them, an image lists only what lies in vLLM's layer and those above it.
+    It must hold one of `servers`.
     """
     kind, _, rest = name.partition(":")
     if kind == "pypi":
@@ -49,16 +52,16 @@ def open_target(
     if name.startswith(DOCKER_SCHEME):
         from vllm_patchkit.targets.image import open_image
 
-        return open_image(name, arch, progress, packages, projects)
-    return _open_path(os.path.expanduser(name), packages, projects)
+        return open_image(name, arch, progress, packages, projects, servers)
+    return _open_path(os.path.expanduser(name), packages, projects, servers)
 
 
 def _open_path(
-    path: str, packages: Collection[str], projects: Collection[str]
+    path: str, packages: Collection[str], projects: Collection[str], servers: Sequence[str]
 ) -> AbstractContextManager[Target]:
     """Opens a target on this machine: a folder, a .whl or a .sqsh."""
     if os.path.isdir(path):
-        root = locate(path)
+        root = locate(path, servers)
         install = Install(root, likely_pythons(path, root))
         return nullcontext(Target(Directory(root), python=python_of(root), install=install))
     if not os.path.isfile(path):
@@ -70,7 +73,7 @@ def _open_path(
     if path.endswith(SQUASHFS_SUFFIXES):
         from vllm_patchkit.targets.image import open_squashfs
 
-        return open_squashfs(path, packages, projects)
+        return open_squashfs(path, packages, projects, servers)
     raise UsageError(Problem("is not a kind of target", f"give {_KINDS}", file=path))
 
 

@@ -16,7 +16,7 @@ from vllm_patchkit.model.builds import (
     same_commit,
 )
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.files import VERSION_FILE
+from vllm_patchkit.runtime.files import version_file
 from vllm_patchkit.runtime.images import commit_in_tag, spellings_of_import, without_login
 from vllm_patchkit.runtime.provenance import PROVENANCE, own_labels
 from vllm_patchkit.runtime.pythons import Python
@@ -78,15 +78,19 @@ def given_arch(arch: str | None) -> Finding | None:
 
 
 def identify(
-    tree: Tree, container: Container, image: Finding | None = None, arch: str | None = None
+    tree: Tree,
+    container: Container,
+    image: Finding | None = None,
+    arch: str | None = None,
+    package: str = "vllm",
 ) -> Identity:
-    """The identity of the vLLM in `tree`.
+    """The identity of the vLLM in `tree`, or of another server's `package`.
 
     `image` and `arch` are what the user gave, and win over all that is read.
     """
-    version_text = _read_text(tree, VERSION_FILE)
+    version_text = Finding(_read_text(tree, version_file(package)), version_file(package))
     version = _assigned_string(version_text, "__version__")
-    dist_info = _dist_info(tree, version)
+    dist_info = _dist_info(tree, version, package)
     commit = _commit_id(version_text) or _commit_in_version(version)
     if commit is None:
         commit = _commit_in_version(dist_info)
@@ -110,6 +114,7 @@ def identify(
         image_is_hint=hint is not None,
         sources=sources,
         hints=tuple(hints),
+        package=package,
     )
 
 
@@ -121,28 +126,28 @@ def _read_text(tree: Tree, path: str) -> str:
     return file.data.decode("utf-8-sig", "replace")
 
 
-def _assigned_string(version_text: str, name: str) -> Finding | None:
+def _assigned_string(version_text: Finding, name: str) -> Finding | None:
     """The string that the version file assigns to `name`, also as in `name = other = "1.0"`."""
     assignment = rf"""(?m)^(?:\w+ *= *)?{name} *(?::[^=\n]+)?=(?: *\w+ *=)? *["']([^"'\n]+)["']"""
-    match = re.search(assignment, version_text)
+    match = re.search(assignment, version_text.value)
     if match is None:
         return None
-    return Finding(match[1], VERSION_FILE)
+    return Finding(match[1], version_text.source)
 
 
-def _dist_info(tree: Tree, version: Finding | None) -> Finding | None:
-    """The version in the name of vLLM's dist-info, with that folder as its source.
+def _dist_info(tree: Tree, version: Finding | None, package: str) -> Finding | None:
+    """The version in the name of the package's dist-info, with that folder as its source.
 
     Of several such folders, only one that agrees with `version` counts.
     """
-    folders = dist_infos(tree, "vllm")
+    folders = dist_infos(tree, package) or dist_infos(tree, f"{package}_python")  # as FlashInfer's
     for folder, number in folders.items():
         if len(folders) == 1 or (version and number == version.value):
             return Finding(number, folder)
     return None
 
 
-def _commit_id(version_text: str) -> Finding | None:
+def _commit_id(version_text: Finding) -> Finding | None:
     """The commit that the version file gives as `__commit_id__`."""
     assigned = _assigned_string(version_text, "__commit_id__")
     if assigned and (commit := normal_commit(assigned.value)):

@@ -16,20 +16,31 @@ stay, `evidence` whether its result is really there, and `messages` why it has n
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.commits import apply_commits, group_by_file
 from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
-from vllm_patchkit.edits.diff.paths import Scope, find_scope
+from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, Scope, find_scope
 from vllm_patchkit.edits.diff.values import FileDiff, MalformedError
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree, folders_above
 
-__all__ = ["LARGEST_DIFF", "DiffResult", "apply", "named_files", "validate"]
+__all__ = [
+    "LARGEST_DIFF",
+    "USUAL_ROOTS",
+    "DiffResult",
+    "apply",
+    "finds_its_files",
+    "named_files",
+    "only_creates_outside_vllm",
+    "validate",
+]
 
+USUAL_ROOTS = ("vllm", FLASHINFER_DATA)
 _MOST_PATHS_LISTED = 5
 
 
@@ -39,6 +50,7 @@ class DiffResult(NamedTuple):
     paths: tuple[str, ...]  # the installed files that the diff is about
     changes: dict[str, File | None]  # None deletes a file; empty if the diff is applied already
     left_out: tuple[str, ...]  # the files that are excluded, or are no part of an installation
+    warnings: tuple[str, ...] = ()
 
 
 def validate(edit: Diff) -> None:
@@ -72,23 +84,79 @@ def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> Diff
             problems.extend(error.problems)
     problems.extend(_blocked_paths(changes, tree))
     if problems:
-        raise ConflictError(*problems)
+        raise ConflictError(*_with_better_root(problems, edit, tree))
+    warnings: tuple[str, ...] = ()
+    if edit.root is None and only_creates_outside_vllm(edit):
+        warnings = _check_new_files(scope, tree, edit.source)
     left_out = tuple(dict.fromkeys(scope.left_out))
-    return DiffResult(_paths_of(scope.installed), changes, left_out)
+    return DiffResult(_paths_of(scope.installed), changes, left_out, warnings)
+
+
+def finds_its_files(edit: Diff, tree: Tree) -> bool:
+    """Whether the tree has a place for each installed file of the diff: the file, or its folder."""
+    try:
+        scope = _read(edit)
+    except UsageError:
+        return False
+    made = set()
+    for entry in scope.installed:
+        if entry.old is None:
+            made.add(entry.name)
+        elif entry.old not in made and not _is_listed(entry.old, tree):
+            return False
+    if scope.compiled or not scope.installed:
+        return False
+    edits_a_file = any(entry.old and entry.old not in made for entry in scope.installed)
+    return edits_a_file or all(tree.names(path.rpartition("/")[0]) for path in made)
+
+
+def only_creates_outside_vllm(edit: Diff) -> bool:
+    """Whether no path shows where the diff belongs: it only makes files, and none in vllm/."""
+    entries = _read(edit).installed
+    return all(entry.old is None and not entry.name.startswith("vllm/") for entry in entries)
+
+
+def _is_listed(path: str, tree: Tree) -> bool:
+    folder, _, name = path.rpartition("/")
+    return name in tree.names(folder)
+
+
+def _with_better_root(problems: list[Problem], edit: Diff, tree: Tree) -> list[Problem]:
+    """The problems, with the `root` to add as their remedy if the diff's files lie under one."""
+    if edit.root is None and not finds_its_files(edit, tree):
+        for root in USUAL_ROOTS:
+            if finds_its_files(replace(edit, root=root), tree):
+                remedy = f'its paths start within {root}/, so add root = "{root}" to this [[edit]]'
+                return [problem.changed(remedy=remedy) for problem in problems]
+    return problems
+
+
+def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
+    """Refuses new files that may as well be meant for vllm/, or gives warnings about them."""
+    remedy = 'add root = "vllm" if they belong into vLLM, and otherwise root = "."'
+    warnings = []
+    for path in _paths_of(scope.installed):
+        folder = path.rpartition("/")[0]
+        if folder and tree.names(f"vllm/{folder}"):
+            message = f"makes {path}, and both site-packages and vllm/ have a folder for it"
+            raise ConflictError(Problem(message, remedy, file=source))
+        if not folder and path.endswith(".py") and not path.endswith("customize.py"):
+            warnings.append(f"{source} makes {path} beside the packages: {remedy}")
+    return tuple(warnings)
 
 
 def _read(edit: Diff) -> Scope:
     """The diff's files, sorted into those to patch and the rest. Raises UsageError."""
     try:
-        return _read_text(edit.text, edit.exclude)
+        return _read_text(edit.text, edit.exclude, edit.root, edit.strip)
     except MalformedError as error:
         problem = Problem(error.message, error.remedy, file=edit.source, line=error.line)
         raise UsageError(problem) from None
 
 
 @lru_cache(maxsize=16)  # One run asks about the same diff several times.
-def _read_text(text: bytes, exclude: tuple[str, ...]) -> Scope:
-    return find_scope(parse(text), exclude)
+def _read_text(text: bytes, exclude: tuple[str, ...], root: str | None, strip: int | None) -> Scope:
+    return find_scope(parse(text), exclude, root, strip)
 
 
 def _paths_of(entries: Iterable[FileDiff]) -> tuple[str, ...]:

@@ -238,19 +238,23 @@ def _read_git_file(cursor: _Cursor) -> FileDiff:
 
 def _git_entry(line: int, names: tuple[str, str] | None, fields: dict[str, bytes]) -> FileDiff:
     """An entry with only its names, from the `diff --git` line's `names` and the fields below."""
+    had_prefixes = names is None or strip_git_prefixes(*names) != names
     for move in (Move.RENAME, Move.COPY):
         source = fields.get(f"{move.value} from")
         destination = fields.get(f"{move.value} to")
         if source is not None and destination is not None:
-            return FileDiff(line, unquote(source), unquote(destination), move=move)
+            return FileDiff(
+                line, unquote(source), unquote(destination), move=move, had_prefixes=had_prefixes
+            )
     if names is None:
         raise MalformedError("is truncated or malformed: this line does not name two files", line)
     old, new = strip_git_prefixes(*names)
+    entry = FileDiff(line, old, new, had_prefixes=had_prefixes)
     if "new file mode" in fields:
-        return FileDiff(line, None, new)
+        return entry._replace(old=None)
     if "deleted file mode" in fields:
-        return FileDiff(line, old, None)
-    return FileDiff(line, old, new)
+        return entry._replace(new=None)
+    return entry
 
 
 def _with_git_fields(entry: FileDiff, fields: dict[str, bytes]) -> FileDiff:

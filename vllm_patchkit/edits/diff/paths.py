@@ -13,6 +13,10 @@ from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.files import path_fault
 
 LONGEST_PATH = 4096
+# FlashInfer installs these folders of its repository here, beside the libraries that it vendors.
+FLASHINFER_DATA = "flashinfer/data"
+_FLASHINFER_SOURCES = ("csrc/", "include/")
+_FLASHINFER_VENDORED = ("cutlass/", "spdlog/", "cccl/")
 
 _QUOTED = rb'"((?:[^"\\]|\\.)*+)"'
 _ESCAPES = {
@@ -132,6 +136,28 @@ def _strip_roots(entries: list[FileDiff]) -> list[FileDiff]:
     return stripped
 
 
+def _strip_names(entry: FileDiff, count: int) -> FileDiff:
+    """The entry without the first names of its paths, as `patch -p` counts them."""
+
+    def stripped(name: str | None) -> str | None:
+        if name is None:
+            return None
+        parts = re.sub("/+", "/", f"a/{name}" if entry.had_prefixes else name).split("/")
+        if len(parts) <= count:
+            message = f"the path {name!r} has no name left after strip = {count}"
+            raise MalformedError(message, entry.line, "give a smaller strip")
+        return _tidy("/".join(parts[count:]))
+
+    # Like patch, it goes by one name if the other is too short, as in `diff x.py /full/path/x.py`.
+    usable = [name for name in entry.names if name.count("/") + entry.had_prefixes >= count]
+    if len(usable) == 1 and entry.old and entry.new and not entry.move:
+        entry = entry._replace(old=usable[0], new=usable[0])
+    old, new = stripped(entry.old), stripped(entry.new)
+    if old and new and not entry.move and ".." not in f"{old}/{new}".split("/"):
+        old = new = _choose_name(old, new)
+    return entry._replace(old=old, new=new)
+
+
 def _tidy(name: str | None) -> str | None:
     """The name without `./` and doubled slashes."""
     if name is None:
@@ -233,26 +259,61 @@ class Scope(NamedTuple):
     left_out: list[str]  # the paths that are excluded, or are no part of an installation
 
 
-def find_scope(entries: list[FileDiff], exclude: tuple[str, ...]) -> Scope:
+def find_scope(
+    entries: list[FileDiff], exclude: tuple[str, ...], root: str | None, strip: int | None
+) -> Scope:
     """Sorts a parsed diff's files. Raises MalformedError for a path that no patch may name."""
     for entry in entries:
         if any(len(name) > LONGEST_PATH for name in entry.names):
             raise MalformedError(f"has a path of more than {LONGEST_PATH} characters", entry.line)
     scope = Scope(installed=[], compiled=[], left_out=[])
-    for entry in _strip_roots(entries):
+    if strip is None and root and all(entry.had_prefixes for entry in entries):
+        strip = 1  # git has said where they start, and a folder called `new` is just that
+    if strip is None:
+        entries = _strip_roots(entries)
+    else:
+        entries = [e if e.unsupported == ONLY_NAMED else _strip_names(e, strip) for e in entries]
+    is_flashinfers = root == FLASHINFER_DATA or (root is None and _is_from_flashinfer(entries))
+    for entry in entries:
         if entry.unsupported == ONLY_NAMED:
             scope.left_out.append(entry.name)
-        else:
-            _check_paths(entry)
+            continue
+        _check_paths(entry)
+        if is_flashinfers and entry.name.startswith(_FLASHINFER_SOURCES):
+            _add_under_root(scope, entry, exclude, FLASHINFER_DATA)
+        elif root in (None, ".") or (
+            is_flashinfers and not entry.name.startswith(_FLASHINFER_VENDORED)
+        ):
             _add_to_scope(scope, entry, exclude)
+        else:
+            _add_under_root(scope, entry, exclude, root or "")
     return scope
+
+
+def _is_from_flashinfer(entries: list[FileDiff]) -> bool:
+    """Whether the paths show FlashInfer's repository. With csrc/ alone, it may be vLLM's."""
+    names = [name for entry in entries for name in entry.names]
+    if any(name.startswith("vllm/") for name in names):
+        return False
+    return any(name.startswith(("flashinfer/", "include/flashinfer/")) for name in names)
+
+
+def _add_under_root(scope: Scope, entry: FileDiff, exclude: tuple[str, ...], root: str) -> None:
+    """Lists an entry whose paths start within a package, where every file is an installed one."""
+    old, new = (name and f"{root}/{name}" for name in (entry.old, entry.new))
+    rooted = entry._replace(old=old, new=new)
+    names = (*entry.names, *rooted.names)
+    if any(_is_excluded(name, exclude) or "/__pycache__/" in name for name in names):
+        scope.left_out.extend(entry.names)
+    else:
+        scope.installed.append(rooted)
 
 
 def _check_paths(entry: FileDiff) -> None:
     """Raises MalformedError for a path that is absolute, leaves site-packages, or the like."""
     for name in entry.names:
         if fault := path_fault(name) or path_fault(_strip_source_folder(name)):
-            remedy = "make the diff in the repository or in site-packages, with paths like vllm/..."
+            remedy = "make the diff with paths like vllm/..., or give it `strip` and `root`"
             raise MalformedError(f"the path {name!r} {fault}", entry.line, remedy)
 
 

@@ -31,6 +31,7 @@ _NOT_CARRIED = (
     "vllm_patchkit/operations/new/",
     "vllm_patchkit/operations/port/",
     "vllm_patchkit/operations/submit/",
+    "vllm_patchkit/operations/verify/",
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )

@@ -57,7 +57,15 @@ class EngineJob(Job):
         options = options_from(self.choices)
         code = self.settings["planner"]
         pins = self.settings.get("pins", ())
-        request = Request(options, catalog, root, fetch=self._overlay, code=code, pins=pins)
+        request = Request(
+            options,
+            catalog,
+            root,
+            fetch=self._overlay,
+            code=code,
+            pins=pins,
+            servers=self.servers() if pins else (),
+        )
         report = deliver(request, delivery)
         if pins and report.target:
             self.build = report.target.label

@@ -14,7 +14,7 @@ from vllm_patchkit.operations.planning import Outcome, error_report, refuse_unkn
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.files import VERSION_FILE, File, digest, digest_of, package_of
+from vllm_patchkit.runtime.files import File, digest, digest_of, package_of, version_file
 from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.receipts import UNMATCHED
@@ -42,10 +42,11 @@ def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
     """What a bundle carries that is frozen with these plans."""
     builds = [plan.build for plan in plans]
     _refuse_lookalikes(builds)
+    servers = [plan.report.target.package for plan in plans if plan.report.target]
     return Contents(
         form="frozen",
         head=[line for plan in plans for line in _head(plan)],
-        settings={"builds": builds},
+        settings={"builds": builds, "servers": list(dict.fromkeys(servers))},
         packed={name: data for plan in plans for name, data in plan.entries.items()},
         # The package's own __init__ is the public API, which a frozen bundle does not have.
         readable={"vllm_patchkit/__init__.py": b"", **own_sources(PACKAGE / "runtime")},
@@ -78,8 +79,15 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
     patches = outcome.selection.patches
     plan = outcome.plan
     wheel_files = [source for source in identity.sources.values() if source.endswith("/WHEEL")]
-    identifying = {path: digest_of(baseline.read(path)) for path in (VERSION_FILE, *wheel_files)}
-    projects = {"vllm", *(project for patch in patches for project in projects_of(patch))}
+    identifying = {
+        path: digest_of(baseline.read(path))
+        for path in (version_file(identity.package), *wheel_files)
+    }
+    projects = {
+        "vllm",
+        identity.package,
+        *(project for patch in patches for project in projects_of(patch)),
+    }
     projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
     notes = [UNMATCHED] if outcome.selection.unmatched else []
     return {
@@ -111,7 +119,8 @@ def _refuse_lookalikes(builds: list[Build]) -> None:
     for one, other in combinations(builds, 2):
         shared = one["rests_on"].keys() & other["rests_on"].keys()
         same_files = all(one["rests_on"][path] == other["rests_on"][path] for path in shared)
-        same_version = one["needs"]["vllm"] == other["needs"]["vllm"]
+        projects = one["needs"].keys() & other["needs"].keys()
+        same_version = all(one["needs"][name] == other["needs"][name] for name in projects)
         if same_files and same_version and one["files"] != other["files"]:
             message = f"two targets look alike from inside ({one['label']}), but get other patches"
             raise UsageError(Problem(message, "make a bundle for each"))

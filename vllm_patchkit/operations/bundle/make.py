@@ -28,7 +28,7 @@ from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
 from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
 from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
 from vllm_patchkit.operations.user_script import read_script
-from vllm_patchkit.planner.selection import reachable
+from vllm_patchkit.planner.selection import reachable, servers_for
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.file_io import save
@@ -97,6 +97,8 @@ def make_bundle(
     else:
         versions = checked_pythons(pythons or DEFAULT_PYTHONS)
         contents = engine_contents(versions, catalog, *reachable(catalog, options))
+        settings = {**contents.settings, "servers": servers_for(catalog, options)}
+        contents = replace(contents, settings=settings)
     warnings += contents.warnings
 
     allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)

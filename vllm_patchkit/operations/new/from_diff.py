@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
@@ -14,14 +15,27 @@ from vllm_patchkit.edits.merge import merge
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.operations.new.change import Change, listed
 from vllm_patchkit.operations.new.from_github import fetch_pull_request, likely_bases
+from vllm_patchkit.operations.new.reading_paths import as_flags, with_fitting_paths
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.trees import Tree
 
 
-def change_from_diff(
-    source: str, baseline: Tree, exclude: Sequence[str], base: Tree | None
-) -> Change:
+class Reading(NamedTuple):
+    """What the user says of a diff's paths. They may lie in one of `packages`."""
+
+    exclude: Sequence[str]
+    root: str | None
+    strip: int | None
+    packages: Sequence[str]
+
+    def edit(self, name: str, text: bytes, tree: Tree) -> Diff:
+        """The edit for a diff, with a `root` and `strip` that fit the tree."""
+        edit = Diff(name, text, tuple(self.exclude), root=self.root, strip=self.strip)
+        return with_fitting_paths(edit, tree, self.packages)
+
+
+def change_from_diff(source: str, baseline: Tree, reading: Reading, base: Tree | None) -> Change:
     """The change that a diff makes to the baseline. `source` is a file, or "-" for stdin.
 
     `base` is the code that it was made on, if that is known.
@@ -34,14 +48,15 @@ def change_from_diff(
         except ValueError as error:
             problem = Problem(str(error), "name a diff, or - for a pipe", file=source)
             raise UsageError(problem) from None
-    return _change_of(Diff(name, text, tuple(exclude)), baseline, [base] if base else [])
+    edit = reading.edit(name, text, base or baseline)
+    return _change_of(edit, baseline, [base] if base else [])
 
 
-def change_from_pr(name: str, baseline: Tree, exclude: Sequence[str], base: Tree | None) -> Change:
+def change_from_pr(name: str, baseline: Tree, reading: Reading, base: Tree | None) -> Change:
     """The change of a pull request. Without `base`, GitHub tells what it was made on."""
     with Client() as client:
         pull_request, text = fetch_pull_request(client, name)
-        edit = Diff(f"pr-{pull_request.number}.diff", text, tuple(exclude))
+        edit = reading.edit(f"pr-{pull_request.number}.diff", text, base or baseline)
         bases = [base] if base else likely_bases(client, pull_request, baseline)
         change = _change_of(edit, baseline, bases)
     return replace(
@@ -70,6 +85,8 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         remedy = "give --target a vLLM without it; if you put it in by hand, use --from-edits"
         raise ConflictError(Problem(message, remedy, file=edit.source))
     notes = []
+    if flags := as_flags(edit):
+        notes.append(f"its paths are read with {flags}")
     if result.left_out:
         notes.append(f"not installed or excluded, so left out: {listed(result.left_out)}")
     if unchanged := [path for path in result.paths if path not in result.changes]:

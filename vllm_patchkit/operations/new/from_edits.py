@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, digest_of, package_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import BASELINES, read_state
@@ -97,7 +97,7 @@ def _originals(
             original = tree.read(f"{BASELINES}/{shipped_digest}")
             if original is None:
                 if base_tree is None:
-                    base_tree = cleanup.enter_context(_open_base(base, arch, progress))
+                    base_tree = cleanup.enter_context(_open_base(base, arch, progress, paths))
                 original = base_tree.read(path)
             if original is None or digest_of(original) != shipped_digest:
                 message = f"in {base} is not the file that was installed here"
@@ -109,11 +109,12 @@ def _originals(
 
 
 @contextmanager
-def _open_base(name: str, arch: str, progress: Progress) -> Iterator[Tree]:
+def _open_base(name: str, arch: str, progress: Progress, paths: Iterable[str]) -> Iterator[Tree]:
     """The unpatched files of a target. An error in opening it also says why it was wanted."""
     with ExitStack() as cleanup:
+        servers = list(dict.fromkeys(["vllm", *map(package_of, paths)]))
         try:
-            target = cleanup.enter_context(open_target(name, arch, progress))
+            target = cleanup.enter_context(open_target(name, arch, progress, servers=servers))
             baseline = Baseline(target.tree)
         except PatchkitError as error:
             why = Problem(f"the originals were to come from {name}", _GIVE_BASE)

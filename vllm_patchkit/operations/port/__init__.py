@@ -23,7 +23,13 @@ from vllm_patchkit.operations.port.carrying import Build, Carrier
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.lock_check import catalog_problems
-from vllm_patchkit.planner.selection import check_options, select, with_required
+from vllm_patchkit.planner.selection import (
+    check_options,
+    select,
+    servers_for,
+    servers_of_patches,
+    with_required,
+)
 from vllm_patchkit.runtime.errors import (
     NoManifestError,
     PatchkitError,
@@ -105,9 +111,10 @@ def _port(
         check_options(catalog, options)
     # The options that select, and the image's name, speak of the old build.
     plain = Options(arch=options.arch, link_check=options.link_check)
+    servers = [*servers_for(catalog, options), *servers_of_patches(catalog, ids)]
     with (
-        _opened(names[0], catalog, options, progress) as old,
-        _opened(names[1], catalog, plain, progress) as new,
+        _opened(names[0], catalog, options, progress, servers) as old,
+        _opened(names[1], catalog, plain, progress, [old.identity.package]) as new,
     ):
         patches = with_required(catalog, _chosen_ids(ids, catalog, old))
         if strays := fixed.keys() - {patch.id for patch in patches}:
@@ -147,8 +154,10 @@ def _port(
 
 
 @contextmanager
-def _opened(name: str, catalog: Catalog, options: Options, progress: Progress) -> Iterator[Build]:
-    with open_request(name, catalog, options, progress) as (request, tree):
+def _opened(
+    name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str]
+) -> Iterator[Build]:
+    with open_request(name, catalog, options, progress, servers) as (request, tree):
         baseline = Baseline(tree)
         identity = request.identify(baseline)
         selected = []

@@ -41,12 +41,14 @@ class Build:
         """The plan for these patches, which are in their forms for some build."""
         rules = self.request.rules(self.identity)
         rules = replace(rules, link_check=link_check and rules.link_check)
-        tree, record, _ = as_loaded(self.request, self.baseline, forms)
+        tree, record, _ = as_loaded(self.request, self.baseline, forms, self.identity.package)
         return make_plan(tree, record, forms, rules, self.request.fetch)
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
         """What a patch meets on this build: the baseline, with the patches that it requires."""
-        tree, _, _ = as_loaded(self.request, self.baseline, [*required, patch])
+        tree, _, _ = as_loaded(
+            self.request, self.baseline, [*required, patch], self.identity.package
+        )
         return Layered(tree, self.plan(required, link_check=False).files)
 
 

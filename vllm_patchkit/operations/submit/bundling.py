@@ -26,7 +26,7 @@ from vllm_patchkit.operations.bundle.script import Contents, is_bundle
 from vllm_patchkit.operations.planning import Request, error_report, plan_or_refuse
 from vllm_patchkit.operations.sources import Source, open_source, sources_in, without_followers
 from vllm_patchkit.operations.user_script import read_script
-from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select
+from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select, servers_for
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
@@ -88,6 +88,10 @@ def write_job_bundle(
     else:
         contents = frozen_contents([image.frozen for image in images if image.frozen])
     settings: dict[str, Any] = {**contents.settings, "sealed": True, "for_recipe": True}
+    found = [image.report.target.package for image in images if image.report.target]
+    if any(image.is_unread for image in images):
+        found += servers_for(catalog, options)
+    settings["servers"] = list(dict.fromkeys(found))
     before = {}
     if own_script:
         before[own_script.name] = read_script(own_script)
@@ -156,7 +160,9 @@ def _read(source: Source, catalog: Catalog, options: Options, progress: Progress
             if all(patch.state is not State.UNKNOWN for patch in outcome.report.patches):
                 frozen = freeze(outcome, baseline)
             report = frozen.report if frozen else outcome.report
-            unnamed = identify(baseline, request.container, None, options.arch)
+            unnamed = identify(
+                baseline, request.container, None, options.arch, outcome.selection.identity.package
+            )
     except NoVllmError as error:
         if not source.may_lack_vllm:
             raise

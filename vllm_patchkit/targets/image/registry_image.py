@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.builds import normal_arch
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.images import ImageName
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container, Finding, this_machine
@@ -57,6 +58,7 @@ def open_image(
     progress: Progress,
     packages: Collection[str] = (),
     projects: Collection[str] = (),
+    servers: Sequence[str] = ONLY_VLLM,
 ) -> Iterator[Target]:
     """Opens an image in a registry.
 
@@ -69,8 +71,8 @@ def open_image(
         registry = Registry(client, reference.host, reference.repository)
         container, blobs = _read_image(registry, reference, arch)
         root = LayerStack([Layer(registry, blob, cleanup) for blob in blobs])
-        site = find_site_packages(root, container.variables, reference.name)
-        tree = ImageTree(root, site)
+        site, server = find_site_packages(root, container.variables, reference.name, servers)
+        tree = ImageTree(root, site, server)
         tree.expect(packages, projects)
         image = Finding(reference.name, "the target's name")
         hook_python = partial(find_hook_python, root, container.variables, site)

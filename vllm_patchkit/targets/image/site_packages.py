@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import STATE_FOLDER, File
+from vllm_patchkit.runtime.files import ONLY_VLLM, STATE_FOLDER, File
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.record import Record, dist_infos
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 from vllm_patchkit.targets.base import python_of
@@ -34,7 +35,7 @@ _ENVIRONMENT = re.compile(r"env|conda|mamba|miniforge|python|vllm")
 # The system's Python loads packages from under any of these.
 _SYSTEM_PREFIXES = ("", "usr", "usr/local")
 _VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
-_VLLM_METADATA = re.compile(r"vllm(-\d.*\.(dist|egg)-info|\.egg-link)")
+_METADATA = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
 _NOT_FILES = {
     Kind.FOLDER: "a folder",
     Kind.HARD_LINK: "a link to nothing",
@@ -42,12 +43,23 @@ _NOT_FILES = {
 }
 
 
-def find_site_packages(root: RootFs, variables: Mapping[str, str], image: str) -> str:
-    """The folder that the image would load vLLM from, by its environment `variables`.
+def find_site_packages(
+    root: RootFs, variables: Mapping[str, str], image: str, servers: Sequence[str] = ONLY_VLLM
+) -> tuple[str, str]:
+    """The folder that the image would load a server from, by its `variables`, and which server.
 
-    Layers are read until that is certain. `image` names the image in errors.
+    That is the first of `servers` that it has. `image` names the image in errors.
     """
-    search = _Search(root, variables)
+    for server in servers:
+        if site := _site_of(_Search(root, variables, server), root, image):
+            return site, server
+    message = f"has no {names_of(servers)} in any site-packages or dist-packages"
+    python = _Search(root, variables).hook_python()
+    raise NoVllmError(Problem(message, "check the image's name", file=image), python=python)
+
+
+def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
+    """The folder that has the server of this search. Layers are read until that is certain."""
     while True:
         sites = search.sites_with_vllm()
         chosen = search.choose(sites)
@@ -64,7 +76,7 @@ def find_site_packages(root: RootFs, variables: Mapping[str, str], image: str) -
         raise _several_vllms(sites, image)
     if metadata := search.vllm_metadata():
         raise _vllm_elsewhere(metadata, image)
-    raise _no_vllm(image, search.hook_python())
+    return None
 
 
 def find_hook_python(root: RootFs, variables: Mapping[str, str], site: str) -> str | None:
@@ -79,8 +91,9 @@ def find_hook_python(root: RootFs, variables: Mapping[str, str], site: str) -> s
 class _Search:
     """Questions about an image's Python environments, answered from the layers read so far."""
 
-    def __init__(self, root: RootFs, variables: Mapping[str, str]) -> None:
+    def __init__(self, root: RootFs, variables: Mapping[str, str], server: str = "vllm") -> None:
         self._root = root
+        self._server = server
         self._path = _absolute_folders(variables.get("PATH") or _DEFAULT_PATH)
         self._python_path = _absolute_folders(variables.get("PYTHONPATH", ""))
         self._active_environments = _absolute_folders(variables.get("VIRTUAL_ENV", ""))
@@ -88,7 +101,7 @@ class _Search:
 
     def sites_with_vllm(self) -> list[str]:
         """Each site-packages, dist-packages or folder of PYTHONPATH that holds vLLM, sorted."""
-        folders = self._root.folders_with("vllm")
+        folders = self._root.folders_with(self._server)
         python_path = [self._real_path(folder) for folder in self._python_path]
         sites = []
         for folder in sorted(folders):
@@ -133,7 +146,7 @@ class _Search:
                 if _CACHE.search(site):
                     continue
                 for name in sorted(self._root.children(site)):
-                    if _VLLM_METADATA.fullmatch(name):
+                    if re.fullmatch(self._server + _METADATA, name):
                         return join(site, name)
         return None
 
@@ -203,7 +216,7 @@ class _Search:
         return is_active or bool(_ENVIRONMENT.search(bin_folder))
 
     def _holds_vllm(self, site: str) -> bool:
-        package = resolve(self._root, f"{site}/vllm")
+        package = resolve(self._root, f"{site}/{self._server}")
         if package.entry is None:
             return False
         return self._root.entry(f"{package.path}/__init__.py") is not None
@@ -264,11 +277,11 @@ class ImageTree:
     the package, and lower ones matter only for what it lists and has not been seen, and for links.
     """
 
-    def __init__(self, root: RootFs, site: str) -> None:
+    def __init__(self, root: RootFs, site: str, server: str = "vllm") -> None:
         self._root = root
         self._so_far = _TreeSoFar(root, site)
         self._recorded_by_package: dict[str, PathIndex] = {}
-        self.expect(["vllm"], ["vllm"])
+        self.expect([server], [server])
 
     def expect(self, packages: Collection[str], projects: Collection[str]) -> None:
         """Reads layers until `names("")` shows these folders and distributions, or none is left."""
@@ -396,13 +409,8 @@ def _absolute_folders(variable: str) -> list[str]:
     return [posixpath.normpath(folder).strip("/") for folder in folders]
 
 
-def _no_vllm(image: str, python: str | None) -> NoVllmError:
-    message = "has no vLLM in any site-packages or dist-packages"
-    return NoVllmError(Problem(message, "check the image's name", file=image), python=python)
-
-
 def _vllm_elsewhere(metadata: str, image: str) -> SystemFailureError:
-    message = f"has /{metadata}, but no vllm package beside it"
+    message = f"has /{metadata}, but not its package beside it"
     remedy = "for an editable install, give the checkout as a folder"
     return SystemFailureError(Problem(message, remedy, file=image))
 

@@ -6,13 +6,14 @@ import os
 import re
 import stat
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.provenance import enroot_labels
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container, this_machine
@@ -37,7 +38,10 @@ _LARGEST_BATCHED_FILE = 512 << 10
 
 @contextmanager
 def open_squashfs(
-    path: str, packages: Collection[str] = (), projects: Collection[str] = ()
+    path: str,
+    packages: Collection[str] = (),
+    projects: Collection[str] = (),
+    servers: Sequence[str] = ONLY_VLLM,
 ) -> Iterator[Target]:
     """Opens a .sqsh file, to read vLLM and the other `packages` and distributions (`projects`)."""
     with TemporaryFile() as spool:
@@ -46,8 +50,8 @@ def open_squashfs(
         variables = _parse_environment(read_small_text(root, "etc/environment"))
         labels = enroot_labels(read_small_text(root, "etc/rc"))
         container = Container(this_machine(), variables, labels)
-        site = find_site_packages(root, variables, path)
-        tree = ImageTree(root, site)
+        site, server = find_site_packages(root, variables, path, servers)
+        tree = ImageTree(root, site, server)
         tree.expect(packages, projects)
         hook_python = partial(find_hook_python, root, variables, site)
         yield Target(tree, container, python=python_of(site), hook_python=hook_python)
