@@ -119,6 +119,10 @@ def test_a_diff_from_flashinfers_repository_applies_where_it_is_installed(by_han
     [
         (change("v1/engine/core.py") + creation("helper.py"), ["vllm/helper.py", CORE]),
         (change("engine/core.py"), [CORE]),
+        (
+            change("v1/engine/core.py") + creation("v1/n.py").replace("/dev/null", "a/v1/n.py"),
+            [CORE, "vllm/v1/n.py"],
+        ),
         (change(f"opt/build/{CORE}"), [CORE]),
         (change(f"/opt/vllm/{CORE}", git=False).replace("a//", "/").replace("b//", "/"), [CORE]),
         (change("csrc/norm.cu"), [KERNEL]),

@@ -98,22 +98,25 @@ def finds_its_files(edit: Diff, tree: Tree) -> bool:
         scope = _read(edit)
     except UsageError:
         return False
-    made = set()
-    for entry in scope.installed:
-        if entry.old is None:
-            made.add(entry.name)
-        elif entry.old not in made and not _is_listed(entry.old, tree):
-            return False
     if scope.compiled or not scope.installed:
         return False
-    edits_a_file = any(entry.old and entry.old not in made for entry in scope.installed)
-    return edits_a_file or all(tree.names(path.rpartition("/")[0]) for path in made)
+    made = {entry.name for entry in scope.installed if _may_create(entry) or entry.move}
+    needed = {entry.old for entry in scope.installed if entry.old} - made
+    if needed:
+        return all(_is_listed(path, tree) for path in needed)
+    return all(tree.names(path.rpartition("/")[0]) for path in made)
 
 
 def only_creates_outside_vllm(edit: Diff) -> bool:
     """Whether no path shows where the diff belongs: it only makes files, and none in vllm/."""
     entries = _read(edit).installed
-    return all(entry.old is None and not entry.name.startswith("vllm/") for entry in entries)
+    return all(_may_create(entry) and not entry.name.startswith("vllm/") for entry in entries)
+
+
+def _may_create(entry: FileDiff) -> bool:
+    """Whether it makes a file. People also write that as a hunk from line 0 of the same name."""
+    from_nothing = [hunk.old_start == 0 and not hunk.old_lines() for hunk in entry.hunks]
+    return entry.old is None or from_nothing == [True]
 
 
 def _is_listed(path: str, tree: Tree) -> bool:
@@ -136,6 +139,8 @@ def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
     remedy = 'add root = "vllm" if they belong into vLLM, and otherwise root = "."'
     warnings = []
     for path in _paths_of(scope.installed):
+        if _is_listed(path, tree):
+            continue
         folder = path.rpartition("/")[0]
         if folder and tree.names(f"vllm/{folder}"):
             message = f"makes {path}, and both site-packages and vllm/ have a folder for it"
