@@ -4,12 +4,18 @@ python -m benchmarks.small_changes [--seed 1] [--size 200] [--show diffs|rewrite
 """
 
 import argparse
+import re
+from statistics import mean, median
 
 from tests.operations.new.deriving.sampling import Outcome, judge, sample
+from vllm_patchkit.model.patches import Rewrite
 
 RELEASES = ["0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]
 RELEASES += [f"0.{minor}.0" for minor in range(28, 36)]
 WIDTHS = (120, 60)
+ANY_CAPTURE = re.compile(r"\$(?:\$\$|[A-Z])")
+VALUE_CAPTURE = re.compile(r"(?<!\$)\$[A-Z]")
+NUMBERED_CAPTURE = re.compile(r"\$[A-Z_]+_\d+\b")
 
 
 def print_row(name: str, verdicts: list[bool]) -> None:
@@ -37,6 +43,23 @@ def print_table(outcomes: list[Outcome]) -> None:
     print(f"\nderive: {sum(seconds):.1f} s of CPU in all, {max(seconds):.1f} s for the slowest")
 
 
+def print_plainness(edits: list[Rewrite]) -> None:
+    """Prints how many rewrites have each action and each kind of capture, and how long they are."""
+    print("\n| rewrites | count | share |\n|---|---|---|")
+    for action in sorted({edit.action for edit in edits}):
+        print_row(f"are `{action}`", [edit.action is action for edit in edits])
+    print_row("have a `count`", [edit.count > 1 for edit in edits])
+    kinds = {
+        "any capture": ANY_CAPTURE,
+        "a capture of a value, such as `$VALUE`": VALUE_CAPTURE,
+        "a numbered capture, such as `$VALUE_2`": NUMBERED_CAPTURE,
+    }
+    for name, capture in kinds.items():
+        print_row(f"have {name}", [bool(capture.search(edit.find or "")) for edit in edits])
+    if lines := [len(edit.find.splitlines()) for edit in edits if edit.find]:
+        print(f"\nlines of `find`: median {median(lines)}, mean {mean(lines):.2f}")
+
+
 def group_of(outcome: Outcome) -> str:
     """The value of --show that prints this change. Broken rewrites fail after reformatting."""
     if not outcome.edits:
@@ -52,7 +75,8 @@ def print_group(outcomes: list[Outcome], group: str) -> None:
         if group_of(outcome) == group:
             print(outcome.diff.decode(errors="replace"))
             for edit in outcome.edits or ():
-                print(f"inside {edit.inside}\nfind:\n{edit.find}\n{edit.action}:\n{edit.code}\n")
+                print(f"inside {edit.inside}, count {edit.count}")
+                print(f"find:\n{edit.find}\n{edit.action}:\n{edit.code}\n")
 
 
 def main() -> int:
@@ -68,6 +92,7 @@ def main() -> int:
     for group in options.show:
         print_group(outcomes, group)
     print_table(outcomes)
+    print_plainness([edit for outcome in outcomes for edit in outcome.edits or ()])
     if all(outcome.replays for outcome in outcomes):
         return 0
     return 1

@@ -44,7 +44,7 @@ class Model:
         )
 '''
 LOAD, SAVE = "Model.load", "Model.save"
-BRANCHES = "if size > {}:\n    $$$BODY\nelif path.exists():\n    $$$BODY_2"
+BRANCHES = "if size > {}:\n    $$$\nelif path.exists():\n    $$$"
 
 
 def changed(old, new, text=MODULE):
@@ -157,8 +157,8 @@ def test_the_form_does_not_depend_on_how_the_file_is_stored(old, new, form, stor
 @pytest.mark.parametrize(
     ("body", "form"),
     [
-        ("return {}", (None, "def f($$$):\n    return {}")),
-        ("x = g(a)\nreturn {}", ("f", "x = $VALUE\nreturn {}")),
+        ("return {}", (None, "def f(a):\n    return {}")),
+        ("x = g(a)\nreturn {}", ("f", "x = g(a)\nreturn {}")),
         ("if a:\n    return False\nreturn {}", ("f", "if a:\n    $$$BODY\nreturn {}")),
     ],
 )

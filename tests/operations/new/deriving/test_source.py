@@ -16,7 +16,7 @@ needs_312 = pytest.mark.from_python(3, 12)
         ("f(lambda a, b: a, 'é, )', f'{a},{b}')", ["lambda a, b: a", "'é, )'", "f'{a},{b}'"]),
         ("f(x for x, y in z)", ["x for x, y in z"]),
         ("{1: lambda a, b: a,  # one, two\n **c}", ["1: lambda a, b: a", "**c"]),
-        ("(a), (b)", []),
+        ("(a), (b)", ["(a)", "(b)"]),
         ("@d(1)\ndef f(a, /, *, b=lambda x, y: 0): pass", ["a", "/", "*", "b=lambda x, y: 0"]),
         pytest.param('f(f"{d["),"]}(", b)', ['f"{d["),"]}("', "b"], marks=needs_312),
         pytest.param("def f[T: (int, str)](a, b): pass", ["a", "b"], marks=needs_312),

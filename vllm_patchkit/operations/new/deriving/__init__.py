@@ -1,30 +1,30 @@
 """Turns a small change of a Python file into structural rewrites. See docs/deriving.md.
 
-The change is cut into places, which are runs of changed lines. For each place, `candidates`
-proposes rewrites, and the search keeps the first from which the engine makes the same bytes, and
-whose result would prove that a release has this change.
+The change is cut into `places`. Those that change in the same way share one rewrite, which
+`repeats` proposes. For each other place, `candidates` proposes rewrites. The search keeps the first
+from which the engine makes the same bytes, and whose result would prove that a release has this
+change.
 """
 
 from __future__ import annotations
 
-import ast
-from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher
-from typing import NamedTuple
 
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.rewrite import evidence, nodes
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
+from vllm_patchkit.operations.new.deriving.places import (
+    Change,
+    Place,
+    places_if_small,
+    split_by_statement,
+)
+from vllm_patchkit.operations.new.deriving.repeats import repeats
 from vllm_patchkit.operations.new.deriving.source import UnreadableError, load
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
-LARGEST_FILE = 1_000_000
-MOST_FILE_LINES = 20_000
-MOST_LINES_IN_A_FILE = 48
-MOST_LINES_IN_A_PLACE = 16
 MOST_FIND_LINES = 40
 MOST_PLACES_IN_A_REWRITE = 8
 
@@ -38,18 +38,50 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
     """Rewrites that turn `before` into exactly `after`, or None where it should stay a diff."""
     if before == after or not path.endswith((".py", ".pyi")):
         return None
-    places = _places_if_small(before, after)
+    places = places_if_small(before, after)
     if not places:
         return None
     try:
         if _is_same_code(before, after):
             return None
-        search = _Search(path, _versions(before, after, places))
-        edits = search.complete(start=0, earlier=[])
-        if edits and _replays(edits, before, after):
-            return edits
+        return _rewrites(Change(path, before, after), places)
     except (ConflictError, UnreadableError, RecursionError, MemoryError):
-        pass  # What the engine cannot read or edit can still be a diff.
+        return None  # What the engine cannot read or edit can still be a diff.
+
+
+def _rewrites(change: Change, whole_places: list[Place]) -> list[Rewrite] | None:
+    """Rewrites for all of the places: with a `count` where that works, and otherwise without."""
+    places = [part for place in whole_places for part in split_by_statement(change, place)]
+    counted, done = _counted_rewrites(change, places)
+    if counted and (edits := _completed(change, places, counted, done)):
+        return edits
+    return _completed(change, places, earlier=[], done=[])
+
+
+def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite], list[Place]]:
+    """The rewrites that each change several places in the same way, and those places."""
+    edits: list[Rewrite] = []
+    done: list[Place] = []
+    for edit, repeated in repeats(change, places):
+        if any(place in done for place in repeated):
+            continue
+        if _drafted([edit], change.made_at(done), edits) != change.made_at(done + repeated):
+            continue
+        if _is_proved([edit], change, edits):
+            edits.append(edit)
+            done += repeated
+    return edits, done
+
+
+def _completed(
+    change: Change, places: list[Place], earlier: list[Rewrite], done: list[Place]
+) -> list[Rewrite] | None:
+    """The `earlier` rewrites, which change the places `done`, and rewrites for the other places."""
+    rest = [place for place in places if place not in done]
+    versions = [change.made_at(done + rest[:count]) for count in range(len(rest) + 1)]
+    edits = _Search(change, versions).complete(start=0, earlier=earlier)
+    if edits and _replays(edits, change):
+        return edits
     return None
 
 
@@ -60,96 +92,11 @@ def _is_same_code(before: bytes, after: bytes) -> bool:
     return len(old) == len(new) and all(map(nodes.same, old, new))
 
 
-class _Place(NamedTuple):
-    """A run of changed lines: their indices in the old file and in the new one."""
-
-    old: range
-    new: range
-
-
-class _StatementStart(NamedTuple):
-    """Where a statement starts, with lines counted from 0, and the type of its node."""
-
-    line: int
-    column: int
-    kind: str
-
-
-def _places_if_small(before: bytes, after: bytes) -> list[_Place]:
-    """The runs of changed lines, or none if the file or the change is over a limit."""
-    if max(len(before), len(after)) > LARGEST_FILE:
-        return []
-    old = before.splitlines(keepends=True)
-    new = after.splitlines(keepends=True)
-    if max(len(old), len(new)) > MOST_FILE_LINES:
-        return []
-    if _count_unpaired_lines(old, new) > MOST_LINES_IN_A_FILE:
-        return []
-    places = []
-    matcher = SequenceMatcher(None, old, new)
-    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
-        if tag != "equal":
-            places.append(_Place(range(old_start, old_stop), range(new_start, new_stop)))
-    sizes = [len(place.old) + len(place.new) for place in places]
-    if sum(sizes) > MOST_LINES_IN_A_FILE or max(sizes, default=0) > MOST_LINES_IN_A_PLACE:
-        return []
-    return places
-
-
-def _count_unpaired_lines(old: list[bytes], new: list[bytes]) -> int:
-    """How many lines have no equal in the other file: a quick lower bound of those changed."""
-    balance = Counter(old)
-    balance.subtract(new)
-    return sum(abs(count) for count in balance.values())
-
-
-def _versions(before: bytes, after: bytes, places: list[_Place]) -> list[bytes]:
-    """The file with none of its places changed, with the first, and so on up to all of them."""
-    old = before.splitlines(keepends=True)
-    new = after.splitlines(keepends=True)
-    cuts = []
-    for place in places:
-        cuts += _cuts_between_statements(before, after, place)
-        cuts.append((place.old.stop, place.new.stop))
-    versions = [before]
-    for old_line, new_line in cuts:
-        versions.append(b"".join(new[:new_line] + old[old_line:]))
-    return versions
-
-
-def _cuts_between_statements(before: bytes, after: bytes, place: _Place) -> list[tuple[int, int]]:
-    """The old and the new line of each further statement, if a place changes them one for one.
-
-    Cut there, adjacent statements get a rewrite each.
-    """
-    if min(len(place.old), len(place.new)) < 2:
-        return []
-    old = _statement_starts(before, place.old[1:])
-    new = _statement_starts(after, place.new[1:])
-    if len(old) != len(new):
-        return []
-    cuts = []
-    for was, now in zip(old, new, strict=True):
-        if was.column != now.column or was.kind != now.kind:
-            return []
-        cuts.append((was.line, now.line))
-    return cuts
-
-
-def _statement_starts(data: bytes, lines: range) -> list[_StatementStart]:
-    """The statements that start on these lines, in order."""
-    starts = []
-    for node in load(data).parents:
-        if isinstance(node, ast.stmt) and node.lineno - 1 in lines:
-            starts.append(_StatementStart(node.lineno - 1, node.col_offset, type(node).__name__))
-    return sorted(starts)
-
-
 class _Search:
     """A depth-first search for rewrites that lead from the first of `versions` to the last."""
 
-    def __init__(self, path: str, versions: list[bytes]) -> None:
-        self._path = path
+    def __init__(self, change: Change, versions: list[bytes]) -> None:
+        self._change = change
         self._versions = versions
         self._trials_left = _SPARE_TRIALS + _TRIALS_FOR_A_PLACE * len(versions)
         self._comparisons_left = _SPARE_COMPARISONS + len(versions)
@@ -169,64 +116,76 @@ class _Search:
                 break
             if stop in self._dead_ends:
                 continue
-            edit = self._best(self._versions[start], self._versions[stop], earlier)
-            if edit is None:
+            step = self._best(self._versions[start], self._versions[stop], earlier)
+            if step is None:
                 continue
-            if edits := self.complete(stop, [*earlier, edit]):
+            if edits := self.complete(stop, earlier + step):
                 return edits
         self._dead_ends.add(start)
         return None
 
-    def _best(self, old: bytes, new: bytes, earlier: list[Rewrite]) -> Rewrite | None:
+    def _best(self, old: bytes, new: bytes, earlier: list[Rewrite]) -> list[Rewrite] | None:
         """The first candidate that turns `old` into `new`, and whose result is proof."""
         self._comparisons_left -= 1
         try:
-            comparison = Comparison(self._path, load(old), load(new))
+            comparison = Comparison(self._change.path, load(old), load(new))
         except UnreadableError:
             return None
-        for edit in candidates(comparison):
-            if len((edit.find or "").splitlines()) > MOST_FIND_LINES:
+        for edits in candidates(comparison):
+            if len((edits[0].find or "").splitlines()) > MOST_FIND_LINES:
                 continue
-            if not self._gives(edit, old, new, earlier):
-                continue
-            if _is_proved(edit, self._versions[0], self._versions[-1], earlier):
-                return edit
+            if self._trials_left <= 0:
+                break
+            self._trials_left -= 1
+            if _drafted(edits, old, earlier) == new and _is_proved(edits, self._change, earlier):
+                return edits
         return None
 
-    def _gives(self, edit: Rewrite, old: bytes, new: bytes, earlier: list[Rewrite]) -> bool:
-        """Whether the edit is valid and turns `old` into `new`. Each call uses up one trial."""
-        self._trials_left -= 1
-        if self._trials_left < 0:
-            return False
-        try:
-            rewrite.validate(edit)
-            return rewrite.draft(edit, old, earlier) == new
-        except (ConflictError, UsageError):
-            return False
 
-
-def _is_proved(edit: Rewrite, before: bytes, after: bytes, neighbours: Sequence[Rewrite]) -> bool:
-    """Whether the edit would be `fixed` on a release that ships `after`, and not by chance.
-
-    `neighbours` are the patch's other edits of that file.
-    """
+def _drafted(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> bytes | None:
+    """The file after these edits, or None if one of them is invalid or does not apply."""
     try:
-        if not rewrite.is_present(edit, after, neighbours):
+        for edit in edits:
+            rewrite.validate(edit)
+            drafted = rewrite.draft(edit, data, _others(edit, earlier + edits))
+            if drafted is None:
+                return None
+            data = drafted
+    except (ConflictError, UsageError):
+        return None
+    return data
+
+
+def _is_proved(edits: list[Rewrite], change: Change, earlier: list[Rewrite]) -> bool:
+    """Whether the edits would be `fixed` on a release that has the change, and not by chance."""
+    for edit in edits:
+        try:
+            if not rewrite.is_present(edit, change.after, _others(edit, earlier + edits)):
+                return False
+        except ConflictError:
             return False
+        # A result that stands in the unchanged file would pass for proof once the anchor drifts.
+        if edit.action is Action.REPLACE and evidence.has_result(edit, change.before):
+            return False
+        if evidence.doubt_about(edit, change.after):
+            return False
+    return True
+
+
+def _replays(edits: list[Rewrite], change: Change) -> bool:
+    """Whether the edits, made as the planner makes them, give the new file and are found in it."""
+    data = change.before
+    try:
+        for edit in edits:
+            others = _others(edit, edits)
+            data = rewrite.apply(edit, data, others)
+            if not rewrite.is_present(edit, change.after, others):
+                return False
     except ConflictError:
         return False
-    # A result that stands in the unchanged file would pass for proof once the anchor drifts.
-    if edit.action is Action.REPLACE and evidence.has_result(edit, before):
-        return False
-    return evidence.doubt_about(edit, after) is None
+    return data == change.after
 
 
-def _replays(edits: list[Rewrite], before: bytes, after: bytes) -> bool:
-    """Whether the edits, made as the planner makes them, give `after` and are recognised in it."""
-    data = before
-    for edit in edits:
-        others = [other for other in edits if other is not edit]
-        data = rewrite.apply(edit, data, others)
-        if not rewrite.is_present(edit, after, others):
-            return False
-    return data == after
+def _others(edit: Rewrite, edits: Sequence[Rewrite]) -> list[Rewrite]:
+    """The edit's neighbours: the patch's other edits of that file."""
+    return [other for other in edits if other is not edit]

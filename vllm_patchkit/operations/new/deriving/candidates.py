@@ -12,7 +12,7 @@ from itertools import chain
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.comparison import ChangedBlock, Comparison
-from vllm_patchkit.operations.new.deriving.items import Item, entry_items, interior
+from vllm_patchkit.operations.new.deriving.items import Item, entry_items, interior, is_bare_tuple
 from vllm_patchkit.operations.new.deriving.outline import (
     Detail,
     Splice,
@@ -26,29 +26,103 @@ from vllm_patchkit.operations.new.deriving.source import Source
 
 # How many unchanged statements above and below a change its `find` may take in.
 _CONTEXTS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))
+# How many statements an insertion is anchored on, and how much of them is written out.
+_ANCHORS = (
+    (1, Detail.LEAST),
+    (1, Detail.NEIGHBOURS),
+    (1, Detail.STATEMENTS),
+    (2, Detail.NEIGHBOURS),
+    (2, Detail.STATEMENTS),
+)
 _MOST_ENCLOSING_BLOCKS = 3
 _MOST_ENCLOSING_EXPRESSIONS = 3
 _SHORTEST_SPECIFIC_STRING = 16
+_MOST_LINES_OF_A_WIDER_REPEAT = 4
+_MOST_ADDED_ENTRIES = 3  # Any more read better as one `replace`.
 _COLLECTIONS = ast.List | ast.Tuple | ast.Set | ast.Dict
+_STATEMENTS_WITH_A_VALUE = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return
+_HOLDERS_OF_ENTRIES = ast.Call | ast.Subscript | _COLLECTIONS | nodes.Function
 
 
-def candidates(comparison: Comparison) -> Iterator[Rewrite]:
-    """Each candidate once: those for the change alone, then those with ever more around it."""
+def candidates(comparison: Comparison) -> Iterator[list[Rewrite]]:
+    """Each candidate once: those for the change alone, then those with ever more around it.
+
+    A candidate is one rewrite, or else one for each of several new entries.
+    """
     blocks = comparison.changed_blocks()[:_MOST_ENCLOSING_BLOCKS]
+    yield from _entry_additions(comparison, blocks[0])
     seen: set[Rewrite] = set()
     for edit in chain(_narrow_forms(comparison, blocks[0]), _wider_forms(comparison, blocks)):
         if edit not in seen:
             seen.add(edit)
-            yield edit
+            yield [edit]
+
+
+def repeatable_forms(comparison: Comparison) -> list[Rewrite]:
+    """The short rewrites of a change that other places may share, the plainest first.
+
+    Sharing never turns an addition into a `replace`, or gives an anchor to one that needs none.
+    """
+    blocks = comparison.changed_blocks()[:_MOST_ENCLOSING_BLOCKS]
+    block = blocks[0]
+    if additions := list(_entry_additions(comparison, block)):
+        return [edits[0] for edits in additions if len(edits) == 1 and edits[0].find]
+    forms = list(_narrow_forms(comparison, block))
+    if any(edit.action is Action.APPEND for edit in forms):
+        return []
+    if block.is_one_for_one:
+        forms = [*_renames(comparison, block), *forms]
+    if block.removed:
+        for edit in _wider_forms(comparison, blocks):
+            if len((edit.find or "").splitlines()) <= _MOST_LINES_OF_A_WIDER_REPEAT:
+                forms.append(edit)
+    return [edit for edit in forms if edit.find]
+
+
+def _renames(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
+    """`replace` of a changed name: of its call with any arguments, and of the name alone."""
+    pairs = comparison.changed_nodes(block.removed[0], block.added[0])
+    old_name, new_name = pairs[0]
+    if not isinstance(old_name, ast.Name | ast.Attribute):
+        return
+    old_call, new_call = pairs[1]
+    if isinstance(old_call, ast.Call) and old_call.func is old_name:
+        finds = _patterns_for_any_arguments(comparison.old, old_call)
+        codes = _patterns_for_any_arguments(comparison.new, new_call)
+        for find, code in zip(finds, codes, strict=False):
+            yield comparison.rewrite(old_call, Action.REPLACE, code, find)
+    yield from _expression_replacements(comparison, [(old_name, new_name)])
+
+
+def _patterns_for_any_arguments(source: Source, call: ast.AST) -> Iterator[str]:
+    """Patterns for a call: by name, with its statement, and with each one of its keywords."""
+    inside = interior(source, call)
+    any_entries = [Splice(inside.start, inside.end, "$$$")]
+    yield quote_node(source, call, any_entries)
+    if statement := _statement_of_value(source, call):
+        yield quote_node(source, statement, any_entries)
+    for entry in entry_items(source, call):
+        if isinstance(entry.node, ast.keyword) and (name := entry.node.arg):
+            arguments = f"$$$, {name}=${name.upper()}, $$$"
+            yield quote_node(source, call, [Splice(inside.start, inside.end, arguments)])
+
+
+def _statement_of_value(source: Source, node: ast.AST) -> ast.stmt | None:
+    """The assignment or `return` whose value the node is, awaited or not."""
+    parent = source.parents[node]
+    if isinstance(parent, ast.Await):
+        return _statement_of_value(source, parent)
+    if isinstance(parent, _STATEMENTS_WITH_A_VALUE) and parent.value is node:
+        return parent
+    return None
 
 
 def _narrow_forms(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
     """The forms that suit the kind of change, and then a replacement of its statements."""
     if block.is_one_for_one:
         pairs = comparison.changed_nodes(block.removed[0], block.added[0])
-        innermost_old, innermost_new = pairs[0]
-        yield from _entry_additions(comparison, innermost_old, innermost_new)
-        yield from _expression_replacements(comparison, pairs)
+        specific = [(old, new) for old, new in pairs if _is_specific(old)]
+        yield from _expression_replacements(comparison, specific[:_MOST_ENCLOSING_EXPRESSIONS])
     elif block.added and not block.removed:
         yield from _statement_additions(comparison, block)
     if block.removed and block.added:
@@ -56,49 +130,87 @@ def _narrow_forms(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewri
 
 
 def _wider_forms(comparison: Comparison, blocks: list[ChangedBlock]) -> Iterator[Rewrite]:
-    """Replacements that take in neighbouring statements or enclosing headers, by their lines."""
+    """Replacements that take in neighbouring statements or enclosing headers, smallest first."""
     edits: list[Rewrite] = []
     for block in blocks:
         for above, below in _CONTEXTS:
             wider = block.widened(above, below)
             if wider and wider.removed and wider.added:
                 edits += _statement_replacements(comparison, wider)
-    # The sort is stable, so of two with as many lines, the one with more captures stays first.
-    yield from sorted(edits, key=lambda edit: (edit.find or "").count("\n"))
+    yield from sorted(edits, key=_size)
 
 
-def _entry_additions(comparison: Comparison, old: ast.AST, new: ast.AST) -> Iterator[Rewrite]:
-    """`add_parameter`, `add_argument` or `add_item`, if the node has gained one entry."""
-    if type(old) is not type(new) or not isinstance(old, ast.Call | _COLLECTIONS | nodes.Function):
+def _size(edit: Rewrite) -> tuple[int, int]:
+    """A sort key: the lines of `find`, and then its characters."""
+    find = edit.find or ""
+    return find.count("\n"), len(find)
+
+
+def _entry_additions(comparison: Comparison, block: ChangedBlock) -> Iterator[list[Rewrite]]:
+    """`add_parameter`, `add_argument` or `add_item` for each entry that a node has gained."""
+    if not block.is_one_for_one:
         return
-    old_entries = entry_items(comparison.old, old)
-    new_entries = entry_items(comparison.new, new)
-    known = {entry.text for entry in old_entries}
-    added = [entry for entry in new_entries if entry.text not in known]
-    if len(added) != 1 or len(new_entries) <= len(old_entries):
-        return
-    [entry] = added
-    code = quote_span(comparison.new, entry.start, entry.end, comparison.new.indent(entry.start))
-    if isinstance(old, nodes.Function):
-        yield comparison.rewrite(old.args, Action.ADD_PARAMETER, code)
-        return
-    action = Action.ADD_ARGUMENT if isinstance(old, ast.Call) else Action.ADD_ITEM
-    for find in _patterns_for(comparison.old, old, old_entries):
-        yield comparison.rewrite(old, action, code, find)
+    pairs = comparison.changed_nodes(block.removed[0], block.added[0])
+    # In a subscript, it is the second pair that has the brackets.
+    for old, new in pairs[:2]:
+        if type(old) is not type(new) or not isinstance(old, _HOLDERS_OF_ENTRIES):
+            continue
+        codes = _new_last_entries(comparison, old, new)
+        if not 0 < len(codes) <= _MOST_ADDED_ENTRIES:
+            continue
+        if isinstance(old, nodes.Function):
+            yield [comparison.rewrite(old.args, Action.ADD_PARAMETER, code) for code in codes]
+            continue
+        action = Action.ADD_ARGUMENT if isinstance(old, ast.Call) else Action.ADD_ITEM
+        for find in _patterns_for(comparison.old, old):
+            yield [comparison.rewrite(old, action, code, find) for code in codes]
 
 
-def _patterns_for(source: Source, node: ast.AST, entries: list[Item]) -> Iterator[str]:
-    """Patterns for a call or a collection: by name, by statement, by first entry, and in full."""
+def _new_last_entries(comparison: Comparison, old: ast.AST, new: ast.AST) -> list[str]:
+    """The code of the entries that a node has gained at its end, or before its `**kwargs`."""
+    was = entry_items(comparison.old, old)
+    now = entry_items(comparison.new, new)
+    while was and now and was[-1].text == now[-1].text and was[-1].text.startswith("**"):
+        was.pop()
+        now.pop()
+    if [entry.text for entry in was] != [entry.text for entry in now[: len(was)]]:
+        return []
+    return [_quote_entry(comparison.new, entry) for entry in now[len(was) :]]
+
+
+def _patterns_for(source: Source, node: ast.AST) -> Iterator[str]:
+    """Patterns for a call or a collection: by name, by statement, by one entry, and in full."""
     inside = interior(source, node)
-    parent = source.parents[node]
     any_entries = [Splice(inside.start, inside.end, "$$$")]
+    statement = _statement_of_value(source, node)
     if isinstance(node, ast.Call):
         yield quote_node(source, node, any_entries)
-    if isinstance(parent, ast.Assign | ast.AnnAssign | ast.Return):
-        yield quote_node(source, parent, any_entries)
-    if entries:
-        yield quote_node(source, node, [Splice(entries[0].end, inside.end, ", $$$")])
-        yield quote_node(source, node)
+    if statement:
+        yield quote_node(source, statement, any_entries)
+    if isinstance(node, ast.Subscript):
+        yield quote_node(source, node, any_entries)
+    if not is_bare_tuple(source, node):
+        yield from _patterns_by_entries(source, node, around=node)
+    if statement:
+        yield from _patterns_by_entries(source, node, around=statement)
+
+
+def _patterns_by_entries(source: Source, node: ast.AST, around: ast.AST) -> Iterator[str]:
+    """Patterns for `around` that show the node's first entry, its last one, and all of them."""
+    inside = interior(source, node)
+    entries = entry_items(source, node)
+    if not entries:
+        return
+    first = _quote_entry(source, entries[0])
+    last = _quote_entry(source, entries[-1])
+    for shown in (f"{first}, $$$", f"$$$, {last}"):
+        yield quote_node(source, around, [Splice(inside.start, inside.end, shown)])
+    yield quote_node(source, around)
+
+
+def _quote_entry(source: Source, entry: Item) -> str:
+    """An entry's code, moved to column 0."""
+    return quote_span(source, entry.start, entry.end, source.indent(entry.start))
 
 
 def _statement_additions(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
@@ -109,9 +221,8 @@ def _statement_additions(comparison: Comparison, block: ChangedBlock) -> Iterato
         owner = comparison.old.parents[block.old[0]]
         if not block.tail and isinstance(owner, nodes.Definition | ast.Module):
             yield comparison.rewrite(block.old[0], Action.APPEND, code.strip())
-    for width in (1, 2):
-        for detail in (Detail.LEAST, Detail.NEIGHBOURS, Detail.STATEMENTS):
-            yield from sorted(_insertions(comparison, block, width, detail), key=_fragility)
+    for width, detail in _ANCHORS:
+        yield from sorted(_insertions(comparison, block, width, detail), key=_fragility)
 
 
 def _insertions(
@@ -127,6 +238,8 @@ def _insertions(
     for action, anchors, code in sides:
         if code and anchors:
             find = "\n".join(_anchor_pattern(comparison.old, node, detail) for node in anchors)
+            if len(anchors) > 1:  # A name that stands twice would ask for two equal blocks.
+                find = find.replace("$$$BODY", "$$$")
             yield comparison.rewrite(anchors[0], action, code, find)
 
 
@@ -178,9 +291,10 @@ def _code_inserted_at(comparison: Comparison, block: ChangedBlock, offset: int) 
 def _expression_replacements(
     comparison: Comparison, pairs: list[tuple[ast.AST, ast.AST]]
 ) -> Iterator[Rewrite]:
-    """`replace` of the innermost expressions among `pairs` of an old and a new node."""
-    specific = [(old, new) for old, new in pairs if _is_specific(old) and isinstance(new, ast.expr)]
-    for old, new in specific[:_MOST_ENCLOSING_EXPRESSIONS]:
+    """`replace` for each of the `pairs` of an old and a new expression, in ever more detail."""
+    for old, new in pairs:
+        if not isinstance(new, ast.expr):
+            continue
         for detail in (Detail.LEAST, Detail.NEIGHBOURS, Detail.ALL):
             captures = captures_of_node(comparison.old, comparison.new, old, new, detail)
             find = quote_node(comparison.old, old, captures.old)

@@ -58,8 +58,8 @@ def entry_items(source: Source, owner: ast.AST) -> list[Item]:
             Item(name, source.start(name), source.end(name), source.code(name))
             for name in owner.names
         ]
-    members = nodes.fields(owner)["elts"]
-    if not members or isinstance(owner, ast.Lambda) or _is_bare_tuple(source, owner):
+    members = _members(source, owner)
+    if not members or isinstance(owner, ast.Lambda):
         return []
     inside = interior(source, owner)
     entries = _split_at_commas(source.tokens(inside.start, inside.end), members, source)
@@ -74,9 +74,22 @@ def entry_items(source: Source, owner: ast.AST) -> list[Item]:
     return items
 
 
+def _members(source: Source, owner: ast.AST) -> list[Any]:
+    """The nodes of the entries."""
+    if isinstance(owner, ast.Subscript):
+        if not is_bare_tuple(source, owner.slice):
+            return [owner.slice]
+        owner = owner.slice
+    return list(nodes.fields(owner)["elts"])
+
+
 def interior(source: Source, node: ast.AST) -> Interior:
-    """Where the entries of a call, a collection or a definition stand."""
-    if _is_bare_tuple(source, node):
+    """Where the entries of a call, a collection, a subscript or a definition stand."""
+    if isinstance(node, ast.Subscript):
+        tokens = source.tokens(source.end(node.value), source.end(node))
+        opener = next(token for token in tokens if token.text == "[")
+        return Interior(opener.end, source.end(node) - 1)
+    if is_bare_tuple(source, node):
         return Interior(source.start(node), source.end(node))
     if isinstance(node, ast.Call):
         return _next_parentheses(source, source.end(node.func), source.end(node))
@@ -88,7 +101,7 @@ def interior(source: Source, node: ast.AST) -> Interior:
     return Interior(source.start(node) + 1, source.end(node) - 1)
 
 
-def _is_bare_tuple(source: Source, node: ast.AST) -> bool:
+def is_bare_tuple(source: Source, node: ast.AST) -> bool:
     """Whether the node is a tuple with no parentheses of its own, such as `(a), (b)`."""
     if not isinstance(node, ast.Tuple):
         return False

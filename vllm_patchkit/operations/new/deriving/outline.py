@@ -8,17 +8,22 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.operations.new.deriving.items import Item, entry_items, statement_items
+from vllm_patchkit.operations.new.deriving.items import (
+    Item,
+    entry_items,
+    is_bare_tuple,
+    statement_items,
+)
 from vllm_patchkit.operations.new.deriving.source import Source
 
 _LONGEST_WRITTEN_OUT = 30  # Up to this many characters, entries read better than a capture.
+_BLOCK = "$$$BODY"
 _NAMED_VALUES = ast.Assign | ast.AnnAssign | ast.keyword
 _ELIF_AT_START = re.compile(r"\A((?:#.*\n|\n)*+)el(?=if\b)")  # after any comments and blank lines
 
@@ -53,7 +58,7 @@ def captures_of_node(
     """The captures for what two versions of a node have in common."""
     finder = _CaptureFinder(old, new, detail)
     finder.visit(old_node, new_node)
-    return finder.captures
+    return finder.captures()
 
 
 def captures_of_statements(
@@ -63,7 +68,7 @@ def captures_of_statements(
     finder = _CaptureFinder(old, new, detail)
     for stretch in _stretches(statement_items(old, removed), statement_items(new, added)):
         finder.visit_pairs(stretch.old, stretch.new)
-    return finder.captures
+    return finder.captures()
 
 
 def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -> str:
@@ -135,14 +140,19 @@ def _texts(items: list[Item]) -> list[str]:
 
 
 class _CaptureFinder:
-    """Walks the old and the new code side by side, and collects their `captures`."""
+    """Walks the old and the new code side by side, and collects their captures."""
 
     def __init__(self, old: Source, new: Source, detail: Detail) -> None:
-        self.captures = Captures([], [])
+        self._found = Captures([], [])
         self._old = old
         self._new = new
         self._detail = detail
-        self._uses = Counter[str]()
+
+    def captures(self) -> Captures:
+        """What was found. A single block is `$$$BODY`, and several are each a plain `$$$`."""
+        if sum(capture.text == _BLOCK for capture in self._found.old) < 2:
+            return self._found
+        return Captures(_with_plain_runs(self._found.old), _with_plain_runs(self._found.new))
 
     def visit(self, old: Any, new: Any) -> None:
         """Looks for captures in two versions of a node. Any other value has none."""
@@ -157,9 +167,23 @@ class _CaptureFinder:
 
     def visit_pairs(self, old: list[Item], new: list[Item]) -> None:
         """Visits the items pair by pair, if there are as many new ones as old ones."""
-        if len(old) == len(new):
-            for was, now in zip(old, new, strict=True):
+        if len(old) != len(new):
+            return
+        for was, now in zip(old, new, strict=True):
+            if isinstance(was.node, ast.stmt) and was.text == now.text:
+                self._visit_neighbour(was.node, now.node)
+            else:
                 self.visit(was.node, now.node)
+
+    def _visit_neighbour(self, old: ast.stmt, new: ast.stmt) -> None:
+        """Visits an unchanged statement. It is written out, but for long brackets and blocks."""
+        if old.lineno == old.end_lineno:
+            return
+        detail = self._detail
+        if detail is Detail.LEAST:
+            self._detail = Detail.NEIGHBOURS
+        self.visit(old, new)
+        self._detail = detail
 
     def _visit_field(self, old: ast.AST, new: ast.AST, name: str, was: Any, now: Any) -> None:
         """Visits the field `name`, which holds `was` in the old node and `now` in the new."""
@@ -186,6 +210,8 @@ class _CaptureFinder:
 
     def _visit_entries(self, old_owner: ast.AST, new_owner: ast.AST) -> None:
         """Visits what stands between a node's brackets."""
+        if is_bare_tuple(self._old, old_owner) or is_bare_tuple(self._new, new_owner):
+            return
         old = entry_items(self._old, old_owner)
         new = entry_items(self._new, new_owner)
         if not old or not new:
@@ -215,18 +241,19 @@ class _CaptureFinder:
                     self.visit(was.node, now.node)
 
     def _can_capture_value(self, old: Any, new: Any) -> bool:
-        """Whether the value of an assignment or a keyword is unchanged, and a name marks it."""
+        """Whether the value of an assignment or a keyword is unchanged, and has a free name."""
         if self._detail is not Detail.LEAST or not old.value or not new.value:
             return False
         if isinstance(old, ast.keyword) and old.arg is None:  # **kwargs
             return False
+        if any(capture.text == _name_for_value(old) for capture in self._found.old):
+            return False
         return self._old.code(old.value) == self._new.code(new.value)
 
     def _capture_value(self, old: Any, new: Any) -> None:
-        """Captures a keyword's value under the keyword's name, and any other as `$VALUE`."""
-        name = self._unused_name("$" + getattr(old, "arg", "value").upper())
-        self.captures.old.append(Splice(self._old.start(old.value), self._old.end(old.value), name))
-        self.captures.new.append(Splice(self._new.start(new.value), self._new.end(new.value), name))
+        name = _name_for_value(old)
+        self._found.old.append(Splice(self._old.start(old.value), self._old.end(old.value), name))
+        self._found.new.append(Splice(self._new.start(new.value), self._new.end(new.value), name))
 
     def _capture_runs(self, old: list[Item], new: list[Item]) -> None:
         """Puts a run in place of each unchanged stretch, and visits the items that are left."""
@@ -260,26 +287,29 @@ class _CaptureFinder:
             return
         name = "$$$"
         if isinstance(old[0].node, ast.stmt):
-            name = self._unused_name("$$$BODY")
-        self.captures.old.append(Splice(old[0].start, old[-1].end, name))
-        self.captures.old.extend(_drop_carried_comments(old, original=old))
-        self.captures.new.append(Splice(new[0].start, new[-1].end, name))
-        self.captures.new.extend(_drop_carried_comments(new, original=old))
+            name = _BLOCK
+        self._found.old.append(Splice(old[0].start, old[-1].end, name))
+        self._found.old.extend(_drop_carried_comments(old, original=old))
+        self._found.new.append(Splice(new[0].start, new[-1].end, name))
+        self._found.new.extend(_drop_carried_comments(new, original=old))
 
     def _allow_more_keywords(self, old_last: Item, new_last: Item) -> None:
         """Adds an empty run after a last keyword, to take the arguments of later versions."""
-        if any(each.start <= old_last.start < each.end for each in self.captures.old):
+        if any(each.start <= old_last.start < each.end for each in self._found.old):
             return
         if isinstance(old_last.node, ast.keyword) and isinstance(new_last.node, ast.keyword):
-            self.captures.old.append(_run_after(self._old, old_last))
-            self.captures.new.append(_run_after(self._new, new_last))
+            self._found.old.append(_run_after(self._old, old_last))
+            self._found.new.append(_run_after(self._new, new_last))
 
-    def _unused_name(self, name: str) -> str:
-        """`name` the first time, then `name_2`, and so on."""
-        self._uses[name] += 1
-        if self._uses[name] == 1:
-            return name
-        return f"{name}_{self._uses[name]}"
+
+def _with_plain_runs(captures: list[Splice]) -> list[Splice]:
+    """The captures, with `$$$` for each `$$$BODY`."""
+    return [each._replace(text="$$$") if each.text == _BLOCK else each for each in captures]
+
+
+def _name_for_value(owner: ast.AST) -> str:
+    """The capture for a keyword's value, which has the keyword's name, or else `$VALUE`."""
+    return "$" + getattr(owner, "arg", "value").upper()
 
 
 def _positional(entries: list[Item]) -> list[Item]:
