@@ -17,8 +17,8 @@ echo 'two;' > {KERNEL}
 mkdir vllm/sub/deep && echo 'x = 1' > {SCRATCH}
 rm {OLD}
 """
-NO_BASE = "--base has no effect without --from-edits"
-NO_PACKAGE = "--package has no effect with --from-diff or --from-pr"
+NO_BASE = "--base has no effect without --from-edits, or a diff to merge"
+NO_PACKAGE = "--package has no effect: the diff changes no such package"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from vllm_patchkit.operations.planning import Request, error_report
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.files import path_fault
+from vllm_patchkit.runtime.files import package_of, path_fault
 from vllm_patchkit.runtime.locate import locate
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Directory, Tree
@@ -90,7 +90,8 @@ def new_patch(
     if addition:
         notes += addition.save([each.patch.id for each in patches])
     first, *others = report.patches
-    first = replace(first, warnings=(*source.warnings(), *first.warnings))
+    unused = source.warnings([each.change for each in patches])
+    first = replace(first, warnings=(*unused, *first.warnings))
     return replace(report, patches=(first, *others), notes=[*report.notes, *notes])
 
 
@@ -192,29 +193,31 @@ class _Source:
         if self.script is not None:
             root = tree.root if isinstance(tree, Directory) else None
             return change_from_script(Path(self.script), baseline, root, packages, exclude)
-        with self._opened_base(identity) as made_on:
+        with ExitStack() as cleanup:
+            bases = self._bases(identity, cleanup)
             if self.diff is not None:
-                return change_from_diff(os.fspath(self.diff), baseline, reading, made_on)
-            return change_from_pr(str(self.pull_request), baseline, reading, made_on)
+                return change_from_diff(os.fspath(self.diff), baseline, reading, bases)
+            return change_from_pr(str(self.pull_request), baseline, reading, bases)
 
-    def warnings(self) -> list[str]:
-        """A warning for each option that is given, but that this source does not use."""
+    def warnings(self, changes: Sequence[Change]) -> list[str]:
+        """A warning for each option that is given, but that these changes have not needed."""
         is_diff = not self.edits and self.script is None
+        changed = {package_of(path) for change in changes for path in change.files}
         warnings = []
-        if self.base and self.script is not None:
-            warnings.append("--base has no effect with --from-script")
+        if self.base and not self.edits and not any(change.merged for change in changes):
+            warnings.append("--base has no effect without --from-edits, or a diff to merge")
+        if is_diff and self.reading.packages and changed.isdisjoint(self.reading.packages):
+            warnings.append("--package has no effect: the diff changes no such package")
         if not is_diff and (self.reading.root or self.reading.strip is not None):
             warnings.append("--root and --strip have no effect without --from-diff or --from-pr")
         return warnings
 
-    @contextmanager
-    def _opened_base(self, identity: Identity) -> Iterator[Tree | None]:
-        if not self.base:
-            yield None
-            return
-        name, servers = os.fspath(self.base), [identity.package]
-        with open_target(name, identity.arch, self.progress, servers=servers) as target:
-            yield Baseline(target.tree)
+    def _bases(self, identity: Identity, cleanup: ExitStack) -> Iterator[Tree]:
+        """The target that --base names, opened only when a diff needs it."""
+        if self.base:
+            name, servers = os.fspath(self.base), [identity.package]
+            opened = open_target(name, identity.arch, self.progress, servers=servers)
+            yield Baseline(cleanup.enter_context(opened).tree)
 
 
 def _checked_root(root: str | None, strip: int | None) -> str | None:
@@ -242,7 +245,7 @@ def _series(
     series = Series(
         baseline,
         request.rules(identity),
-        read=lambda path, tree: words.added_to(change_from_diff(str(path), tree, reading, None)),
+        read=lambda path, tree: words.added_to(change_from_diff(str(path), tree, reading, ())),
         check=lambda name, change: checked(name, change, request, identity),
     )
     for name, path in diffs.items():

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,10 +36,12 @@ class Reading(NamedTuple):
         return with_fitting_paths(edit, tree, self.packages)
 
 
-def change_from_diff(source: str, baseline: Tree, reading: Reading, base: Tree | None) -> Change:
+def change_from_diff(
+    source: str, baseline: Tree, reading: Reading, bases: Iterable[Tree]
+) -> Change:
     """The change that a diff makes to the baseline. `source` is a file, or "-" for stdin.
 
-    `base` is the code that it was made on, if that is known.
+    `bases` gives the code that it was made on, if that is known, and is asked only if it misfits.
     """
     if source == "-":
         name, text = "stdin", sys.stdin.buffer.read(diff.LARGEST_DIFF + 1)
@@ -48,16 +51,15 @@ def change_from_diff(source: str, baseline: Tree, reading: Reading, base: Tree |
         except ValueError as error:
             problem = Problem(str(error), "name a diff, or - for a pipe", file=source)
             raise UsageError(problem) from None
-    edit = reading.edit(name, text, base or baseline)
-    return _change_of(edit, baseline, [base] if base else [])
+    return _change_of(reading.edit(name, text, baseline), baseline, bases)
 
 
-def change_from_pr(name: str, baseline: Tree, reading: Reading, base: Tree | None) -> Change:
-    """The change of a pull request. Without `base`, GitHub tells what it was made on."""
+def change_from_pr(name: str, baseline: Tree, reading: Reading, bases: Iterable[Tree]) -> Change:
+    """The change of a pull request. After `bases`, GitHub tells what it was made on."""
     with Client() as client:
         pull_request, text = fetch_pull_request(client, name)
-        edit = reading.edit(f"pr-{pull_request.number}.diff", text, base or baseline)
-        bases = [base] if base else likely_bases(client, pull_request, baseline)
+        edit = reading.edit(f"pr-{pull_request.number}.diff", text, baseline)
+        bases = chain(bases, likely_bases(client, pull_request, baseline))
         change = _change_of(edit, baseline, bases)
     return replace(
         change,
