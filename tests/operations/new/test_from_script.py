@@ -12,7 +12,7 @@ SED = "sed -i.bak 's/return /&1 + /; s/1 + 1/2/'"  # a second run would show
 EDIT = "\nimport pathlib; p = pathlib.Path(p); p.write_text(p.read_text().replace('1', '2'))\n"
 WAYS = {
     "find_spec.py": f"import importlib.util as u; p = u.find_spec('vllm.a').origin{EDIT}",
-    "import.py": f"import vllm, vllm.sub; assert vllm.__version__ == '9.0.0'\n"
+    "import.py": "import vllm.sub, vllm._version as v; assert v.__version__ == '9.0.0'\n"
     f"p = vllm.__path__[0] + '/a.py'{EDIT}",
     "purelib.py": f"import sysconfig; p = sysconfig.get_path('purelib') + '/{A}'{EDIT}",
     "formatted.py": "import sys; v = sys.version_info\n"
@@ -78,17 +78,9 @@ def test_each_kind_of_change_is_captured(new, script, replayed, saved):
     assert (fresh.root / "vllm/sub/k.cu").stat().st_mode & 0o100
 
 
-def test_installs_are_skipped_and_named(new, script):
-    installs = "set -e\npip install msgpack\npython3 -m pip install six\nuv pip install x\n"
-    result = new(*script(f"{installs}{SED} {IMAGE_PATH}/{A}"))
-    result.says(
-        "`pip install msgpack`", "`pip install six`", "`uv pip install x`", "bundle --before"
-    )
-
-
 def test_other_packages_are_copied_when_the_script_names_them(new, script, site):
     site.install({"flashinfer/b.py": "def g():\n    return 1\n"}, project="flashinfer_python")
-    result = new(*script(f"{SED} {IMAGE_PATH}/flashinfer/b.py"), "--json")
+    result = new(*script(f"cd {IMAGE_PATH}; {SED} flashinfer/b.py"), "--json")
     assert result.json["changed"] == ["flashinfer/b.py"]
 
 
@@ -123,3 +115,81 @@ def test_an_overlay_of_a_new_file_says_that_it_creates_it(new, saved, tmp_path):
     new("--from-script", script)
     overlay = {"file": "vllm/table.bin", "overlay": "./files/vllm/table.bin", "creates": True}
     assert saved()["edit"] == [overlay]
+
+
+def test_a_module_runs_as_far_as_it_can_and_a_check_sees_the_edit(new, script, site, saved):
+    kernel = "import torch\nprint('no GPU')\nSIZE = 2 * 4\nclass Old(torch.nn.Module):\n    n = 1\n"
+    site.write("vllm/sub/k.py", kernel)
+    text = """set -e
+    file=$(python3 -c 'import vllm.sub.k as k; print(k.__file__)')
+    ! python3 -c 'from vllm.sub.k import New' 2>/dev/null || exit 9
+    sed -i s/Old/New/ "$file"
+    python3 -c 'from vllm.sub.k import New, SIZE; assert (New.n, SIZE) == (1, 8)'
+    """
+    result = new(*script(text), "--json").says("imported with stand-ins")
+    assert result.json["changed"] == ["vllm/sub/k.py"]
+
+
+@pytest.mark.parametrize("line", ["def (", "x = undefined", "from vllm.old import gone"])
+def test_a_check_fails_on_an_edit_that_breaks_the_module(new, script, line):
+    text = f"echo '{line}' >> {IMAGE_PATH}/{A}; python3 -c 'from vllm.a import f' 2>/dev/null"
+    new(*script(text), code=1).says("failed with exit code 1")
+
+
+def test_a_stand_in_decides_nothing_even_if_the_script_goes_on(new, script):
+    choice = "try:\n    assert vllm.torch_is_not_here.hip\nexcept Exception:\n    pass"
+    text = f"import vllm\n{choice}\np = '{IMAGE_PATH}/{A}'{EDIT}"
+    new(*script(text, "old.py"), code=1).says("cannot be had", "torch_is_not_here.hip")
+
+
+def test_a_script_imports_and_edits_the_targets_other_packages(new, script, site):
+    site.install({"packaging/__init__.py": "OURS = 1\n"}, "26.0", project="packaging")
+    site.install({"aiter.py": "def g():\n    return 1\n"}, "0.1", project="amd_aiter")
+    text = "import importlib.metadata as m, packaging\nassert packaging.OURS\n"
+    text += f"assert m.version('amd-aiter') == '0.1'\np = __import__('ai' + 'ter').__file__{EDIT}"
+    assert new(*script(text, "old.py"), "--json").json["changed"] == ["aiter.py"]
+
+
+def test_a_wheel_is_lent_packaging(new, script):
+    text = f"from packaging.version import Version\np = '{IMAGE_PATH}/{A}'{EDIT}"
+    new(*script(text, "old.py")).says("patchkit's own: `packaging`")
+
+
+def test_a_copy_of_an_original_is_left_out_unless_it_may_be_loaded(new, script):
+    backups = "cp a.py a.py.myfix; cp a.py a_before.py; cp old.py old.py-1; cp a.py sub/saved"
+    in_use = "cp sub/k.cu sub/k2.cu; mv old.py moved.py; cp kernel.so k2.so; touch sub/empty.py"
+    result = new(*script(f"cd {IMAGE_PATH}/vllm; {backups}; {in_use}; {SED} a.py"), "--json")
+    kept = ["a.py", "k2.so", "moved.py", "old.py", "sub/empty.py", "sub/k2.cu"]
+    assert result.json["changed"] == [f"vllm/{name}" for name in kept]
+
+
+@needs("patch")
+@pytest.mark.parametrize(
+    ("prefix", "command"),
+    [
+        ("", "patch -p0 -d / < /configs/diffs/fix.diff"),
+        ("a", 'cd / && patch -Np1 -i "$(dirname "$0")/diffs/fix.diff"'),
+        ("", f"cat diffs/*.diff | patch --batch --directory {IMAGE_PATH} -p6"),
+    ],
+)
+def test_patch_takes_a_diff_with_absolute_paths(new, script, prefix, command):
+    path = f"{prefix}{IMAGE_PATH}/{A}"
+    hunk = "@@ -1,2 +1,2 @@\n def f():\n-    return 1\n+    return 2\n"
+    script(f"--- {path}\n+++ {path}\n{hunk}", "diffs/fix.diff")
+    assert new(*script(command), "--json").json["changed"] == [A]
+
+
+def test_a_path_that_the_script_writes_is_the_containers(new, script, replayed):
+    new(*script(f"echo 'TABLE = \"/configs/table.json\"' >> {IMAGE_PATH}/{A}"))
+    assert replayed().read(A).endswith('TABLE = "/configs/table.json"\n')
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        ('echo "# $VIRTUAL_ENV" >> a.py', "a path of the temporary copy"),
+        ("sed -i s/old/new/ kernel.so", "is a library"),
+    ],
+)
+def test_bytes_that_the_container_would_not_get_are_refused(new, script, step, reason):
+    new(*script(f"cd {IMAGE_PATH}/vllm; {SED} a.py; {step}"), code=1).says(reason)

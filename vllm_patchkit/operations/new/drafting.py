@@ -42,7 +42,7 @@ class Draft:
 
 def draft(change: Change) -> Draft:
     """A whole patch for the change."""
-    drafted = draft_edits(change.before, change.files)
+    drafted = _draft_with_hashes(change)
     if change.diff and "a rewrite" not in drafted.kinds.values():
         return _draft_of_given_diff(change, change.diff)
     files = {
@@ -87,6 +87,20 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
         # A new module beside the packages would otherwise be taken for one of vLLM's own.
         is_beside = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
         edits.append({"diff": folder + _DIFF_FILE, "root": "." if is_beside else None})
+    return Draft(edits, files, kinds)
+
+
+def _draft_with_hashes(change: Change) -> Draft:
+    """The change's edits. A file with a `base_sha256` gets its own, since that key is for one."""
+    others = {path: file for path, file in change.files.items() if path not in change.base_sha256}
+    drafted = draft_edits(change.before, others)
+    edits, files, kinds = list(drafted.edits), dict(drafted.files), dict(drafted.kinds)
+    for number, (path, sha256) in enumerate(change.base_sha256.items(), 1):
+        folder = f"{number}/" if _DIFF_FILE in files else ""
+        drafted = draft_edits(change.before, {path: change.files[path]}, folder)
+        edits += [{**edit, "base_sha256": sha256} for edit in drafted.edits]
+        files.update(drafted.files)
+        kinds.update(drafted.kinds)
     return Draft(edits, files, kinds)
 
 
@@ -178,4 +192,12 @@ def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:
     }
     asked = "".join(f"# {key} = {text}\n" for key, text in _TO_FILL_IN.items() if not head.get(key))
     comment = f"\n# For `report` and `explain`, say more here:\n{asked}"
+    if change.comment:
+        comment = "\n" + "".join(map(_comment_line, change.comment)) + comment
     return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits})}".encode()
+
+
+def _comment_line(text: str) -> str:
+    """The text as one line of comment. A line end or a control character in it is escaped."""
+    printable = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return f"# {printable}".rstrip() + "\n"

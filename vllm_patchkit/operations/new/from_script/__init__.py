@@ -1,128 +1,153 @@
-"""--from-script: runs the user's script on a throw-away copy, and sees what it changed."""
+"""--from-script: runs the user's script on a throw-away copy, and sees what it changed.
+
+`workspace` builds the copy, `running` runs the script there with the hooks of `inside/`, and
+`capturing` reads the changes. `header`, `hash_guards` and `installs` keep what the script knows,
+and `omissions` says what the patch lacks.
+"""
 
 from __future__ import annotations
 
-import os
-import re
-import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
+from vllm_patchkit.download.addresses import public
+from vllm_patchkit.operations.new.change import Change, apply_exclude, listed
+from vllm_patchkit.operations.new.from_script.capturing import Capture, capture
+from vllm_patchkit.operations.new.from_script.hash_guards import hash_guards
+from vllm_patchkit.operations.new.from_script.header import read_header
+from vllm_patchkit.operations.new.from_script.installs import (
+    BEFORE_FILE,
+    before_script,
+    install_commands,
+)
+from vllm_patchkit.operations.new.from_script.masking import MASK, masked
+from vllm_patchkit.operations.new.from_script.omissions import (
+    Omission,
+    omissions_in_text,
+    omissions_of_run,
+)
+from vllm_patchkit.operations.new.from_script.running import Run, run_script
+from vllm_patchkit.operations.new.from_script.script import Script
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
-from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.job import is_python
-from vllm_patchkit.runtime.trees import Directory, Tree, walk
+from vllm_patchkit.runtime.trees import Tree
 
-_STDERR = 2
-_NAMED_PACKAGE = re.compile(rb"""(?:-packages/|find_spec\(["'])(\w+)""")
+_KEPT_IN = "original"
+_NOT_INSTALLED = (
+    f"Its installs were not run. Give {BEFORE_FILE}, which has them, to `bundle --before`"
+)
 
 
 def change_from_script(
     script: Path, baseline: Tree, root: str | None, packages: Iterable[str], exclude: Sequence[str]
 ) -> Change:
-    """The change that a script makes to a copy of `packages`, and of those that it names itself.
+    """The change that a script makes to a copy of `packages`, and of those that it asks for itself.
 
     `root` is the target's folder, if it has one. The script is kept away from it.
     """
-    text = read_script(script)
-    named = {*packages, *(name.decode() for name in _NAMED_PACKAGE.findall(text))}
-    installed = sorted(name for name in named if baseline.names(name))
-    target_before = _sizes_and_times(root, installed)
+    source = Script.read(script)
     with tempfile.TemporaryDirectory(prefix="vllm-patchkit-") as folder:
-        workspace = Workspace(Path(folder).resolve(), script.resolve(), text, root)
-        workspace.create(baseline, installed)
-        snapshot = workspace.snapshot()
-        exit_code = _run(workspace, as_python=is_python(script.name, text))
-        files = workspace.changed_files(snapshot, baseline)
-        skipped = workspace.skipped_commands()
+        workspace = Workspace(Path(folder).resolve(), source, baseline, root)
+        workspace.create(packages)
+        run = run_script(workspace, as_python=is_python(script.name, source.text))
+        _refuse_bad_run(run, script)
+        captured = capture(workspace, baseline)
+        installs = install_commands(run.values("install"), workspace)
+    if not captured.files:
+        message = "the script changed nothing in the copy"
+        remedy = "give --target a vLLM that it has not patched; name other packages with --package"
+        raise ConflictError(Problem(message + _what_it_missed(run), remedy, file=str(script)))
+    return _as_change(source, baseline, run, captured, installs, exclude)
 
-    if _sizes_and_times(root, installed) != target_before:
+
+def _refuse_bad_run(run: Run, script: Path) -> None:
+    """Raises an error unless the script got to its end, and did what it would in the container."""
+    if run.changed_the_target:
         message = "the script changed the real target, by a path that could not be redirected"
         remedy = "take its changes with --from-edits, then reinstall vLLM"
         raise SystemFailureError(Problem(message, remedy, file=str(script)))
-    if exit_code:
-        message = f"the script failed with exit code {exit_code}"
-        remedy = "read its output above; on the copy, vLLM's modules import as empty ones"
-        raise ConflictError(Problem(message, remedy, file=str(script)))
-    return _as_change(script, baseline, files, skipped, exclude)
+    if needed := run.names("needed"):
+        message = f"the script needs what cannot be had on this machine: {listed(needed)}"
+        remedy = "take that step out of it; or run it in the container, and use --from-edits"
+    elif failed := [public(address) for address in run.names("failed download")]:
+        message = f"the script could not download {listed(failed)}"
+        remedy = "run this where that address can be reached, or take the download out"
+    elif run.exit_code:
+        message = f"the script failed with exit code {run.exit_code}{_what_it_missed(run)}"
+        remedy = "read its output above, and check that --target is the build it was written for"
+    else:
+        return
+    raise ConflictError(Problem(message, remedy, file=str(script)))
+
+
+def _what_it_missed(run: Run) -> str:
+    """The end of a message, with what the script would have had in its container."""
+    text = ""
+    if absent := run.names("absent"):
+        text += f"; it looked for {listed(absent)}, which the target lacks"
+    if programs := run.names("not found"):
+        text += f"; it called {listed(programs)}, which this machine lacks"
+    if run.values("install"):
+        text += "; its package installs were skipped"
+    return text
 
 
 def _as_change(
-    script: Path,
+    script: Script,
     baseline: Tree,
-    files: dict[str, File | None],
-    skipped: list[str],
+    run: Run,
+    captured: Capture,
+    installs: list[str],
     exclude: Sequence[str],
 ) -> Change:
-    """The changed files without backups and excluded ones, with notes on all that is left out."""
-    notes = []
-    if skipped:
-        commands = listed([f"`{command}`" for command in skipped])
-        notes.append(f"not run and not captured, so chain it with `bundle --before`: {commands}")
-    leftovers = [path for path in files if baseline.read(path) is None and is_leftover(path)]
-    if leftovers:
-        notes.append(f"backups and markers are left out: {listed(leftovers)}")
-    paths = [path for path in files if path not in leftovers]
-    if not paths:
-        message = "the script changed nothing in the copy"
-        remedy = "give --target a vLLM that it has not patched; name other packages with --package"
-        raise ConflictError(Problem(message, remedy, file=str(script)))
-    kept, exclusion_notes = apply_exclude(paths, exclude)
+    """The changed files, with all that the script knows and a word on all that is left out."""
+    paths, exclusion_notes = apply_exclude(list(captured.files), exclude)
+    files = {path: captured.files[path] for path in paths}
+    guards = hash_guards(script, baseline, files)
+    header = read_header(script.text)
+
+    kept_as = f"{_KEPT_IN}/{script.path.name}"
+    kept_text = masked(script.text.decode(errors="surrogateescape")).encode(
+        errors="surrogateescape"
+    )
+    attachments = {kept_as: kept_text}
+    if installs:
+        attachments[BEFORE_FILE] = before_script(installs)
+
+    omissions = [
+        Omission(_NOT_INSTALLED, installs),
+        *omissions_of_run(run, captured),
+        Omission("These hashes or commits are not checked", guards.others),
+        *omissions_in_text(script, captured),
+    ]
+    if kept_text != script.text:
+        omissions.append(Omission(f"What looked like a secret reads {MASK} in", [kept_as]))
+    omissions = [omission for omission in omissions if omission.items]
+    notes = [f"not carried over: {omission.note()}" for omission in omissions]
+    if excluded := [path for path in captured.files if path not in files]:
+        omissions.append(Omission("These files were left out by --exclude", excluded))
     return Change(
         before=baseline,
-        files={path: files[path] for path in kept},
-        summary=f"The changes of {script.name}",
+        files=files,
+        summary=header.summary or f"The changes of {script.path.name}",
+        why=header.why,
+        upstream=header.links,
+        base_sha256=guards.base_sha256,
+        attachments=attachments,
+        comment=_comment(kept_as, omissions),
         notes=(*notes, *exclusion_notes),
     )
 
 
-def _run(workspace: Workspace, *, as_python: bool) -> int:
-    """Runs the workspace's script, and returns its exit code."""
-    interpreter = str(workspace.python) if as_python else "bash"
-    return subprocess.call(
-        [*_mount_prefix(workspace), interpreter, str(workspace.script)],
-        cwd=workspace.script.parent,
-        env=workspace.environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=_STDERR,  # Our own stdout may have to be one JSON document.
-    )
-
-
-def _mount_prefix(workspace: Workspace) -> list[str]:
-    """The words that run a command with the copy mounted over the target; none if that fails.
-
-    Under that mount, no path can reach the real target. It needs Linux and the right to `unshare`.
-    """
-    if workspace.target_root is None:
-        return []
-    prefix = ["unshare"]
-    if os.geteuid() != 0:
-        prefix.append("--map-root-user")
-    mount = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
-    prefix += ["--mount", "sh", "-c", mount, "-", str(workspace.site), workspace.target_root]
-    # The script or Python itself may lie within the target, where the mount would hide it.
-    open_script = "import sys; open(sys.argv[1])"
-    probe = [*prefix, str(workspace.python), "-c", open_script, str(workspace.script)]
-    try:
-        result = subprocess.run(probe, capture_output=True)
-    except OSError:
-        return []
-    if result.returncode != 0:
-        return []
-    return prefix
-
-
-def _sizes_and_times(root: str | None, packages: list[str]) -> dict[str, tuple[int, int]]:
-    """The size and the modification time of each file of these packages in the real target."""
-    if not root:
-        return {}
-    found = {}
-    for package in packages:
-        for path in walk(Directory(root), package):
-            status = os.lstat(f"{root}/{path}")
-            found[path] = (status.st_size, status.st_mtime_ns)
-    return found
+def _comment(kept_as: str, omissions: Sequence[Omission]) -> tuple[str, ...]:
+    lines = [
+        f"Made from one run of {kept_as}. The patch has what that run changed in",
+        "site-packages, and none of the script's conditions or other effects.",
+    ]
+    if omissions:
+        lines += ["", "Not carried over:"]
+    for omission in omissions:
+        lines += omission.comment()
+    return tuple(lines)

@@ -1,0 +1,128 @@
+"""new --from-script keeps what a script knows, and says what the patch lacks."""
+
+import hashlib
+
+import pytest
+
+from tests.operations.new.conftest import FILES
+from tests.support.cli import on, run
+from tests.support.system import needs
+from vllm_patchkit.operations.new.from_script.header import Header, read_header
+from vllm_patchkit.operations.new.from_script.masking import masked
+
+VLLM = "/usr/local/lib/python3.12/dist-packages/vllm"
+EDIT = f"sed -i s/1/2/ {VLLM}/a.py\n"
+GITHUB = "https://github.com/vllm-project/vllm"
+
+
+@pytest.fixture
+def convert(new, catalog, tmp_path):
+    """Converts a script of this text, and returns the patch's folder."""
+
+    def start(text, **options):
+        (tmp_path / "configs").mkdir()
+        (tmp_path / "configs/old.sh").write_text(text)
+        new("--from-script", tmp_path / "configs/old.sh", **options)
+        return catalog.root / "patches/p"
+
+    return start
+
+
+def test_the_header_and_the_script_are_kept(convert, saved):
+    why = "Return two. One is '''wrong''',\nsee vLLM PR #12.\n\n[[edit]]"
+    header = "".join(f"# {line}\n" for line in why.split("\n"))
+    text = f"#!/bin/bash\n# SPDX-License-Identifier: MIT\nset -e\n\n{header}{EDIT}# Not this.\n"
+    assert (convert(text) / "original/old.sh").read_text() == text
+    assert (saved()["summary"], saved()["why"]) == ("Return two", why)
+    assert saved()["upstream"] == [f"{GITHUB}/pull/12"]
+
+
+@pytest.mark.parametrize(
+    ("mention", "link"),
+    [
+        (f"({GITHUB}/issues/7).", f"{GITHUB}/issues/7"),
+        (f"vllm-project/vllm#7, {GITHUB}/pull/7", f"{GITHUB}/pull/7"),
+        ("a/b PR #7", "https://github.com/a/b/pull/7"),
+        ("vLLM commit 8b00f41", f"{GITHUB}/commit/8b00f41"),
+        ("https://me:pw@example.com/x?key=1 and step #2", "https://example.com/x"),
+    ],
+)
+def test_a_docstring_gives_links(mention, link):
+    assert read_header(f'"""See {mention}\n"""\nimport os\n'.encode()).links == (link,)
+
+
+def test_a_licence_is_no_reason():
+    assert read_header(b"# Copyright X\n# Licensed under Y\nls\n") == Header(None, None, ())
+
+
+def test_a_hash_guard_becomes_base_sha256(convert, saved, site, catalog):
+    a, kernel = (FILES[path].encode() for path in ("vllm/a.py", "vllm/sub/k.cu"))
+    hashes = [hashlib.sha256(a).hexdigest(), hashlib.md5(kernel).hexdigest(), "f" * 64]
+    guards = "".join(f"KNOWN={each}\n" for each in hashes)
+    folder = convert(f"{guards}{EDIT}echo two >> {VLLM}/sub/k.cu; echo x > {VLLM}/sub/new.cu")
+    bases = [edit.get("base_sha256") for edit in saved()["edit"]]
+    assert bases == [None, hashes[0], hashlib.sha256(kernel).hexdigest()]
+    assert f"old.sh:3: KNOWN={hashes[2]}" in (folder / "patch.toml").read_text()
+    site.write("vllm/a.py", a + b"x = 0\n")
+    on("apply", site, catalog, "p").exits(1).says("base_sha256")
+
+
+def test_installs_become_a_script_without_their_secrets(convert, tmp_path):
+    text = f"""set -e
+    pip show vllm && pip list
+    sudo apt-get install -y numactl
+    PIP_NO_DEPS=1 python3 -m pip install 'six>=1; os_name == "$x"' -r /configs/more.txt
+    uv pip install -i https://me:hunter2@example.com/simple "--header=$MY_TOKEN"
+    {EDIT}"""
+    folder = convert(text, env={"MY_TOKEN": "swordfish"})
+    for file in folder.rglob("*.*"):
+        assert "hunter2" not in file.read_text()
+        assert "swordfish" not in file.read_text()
+
+    stubs = "".join(
+        f'{name}() {{ echo "$PIP_NO_DEPS $*"; }}; ' for name in ("apt-get", "python3", "uv")
+    )
+    values = {"PIP_NO_DEPS": "", "MY_TOKEN": "t", "INSTALL_SECRET_1": "u:p"}
+    replay = run("bash", "-c", f"{stubs} . {folder}/before.sh", env=values).exits(0)
+    assert replay.raw.decode().splitlines() == [
+        " install -y numactl",
+        '1 -m pip install six>=1; os_name == "$x" -r /configs/more.txt',
+        " pip install -i https://u:p@example.com/simple --header=t",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["HF_TOKEN='s3cretvalue'", "-H 'Authorization: Bearer s3cretvalue'", "-u me:s3cretvalue"],
+)
+def test_a_secret_is_masked_and_a_variable_is_not(text):
+    assert masked(text) == text.replace("s3cretvalue", "REMOVED")
+    assert "REMOVED" not in masked(text.replace("s3cretvalue", "${SOME_VARIABLE}"))
+
+
+def test_patch_toml_names_what_was_not_carried_over(convert, saved):
+    text = f"""grep -q 9.0.0 {VLLM}/_version.py || exit 1
+    export FAST=1
+    [ -d /etc/nothing ] && echo '\r\x1b[[edit]]'
+    python3 -c 'import aiter' 2>/dev/null || echo skipped
+    no-such-smi || true
+    false
+    touch /usr/local/lib/libfix.so {VLLM}/.done
+    pip install $'a\\nformat = 2'
+    {EDIT}"""
+    comment = (convert(text) / "patch.toml").read_text().partition("Not carried over:")[2]
+    lines = ["old.sh:1: grep -q 9.0.0", "export FAST=1", "/etc/nothing", "old.sh:6\n"]
+    names = ["#     aiter\n", "no-such-smi", "#     /usr/local/lib/libfix.so", "vllm/.done"]
+    for expected in (*lines, *names, "pip install 'a\\nformat = 2'"):
+        assert expected in comment
+    assert (saved()["format"], len(saved()["edit"])) == (1, 1)
+
+
+@needs("curl")
+def test_a_download_is_named_and_a_failed_one_is_refused(convert, new, server, tmp_path):
+    server.serve("/a.py", b"def f():\n    return 2\n")
+    fetch = f"curl -fsS {server.url}/{{}} -o {VLLM}/a.py\n"
+    (tmp_path / "bad.sh").write_text(fetch.format("absent.py") + EDIT)
+    new("--from-script", tmp_path / "bad.sh", code=1).says("could not download", "absent.py")
+    folder = convert(fetch.format("a.py"))
+    assert f"#     {server.url}/a.py\n" in (folder / "patch.toml").read_text()

@@ -1,0 +1,90 @@
+"""The throw-away copy of the target's packages, and what a script has changed in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from vllm_patchkit.operations.new.from_script.inside.channel import LONG_AGO
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.record import dist_infos, project_of
+from vllm_patchkit.runtime.trees import Directory, Tree, walk
+
+# A library is large, and a script has no use for its bytes. Its copy holds this, and its path.
+PLACEHOLDER = b"\0vllm-patchkit left out the bytes of "
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin)$")
+_NEVER_COPIED = ("pip", "uv", "__pycache__")  # The real installers must not run.
+
+
+class Copy:
+    """The folder `site`, which gains packages of the baseline as a script turns out to need them.
+
+    `packages` has the folder or file of each one that the baseline has, by the name to import.
+    """
+
+    def __init__(self, site: Path, baseline: Tree) -> None:
+        self.site = site
+        self.packages = _importable(baseline)
+        self.copied: set[str] = set()
+        self._baseline = baseline
+        self._modes: dict[str, int] = {}  # of each file, as it was copied
+
+    def add_metadata(self) -> None:
+        """Copies what tells each installed project's name and version."""
+        self.site.mkdir(parents=True, exist_ok=True)
+        for name in self._baseline.names(""):
+            if project := project_of(name):
+                version = name.removesuffix(".dist-info/").rpartition("-")[2]
+                least = File(f"Name: {project}\nVersion: {version}\n".encode())
+                self._write(f"{name}METADATA", self._baseline.read(f"{name}METADATA") or least)
+
+    def add(self, package: str, *, unless_compiled: bool = False) -> None:
+        """Copies a package with its dist-info folders, if the baseline has it."""
+        if package in self.copied or package not in self.packages:
+            return
+        entry = self.packages[package]
+        paths = [entry]
+        if entry.endswith("/"):
+            paths = list(walk(self._baseline, package))
+        if unless_compiled and any(_LIBRARY.search(path) for path in paths):
+            return
+        self.copied.add(package)
+        for folder in dist_infos(self._baseline, package):
+            paths += walk(self._baseline, folder)
+        for path in paths:
+            if _LIBRARY.search(path):
+                self._write(path, File(PLACEHOLDER + os.fsencode(path)))
+            elif file := self._baseline.read(path):
+                self._write(path, file)
+
+    def written_files(self) -> dict[str, File | None]:
+        """The files that the script has made, written to or given another mode; None if deleted."""
+        copy = Directory(str(self.site))
+        present = set(walk(copy, ""))
+        written: dict[str, File | None] = dict.fromkeys(self._modes.keys() - present)
+        for path in present:
+            status = (self.site / path).lstat()
+            if (status.st_mtime, status.st_mode) != (LONG_AGO, self._modes.get(path)):
+                written[path] = copy.read(path)
+        return dict(sorted(written.items()))
+
+    def _write(self, path: str, file: File) -> None:
+        """Writes a file, unless it was copied before or the script has put its own there."""
+        copy = self.site / path
+        if path in self._modes or os.path.lexists(copy):
+            return
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.data)
+        copy.chmod(file.mode)
+        os.utime(copy, (LONG_AGO, LONG_AGO))  # so that any write changes the time
+        self._modes[path] = copy.stat().st_mode
+
+
+def _importable(baseline: Tree) -> dict[str, str]:
+    found = {}
+    for entry in baseline.names(""):
+        name = entry.removesuffix("/").removesuffix(".py")
+        if name != entry and name.isidentifier() and name not in _NEVER_COPIED:
+            found[name] = entry
+    return found

@@ -1,0 +1,118 @@
+"""Runs a script in its workspace, and reads what its processes have recorded."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_patchkit.operations.new.from_script.workspace import Workspace
+from vllm_patchkit.runtime.trees import Directory, walk
+
+_STDERR = 2
+_POLL_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a run of the script went."""
+
+    exit_code: int
+    changed_the_target: bool  # the real one, and not the copy
+    events: Sequence[tuple[str, Any]]  # each with its kind, in the order in which they came
+
+    def values(self, kind: str) -> list[Any]:
+        """The values of the events of one kind."""
+        return [value for its_kind, value in self.events if its_kind == kind]
+
+    def names(self, kind: str) -> list[str]:
+        """The distinct values of a kind of event whose values are strings."""
+        return list(dict.fromkeys(self.values(kind)))
+
+
+def run_script(workspace: Workspace, *, as_python: bool) -> Run:
+    """Runs the workspace's script, and copies the packages that it asks for meanwhile."""
+    packages = sorted(workspace.copy.copied)
+    target_before = _sizes_and_times(workspace.target_root, packages)
+    interpreter = str(workspace.python) if as_python else "bash"
+    with subprocess.Popen(
+        [*_mount_prefix(workspace), interpreter, str(workspace.script)],
+        cwd=workspace.script.parent,
+        env=workspace.environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=_STDERR,  # Our own stdout may have to be one JSON document.
+    ) as process:
+        try:
+            exit_code = _serve_until_exit(workspace, process)
+        finally:
+            process.kill()  # After an error of ours, it would wait for its answer for ever.
+    changed_the_target = _sizes_and_times(workspace.target_root, packages) != target_before
+    return Run(exit_code, changed_the_target, _events(workspace))
+
+
+def _serve_until_exit(workspace: Workspace, process: subprocess.Popen[bytes]) -> int:
+    while True:
+        try:
+            return process.wait(_POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            _answer_requests(workspace)
+
+
+def _answer_requests(workspace: Workspace) -> None:
+    for request in workspace.requests.iterdir():
+        package, wish, _process_id = request.name.split(".")
+        workspace.copy.add(package, unless_compiled=wish == "pure")
+        request.unlink()
+
+
+def _events(workspace: Workspace) -> list[tuple[str, Any]]:
+    events = [tuple(json.loads(line)) for line in _lines(workspace.event_log)]
+    events += [("failed", os.path.basename(place)) for place in _lines(workspace.failed_log)]
+    events += [("not found", name) for name in _lines(workspace.not_found_log)]
+    return events
+
+
+def _lines(log: Path) -> list[str]:
+    if not log.exists():
+        return []
+    return log.read_text(errors="replace").splitlines()
+
+
+def _mount_prefix(workspace: Workspace) -> list[str]:
+    """The words that run a command with the copy mounted over the target; none if that fails.
+
+    Under that mount, no path can reach the real target. It needs Linux and the right to `unshare`.
+    """
+    if workspace.target_root is None:
+        return []
+    prefix = ["unshare"]
+    if os.geteuid() != 0:
+        prefix.append("--map-root-user")
+    mount = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+    prefix += ["--mount", "sh", "-c", mount, "-", str(workspace.site), workspace.target_root]
+    # The script or Python itself may lie within the target, where the mount would hide it.
+    open_script = "import sys; open(sys.argv[1])"
+    probe = [*prefix, str(workspace.python), "-Sc", open_script, str(workspace.script)]
+    try:
+        result = subprocess.run(probe, capture_output=True)
+    except OSError:
+        return []
+    if result.returncode != 0:
+        return []
+    return prefix
+
+
+def _sizes_and_times(root: str | None, packages: list[str]) -> dict[str, tuple[int, int]]:
+    """The size and the modification time of each file of these packages in the real target."""
+    if not root:
+        return {}
+    found = {}
+    for package in packages:
+        for path in walk(Directory(root), package):
+            status = os.lstat(f"{root}/{path}")
+            found[path] = (status.st_size, status.st_mtime_ns)
+    return found
