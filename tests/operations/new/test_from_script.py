@@ -179,6 +179,16 @@ def test_patch_takes_a_diff_with_absolute_paths(new, script, prefix, command):
     assert new(*script(command), "--json").json["changed"] == [A]
 
 
+def test_a_write_that_keeps_the_modification_time_is_seen(new, script):
+    result = new(*script(f"cd {IMAGE_PATH}/vllm; cp -p old.py a.py"), "--json")
+    assert result.json["changed"] == [A]
+
+
+def test_a_file_that_was_not_in_the_copy_is_not_replaced_blindly(new, script, site):
+    site.write("paths.pth", "/one\n")
+    new(*script(f"echo /two >> {IMAGE_PATH}/paths.pth"), code=1).says("was not in the copy")
+
+
 def test_a_path_that_the_script_writes_is_the_containers(new, script, replayed):
     new(*script(f"echo 'TABLE = \"/configs/table.json\"' >> {IMAGE_PATH}/{A}"))
     assert replayed().read(A).endswith('TABLE = "/configs/table.json"\n')

@@ -30,9 +30,7 @@ class Change:
     requires: tuple[str, ...] = ()
     diff: Diff | None = None  # the user's own diff, if that is the source
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
-    base_sha256: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by path, the one original allowed
+    base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, to guard its edits
     comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
     notes: tuple[str, ...] = ()  # for the report
     merged: tuple[merge.Change, ...] = ()  # what became of each part, if it was made on other code

@@ -37,7 +37,12 @@ def capture(workspace: Workspace, baseline: Tree) -> Capture:
             outside.append(path)
         elif path != HOOK_FILE:
             file = written and _as_in_container(path, written, workspace, baseline)
-            if file != baseline.read(path):
+            original = baseline.read(path)
+            if original and not workspace.copy.has_copied(path):
+                message = "is in the target, but was not in the copy when the script wrote it"
+                remedy = "name its package with --package, or use --from-edits"
+                raise ConflictError(Problem(message, remedy, file=path))
+            if file != original:
                 changed[path] = file
     leftovers = [path for path in changed if _is_left_out(path, changed, baseline)]
     files = {path: file for path, file in changed.items() if path not in leftovers}

@@ -28,7 +28,7 @@ class Copy:
         self.packages = _importable(baseline)
         self.copied: set[str] = set()
         self._baseline = baseline
-        self._modes: dict[str, int] = {}  # of each file, as it was copied
+        self._statuses: dict[str, os.stat_result] = {}  # of each file, as it was copied
 
     def add_metadata(self) -> None:
         """Copies what tells each installed project's name and version."""
@@ -62,23 +62,35 @@ class Copy:
         """The files that the script has made, written to or given another mode; None if deleted."""
         copy = Directory(str(self.site))
         present = set(walk(copy, ""))
-        written: dict[str, File | None] = dict.fromkeys(self._modes.keys() - present)
+        written: dict[str, File | None] = dict.fromkeys(self._statuses.keys() - present)
         for path in present:
-            status = (self.site / path).lstat()
-            if (status.st_mtime, status.st_mode) != (LONG_AGO, self._modes.get(path)):
+            if not self.has_copied(path) or self._was_written(path):
                 written[path] = copy.read(path)
         return dict(sorted(written.items()))
+
+    def has_copied(self, path: str) -> bool:
+        """Whether the script was given the baseline's file."""
+        return path in self._statuses
+
+    def _was_written(self, path: str) -> bool:
+        then, now = self._statuses[path], (self.site / path).lstat()
+        if (now.st_mtime, now.st_mode) != (LONG_AGO, then.st_mode):
+            return True
+        # `cp -p` and `mv` keep the modification time.
+        if _LIBRARY.search(path):
+            return (self.site / path).read_bytes() != PLACEHOLDER + os.fsencode(path)
+        return (now.st_ctime_ns, now.st_ino) != (then.st_ctime_ns, then.st_ino)
 
     def _write(self, path: str, file: File) -> None:
         """Writes a file, unless it was copied before or the script has put its own there."""
         copy = self.site / path
-        if path in self._modes or os.path.lexists(copy):
+        if path in self._statuses or os.path.lexists(copy):
             return
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.data)
         copy.chmod(file.mode)
         os.utime(copy, (LONG_AGO, LONG_AGO))  # so that any write changes the time
-        self._modes[path] = copy.stat().st_mode
+        self._statuses[path] = copy.stat()
 
 
 def _importable(baseline: Tree) -> dict[str, str]:

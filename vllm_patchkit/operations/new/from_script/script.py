@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from vllm_patchkit.operations.user_script import read_script
 SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
 _DIFF_SUFFIXES = (".diff", ".patch")
 _LARGEST_NEIGHBOUR = 1 << 20
+# A word that may be a folder's name. In `import x` or `x.y` it is code.
+_FOLDER_NAME = re.compile(r"(?<![\w.])(?<!import )(?<!from )\w+(?:(?=\.py\b)|(?![\w.(]))")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,15 @@ class Script:
     def all_text(self) -> bytes:
         """The texts of the script and of its named neighbours, joined."""
         return b"\n".join(self.texts.values())
+
+    def named_among(self, packages: Iterable[str]) -> list[str]:
+        """The packages that the script may reach by a path, and so without an import."""
+        lines = [line for _place, line in self.code_lines()]
+        lines += re.findall(r"(?m)^(?:\+\+\+|---) .*", self.all_text.decode(errors="replace"))
+        text = "\n".join(lines)
+        words = set(_FOLDER_NAME.findall(text))
+        starts = tuple(re.findall(r"/(\w+)\*", text))
+        return [name for name in packages if name in words or name.startswith(starts)]
 
     def code_lines(self) -> Iterator[tuple[str, str]]:
         """Each line of the scripts that is no comment, with its place, such as `fix.sh:3`."""

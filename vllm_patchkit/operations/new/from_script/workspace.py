@@ -35,8 +35,6 @@ HOOK_FILE = "_patchkit_inside.pth"
 _INSIDE = "_patchkit_inside"
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHON_VERSION = re.compile(rb"(?<=python)3\.\d+|\b3\.1\d\b")
-# A word beside a slash or in quotes may be the folder of a package.
-_PATH_PART = re.compile(rb"""(?<=/)\w+|\w+(?=/)|(?<=["'])\w+(?=["'])""")
 # The real sudo would reset PATH, and so find the real installers.
 _SUDO = 'while [ "${1#-}" != "$1" ]; do shift; done\nexec env "$@"'
 # Bash reads this before each script. It logs the commands that fail or do not exist here.
@@ -85,7 +83,7 @@ class Workspace:
         """
         text = self._source.all_text
         self.copy.add_metadata()
-        for package in {*packages, *(name.decode() for name in _PATH_PART.findall(text))}:
+        for package in {*packages, *self._source.named_among(self.copy.packages)}:
             self.copy.add(package)
         for version in self._versions:
             self._link_to_site(self.library / f"python{version}/dist-packages")
