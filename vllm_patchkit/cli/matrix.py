@@ -1,52 +1,230 @@
-"""How the result of `verify` looks: patches against targets, for a terminal or as Markdown."""
+"""How the result of `verify` looks: ranges of builds for a terminal, or a matrix in Markdown."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from vllm_patchkit.cli.views import table_lines
+from vllm_patchkit.model.overview import Builds, PatchOverview, overviews
 from vllm_patchkit.model.results import PatchResult, Report, State, Verification
 from vllm_patchkit.operations import markdown
-from vllm_patchkit.operations.verify import fixed_from
-from vllm_patchkit.runtime.text import counted, one_line, problem_lines, styled
+from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.text import counted, escape_controls, one_line, styled
 
+_COLUMNS = 100
+_WIDEST_NAME = 32  # a longer id gets a line of its own, and a longer manifest's name is cut
+_WIDEST_VERSION = 24
+_STATE_WIDTH = 11
+# Without --details, for each selected patch: its different conflicts, and the problems of each.
+_CONFLICTS_SHOWN = 2
+_PROBLEMS_SHOWN = 3
 _FACTS = ("target", "version", "commit", "arch", "manifest")
 _SHA256 = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{56}\b")  # a note shows only its start
 
 
-def matrix_lines(verification: Verification) -> Iterator[str]:
-    """The matrix for a terminal, then the remarks, then each failed target's problems."""
-
-    def cell(result: PatchResult) -> str:
-        state = styled(result.state, result.state)
-        return f"{state}*" if result.selected else state
-
-    head, *rows = _grid(verification.results, one_line, cell)
-    yield from table_lines(head, rows)
-    yield styled("* selected for that target", "dim")
-    if remarks := _remarks(verification):
-        yield ""
-        yield from map(one_line, remarks)
-    for report in verification.results:
-        if report.error:
+def overview_lines(verification: Verification, *, details: bool = False) -> Iterator[str]:
+    """For a terminal: the builds, each patch's ranges, the notes, and then what is wrong."""
+    reports = verification.results
+    builds = Builds(reports)
+    patches = overviews(reports, builds)
+    sections = [
+        _build_lines(reports, builds),
+        _patch_lines(patches, builds),
+        _note_lines(reports, builds, details),
+    ]
+    if details:
+        sections += [
+            _conflict_lines(reports, builds, patch.id, selected=False) for patch in patches
+        ]
+    sections += [
+        _conflict_lines(reports, builds, patch.id, selected=True, abridged=not details)
+        for patch in patches
+    ]
+    sections.append(_failure_lines(reports, builds))
+    for section in sections:
+        if lines := list(section):
+            yield from lines
             yield ""
-            yield styled(one_line(report.location or ""), "bold")
-            yield from problem_lines(problem.to_json() for problem in report.error.problems)
+    if not details and any(r.problems and not r.selected for each in reports for r in each.patches):
+        yield styled("--details explains the conflicts of patches that are not selected.", "dim")
     yield f"vllm-patchkit: {_verdict(verification)}"
+
+
+def _build_lines(reports: Sequence[Report], builds: Builds) -> Iterator[str]:
+    """A table of the builds, in which long names are cut to fit."""
+    head = ["build", "commit", "arch", "manifest"]
+    rows = []
+    for index in builds.order:
+        _, _, commit, arch, manifest = map(one_line, _facts(reports[index]))
+        name = _cut(one_line(builds.names[index]), _WIDEST_VERSION)
+        rows.append([name, commit[:9], arch, _cut(manifest, _WIDEST_NAME)])
+    used = sum(max(map(len, column)) + 2 for column in zip(head, *rows, strict=True))
+    for index, row in zip(builds.order, rows, strict=True):
+        row.append(_cut(one_line(reports[index].location or ""), _COLUMNS - used))
+    yield from table_lines([*head, "target"], rows)
+
+
+def _patch_lines(patches: Sequence[PatchOverview], builds: Builds) -> Iterator[str]:
+    """For each patch, a line for each of its states and variants."""
+    if not patches:
+        return
+    names = ["patch", *(patch.id for patch in patches)]
+    width = 2 + max(len(name) for name in names if len(name) <= _WIDEST_NAME)
+    yield styled(f"{'patch':<{width}}{'state':<{_STATE_WIDTH}}builds, of those above", "bold")
+    for patch in patches:
+        name = patch.id
+        if len(name) > _WIDEST_NAME:
+            yield from _wrapped(name)
+            name = ""
+        for label, text in _patch_rows(patch, builds):
+            padding = " " * (_STATE_WIDTH - len(label))
+            if (state := label.rstrip("*")) in patch.states:
+                label = label.replace(state, styled(state, state))
+            start = f"{name:<{width}}{label}{padding}"
+            yield from _wrapped(text, start, indent=width + _STATE_WIDTH)
+            name = ""
+    yield styled("* selected for those builds", "dim")
+
+
+def _patch_rows(patch: PatchOverview, builds: Builds) -> Iterator[tuple[str, str]]:
+    """The label and the text of each of a patch's lines."""
+    builds_by_label = defaultdict(list)
+    state_on = {index: state for state, on in patch.states.items() for index in on}
+    for index in builds.order:
+        if state := state_on.get(index):
+            builds_by_label[f"{state}*" if index in patch.selected else str(state)].append(index)
+    for label, on in builds_by_label.items():
+        yield label, builds.in_words(on)
+    for name, on in patch.variants.items():
+        yield "variant", f"{builds.in_words(on)} (the one for {name})"
+    if patch.can_go_from:
+        yield "", f"can go from {patch.can_go_from}"
+
+
+def _note_lines(reports: Sequence[Report], builds: Builds, details: bool) -> Iterator[str]:
+    """Each note once, with the builds that it is about."""
+    builds_by_note = defaultdict(set)
+    for index in builds.order:
+        notes = list(reports[index].notes)
+        for result in reports[index].patches:
+            notes += _state_notes(result)
+            if details:
+                notes += _detail_notes(result)
+        for note in notes:
+            builds_by_note[note].add(index)
+    for note, on in builds_by_note.items():
+        if len(on) < len(reports):
+            note = f"{note} (on {builds.in_words(on)})"
+        yield from _wrapped(note, "note: ", indent=len("note: "))
+
+
+def _detail_notes(result: PatchResult) -> Iterator[str]:
+    if result.reason and result.state is not State.UNKNOWN:
+        yield f"{result.id} ({result.state}): {result.reason}"
+    for warning in result.warnings:
+        yield f"{result.id} has a warning: {warning}"
+
+
+def _conflict_lines(
+    reports: Sequence[Report], builds: Builds, name: str, *, selected: bool, abridged: bool = False
+) -> Iterator[str]:
+    """One patch's problems where it is selected, or where it is not.
+
+    Builds whose problems differ only in their lines are told together, with the first one's lines.
+    """
+    conflicts: dict[object, tuple[Sequence[Problem], list[int]]] = {}
+    for index in builds.order:
+        for result in reports[index].patches:
+            if result.id == name and result.selected == selected and result.problems:
+                key = tuple((problem.file, problem.message) for problem in result.problems)
+                conflicts.setdefault(key, (result.problems, []))[1].append(index)
+    groups = list(conflicts.values())
+    shown = groups[:_CONFLICTS_SHOWN] if abridged else groups
+    for problems, on in shown:
+        title = f"{name} has a conflict on {builds.in_words(on)}"
+        title += ", where it is selected" if selected else ", where it is not selected"
+        if len(on) > 1 and any(problem.line for problem in problems):
+            title += f"; the lines are those of {builds.names[on[0]]}"
+        yield from _title_lines(title)
+        listed = problems[:_PROBLEMS_SHOWN] if abridged else problems
+        yield from _problem_lines(listed, is_error=selected)
+        if more := len(problems) - len(listed):
+            yield f"--details shows {counted(more, 'more problem')}."
+    if others := [index for _, on in groups[len(shown) :] for index in on]:
+        text = f"{name} has other conflicts on {builds.in_words(others)}, which --details shows."
+        yield from _wrapped(text)
+
+
+def _failure_lines(reports: Sequence[Report], builds: Builds) -> Iterator[str]:
+    """The problems that are no patch's conflict, each once, under the builds that have it."""
+    found: dict[str, tuple[Problem, list[int]]] = {}
+    for index in builds.order:
+        report = reports[index]
+        told = {str(problem) for result in report.patches for problem in result.problems}
+        for problem in report.error.problems if report.error else ():
+            if str(problem) not in told:
+                found.setdefault(str(problem), (problem, []))[1].append(index)
+    problems_by_builds = defaultdict(list)
+    for problem, on in found.values():
+        problems_by_builds[tuple(dict.fromkeys(on))].append(problem)
+    for indexes, problems in problems_by_builds.items():
+        title = f"On {builds.in_words(indexes)}"
+        if len(indexes) == 1:
+            title += f", which is {reports[indexes[0]].location}"
+        yield from _title_lines(title)
+        yield from _problem_lines(problems, is_error=True)
+
+
+def _title_lines(title: str) -> Iterator[str]:
+    for line in _wrapped(title):
+        yield styled(line, "bold")
+
+
+def _problem_lines(problems: Iterable[Problem], *, is_error: bool) -> Iterator[str]:
+    start = f"{styled('error:', 'conflict')} " if is_error else "cause: "
+    for problem in problems:
+        place = problem.file
+        if problem.file and problem.line:
+            place = f"{problem.file}:{problem.line}"
+        text = ": ".join(filter(None, [problem.patch, place, problem.message]))
+        yield from _wrapped(text, start, indent=len("error: "))
+        for line in (problem.excerpt or "").splitlines():
+            line = f"    {escape_controls(line)}".expandtabs(4)
+            yield line if len(line) <= _COLUMNS else f"{line[: _COLUMNS - 3]}..."
+        yield from _wrapped(problem.remedy, "  next: ", indent=len("  next: "))
+
+
+def _wrapped(text: str, start: str = "", indent: int = 0) -> Iterator[str]:
+    """The text in lines that fit. The first has `start`, which is `indent` columns wide.
+
+    A path or a hash is never broken, so that it can be copied.
+    """
+    wrapper = textwrap.TextWrapper(
+        _COLUMNS - indent, break_long_words=False, break_on_hyphens=False
+    )
+    for line in wrapper.wrap(one_line(text)):
+        yield start + line
+        start = " " * indent
+
+
+def _cut(text: str, width: int) -> str:
+    """The text, with "..." in place of its middle if it is too wide."""
+    if len(text) <= width:
+        return text
+    kept = max(width - 3, 2)
+    return f"{text[: kept // 2]}...{text[kept // 2 - kept :]}"
 
 
 def matrix_markdown(verification: Verification) -> Iterator[str]:
     """The matrix as a Markdown table, then the remarks and the problems as a list."""
-
-    def cell(result: PatchResult) -> str:
-        return f"**{result.state}**" if result.selected else result.state
-
-    yield from markdown.table(_grid(verification.results, markdown.text, cell))
+    yield from markdown.table(_grid(verification.results))
     yield ""
     yield f"Bold: selected for that target. {_verdict(verification)}."
     yield ""
-    for remark in _remarks(verification):
+    for remark in _remarks(verification.results):
         yield f"- {markdown.text(remark)}"
     for report in verification.results:
         if report.error:
@@ -55,19 +233,25 @@ def matrix_markdown(verification: Verification) -> Iterator[str]:
                 yield f"- **Error:** {markdown.text(said)}"
 
 
-def _grid(
-    reports: Sequence[Report], escape: Callable[[str], str], cell: Callable[[PatchResult], str]
-) -> list[Sequence[str]]:
+def _grid(reports: Sequence[Report]) -> list[Sequence[str]]:
     """The matrix's rows, the head first. Whichever are more, targets or patches, run down."""
     ids = sorted({result.id for report in reports for result in report.patches})
-    rows: list[Sequence[str]] = [[*_FACTS, *map(escape, ids)]]
+    rows: list[Sequence[str]] = [[*_FACTS, *map(markdown.text, ids)]]
     for report in reports:
-        cells = {result.id: cell(result) for result in report.patches}
+        cells = {result.id: _cell(result) for result in report.patches}
         absent = "error" if report.error else "-"
-        rows.append([*map(escape, _facts(report)), *(cells.get(name, absent) for name in ids)])
+        facts = map(markdown.text, _facts(report))
+        rows.append([*facts, *(cells.get(name, absent) for name in ids)])
     if len(reports) > len(ids):
         return rows
     return list(zip(*rows, strict=True))
+
+
+def _cell(result: PatchResult) -> str:
+    state = f"**{result.state}**" if result.selected else result.state
+    if result.variant:
+        return f"{state} (variant {markdown.text(result.variant)})"
+    return state
 
 
 def _facts(report: Report) -> list[str]:
@@ -80,18 +264,19 @@ def _facts(report: Report) -> list[str]:
     return [location, build.version or "-", build.commit or "-", build.arch, manifest]
 
 
-def _remarks(verification: Verification) -> list[str]:
+def _remarks(reports: Sequence[Report]) -> list[str]:
     """The patches that can go, then each note once, with the targets that it is about."""
-    remarks = [
-        f"{name} can go from {version}: it is fixed in each release given from there on"
-        for name, version in fixed_from(verification).items()
-    ]
+    remarks = []
+    for patch in overviews(reports, Builds(reports)):
+        if patch.can_go_from:
+            reason = "it is fixed in each release given from there on"
+            remarks.append(f"{patch.id} can go from {patch.can_go_from}: {reason}")
     targets_by_note: dict[str, list[str]] = {}
-    for report in verification.results:
+    for report in reports:
         for note in [*report.notes, *_patch_notes(report)]:
             targets_by_note.setdefault(note, []).append(report.location or "")
     for note, targets in targets_by_note.items():
-        if len(targets) == len(verification.results):
+        if len(targets) == len(reports):
             remarks.append(note)
         else:
             remarks.append(f"{note} (on {', '.join(targets)})")
@@ -101,17 +286,23 @@ def _remarks(verification: Verification) -> list[str]:
 def _patch_notes(report: Report) -> Iterator[str]:
     """What a patch's cell cannot show: why it is unknown or in conflict, or fixed in part."""
     for result in report.patches:
-        if result.state is State.UNKNOWN:
-            yield f"{result.id} is unknown: it {result.reason}"
-        elif result.problems and not result.selected:
+        if result.problems and not result.selected:
             first = result.problems[0]
             reason = ": ".join(filter(None, [first.file, first.message]))
             reason = _SHA256.sub(r"\1...", reason)
             yield f"{result.id} has a conflict: {reason}"
-        elif result.state is not State.FIXED:
-            for number, edit in enumerate(result.edits, start=1):
-                if edit.state is State.FIXED:
-                    yield f"{result.id}: upstream has its [[edit]] {number} already"
+        else:
+            yield from _state_notes(result)
+
+
+def _state_notes(result: PatchResult) -> Iterator[str]:
+    """Why a patch is unknown, or which of its edits upstream has."""
+    if result.state is State.UNKNOWN:
+        yield f"{result.id} is unknown: it {result.reason}"
+    elif result.state is not State.FIXED:
+        for number, edit in enumerate(result.edits, start=1):
+            if edit.state is State.FIXED:
+                yield f"{result.id}: upstream has its [[edit]] {number} already"
 
 
 def _verdict(verification: Verification) -> str:

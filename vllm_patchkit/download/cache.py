@@ -3,6 +3,7 @@
     downloads/<key's hash>                        a whole download
     wheels/<key's hash>/<start>-<end>-of-<size>   a range of a wheel
     layers-1/<layer's digest>/<checksum>.sqlite   the index of an image layer
+    verdicts-1/<key's hash>/<checksum>            a plan that `verify` has made, with its grounds
 
 An index has its checksum as its name, and any other entry has it as its first line. Entries are
 saved by rename, so processes share the cache without a lock. A cache that is damaged or cannot be
@@ -17,7 +18,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,7 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 # For this long after its last use, an index or a half-written file may be needed by a process.
 _IN_USE_SECONDS = 600
 _PRIVATE = 0o600
+_MOST_VERDICTS_TRIED = 64  # under one key
 
 # The cache's folder may hold the user's files too. Ours are told by their paths and first bytes.
 _HASH = "[0-9a-f]{64}"
@@ -40,6 +42,7 @@ _OWN_PATH = (
     rf"downloads/({_HASH}|{_PARTIAL})"
     rf"|wheels/{_HASH}/({_RANGE}|{_PARTIAL})"
     rf"|layers-1/sha\d+-[0-9a-f]+/({_HASH}\.sqlite|{_PARTIAL}|[0-9a-f]{{12}}\.partial)"
+    rf"|verdicts-1/{_HASH}/({_HASH}|{_PARTIAL})"
 )
 _OWN_START = rf"({_RANGE} )?{_HASH}\n|SQLite format 3\x00".encode()
 
@@ -159,6 +162,38 @@ def store_database(folder: Path, source: Path) -> Path | None:
     return path
 
 
+def stored_verdicts(key: str) -> Iterator[bytes]:
+    """What this user has stored under `key`, the last used first. Damaged entries are left out.
+
+    A verdict is believed unchecked, so one that another user could have written is left out too.
+    """
+    entries = sorted(_entries_in(_verdict_folder(key)), key=lambda entry: -entry.last_used)
+    for entry in entries[:_MOST_VERDICTS_TRIED]:
+        try:
+            with entry.path.open("rb") as stream:
+                status = os.fstat(stream.fileno())
+                stored = stream.read()
+        except OSError:
+            continue
+        is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+        if is_ours and (data := strip_checksum(stored)) is not None:
+            yield data
+
+
+def store_verdict(key: str, data: bytes) -> None:
+    """Stores one more entry under `key`, for this user alone: it may quote an image's code."""
+    store(_verdict_folder(key) / digest(data), data, _PRIVATE)
+
+
+def mark_verdict_used(key: str, data: bytes) -> None:
+    """Notes that this entry of `stored_verdicts` was the one that fitted, so that it stays."""
+    _mark_used(_verdict_folder(key) / digest(data))
+
+
+def _verdict_folder(key: str) -> Path:
+    return _section("verdicts-1") / digest(os.fsencode(key))
+
+
 def forget(folder: Path) -> None:
     """Deletes the entries in one wheel's or one layer's folder."""
     for entry in _entries_in(folder):
@@ -231,9 +266,9 @@ def _entries_in(folder: Path) -> list[_Entry]:
 
 def _all_entries() -> list[_Entry]:
     entries = _entries_in(cache_folder() / "downloads")
-    for section in (cache_folder() / "wheels", cache_folder() / "layers-1"):
-        for name in names_in(section):
-            entries += _entries_in(section / name)
+    for section in ("wheels", "layers-1", "verdicts-1"):
+        for name in names_in(cache_folder() / section):
+            entries += _entries_in(cache_folder() / section / name)
     return entries
 
 

@@ -1,0 +1,176 @@
+"""`verify`: judges every patch of the catalog, on targets that need not be installed.
+
+It plans as `apply` does, through `planning`, with a stand-in for the planner's `make_plan` alone.
+So the build, the selection, the lock and the setup script are checked afresh on every run.
+
+    plans.py      that stand-in: it gives a known verdict, or has a new one reached
+    grounds.py    what a verdict rests on, and whether a target confirms it
+    verdicts.py   the known verdicts, and their form in the cache
+    toolkit.py    which code reached them
+    workers.py    the processes that plan
+    threads.py    the threads that wait for those, and for the network
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
+from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+from vllm_patchkit.operations.planning import (
+    Outcome,
+    Request,
+    catalog_for,
+    error_report,
+    judge,
+    plan,
+)
+from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
+from vllm_patchkit.operations.sources import Source, open_source, sources_of
+from vllm_patchkit.operations.verify.plans import Plans
+from vllm_patchkit.operations.verify.threads import SharedTree, map_in_threads
+from vllm_patchkit.operations.verify.verdicts import Verdicts
+from vllm_patchkit.operations.verify.workers import Workers
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    NoVllmError,
+    PatchkitError,
+    Problem,
+    UsageError,
+    as_patchkit_error,
+)
+from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.receipts import UNMATCHED
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+_TARGETS_AT_ONCE = 4
+
+
+def verify(
+    targets: Sequence[StrPath],
+    options: Options = DEFAULT_OPTIONS,
+    *,
+    fail_on_fixed: bool = False,
+    setup_script: str | None = None,
+    strict: bool = False,
+    progress: Progress = silent,
+) -> Verification:
+    """A report on each target, and on each image of a recipe.
+
+    One that fails has its error there, and does not stop the others.
+    """
+    if isinstance(targets, str | os.PathLike) or not targets:
+        raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
+    catalog = catalog_for(options)
+    run = _Run(catalog, options, setup_script, strict, progress, Verdicts(), Workers())
+
+    def verify_one(source: Source | Report) -> Report:
+        if isinstance(source, Report):
+            return source
+        report = _verify_source(source, run)
+        run.verdicts.save()
+        if fail_on_fixed and not report.error:
+            return replace(report, error=_fixed_error(report))
+        return report
+
+    sources: list[Source | Report] = []  # a report stands for a recipe that cannot be read
+    for target in targets:
+        name = os.fspath(target)
+        try:
+            sources += sources_of(name)
+        except PatchkitError as error:
+            sources.append(Report(location=name, error=error))
+    with closing(run.workers):
+        return Verification(tuple(map_in_threads(verify_one, sources, _TARGETS_AT_ONCE)))
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What all the targets of one run share."""
+
+    catalog: Catalog
+    options: Options
+    script_name: str | None
+    strict: bool
+    progress: Progress
+    verdicts: Verdicts
+    workers: Workers
+
+
+def _verify_source(source: Source, run: _Run) -> Report:
+    """The report on one source, with any error in it."""
+    script = SetupScript(source, run.options)
+    try:
+        script = read_setup_script(source, run.script_name, run.catalog, run.options)
+        opened = open_source(source, run.catalog, script.options, run.progress, script.notes)
+        with opened as (request, target):
+            return _judge_all(script.with_image(request), SharedTree(target.tree), script, run)
+    except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
+        error = as_patchkit_error(caught)
+        if isinstance(error, NoVllmError) and source.may_lack_vllm:
+            problems = script.misfits_without_vllm()
+            return replace(
+                source.report_without_vllm(), error=ConflictError(*problems) if problems else None
+            )
+        report = error.report or Report(location=source.location)
+        return replace(report, error=type(error)(*error.problems, *script.problems))
+
+
+def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Run) -> Report:
+    """The report on every patch of the catalog. Only the selected ones can make it fail."""
+    baseline = Baseline(tree)
+    plans = Plans(run.verdicts, run.workers)
+    request = replace(request, make_plan=plans.maker(wants_files=True))
+    for_results = replace(request, make_plan=plans.maker(wants_files=False))
+
+    def judge_alone(name: str) -> PatchResult:
+        """With only what it requires: patches for different images need not fit together."""
+        return replace(judge(for_results, baseline, [name])[name], selected=False)
+
+    def with_unselected(report: Report) -> Report:
+        others = sorted(request.catalog.patches.keys() - {result.id for result in report.patches})
+        results = [*report.patches, *tree.map_in_threads(judge_alone, others, run.workers.cores)]
+        return replace(report, patches=tuple(sorted(results, key=lambda result: result.id)))
+
+    try:
+        outcome = _plan_selected(request, baseline)
+    except PatchkitError as error:
+        with suppress(PatchkitError):  # the first error is the one to report
+            error.report = with_unselected(error.report or request.report())
+        raise
+    with error_report(outcome.report):
+        report = with_unselected(outcome.report)
+    if not (outcome.selection.unmatched or outcome.plan.has_conflict):
+        files = sorted(outcome.plan.files.items())
+        report = replace(report, planned={path: digest_of(file) for path, file in files})
+    misfits = script.misfits(request, outcome, baseline)
+    if run.strict:
+        misfits += script.shortfalls(outcome)
+    if problems := [*report.conflicts, *script.problems, *misfits]:
+        return replace(report, error=ConflictError(*problems))
+    return report
+
+
+def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
+    """The plan of what is selected. A new image has no manifest yet, and that is no failure."""
+    options = replace(request.options, allow_unmatched=True)
+    outcome = plan(replace(request, options=options), baseline)
+    if outcome.selection.unmatched and options.with_patches:
+        options = replace(options, patches=options.with_patches, profiles=())
+        return plan(replace(request, options=options, notes=(*request.notes, UNMATCHED)), baseline)
+    return outcome
+
+
+def _fixed_error(report: Report) -> ConflictError | None:
+    """The error for the selected patches that upstream has fixed, if there are any."""
+    remedy = f"take it out of {report.manifest or 'the selection'}"
+    problems = [
+        Problem(f"is selected, but upstream has the fix: {patch.reason}", remedy, patch=patch.id)
+        for patch in report.patches
+        if patch.selected and patch.state is State.FIXED
+    ]
+    return ConflictError(*problems) if problems else None

@@ -1,0 +1,166 @@
+"""What a plan rests on: each question that the planner asked of the target, with its answer.
+
+Under `verify`, the planner never holds a target. It gets stand-ins that ask for everything, in this
+process or from a worker, so nothing that it has seen can be missing from the grounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.planner.plan import Plan, Rules, make_plan
+from vllm_patchkit.planner.survival import UndecidedError
+from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.trees import Tree
+
+if TYPE_CHECKING:
+    from vllm_patchkit.planner.linkcheck import Summaries
+
+# The errors that the planner makes a state of. Any other ends the plan, and is never remembered.
+_ANSWERING_ERRORS = (ConflictError, UndecidedError)
+
+
+class Question(NamedTuple):
+    """One thing that the planner wants to know. `about` is a path, or an overlay's number."""
+
+    kind: str
+    about: str
+
+
+class Ground(NamedTuple):
+    """A question, and the fingerprint of the answer that a plan was given."""
+
+    question: Question
+    fingerprint: str
+
+
+Ask = Callable[[Question], Any]  # gives a value, or one of _ANSWERING_ERRORS
+
+
+@dataclass(frozen=True)
+class Job:
+    """A plan to make, apart from its target. Without `wants_files`, only its results are kept."""
+
+    patches: tuple[Patch, ...]
+    rules: Rules
+    wants_files: bool
+
+    def run(self, ask: Ask, summaries: Summaries) -> Plan:
+        """Makes the plan, on the target that answers through `ask`."""
+        tree = _AskingTree(ask)
+        numbers = {id(edit): number for number, edit in enumerate(_overlays(self.patches))}
+
+        def fetch(edit: Overlay) -> bytes:
+            data: bytes = tree.ask("overlay", str(numbers[id(edit)]))
+            return data
+
+        plan = make_plan(tree, _AskingRecord(tree), self.patches, self.rules, fetch, summaries)
+        if self.wants_files:
+            return plan
+        return Plan(plan.results, {}, {}, {})
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Answers the questions of one plan, from the target and the patches' own overlays.
+
+    `seen` has the fingerprints of this tree's answers so far. Its plans share that.
+    """
+
+    tree: Tree
+    record: Record
+    patches: Sequence[Patch]
+    fetch: OverlaySource
+    seen: dict[Question, str] = field(default_factory=dict)
+
+    def answer(self, question: Question) -> Any:
+        """The answer, which may be an error for the planner to raise."""
+        sources: dict[str, Callable[[str], object]] = {
+            "read": self.tree.read,
+            "names": self.tree.names,
+            "covers": self.record.covers,
+            "shipped": self.record.shipped,
+            "listed": self.record.listed,
+            "overlay": lambda number: self.fetch(_overlays(self.patches)[int(number)]),
+        }
+        try:
+            return sources[question.kind](question.about)
+        except _ANSWERING_ERRORS as error:
+            return error
+
+    def fingerprint(self, question: Question) -> str:
+        """The fingerprint of the answer."""
+        if question.kind == "overlay":  # its number means nothing to another plan
+            return fingerprint_of(self.answer(question))
+        if question not in self.seen:
+            self.seen[question] = fingerprint_of(self.answer(question))
+        return self.seen[question]
+
+    def confirms(self, grounds: Sequence[Ground]) -> bool:
+        """Whether each question has the same answer here.
+
+        They are asked in their order, up to the first that differs. So nothing is read or
+        downloaded that planning afresh would not ask for.
+        """
+        return all(self.fingerprint(each.question) == each.fingerprint for each in grounds)
+
+
+def fingerprint_of(answer: object) -> str:
+    """A digest of all that the planner can see of an answer."""
+    if isinstance(answer, File):
+        text = f"file {digest(answer.data)} {answer.mode} {answer.owner}"
+    elif isinstance(answer, bytes):
+        text = f"bytes {digest(answer)}"
+    elif isinstance(answer, Exception):
+        text = f"{type(answer).__name__} {str(answer)!a}"
+    else:
+        text = ascii(answer)
+    return digest(text.encode())
+
+
+def _overlays(patches: Sequence[Patch]) -> list[Overlay]:
+    return [edit for patch in patches for edit in patch.edits if isinstance(edit, Overlay)]
+
+
+class _AskingTree:
+    """Stands in for the target's tree."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+
+    def ask(self, kind: str, about: str) -> Any:
+        answer = self._ask(Question(kind, about))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def read(self, path: str) -> File | None:
+        file: File | None = self.ask("read", path)
+        return file
+
+    def names(self, folder: str) -> list[str]:
+        return list(self.ask("names", folder))
+
+
+class _AskingRecord(Record):
+    """Stands in for RECORD. It asks for single rows, which releases share, unlike whole files."""
+
+    def __init__(self, tree: _AskingTree) -> None:
+        super().__init__(tree)
+        self._ask = tree.ask
+
+    def covers(self, path: str) -> bool:
+        return bool(self._ask("covers", path))
+
+    def shipped(self, path: str) -> str | None:
+        sha256: str | None = self._ask("shipped", path)
+        return sha256
+
+    def listed(self, folder: str) -> list[str]:
+        return list(self._ask("listed", folder))

@@ -1,0 +1,54 @@
+"""Which toolkit is at work. A verdict holds only for the one that reached it."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import resource
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import packaging
+
+from vllm_patchkit.operations.planning import planner_digest
+from vllm_patchkit.runtime.files import digest
+
+PACKAGE = Path(__file__).parents[2]
+
+
+def installed_toolkit() -> str:
+    """A digest of patchkit's source as it is on disk now, and of the versions of what it runs on.
+
+    `planner_digest` is of the planner as this process first saw it, which may be an older one.
+    """
+    parts = [planner_digest(), sys.version, packaging.__version__, _libcst_version()]
+    for path in sorted(PACKAGE.rglob("*.py")):
+        try:
+            parts.append(f"{path.relative_to(PACKAGE)} {digest(path.read_bytes())}")
+        except OSError:  # such as an editor's link to nothing, which Python cannot load either
+            continue
+    return digest(ascii(parts).encode())
+
+
+def _libcst_version() -> str:
+    """It is read from the dist-info, since a run that remembers everything never loads libcst."""
+    try:
+        return metadata.version("libcst")
+    except metadata.PackageNotFoundError:
+        return f"unknown {os.urandom(16).hex()}"  # then no verdict is shared with another run
+
+
+def python_settings() -> list[object]:
+    """The settings of this Python that decide which code parses, and which names are defined."""
+    return [
+        sys.flags.optimize,
+        sys.getrecursionlimit(),
+        sys.get_int_max_str_digits(),
+        resource.getrlimit(resource.RLIMIT_AS),
+        sorted(set(dir(builtins)) - {"_"}),
+    ]
+
+
+# The code that this process runs, also once another has been installed over it.
+LOADED_TOOLKIT = installed_toolkit()
