@@ -22,19 +22,15 @@ def has_markers(data: bytes) -> bool:
     return _MARKER.search(data) is not None
 
 
-def merge_text(base: bytes, patched: bytes, new: bytes, *, diff3: bool = False) -> bytes | None:
-    """The merged text, or None for a conflict. With `diff3`, a conflict is marked instead."""
+def merge_text(base: bytes, patched: bytes, new: bytes) -> bytes | None:
+    """The merged text, or None for a conflict."""
     command = ["git", "merge-file", "--stdout"]
-    if diff3:
-        command.append("--diff3")
-    for label in LABELS:
-        command += ["-L", label]
     with tempfile.TemporaryDirectory(prefix="patchkit-merge-") as folder:
         for name, data in (("new", new), ("base", base), ("patched", patched)):
             Path(folder, name).write_bytes(data)
             command.append(name)
         done = _run(command, folder)
-    if done.returncode and not diff3:
+    if done.returncode:
         return None
     return done.stdout
 

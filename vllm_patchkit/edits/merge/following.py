@@ -1,0 +1,250 @@
+"""Follows lines that left their place: into an `if`, another function or another file.
+
+Lines are followed only if they stand unchanged in one new place, and nothing like them in another.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from vllm_patchkit.edits.merge.homes import Home, describe
+from vllm_patchkit.edits.merge.search import Search
+from vllm_patchkit.edits.merge.source import Definition, Hunk, Source, indent_of, is_telling, words
+
+# How many telling lines must have moved together: in a file, and to a file that nothing ties to it.
+_FEWEST_LINES = 3
+_FEWEST_UNTIED_LINES = 8
+_LIKE_A_LINE = 0.75
+
+
+class Place(NamedTuple):
+    """Where a hunk's old lines now start. `run` is the old lines that came along."""
+
+    source: Source
+    start: int
+    old_indent: str
+    new_indent: str
+    run: range
+
+
+class Trail:
+    """The search for one hunk's lines. `home` is what their definition has become, if anything."""
+
+    def __init__(
+        self, base: Source, hunk: Hunk, scope: Definition, home: Home | None, search: Search
+    ) -> None:
+        self._base = base
+        self._hunk = hunk
+        self._scope = scope
+        self._home = home
+        self._search = search
+        self._core = self._needed_lines()
+        self._gone = self._gone_lines()
+
+    def follow(self, new: Source | None) -> Place | str:
+        """The lines' one new place; or else a doubt in words, which is "" if they went nowhere.
+
+        `new` is the file that the old one has become.
+        """
+        if not self._gone:
+            return ""
+        places = self._near_places()
+        sources = [new] if new else []
+        if self._home and self._home.source is not new:
+            sources.append(self._home.source)
+        if not places and self._weight(self._gone) >= _FEWEST_LINES:
+            sources += [s for s in self._search.others(self._base.path) if s not in sources]
+        for source in sources:
+            places += [place for place in self._far_places(source, new) if place not in places]
+        if not places:
+            return ""
+        place = max(places, key=lambda each: len(each.run))
+        if len(places) > 1 or self._has_changed_copy(place, sources, new):
+            return f"upstream moved these lines to {self._name(place)}, and has others like them"
+        if not self._is_tied(place, new):
+            return f"these lines are gone, and {self._name(place)} has some like them"
+        return place
+
+    def _name(self, place: Place) -> str:
+        return describe(place.source, self._definition_at(place))
+
+    def _definition_at(self, place: Place) -> Definition:
+        shift = place.start - self._hunk.start
+        return place.source.around(self._core.start + shift, self._core.stop + shift)
+
+    def _weight(self, lines: range) -> int:
+        return sum(is_telling(self._base.stripped[line]) for line in lines)
+
+    def _needed_lines(self) -> range:
+        """The hunk's old lines. An insertion needs the lines on both sides of it."""
+        start, stop = self._hunk.start, self._hunk.stop
+        stripped = self._base.stripped
+        if any(stripped[start:stop]):
+            return range(start, stop)
+        before = [line for line in range(self._scope.start, start) if stripped[line]]
+        after = [line for line in range(stop, self._scope.stop) if stripped[line]]
+        if not before or not after:
+            return range(0)
+        return range(before[-1], after[0] + 1)
+
+    def _gone_lines(self) -> range:
+        """The lines around the hunk that upstream took away. Empty if the hunk's own are left."""
+        if not self._core:
+            return range(0)
+        if self._home is None:
+            return range(self._scope.start, self._scope.stop)
+        changed = self._home.changed
+
+        def is_gone(line: int) -> bool:
+            return line in changed or not is_telling(self._base.stripped[line])
+
+        start, stop = self._core.start, self._core.stop
+        if not all(map(is_gone, self._core)):
+            return range(0)
+        while start > self._scope.start and is_gone(start - 1):
+            start -= 1
+        while stop < self._scope.stop and is_gone(stop):
+            stop += 1
+        if changed.isdisjoint(self._core) and not {start, stop - 1, *self._core} & changed:
+            return range(0)
+        return range(start, stop)
+
+    def _matches(self, source: Source) -> Iterator[Place]:
+        """Each place that has the needed lines, at any one depth."""
+        base, core = self._base, self._core
+        key = max(core, key=lambda line: len(base.stripped[line]))
+        if base.stripped[key] not in source.text:
+            return
+        for index, line in enumerate(source.stripped):
+            if line != base.stripped[key]:
+                continue
+            old, new = _indents(base.lines[key], source.lines[index])
+            run = self._run(source, key, index - key, old, new)
+            if run.start <= core.start and core.stop <= run.stop:
+                yield Place(source, self._hunk.start + index - key, old, new, run)
+
+    def _run(self, source: Source, key: int, shift: int, old: str, new: str) -> range:
+        """The gone lines around `key` that the source has `shift` lines further on."""
+
+        def agrees(line: int) -> bool:
+            if line not in self._gone or not 0 <= line + shift < len(source.lines):
+                return False
+            before, after = self._base.lines[line], source.lines[line + shift]
+            if before.strip() != after.strip():
+                return False
+            return not before.strip() or _indents(before, after) == (old, new)
+
+        start, stop = key, key + 1
+        while agrees(start - 1):
+            start -= 1
+        while agrees(stop):
+            stop += 1
+        return range(start, stop)
+
+    def _near_places(self) -> list[Place]:
+        """The places among the lines that upstream wrote in the same definition."""
+        home = self._home
+        if home is None:
+            return []
+        replacing = [hunk for hunk in home.hunks if hunk.touches(self._gone.start, self._gone.stop)]
+        found = []
+        for place in self._matches(home.source):
+            shift = place.start - self._hunk.start
+            telling = [line for line in place.run if is_telling(self._base.stripped[line])]
+            if not telling or not all(line + shift in home.added for line in telling):
+                continue
+            in_place = any(h.new_start <= telling[0] + shift < h.new_stop for h in replacing)
+            is_rare = self._base.stripped.count(self._base.stripped[telling[0]]) == 1
+            same_scope = self._definition_at(place) == home.new
+            if len(telling) >= _FEWEST_LINES or (same_scope and (in_place or is_rare)):
+                found.append(place)
+        return found
+
+    def _far_places(self, source: Source, new: Source | None) -> Iterator[Place]:
+        """The places in other definitions, but for those that had the same lines before."""
+        for place in self._matches(source):
+            if self._weight(place.run) < _FEWEST_LINES:
+                continue
+            home = self._home
+            if home and source is home.source and home.new.start <= place.start < home.new.stop:
+                continue
+            before = self._before(source, new)
+            name = self._definition_at(place).name
+            if before and any(
+                self._definition_at(old).name == name
+                and len(old.run) >= len(place.run)
+                and (before is not self._base or old.start != self._hunk.start)
+                for old in self._matches(before)
+            ):
+                continue
+            yield place
+
+    def _before(self, source: Source, new: Source | None) -> Source | None:
+        """The old version of a file of the new build."""
+        if source is new:
+            return self._base
+        return self._search.old(source.path)
+
+    def _has_changed_copy(self, place: Place, sources: list[Source], new: Source | None) -> bool:
+        """Whether the lines also live on with changes, or were folded together with a copy."""
+        stripped = self._base.stripped
+        shift = place.start - self._hunk.start
+        if self._home:
+            needed = [stripped[line] for line in self._core if is_telling(stripped[line])]
+            for line in self._home.added:
+                if place.source is self._home.source and line - shift in place.run:
+                    continue
+                text = self._home.source.stripped[line]
+                if text not in stripped and any(is_like(text, each) for each in needed):
+                    return True
+        lines = {stripped[line] for line in place.run if is_telling(stripped[line])}
+        growth: Counter[str] = Counter()
+        for source in sources:
+            if source is new or any(line in source.text for line in lines):
+                growth.update(line for line in source.stripped if line in lines)
+                if before := self._before(source, new):
+                    growth.subtract(line for line in before.stripped if line in lines)
+        if new is None:
+            growth.subtract(line for line in stripped if line in lines)
+        return 2 * sum(growth[line] != 0 for line in lines) > len(lines)
+
+    def _is_tied(self, place: Place, new: Source | None) -> bool:
+        """Whether the old place is known to lead to the new one, as by a call."""
+        target = self._definition_at(place)
+        home = self._home
+        if not self._base.is_python:
+            return place.source is new or self._weight(place.run) >= _FEWEST_UNTIED_LINES
+        if home and place.source is home.source and target == home.new:
+            return True
+        if home and target.name:
+            return not words(home.source.text_of(home.new)).isdisjoint(target.name[-1:])
+        if home:
+            module = re.split(r"[/.]", place.source.path.removesuffix("/__init__.py"))
+            return not words(home.source.text).isdisjoint(set(module[-2:]) - {"py"})
+        # The definition is gone: the new one called it, replaces it, or is named where it stood.
+        before = self._before(place.source, new)
+        if before and target.name and target.name in before.definitions:
+            old_text = before.text_of(before.definitions[target.name])
+            return not words(old_text).isdisjoint(self._scope.name[-1:])
+        if place.source is new and target.name[:-1] == self._scope.name[:-1] and target.name:
+            return True  # renamed, and rewritten too much to be known by its lines alone
+        is_named = new is not None and not words(new.text).isdisjoint(target.name[:1])
+        return is_named and self._weight(place.run) >= _FEWEST_UNTIED_LINES
+
+
+def is_like(first: str, second: str) -> bool:
+    """Whether one line reads as an edit of the other."""
+    matcher = SequenceMatcher(None, first.strip()[:200], second.strip()[:200], autojunk=False)
+    return matcher.quick_ratio() >= _LIKE_A_LINE and matcher.ratio() >= _LIKE_A_LINE
+
+
+def _indents(before: str, after: str) -> tuple[str, str]:
+    """The indent that a line has lost, and the one that it has gained."""
+    old, new = indent_of(before), indent_of(after)
+    while old and new and old[-1] == new[-1]:
+        old, new = old[:-1], new[:-1]
+    return old, new

@@ -1,0 +1,360 @@
+"""Gives each hunk of one patched text file its place in the new build, and its outcome."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from vllm_patchkit.edits.merge import checks
+from vllm_patchkit.edits.merge.following import Place, Trail, is_like
+from vllm_patchkit.edits.merge.homes import Home, Homes, describe
+from vllm_patchkit.edits.merge.neighbours import merge_statements
+from vllm_patchkit.edits.merge.search import Search
+from vllm_patchkit.edits.merge.source import (
+    Definition,
+    Hunk,
+    Source,
+    hunks_between,
+    indent_of,
+    is_telling,
+    next_depth,
+    reindent,
+)
+from vllm_patchkit.edits.merge.values import Lines, Step
+
+_CONTEXT = 3  # a hunk is unchanged if upstream left this many lines on each side of it
+_BOTH_CHANGED = "upstream changed the same lines"
+
+
+class Placer:
+    """Places the hunks from `base` to `patched`. `new` is what the file has become, if anything.
+
+    `patch_adds` holds the stripped lines that the patch adds, in all of its files.
+    """
+
+    def __init__(
+        self,
+        base: Source,
+        patched: Source,
+        new: Source | None,
+        search: Search,
+        patch_adds: set[str],
+    ) -> None:
+        self.base = base
+        self.patched = patched
+        self.new = new
+        self.hunks = hunks_between(base.lines, patched.lines)
+        self.homes = Homes(base, new, search)
+        self._search = search
+        self._patch_adds = patch_adds
+
+    def steps(self) -> list[Step]:
+        """One step for each hunk, or for several that lie in one change of upstream's."""
+        steps = []
+        staying: dict[Home, list[Hunk]] = defaultdict(list)
+        for hunk in self.hunks:
+            scope = self.scope_of(hunk)
+            home = self.homes.of(scope)
+            if not isinstance(home, Home):
+                steps.append(self._follow(hunk, scope, None, home.doubt) or self._gone(hunk, ""))
+            elif step := self._done_upstream(hunk, home) or self._follow(hunk, home.old, home, ""):
+                steps.append(step)
+            else:
+                staying[home].append(hunk)
+        for home, hunks in staying.items():
+            steps += self._in_place(home, hunks)
+        return sorted(steps, key=lambda step: step.hunks)
+
+    def scope_of(self, hunk: Hunk) -> Definition:
+        """The innermost definition that holds the hunk's old lines, and its new ones too."""
+        lines = self.patched.lines
+        depths = [
+            len(indent_of(lines[line]))
+            for line in range(hunk.new_start, hunk.new_stop)
+            if lines[line].strip() and line not in self.patched.string_lines
+        ]
+        for each in reversed(self.base.definitions.values()):
+            if not each.name or not each.start <= hunk.start <= hunk.stop <= each.stop:
+                continue
+            if hunk.stop == each.start or (hunk.start == each.stop and not depths):
+                continue
+            is_last = hunk.stop == each.stop and hunk.start > each.start
+            if all(depth >= len(each.indent) + is_last for depth in depths):
+                return each
+        return self.base.whole
+
+    def _added(self, hunk: Hunk) -> list[str]:
+        return self.patched.lines[hunk.new_start : hunk.new_stop]
+
+    def _step(self, hunks: Sequence[Hunk], start: int, stop: int) -> Step:
+        """A conflict over these old lines, which has no place in the new build yet."""
+        lines = self.base.lines[start:stop]
+        for hunk in reversed(hunks):
+            lines[hunk.start - start : hunk.stop - start] = self._added(hunk)
+        path = self.base.path
+        old = Lines(start, self.base.lines[start:stop])
+        return Step(path, tuple(hunks), "conflict", "", path, old, lines, Lines(0, []), [])
+
+    def _step_in(self, home: Home, hunks: Sequence[Hunk], start: int, stop: int) -> Step:
+        """A conflict over these old lines, at what they have become in their home."""
+        step = self._step(hunks, start, stop)
+        new_start, new_stop = home.new_range(start, stop)
+        return step._replace(
+            detail=_BOTH_CHANGED,
+            new_file=home.source.path,
+            base=Lines(start, home.indented(step.base.lines)),
+            patched=home.indented(step.patched),
+            new=Lines(new_start, home.source.lines[new_start:new_stop]),
+            overrules_git=home.source is not self.new,
+        )
+
+    # Hunks that upstream has
+
+    def _done_upstream(self, hunk: Hunk, home: Home) -> Step | None:
+        """The step for a hunk that upstream has made too, in its place or in another."""
+        step = self._step([hunk], hunk.start, hunk.stop)._replace(
+            outcome="upstream", new_file=home.source.path
+        )
+        added = home.indented(self._added(hunk))
+        for other in home.hunks:
+            theirs = home.source.lines[other.new_start : other.new_stop]
+            if other[:2] == hunk[:2] and theirs == added and any(map(str.strip, added)):
+                return step._replace(new=Lines(other.new_start, theirs), result=theirs)
+        if checks.is_defined_upstream(
+            self.base, self.patched, hunk, home.old, home.source, home.new
+        ):
+            return step._replace(detail="upstream added it too", overrules_git=True)
+        return None
+
+    def _lives_on(self, step: Step, home: Home) -> str:
+        """Where upstream has put lines that it took from here and the patch deletes, or ""."""
+        deleted = Counter(
+            self.base.stripped[line]
+            for hunk in step.hunks
+            for line in range(hunk.start, hunk.stop)
+            if line in home.changed
+        )
+        deleted -= Counter(line.strip() for line in step.patched)
+        for line in home.added - set(range(step.new.start, step.new.stop)):
+            text = home.source.stripped[line]
+            if text in deleted and text not in self._patch_adds and text[:1].isalpha():
+                return describe(home.source, home.source.around(line, line + 1))
+        # Lines that were changed, not deleted, show by their new form that upstream has the change.
+        lines = {
+            line
+            for line in deleted
+            if line not in self._patch_adds and not any(is_like(line, new) for new in step.patched)
+        }
+        return self._search.gained(self.base, self.new, lines)
+
+    # Hunks whose lines have left
+
+    def _follow(self, hunk: Hunk, scope: Definition, home: Home | None, doubt: str) -> Step | None:
+        """The step for a hunk whose lines stand somewhere else now."""
+        if doubt:
+            return self._gone(hunk, doubt)
+        place = Trail(self.base, hunk, scope, home, self._search).follow(self.new)
+        if isinstance(place, str):
+            if not place:
+                return None
+            return self._gone(hunk, place, home)
+        step = self._step([hunk], hunk.start, hunk.stop)
+        stop = place.start + hunk.stop - hunk.start
+        target = place.source.around(max(place.start - (stop == place.start), 0), stop)
+        added = reindent(step.patched, place.old_indent, place.new_indent)
+        new = Lines(place.start, place.source.lines[place.start : stop])
+        detail = self._whereabouts(scope, place.source, target)
+        if not detail and place.old_indent != place.new_indent:
+            detail = "upstream indented it anew"
+        step = step._replace(
+            outcome="merged",
+            detail=detail or "upstream moved it",
+            new_file=place.source.path,
+            base=Lines(hunk.start, new.lines),
+            patched=added,
+            new=new,
+            result=added,
+            overrules_git=True,
+        )
+        if not self._has_sure_edges(hunk, place):
+            doubt = f"{step.detail}, and the patch's new lines may belong to either place"
+            return step.refused(doubt)._replace(overrules_git=False)
+        return self._checked(step, scope, place.source, target, place.old_indent, place.new_indent)
+
+    def _has_sure_edges(self, hunk: Hunk, place: Place) -> bool:
+        """Whether the new lines belong to the moved code, and not to what stood beside it."""
+        old = [line for line in self.base.lines[hunk.start : hunk.stop] if line.strip()]
+        new = [line for line in self._added(hunk) if line.strip()]
+        if not old or not new:
+            return True
+        if len(old) == len(new) == 1 and indent_of(old[0]) == indent_of(new[0]):
+            return True
+        before = any(self.base.stripped[place.run.start : hunk.start])
+        after = any(self.base.stripped[hunk.stop : place.run.stop])
+        inner = range(hunk.new_start + 1, hunk.new_stop)
+        if self.patched.boundaries and self.patched.boundaries.isdisjoint(inner):
+            return indent_of(old[0]) == indent_of(new[0])  # one statement
+        return (before or is_like(old[0], new[0])) and (after or is_like(old[-1], new[-1]))
+
+    def _gone(self, hunk: Hunk, doubt: str, home: Home | None = None) -> Step:
+        """The conflict for a hunk with no one place. Its markers go where its lines were."""
+        scope = self.scope_of(hunk)
+        detail = doubt or f"upstream removed or rewrote {'.'.join(scope.name) or 'the file'}"
+        while home is None and scope.name:
+            scope = self.base.definitions[scope.name[:-1]]
+            if isinstance(outer := self.homes.of(scope), Home):
+                home = outer
+        if home is None:
+            start = max(hunk.start - _CONTEXT, 0)
+            step = self._step([hunk], start, min(hunk.stop + _CONTEXT, len(self.base.lines)))
+            return step.refused(doubt or "upstream deleted the file")
+        step = self._step_in(home, [hunk], *_widened(hunk.start, hunk.stop, home.hunks))
+        return step._replace(detail=detail, overrules_git=step.overrules_git or bool(doubt))
+
+    def _whereabouts(self, old: Definition, source: Source, new: Definition) -> str:
+        """Where upstream has moved code to, in words; "" if it is in the same definition."""
+        name = ".".join(new.name)
+        if source.path != self.base.path:
+            if new.name in (old.name, ()):
+                return f"upstream moved it to {source.path}"
+            return f"upstream moved it to {source.path}, into {name}"
+        if new.name != old.name:
+            return f"upstream moved it into {name or 'the top level'}"
+        return ""
+
+    def _checked(
+        self, step: Step, old: Definition, source: Source, new: Definition, lost: str, gained: str
+    ) -> Step:
+        """The step, or a conflict if its lines do not fit their new place."""
+        for hunk in step.hunks:
+            lines = range(hunk.new_start, hunk.new_stop)
+            if lost != gained:
+                if not self.patched.string_lines.isdisjoint(lines):
+                    return step.refused("upstream changed the indent, and a string would change")
+                if not all(line.startswith(lost) for line in self._added(hunk) if line.strip()):
+                    return step.refused(
+                        "upstream changed the indent, and the patch leaves the block"
+                    )
+            if name := checks.lost_variable(self.base, self.patched, hunk, old, source, new):
+                detail = f"the patch uses {name}, which {describe(source, new)} does not have"
+                return step.refused(detail)._replace(overrules_git=False)
+        return step
+
+    # Hunks whose lines are still in their definition
+
+    def _in_place(self, home: Home, hunks: list[Hunk]) -> Iterator[Step]:
+        whereabouts = self._whereabouts(home.old, home.source, home.new)
+        for start, stop in self._stretches(home, hunks):
+            own = [hunk for hunk in hunks if hunk.touches(start, stop)]
+            step = self._step_in(home, own, start, stop)
+            if any(other.touches(start, stop) for other in home.hunks):
+                step = self._beside_upstream(step, home)
+            else:
+                step = self._apart_from_upstream(step, home)
+            if step.outcome in ("unchanged", "merged") and whereabouts:
+                step = step._replace(outcome="merged", detail=whereabouts, overrules_git=True)
+            elif whereabouts:
+                step = step._replace(detail="; ".join(filter(None, [whereabouts, step.detail])))
+            if step.outcome == "merged":
+                old, new = home.old, home.new
+                step = self._checked(step, old, home.source, new, old.indent, new.indent)
+            yield step
+
+    def _stretches(self, home: Home, hunks: list[Hunk]) -> list[tuple[int, int]]:
+        """The old lines of each step: a hunk, or the whole statements in which both sides meet."""
+        stretches: list[tuple[int, int]] = []
+        for hunk in hunks:
+            if stretches and hunk.start <= stretches[-1][1]:
+                continue
+            start, stop = _widened(hunk.start, hunk.stop, home.hunks + hunks)
+            if any(other.touches(start, stop) for other in home.hunks):
+                start, stop = self._whole_statements(home, hunks, start, stop)
+            while stretches and start <= stretches[-1][1]:
+                start = min(start, stretches.pop()[0])
+            stretches.append((start, stop))
+        return stretches
+
+    def _whole_statements(
+        self, home: Home, hunks: list[Hunk], start: int, stop: int
+    ) -> tuple[int, int]:
+        old, new = self.base.boundaries, home.source.boundaries
+        while old and new:
+            new_start, new_stop = home.new_range(start, stop)
+            if (start not in old or new_start not in new) and start > home.old.start:
+                start -= 1
+            elif (stop not in old or new_stop not in new) and stop < home.old.stop:
+                stop += 1
+            else:
+                break
+            start, stop = _widened(start, stop, home.hunks + hunks)
+        return start, stop
+
+    def _apart_from_upstream(self, step: Step, home: Home) -> Step:
+        """The step for a hunk with an unchanged line on each side."""
+        start, stop = step.base.start, step.base.stop
+        near = any(hunk.touches(start - _CONTEXT + 1, stop + _CONTEXT - 1) for hunk in home.hunks)
+        if not near:
+            return step._replace(outcome="unchanged", detail="", result=step.patched)
+        first = max([hunk.stop for hunk in home.hunks if hunk.stop < start], default=None)
+        last = min([hunk.start for hunk in home.hunks if hunk.start > stop], default=None)
+        is_between = first is not None and last is not None
+        if is_between and not any(map(is_telling, self.base.stripped[first:last])):
+            return step._replace(detail="upstream rewrote the lines around it")
+        shift = len(home.new.indent) - len(home.old.indent)
+        depth = max(next_depth(self.base.lines, stop) + shift, next_depth(step.patched, 0))
+        if step.patched and next_depth(home.source.lines, step.new.stop) > depth + 1:
+            return step.refused("upstream's new lines would become part of the patch's")
+        detail = "upstream changed lines near it"
+        return step._replace(outcome="merged", detail=detail, result=step.patched)
+
+    def _beside_upstream(self, step: Step, home: Home) -> Step:
+        """The step for hunks that touch or overlap a change of upstream's."""
+        result: list[str] | None = step.new.lines
+        if step.patched != step.new.lines:
+            result = self._merge_statements(step, home)
+        if result is None:
+            return step
+        if place := self._lives_on(step, home):
+            return step.refused(f"the patch deletes lines that upstream moved to {place}")
+        if result == step.new.lines:
+            return step._replace(outcome="upstream", detail="", result=result)
+        detail = "upstream changed its neighbours"
+        gained = Counter(step.patched) - Counter(step.base.lines)
+        if any(is_telling(line) and line in gained for line in step.new.lines):
+            detail = "upstream has a part of it"
+        return step._replace(outcome="merged", detail=detail, result=result)
+
+    def _merge_statements(self, step: Step, home: Home) -> list[str] | None:
+        first = step.hunks[0]
+        patched_start = step.base.start + first.new_start - first.start
+        sides = [
+            _statements(self.base, step.base),
+            _statements(self.patched, Lines(patched_start, step.patched)),
+            _statements(home.source, step.new),
+        ]
+        base, patched, new = sides
+        if base is None or patched is None or new is None:
+            return None
+        text = merge_statements(base, patched, new)
+        if text is None:
+            return None
+        return [line + "\n" for line in text.split("\n")[:-1]]
+
+
+def _statements(source: Source, stretch: Lines) -> list[str] | None:
+    """The text of each statement in the stretch, or None if it starts or ends inside one."""
+    if not {stretch.start, stretch.stop} <= source.boundaries:
+        return None
+    cuts = [n for n in range(len(stretch.lines) + 1) if stretch.start + n in source.boundaries]
+    return ["".join(stretch.lines[start:stop]) for start, stop in pairwise(cuts)]
+
+
+def _widened(start: int, stop: int, hunks: list[Hunk]) -> tuple[int, int]:
+    """The old lines, with those of each hunk that touches them, or touches such a hunk."""
+    while True:
+        touching = [hunk for hunk in hunks if hunk.touches(start, stop)]
+        wider = min([start, *(h.start for h in touching)]), max([stop, *(h.stop for h in touching)])
+        if wider == (start, stop):
+            return wider
+        start, stop = wider

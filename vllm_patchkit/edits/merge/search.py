@@ -1,0 +1,163 @@
+"""Looks through the other files of the new build, and reads as few as it can."""
+
+from __future__ import annotations
+
+import csv
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from vllm_patchkit.edits.merge.source import Source, is_telling, likeness
+from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.record import canonical, project_of
+from vllm_patchkit.runtime.trees import Tree, folders_above, walk
+
+# A read may cost a request, so moved code is looked for in this many files, the nearest first.
+MOST_FILES = 200
+# Lines that say nothing of where code went: many files gain the same import or comment.
+_NOT_MOVED = re.compile(r"import |from \S+ import |# |//")
+_KINDS = ((".py",), (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".inl"))
+
+
+class Search:
+    """The two builds. It reads each file once, and lists the old build only to find its RECORD."""
+
+    def __init__(self, base: Tree, new: Tree) -> None:
+        self._base = base
+        self._new = new
+        self._old_sources: dict[str, Source | None] = {}
+        self._new_sources: dict[str, Source | None] = {}
+        self._changed: dict[str, dict[str, bool]] = {}
+
+    def old(self, path: str) -> Source | None:
+        """The text file at this path of the old build."""
+        if path not in self._old_sources:
+            self._old_sources[path] = _read_text(self._base, path)
+        return self._old_sources[path]
+
+    def new(self, path: str) -> Source | None:
+        """The text file at this path of the new build."""
+        if path not in self._new_sources:
+            self._new_sources[path] = _read_text(self._new, path)
+        return self._new_sources[path]
+
+    def others(self, path: str, limit: int | None = MOST_FILES) -> Iterator[Source]:
+        """The files of the new build that code from `path` may have gone to, the nearest first."""
+        for other in self._nearest(path)[:limit]:
+            if source := self.new(other):
+                yield source
+
+    def renamed(self, old: Source) -> list[Source]:
+        """The new files that the old one may have become. More than one is a doubt."""
+        lines = old.telling_lines(old.whole)
+        found = []
+        for source in self.others(old.path):
+            share = likeness(lines, source.telling_lines(source.whole))
+            # Models share much of their code, so a Python file must also keep its names.
+            alike = share >= 0.9 or (share >= 0.5 and _keeps_names(old, source))
+            if alike and self.old(source.path) is None:
+                found.append(source)
+        return found
+
+    def gained(self, old: Source, new: Source | None, lines: set[str]) -> str:
+        """The path of a file that has gained most of these lines, which `old` has lost; or "".
+
+        It decides whether deleted code is really gone, so it reads every file that has changed.
+        """
+        lines = {line for line in lines if is_telling(line) and not _NOT_MOVED.match(line)}
+        if not lines:
+            return ""
+        if new:
+            growth = Counter(new.stripped)
+            growth.subtract(old.stripped)
+            if 2 * sum(growth[line] >= 0 for line in lines) >= len(lines):
+                return new.path
+        for source in self.others(old.path, limit=None):
+            found = {line for line in lines if line in source.text}
+            if source is new or 2 * len(found) < len(lines):
+                continue
+            counts = Counter(source.stripped)
+            if before := self.old(source.path):
+                counts.subtract(before.stripped)
+            if 2 * sum(counts[line] > 0 for line in found) >= len(lines):
+                return source.path
+        return ""
+
+    def _nearest(self, path: str) -> list[str]:
+        suffix = posixpath.splitext(path)[1]
+        suffixes = next((kind for kind in _KINDS if suffix in kind), (suffix,))
+        changed = self._changed_in(package_of(path))
+        imported = self._imported_by(path)
+        folders = [folder for folder, _, _ in folders_above(path)]
+
+        def distance(other: str) -> tuple[bool, int, str]:
+            steps = sum(not other.startswith(f"{folder}/") for folder in folders)
+            if _stem(other) == _stem(path):
+                steps -= 2
+            if changed[other]:
+                steps -= 2
+            return other not in imported, steps, other
+
+        paths = [each for each in changed if posixpath.splitext(each)[1] in suffixes]
+        return sorted((each for each in paths if each != path), key=distance)
+
+    def _imported_by(self, path: str) -> set[str]:
+        """The paths of the modules that the file imports from in the new build."""
+        found: set[str] = set()
+        if source := self.new(path):
+            for dots, module in re.findall(r"(?m)^\s*(?:from|import) (\.*)([\w.]*)", source.text):
+                parts = module.split(".")
+                if dots:
+                    parts = path.split("/")[: -len(dots)] + parts
+                stem = "/".join(filter(None, parts))
+                found |= {f"{stem}.py", f"{stem}/__init__.py"}
+        return found
+
+    def _changed_in(self, package: str) -> dict[str, bool]:
+        """The package's files that may differ from the old build, and whether each is new."""
+        if package not in self._changed:
+            old, new = _checksums(self._base, package), _checksums(self._new, package)
+            if not new:
+                new = dict.fromkeys(walk(self._new, package), "")
+            self._changed[package] = {
+                path: bool(old) and path not in old
+                for path, checksum in new.items()
+                if not checksum or old.get(path) != checksum
+            }
+        return self._changed[package]
+
+
+def _checksums(tree: Tree, package: str) -> dict[str, str]:
+    """The checksum of each file of the package, as its RECORD spells it. Empty without one."""
+    found = {}
+    for name in tree.names(""):
+        if not (project_of(name) or "").startswith(canonical(package)):
+            continue
+        if record := tree.read(posixpath.join(name, "RECORD")):
+            for row in csv.reader(record.data.decode(errors="surrogateescape").splitlines()):
+                if len(row) > 1 and row[0].startswith(f"{package}/"):
+                    found[row[0]] = row[1]
+    return found
+
+
+def _read_text(tree: Tree, path: str) -> Source | None:
+    try:
+        file = tree.read(path)
+    except ConflictError:  # a folder, a broken link or a huge file holds no moved code
+        return None
+    if file is None or b"\0" in file.data:
+        return None
+    return Source(path, file.data)
+
+
+def _stem(path: str) -> str:
+    """The name of a module or file, without its folder and suffix."""
+    return posixpath.splitext(posixpath.basename(path.removesuffix("/__init__.py")))[0]
+
+
+def _keeps_names(old: Source, new: Source) -> bool:
+    """Whether at least half of the old file's own classes and functions are in the new one."""
+    names = [name for name in old.definitions if len(name) == 1]
+    return 2 * sum(map(new.defines, names)) >= len(names)

@@ -1,0 +1,242 @@
+"""A text file as lines and definitions, and the hunks between two texts."""
+
+from __future__ import annotations
+
+import ast
+import re
+import tokenize
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from io import StringIO
+from typing import NamedTuple
+
+from vllm_patchkit.edits.compiling import REFUSALS, size_fault
+from vllm_patchkit.edits.diff.comparing import get_opcodes
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# A line with fewer letters and digits than this, such as `else:` or `)`, stands everywhere.
+_FEWEST_LETTERS = 7
+
+Name = tuple[str, ...]
+
+
+class Hunk(NamedTuple):
+    """The lines from `start` to `stop` become those from `new_start` to `new_stop`."""
+
+    start: int
+    stop: int
+    new_start: int
+    new_stop: int
+
+    def touches(self, start: int, stop: int) -> bool:
+        """Whether no line stands between this hunk and those old lines."""
+        return self.start <= stop and start <= self.stop
+
+
+class Definition(NamedTuple):
+    """A class or function with its decorators. The whole file is one too, with an empty name."""
+
+    name: Name
+    start: int
+    stop: int
+    indent: str
+
+
+class Source:
+    """One version of a text file. Every line has a line end here, the last one too."""
+
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path = path
+        self.data = data
+        self.text = data.decode(errors="surrogateescape")
+        self.lines = StringIO(self.text, newline="\n").readlines()
+        self.newline = "\n"
+        if self.lines and self.lines[0].endswith("\r\n"):
+            self.newline = "\r\n"
+        self.lacks_last_newline = bool(data) and not data.endswith(b"\n")
+        if self.lacks_last_newline:
+            self.lines[-1] += self.newline
+        self.whole = Definition((), 0, len(self.lines), "")
+
+    @property
+    def is_python(self) -> bool:
+        return self.path.endswith((".py", ".pyi"))
+
+    @cached_property
+    def tree(self) -> ast.Module | None:
+        """The syntax tree, if this is Python that parses and counts its lines as git does."""
+        if not self.is_python or size_fault(self.data) or re.search(r"\r(?!\n)", self.text):
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.data)
+        except REFUSALS:
+            return None
+
+    @cached_property
+    def stripped(self) -> list[str]:
+        """The lines without the space around them."""
+        return [line.strip() for line in self.lines]
+
+    @cached_property
+    def all_definitions(self) -> list[Definition]:
+        """Every class and function, each before those that it holds."""
+        if self.tree is None:
+            return []
+        return list(self._definitions_in(self.tree, ()))
+
+    @cached_property
+    def definitions(self) -> dict[Name, Definition]:
+        """The whole file, and the definitions whose name is theirs alone."""
+        counts = Counter(each.name for each in self.all_definitions)
+        found = {self.whole.name: self.whole}
+        for each in self.all_definitions:
+            if counts[each.name] == 1 and each.name[:-1] in found:
+                found[each.name] = each
+        return found
+
+    def defines(self, name: Name) -> bool:
+        return any(each.name == name for each in self.all_definitions)
+
+    def around(self, start: int, stop: int) -> Definition:
+        """The innermost definition that holds these lines."""
+        holding = [
+            each for each in self.definitions.values() if each.start <= start and stop <= each.stop
+        ]
+        return holding[-1]
+
+    def text_of(self, definition: Definition) -> str:
+        return "".join(self.lines[definition.start : definition.stop])
+
+    def telling_lines(self, definition: Definition) -> Counter[str]:
+        """The lines by which a definition can be recognised."""
+        return Counter(filter(is_telling, self.stripped[definition.start : definition.stop]))
+
+    @cached_property
+    def boundaries(self) -> set[int]:
+        """The lines that do not go on with a statement, and the end. Empty unless Python."""
+        if self.tree is None:
+            return set()
+        found = {0}
+        in_statement = False
+        try:
+            for token in tokenize.generate_tokens(iter(self.lines).__next__):
+                if token.type == tokenize.NEWLINE:
+                    in_statement = False
+                if token.type in (tokenize.NEWLINE, tokenize.NL) and not in_statement:
+                    found.add(token.start[0])
+                elif token.type != tokenize.COMMENT and token.string.strip():
+                    in_statement = True
+        except (tokenize.TokenError, *REFUSALS):
+            return set()
+        return found
+
+    @cached_property
+    def string_lines(self) -> set[int]:
+        """The lines whose indent may be part of a string's value. Docstrings are left out."""
+        found: set[int] = set()
+        pending: list[ast.AST] = []
+        if self.tree is not None:
+            pending.append(self.tree)
+        while pending:
+            node = pending.pop()
+            if isinstance(node, ast.Constant | ast.JoinedStr):
+                stop = node.end_lineno or node.lineno
+                if re.search(r"'''|\"\"\"|\\\r?\n", "".join(self.lines[node.lineno - 1 : stop])):
+                    found.update(range(node.lineno, stop))
+            elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+                pending += ast.iter_child_nodes(node)
+        return found
+
+    def _definitions_in(self, node: ast.AST, outer: Name) -> Iterator[Definition]:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, DEFINITIONS):
+                name = (*outer, child.name)
+                start = min(each.lineno for each in [child, *child.decorator_list]) - 1
+                indent = indent_of(self.lines[child.lineno - 1])
+                yield Definition(name, start, child.end_lineno or child.lineno, indent)
+                yield from self._definitions_in(child, name)
+            elif not isinstance(child, ast.expr):
+                yield from self._definitions_in(child, outer)
+
+
+def encode(lines: Iterable[str]) -> bytes:
+    return "".join(lines).encode(errors="surrogateescape")
+
+
+def is_telling(line: str) -> bool:
+    """Whether a line says enough to help in recognising code."""
+    return sum(map(len, re.findall(r"\w+", line))) >= _FEWEST_LETTERS
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
+def likeness(first: Counter[str], second: Counter[str]) -> float:
+    """The share of lines that two texts have in common, from 0 to 1."""
+    return 2 * (first & second).total() / max(first.total() + second.total(), 1)
+
+
+def indent_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def reindent(lines: Iterable[str], old: str, new: str) -> list[str]:
+    """The lines with the indent `new` in place of `old`. Others, and blank ones, stay."""
+    result = []
+    for line in lines:
+        if line.strip() and line.startswith(old):
+            line = new + line.removeprefix(old)
+        result.append(line)
+    return result
+
+
+def hunks_between(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    """The changes from `old` to `new`, with at least one unchanged line between any two."""
+    found = [Hunk(*opcode[1:]) for opcode in get_opcodes(old, new) if opcode.kind != "equal"]
+    for index, hunk in enumerate(found):
+        first, last = 0, len(old)
+        if index > 0:
+            first = found[index - 1].stop + 1
+        if index + 1 < len(found):
+            last = found[index + 1].start - 1
+        steps = range(first - hunk.start, last - hunk.stop + 1)
+        if hunk.start == hunk.stop:
+            step = _best_slide(new, hunk.new_start, hunk.new_stop, steps)
+        elif hunk.new_start == hunk.new_stop:
+            step = _best_slide(old, hunk.start, hunk.stop, steps)
+        else:
+            continue
+        found[index] = Hunk(*(number + step for number in hunk))
+    return found
+
+
+def _best_slide(lines: Sequence[str], start: int, stop: int, steps: range) -> int:
+    """How far to slide added or deleted lines among their equals, so that they are a whole block.
+
+    A new method that stands before another with the same decorator can be read in two ways.
+    """
+    low = high = 0
+    while low - 1 in steps and lines[start + low - 1] == lines[stop + low - 1]:
+        low -= 1
+    while high + 1 in steps and lines[start + high] == lines[stop + high]:
+        high += 1
+
+    def badness(step: int) -> tuple[int, bool, int]:
+        depths = next_depth(lines, start + step) + next_depth(lines, stop + step)
+        after_blank = start + step == 0 or not lines[start + step - 1].strip()
+        return depths, not after_blank, -step
+
+    return min(range(low, high + 1), key=badness)
+
+
+def next_depth(lines: Sequence[str], start: int) -> int:
+    """The width of the indent of the first line from `start` on that is not blank."""
+    for index in range(start, len(lines)):
+        if lines[index].strip():
+            # A closing bracket belongs to the deeper lines before it.
+            return len(indent_of(lines[index])) + lines[index].lstrip().startswith(tuple(")]}"))
+    return 0

@@ -1,0 +1,73 @@
+"""Merges one text file: git's merge of its lines, weighed against the place of each hunk."""
+
+from __future__ import annotations
+
+import ast
+
+from vllm_patchkit.edits.merge.git import merge_text
+from vllm_patchkit.edits.merge.homes import Home
+from vllm_patchkit.edits.merge.placing import Placer
+from vllm_patchkit.edits.merge.source import Hunk, Source, encode, hunks_between
+from vllm_patchkit.edits.merge.values import Lines, Step
+from vllm_patchkit.edits.merge.writing import write
+
+
+def text_steps(placer: Placer) -> list[Step]:
+    """The steps that carry one file's hunks into the new build."""
+    steps = placer.steps()
+    new = placer.new
+    if new is None or any(step.new_file != new.path for step in steps):
+        return steps
+    data = merge_text(*(encode(side.lines) for side in (placer.base, placer.patched, new)))
+    if data is None or any(step.overrules_git for step in steps):
+        return steps
+    by_git = Source(new.path, data)
+    if all(step.outcome != "conflict" for step in steps):
+        by_steps = Source(new.path, write(new, steps))
+        if by_steps.data == data:
+            return steps
+        if not _is_same_code(by_steps, by_git):
+            return [_doubted(step) for step in steps]
+    changes = hunks_between(new.lines, by_git.lines)
+    if not changes or not all(_is_at_home(change, new, placer) for change in changes):
+        return steps
+    return _steps_of_git(placer, new, by_git, changes)
+
+
+def _is_same_code(first: Source, second: Source) -> bool:
+    if first.tree is None or second.tree is None:
+        return False
+    return ast.dump(first.tree) == ast.dump(second.tree)
+
+
+def _doubted(step: Step) -> Step:
+    return step.refused("the lines repeat, so that the change fits in more than one way")
+
+
+def _is_at_home(change: Hunk, new: Source, placer: Placer) -> bool:
+    """Whether git made the change in a definition that the patch is about, or in a new one."""
+    for hunk in placer.hunks:
+        home = placer.homes.of(placer.scope_of(hunk))
+        if (
+            isinstance(home, Home)
+            and home.new.start <= change.start <= change.stop <= home.new.stop
+        ):
+            return True
+    name = new.around(max(change.start - (change.start == change.stop), 0), change.stop).name
+    return bool(name) and not placer.base.defines(name)
+
+
+def _steps_of_git(placer: Placer, new: Source, by_git: Source, changes: list[Hunk]) -> list[Step]:
+    """Git's answer as steps. Git does not say which hunk went where, so each stands for all."""
+    detail = "upstream changed lines near it"
+    if new.path != placer.base.path:
+        detail = f"upstream moved it to {new.path}"
+    found = []
+    hunks = tuple(placer.hunks)
+    for change in changes:
+        old = Lines(change.start, new.lines[change.start : change.stop])
+        result = by_git.lines[change.new_start : change.new_stop]
+        found.append(
+            Step(placer.base.path, hunks, "merged", detail, new.path, old, result, old, result)
+        )
+    return found
