@@ -16,7 +16,7 @@ from contextlib import redirect_stdout
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from .channel import is_edited, record  # noqa: TID252
+from .channel import is_edited, record, settings  # noqa: TID252
 from .stand_ins import StandIn, loading, made  # noqa: TID252
 
 
@@ -33,7 +33,9 @@ class TolerantLoader(SourceFileLoader):
                 self._run(vars(module))
         finally:
             loading.pop()
-        if not loading and "." in self.name and len(made) > count_before:
+        # Nearly every script imports vllm itself, and only to learn where it is.
+        is_worth_a_word = "." in self.name or self.name in settings()["packages"]
+        if not loading and is_worth_a_word and len(made) > count_before:
             record("partial", self.name)
 
     def _run(self, names: dict[str, object]) -> None:
