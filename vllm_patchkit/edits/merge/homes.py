@@ -123,7 +123,7 @@ class Homes:
         ]
         found = []
         for new in outer.source.definitions.values():
-            if not new.name or new.name[:-1] != outer.new.name:
+            if not new.name or new.name[:-1] != outer.new.name or new.is_class != old.is_class:
                 continue
             if self._base.defines((*old.name[:-1], new.name[-1])):
                 continue

@@ -54,6 +54,9 @@ class Placer:
         steps = []
         staying: dict[Home, list[Hunk]] = defaultdict(list)
         for hunk in self.hunks:
+            if step := self._same_in_file(hunk):
+                steps.append(step)
+                continue
             scope = self.scope_of(hunk)
             home = self.homes.of(scope)
             if not isinstance(home, Home):
@@ -110,6 +113,27 @@ class Placer:
         )
 
     # Hunks that upstream has
+
+    def _same_in_file(self, hunk: Hunk) -> Step | None:
+        """The step for a hunk that is one of upstream's own hunks of the file, line for line.
+
+        This comes before the search for moved code, since the patch itself may be what moves it.
+        """
+        home = self.homes.of(self.base.whole)
+        if not isinstance(home, Home):
+            return None
+        other = next((each for each in home.hunks if each[:2] == hunk[:2]), None)
+        if other is None or home.source.lines[other.new_start : other.new_stop] != self._added(
+            hunk
+        ):
+            return None
+        ours = self.patched.around(hunk.new_start, hunk.new_stop)
+        if ours.name != home.source.around(other.new_start, other.new_stop).name:
+            return None
+        step = self._step_in(home, [hunk], hunk.start, hunk.stop)
+        if not any(map(str.strip, step.patched)) and self._lives_on(step, home):
+            return None
+        return step._replace(outcome="upstream", detail="", result=step.new.lines)
 
     def _done_upstream(self, hunk: Hunk, home: Home) -> Step | None:
         """The step for a hunk that upstream has made too, in its place or in another."""
@@ -227,7 +251,12 @@ class Placer:
         self, step: Step, old: Definition, source: Source, new: Definition, lost: str, gained: str
     ) -> Step:
         """The step, or a conflict if its lines do not fit their new place."""
+        has_moved = source is not self.new or new.name != old.name
         for hunk in step.hunks:
+            if (step.overrules_git or lost != gained) and self._is_moved_by_patch(
+                hunk, lost != gained
+            ):
+                return step.refused("both upstream and the patch move or indent these lines")
             lines = range(hunk.new_start, hunk.new_stop)
             if lost != gained:
                 if not self.patched.string_lines.isdisjoint(lines):
@@ -238,8 +267,17 @@ class Placer:
                     )
             if name := checks.lost_variable(self.base, self.patched, hunk, old, source, new):
                 detail = f"the patch uses {name}, which {describe(source, new)} does not have"
-                return step.refused(detail)._replace(overrules_git=False)
+                return step.refused(detail)._replace(overrules_git=has_moved)
         return step
+
+    def _is_moved_by_patch(self, hunk: Hunk, counts_indent: bool) -> bool:
+        """Whether the patch puts most of the hunk's old lines elsewhere, or at another depth."""
+        old = Counter(self.base.lines[hunk.start : hunk.stop]) - Counter(self._added(hunk))
+        lines = {line.strip() for line in old if is_telling(line)}
+        moved = lines & self._patch_adds
+        if not counts_indent:
+            moved -= {line.strip() for line in self._added(hunk)}
+        return 2 * len(moved) > len(lines)
 
     # Hunks whose lines are still in their definition
 
@@ -256,8 +294,10 @@ class Placer:
                 step = step._replace(outcome="merged", detail=whereabouts, overrules_git=True)
             elif whereabouts:
                 step = step._replace(detail="; ".join(filter(None, [whereabouts, step.detail])))
+            old, new = home.old, home.new
+            if step.outcome == "unchanged" and old.indent != new.indent:
+                step = step._replace(outcome="merged", detail="upstream indented it anew")
             if step.outcome == "merged":
-                old, new = home.old, home.new
                 step = self._checked(step, old, home.source, new, old.indent, new.indent)
             yield step
 
@@ -319,6 +359,8 @@ class Placer:
             return step.refused(f"the patch deletes lines that upstream moved to {place}")
         if result == step.new.lines:
             return step._replace(outcome="upstream", detail="", result=result)
+        if any(self._is_moved_by_patch(hunk, counts_indent=False) for hunk in step.hunks):
+            return step._replace(detail="the patch moves lines that upstream's change touches")
         detail = "upstream changed its neighbours"
         gained = Counter(step.patched) - Counter(step.base.lines)
         if any(is_telling(line) and line in gained for line in step.new.lines):

@@ -42,6 +42,7 @@ class Definition(NamedTuple):
     start: int
     stop: int
     indent: str
+    is_class: bool = False
 
 
 class Source:
@@ -156,7 +157,8 @@ class Source:
                 name = (*outer, child.name)
                 start = min(each.lineno for each in [child, *child.decorator_list]) - 1
                 indent = indent_of(self.lines[child.lineno - 1])
-                yield Definition(name, start, child.end_lineno or child.lineno, indent)
+                stop = child.end_lineno or child.lineno
+                yield Definition(name, start, stop, indent, isinstance(child, ast.ClassDef))
                 yield from self._definitions_in(child, name)
             elif not isinstance(child, ast.expr):
                 yield from self._definitions_in(child, outer)

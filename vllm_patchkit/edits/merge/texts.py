@@ -22,14 +22,16 @@ def text_steps(placer: Placer) -> list[Step]:
     if data is None or any(step.overrules_git for step in steps):
         return steps
     by_git = Source(new.path, data)
+    changes = hunks_between(new.lines, by_git.lines)
+    if not all(_is_at_home(change, new, placer) for change in changes):
+        return steps
     if all(step.outcome != "conflict" for step in steps):
         by_steps = Source(new.path, write(new, steps))
         if by_steps.data == data:
             return steps
         if not _is_same_code(by_steps, by_git):
             return [_doubted(step) for step in steps]
-    changes = hunks_between(new.lines, by_git.lines)
-    if not changes or not all(_is_at_home(change, new, placer) for change in changes):
+    if not changes:
         return steps
     return _steps_of_git(placer, new, by_git, changes)
 
