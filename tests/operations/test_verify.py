@@ -132,7 +132,7 @@ def test_pin_follows_a_moved_tag_and_falls_back_on_the_version(command, site, ca
         (["--like", "mm", "--name", "new"], 2, "did you mean 'm'?"),
         (["--like", "m", "--name", "m"], 2, "is there already"),
         (["--like", "m", "--name", "../new"], 2, "not a valid name"),
-        (["--like", "m", "--name", "new", "--arch", "arm64"], 2, "equally well"),
+        (["--like", "m", "--name", "new", "--arch", "arm64"], 2, "nothing tells the two apart"),
     ],
 )
 def test_pin_writes_nothing_when_it_fails(command, site, catalog, words, code, reason):

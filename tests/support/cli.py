@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,8 +32,10 @@ class Result:
         return self
 
     def says(self, *phrases):
+        # `verify` wraps its messages, at places that depend on the length of the test's paths.
+        unwrapped = re.sub(r"\n {6,8}(?=\S)", " ", self.text)
         for phrase in phrases:
-            assert phrase in self.text, self.text
+            assert phrase in self.text or phrase in unwrapped, self.text
         return self
 
     @property

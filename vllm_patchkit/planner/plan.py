@@ -404,7 +404,8 @@ class _Planner:
 
         allowed = {patch.id: patch.link_check_allows for patch in self.patches}
         patched = Layered(self.baseline, files)
-        for finding in link_check(self.baseline, patched, files, self._summaries):
+        compiled = self.rewriter.compiled
+        for finding in link_check(self.baseline, patched, files, self._summaries, compiled):
             ids = patches_by_file[finding.cause]
             if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
                 result = self.results[waiving[-1]]

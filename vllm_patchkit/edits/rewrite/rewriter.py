@@ -105,6 +105,11 @@ class Rewriter:
             self._let_go(file, ends.get(file, []))
         return all(self._proved.issuperset(series) for series in ends.values())
 
+    @property
+    def compiled(self) -> frozenset[bytes]:
+        """The results that have been compiled as whole files."""
+        return frozenset(self._proved)
+
     def source(self, file: str, data: bytes) -> Source:
         """The parsed file with these bytes."""
         source = self._versions.get(file, {}).get(data)

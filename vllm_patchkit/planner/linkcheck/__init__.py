@@ -60,10 +60,17 @@ class Finding(NamedTuple):
 
 
 def link_check(
-    before: Tree, after: Tree, changed: Collection[str], summaries: Summaries | None = None
+    before: Tree,
+    after: Tree,
+    changed: Collection[str],
+    summaries: Summaries | None = None,
+    compiled: Collection[bytes] = (),
 ) -> list[Finding]:
-    """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
-    findings = _Comparison(before, after, changed, summaries or Summaries()).findings()
+    """What `after` breaks, by file and line. `changed` are the paths at which the trees differ.
+
+    `compiled` are sources that the caller has compiled already.
+    """
+    findings = _Comparison(before, after, changed, summaries or Summaries()).findings(compiled)
     return sorted(findings, key=lambda each: (each.problem.file or "", each.problem.line or 0))
 
 
@@ -80,7 +87,7 @@ class _Comparison:
         self._old_checker = ReferenceChecker(self._before)
         self._members = MemberSearch(self._after, self._new_checker.classes)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, compiled: Collection[bytes]) -> Iterator[Finding]:
         """The findings in the changed files, and in the files that use what they alter."""
         modules = []
         for path in self._changed:
@@ -91,7 +98,7 @@ class _Comparison:
                 continue
             if module := self._after.module(path, source):
                 modules.append(module)
-            for fault, line in file_faults(path, source, self._before):
+            for fault, line in file_faults(path, source, self._before, source in compiled):
                 yield _finding(fault, path, source, line, cause=path)
 
         impact = impact_of(self._before, self._after)

@@ -70,6 +70,7 @@ class Guards:
         self._stretches: list[_Stretch] = []
         self._values: dict[str, list[ast.expr]] = defaultdict(list)  # assigned or returned
         self._mentions: dict[str, _Mentions] = {}
+        self._words: dict[ast.expr, tuple[list[str], list[str]]] = {}
         self._flags: dict[tuple[str, bool], frozenset[Probe]] = {}
         lines = _lines_by_name(walker)
         if walker.attempts_imports or not lines.keys().isdisjoint(_KINDS):
@@ -244,14 +245,14 @@ class Guards:
 
     def _mentions_in(self, expression: ast.expr, depth: int) -> _Mentions:
         names: set[str] = set()
-        strings: set[str] = set()
-        for node in ast.walk(expression):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                strings.add(node.value)
-            elif isinstance(node, ast.Name | ast.Attribute):
-                behind = self._mentions_behind(last_name(node), depth)
-                names |= behind.names
-                strings |= behind.strings
+        if expression not in self._words:
+            self._words[expression] = _words_in(expression)
+        own_names, own_strings = self._words[expression]
+        strings = set(own_strings)
+        for name in own_names:
+            behind = self._mentions_behind(name, depth)
+            names |= behind.names
+            strings |= behind.strings
         return _Mentions(frozenset(names), frozenset(strings))
 
     def _mentions_behind(self, name: str, depth: int) -> _Mentions:
@@ -272,6 +273,18 @@ class Guards:
                     strings |= mentions.strings
         self._mentions[name] = _Mentions(frozenset(names), frozenset(strings))
         return self._mentions[name]
+
+
+def _words_in(expression: ast.expr) -> tuple[list[str], list[str]]:
+    """The names and the strings that an expression spells itself."""
+    names = []
+    strings = []
+    for node in ast.walk(expression):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            strings.append(node.value)
+        elif isinstance(node, ast.Name | ast.Attribute):
+            names.append(last_name(node))
+    return names, strings
 
 
 def _combined(

@@ -65,13 +65,15 @@ class FileFault(NamedTuple):
     line: int | None
 
 
-def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault]:
+def file_faults(
+    path: str, source: bytes, before: Sources, has_compiled: bool
+) -> Iterator[FileFault]:
     """The faults that the changed file at `path` has with this source, and did not have before."""
     if too_large := size_fault(source):
         message = f"is too large for the link check: it {too_large}"
         yield FileFault(Fault(frozenset(), message, "split the file", (module_name(path),)), None)
         return
-    error = compile_error(source)
+    error = None if has_compiled else compile_error(source)
     if error is None:
         return
     old_source = before.read(path) or b""
