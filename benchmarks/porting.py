@@ -187,9 +187,8 @@ def show(number: int, result: Result) -> None:
 
 
 def print_table(results: list[Result]) -> None:
-    print(
-        "| cases | count | git solves | git is wrong | we solve | we are wrong | only git solves |"
-    )
+    columns = "count | git solves | git is wrong | we solve | we are wrong | only git solves"
+    print(f"| cases | {columns} |")
     print("|---|---|---|---|---|---|---|")
     rows = {kind: [each for each in results if each.case.kind == kind] for kind in KINDS}
     for name, row in {**rows, "all": results}.items():
@@ -201,7 +200,7 @@ def print_table(results: list[Result]) -> None:
     solved = sum(each.ours == SOLVED for each in moves)
     print(f"\nOf {len(moves)} moves that git does not solve, we solve {solved}.")
     seconds = sorted(each.seconds for each in results)
-    print(f"A merge takes {seconds[len(seconds) // 2]:.2f} s of CPU, at most {seconds[-1]:.1f} s.")
+    print(f"CPU for a merge: {seconds[len(seconds) // 2]:.2f} s, at most {seconds[-1]:.1f} s.")
     ported = Counter((each.ours, each.port) for each in results if each.port)
     for (ours, port), count in sorted(ported.items()):
         print(f"Through port and apply: {count} {port}, where the merge alone is {ours}.")

@@ -173,3 +173,8 @@ def test_a_move_that_is_the_patch_itself_is_not_made_twice(name):
 def test_a_move_to_another_file_that_upstream_has_is_not_undone():
     new = MOVES["to another file"]
     assert merged(OLD, new, new) == {}
+
+
+def test_a_header_whose_body_went_to_another_function_is_a_conflict():
+    new = function("prepare") + "\n@traced\n" + function("schedule", "prepare(request)\n")
+    assert "moved the body" in conflict("@traced\n" + OLD, OLD, "@traced\n" + new)

@@ -87,6 +87,17 @@ class Homes:
             self._found[old] = self._find(old)
         return self._found[old]
 
+    def heir_of(self, home: Home) -> str:
+        """The new function beside a home that has taken most of its body, or ""."""
+        old = home.old
+        if not old.name or self._likeness(old, home.source, home.new) >= _MOVED_LIKENESS:
+            return ""
+        outer = self.of(self._base.definitions[old.name[:-1]])
+        if not isinstance(outer, Home):
+            return ""
+        heirs = [each.new for each in self._renamed(old, outer) if each.new != home.new]
+        return "".join(describe(outer.source, heir) for heir in heirs[:1])
+
     def _find(self, old: Definition) -> Home | Lost:
         if not old.name:
             if self._new is None:

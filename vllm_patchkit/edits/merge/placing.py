@@ -297,6 +297,9 @@ class Placer:
             old, new = home.old, home.new
             if step.outcome == "unchanged" and old.indent != new.indent:
                 step = step._replace(outcome="merged", detail="upstream indented it anew")
+            if step.outcome in ("unchanged", "merged") and (heir := self.homes.heir_of(home)):
+                detail = f"upstream moved the body to {heir}, which may need the change too"
+                step = step._replace(outcome="conflict", detail=detail)
             if step.outcome == "merged":
                 step = self._checked(step, old, home.source, new, old.indent, new.indent)
             yield step
