@@ -78,3 +78,10 @@ def test_a_work_folder_of_format_1_is_continued(tmp_path):
     work.write(".patchkit-work.json", state.replace("/HERE", str(tmp_path)))
     work.write(A, "x = 6\n")
     assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
+
+
+def test_a_catalog_of_format_1_for_another_server_gives_the_same_bytes(tmp_path):
+    site = Site(tmp_path / "sglang")
+    site.install({"sglang/__init__.py": "", "sglang/s.py": "x = 1\n"}, "0.5.9", project="sglang")
+    assert apply(Options(target=site, catalogs=[SAMPLES / "catalog-1-sglang"])).manifest == "sg"
+    assert site.read("sglang/s.py") == "x = 2\n"
