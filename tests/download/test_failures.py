@@ -53,6 +53,7 @@ def test_a_proxy_that_is_badly_written(server, monkeypatch, login):
         ("https", 403, f"answered 403 when asked for {DEAD}"),
         ("https", 503, f"answered 503 when asked for {DEAD} (4 attempts)"),
     ],
+    ids=["http-407", "https-407", "https-403", "https-503"],  # DEAD differs between workers
 )
 def test_a_proxy_that_refuses(server, monkeypatch, scheme, status, cause):
     handler = server.RequestHandlerClass
