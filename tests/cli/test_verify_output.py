@@ -116,3 +116,11 @@ def test_a_large_catalog_fits_a_terminal():
     for details in (False, True):
         assert max(map(len, text(reports, details=details).splitlines())) <= 100
     assert len(text(reports)) < 20_000
+
+
+def test_a_selected_conflict_keeps_its_quoted_indents_and_points_to_port():
+    problem = Problem("it expects `    x` where the file has `  x`", "mend it", patch="p")
+    conflict = PatchResult("p", State.CONFLICT, selected=True, problems=(problem,))
+    shown = text([report("1", conflict)])
+    assert problem.message in shown and "vllm-patchkit port" in shown
+    assert "vllm-patchkit port" not in text(of_one_patch(v1="conflict"))

@@ -50,6 +50,8 @@ def overview_lines(verification: Verification, *, details: bool = False) -> Iter
             yield ""
     if not details and any(r.problems and not r.selected for each in reports for r in each.patches):
         yield styled("--details explains the conflicts of patches that are not selected.", "dim")
+    if any(r.state is State.CONFLICT and r.selected for each in reports for r in each.patches):
+        yield "`vllm-patchkit port --from OLD --to NEW` carries patches from a build that they fit."
     yield f"vllm-patchkit: {_verdict(verification)}"
 
 
@@ -205,7 +207,9 @@ def _wrapped(text: str, start: str = "", indent: int = 0) -> Iterator[str]:
     wrapper = textwrap.TextWrapper(
         _COLUMNS - indent, break_long_words=False, break_on_hyphens=False
     )
-    for line in wrapper.wrap(one_line(text)):
+    # Runs of spaces stay: two quoted lines of code may differ only in their indents.
+    joined = " ".join(line.strip() for line in text.splitlines())
+    for line in wrapper.wrap(escape_controls(joined)):
         yield start + line
         start = " " * indent
 
