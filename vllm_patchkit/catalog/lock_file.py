@@ -52,8 +52,9 @@ def lock_text(builds: Iterable[LockedBuild]) -> str:
 
 def _as_table(selection: LockedSelection) -> dict[str, Any]:
     files = {path: selection.files[path] or _REMOVED for path in sorted(selection.files)}
+    # The patches keep their order, which decides the bytes of a file that two of them edit.
     # With no key at all, a profile that adds nothing would not be written.
-    return {"patches": dict(sorted(selection.patches.items())) or [], "files": files}
+    return {"patches": dict(selection.patches) or [], "files": files}
 
 
 def _read_build(table: Table) -> LockedBuild:

@@ -46,7 +46,10 @@ def edits_digest(patch: Patch) -> str:
 
 def effect_digest(patch: Patch) -> str:
     """The digest of all that decides which bytes a patch's form gives, for the lock."""
-    return digest(as_text((patch.portable().edits, patch.fixed_when)).encode())
+    effect: tuple[object, ...] = (patch.portable().edits, patch.fixed_when)
+    if patch.needs:
+        effect += (patch.needs,)
+    return digest(as_text(effect).encode())
 
 
 def as_text(value: object) -> str:

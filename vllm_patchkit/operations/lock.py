@@ -138,19 +138,30 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
     return build, outcome.report
 
 
-def keep_current(path: Path, request: Request, baseline: Baseline) -> list[str]:
-    """Writes one target's entry if there is a lock at `path`, and gives a note on that."""
+def update_entry(
+    path: Path, request: Request, baseline: Baseline, revised: Sequence[str] | None = None
+) -> list[str]:
+    """Writes one target's entry if there is a lock at `path`, and gives a note on that.
+
+    With `revised`, an entry that is there already may change only in those patches.
+    """
     if not path.exists():
         return []
     try:
         build, _ = entry_for(request, baseline)
     except NoManifestError:
-        return ["it has no manifest yet: `pin` writes one, and its entry in the lock"]
+        return ["the build has no manifest yet: `pin` writes one, and its entry in the lock"]
     except PatchkitError as error:
         why = error.problems[0].changed(excerpt=None, remedy="mend that, and run `lock` on it")
-        return [f"its entry in {path} is not written: {why}"]
+        return [f"the build's entry in {path} is not written: {why}"]
+    old = request.catalog.locks.get(build.key)
+    if old and revised is not None and (others := _changed_patches(old, build) - {*revised}):
+        return [
+            f"the build's entry in {path} is not written, since an edit that this run did not make "
+            f"changes {', '.join(sorted(others))}: undo it, or run `lock` on the build"
+        ]
     save_entries(path, request.catalog, [build])
-    return [f"its entry in {path} is written"]
+    return [f"the build's entry in {path} is written"]
 
 
 def save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) -> list[LockedBuild]:
@@ -161,12 +172,24 @@ def save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) ->
     entries = {}
     for old in catalog.locks.values():
         heirs = [new.manifest for new in builds if new.is_for(old.identity)]
-        is_replaced = bool(heirs) and manifest_now(catalog, old) in (None, *heirs)
+        is_replaced = False
+        if heirs:
+            manifest = manifest_now(catalog, old)
+            is_replaced = manifest is None or manifest in heirs
         if Path(old.origin) == path and not is_replaced:
             entries[old.key] = old
     entries |= {build.key: build for build in builds}
     save(path, lock_text(entries.values()).encode())
     return list(entries.values())
+
+
+def _changed_patches(old: LockedBuild, new: LockedBuild) -> set[str]:
+    """The ids of the patches that only one entry has, or that differ between the two."""
+    before, after = (
+        {pair for each in (build.own, *build.profiles.values()) for pair in each.patches.items()}
+        for build in (old, new)
+    )
+    return {name for name, _ in before ^ after}
 
 
 def _locked(outcome: Outcome, baseline: Baseline) -> LockedSelection:

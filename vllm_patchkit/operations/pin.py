@@ -14,7 +14,7 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.model.results import PatchResult, Report, State
-from vllm_patchkit.operations.lock import keep_current, lock_path
+from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.planning import (
     Request,
     error_report,
@@ -26,6 +26,7 @@ from vllm_patchkit.planner.lock_check import manifest_now
 from vllm_patchkit.planner.selection import (
     Selection,
     check_options,
+    chosen_patches,
     how_matched,
     select,
     servers_for,
@@ -62,6 +63,8 @@ def pin(
         with error_report(request.report(Selection(identity))):
             start = catalog.manifests[like] if like else _matching_now(catalog, identity)
             example = _example(start, options)
+            for ids in (example.patches, *example.profiles.values()):
+                chosen_patches(catalog, ids, options)  # refuses --without for a required patch
             results = _judge_example(request, baseline, example)
 
         judged = request.report(Selection(identity), results.values())
@@ -73,7 +76,7 @@ def pin(
             selection = _selected_with(manifest, extended, identity)
             _refuse_taking_locked_builds(manifest, extended, identity)
             save(path, _as_toml(manifest).encode())
-        locked = keep_current(lock_path(options), replace(request, catalog=extended), baseline)
+        locked = update_entry(lock_path(options), replace(request, catalog=extended), baseline)
 
     notes = [*judged.notes, *apart, *locked]
     if like is None and start:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patch_digest import effect_digest
@@ -111,15 +113,30 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
         if selection.manifest.name != build.manifest:
             yield _other_manifest(selection.manifest.name)
             return
-        yield from _patch_changes(build.own.patches, digests_of(selection.patches))
+        yield from _selection_changes(build.own, selection.patches)
         for name in sorted({*build.profiles, *selection.manifest.profiles}):
             if name not in build.profiles:
                 yield f"its profile {name} is not in the lock"
             else:
                 patches = _select_for(catalog, build, name).patches
-                yield from _patch_changes(build.profiles[name].patches, digests_of(patches))
+                yield from _selection_changes(build.profiles[name], patches)
     except PatchkitError as error:
         yield f"it would now stop: {error.problems[0].message}"
+
+
+def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
+    """How the patches differ from an entry's: in themselves, or in how they stand to each other."""
+    yield from _patch_changes(entry.patches, digests_of(patches))
+    places = {name: place for place, name in enumerate(entry.patches)}
+    for first, second in combinations([each for each in patches if each.id in places], 2):
+        if first.id in second.conflicts or second.id in first.conflicts:
+            yield f"it would now stop: {first.id} conflicts with {second.id}"
+        if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
+            yield f"it would get {first.id} before {second.id}, and both edit one file"
+
+
+def _files_of(patch: Patch) -> set[str]:
+    return {path for edit in patch.edits for path in named_files(edit)}
 
 
 def _patch_changes(locked: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:

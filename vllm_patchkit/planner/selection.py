@@ -46,7 +46,7 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
     """The patches that a build gets. Raises NoManifestError for a build that is not known."""
     check_options(catalog, options)
     if options.patches:
-        patches = _chosen_patches(catalog, options.patches, options)
+        patches = chosen_patches(catalog, options.patches, options)
         return Selection(identity, for_build(patches, identity))
     identity = _checked_against_image(catalog, _with_best_hint(catalog, identity), options)
     manifest: Manifest | None
@@ -59,7 +59,7 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
         if options.allow_unmatched:
             return Selection(identity, unmatched=True)
         raise _no_manifest(identity)
-    patches = _chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
+    patches = chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
     return Selection(identity, for_build(patches, identity), manifest, matched_by)
 
 
@@ -133,7 +133,7 @@ def select_pinned(
 def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
     """The manifests and patches that these options can select, on any target."""
     if options.patches:
-        return [], list(_chosen_patches(catalog, options.patches, options))
+        return [], list(chosen_patches(catalog, options.patches, options))
     manifests = [
         manifest
         for manifest in catalog.manifests.values()
@@ -147,7 +147,7 @@ def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[
         remedy = "correct --profile or --manifest, or choose patches with --patch"
         raise UsageError(Problem(message, remedy))
     ids = [name for manifest in manifests for name in _listed_ids(manifest, options.profiles)]
-    return manifests, list(_chosen_patches(catalog, ids, options))
+    return manifests, list(chosen_patches(catalog, ids, options))
 
 
 def check_options(catalog: Catalog, options: Options) -> None:
@@ -300,7 +300,7 @@ def _listed_ids(manifest: Manifest, profiles: Sequence[str]) -> list[str]:
     return ids
 
 
-def _chosen_patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Patch, ...]:
+def chosen_patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Patch, ...]:
     """The patches with these ids, adjusted by --with and --without, with what they require."""
     wanted = [name for name in (*ids, *options.with_patches) if name not in options.without_patches]
     patches = with_required(catalog, wanted)

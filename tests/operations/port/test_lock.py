@@ -226,3 +226,46 @@ def test_variants_and_the_lock_hold_in_a_bundle(us, form, tmp_path, monkeypatch)
     us.old.write(A, SOURCE)
     with pytest.raises(ConflictError, match="another version of size"):
         make_bundle(tmp_path / "again.sh", us.options(), **kind)
+
+
+@pytest.mark.parametrize(
+    ("order", "keys", "reason"),
+    [
+        (["more", "size"], {}, "more before size"),
+        (["size", "more"], {"needs": ["vllm>=10"]}, "another version of more"),
+        (["size", "more"], {"conflicts": ["size"]}, "size conflicts with more"),
+    ],
+)
+def test_the_check_sees_order_needs_and_conflicts(us, order, keys, reason):
+    us.catalog.patch("more", {"file": A, "append": "more = 1"})
+    us.catalog.manifest("old", ["size", "more"], commits=[us.old.commit])
+    us.lock(us.old)
+    assert check_lock(us.options()).passed
+    us.catalog.patch("more", {"file": A, "append": "more = 1"}, **keys)
+    us.catalog.manifest("old", order, commits=[us.old.commit])
+    assert reason in str(check_lock(us.options()).problems[0])
+
+
+def test_port_does_not_lock_an_edit_that_it_did_not_make(us):
+    new = us.build(SOURCE)
+    us.catalog.patch("more", {"file": A, "append": "more = 1"})
+    us.catalog.manifest("new", ["size", "more"], commits=[new.commit])
+    us.lock(new)
+    us.catalog.patch("more", {"file": A, "append": "more = 2"})
+    assert "did not make changes more" in us.port(new).notes[-1]
+    assert not check_lock(us.options()).passed
+
+
+def test_port_does_not_reach_a_locked_build_of_another_architecture(us):
+    new = us.build(SOURCE)
+    us.catalog.manifest("new", ["size"], commits=[new.commit])
+    us.lock(new, arch="aarch64")
+    with pytest.raises(UsageError, match="aarch64 is locked"):
+        us.port(new, fixed=["size"])
+
+
+def test_pin_cannot_leave_out_a_patch_that_another_requires(us):
+    us.catalog.patch("top", {"file": A, "append": "top = 1"}, requires=["size"])
+    us.catalog.manifest("old", ["top"], commits=[us.old.commit])
+    with pytest.raises(UsageError, match="top requires size"):
+        pin(us.build(SOURCE), us.options(without_patches=["size"]), like="old", name="new")

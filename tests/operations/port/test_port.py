@@ -245,3 +245,36 @@ def test_a_pull_request_is_merged_from_its_own_base(us, from_diff, server, monke
     new = us.build(DRIFTED)
     from_diff(new, from_pr=123)
     assert patched(us, new, "fresh") == DRIFTED.replace("512", "4096")
+
+
+def test_an_overlay_does_not_come_back_at_the_second_port(us):
+    us.catalog.overlay("size", A, SOURCE.replace("512", "4096"))
+    second, third = us.build(DRIFTED), us.build(REWRITTEN + "later = 1\n")
+    us.port(second)
+    assert outcomes(us.port(third, "size", old=second)) == {"size": "conflict"}
+
+
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_an_abandoned_file_goes_into_no_other_patch(us, in_one_run):
+    other = "vllm/b.py"
+    us.old.install({A: SOURCE, other: "limit = 1\n"}, "9.1.0", us.old.commit)
+    us.catalog.patch("limit", replace("limit = 1", "limit = 2", file=other))
+    new = us.build(REWRITTEN, {other: "limit = int()\n"})
+    us.port(new, *(["size", "limit"] if in_one_run else ["size"]))
+    (us.work / A).write_text("attempt = 777\n")
+    if not in_one_run:
+        us.resume(fixed=["size"])
+        us.port(new, "limit")
+    (us.work / other).write_text("limit = int() + 2\n")
+    assert outcomes(us.resume(fixed=["size"] if in_one_run else []))["limit"] == "merged"
+    assert list(us.planned(new, patches=["limit"])) == [other]
+    assert (us.work / A).read_text() == "attempt = 777\n"
+
+
+def test_a_persons_variant_that_does_not_fit_is_not_replaced(us):
+    new = us.build(DRIFTED)
+    edit = f'[[variant.edit]]\nfile = "{A}"\nfind = "sise = 512"\nreplace = "size = 8"\n'
+    us.file.write_text(f'{PATCH}[[variant]]\ncommits = ["{new.commit}"]  # mine\n{edit}')
+    before = us.snapshot()
+    assert "mend that variant" in str(us.port(new).problems[0])
+    assert us.snapshot() == before

@@ -24,6 +24,7 @@ from vllm_patchkit.runtime.trees import Directory, Tree, walk
 DEFAULT_FOLDER = "patchkit-work"
 _STATE = ".patchkit-work.json"
 _FORMAT = 1
+_MARKERS = "still has conflict markers", "keep the lines that should stay, and delete the rest"
 
 
 class Work:
@@ -38,6 +39,8 @@ class Work:
         self.task: dict[str, Any] = {}
         # By patch and path: the file's hash in the new build and as it was left, and its mode.
         self._patches: dict[str, dict[str, Any]] = {}
+        # By path, the hash of each file that is here but belongs to no patch.
+        self._ignored: dict[str, str | None] = {}
         self._to_write: dict[str, File] = {}
         self._to_delete: list[str] = []
 
@@ -54,6 +57,7 @@ class Work:
             paths = [path for files in state["patches"].values() for path in files]
             if state["format"] == _FORMAT and not any(map(path_fault, paths)):
                 self.task, self._patches = state["task"], state["patches"]
+                self._ignored = dict(state.get("ignored", {}))
                 return
         message = "is damaged, or from a newer vllm-patchkit"
         raise UsageError(Problem(message, "start again in another folder", file=self._at(_STATE)))
@@ -72,6 +76,9 @@ class Work:
         if not self.task and self._tree.read(_STATE):
             remedy = "finish it with `port --continue`, delete it, or name another with --work"
             raise UsageError(Problem("holds unfinished work", remedy, file=str(self.folder)))
+        if not self.task:
+            for path in self._added_files(new):  # left from earlier work
+                self._ignore(path)
         for path, file in files.items():
             there = digest_of(self._tree.read(path))
             if there not in (None, digest_of(file)) and path not in self._to_delete:
@@ -102,6 +109,8 @@ class Work:
                 message = "was added while several patches have files here"
                 problems.append(Problem(message, "port those one by one", file=self._at(path)))
             elif file := self._tree.read(path):
+                if has_markers(file.data):
+                    problems.append(Problem(*_MARKERS, patch=patch, file=self._at(path)))
                 old = new.read(path)
                 files[path] = (old or File(b"")).with_data(_saved_like(file.data, old))
         if problems:
@@ -113,6 +122,8 @@ class Work:
         for path, left in self._patches.pop(patch, {}).items():
             if digest_of(self._tree.read(path)) == left["left"]:
                 self._to_delete.append(path)
+            elif path not in used:
+                self._ignore(path)
         self._to_delete += used
 
     def save(self, task: dict[str, Any] | None) -> None:
@@ -125,7 +136,12 @@ class Work:
         if task:
             if not self.task and self._tree.read(_STATE):
                 return  # it holds other work, and no file of this run
-            state = {"format": _FORMAT, "task": task, "patches": self._patches}
+            state = {
+                "format": _FORMAT,
+                "task": task,
+                "patches": self._patches,
+                "ignored": self._ignored,
+            }
             save(self.folder / _STATE, json.dumps(state, indent=2).encode())
         elif self.task:
             (self.folder / _STATE).unlink()
@@ -153,8 +169,14 @@ class Work:
         known = {path for files in self._patches.values() for path in files} | {*self._to_delete}
         for name in set(self._tree.names("")) & set(new.names("")):
             for path in walk(self._tree, name.removesuffix("/")):
-                if path not in known and not is_leftover(path):
+                if path in known or is_leftover(path):
+                    continue
+                if self._ignored.get(path) != digest_of(self._tree.read(path)):
                     yield path
+
+    def _ignore(self, path: str) -> None:
+        """Leaves a file out of every patch, until a person changes it."""
+        self._ignored[path] = digest_of(self._tree.read(path))
 
     def _at(self, path: str) -> str:
         return str(self.folder / path)
@@ -187,7 +209,7 @@ def _fault_of(
             return "is gone", "put it back; to drop the patch's change, keep upstream's lines in it"
         return None
     if has_markers(file.data):
-        return "still has conflict markers", "keep the lines that should stay, and delete the rest"
+        return _MARKERS
     if left["conflict"] and digest_of(file) == left["left"]:
         return "has a conflict, and is not mended", "put the right content there"
     return None

@@ -15,7 +15,7 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
-from vllm_patchkit.operations.lock import keep_current, lock_path
+from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
 from vllm_patchkit.operations.new.work import Work, stored_options, stored_target
 from vllm_patchkit.operations.planning import error_report
@@ -136,9 +136,10 @@ def _port(
             results[name] = replace(results[name], saved=str(place / "patch.toml"))
 
         open_ids = [name for name, result in results.items() if result.outcome == CONFLICT]
+        revised = sorted({*work.task.get("revised", []), *carrier.revisions})
         if not open_ids:
             work.save(None)
-            notes += _update_lock(options, new)
+            notes += _update_lock(options, new, revised)
             return Port(old.identity, new.identity, tuple(results.values()), tuple(notes))
     work.save(
         {
@@ -147,6 +148,7 @@ def _port(
             "to": stored_target(names[1]),
             "ids": list(results),
             "open": open_ids,
+            "revised": revised,
             "options": stored_options(options),
         }
     )
@@ -184,17 +186,19 @@ def _chosen_ids(ids: Sequence[str], catalog: Catalog, old: Build) -> Sequence[st
 
 
 def _refuse_reaching_other_builds(before: Catalog, after: Catalog, new: Build) -> None:
-    """Refuses variants that would also match a locked build of other code."""
-    code = new.identity.version, new.identity.commit
-    locks = {key: each for key, each in before.locks.items() if (each.version, each.commit) != code}
+    """Refuses variants that would also match another locked build, of any architecture."""
+    locks = {key: each for key, each in before.locks.items() if not each.is_for(new.identity)}
     known = {problem.message for problem in catalog_problems(replace(before, locks=locks))}
-    remedy = "a variant cannot tell the two builds apart: write a second patch for the new one"
+    remedy = (
+        "a variant cannot tell the two builds apart: write a second patch for the new one, or, if "
+        "both are meant, delete that entry from the lock and lock it again afterwards"
+    )
     for problem in catalog_problems(replace(after, locks=locks)):
         if problem.message not in known:
             raise UsageError(problem.changed(remedy=remedy))
 
 
-def _update_lock(options: Options, new: Build) -> list[str]:
+def _update_lock(options: Options, new: Build, revised: Sequence[str]) -> list[str]:
     """Writes the new build's entry, if the catalog has a lock and a manifest matches that build."""
     request = replace(new.request, catalog=catalog_so_far(options))
-    return keep_current(lock_path(options), request, new.baseline)
+    return update_entry(lock_path(options), request, new.baseline, revised)

@@ -110,17 +110,22 @@ class Carrier:
             return _stuck(
                 patch, f"cannot be judged: it {current.reason}", "port between the images"
             )
-        fits = current.state in _FITS and not self._undoes_upstream(patch, self.new.identity)
         old_number, old_name = patch.variant_for(self.old.identity)
-        new_number, _ = patch.variant_for(self.new.identity)
+        new_number, new_name = patch.variant_for(self.new.identity)
+        old_has_variant, new_has_variant = old_number > 0, new_number > 0
+        fits = current.state in _FITS and not self._undoes_upstream(patch, new_number)
+        if not fits and new_has_variant and self._reviser(patch).would_drop_a_variant():
+            message = f"has a variant for {new_name} already, which does not fit"
+            own = Problem(message, "mend that variant, or delete it and port again")
+            return _conflict(patch, message, [own, *current.problems])
         # A build that is in use keeps the form that works there.
-        is_settled = fits and (new_number or patch.id in self.new.selected)
-        if old_number and not is_settled and (shared := self._sharing(patch, old_number)):
+        is_settled = fits and (new_has_variant or patch.id in self.new.selected)
+        if old_has_variant and not is_settled and (shared := self._sharing(patch, old_number)):
             return shared
         if not fits:
             return None
         detail = current.reason or "it applies as it is"
-        if old_number and not new_number:
+        if old_has_variant and not new_has_variant:
             detail += f", in its own form; the old build has the variant for {old_name}"
         return PortedPatch(patch.id, UNCHANGED, detail)
 
@@ -137,7 +142,7 @@ class Carrier:
             state = self._judge(form).state
             if state is State.FIXED:
                 outcome = UPSTREAM
-            elif state in _FITS and not self._undoes_upstream(patch, self.old.identity):
+            elif state in _FITS and not self._undoes_upstream(patch, number):
                 outcome = UNCHANGED
             else:
                 return None
@@ -147,13 +152,17 @@ class Carrier:
             patch.id, outcome, f"its variant for {form.variant} gains {reviser.name}"
         )
 
-    def _undoes_upstream(self, patch: Patch, form_of: Identity) -> bool:
-        """Whether an overlay made for the old build would replace a file that has changed."""
-        numbers = {patch.variant_for(build)[0] for build in (form_of, self.old.identity)}
-        if len(numbers) > 1:
+    def _undoes_upstream(self, patch: Patch, number: int) -> bool:
+        """Whether the form with this number may put an older file over one of the new build."""
+        overlays = [edit for edit in patch.forms[number].edits if isinstance(edit, Overlay)]
+        unguarded = [edit.file for edit in overlays if not edit.base_sha256]
+        if number == patch.variant_for(self.old.identity)[0]:
+            return any(map(self._has_changed, unguarded))
+        if number > 0:  # a variant that was written for the new build
             return False
-        overlays = [edit for edit in patch.for_build(form_of).edits if isinstance(edit, Overlay)]
-        return any(not edit.base_sha256 and self._has_changed(edit.file) for edit in overlays)
+        # Its own form was made for a build that is not at hand. Only a lock shows that it was this.
+        is_locked = any(each.is_for(self.new.identity) for each in self.catalog.locks.values())
+        return bool(unguarded) and not is_locked
 
     def _has_changed(self, path: str) -> bool:
         old, new = self.old.baseline.read(path), self.new.baseline.read(path)

@@ -66,6 +66,11 @@ class Reviser:
             folder = f"{stem}-{number}/"
         return folder
 
+    def would_drop_a_variant(self) -> bool:
+        """Whether a variant is for the new build alone, so that ours would take its place."""
+        kept = _as_list(self._without_new_build().get("variant", []))
+        return len(kept) < len(self.patch.variants)
+
     def with_variant(self, form: Mapping[str, Any], files: Mapping[str, bytes]) -> Revision:
         """The patch with this form, which has `edit` or `fixed`, for the new build."""
         text = tomlkit.dumps(self._without_new_build()).rstrip("\r\n")
