@@ -169,7 +169,7 @@ def judge(case: Case, through_port: bool = False) -> Result:
 
 
 def show(number: int, result: Result) -> None:
-    """Prints a case: the patch, its changes, and how our answer differs from the known one."""
+    """Prints a case: the patch, its changes, and how we differ from the answer."""
     case = result.case
     print(f"=== {number}: {case.kind}, {case.old} to {case.new}, to {case.new_path}")
     print(f"git: {result.git}, ours: {result.ours}, port: {result.port or 'not run'}")

@@ -205,12 +205,26 @@ def split_case(
 ) -> Case | None:
     """The case in which upstream has made every change of the file but those of the patch alone."""
     old, new = read(bump.old, path), read(bump.new, path)
+    if any(is_misaligned(bump, path, hunk) for hunk in patch):
+        return None
     patched = spliced(old, [(a, b, new[c:d]) for a, b, c, d in patch])
     undone = [(c, d, old[a:b]) for a, b, c, d in patch if (a, b, c, d) not in also_upstream]
     drifted = spliced(new, undone)
     if drifted == "".join(old):
         return None
     return bump.case(kind, (path, path), patched, drifted, "".join(new))
+
+
+def is_misaligned(bump: Bump, path: str, hunk: Hunk) -> bool:
+    """Whether difflib has paired a function with a lookalike, although it is still there.
+
+    The patch would then change one function and the answer another, so the answer would be false.
+    """
+    old, new = functions(bump.old, path), functions(bump.new, path)
+    return any(
+        hunk[0] - 1 in lines and name in new and hunk[2] - 1 not in new[name]
+        for name, lines in old.items()
+    )
 
 
 def small_hunks(bump: Bump, path: str) -> list[Hunk]:

@@ -178,3 +178,9 @@ def test_a_move_to_another_file_that_upstream_has_is_not_undone():
 def test_a_header_whose_body_went_to_another_function_is_a_conflict():
     new = function("prepare") + "\n@traced\n" + function("schedule", "prepare(request)\n")
     assert "moved the body" in conflict("@traced\n" + OLD, OLD, "@traced\n" + new)
+
+
+def test_git_settles_a_method_whose_class_was_renamed_and_rewritten():
+    others = "".join(function(f"method_{n}", f"return compute_{n}()\n") for n in range(4))
+    old, new = in_class("First", OLD), in_class("Second", others + function("schedule_one"))
+    assert merged(old, fixed(old), new) == {A: fixed(new)}

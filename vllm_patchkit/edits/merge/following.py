@@ -31,6 +31,13 @@ class Place(NamedTuple):
     run: range
 
 
+class Doubt(NamedTuple):
+    """Why lines are not followed. A mild doubt is settled if git merges the file cleanly."""
+
+    detail: str
+    is_mild: bool = False
+
+
 class Trail:
     """The search for one hunk's lines. `home` is what their definition has become, if anything."""
 
@@ -45,13 +52,13 @@ class Trail:
         self._core = self._needed_lines()
         self._gone = self._gone_lines()
 
-    def follow(self, new: Source | None) -> Place | str:
-        """The lines' one new place; or else a doubt in words, which is "" if they went nowhere.
+    def follow(self, new: Source | None) -> Place | Doubt | None:
+        """The lines' one new place; or a doubt, or None if they went nowhere.
 
         `new` is the file that the old one has become.
         """
         if not self._gone:
-            return ""
+            return None
         places = self._near_places()
         sources = [new] if new else []
         if self._home and self._home.source is not new:
@@ -61,16 +68,15 @@ class Trail:
         for source in sources:
             places += [place for place in self._far_places(source, new) if place not in places]
         if not places:
-            return ""
+            return None
         place = max(places, key=lambda each: len(each.run))
+        name = describe(place.source, self._definition_at(place))
         if len(places) > 1 or self._has_changed_copy(place, sources, new):
-            return f"upstream moved these lines to {self._name(place)}, and has others like them"
+            return Doubt(f"upstream moved these lines to {name}, and has others like them")
         if not self._is_tied(place, new):
-            return f"these lines are gone, and {self._name(place)} has some like them"
+            detail = f"these lines are gone, and {name} has some like them"
+            return Doubt(detail, is_mild=place.source is new)
         return place
-
-    def _name(self, place: Place) -> str:
-        return describe(place.source, self._definition_at(place))
 
     def _definition_at(self, place: Place) -> Definition:
         shift = place.start - self._hunk.start

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from vllm_patchkit.edits.merge import checks
-from vllm_patchkit.edits.merge.following import Place, Trail, is_like
+from vllm_patchkit.edits.merge.following import Doubt, Place, Trail, is_like
 from vllm_patchkit.edits.merge.homes import Home, Homes, describe
 from vllm_patchkit.edits.merge.neighbours import merge_statements
 from vllm_patchkit.edits.merge.search import Search
@@ -179,10 +179,10 @@ class Placer:
         if doubt:
             return self._gone(hunk, doubt)
         place = Trail(self.base, hunk, scope, home, self._search).follow(self.new)
-        if isinstance(place, str):
-            if not place:
-                return None
-            return self._gone(hunk, place, home)
+        if place is None:
+            return None
+        if isinstance(place, Doubt):
+            return self._gone(hunk, place.detail, home)._replace(overrules_git=not place.is_mild)
         step = self._step([hunk], hunk.start, hunk.stop)
         stop = place.start + hunk.stop - hunk.start
         target = place.source.around(max(place.start - (stop == place.start), 0), stop)
