@@ -278,3 +278,13 @@ def test_a_persons_variant_that_does_not_fit_is_not_replaced(us):
     before = us.snapshot()
     assert "mend that variant" in str(us.port(new).problems[0])
     assert us.snapshot() == before
+
+
+def test_a_function_that_upstream_added_elsewhere_is_not_added_again(us):
+    helper = "def doubled(value):\n    result = value + value\n    return result\n\n\n"
+    added = "".join(f"+{line}" for line in helper.splitlines(keepends=True))
+    hunk = f"@@ -1,2 +1,7 @@\n{added} def scale(value):\n     size = 512\n"
+    us.catalog.write("patches/size/fix.diff", f"--- a/{A}\n+++ b/{A}\n{hunk}")
+    new = us.build(f"{SOURCE}\n\n{helper.rstrip()}\n")
+    assert outcomes(us.port(new)) == {"size": "upstream"}
+    assert patched(us, new).count("def doubled") == 1

@@ -120,6 +120,8 @@ class Carrier:
             return _conflict(patch, message, [own, *current.problems])
         # A build that is in use keeps the form that works there.
         is_settled = fits and (new_has_variant or patch.id in self.new.selected)
+        if not is_settled and self._upstream_has_a_part(patch):
+            return None
         if old_has_variant and not is_settled and (shared := self._sharing(patch, old_number)):
             return shared
         if not fits:
@@ -128,6 +130,27 @@ class Carrier:
         if old_has_variant and not new_has_variant:
             detail += f", in its own form; the old build has the variant for {old_name}"
         return PortedPatch(patch.id, UNCHANGED, detail)
+
+    def _upstream_has_a_part(self, patch: Patch) -> bool:
+        """Whether the old build's form applies, but only by repeating what upstream has added."""
+        form = patch.for_build(self.old.identity)
+        paths = {path for edit in form.edits for path in named_files(edit)}
+        if not any(map(self._has_changed, paths)):
+            return False
+        old_required = self._required(patch, self.old)
+        new_required = self._required(patch, self.new)
+        on_old = self.old.plan([*old_required, form], link_check=False)
+        on_new = self.new.plan([*new_required, form], link_check=False)
+        if any(plan.results[-1].state is not State.APPLIES for plan in (on_old, on_new)):
+            return False
+        base = self.old.tree_with(old_required, patch)
+        new = self.new.tree_with(new_required, patch)
+        patched = {path: on_old.files[path] for path in paths & on_old.files.keys()}
+        merged = merge(base, {p: file for p, file in patched.items() if file != base.read(p)}, new)
+        if not any(change.outcome == UPSTREAM for change in merged.changes):
+            return False
+        applied, carried = Layered(new, on_new.files), Layered(new, merged.files)
+        return any(applied.read(path) != carried.read(path) for path in paths)
 
     def _sharing(self, patch: Patch, number: int) -> PortedPatch | None:
         """The outcome where the old build's variant is right for the new build too."""
