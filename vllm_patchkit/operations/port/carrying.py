@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.edits.merge import Change, merge
+from vllm_patchkit.edits.merge import Change, Merge, merge
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Overlay, Patch, Removal
 from vllm_patchkit.model.results import PatchResult, State
@@ -143,10 +143,9 @@ class Carrier:
         on_new = self.new.plan([*new_required, form], link_check=False)
         if any(plan.results[-1].state is not State.APPLIES for plan in (on_old, on_new)):
             return False
-        base = self.old.tree_with(old_required, patch)
         new = self.new.tree_with(new_required, patch)
         patched = {path: on_old.files[path] for path in paths & on_old.files.keys()}
-        merged = merge(base, {p: file for p, file in patched.items() if file != base.read(p)}, new)
+        merged = self._merge_into(new, patch, patched)
         if not any(change.outcome == UPSTREAM for change in merged.changes):
             return False
         applied, carried = Layered(new, on_new.files), Layered(new, merged.files)
@@ -197,7 +196,6 @@ class Carrier:
         # A removal's globs are carried as they are, whatever became of the files.
         form = replace(form, edits=tuple(e for e in form.edits if not isinstance(e, Removal)))
         required = self._required(patch, self.old)
-        base = self.old.tree_with(required, patch)
         plan = self.old.plan([*required, form], link_check=False)
         if not form.edits or plan.results[-1].state is not State.APPLIES:
             return self._nothing_to_merge(patch, plan.results[-1])
@@ -206,9 +204,7 @@ class Carrier:
             return _conflict(patch, "it needs other packages", problems)
 
         reviser = self._reviser(patch)
-        merged = merge(
-            base, {p: file for p, file in plan.files.items() if file != base.read(p)}, new
-        )
+        merged = self._merge_into(new, patch, plan.files)
         conflicted = {change.new_file for change in merged.changes if change.outcome == CONFLICT}
         if conflicted:
             problems = self.work.problems_of(patch.id, merged.changes)
@@ -225,6 +221,12 @@ class Carrier:
                 return _stuck(patch, message, f"mend {holder}, and run `port --continue`")
             self.work.leave(patch.id, merged.files, conflicted, new)
         return result
+
+    def _merge_into(self, new: Tree, patch: Patch, patched: Mapping[str, File | None]) -> Merge:
+        """The merge into `new` of the patch's own changes, given the old build's patched files."""
+        base = self.old.tree_with(self._required(patch, self.old), patch)
+        changed = {path: file for path, file in patched.items() if file != base.read(path)}
+        return merge(base, changed, new)
 
     def _nothing_to_merge(self, patch: Patch, on_old: PatchResult) -> PortedPatch:
         """The conflict of a patch that misfits the new build, and changes no text of the old."""
