@@ -157,3 +157,12 @@ def test_fixed_when_retires_a_patch_that_cannot_prove_itself(site, catalog):
     probe = {"file": A, "find": "def f(a):\n  return False"}
     catalog.patch("p", replace("return a", "return False"), fixed_when=[probe])
     assert on("status", site, catalog, "p").states == {"p": "fixed"}
+
+
+def test_a_place_that_lacks_the_change_is_edited_although_its_sibling_has_it(site, catalog):
+    """Many a fix makes one branch like the other, so such a result is no sign of drift."""
+    source = "if n:\n  out = torch.zeros(n)\nelse:\n  out = torch.empty(1)\n"
+    site.install({A: source})
+    catalog.patch("p", replace("out = torch.empty($$$)", "out = torch.zeros($$$)"))
+    assert on("apply", site, catalog, "p").exits(0).states == {"p": "applied"}
+    assert site.read(A) == source.replace("empty", "zeros")

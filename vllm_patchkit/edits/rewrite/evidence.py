@@ -21,11 +21,11 @@ from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
 from vllm_patchkit.edits.rewrite.source import Source, load_cached
 from vllm_patchkit.model.patches import Action, Rewrite
 
-_LONG_RESULT = 10  # names and constants
+_MIN_WORDS_OF_LONG_RESULT = 10  # a word is a name or a constant
 _CHARACTERS_OF_A_WORD = 40  # a long string counts as several words
-_LOOK_ALIKE_SHARE = 0.8
+_LOOK_ALIKE_SHARE = 0.8  # of the words that the anchor and the result have in common
 _USUAL_DEFAULTS = ("None", "True", "False", "0", "1", "-1", "0.0", "1.0", "''", "()", "[]", "{}")
-_SAYS_NOTHING = ("self", "cls", "_")
+_IGNORED_NAMES = ("self", "cls", "_")
 
 
 class Doubt(NamedTuple):
@@ -50,7 +50,7 @@ def has_result(edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = loa
 def doubt_about(
     edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = load_cached
 ) -> Doubt | None:
-    """Why the edit's result, which is in the file, proves nothing; None if it is proof."""
+    """Why the edit's result in the file proves nothing. None if it is proof, or is not there."""
     if edit.action is not Action.REPLACE:
         return None
     source = load(data)
@@ -60,33 +60,56 @@ def doubt_about(
         return None
     find = parse_pattern(edit.find or "")
     code = parse_pattern(edit.code)
-    in_results = nodes.descendants(node for result in results for node in result.nodes)
-    others = [node for root in scopes for node in ast.walk(root) if node not in in_results]
-    if edit.inside and not _is_about_a_local(find):
-        # The anchor may have moved to another function. A local of the same name is another thing.
-        for moved in search(find, [source.tree]):
-            others += nodes.descendants(moved.nodes) - in_results
-
     for result in results:
         if reason := _why_it_may_be_a_default(find, code, result, scopes, source.tree):
             return Doubt(result.line, reason)
 
+    others = _other_nodes(edit, results, scopes, source.tree)
+    if reason := _why_it_is_not_distinctive(find, code, results[0], others):
+        return Doubt(results[0].line, reason)
+    return None
+
+
+def _why_it_is_not_distinctive(
+    find: Pattern, code: Pattern, result: Match, others: list[ast.AST]
+) -> str | None:
+    """Why neither a kept name nor its length makes the result distinctive; None if one does."""
     replaced = _replaced_parts(find, code)
-    telling = _telling_part(find, code)
+    locating = _locating_statements(find, code)
     leftovers = nodes.descendants(new for old, new in replaced if _is_part_of(new, old))
-    reason = _why_no_name_places_it(find, telling, others, leftovers)
-    reason = reason or _why_the_old_value_remains(replaced, others)
+    reason = _why_no_name_places_it(find, locating, others, leftovers)
+    if reason is None:
+        reason = _why_the_old_value_remains(replaced, others)
     if reason is None:
         return None
-    if _words(telling).total() >= _LONG_RESULT:
-        twin = _look_alike(find, code, results[0], others)
-        if twin is None:
-            return None
-        reason = f"has a look-alike at line {twin.lineno}, which may be what became of `find`"
-    return Doubt(results[0].line, reason)
+    if _words(locating).total() < _MIN_WORDS_OF_LONG_RESULT:
+        return reason
+    if similar := _look_alike(find, code, result, others):
+        return f"has a look-alike at line {similar.lineno}, which may be what became of `find`"
+    return None
+
+
+def _other_nodes(
+    edit: Rewrite, results: list[Match], scopes: Sequence[ast.AST], module: ast.Module
+) -> list[ast.AST]:
+    """The nodes outside the results that may be what became of the anchor."""
+    find = parse_pattern(edit.find or "")
+    others = _walk(scopes)
+    if edit.inside and not _assigns_only_locals(find):
+        # The anchor may have moved to another function, where a local would be another variable.
+        for moved in search(find, [module]):
+            others += _walk(moved.nodes)
+    in_results = nodes.descendants(node for result in results for node in result.nodes)
+    return [node for node in others if node not in in_results]
+
+
+def _walk(roots: Iterable[ast.AST]) -> list[ast.AST]:
+    """The roots and all nodes within them, in a fixed order, so that messages do not vary."""
+    return [node for root in roots for node in ast.walk(root)]
 
 
 def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:
+    """The matches of the new code in these scopes. A deletion has none."""
     find = parse_pattern(edit.find or "")
     code = parse_pattern(edit.code)
     if not code.statements:
@@ -98,11 +121,11 @@ def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:
 def _new_statements(find: Pattern, code: Pattern) -> list[ast.stmt]:
     """The statements of the new code, at any depth, that `find` does not have."""
     old = [node for node in nodes.descendants(find.statements) if isinstance(node, ast.stmt)]
-    new = [node for node in nodes.descendants(code.statements) if isinstance(node, ast.stmt)]
+    new = [node for node in _walk(code.statements) if isinstance(node, ast.stmt)]
     return [node for node in new if not any(nodes.same(node, other) for other in old)]
 
 
-def _telling_part(find: Pattern, code: Pattern) -> list[ast.stmt]:
+def _locating_statements(find: Pattern, code: Pattern) -> list[ast.stmt]:
     """The statements of the new code that can say where the change stands.
 
     Where a change follows a run, what is above the run says nothing of it: in a `def` with
@@ -125,8 +148,8 @@ def _why_it_may_be_a_default(
 ) -> str | None:
     """Why a new value such as `None` may be a mere default, with the real value elsewhere.
 
-    Upstream often turns `x = a if c else None` into `x = None` and a later `x = a`, which no
-    neighbour or header tells from the patch's own change.
+    Upstream often turns `x = a if c else None` into `x = None` and a later `x = a`. That first
+    statement looks just like the patch's own change, even with its neighbours.
     """
     keyword = _keyword_turned_default(find, code)
     if keyword and _is_alone_in_a_branch(result, scopes):
@@ -134,9 +157,11 @@ def _why_it_may_be_a_default(
     in_anchor = _mentions(nodes.descendants(find.statements))
     for statement in _new_statements(find, code):
         target = _target_of_default(statement)
-        if target is None or _Mention("assigns", _dotted(target)) not in in_anchor:
+        if target is None:
             continue
         name = _dotted(target)
+        if _Mention("assigns", name) not in in_anchor:
+            continue
         if _is_alone_in_a_branch(result, scopes):
             return f"sets `{name}` in one branch, which need not be that of `find`"
         written = _assignments_like(target, code.statements)
@@ -162,16 +187,16 @@ def _target_of_default(statement: ast.stmt) -> ast.expr | None:
 def _keyword_turned_default(find: Pattern, code: Pattern) -> str | None:
     """A keyword of `find` that the new code passes with one of the usual defaults instead."""
     old = [node for node in nodes.descendants(find.statements) if isinstance(node, ast.keyword)]
-    for node in ast.walk(ast.Module(code.statements, [])):
+    for node in _walk(code.statements):
         if isinstance(node, ast.keyword) and ast.unparse(node.value) in _USUAL_DEFAULTS:
-            namesakes = [other for other in old if other.arg == node.arg]
-            if namesakes and not any(nodes.same(node, other) for other in namesakes):
+            same_name = [other for other in old if other.arg == node.arg]
+            if same_name and not any(nodes.same(node, other) for other in same_name):
                 return node.arg
     return None
 
 
 def _is_alone_in_a_branch(result: Match, scopes: Sequence[ast.AST]) -> bool:
-    """Whether the result shows no neighbour or header, and is under an `if`, a loop or the like."""
+    """Whether the result is one simple statement or expression under an `if`, a loop or such."""
     [first, *rest] = result.nodes
     if rest or any(nodes.blocks(first)):
         return False
@@ -226,7 +251,7 @@ def _is_part_of(new: ast.expr, old: ast.expr) -> bool:
 def _why_the_old_value_remains(
     replaced: list[tuple[ast.expr, ast.expr]], others: list[ast.AST]
 ) -> str | None:
-    """None unless the scope still has a call or an operation that the edit takes away."""
+    """The reason for doubt if `others` still has a call or operation that the edit takes away."""
     for old, new in replaced:
         is_computed = isinstance(old, ast.Call | ast.BinOp | ast.BoolOp | ast.Compare | ast.IfExp)
         if is_computed and not _is_part_of(old, new):
@@ -239,30 +264,35 @@ def _why_the_old_value_remains(
 def _why_no_name_places_it(
     find: Pattern, code: list[ast.stmt], others: list[ast.AST], leftovers: set[ast.AST]
 ) -> str | None:
-    """None if the result keeps a name of the anchor that the scope has only there, in that role.
+    """Why no name that `code` keeps of the anchor says where it stands; None if one does.
 
-    `leftovers` are what the edit leaves of a larger expression. Their names say what the result
-    is, and not where it stands.
+    A name says so if `others` does not have it in the same role. `leftovers` are what the edit
+    leaves of a larger expression: their names say what the result is, and not where it stands.
     """
-    in_anchor = set(_mentions(nodes.descendants(find.statements)))
+    in_code = nodes.descendants(code)
     elsewhere = _mentions(others)
-    reason = "is short, and keeps no name of `find` that says where it stands"
-    # Where a target is assigned twice, nothing in the assignment tells which one this is.
-    ambiguous: set[ast.AST] = set()
+    kept = _mentions(nodes.descendants(find.statements)).keys() & _mentions(in_code).keys()
+    usable = _mentions(in_code - _in_repeated_assignments(code, elsewhere) - leftovers)
+    if any(mention in usable and mention not in elsewhere for mention in kept):
+        return None
+    if shared := kept & elsewhere.keys():
+        first = min(shared)
+        return f"keeps `{first.name}`, but line {elsewhere[first]} {first.role} that too"
+    return "is short, and keeps no name of `find` that says where it stands"
+
+
+def _in_repeated_assignments(code: list[ast.stmt], elsewhere: dict[_Mention, int]) -> set[ast.AST]:
+    """The nodes of each assignment whose target is assigned elsewhere too.
+
+    Nothing in such an assignment shows which of the two places it is.
+    """
+    found: set[ast.AST] = set()
     for node in nodes.descendants(code):
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
             within = nodes.descendants([node])
             if any(each.role == "assigns" and each in elsewhere for each in _mentions(within)):
-                ambiguous |= within
-
-    kept = in_anchor & _mentions(nodes.descendants(code)).keys()
-    usable = _mentions(nodes.descendants(code) - ambiguous - leftovers)
-    if any(mention in usable and mention not in elsewhere for mention in kept):
-        return None
-    if rivals := sorted(kept & elsewhere.keys()):
-        role, name = rivals[0]
-        reason = f"keeps `{name}`, but line {elsewhere[rivals[0]]} {role} that too"
-    return reason
+                found |= within
+    return found
 
 
 def _mentions(every_node: Iterable[ast.AST]) -> dict[_Mention, int]:
@@ -272,7 +302,9 @@ def _mentions(every_node: Iterable[ast.AST]) -> dict[_Mention, int]:
     owners = {node.value for node in every_node if isinstance(node, ast.Attribute)}
     lines: dict[_Mention, int] = {}
     for node in every_node:
-        if node not in owners and (mention := _mention(node, is_called=node in called)):
+        if node in owners:
+            continue
+        if mention := _mention(node, is_called=node in called):
             line = getattr(node, "lineno", 0)
             lines[mention] = min(line, lines.get(mention, line))
     return lines
@@ -300,7 +332,7 @@ def _mention(node: ast.AST, *, is_called: bool) -> _Mention | None:
     else:
         return None
     parts = name.split(".")
-    if not name or name in _SAYS_NOTHING or any(map(_is_capture, parts)):
+    if not name or name in _IGNORED_NAMES or any(map(_is_capture, parts)):
         return None
     return _Mention(role, name)
 
@@ -311,9 +343,12 @@ def _dotted(node: ast.expr) -> str:
         return node.id
     if isinstance(node, ast.Attribute):
         owner = _dotted(node.value)
-        return f"{'' if _is_capture(owner) else owner}.{node.attr}"
-    if isinstance(node, ast.Subscript) and (owner := _dotted(node.value)):
         if _is_capture(owner):
+            owner = ""
+        return f"{owner}.{node.attr}"
+    if isinstance(node, ast.Subscript):
+        owner = _dotted(node.value)
+        if not owner or _is_capture(owner):
             return ""
         key = repr(node.slice.value) if isinstance(node.slice, ast.Constant) else ""
         return f"{owner}[{key}]"
@@ -324,7 +359,7 @@ def _is_capture(name: str) -> bool:
     return bool(single_name(name) or run_name(name))
 
 
-def _is_about_a_local(pattern: Pattern) -> bool:
+def _assigns_only_locals(pattern: Pattern) -> bool:
     """Whether the pattern assigns a plain name, and no attribute."""
     targets = [
         node
@@ -337,7 +372,7 @@ def _is_about_a_local(pattern: Pattern) -> bool:
 def _look_alike(
     find: Pattern, code: Pattern, result: Match, others: list[ast.AST]
 ) -> ast.stmt | ast.expr | None:
-    """Other code that has most of what a one-piece result shares with its anchor."""
+    """Other code with most of the words that the edit keeps. A run of statements has none."""
     kept = _words(find.statements) & _words(code.statements)
     if len(result.nodes) > 1 or not kept:
         return None
@@ -354,10 +389,11 @@ def _look_alike(
 def _words(roots: Sequence[ast.AST]) -> Counter[str]:
     """How often each name and constant stands in this code. Captures are not counted."""
     found = (word for node in nodes.descendants(roots) for word in _own_words(node))
-    return Counter(word for word in found if word not in _SAYS_NOTHING and not _is_capture(word))
+    return Counter(word for word in found if word not in _IGNORED_NAMES and not _is_capture(word))
 
 
 def _own_words(node: ast.AST) -> Iterator[str]:
+    """The names or the constant of this very node, without those of its children."""
     if isinstance(node, ast.Constant):
         text = repr(node.value)
         for start in range(0, len(text), _CHARACTERS_OF_A_WORD):
