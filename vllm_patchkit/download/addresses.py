@@ -22,8 +22,10 @@ def is_loopback(host: str) -> bool:
 
 def is_secure(url: str) -> bool:
     """Whether the address is https, or plain http to this machine."""
-    scheme, _, rest = public(url).partition("://")
-    host, _, _ = rest.partition("/")
+    scheme, _, rest = url.partition("://")
+    # The server ends where requests ends it. An `@` after that is no part of a login.
+    server = re.split(r"[/?#\\]", rest)[0]
+    _, _, host = server.rpartition("@")
     return scheme == "https" or (scheme == "http" and is_loopback(host))
 
 
