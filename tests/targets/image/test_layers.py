@@ -176,6 +176,20 @@ def test_the_environment_on_path_wins_from_a_lower_layer(tree_of, proxy):
     assert (version(tree), proxy.fetches(BASE)) == ("2.0.0", 0)
 
 
+@pytest.mark.parametrize("upper_site", [SITE, "later"])
+def test_the_first_folder_on_pythonpath_wins_from_a_lower_layer(tree_of, proxy, upper_site):
+    checkout = layer(installed(version="2.0.0", site="src"))
+    tree = tree_of(
+        BASE, checkout, layer(installed(site=upper_site)), env=["PYTHONPATH=/src:/later"]
+    )
+    assert (version(tree), proxy.fetches(BASE)) == ("2.0.0", 0)
+
+
+def test_a_pythonpath_without_vllm_changes_nothing(tree_of):
+    tree = tree_of(BASE, layer(installed() | {"src/tool.py": ""}), env=["PYTHONPATH=/src:/absent"])
+    assert version(tree) == "9.0.0"
+
+
 def test_the_vllm_command_names_its_python(tree_of):
     script = {"usr/local/bin/vllm": "#!/opt/dynamo/venv/bin/python\n", "usr/bin/python3": ""}
     both = installed() | installed(version="2.0.0", site=VENV)

@@ -128,7 +128,13 @@ class _Search:
         return None
 
     def may_be_outranked(self, site: str) -> bool:
-        """Whether unread layers may hold an environment that comes before this one on PATH."""
+        """Whether unread layers may hold a copy that PYTHONPATH or PATH prefers to this one."""
+        for folder in self._python_path:
+            if self._real_path(folder) == site:
+                return False
+            package = resolve_so_far(self._root, f"{folder}/{self._server}/__init__.py")
+            if not self._root.is_decided(package.path):
+                return True
         for folder in self._path:
             if self._same_environment(folder, site):
                 return False
