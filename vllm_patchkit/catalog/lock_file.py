@@ -9,7 +9,7 @@ from vllm_patchkit.catalog.table import FORMAT, Table
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 
 _BUILD_KEYS = ("manifest", "package", "version", "commit", "arch", "image", "by_name", "profiles")
-_SELECTION_KEYS = ("patches", "files")
+_SELECTION_KEYS = ("patches", "files", "fixed", "requires", "link_check_allows")
 _REMOVED = "removed"
 _HEAD = """\
 # What each build gets from this catalog. `vllm-patchkit lock TARGET` writes an entry, and
@@ -22,8 +22,9 @@ def read_lock(table: Table) -> list[LockedBuild]:
     table.allow(("format", "build"))
     builds = [_read_build(section) for section in table.tables("build")]
     keys = [build.key for build in builds]
-    for key in dict.fromkeys(key for key in keys if keys.count(key) > 1):
-        table.fail(f"has two entries for {' '.join(filter(None, key))}", "delete one of them")
+    for key in dict.fromkeys(keys):
+        if keys.count(key) > 1:
+            table.fail(f"has two entries for {' '.join(filter(None, key))}", "delete one of them")
     return builds
 
 
@@ -52,9 +53,15 @@ def lock_text(builds: Iterable[LockedBuild]) -> str:
 
 def _as_table(selection: LockedSelection) -> dict[str, Any]:
     files = {path: selection.files[path] or _REMOVED for path in sorted(selection.files)}
-    # The patches keep their order, which decides the bytes of a file that two of them edit.
-    # With no key at all, a profile that adds nothing would not be written.
-    return {"patches": dict(selection.patches) or [], "files": files}
+    return {
+        # The patches keep their order, which decides the bytes of a file that two of them edit.
+        # An empty table is not written, so `[]` keeps a profile without patches in the lock.
+        "patches": dict(selection.patches) or [],
+        "files": files,
+        "fixed": selection.fixed or None,
+        "requires": selection.requires,
+        "link_check_allows": selection.link_check_allows,
+    }
 
 
 def _read_build(table: Table) -> LockedBuild:
@@ -78,11 +85,23 @@ def _read_build(table: Table) -> LockedBuild:
 
 
 def _read_selection(table: Table) -> LockedSelection:
-    files: dict[str, str | None] = dict(_texts_by_key(table.table("files")))
-    files |= {path: None for path, text in files.items() if text == _REMOVED}
-    if table.values.get("patches") == []:
-        return LockedSelection({}, files)
-    return LockedSelection(_texts_by_key(table.table("patches")), files)
+    patches = {}
+    if table.values.get("patches") != []:
+        patches = _texts_by_key(table.table("patches"))
+    files: dict[str, str | None] = {}
+    for path, text in _texts_by_key(table.table("files")).items():
+        files[path] = None if text == _REMOVED else text
+    return LockedSelection(
+        patches=patches,
+        files=files,
+        fixed=table.texts("fixed"),
+        requires=_lists_by_key(table.table("requires")),
+        link_check_allows=_lists_by_key(table.table("link_check_allows")),
+    )
+
+
+def _lists_by_key(table: Table) -> dict[str, tuple[str, ...]]:
+    return {key: table.texts(key) for key in table.values}
 
 
 def _texts_by_key(table: Table) -> dict[str, str]:

@@ -15,13 +15,17 @@ class LockedSelection(NamedTuple):
 
     patches: Mapping[str, str]  # by id, the digest of the patch's form for this build
     files: Mapping[str, str | None]  # by path, the hash once patched; None for a removed file
+    # These three decide whether the job stops, but are in no digest. An older lock has none.
+    fixed: tuple[str, ...]  # the ids of the patches that are `fixed` in this build
+    requires: Mapping[str, tuple[str, ...]]  # by id, for the patches that have this key
+    link_check_allows: Mapping[str, tuple[str, ...]]  # likewise
 
 
 class LockedBuild(NamedTuple):
-    """One build under one manifest.
+    """An entry of the lock: one build under one manifest.
 
-    `image` is set where it took that name to match the manifest, and `by_name` where it took
-    --manifest. `origin` is the lock's file.
+    `image` is set if the manifest matched by that image, and `by_name` if --manifest chose it.
+    `origin` is the path of the lock.
     """
 
     manifest: str
@@ -37,13 +41,18 @@ class LockedBuild(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str, str, str]:
-        """What tells it from the lock's other entries, and sorts them."""
+        """The values that identify the entry in the lock, which is sorted by them."""
         return self.manifest, self.version or "", self.commit or "", self.arch
 
     @property
     def identity(self) -> Identity:
         return Identity(self.version, self.commit, self.image, self.arch, package=self.package)
 
+    @property
+    def selections(self) -> list[LockedSelection]:
+        """The manifest's own selection, and then that of each profile."""
+        return [self.own, *self.profiles.values()]
+
     def is_for(self, build: Identity) -> bool:
-        """Whether it is about this build, under whichever manifest."""
+        """Whether the entry is for this build, under any manifest."""
         return self.identity.label == build.label

@@ -71,17 +71,20 @@ class Lock:
 
 def lock(targets: Sequence[StrPath], options: Options, *, progress: Progress = silent) -> Lock:
     """Writes these targets' entries into the lock of the last of `options.catalogs`."""
-    if isinstance(targets, str | os.PathLike) or not targets:
+    if isinstance(targets, str | os.PathLike):
+        raise UsageError(Problem("targets is one value, not a list", "put it in a list"))
+    if not targets:
         raise UsageError(Problem("there is no target to lock", "name one, or give --check"))
     _refuse_adjustments(options)
     path = lock_path(options)
     catalog = catalog_so_far(options)
     builds = []
     reports = []
-    for source in (each for name in targets for each in sources_of(os.fspath(name))):
+    sources = [source for name in targets for source in sources_of(os.fspath(name))]
+    for source in sources:
         try:
             with open_source(source, catalog, options, progress) as (request, target):
-                build, report = entry_for(request, Baseline(target.tree))
+                build, report = _entry_for(request, Baseline(target.tree))
         except NoVllmError:
             if not source.may_lack_vllm:
                 raise
@@ -89,7 +92,7 @@ def lock(targets: Sequence[StrPath], options: Options, *, progress: Progress = s
             builds.append(build)
             reports.append(report)
     _refuse_lookalikes(builds)
-    return Lock(str(path), _names(save_entries(path, catalog, builds)), tuple(reports))
+    return Lock(str(path), _names(_save_entries(path, catalog, builds)), tuple(reports))
 
 
 def check_lock(options: Options = DEFAULT_OPTIONS) -> Lock:
@@ -107,14 +110,15 @@ def lock_path(options: Options) -> Path:
     return last_catalog(options) / LOCK_FILE
 
 
-def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report]:
+def _entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report]:
     """A target's entry as the catalog now is, and the report on its manifest's own patches.
 
-    Raises unless those and each profile can be planned.
+    It raises an error unless those patches, and each profile's, can be planned.
     """
     given = request.options
-    options = Options(image=given.image, arch=given.arch, manifest=given.manifest)
-    options = replace(options, link_check=given.link_check)
+    options = Options(
+        image=given.image, arch=given.arch, manifest=given.manifest, link_check=given.link_check
+    )
     request = replace(request, options=options, catalog=replace(request.catalog, locks={}))
     outcome = plan_or_refuse(request, baseline)
     selection = outcome.selection
@@ -122,7 +126,7 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
     profiles = {}
     for name in selection.manifest.profiles:
         with_profile = replace(request, options=replace(options, profiles=[name]))
-        profiles[name] = _locked(plan_or_refuse(with_profile, baseline), baseline)
+        profiles[name] = _locked_selection(plan_or_refuse(with_profile, baseline), baseline)
     identity = selection.identity
     build = LockedBuild(
         manifest=selection.manifest.name,
@@ -131,7 +135,7 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
         arch=identity.arch,
         image=selection.matching_image,
         by_name=selection.matched_by == "name",
-        own=_locked(outcome, baseline),
+        own=_locked_selection(outcome, baseline),
         profiles=profiles,
         package=identity.package,
     )
@@ -141,67 +145,83 @@ def entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Report
 def update_entry(
     path: Path, request: Request, baseline: Baseline, revised: Sequence[str] | None = None
 ) -> list[str]:
-    """Writes one target's entry if there is a lock at `path`, and gives a note on that.
+    """Writes one target's entry if there is a lock at `path`, and returns a note that says so.
 
     With `revised`, an entry that is there already may change only in those patches.
     """
     if not path.exists():
         return []
     try:
-        build, _ = entry_for(request, baseline)
+        build, _ = _entry_for(request, baseline)
     except NoManifestError:
         return ["the build has no manifest yet: `pin` writes one, and its entry in the lock"]
     except PatchkitError as error:
         why = error.problems[0].changed(excerpt=None, remedy="mend that, and run `lock` on it")
         return [f"the build's entry in {path} is not written: {why}"]
     old = request.catalog.locks.get(build.key)
-    if old and revised is not None and (others := _changed_patches(old, build) - {*revised}):
-        return [
-            f"the build's entry in {path} is not written, since an edit that this run did not make "
-            f"changes {', '.join(sorted(others))}: undo it, or run `lock` on the build"
-        ]
-    save_entries(path, request.catalog, [build])
+    if old and revised is not None:
+        others = sorted(_changed_patches(old, build) - set(revised))
+        if others:
+            return [
+                f"the build's entry in {path} is not written, since an edit that this run did not "
+                f"make changes {', '.join(others)}: undo it, or run `lock` on the build"
+            ]
+    _save_entries(path, request.catalog, [build])
     return [f"the build's entry in {path} is written"]
 
 
-def save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) -> list[LockedBuild]:
-    """Puts these entries into the lock at `path`, and returns all that it then has.
-
-    An old entry of one of these builds goes if it has lost its manifest, or a new one takes over.
-    """
+def _save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) -> list[LockedBuild]:
+    """Puts these entries into the lock at `path`, and returns all the entries that it then has."""
     entries = {}
     for old in catalog.locks.values():
-        heirs = [new.manifest for new in builds if new.is_for(old.identity)]
-        is_replaced = False
-        if heirs:
-            manifest = manifest_now(catalog, old)
-            is_replaced = manifest is None or manifest in heirs
-        if Path(old.origin) == path and not is_replaced:
+        if Path(old.origin) == path and not _is_replaced(old, builds, catalog):
             entries[old.key] = old
     entries |= {build.key: build for build in builds}
     save(path, lock_text(entries.values()).encode())
     return list(entries.values())
 
 
+def _is_replaced(old: LockedBuild, builds: Sequence[LockedBuild], catalog: Catalog) -> bool:
+    """Whether an old entry's build is locked again, and it now selects a new entry's manifest.
+
+    It is also replaced if it selects no manifest any more.
+    """
+    new_manifests = [new.manifest for new in builds if new.is_for(old.identity)]
+    if not new_manifests:
+        return False
+    manifest = manifest_now(catalog, old)
+    return manifest is None or manifest in new_manifests
+
+
 def _changed_patches(old: LockedBuild, new: LockedBuild) -> set[str]:
     """The ids of the patches that only one entry has, or that differ between the two."""
-    before, after = (
-        {pair for each in (build.own, *build.profiles.values()) for pair in each.patches.items()}
-        for build in (old, new)
-    )
-    return {name for name, _ in before ^ after}
+    return {name for name, _ in _ids_and_digests(old) ^ _ids_and_digests(new)}
 
 
-def _locked(outcome: Outcome, baseline: Baseline) -> LockedSelection:
-    """The digests of a plan's patches, and the hashes of their files."""
+def _ids_and_digests(build: LockedBuild) -> set[tuple[str, str]]:
+    return {pair for selection in build.selections for pair in selection.patches.items()}
+
+
+def _locked_selection(outcome: Outcome, baseline: Baseline) -> LockedSelection:
+    """What the lock keeps of a plan."""
     with error_report(outcome.report):
         refuse_unknown(outcome.report, "lock the image itself, or an install of it")
+    fixed = []
+    paths: set[str] = set()
+    for result in outcome.plan.results:
+        if result.state is State.FIXED:
+            fixed.append(result.id)
+        else:
+            paths.update(result.files)
+    patches = outcome.selection.patches
     patched = Layered(AsLoaded(baseline, outcome.update.elsewhere), outcome.plan.files)
-    paths = {
-        p for result in outcome.plan.results if result.state != State.FIXED for p in result.files
-    }
-    files = {path: digest_of(patched.read(path)) for path in paths}
-    return LockedSelection(digests_of(outcome.selection.patches), files)
+    return LockedSelection(
+        patches=digests_of(patches),
+        files={path: digest_of(patched.read(path)) for path in paths},
+        fixed=tuple(fixed),
+        requires={patch.id: patch.requires for patch in patches if patch.requires},
+        link_check_allows={p.id: p.link_check_allows for p in patches if p.link_check_allows},
+    )
 
 
 def _refuse_adjustments(options: Options) -> None:

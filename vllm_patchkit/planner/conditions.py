@@ -1,8 +1,8 @@
-"""What a patch asks of a target: `fixed_when`, `needs`, and the packages that it is about."""
+"""What a patch asks for: `fixed_when`, `needs`, `conflicts`, and the packages that it is about."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.edits.editor import named_files
@@ -51,6 +51,18 @@ def unmet_needs(patch: Patch, tree: Tree, vllm_version: str | None) -> list[Prob
         remedy = "install that version first, or leave the patch out with --without"
         problems.append(Problem(f"needs {need}, but the target {found}", remedy))
     return problems
+
+
+def declared_conflicts(active: Sequence[Patch]) -> Iterator[tuple[str, str]]:
+    """The ids of each patch and another that its `conflicts` names, both among these.
+
+    A patch that is `fixed` conflicts with nothing, so the caller leaves those out.
+    """
+    ids = {patch.id for patch in active}
+    for patch in active:
+        for other in patch.conflicts:
+            if other in ids:
+                yield patch.id, other
 
 
 def packages_of(patch: Patch) -> set[str]:

@@ -12,10 +12,12 @@ from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patch_digest import effect_digest
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import State
+from vllm_patchkit.planner.conditions import declared_conflicts
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.planner.selection import Selection, select
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
 from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.images import same_image
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 _REMEDY = (
@@ -25,26 +27,24 @@ _REMEDY = (
 
 
 def digests_of(patches: Iterable[Patch]) -> dict[str, str]:
-    """What the lock keeps of each selected patch."""
+    """The digest that the lock keeps of each patch, by id."""
     return {patch.id: effect_digest(patch) for patch in patches}
 
 
 def catalog_problems(catalog: Catalog) -> list[Problem]:
     """A problem for each way in which an edit of the catalog has reached a locked build."""
-    return [
-        _problem(build, change)
-        for build in catalog.locks.values()
-        for change in dict.fromkeys(_catalog_changes(catalog, build))
-    ]
+    problems = []
+    for build in catalog.locks.values():
+        problems += _problems(build, _catalog_changes(catalog, build))
+    return problems
 
 
 def manifest_now(catalog: Catalog, build: LockedBuild) -> str | None:
     """The manifest that a locked build selects today, if there is one and no tie."""
     try:
-        manifest = _select_for(catalog, build).manifest
+        return _manifest_of(_select_for(catalog, build))
     except PatchkitError:
         return None
-    return manifest.name if manifest else None
 
 
 def check_plan(
@@ -55,34 +55,48 @@ def check_plan(
     `tree` is the baseline that it was planned on.
     """
     builds = [build for build in catalog.locks.values() if build.is_for(selection.identity)]
-    manifest = selection.manifest.name if selection.manifest else None
-    chose_by_hand = options.patches or options.manifest
-    if not chose_by_hand and all(build.manifest != manifest for build in builds):
-        # It is another image of the same build, unless an entry has lost its manifest to this one.
-        moved = [build for build in builds if manifest_now(catalog, build) == manifest]
-        return [_problem(build, _other_manifest(manifest)) for build in moved], []
-    if not builds:
-        return [], []
-    build = next((each for each in builds if each.manifest == manifest), builds[0])
-    digests = digests_of(selection.patches)
+    manifest = _manifest_of(selection)
+    is_chosen_by_hand = bool(options.patches or options.manifest)
+    if not is_chosen_by_hand and (problems := _manifest_problems(catalog, builds, selection)):
+        return problems, []
 
-    reason = _why_only_digests(build, selection, options, plan)
-    if reason:
-        locked = {
-            k: v for each in (build.own, *build.profiles.values()) for k, v in each.patches.items()
-        }
-        shared = {name: locked[name] for name in digests if name in locked}
-        changes = _patch_changes(shared, {name: digests[name] for name in shared})
-        note = f"only the digests of the locked patches were checked, since {reason}"
-        return [_problem(build, change) for change in changes], [note]
+    to_check = [build for build in builds if build.manifest == manifest]
+    if is_chosen_by_hand and not to_check:
+        to_check = builds
+    problems = []
+    notes = []
+    for build in to_check:
+        if reason := _why_only_digests(build, selection, options, plan):
+            changes = _digest_changes(build, selection.patches)
+            notes = [f"only the digests of the locked patches were checked, since {reason}"]
+        else:
+            changes = _plan_changes(build, selection.patches, options.profiles, plan, tree)
+        problems += _problems(build, changes)
+    return problems, notes
 
-    entry = build.profiles.get(options.profiles[0]) if options.profiles else build.own
-    if entry is None:
-        return [_problem(build, f"its profile {options.profiles[0]} is not in the lock")], []
-    changed = list(_patch_changes(entry.patches, digests))
-    if not changed and not plan.has_conflict:
-        changed = list(_file_changes(entry, plan, tree))
-    return [_problem(build, change) for change in changed], []
+
+# One plan against the lock
+
+
+def _manifest_problems(
+    catalog: Catalog, builds: Sequence[LockedBuild], selection: Selection
+) -> list[Problem]:
+    """A problem for each entry of this build whose manifest has given way to the selected one."""
+    manifest = _manifest_of(selection)
+    if any(build.manifest == manifest for build in builds):
+        # Another image's entry must not stop the image that is locked under this manifest.
+        builds = _entries_for_image(builds, selection.identity.image)
+    problems = []
+    for build in builds:
+        if build.manifest != manifest and manifest_now(catalog, build) == manifest:
+            problems += _problems(build, [_other_manifest(manifest)])
+    return problems
+
+
+def _entries_for_image(builds: Sequence[LockedBuild], image: str | None) -> list[LockedBuild]:
+    """The entries that name this image, or else those that name no image."""
+    named = [build for build in builds if image and build.image and same_image(image, build.image)]
+    return named or [build for build in builds if not build.image]
 
 
 def _why_only_digests(
@@ -93,11 +107,46 @@ def _why_only_digests(
         return "options change the selection"
     if len(set(options.profiles)) > 1:
         return "the lock has each profile by itself"
-    if selection.manifest is None or selection.manifest.name != build.manifest:
+    if _manifest_of(selection) != build.manifest:
         return f"this build is locked under the manifest {build.manifest}"
     if any(result.state is State.UNKNOWN for result in plan.results):
         return "this target cannot show all the files"
     return None
+
+
+def _digest_changes(build: LockedBuild, patches: Sequence[Patch]) -> Iterator[str]:
+    """How those of the patches that the entry has differ from their locked versions."""
+    locked: dict[str, str] = {}
+    for entry in build.selections:
+        locked.update(entry.patches)
+    found = digests_of(patch for patch in patches if patch.id in locked)
+    return _patch_changes({name: locked[name] for name in found}, found)
+
+
+def _plan_changes(
+    build: LockedBuild, patches: Sequence[Patch], profiles: Sequence[str], plan: Plan, tree: Tree
+) -> Iterator[str]:
+    """How a plan differs from the entry: in its patches, or else in its files."""
+    entry = build.own
+    if profiles:
+        if profiles[0] not in build.profiles:
+            yield _unlocked_profile(profiles[0])
+            return
+        entry = build.profiles[profiles[0]]
+    changes = list(_patch_changes(entry.patches, digests_of(patches)))
+    yield from changes
+    if not changes and not plan.has_conflict:
+        yield from _file_changes(entry, plan, tree)
+
+
+def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[str]:
+    patched = Layered(tree, plan.files)
+    for path in sorted({*entry.files, *plan.files}):
+        if path not in entry.files or digest_of(patched.read(path)) != entry.files[path]:
+            yield f"it would get other bytes in {path}, although its patches are the same"
+
+
+# The catalog against the lock
 
 
 def _select_for(catalog: Catalog, build: LockedBuild, *profiles: str) -> Selection:
@@ -116,7 +165,7 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
         yield from _selection_changes(build.own, selection.patches)
         for name in sorted({*build.profiles, *selection.manifest.profiles}):
             if name not in build.profiles:
-                yield f"its profile {name} is not in the lock"
+                yield _unlocked_profile(name)
             else:
                 patches = _select_for(catalog, build, name).patches
                 yield from _selection_changes(build.profiles[name], patches)
@@ -125,18 +174,40 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
 
 
 def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
-    """How the patches differ from an entry's: in themselves, or in how they stand to each other."""
+    """How the patches differ from an entry's: in their edits, their order or their other keys."""
     yield from _patch_changes(entry.patches, digests_of(patches))
+    locked = [patch for patch in patches if patch.id in entry.patches]
+
     places = {name: place for place, name in enumerate(entry.patches)}
-    for first, second in combinations([each for each in patches if each.id in places], 2):
-        if first.id in second.conflicts or second.id in first.conflicts:
-            yield f"it would now stop: {first.id} conflicts with {second.id}"
+    for first, second in combinations(locked, 2):
         if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
             yield f"it would get {first.id} before {second.id}, and both edit one file"
+
+    active = [patch for patch in locked if not patch.fixed and patch.id not in entry.fixed]
+    for name, other in declared_conflicts(active):
+        yield f"it would now stop: {name} conflicts with {other}"
+
+    for patch in locked:
+        yield from _lost_names(patch, "requires", entry.requires)
+        yield from _lost_names(patch, "link_check_allows", entry.link_check_allows)
+
+
+def _lost_names(patch: Patch, key: str, locked: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """A change for each name that the patch had under `key` when it was locked, and lacks now."""
+    for name in locked.get(patch.id, ()):
+        if name not in getattr(patch, key):
+            yield f"it may now stop: {patch.id} no longer has {name} in its {key}"
 
 
 def _files_of(patch: Patch) -> set[str]:
     return {path for edit in patch.edits for path in named_files(edit)}
+
+
+# What both checks use
+
+
+def _manifest_of(selection: Selection) -> str | None:
+    return selection.manifest.name if selection.manifest else None
 
 
 def _patch_changes(locked: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
@@ -149,17 +220,18 @@ def _patch_changes(locked: Mapping[str, str], found: Mapping[str, str]) -> Itera
             yield f"it would get another version of {name}"
 
 
-def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[str]:
-    patched = Layered(tree, plan.files)
-    for path in sorted({*entry.files, *plan.files}):
-        if path not in entry.files or digest_of(patched.read(path)) != entry.files[path]:
-            yield f"it would get other bytes in {path}, although its patches are the same"
-
-
 def _other_manifest(name: str | None) -> str:
     return f"it would get the manifest {name}" if name else "no manifest would match it"
 
 
-def _problem(build: LockedBuild, change: str) -> Problem:
-    message = f"{build.identity.label} is locked under the manifest {build.manifest}, but {change}"
-    return Problem(message, _REMEDY, file=build.origin)
+def _unlocked_profile(name: str) -> str:
+    return f"its profile {name} is not in the lock"
+
+
+def _problems(build: LockedBuild, changes: Iterable[str]) -> list[Problem]:
+    """A problem for each change to a locked build, without repeats."""
+    locked = f"{build.identity.label} is locked under the manifest {build.manifest}"
+    return [
+        Problem(f"{locked}, but {change}", _REMEDY, file=build.origin)
+        for change in dict.fromkeys(changes)
+    ]

@@ -233,7 +233,8 @@ def test_variants_and_the_lock_hold_in_a_bundle(us, form, tmp_path, monkeypatch)
     [
         (["more", "size"], {}, "more before size"),
         (["size", "more"], {"needs": ["vllm>=10"]}, "another version of more"),
-        (["size", "more"], {"conflicts": ["size"]}, "size conflicts with more"),
+        (["size", "more"], {"conflicts": ["size"]}, "more conflicts with size"),
+        (["size", "more"], {"conflicts": ["more"]}, "more conflicts with more"),
     ],
 )
 def test_the_check_sees_order_needs_and_conflicts(us, order, keys, reason):
@@ -269,3 +270,64 @@ def test_pin_cannot_leave_out_a_patch_that_another_requires(us):
     us.catalog.manifest("old", ["top"], commits=[us.old.commit])
     with pytest.raises(UsageError, match="top requires size"):
         pin(us.build(SOURCE), us.options(without_patches=["size"]), like="old", name="new")
+
+
+@pytest.mark.parametrize(
+    ("edit", "keys", "reason"),
+    [
+        (replace("first = 1", "first = absent"), {"link_check_allows": ["absent"]}, "absent"),
+        (replace("size = 4096", "size = 8192"), {"requires": ["size"]}, "size"),
+    ],
+)
+@pytest.mark.parametrize("profiles", [[], ["big"]])
+def test_the_check_sees_a_name_that_a_patch_has_lost(us, edit, keys, reason, profiles):
+    us.catalog.patch("more", edit, **keys)
+    own = [] if profiles else ["size", "more"]
+    us.catalog.manifest("old", own, {"big": ["size", "more"]}, commits=[us.old.commit])
+    us.lock(us.old)
+    assert check_lock(us.options()).passed
+
+    us.catalog.patch("more", edit)
+    assert verify([us.old], us.options(profiles=profiles)).exit_code == 1
+    [problem] = check_lock(us.options()).problems
+    [key] = keys
+    assert f"more no longer has {reason} in its {key}" in problem.message
+
+
+def test_a_patch_may_allow_more_names_than_the_lock_has(us):
+    us.lock(us.old)
+    us.catalog.patch("size", {"diff": "fix.diff"}, link_check_allows=["absent"])
+    assert check_lock(us.options()).passed
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"fixed_when": [{"file": A, "text": "def"}]},
+        {"variant": [{"versions": ">=9", "fixed": "Gone."}]},
+    ],
+)
+def test_a_fixed_patch_conflicts_with_nothing_in_the_check_either(us, keys):
+    us.catalog.patch("more", {"file": A, "append": "more = 1"}, conflicts=["size"], **keys)
+    us.catalog.manifest("old", ["size", "more"], commits=[us.old.commit])
+    us.lock(us.old)
+    assert check_lock(us.options()).passed
+
+
+def test_a_locked_image_may_not_fall_to_the_manifest_of_another_entry(us):
+    image = "team/vllm:rocm"
+    us.lock(us.old)
+    pin(us.old, us.options(image=image, without_patches=["size"]), name="rocm")
+    (us.catalog.root / "manifests/rocm.toml").unlink()
+    assert us.planned(us.old) != {}
+    with pytest.raises(ConflictError, match="rocm, but it would get the manifest old"):
+        apply(us.options(target=us.old, image=image))
+
+
+def test_a_patch_chosen_by_hand_is_checked_against_each_entry_of_the_build(us):
+    us.catalog.patch("more", {"file": A, "append": "more = 1"})
+    us.lock(us.old)
+    pin(us.old, us.options(image="team/vllm:rocm", with_patches=["more"]), name="rocm")
+    us.catalog.patch("more", {"file": A, "append": "more = 2"})
+    with pytest.raises(ConflictError, match="another version of more"):
+        apply(us.options(target=us.old, patches=["more"]))
