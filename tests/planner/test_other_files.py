@@ -50,6 +50,15 @@ def test_a_removal_may_not_discard_another_patch(site, catalog):
     on("apply", site, catalog, "jit", "gone").exits(1).says("gone:", "would undo what jit")
 
 
+def test_a_diff_may_bring_a_removed_file_back_only_with_requires(site, catalog):
+    catalog.patch("gone", {"remove": [SOURCE]})
+    catalog.write("patches/back/p.diff", f"--- /dev/null\n+++ b/{SOURCE}\n@@ -0,0 +1 @@\n+a;\n")
+    catalog.patch("back", {"diff": "p.diff"})
+    on("apply", site, catalog, "gone", "back").exits(1).says("back:", "would undo what gone")
+    catalog.patch("back", {"diff": "p.diff"}, requires="gone")
+    on("apply", site, catalog, "back").exits(0)
+
+
 @pytest.mark.parametrize("pattern", ["**", "*/x.so", "../x", "/lib/x.so", "vllm", []])
 def test_a_removal_stays_within_a_package(site, catalog, pattern):
     catalog.patch("gone", {"remove": pattern})

@@ -276,6 +276,15 @@ def test_no_edit_may_take_out_the_upstream_fix_of_a_selected_patch(site, catalog
     refused(site, catalog, "p", "x").says("would undo what p")
 
 
+def test_a_fixed_variant_loses_nothing_where_its_fixed_when_never_held(site, catalog):
+    keys = {"variant": [{"versions": ">=9", "fixed": "Gone."}]}
+    catalog.patch("p", replace("z = 0", "z = 1"), fixed_when=[{"file": A, "find": "z = 1"}], **keys)
+    assert on("apply", site, catalog, "p", "x").exits(0).states == {"p": "fixed", "x": "applied"}
+
+    catalog.patch("p", replace("x = 0", "x = 1"), fixed_when=[{"file": A, "find": "x = 1"}], **keys)
+    refused(site, catalog, "p", "x").says("would undo what p")
+
+
 def test_a_patch_that_would_apply_twice_is_a_conflict(site, catalog):
     catalog.patch(
         "p", {"file": A, "find": "x = 1", "insert_after": "z = 1"}, replace("z = 1", "z = 2")

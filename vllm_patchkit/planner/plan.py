@@ -166,7 +166,8 @@ class _Planner:
         for patch in in_working_order(self.patches):
             self._add(patch)
         self._blame(list(self._declared_conflicts()))
-        self._blame(list(undone_patches(self.steps, self.patches, self.tree, self.editor)))
+        undone = undone_patches(self.steps, self.patches, self.baseline, self.tree, self.editor)
+        self._blame(list(undone))
 
     def rewrites_hold(self) -> bool:
         """Whether each file that rewrites have changed is right as a whole, and compiles."""
@@ -386,12 +387,9 @@ class _Planner:
     def _declared_conflicts(self) -> Iterator[Problem]:
         """A problem for each `conflicts` entry between two patches that are not `fixed`."""
         active = [p for p in self.patches if self.results[p.id].state is not State.FIXED]
-        active_ids = {patch.id for patch in active}
         remedy = "leave one of the two out with --without"
-        for patch in active:
-            for other in patch.conflicts:
-                if other in active_ids:
-                    yield Problem(f"conflicts with {other}, also selected", remedy, patch=patch.id)
+        for name, other in conditions.declared_conflicts(active):
+            yield Problem(f"conflicts with {other}, also selected", remedy, patch=name)
 
     def _link_problems(
         self, files: dict[str, File | None], patches_by_file: dict[str, list[str]]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.edits.editor import Editor, Effect
-from vllm_patchkit.model.patches import Diff, Edit, Patch, Rewrite
+from vllm_patchkit.model.patches import Diff, Edit, Patch, Removal, Rewrite
 from vllm_patchkit.planner.conditions import fix_is_there
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
@@ -20,7 +20,7 @@ class UndecidedError(Exception):
 
 @dataclass(frozen=True)
 class Step:
-    """A patch that holds at its point of the plan. Without `effects`, its fixed_when holds.
+    """One patch that the plan has taken in. It has no `effects` if upstream has the fix.
 
     `before` has the files that it changes, as it found them. `after` has all the files that it is
     about, as it left them.
@@ -38,14 +38,14 @@ class Step:
 
 
 def undone_patches(
-    steps: Sequence[Step], patches: Sequence[Patch], final: Tree, editor: Editor
+    steps: Sequence[Step], patches: Sequence[Patch], baseline: Tree, final: Tree, editor: Editor
 ) -> Iterator[Problem]:
-    """A problem for each result that the `final` tree has lost, laid to the patch that undid it."""
+    """A problem for each result that the `final` tree has lost, on the patch that undid it."""
     requirements = _all_requirements(patches)
     writers = _writers_by_file(steps)
 
     def suspects(step: Step, path: str, start: int) -> list[Step]:
-        """The steps from `start` on that change the file, and have no right to undo `step`."""
+        """The steps from `start` on that change the file, and are not allowed to undo `step`."""
         later = [steps[number] for number in writers.get(path, ()) if number >= start]
         # A patch that requires another may build on its result, but may not discard its file.
         return [
@@ -64,7 +64,7 @@ def undone_patches(
             # Its fixed_when was judged on the baseline, so an earlier step can undo it too.
             for probe in step.patch.fixed_when:
                 others = suspects(step, probe.file, start=0)
-                if others and not fix_is_there(step.patch, final, editor.rewriter):
+                if others and _has_lost_fix(step.patch, baseline, final, editor):
                     yield _undone(step, others[-1], probe.file)
 
 
@@ -100,11 +100,21 @@ def _survives(
         return editor.is_present(edit, then) == editor.is_present(edit, now)
     if any(other.discards(path) for other in suspects):
         return _is_present(edit, final, editor) is True
+    if isinstance(edit, Removal):
+        return now is None
     if not isinstance(edit, Diff):
-        return True  # an overlay is the ground that other edits are made on
+        return True  # other patches may edit an overlay's file
     if path not in step.changes:
         return _is_present(edit, final, editor) is not False
     return _lines_survive(_lines(step.before[path]), _lines(then), _lines(now))
+
+
+def _has_lost_fix(patch: Patch, baseline: Tree, final: Tree, editor: Editor) -> bool:
+    """Whether the patch's fixed_when holds on the baseline, but not on the final tree."""
+    if fix_is_there(patch, final, editor.rewriter):
+        return False
+    # A variant may be `fixed` although the patch's fixed_when never held.
+    return fix_is_there(patch, baseline, editor.rewriter)
 
 
 def _is_present(edit: Edit, tree: Tree, editor: Editor) -> bool | None:
