@@ -151,6 +151,12 @@ def test_a_folder_that_is_no_catalog_is_refused(catalog):
     assert "is absent" in refusal(catalog.root / "typo")
 
 
+@pytest.mark.parametrize("name", ["manifests", "patches/msa-topk-contiguous"])
+def test_a_broken_link_does_not_fall_back_on_the_shipped_catalog(catalog, tmp_path, name):
+    (catalog.root / name).symlink_to(tmp_path / "not-mounted")
+    assert f"{name}: is a link to" in refusal(catalog)
+
+
 def test_a_later_entry_replaces_an_earlier_one_whole(site, catalog):
     catalog.patch("msa-topk-contiguous", replace("x = 1", "x = 2"))
     alone = load_catalog([catalog], builtin=False)

@@ -89,7 +89,7 @@ class _Loader:
         elif not is_catalog(folder):
             self._fail(folder, "this catalog has neither patches/ nor manifests/", remedy)
         for path in self._list(folder / "patches"):
-            if os.path.isdir(path):
+            if self._check_folder(path):
                 self._add_patch(path)
         for path in self._list(folder / "manifests"):
             if path.suffix.lower() == ".toml":
@@ -149,7 +149,7 @@ class _Loader:
 
     def _list(self, folder: Path) -> list[Path]:
         """What is in a folder, sorted and without ignored names. An absent folder is empty."""
-        if not os.path.isdir(folder):
+        if not self._check_folder(folder):
             return []
         try:
             paths = sorted(folder.iterdir())
@@ -157,6 +157,16 @@ class _Loader:
             self._fail(folder, f"cannot be read: {error.strerror}", "check its permissions")
             return []
         return [path for path in paths if not is_ignored(path.name)]
+
+    def _check_folder(self, path: Path) -> bool:
+        """Whether the path is a folder. A broken link is added as a problem."""
+        if os.path.isdir(path):
+            return True
+        # If it were skipped, an earlier catalog's entries would silently stand in for its own.
+        if os.path.islink(path) and not os.path.exists(path):
+            message = f"is a link to {os.readlink(path)}, which does not exist"
+            self._fail(path, message, "mend the link, or mount the folder that it points to")
+        return False
 
     def _check_name(self, name: str, path: Path) -> bool:
         """Whether an entry may have this name. If not, that is added as a problem."""
