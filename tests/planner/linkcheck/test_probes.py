@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.planner.linkcheck.support import A, B, Trial
+from tests.planner.linkcheck.support import A, B, C, Trial
 from tests.planner.linkcheck.test_rules import findings
 
 LIB = """
@@ -103,6 +103,18 @@ def test_a_probe_excuses_nothing_else(tmp_path, source, name):
     trial = Trial(tmp_path, {B: LIB}, {A: HEAD + source})
     assert [finding.names for finding in trial.findings] == [(name,)]
     assert name in trial.error()
+
+
+@pytest.mark.parametrize(
+    ("probe", "use", "name"),
+    [("find_spec('vllm.new')", "import vllm.new", "vllm.new"), (HAS_NEW, "f(1, new=1)", "new")],
+)
+def test_a_flag_from_another_file_is_not_followed(tmp_path, probe, use, name):
+    """This false alarm is a documented limit."""
+    source = f"{HEAD}from vllm.c import HAS\nif HAS: {use}"
+    trial = Trial(tmp_path, {B: LIB, C: f"{HEAD}HAS = {probe}"}, {A: source})
+    assert [finding.names for finding in trial.findings] == [(name,)]
+    assert trial.error() == ""
 
 
 def test_taking_a_guard_away_is_caught():
