@@ -15,7 +15,7 @@ from tests.support.sites import Site
 from vllm_patchkit import Options
 from vllm_patchkit.catalog import overlays
 from vllm_patchkit.download import cache
-from vllm_patchkit.operations.verify import grounds, toolkit, verify
+from vllm_patchkit.operations.verify import questions, toolkit, verify
 
 A, B = "vllm/a.py", "vllm/b.py"
 FILES = {A: "x = 1\ny = 2\n", B: "def helper(): ...\n"}
@@ -28,13 +28,13 @@ class Verifier:
     def __init__(self, site, catalog, tmp_path, monkeypatch):
         self.site, self.catalog, self.folder = site, catalog, tmp_path / "cache"
         self.made = 0
-        make_plan = grounds.make_plan
+        make_plan = questions.make_plan
 
         def counted(*arguments):
             self.made += 1
             return make_plan(*arguments)
 
-        monkeypatch.setattr(grounds, "make_plan", counted)
+        monkeypatch.setattr(questions, "make_plan", counted)
         # The source may be edited while the tests run.
         monkeypatch.setattr(toolkit, "installed_toolkit", lambda: toolkit.LOADED_TOOLKIT)
 
@@ -200,7 +200,7 @@ def test_a_failed_download_is_not_remembered(verifier, catalog, monkeypatch):
 
 
 def test_a_file_that_changes_in_the_middle_of_a_plan(verifier, site, catalog, monkeypatch):
-    answer = grounds.Witness.answer
+    answer = questions.Answerer.answer
 
     def then_change(self, question):
         found = answer(self, question)
@@ -210,7 +210,7 @@ def test_a_file_that_changes_in_the_middle_of_a_plan(verifier, site, catalog, mo
 
     site.install({A: "x = 2\n"})
     with monkeypatch.context() as patched:
-        patched.setattr(grounds.Witness, "answer", then_change)
+        patched.setattr(questions.Answerer, "answer", then_change)
         verifier.document()
     site.install({A: "x = 2\n"})
     assert verifier.document()["results"][0]["patches"][0]["state"] == "fixed"

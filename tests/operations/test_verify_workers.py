@@ -13,7 +13,7 @@ import pytest
 from tests.support.catalogs import replace
 from tests.support.cli import run
 from vllm_patchkit import Options
-from vllm_patchkit.operations.verify import grounds, toolkit, verify, workers
+from vllm_patchkit.operations.verify import questions, toolkit, verify, workers
 from vllm_patchkit.operations.verify.threads import SharedTree
 
 A = "vllm/a.py"
@@ -21,13 +21,13 @@ A = "vllm/a.py"
 SCRIPT = """
 import sys, threading, time
 from vllm_patchkit import Options, verify
-from vllm_patchkit.operations.verify import grounds, workers
+from vllm_patchkit.operations.verify import questions, workers
 
 print("started", flush=True)
 threading.Thread(target=time.sleep, args=[600], daemon=True).start()
 workers.usable_cores = lambda: 2
 workers._WORK_WITHOUT_WORKERS = 0
-grounds.make_plan = None
+questions.make_plan = None
 {more}
 result = verify([sys.argv[1]], Options(catalogs=[sys.argv[2]], builtin_catalog=False))
 print(*(patch.state for patch in result.results[0].patches))
@@ -71,7 +71,7 @@ def started(monkeypatch):
 
 def test_workers_reach_the_verdicts_of_this_process(site, options, started, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(grounds, "make_plan", None)
+        patched.setattr(questions, "make_plan", None)
         in_workers = verify([site], options).to_json()
     assert 1 <= len(started) <= 2
     assert all(process.returncode is not None for process in started)
@@ -98,7 +98,7 @@ def test_without_a_usable_worker_it_plans_here(
 
 
 def test_a_worker_that_dies_fails_its_target(site, options, started, monkeypatch):
-    answer = grounds.Witness.answer
+    answer = questions.Answerer.answer
 
     def kill_first(self, question):
         for process in started:
@@ -108,7 +108,7 @@ def test_a_worker_that_dies_fails_its_target(site, options, started, monkeypatch
     for name in ("broken", "download", "fixed", "folder"):
         (options.catalogs[0].root / f"patches/{name}/patch.toml").unlink()
         (options.catalogs[0].root / f"patches/{name}").rmdir()
-    monkeypatch.setattr(grounds.Witness, "answer", kill_first)
+    monkeypatch.setattr(questions.Answerer, "answer", kill_first)
     result = verify([site], options)
     assert result.exit_code == 4
     assert "a worker process ended" in str(result.results[0].error)

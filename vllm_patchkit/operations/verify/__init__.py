@@ -1,12 +1,13 @@
 """`verify`: judges every patch of the catalog, on targets that need not be installed.
 
-It plans as `apply` does, through `planning`, with a stand-in for the planner's `make_plan` alone.
-So the build, the selection, the lock and the setup script are checked afresh on every run.
+It plans as `apply` does, through `planning`, and caches only the planner's `make_plan`. So the
+build, the selection, the lock and the setup script are checked afresh on every run. A cached plan,
+with all that it depends on, is called a verdict.
 
-    plans.py      that stand-in: it gives a known verdict, or has a new one reached
-    grounds.py    what a verdict rests on, and whether a target confirms it
+    plans.py      the cached `make_plan`
+    questions.py  what the planner asks of a target, and the answers
     verdicts.py   the known verdicts, and their form in the cache
-    toolkit.py    which code reached them
+    toolkit.py    the digest of the code that made them
     workers.py    the processes that plan
     threads.py    the threads that wait for those, and for the network
 """
@@ -64,7 +65,8 @@ def verify(
     One that fails has its error there, and does not stop the others.
     """
     if isinstance(targets, str | os.PathLike) or not targets:
-        raise UsageError(Problem("targets is not a list of one or more", "put them in a list"))
+        message = "targets is not a list of one or more targets"
+        raise UsageError(Problem(message, "put them in a list"))
     catalog = catalog_for(options)
     run = _Run(catalog, options, setup_script, strict, progress, Verdicts(), Workers())
 
@@ -74,7 +76,7 @@ def verify(
         report = _verify_source(source, run)
         run.verdicts.save()
         if fail_on_fixed and not report.error:
-            return replace(report, error=_fixed_error(report))
+            return _with_problems(report, _fixed_problems(report))
         return report
 
     sources: list[Source | Report] = []  # a report stands for a recipe that cannot be read
@@ -112,10 +114,7 @@ def _verify_source(source: Source, run: _Run) -> Report:
     except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
         error = as_patchkit_error(caught)
         if isinstance(error, NoVllmError) and source.may_lack_vllm:
-            problems = script.misfits_without_vllm()
-            return replace(
-                source.report_without_vllm(), error=ConflictError(*problems) if problems else None
-            )
+            return _with_problems(source.report_without_vllm(), script.misfits_without_vllm())
         report = error.report or Report(location=source.location)
         return replace(report, error=type(error)(*error.problems, *script.problems))
 
@@ -128,10 +127,11 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
     for_results = replace(request, make_plan=plans.maker(wants_files=False))
 
     def judge_alone(name: str) -> PatchResult:
-        """With only what it requires: patches for different images need not fit together."""
+        """Judges a patch with only those that it requires, since others may clash with it."""
         return replace(judge(for_results, baseline, [name])[name], selected=False)
 
     def with_unselected(report: Report) -> Report:
+        """The report, with a result for each patch of the catalog that it lacks."""
         others = sorted(request.catalog.patches.keys() - {result.id for result in report.patches})
         results = [*report.patches, *tree.map_in_threads(judge_alone, others, run.workers.cores)]
         return replace(report, patches=tuple(sorted(results, key=lambda result: result.id)))
@@ -150,9 +150,7 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
     misfits = script.misfits(request, outcome, baseline)
     if run.strict:
         misfits += script.shortfalls(outcome)
-    if problems := [*report.conflicts, *script.problems, *misfits]:
-        return replace(report, error=ConflictError(*problems))
-    return report
+    return _with_problems(report, [*report.conflicts, *script.problems, *misfits])
 
 
 def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
@@ -165,12 +163,18 @@ def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
     return outcome
 
 
-def _fixed_error(report: Report) -> ConflictError | None:
-    """The error for the selected patches that upstream has fixed, if there are any."""
+def _fixed_problems(report: Report) -> list[Problem]:
+    """A problem for each selected patch that upstream has fixed."""
     remedy = f"take it out of {report.manifest or 'the selection'}"
-    problems = [
+    return [
         Problem(f"is selected, but upstream has the fix: {patch.reason}", remedy, patch=patch.id)
         for patch in report.patches
         if patch.selected and patch.state is State.FIXED
     ]
-    return ConflictError(*problems) if problems else None
+
+
+def _with_problems(report: Report, problems: Sequence[Problem]) -> Report:
+    """The report, with these problems as its error if there are any."""
+    if problems:
+        return replace(report, error=ConflictError(*problems))
+    return report

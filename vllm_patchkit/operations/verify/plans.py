@@ -1,4 +1,4 @@
-"""The plans of one target: each is remembered, or else made by a worker."""
+"""The plans of one target. Each is taken from a known verdict, or else made by a worker."""
 
 from __future__ import annotations
 
@@ -8,7 +8,13 @@ from typing import Any
 from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.operations.verify.grounds import Ground, Job, Question, Witness, fingerprint_of
+from vllm_patchkit.operations.verify.questions import (
+    Answerer,
+    Dependency,
+    Job,
+    Question,
+    fingerprint_of,
+)
 from vllm_patchkit.operations.verify.verdicts import Verdict, Verdicts, key_of
 from vllm_patchkit.operations.verify.workers import Workers
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules
@@ -18,12 +24,12 @@ from vllm_patchkit.runtime.trees import Tree
 
 
 class Plans:
-    """Stands in for the planner's `make_plan`, on one target."""
+    """A cached replacement for the planner's `make_plan`, on one target."""
 
     def __init__(self, verdicts: Verdicts, workers: Workers) -> None:
         self._verdicts = verdicts
         self._workers = workers
-        self._seen: dict[Tree, dict[Question, str]] = {}
+        self._fingerprints: dict[Tree, dict[Question, str]] = {}
 
     def maker(self, *, wants_files: bool) -> PlanMaker:
         """A function like `make_plan`. Without `wants_files`, its plans have only their results."""
@@ -33,35 +39,37 @@ class Plans:
         ) -> Plan:
             portable = tuple(patch.portable() for patch in patches)
             job = Job(portable, rules.relevant_to(patches), wants_files)
-            witness = Witness(tree, record, patches, fetch, self._seen.setdefault(tree, {}))
-            return self._plan(job, witness)
+            fingerprints = self._fingerprints.setdefault(tree, {})
+            return self._plan(job, Answerer(tree, record, patches, fetch, fingerprints))
 
         return make_plan
 
-    def _plan(self, job: Job, witness: Witness) -> Plan:
+    def _plan(self, job: Job, answerer: Answerer) -> Plan:
+        """The job's plan, from a known verdict if one holds for this target."""
         # These are read before a worker is taken, which then seldom waits for the network.
-        first_grounds = []
+        first_reads = []
         size = 0
         for path in _first_files(job):
             question = Question("read", path)
-            answer = witness.answer(question)
-            first_grounds.append(Ground(question, fingerprint_of(answer)))
+            answer = answerer.answer(question)
+            first_reads.append(Dependency(question, fingerprint_of(answer)))
             if isinstance(answer, File):
                 size += len(answer.data)
-        key = key_of(job, first_grounds)
-        return self._verdicts.plan(key, witness, lambda: self._reach(job, witness, size))
+        key = key_of(job, first_reads)
+        return self._verdicts.plan(key, answerer, lambda: self._make_verdict(job, answerer, size))
 
-    def _reach(self, job: Job, witness: Witness, size: int) -> Verdict:
-        # A file that changes meanwhile is here twice, and then no target confirms the verdict.
-        grounds: dict[Ground, None] = {}  # an ordered set
+    def _make_verdict(self, job: Job, answerer: Answerer, size: int) -> Verdict:
+        """Runs the planner, and records each question that it asks."""
+        # A file that changes meanwhile is listed with both answers, so the verdict is never reused.
+        dependencies: dict[Dependency, None] = {}  # an ordered set
 
         def ask(question: Question) -> Any:
-            answer = witness.answer(question)
-            grounds[Ground(question, fingerprint_of(answer))] = None
+            answer = answerer.answer(question)
+            dependencies[Dependency(question, fingerprint_of(answer))] = None
             return answer
 
         plan = self._workers.run(job, ask, size)
-        return Verdict(tuple(grounds), plan)
+        return Verdict(tuple(dependencies), plan)
 
 
 def _first_files(job: Job) -> list[str]:
@@ -73,5 +81,6 @@ def _first_files(job: Job) -> list[str]:
         if patch.fixed_when and not job.rules.ignore_fixed:
             paths.append(patch.fixed_when[0].file)
         else:
-            paths += [path for edit in patch.edits for path in named_files(edit)]
+            for edit in patch.edits:
+                paths += named_files(edit)
     return list(dict.fromkeys(paths))

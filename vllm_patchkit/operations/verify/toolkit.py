@@ -1,4 +1,4 @@
-"""Which toolkit is at work. A verdict holds only for the one that reached it."""
+"""Identifies the code that makes plans. A verdict holds only for the code that made it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def installed_toolkit() -> str:
 
 
 def _libcst_version() -> str:
-    """It is read from the dist-info, since a run that remembers everything never loads libcst."""
+    """libcst's version, from its dist-info, so that a fully cached run never loads libcst."""
     try:
         return metadata.version("libcst")
     except metadata.PackageNotFoundError:
@@ -50,5 +50,5 @@ def python_settings() -> list[object]:
     ]
 
 
-# The code that this process runs, also once another has been installed over it.
+# The code that this process runs, even if another version is installed over it later.
 LOADED_TOOLKIT = installed_toolkit()

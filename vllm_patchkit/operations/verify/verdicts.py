@@ -13,27 +13,27 @@ from typing import Any, NamedTuple
 from vllm_patchkit.download import cache
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.operations.verify import toolkit
-from vllm_patchkit.operations.verify.grounds import Ground, Job, Question, Witness
+from vllm_patchkit.operations.verify.questions import Answerer, Dependency, Job, Question
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import File, digest
 
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
+_DAMAGE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
 
 
 class Verdict(NamedTuple):
-    """A plan, which holds on any target that confirms its grounds."""
+    """A plan and its dependencies. It holds for any target that gives the same answers."""
 
-    grounds: tuple[Ground, ...]
+    dependencies: tuple[Dependency, ...]
     plan: Plan
 
 
-def key_of(job: Job, first_grounds: Sequence[Ground]) -> str:
-    """A digest of all that a verdict depends on besides its grounds.
+def key_of(job: Job, first_reads: Sequence[Dependency]) -> str:
+    """A verdict's cache key: a digest of the job, the toolkit and Python's settings.
 
-    The first grounds are in it too, so that few verdicts share a key.
+    The first files that the job reads are in it too, so that few verdicts share a key.
     """
-    inputs = [toolkit.LOADED_TOOLKIT, toolkit.python_settings(), job, first_grounds]
+    inputs = [toolkit.LOADED_TOOLKIT, toolkit.python_settings(), job, first_reads]
     return digest(ascii(inputs).encode())  # a dataclass shows every field, also one added later
 
 
@@ -43,26 +43,26 @@ class Verdicts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._key_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._reached: dict[str, list[Verdict]] = {}
+        self._made: dict[str, list[Verdict]] = {}
         self._unsaved: list[tuple[str, Verdict]] = []
 
-    def plan(self, key: str, witness: Witness, reach: Callable[[], Verdict]) -> Plan:
-        """The plan of a known verdict that the target confirms, or else of the one from `reach`."""
+    def plan(self, key: str, answerer: Answerer, make: Callable[[], Verdict]) -> Plan:
+        """The plan of a known verdict that holds for the target, or else of one from `make`."""
         with self._lock:
             key_lock = self._key_locks[key]
         # Another target with the same files waits here, and then finds the verdict.
         with key_lock:
-            reached = self._reached.setdefault(key, [])
-            for verdict in reached:
-                if witness.confirms(verdict.grounds):
+            made = self._made.setdefault(key, [])
+            for verdict in made:
+                if answerer.has_same_answers(verdict.dependencies):
                     return verdict.plan
             for data in cache.stored_verdicts(key):
                 stored = _decode(data, key)
-                if stored and witness.confirms(stored.grounds):
+                if stored and answerer.has_same_answers(stored.dependencies):
                     cache.mark_verdict_used(key, data)
                     return stored.plan
-            verdict = reach()
-            reached.append(verdict)
+            verdict = make()
+            made.append(verdict)
         with self._lock:
             self._unsaved.append((key, verdict))
         return verdict.plan
@@ -80,9 +80,9 @@ def _encode(verdict: Verdict, key: str) -> bytes:
     plan = verdict.plan
     document = {
         "key": key,
-        "grounds": verdict.grounds,
+        "dependencies": verdict.dependencies,
         "results": [result.to_json() for result in plan.results],
-        "files": {path: file and _file_to_json(file) for path, file in plan.files.items()},
+        "files": {path: _file_to_json(file) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
         "rests_on": plan.rests_on,
     }
@@ -95,25 +95,34 @@ def _decode(data: bytes, key: str) -> Verdict | None:
         document = json.loads(data)
         if document["key"] != key:
             return None
-        grounds = [Ground(Question(*question), answer) for question, answer in document["grounds"]]
+        dependencies = tuple(
+            Dependency(Question(*question), fingerprint)
+            for question, fingerprint in document["dependencies"]
+        )
         plan = Plan(
             tuple(_result_from_json(row) for row in document["results"]),
-            {path: row and _file_from_json(row) for path, row in document["files"].items()},
+            {path: _file_from_json(row) for path, row in document["files"].items()},
             document["patches_by_file"],
             document["rests_on"],
         )
-    except _DAMAGE:
+    except _DAMAGE_ERRORS:
         return None
-    return Verdict(tuple(grounds), plan)
+    return Verdict(dependencies, plan)
 
 
-def _file_to_json(file: File) -> list[object]:
+def _file_to_json(file: File | None) -> list[object] | None:
+    if file is None:
+        return None
     return [base64.b64encode(zlib.compress(file.data, 1)).decode(), file.mode, file.owner]
 
 
-def _file_from_json(row: list[Any]) -> File:
+def _file_from_json(row: list[Any] | None) -> File | None:
+    if row is None:
+        return None
     packed, mode, owner = row
-    return File(zlib.decompress(base64.b64decode(packed)), mode, owner and tuple(owner))
+    if owner is not None:
+        owner = tuple(owner)
+    return File(zlib.decompress(base64.b64decode(packed)), mode, owner)
 
 
 def _result_from_json(row: dict[str, Any]) -> PatchResult:

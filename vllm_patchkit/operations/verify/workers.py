@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vllm_patchkit.operations.verify import toolkit
-from vllm_patchkit.operations.verify.grounds import Ask, Job, Question
+from vllm_patchkit.operations.verify.questions import Ask, Job, Question
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 _MOST_WORKERS = 8
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-# Work is counted in bytes of source. Up to this much is done sooner than a worker has started.
+# Work is counted in bytes of source. Up to this much takes less time than starting a worker.
 _WORK_WITHOUT_WORKERS = 500_000
-_WORK_OF_ANY_PLAN = 10_000
+_WORK_PER_PLAN = 10_000
 _SUMMARISED_BYTES_KEPT = 24 << 20
 _SECONDS_TO_START = 60
-# Ctrl-C is for the caller to act on, and the caller's path decides which patchkit is found.
+# A worker leaves Ctrl-C to its parent, and takes the parent's sys.path to load the same patchkit.
 _WORKER = f"""
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -76,10 +76,10 @@ class Workers:
         """The job's plan. `size` is that of its files. `ask` is called in the calling thread."""
         with self._lock:
             self._require_open()
-            self._work += size + _WORK_OF_ANY_PLAN
+            self._work += size + _WORK_PER_PLAN
             is_worth_a_worker = self._work > _WORK_WITHOUT_WORKERS
         if is_worth_a_worker:
-            with self._free_cores, self._worker() as worker:
+            with self._free_cores, self._borrow_worker() as worker:
                 if worker:
                     return worker.run(job, ask)
         return self._run_here(job, ask)
@@ -96,8 +96,8 @@ class Workers:
             raise SystemFailureError(Problem("verify was interrupted", "run it again"))
 
     @contextmanager
-    def _worker(self) -> Iterator[_Worker | None]:
-        """An idle worker or a new one; None where none can be had."""
+    def _borrow_worker(self) -> Iterator[_Worker | None]:
+        """An idle worker or a new one, for one job. None if none can be started."""
         worker = self._take_worker()
         if worker and not worker.is_usable:
             self._can_start = False
@@ -130,6 +130,8 @@ class Workers:
         return _new_summaries()
 
     def _run_here(self, job: Job, ask: Ask) -> Plan:
+        """The job's plan, made in this process."""
+
         def ask_unlocked(question: Question) -> Any:
             """Lets another thread plan while this one waits for the network."""
             self._require_open()
@@ -161,7 +163,7 @@ class _Worker:
 
     @cached_property
     def is_usable(self) -> bool:
-        """Whether it has started, and runs the very code that this process does."""
+        """Whether it has started, and runs the same code as this process."""
         try:
             if not self._connection.poll(_SECONDS_TO_START):
                 return False
@@ -170,6 +172,7 @@ class _Worker:
             return False
 
     def run(self, job: Job, ask: Ask) -> Plan:
+        """Sends the job, and answers the worker's questions until it sends the plan."""
         reply = self._exchange(job)
         while isinstance(reply, Question):
             reply = self._exchange(ask(reply))
@@ -195,7 +198,7 @@ class _Worker:
 
 def serve(descriptor: int) -> None:
     """The main function of a worker. It ends with an error when its parent is gone."""
-    gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
+    gc.set_threshold(100_000)  # syntax trees have many objects, and leave no garbage
     connection = Connection(descriptor)
     summaries = _new_summaries()
 
@@ -215,6 +218,7 @@ def serve(descriptor: int) -> None:
 
 
 def _new_summaries() -> Summaries:
+    # Imported late, since a run that finds every verdict in the cache needs no link check.
     from vllm_patchkit.planner.linkcheck import Summaries
 
     return Summaries()

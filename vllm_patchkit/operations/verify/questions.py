@@ -1,7 +1,7 @@
-"""What a plan rests on: each question that the planner asked of the target, with its answer.
+"""The questions that the planner asks of a target, and their answers.
 
-Under `verify`, the planner never holds a target. It gets stand-ins that ask for everything, in this
-process or from a worker, so nothing that it has seen can be missing from the grounds.
+Under `verify`, the planner never holds a target. It gets stand-ins that turn each read into a
+question. So it can run in a worker process, and all that a plan depends on can be recorded.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from vllm_patchkit.runtime.trees import Tree
 if TYPE_CHECKING:
     from vllm_patchkit.planner.linkcheck import Summaries
 
-# The errors that the planner makes a state of. Any other ends the plan, and is never remembered.
-_ANSWERING_ERRORS = (ConflictError, UndecidedError)
+# The planner turns these into a patch's state. Any other error ends the plan, and is never cached.
+_EXPECTED_ERRORS = (ConflictError, UndecidedError)
 
 
 class Question(NamedTuple):
@@ -33,19 +33,19 @@ class Question(NamedTuple):
     about: str
 
 
-class Ground(NamedTuple):
-    """A question, and the fingerprint of the answer that a plan was given."""
+class Dependency(NamedTuple):
+    """A question that was asked for a plan, and the fingerprint of its answer."""
 
     question: Question
     fingerprint: str
 
 
-Ask = Callable[[Question], Any]  # gives a value, or one of _ANSWERING_ERRORS
+Ask = Callable[[Question], Any]  # gives a value, or one of _EXPECTED_ERRORS
 
 
 @dataclass(frozen=True)
 class Job:
-    """A plan to make, apart from its target. Without `wants_files`, only its results are kept."""
+    """A plan's inputs, except the target. Without `wants_files`, only the results are kept."""
 
     patches: tuple[Patch, ...]
     rules: Rules
@@ -54,6 +54,8 @@ class Job:
     def run(self, ask: Ask, summaries: Summaries) -> Plan:
         """Makes the plan, on the target that answers through `ask`."""
         tree = _AskingTree(ask)
+        # The answerer has the original patches, so an overlay is asked for by its position.
+        # It is found by identity: without their addresses, two overlays may be equal.
         numbers = {id(edit): number for number, edit in enumerate(_overlays(self.patches))}
 
         def fetch(edit: Overlay) -> bytes:
@@ -67,17 +69,17 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Witness:
+class Answerer:
     """Answers the questions of one plan, from the target and the patches' own overlays.
 
-    `seen` has the fingerprints of this tree's answers so far. Its plans share that.
+    `fingerprints` holds those of the tree's answers so far, and is shared by all its plans.
     """
 
     tree: Tree
     record: Record
     patches: Sequence[Patch]
     fetch: OverlaySource
-    seen: dict[Question, str] = field(default_factory=dict)
+    fingerprints: dict[Question, str] = field(default_factory=dict)
 
     def answer(self, question: Question) -> Any:
         """The answer, which may be an error for the planner to raise."""
@@ -91,24 +93,24 @@ class Witness:
         }
         try:
             return sources[question.kind](question.about)
-        except _ANSWERING_ERRORS as error:
+        except _EXPECTED_ERRORS as error:
             return error
 
     def fingerprint(self, question: Question) -> str:
         """The fingerprint of the answer."""
         if question.kind == "overlay":  # its number means nothing to another plan
             return fingerprint_of(self.answer(question))
-        if question not in self.seen:
-            self.seen[question] = fingerprint_of(self.answer(question))
-        return self.seen[question]
+        if question not in self.fingerprints:
+            self.fingerprints[question] = fingerprint_of(self.answer(question))
+        return self.fingerprints[question]
 
-    def confirms(self, grounds: Sequence[Ground]) -> bool:
-        """Whether each question has the same answer here.
+    def has_same_answers(self, dependencies: Sequence[Dependency]) -> bool:
+        """Whether each of these questions gets the recorded answer from this target.
 
         They are asked in their order, up to the first that differs. So nothing is read or
         downloaded that planning afresh would not ask for.
         """
-        return all(self.fingerprint(each.question) == each.fingerprint for each in grounds)
+        return all(self.fingerprint(each.question) == each.fingerprint for each in dependencies)
 
 
 def fingerprint_of(answer: object) -> str:
@@ -129,7 +131,7 @@ def _overlays(patches: Sequence[Patch]) -> list[Overlay]:
 
 
 class _AskingTree:
-    """Stands in for the target's tree."""
+    """A stand-in for the target's tree, which asks for each file and folder."""
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
@@ -149,7 +151,7 @@ class _AskingTree:
 
 
 class _AskingRecord(Record):
-    """Stands in for RECORD. It asks for single rows, which releases share, unlike whole files."""
+    """A stand-in for RECORD that asks for single rows, since the whole file differs by release."""
 
     def __init__(self, tree: _AskingTree) -> None:
         super().__init__(tree)
