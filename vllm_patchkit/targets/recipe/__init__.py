@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,10 +21,11 @@ from vllm_patchkit.targets.recipe.documents import (
     mapping_at,
     string_at,
 )
-from vllm_patchkit.targets.recipe.variants import swept, variants_of
+from vllm_patchkit.targets.recipe.variants import sweep_values, variants_of
 
 _RECIPE = re.compile(r"(.*\.ya?ml)(?::([^:/]*))?", re.DOTALL)
 _FRONTEND = "frontend"
+_DISAGGREGATED_KEYS = ("prefill_nodes", "prefill_environment", "decode_nodes", "decode_environment")
 # The GPUs that come with a Grace or Vera CPU, and those that sit in x86 machines.
 _ARCH_OF_GPU = {"aarch64": r"(gb|gh|vr)\d", "x86_64": r"([abhlv]|mi)\d|rtx"}
 
@@ -51,8 +52,10 @@ class RecipeImage:
 
     @property
     def names(self) -> list[str]:
-        """All that the recipe and the cluster call it, as far as those may be an image's names."""
-        names = [self.alias] if self.alias else []
+        """Its alias and its target, where those are spelt like an image's name."""
+        names = []
+        if self.alias:
+            names.append(self.alias)
         if self.target.startswith(DOCKER_SCHEME) or self.target.endswith(SQUASHFS_SUFFIXES):
             names.append(without_login(self.target))
         return names
@@ -75,8 +78,10 @@ class Recipe:
         """What a report calls one of the images."""
         if len(self.images) == 1:
             return self.name
-        more = ", ..." if len(image.users) > 2 else ""
-        return f"{self.name} ({', '.join(image.users[:2])}{more})"
+        users = ", ".join(image.users[:2])
+        if len(image.users) > 2:
+            users += ", ..."
+        return f"{self.name} ({users})"
 
 
 def is_recipe(name: str) -> bool:
@@ -86,32 +91,36 @@ def is_recipe(name: str) -> bool:
 
 def read_recipe(name: str) -> Recipe:
     """Reads a recipe, some of its variants, or each recipe in a folder."""
-    match = _RECIPE.fullmatch(name)
-    path = Path(match[1] if match else name).expanduser().absolute()
-    selector = match[2] if match else None
-    files = _recipes_in(path) if path.is_dir() else [path]
-    cluster = find_cluster(path if path.is_dir() else path.parent)
+    path, selector = _split_selector(name)
+    if path.is_dir():
+        labels = {file: str(file.relative_to(path)) for file in _recipes_in(path)}
+        cluster = find_cluster(path)
+    else:
+        labels = {path: ""}
+        cluster = find_cluster(path.parent)
 
     images: list[RecipeImage] = []
     mounts = list(mapping_at(cluster.settings, "default_mounts").values())
     runs_nothing = False
-    for file in files:
+    for file, label in labels.items():
         document = load_yaml(file)
         variants = variants_of(document, selector, file)
         if not variants:
             runs_nothing = True
             variants = variants_of(document, "base", file)
         for variant_name, variant in variants.items():
-            prefix = [str(file.relative_to(path)) if path.is_dir() else "", variant_name]
-            for image in _images_of(variant, file, cluster):
-                _add(
-                    images, replace(image, users=(" ".join(filter(None, [*prefix, *image.users])),))
-                )
-            mounts += mapping_at(variant, "container_mounts").values()
-            if isinstance(extra := variant.get("extra_mount"), list):
-                mounts += [str(mount).partition(":")[2] for mount in extra]
+            images += _images_of(variant, [label, variant_name], file, cluster)
+            mounts += _mount_points(variant)
     mounts_configs = any(re.fullmatch("/configs/?(:.*)?", str(mount)) for mount in mounts)
-    return Recipe(name, tuple(images), cluster, runs_nothing, mounts_configs)
+    return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs)
+
+
+def _split_selector(name: str) -> tuple[Path, str | None]:
+    """The absolute path and the selector in `FILE[:SELECTOR]`, or in the name of a folder."""
+    selector = None
+    if match := _RECIPE.fullmatch(name):
+        name, selector = match.groups()
+    return Path(name).expanduser().absolute(), selector
 
 
 def _recipes_in(folder: Path) -> list[Path]:
@@ -122,38 +131,50 @@ def _recipes_in(folder: Path) -> list[Path]:
     return files
 
 
-def _add(images: list[RecipeImage], new: RecipeImage) -> None:
-    """Adds an image to the list, or its users to the entry that is started in the same way."""
-
-    def start(image: RecipeImage) -> object:
-        return image.target, image.alias, image.arch, image.setup_script, image.variables
-
-    for number, old in enumerate(images):
-        if start(old) == start(new):
-            users = tuple(dict.fromkeys(old.users + new.users))
-            images[number] = replace(old, users=users, serves=old.serves or new.serves)
-            return
-    images.append(new)
+def _mount_points(variant: Document) -> list[object]:
+    """The places in the container at which a variant mounts something."""
+    points = list(mapping_at(variant, "container_mounts").values())
+    extra_mounts = variant.get("extra_mount")
+    if isinstance(extra_mounts, list):
+        points += [str(mount).partition(":")[2] for mount in extra_mounts]
+    return points
 
 
-def _images_of(variant: Document, path: Path, cluster: Cluster) -> Iterator[RecipeImage]:
-    """An image for each role of one variant, and for each run of its sweep."""
+def _merge_alike(images: Iterable[RecipeImage]) -> tuple[RecipeImage, ...]:
+    """The images, with those that are started in the same way merged into one."""
+    merged: dict[object, RecipeImage] = {}
+    for image in images:
+        variables = frozenset(image.variables.items())
+        key = (image.target, image.alias, image.arch, image.setup_script, variables)
+        first = merged.get(key, image)
+        users = tuple(dict.fromkeys(first.users + image.users))
+        merged[key] = replace(first, users=users, serves=first.serves or image.serves)
+    return tuple(merged.values())
+
+
+def _images_of(
+    variant: Document, labels: list[str], path: Path, cluster: Cluster
+) -> Iterator[RecipeImage]:
+    """An image for each role of one variant, and for each run of its sweep.
+
+    `labels` are the names of the file and of the variant, or "" for one that needs no name.
+    """
     gpu_type = string_at(variant, path, "resources", "gpu_type") or ""
     script = string_at(variant, path, "setup_script") or ""
     for role, container, environment in _roles(variant, path):
         if container is None:
             raise invalid(path, "has no model.container", "name an srtctl recipe")
         ours = {name: str(value) for name, value in environment.items() if is_ours(str(name))}
-        for filled in swept([container, gpu_type, script, *ours.values()], variant, path):
+        user = " ".join(word for word in [*labels, role] if word)
+        for filled in sweep_values([container, gpu_type, script, *ours.values()], variant, path):
             name, gpu, setup_script, *values = filled
-            target = cluster.target_for(name, path)
             yield RecipeImage(
-                target=target,
+                target=cluster.target_for(name, path),
                 alias=name if _is_alias_and_image(name, cluster) else None,
                 gpu_type=gpu or None,
                 setup_script=setup_script or None,
                 variables=dict(zip(ours, values, strict=True)),
-                users=(role,),
+                users=(user,),
                 serves=role != _FRONTEND,
             )
 
@@ -182,8 +203,7 @@ def _modes(variant: Document) -> list[str]:
     backend = mapping_at(variant, "backend")
     if resources.get("agg_nodes") or resources.get("agg_workers"):
         return ["aggregated"]
-    named = [f"{mode}_{key}" for mode in ("prefill", "decode") for key in ("nodes", "environment")]
-    if any(key in resources or key in backend for key in named):
+    if any(key in resources or key in backend for key in _DISAGGREGATED_KEYS):
         return ["prefill", "decode"]
     return ["aggregated"]
 

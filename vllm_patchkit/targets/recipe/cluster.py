@@ -24,7 +24,7 @@ CLUSTER_VARIABLE = "SRTSLURM_CONFIG"
 
 @dataclass(frozen=True)
 class Cluster:
-    """srtslurm.yaml, which need not exist.
+    """The settings in srtslurm.yaml. `file` is None if there is no such file.
 
     `folders` are those that a relative path may start from, the most likely first.
     """
@@ -51,7 +51,7 @@ class Cluster:
 
     @property
     def outputs(self) -> Path:
-        """The folder in which each job gets one of its own."""
+        """The folder that holds each job's output folder."""
         if self.file and (named := string_at(self.settings, self.file, "output_dir")):
             return Path(_expand(named)).absolute()
         return self.root / "outputs"
@@ -89,18 +89,23 @@ class Cluster:
 
 
 def find_cluster(recipe_folder: Path) -> Cluster:
-    """The cluster, whose file is sought where srtctl looks for it, and then above the recipe."""
+    """The cluster that a recipe in this folder would run on."""
     above_recipe = (recipe_folder, *recipe_folder.parents)
     folders = (*above_recipe, Path.cwd())
-    file = None
-    if named := os.environ.get(CLUSTER_VARIABLE):
-        file = Path(named).absolute()
-    else:
-        places = [Path.cwd(), *Path.cwd().parents[:2], *above_recipe]
-        file = next(filter(Path.is_file, (place / CLUSTER_FILE for place in places)), None)
+    file = _cluster_file(above_recipe)
     if file is None:
         return Cluster(None, {}, folders)
     return Cluster(file, load_yaml(file), (file.parent, *folders))
+
+
+def _cluster_file(above_recipe: tuple[Path, ...]) -> Path | None:
+    """The srtslurm.yaml that srtctl would find, or else the nearest one above the recipe."""
+    if named := os.environ.get(CLUSTER_VARIABLE):
+        return Path(named).absolute()
+    for folder in (Path.cwd(), *Path.cwd().parents[:2], *above_recipe):
+        if (folder / CLUSTER_FILE).is_file():
+            return folder / CLUSTER_FILE
+    return None
 
 
 def _expand(text: str) -> str:

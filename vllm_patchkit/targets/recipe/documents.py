@@ -14,7 +14,7 @@ _LARGEST_YAML = 4 << 20
 
 
 def load_yaml(path: Path) -> Document:
-    """The mapping that a YAML file holds. An empty file is an empty one."""
+    """The mapping that a YAML file holds. An empty file gives an empty mapping."""
     import yaml  # late, since every TARGET is tested with `is_recipe` and few are recipes
 
     try:
@@ -62,4 +62,5 @@ def string_at(document: Document, path: Path, *keys: Any) -> str | None:
 
 
 def invalid(path: Path, message: str, remedy: str) -> UsageError:
+    """The error for a fault in the YAML file at `path`."""
     return UsageError(Problem(message, remedy, file=str(path)))

@@ -15,12 +15,13 @@ from vllm_patchkit.targets.recipe.documents import Document, invalid, mapping_at
 
 _MOST_JOBS = 10_000
 _DEEPEST = 20
+_ZIP_INDEX = re.compile(r"\[\d+\]$")  # picks one variant of a zip group
 
 
 def variants_of(document: Document, selector: str | None, path: Path) -> dict[str, Document]:
-    """The variants that a selector picks, by name. A plain recipe has one, named "".
+    """The variants that a selector picks, by name. Without one, all overrides and not `base`.
 
-    Without a selector they are all overrides, and not `base`.
+    A plain recipe has one variant, named "". As in srtctl, a selector is then ignored.
     """
     if "base" not in document:
         return {"": document}
@@ -28,34 +29,33 @@ def variants_of(document: Document, selector: str | None, path: Path) -> dict[st
     if selector == "base":
         return {"base": base}
     keys = sorted(key for key in map(str, document) if re.match("(zip_)?override_", key))
+    pattern = _ZIP_INDEX.sub("", selector or "*")
     variants = {}
     for key in keys:
         if not isinstance(document[key], dict | None):
             raise invalid(path, f"{key} is not a mapping", "write it as srtctl's docs show")
-        if selector and not fnmatchcase(key, re.sub(r"\[\d+\]$", "", selector)):
-            continue
-        if key.startswith("override_"):
-            variants[key] = _merged(base, document[key] or {}, path)
-        else:
-            for number, override in enumerate(_unzipped(document[key] or {}, key, path)):
-                variants[f"{key}[{number}]"] = _merged(base, override, path)
-    if selector and re.search(r"\[\d+\]$", selector):
-        keys = list(variants) or keys
+        if fnmatchcase(key, pattern):
+            for name, override in _overrides_in(key, document[key] or {}, path).items():
+                variants[name] = _merged(base, override, path)
+    known = list(variants) or keys
+    if selector and _ZIP_INDEX.search(selector):
         variants = {name: variant for name, variant in variants.items() if name == selector}
     if selector and not variants:
-        raise invalid(path, f"has no variant {selector!r}", did_you_mean(selector, ["base", *keys]))
+        suggestion = did_you_mean(selector, ["base", *known])
+        raise invalid(path, f"has no variant {selector!r}", suggestion)
     return variants
 
 
-def swept(values: Sequence[str], variant: Document, path: Path) -> Iterator[list[str]]:
+def sweep_values(values: Sequence[str], variant: Document, path: Path) -> Iterator[list[str]]:
     """The values for each run of the variant's sweep, which fills in their `{parameters}`."""
-    used = {
-        f"{{{name}}}": choices
-        for name, choices in mapping_at(variant, "sweep").items()
-        if any(f"{{{name}}}" in value for value in values)
-    }
-    if not all(isinstance(choices, list) and choices for choices in used.values()):
-        raise invalid(path, "a parameter of its sweep is not a list", "list the values")
+    used = {}
+    for name, choices in mapping_at(variant, "sweep").items():
+        placeholder = f"{{{name}}}"
+        if not any(placeholder in value for value in values):
+            continue
+        if not isinstance(choices, list) or not choices:
+            raise invalid(path, "a parameter of its sweep is not a list", "list the values")
+        used[placeholder] = choices
     if math.prod(map(len, used.values())) > _MOST_JOBS:
         raise invalid(path, f"its sweep has over {_MOST_JOBS} kinds of job", "split the sweep")
     for combination in itertools.product(*used.values()):
@@ -64,6 +64,13 @@ def swept(values: Sequence[str], variant: Document, path: Path) -> Iterator[list
             text = ",".join(map(str, choice)) if isinstance(choice, list) else str(choice)
             filled = [value.replace(placeholder, text) for value in filled]
         yield filled
+
+
+def _overrides_in(key: str, value: Document, path: Path) -> dict[str, Document]:
+    """The overrides under one key of a recipe, by name. A zip group has several."""
+    if key.startswith("override_"):
+        return {key: value}
+    return {f"{key}[{number}]": each for number, each in enumerate(_unzipped(value, key, path))}
 
 
 def _merged(base: Document, override: Document, path: Path, depth: int = 0) -> Document:
@@ -107,6 +114,6 @@ def _list_lengths(value: Any, path: Path, depth: int = 0) -> Iterator[int]:
 
 
 def _check_depth(depth: int, path: Path) -> None:
-    """YAML's anchors can make a mapping that holds itself."""
+    """Refuses deep nesting, since YAML's anchors can make a mapping that holds itself."""
     if depth > _DEEPEST:
         raise invalid(path, f"is nested more than {_DEEPEST} deep", "check its anchors")
