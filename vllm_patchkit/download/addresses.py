@@ -100,7 +100,7 @@ def parse_address(text: str, setting: str) -> Address:
     try:
         return _split_login(text)
     except ValueError:
-        # The value is not quoted: where it cannot be parsed, its password cannot be told apart.
+        # The value is not quoted: where it cannot be parsed, its password cannot be hidden.
         remedy = "give an http, https or file address, with any login percent-encoded"
         raise UsageError(Problem(f"{setting} is not an address", remedy)) from None
 

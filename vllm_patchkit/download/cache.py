@@ -3,7 +3,7 @@
     downloads/<key's hash>                        a whole download
     wheels/<key's hash>/<start>-<end>-of-<size>   a range of a wheel
     layers-1/<layer's digest>/<checksum>.sqlite   the index of an image layer
-    verdicts-1/<key's hash>/<checksum>            a plan that `verify` has made, with its grounds
+    verdicts-1/<key's hash>/<checksum>            a plan of `verify`, with what it depends on
 
 An index has its checksum as its name, and any other entry has it as its first line. Entries are
 saved by rename, so processes share the cache without a lock. A cache that is damaged or cannot be
@@ -34,7 +34,7 @@ _IN_USE_SECONDS = 600
 _PRIVATE = 0o600
 _MOST_VERDICTS_TRIED = 64  # under one key
 
-# The cache's folder may hold the user's files too. Ours are told by their paths and first bytes.
+# The cache's folder may hold the user's files too. Ours are known by path and first bytes.
 _HASH = "[0-9a-f]{64}"
 _RANGE = r"\d+-\d+-of-\d+"
 _PARTIAL = r"\.patchkit-[0-9a-f]{12}\.partial"
@@ -82,9 +82,9 @@ def strip_checksum(stored: bytes) -> bytes | None:
 
 
 def cached(key: str, produce: Callable[[], bytes], *, private: bool = False) -> bytes:
-    """What `produce` gave for `key` before, or gives now. It raises for what must not be kept.
+    """The bytes cached under `key`, or else those from `produce`, which are then cached.
 
-    A `private` entry can be read by this user alone.
+    Nothing is cached if `produce` raises. A `private` entry can be read by this user alone.
     """
     path = _section("downloads") / digest(os.fsencode(key))
     data = load(path)
@@ -108,6 +108,7 @@ def layer_folder(layer_digest: str) -> Path:
 
 
 def _section(name: str) -> Path:
+    """One of the cache's top folders."""
     cache_limit()  # a bad setting is an error also in a run that finds everything cached
     return cache_folder() / name
 
@@ -165,7 +166,7 @@ def store_database(folder: Path, source: Path) -> Path | None:
 def stored_verdicts(key: str) -> Iterator[bytes]:
     """What this user has stored under `key`, the last used first. Damaged entries are left out.
 
-    A verdict is believed unchecked, so one that another user could have written is left out too.
+    A verdict is trusted unchecked, so one that another user could have written is left out too.
     """
     entries = sorted(_entries_in(_verdict_folder(key)), key=lambda entry: -entry.last_used)
     for entry in entries[:_MOST_VERDICTS_TRIED]:
@@ -186,7 +187,7 @@ def store_verdict(key: str, data: bytes) -> None:
 
 
 def mark_verdict_used(key: str, data: bytes) -> None:
-    """Notes that this entry of `stored_verdicts` was the one that fitted, so that it stays."""
+    """Marks an entry of `stored_verdicts` as used, so that it is evicted last."""
     _mark_used(_verdict_folder(key) / digest(data))
 
 
@@ -207,13 +208,13 @@ def _file_checksum(path: Path) -> str:
 
 
 def _mark_used(path: Path) -> None:
-    """Sets the modification time, since many file systems keep no access times."""
+    """Records a use in the modification time, since many file systems keep no access times."""
     with suppress(OSError):
         os.utime(path)
 
 
 class _Entry:
-    """A regular file in the cache that has a path such as patchkit gives."""
+    """A regular file in the cache whose path has the form of one of ours."""
 
     def __init__(self, path: Path, status: os.stat_result) -> None:
         self.path = path
@@ -252,6 +253,7 @@ class _Entry:
 
 
 def _entries_in(folder: Path) -> list[_Entry]:
+    """The entries in one folder of the cache. Files with other names are left out."""
     prefix = folder.relative_to(cache_folder()).as_posix()
     entries = []
     for name in names_in(folder):
@@ -307,14 +309,14 @@ class _Budget:
         return True
 
     def _evict(self, wanted: int) -> int:
-        """Deletes the least recently used entries so that `wanted` bytes fit. Gives the total."""
+        """Deletes the least recently used entries so `wanted` bytes fit. Gives the size left."""
         entries = _all_entries()
         if _total_size(entries) + wanted > self._limit:
             # Only now is it worth opening each file.
             entries = [entry for entry in entries if entry.has_own_content()]
         in_use = [entry for entry in entries if entry.is_in_use()]
         if _total_size(in_use) + wanted > self._limit:
-            wanted = 0  # it cannot fit, so nothing should go for its sake
+            wanted = 0  # it cannot fit, so delete nothing for it
         total = _total_size(entries)
         if total + wanted <= self._limit:
             return total

@@ -1,7 +1,7 @@
 """The certificate authorities that a download trusts, and the advice when TLS fails.
 
 requests reads REQUESTS_CA_BUNDLE, while curl and enroot read SSL_CERT_FILE and SSL_CERT_DIR. A site
-may set either kind, so those of the second are trusted beside those of the first.
+may set either kind, so the authorities from both are trusted.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _FOR_ANOTHER_HOST = (62, 64)
 
 
 def load_authorities(context: ssl.SSLContext, bundle: str) -> None:
-    """Trusts `bundle` and the site's own. As in OpenSSL, what cannot be read is passed over."""
+    """Trusts `bundle` and the site's own authorities. As in OpenSSL, a bad path is skipped."""
     places = [bundle, os.environ.get("SSL_CERT_FILE", "")]
     places += os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
     for place in filter(None, places):

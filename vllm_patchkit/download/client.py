@@ -138,7 +138,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         accept: Collection[int] = (200,),
     ) -> _T:
-        """What `consume` makes of the reply. A status not in `accept` is an error.
+        """The result of calling `consume` on the reply. A status not in `accept` is an error.
 
         After a transient failure, `consume` is called again with a new reply from the start.
         """
@@ -154,7 +154,7 @@ class Client:
     def open(
         self, url: str, headers: Mapping[str, str], accept: Collection[int], start: int = 0
     ) -> Iterator[Stream]:
-        """One attempt, which may raise TransientError. It asks for the bytes from `start` on."""
+        """Makes one request for the bytes from `start` on. It may raise TransientError."""
         if start:
             headers = {**headers, "Range": f"bytes={start}-"}
         with self._request(url, headers) as response:

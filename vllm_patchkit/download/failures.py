@@ -38,7 +38,7 @@ class Route:
 
     @property
     def proxy_name(self) -> str:
-        """Words for the proxy. All before its last `@` is left out, however that is written."""
+        """The proxy as a message names it. All before its last `@` is left out as a login."""
         if not self.proxy:
             return "a proxy on the way"
         return f"the proxy {_host_of(self.proxy.rpartition('@')[2])}"
@@ -83,7 +83,7 @@ def explain(url: str, error: Exception, route: Route) -> TransientError | System
     if proxy_is_at_fault:
         return _proxy_failure(url, route, causes)
 
-    if isinstance(error, ValueError):
+    if isinstance(error, ValueError):  # an address that requests cannot parse
         if route.proxy:
             remedy = f"check the address, and that {route.variable} is {_PROXY_FORM}"
             return failure(url, f"{type(error).__name__} on the way to {route}", remedy)
@@ -127,8 +127,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error, and then each one that led to it."""
     while error is not None:
         yield error
+        # requests and urllib3 often pass the cause as an argument.
         wrapped = [argument for argument in error.args if isinstance(argument, BaseException)]
-        error = error.__cause__ or next(iter(wrapped), error.__context__)
+        if error.__cause__:
+            error = error.__cause__
+        elif wrapped:
+            error = wrapped[0]
+        else:
+            error = error.__context__
 
 
 def _system_reason(causes: list[BaseException]) -> str:

@@ -40,9 +40,9 @@ def resumed_chunks(
                 return
             raise TransientError("the download was cut short")
         except TransientError as error:
-            if position == size and position > before:
-                return
             if position > before:
+                if position == size:
+                    return
                 retries = Retries(url)
                 continue
             if position:

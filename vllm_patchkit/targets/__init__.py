@@ -1,7 +1,6 @@
 """Opens a TARGET: a folder, a wheel (`wheel/`) or a container image (`image/`).
 
-An srtctl recipe only names a target, and `recipe` reads which. `identity` tells which vLLM a
-target holds.
+`recipe/` reads which targets an srtctl recipe names. `identity` reads which vLLM a target holds.
 
 Each kind is imported only when it is opened. The hook imports this package on every run, also
 from a bundle that lacks the libraries which those kinds need.
@@ -38,7 +37,7 @@ def open_target(
     `arch` picks the wheel or the platform, where the name leaves a choice. `packages` and
     `projects` name the top-level packages and the distributions, besides vLLM, that the caller
     will read. Without them, an image lists only what lies in vLLM's layer and those above it.
-    It must hold one of `servers`.
+    The target must hold one of the packages in `servers`.
     """
     kind, _, rest = name.partition(":")
     if kind == "pypi":

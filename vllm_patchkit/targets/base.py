@@ -20,7 +20,7 @@ class Target:
 
     # The files of its site-packages.
     tree: Tree
-    # An image's architecture, variables and labels. Other kinds have only this machine's type.
+    # An image's architecture, variables and labels. Other kinds get this machine's architecture.
     container: Container = field(default_factory=lambda: Container(this_machine()))
     # The name by which the user asked for it, if it is an image in a registry.
     image: Finding | None = None

@@ -91,17 +91,20 @@ def identify(
     version_text = Finding(_read_text(tree, version_file(package)), version_file(package))
     version = _assigned_string(version_text, "__version__")
     dist_info = _dist_info(tree, version, package)
-    commit = _commit_id(version_text) or _commit_in_version(version)
-    if commit is None:
-        commit = _commit_in_version(dist_info)
+    commit = (
+        _commit_id(version_text) or _commit_in_version(version) or _commit_in_version(dist_info)
+    )
     machine = given_arch(arch) or _wheel_arch(tree, dist_info) or container.machine
-    hints = [] if image else _image_hints(container, commit)
-    hint = hints[0] if hints else None
+    hints = []
+    if image is None:
+        hints = _image_hints(container, commit)
+    if hints:
+        image = hints[0]
 
     findings = {
         "version": version or dist_info,
         "commit": commit,
-        "image": image or hint,
+        "image": image,
         "arch": machine,
     }
     values = {part: finding.value for part, finding in findings.items() if finding}
@@ -111,7 +114,7 @@ def identify(
         commit=values.get("commit"),
         image=values.get("image"),
         arch=machine.value,
-        image_is_hint=hint is not None,
+        image_is_hint=bool(hints),
         sources=sources,
         hints=tuple(hints),
         package=package,
@@ -140,7 +143,8 @@ def _dist_info(tree: Tree, version: Finding | None, package: str) -> Finding | N
 
     Of several such folders, only one that agrees with `version` counts.
     """
-    folders = dist_infos(tree, package) or dist_infos(tree, f"{package}_python")  # as FlashInfer's
+    # Some projects add a suffix to their package's name, as flashinfer_python does.
+    folders = dist_infos(tree, package) or dist_infos(tree, f"{package}_python")
     for folder, number in folders.items():
         if len(folders) == 1 or (version and number == version.value):
             return Finding(number, folder)

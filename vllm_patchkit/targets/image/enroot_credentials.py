@@ -43,7 +43,7 @@ class Entry:
     from_shell: bool = False
 
     def secret(self) -> str:
-        """`user:password`. A `$` in the user, as in `$oauthtoken`, is meant as it stands."""
+        """The login as `user:password`. A `$` in the user, as in `$oauthtoken`, is plain text."""
         if not self.login or not self.password:
             remedy = "write `machine HOST login USER password PASSWORD` on one line"
             raise UnusableEntryError("the entry lacks a login or a password", remedy)
@@ -72,13 +72,14 @@ def entries(text: str) -> Iterator[Entry]:
         elif entry and keyword == "password" and not entry.password:
             entry.password = value
         elif entry and item["shell"] and not entry.password:
-            entry.password, entry.from_shell = item["shell"], True
+            entry.password = item["shell"]
+            entry.from_shell = True
     if entry:
         yield entry
 
 
 def _expand(words: str) -> str:
-    """What a shell would make of `$NAME` and `${NAME}`. Nothing is ever run."""
+    """The text with `$NAME` and `${NAME}` taken from the environment. Nothing is ever run."""
     plain = _ONLY_VARIABLES.fullmatch(words)
     if plain is None or not Template(plain[1]).is_valid():
         message = "the password is a shell substitution, which patchkit never runs"

@@ -25,7 +25,7 @@ _CHUNK_SIZE = 1 << 18
 
 
 def keep_index(digest: str, index: Path) -> Path:
-    """Moves a layer's index into the cache and gives its path. If it cannot be kept, it stays."""
+    """Moves a layer's index into the cache if it can be kept, and returns where it now is."""
     kept = store_database(layer_folder(digest), index)
     if kept is None:
         return index
@@ -109,7 +109,7 @@ class LayerStack:
         self._nodes: dict[str, _Node] = {}
 
     def read_next_layer(self) -> bool:
-        """Takes in one more layer. False if there is none."""
+        """Reads one more layer. False if there is none."""
         if self._read_count == len(self._layers):
             return False
         self._read_count += 1

@@ -23,7 +23,7 @@ DOCKER_HUB = "registry-1.docker.io"
 
 _HUB_ALIASES = ("", "docker.io", "index.docker.io", "registry.hub.docker.com")
 _HUB_LOGIN_KEY = "https://index.docker.io/v1/"  # what credential helpers call Docker Hub
-# enroot's users also file a login under the registry's token service. Only these are believed:
+# enroot's users also file a login under the registry's token service. Only these are trusted:
 # a registry could name another's token service, and would then be handed that one's token.
 _TOKEN_SERVICES = {"auth.docker.io": DOCKER_HUB, "authn.nvidia.com": "nvcr.io"}
 _HELPER_SECONDS = 60
@@ -83,7 +83,9 @@ def _podman_file() -> str:
     return f"/run/containers/{os.getuid()}/auth.json"
 
 
-def _in_enroot_file(data: bytes, path: str, host: str, _: str) -> Iterator[Login | Problem]:
+def _in_enroot_file(
+    data: bytes, path: str, host: str, _repository: str
+) -> Iterator[Login | Problem]:
     """The logins for a host in enroot's `.credentials`. As there, a machine needs no port."""
     if b"\0" in data:
         yield Problem("is not UTF-8 text", "save it as UTF-8", file=path)

@@ -108,10 +108,10 @@ class Registry:
     def _open(self, path: str, start: int = 0) -> Iterator[Stream]:
         """One attempt at a path of the repository, which logs in if the registry asks for that."""
         with ExitStack() as cleanup:
-            yield self._authorized(path, start, cleanup)
+            yield self._authorized_request(path, start, cleanup)
 
-    def _authorized(self, path: str, start: int, cleanup: ExitStack) -> Stream:
-        """The answer with the token in use, or else with none, or else with a new one."""
+    def _authorized_request(self, path: str, start: int, cleanup: ExitStack) -> Stream:
+        """The reply to a request. It tries the token in use, then no token, then each login."""
         if self._authorization:
             try:
                 return self._request(path, start, cleanup)
@@ -127,7 +127,7 @@ class Registry:
 
         for login in self._logins_to_try():
             self._login = login
-            self._authorization = self._answer(challenge)
+            self._authorization = self._authorization_for(challenge)
             if self._authorization:
                 with suppress(_RefusedError):
                     return self._request(path, start, cleanup)
@@ -142,17 +142,17 @@ class Registry:
         if start:
             good += [206, *RANGE_REFUSED]
         accept = [*good, *_REFUSALS, 404, 429]
-        with ExitStack() as answer:
-            url = f"{self._base}/{path}"
-            stream = answer.enter_context(self._client.open(url, headers, accept, start))
+        url = f"{self._base}/{path}"
+        with ExitStack() as close_on_error:
+            stream = close_on_error.enter_context(self._client.open(url, headers, accept, start))
             if not is_secure(stream.url):
                 raise failure(stream.url, "the registry redirects to plain HTTP")
             if stream.status not in good:
-                raise self._bad_answer(stream, path)
-            cleanup.push(answer.pop_all())
+                raise self._status_error(stream, path)
+            cleanup.push(close_on_error.pop_all())
         return stream
 
-    def _bad_answer(self, stream: Stream, path: str) -> Exception:
+    def _status_error(self, stream: Stream, path: str) -> Exception:
         """The error for status 401, 403, 404 or 429."""
         # A challenge from the host of a redirect must not be given the registry's login.
         if origin(stream.url) != origin(self._base):
@@ -180,7 +180,7 @@ class Registry:
                 yield found
         yield None
 
-    def _answer(self, challenge: str) -> str | None:
+    def _authorization_for(self, challenge: str) -> str | None:
         """The Authorization header that the current login gives, or None if it gives none."""
         if challenge.lower().startswith("bearer"):
             pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', challenge)
@@ -250,6 +250,7 @@ class Registry:
         return SystemFailureError(refusal, *self._login_problems)
 
     def _missing(self, path: str) -> SystemFailureError:
+        """The error for status 404."""
         folder, _, name = path.partition("/")
         if folder == "blobs":
             what = "blob"
@@ -262,7 +263,7 @@ class Registry:
 
 
 def _verified_chunks(chunks: Iterable[bytes], blob: Blob) -> Iterator[bytes]:
-    """The same chunks, and at their end an error if they lack the blob's size or digest."""
+    """The same chunks, followed by an error if they do not have the blob's size and digest."""
     algorithm, _, expected = blob.digest.partition(":")
     hasher = hashlib.new(algorithm)
     size = 0
@@ -274,10 +275,10 @@ def _verified_chunks(chunks: Iterable[bytes], blob: Blob) -> Iterator[bytes]:
         yield chunk
     if size != blob.size or hasher.hexdigest() != expected:
         message = f"what the registry sent for {blob.digest} does not match that digest"
-        remedy = "run again; if it stays so, the registry or a proxy holds a damaged copy"
+        remedy = "run again; if it fails again, the registry or a proxy holds a damaged copy"
         raise SystemFailureError(Problem(message, remedy))
 
 
 def _verified(data: bytes, digest: str) -> bytes:
-    """The same data, or an error if it lacks this digest."""
+    """The same data. Raises SystemFailureError if it does not have this digest."""
     return b"".join(_verified_chunks([data], Blob(digest, len(data))))

@@ -35,7 +35,7 @@ _ENVIRONMENT = re.compile(r"env|conda|mamba|miniforge|python|vllm")
 # The system's Python loads packages from under any of these.
 _SYSTEM_PREFIXES = ("", "usr", "usr/local")
 _VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
-_METADATA = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
+_METADATA_SUFFIX = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
 _NOT_FILES = {
     Kind.FOLDER: "a folder",
     Kind.HARD_LINK: "a link to nothing",
@@ -46,9 +46,9 @@ _NOT_FILES = {
 def find_site_packages(
     root: RootFs, variables: Mapping[str, str], image: str, servers: Sequence[str] = ONLY_VLLM
 ) -> tuple[str, str]:
-    """The folder that the image would load a server from, by its `variables`, and which server.
+    """The folder that the image would load a server from, and that server's package.
 
-    That is the first of `servers` that it has. `image` names the image in errors.
+    It is the first of `servers` that the image has. `image` names the image in errors.
     """
     for server in servers:
         if site := _site_of(_Search(root, variables, server), root, image):
@@ -61,12 +61,12 @@ def find_site_packages(
 def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
     """The folder that has the server of this search. Layers are read until that is certain."""
     while True:
-        sites = search.sites_with_vllm()
+        sites = search.sites_with_server()
         chosen = search.choose(sites)
         if chosen and not search.may_be_outranked(chosen):
             return chosen
         # Following a link may have read the last layers, and then there is more to look at.
-        if not root.read_next_layer() and sites == search.sites_with_vllm():
+        if not root.read_next_layer() and sites == search.sites_with_server():
             break
     if chosen:
         return chosen
@@ -74,7 +74,7 @@ def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
         return sites[0]
     if sites:
         raise _several_vllms(sites, image)
-    if metadata := search.vllm_metadata():
+    if metadata := search.installer_metadata():
         raise _vllm_elsewhere(metadata, image)
     return None
 
@@ -89,7 +89,10 @@ def find_hook_python(root: RootFs, variables: Mapping[str, str], site: str) -> s
 
 
 class _Search:
-    """Questions about an image's Python environments, answered from the layers read so far."""
+    """A search of an image's Python environments, in the layers read so far.
+
+    `server` is the package that is sought, such as "vllm". A site is a folder of packages.
+    """
 
     def __init__(self, root: RootFs, variables: Mapping[str, str], server: str = "vllm") -> None:
         self._root = root
@@ -99,14 +102,14 @@ class _Search:
         self._active_environments = _absolute_folders(variables.get("VIRTUAL_ENV", ""))
         self._active_environments += _absolute_folders(variables.get("CONDA_PREFIX", ""))
 
-    def sites_with_vllm(self) -> list[str]:
-        """Each site-packages, dist-packages or folder of PYTHONPATH that holds vLLM, sorted."""
+    def sites_with_server(self) -> list[str]:
+        """Each site-packages, dist-packages or folder of PYTHONPATH with the server, sorted."""
         folders = self._root.folders_with(self._server)
         python_path = [self._real_path(folder) for folder in self._python_path]
         sites = []
         for folder in sorted(folders):
             is_site = folder.endswith("-packages") and not _CACHE.search(folder)
-            if (is_site or folder in python_path) and self._holds_vllm(folder):
+            if (is_site or folder in python_path) and self._holds_server(folder):
                 sites.append(folder)
         return sites
 
@@ -117,7 +120,7 @@ class _Search:
                 return self._real_path(folder)
         if len(sites) == 1:
             [site] = sites
-            if any(self._same_environment(folder, site) for folder in self._path):
+            if any(self._in_same_environment(folder, site) for folder in self._path):
                 return site
             return None
         python = self._python_of_vllm_command()
@@ -136,7 +139,7 @@ class _Search:
             if not self._root.is_decided(package.path):
                 return True
         for folder in self._path:
-            if self._same_environment(folder, site):
+            if self._in_same_environment(folder, site):
                 return False
             if self._may_be_environment(folder):
                 python = join(resolve_so_far(self._root, folder).path, "python3")
@@ -144,15 +147,15 @@ class _Search:
                     return True
         return False
 
-    def vllm_metadata(self) -> str | None:
-        """The path of what an installer recorded of vLLM in any site-packages, or None."""
+    def installer_metadata(self) -> str | None:
+        """The path of the server's dist-info, or the like, in any site-packages. Else None."""
         for kind in ("site-packages", "dist-packages"):
             for parent in sorted(self._root.folders_with(kind)):
                 site = join(parent, kind)
                 if _CACHE.search(site):
                     continue
                 for name in sorted(self._root.children(site)):
-                    if re.fullmatch(self._server + _METADATA, name):
+                    if re.fullmatch(self._server + _METADATA_SUFFIX, name):
                         return join(site, name)
         return None
 
@@ -174,28 +177,28 @@ class _Search:
         """The version of `python3` on PATH, if vLLM's site and the layers read so far tell it."""
         for folder in self._path:
             found = resolve_so_far(self._root, join(folder, "python3"))
-            may_lie_lower = found.entry is None and not self._root.is_decided(found.path)
             if found.is_a(Kind.FILE):
                 return self._version_of(found, folder)
-            if not may_lie_lower:
+            if self._root.is_decided(found.path):
                 continue
+            # An unread layer may have python3 in this folder.
             if found.is_broken_link and (version := self._version_of(found, folder)):
                 return version
-            if self._same_environment(folder, site):
+            if self._in_same_environment(folder, site):
                 return self._default_version_beside(site)
             if found.is_broken_link or self._may_be_environment(folder):
                 return None
         return None
 
     def _default_version_beside(self, site: str) -> str | None:
-        """The version of `python3` in the environment of vLLM's site, where it must be vLLM's."""
+        """The version in the site's path, unless `python3` there may be another Python."""
         # A distribution may install a Python beside its default one, as /usr/bin/python3.12.
         if re.fullmatch(r"(usr/)?bin/python3\.\d+", self._python_of_vllm_command() or ""):
             return None
         version = python_of(site)
         system_python = resolve_so_far(self._root, "usr/bin/python3")
         system_version = self._version_of(system_python, "usr/bin")
-        if self._same_environment("usr/bin", site) and system_version not in (None, version):
+        if self._in_same_environment("usr/bin", site) and system_version not in (None, version):
             return None
         return version
 
@@ -221,7 +224,7 @@ class _Search:
         is_active = posixpath.dirname(bin_folder) in self._active_environments
         return is_active or bool(_ENVIRONMENT.search(bin_folder))
 
-    def _holds_vllm(self, site: str) -> bool:
+    def _holds_server(self, site: str) -> bool:
         package = resolve(self._root, f"{site}/{self._server}")
         if package.entry is None:
             return False
@@ -248,7 +251,7 @@ class _Search:
     def _site_loaded_by(self, python: str, sites: list[str]) -> str | None:
         """The one of `sites` that an interpreter would load vLLM from, if that can be told."""
         bin_folder = posixpath.dirname(python)
-        candidates = [site for site in sites if self._same_environment(bin_folder, site)]
+        candidates = [site for site in sites if self._in_same_environment(bin_folder, site)]
         if len(candidates) > 1:
             # Prefer the interpreter's own version, as `python3.12`, and then pip's to the system's.
             name = posixpath.basename(resolve(self._root, python).path)
@@ -260,7 +263,7 @@ class _Search:
             return candidates[0]
         return None
 
-    def _same_environment(self, bin_folder: str, site: str) -> bool:
+    def _in_same_environment(self, bin_folder: str, site: str) -> bool:
         """Whether these are `PREFIX/bin` and `PREFIX/lib/python*/site-packages` of one prefix."""
         match = _SITE.fullmatch(site)
         if not match or posixpath.basename(bin_folder) != "bin":
@@ -302,15 +305,15 @@ class ImageTree:
         """The file, or None if it is absent."""
         folder, _, name = path.rpartition("/")
         if not folder or path.endswith(".dist-info/RECORD"):
-            self._read_down_to(path)  # no RECORD can tell beforehand whether these exist
-        elif self._may_lie_lower(path):
+            self._read_down_to(path)  # these are sought without a RECORD to list them
+        elif self._may_be_in_unread_layer(path):
             recorded = self._recorded_names(folder)
             if name in recorded or f"{name}/" in recorded:
                 self._read_down_to(path)
         return self._so_far.read(path)
 
     def names(self, folder: str) -> list[str]:
-        """The folder's sorted entries, with `/` after each folder. The top reads no more layers."""
+        """The folder's sorted entries, with `/` after each folder. `""` reads no more layers."""
         if folder:
             for name in self._recorded_names(folder):
                 if name != "__pycache__/":
@@ -319,11 +322,11 @@ class ImageTree:
 
     def _read_down_to(self, path: str) -> None:
         """Reads layers until `path` is found, or is known to be absent."""
-        while self._may_lie_lower(path):
+        while self._may_be_in_unread_layer(path):
             if not self._root.read_next_layer():
                 break
 
-    def _may_lie_lower(self, path: str) -> bool:
+    def _may_be_in_unread_layer(self, path: str) -> bool:
         """Whether `path` has not been seen, and an unread layer could still have it."""
         found = self._so_far.resolve(path)
         return found.entry is None and not self._root.is_decided(found.path)
@@ -334,7 +337,7 @@ class ImageTree:
         return self._recorded(package).names(folder)
 
     def _recorded(self, package: str) -> PathIndex:
-        """What the installer wrote in a top-level folder. Reads layers down to its RECORD."""
+        """The paths that were installed in a top-level folder. It reads down to its RECORD."""
         if package not in self._recorded_by_package:
             self._recorded_by_package[package] = PathIndex(self._find_recorded_paths(package))
         return self._recorded_by_package[package]

@@ -141,6 +141,7 @@ class SquashFs:
         return done.stdout
 
     def _explain_failure(self, stderr: str) -> SystemFailureError:
+        """The error for a run of unsquashfs that failed with this output."""
         if match := re.search(r"uses (\w+) compression", stderr):
             compressor = match[1]
             remedy = f"install a squashfs-tools that is built with {compressor}"

@@ -121,7 +121,7 @@ def _read_file(archive: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
 
 
 def _decompressed(chunks: Iterator[bytes]) -> IO[bytes]:
-    """The plain tar. Its first bytes tell the compression, since a media type may be wrong."""
+    """The plain tar. The compression is read from its first bytes: a media type may be wrong."""
     raw = io.BufferedReader(_ChunkReader(chunks))
     magic = raw.peek(4)[:4]
     if magic.startswith(_GZIP_MAGIC):

@@ -11,7 +11,14 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+_DAMAGE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class DamagedWheelError(SystemFailureError):
@@ -45,7 +52,7 @@ class Wheel:
         self._label = label
         try:
             self._archive = zipfile.ZipFile(stream)
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             raise self._damaged(error) from error
         self._members = {
             member.filename: member for member in self._archive.infolist() if not member.is_dir()
@@ -63,7 +70,7 @@ class Wheel:
             raise too_large(path)
         try:
             data = self._archive.read(member)
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             raise self._damaged(error) from error
         # Installers keep the execute bit and nothing else.
         mode = member.external_attr >> 16

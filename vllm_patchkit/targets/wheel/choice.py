@@ -62,7 +62,10 @@ def _missing_version(
 ) -> SystemFailureError:
     """The error for a version that no source has. It suggests the nearest of the `known` ones."""
     places = ", ".join(str(source.address) for source in sources)
-    message = f"there is no wheel of vLLM {version} at {places or 'all: no-index is set'}"
+    if places:
+        message = f"there is no wheel of vLLM {version} at {places}"
+    else:
+        message = f"there is nowhere to look for vLLM {version}, since no-index is set"
     if known:
         position = bisect(known, version)
         nearest = known[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
@@ -115,8 +118,8 @@ def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
     return links
 
 
-def _choose(links: Sequence[Link], arch: str | None, what: str) -> Link:
-    """The best wheel for `arch`. With none given: for the only one offered, or this machine's."""
+def _choose(links: Sequence[Link], arch: str | None, build: str) -> Link:
+    """The best wheel for `arch`, or else for the only architecture offered, or this machine's."""
     architectures: set[str] = set()
     for link in links:
         architectures |= link.name.architectures
@@ -126,7 +129,7 @@ def _choose(links: Sequence[Link], arch: str | None, what: str) -> Link:
     wanted = arch or this_machine().value
     if best := _best_for(wanted, links):
         return best
-    message = f"{what} has no wheel for {wanted}, only for {', '.join(offered)}"
+    message = f"{build} has no wheel for {wanted}, only for {', '.join(offered)}"
     raise SystemFailureError(Problem(message, f"give --arch {offered[0]}"))
 
 

@@ -48,7 +48,7 @@ class WheelName:
 
 
 class Hash(NamedTuple):
-    """What a page says that a whole wheel hashes to."""
+    """The hash of a whole wheel, as a page gives it."""
 
     algorithm: str
     digest: str
@@ -160,7 +160,7 @@ def _links(page: Address, final_url: str, body: bytes, content_type: str) -> lis
         raise failure(final_url, "it is not a page of a simple index", remedy) from None
     links = []
     for file in files:
-        # A link that is no address is passed over, like a name that is no wheel's.
+        # An invalid link is skipped, like a file that is not a wheel of vLLM.
         with suppress(ValueError):
             if name := _name_of(file):
                 address = page.follow(urljoin(base, file.url))

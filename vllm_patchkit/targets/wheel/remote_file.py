@@ -11,17 +11,17 @@ from collections.abc import Callable
 from typing import IO, NamedTuple
 
 from vllm_patchkit.download.client import Client, Stream, TransientError, failure
+from vllm_patchkit.download.resuming import RANGE_REFUSED
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import SystemFailureError
 from vllm_patchkit.targets.wheel.pages import Link
 
 LARGEST_DOWNLOAD = 4 << 30
-_RANGE_REFUSED = (400, 405, 416, 501)
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d+)-(?P<last>\d+)/(?P<size>\d{1,18})")
 
 
 class Span(NamedTuple):
-    """Some bytes of a file, and where in it they start."""
+    """Some bytes of a file, and their position in it."""
 
     start: int
     data: bytes
@@ -33,11 +33,11 @@ class Span(NamedTuple):
 
 
 class ChangedError(SystemFailureError):
-    """The server's file is no longer the one of which parts were read."""
+    """The file on the server has changed since earlier parts of it were read."""
 
 
 class RemoteFile:
-    """A file on a server, read by ranges. If the server sends all of it, ranges come from that.
+    """A file on a server, read by ranges. If the server sends it whole, that copy is read.
 
     `size` is None until it is known. `download` is the temporary copy of the whole file, if any.
     """
@@ -63,10 +63,11 @@ class RemoteFile:
             span = self._request_range(max(0, listed_size - length), listed_size)
             if span and self.size == listed_size:
                 return span
+        # Each request may tell the size, even if it brings no span.
         if self.size is None and (span := self._request_range(-length, None)):
             return span
         if self.size is None:
-            # Some servers take only ranges with a start, and such a range tells the size.
+            # Some servers take only ranges with a start. The reply to one holds the size.
             self.read(0, 1)
         assert self.size is not None
         return self.read(max(0, self.size - length), self.size)
@@ -103,7 +104,7 @@ class RemoteFile:
             wanted += f"-{end - 1}"
         headers = {"Range": wanted, **self._headers()}
         url = self._link.address.url
-        return self._client.stream(url, consume, headers, accept=(200, 206, *_RANGE_REFUSED))
+        return self._client.stream(url, consume, headers, accept=(200, 206, *RANGE_REFUSED))
 
     def _receive_range(self, stream: Stream, start: int, end: int | None) -> Span:
         """The body of a partial reply, which must be exactly the range that was asked for."""
@@ -156,6 +157,7 @@ class RemoteFile:
         self.download = file
 
     def _copy(self, stream: Stream, file: IO[bytes]) -> None:
+        """Writes the body to the file, up to the limit on a download's size."""
         total = stream.length
         for chunk in stream.chunks:
             if max(total or 0, file.tell() + len(chunk)) > LARGEST_DOWNLOAD:
@@ -174,7 +176,7 @@ class RemoteFile:
             hasher.update(chunk)
         if hasher.hexdigest() != expected:
             reason = f"its {algorithm} is {hasher.hexdigest()}, but the index says {expected}"
-            remedy = "run again; if it stays so, tell whoever keeps the index"
+            remedy = "run again; if it fails again, tell the index's maintainer"
             raise failure(self._link.address.url, reason, remedy)
 
 

@@ -1,4 +1,4 @@
-"""A wheel on a server as a tree: only what is read is fetched, and only what is sound is cached."""
+"""A wheel on a server as a tree: only what is read is fetched, and it is checked, then cached."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from vllm_patchkit.targets.wheel.remote_file import ChangedError, RemoteFile, Sp
 TAIL = 768 << 10  # holds the zip directory and RECORD of vLLM 0.24
 LARGEST_DIRECTORY = 64 << 20
 _LARGEST_CACHED_RANGE = 64 << 20
-_LARGEST_CHECKED_UNREAD = 16 << 20  # a larger file is unpacked only when it is asked for
+_LARGEST_CHECKED_EARLY = 16 << 20  # a larger file is unpacked only when it is asked for
 _LARGEST_BATCH = 1 << 20
 _WIDEST_GAP_IN_BATCH = 128 << 10
-# A catalog reads some dozens of files, one by one. Past that, someone is searching the tree.
+# A catalog reads some dozens of files, one by one. More means a search of the whole tree.
 _SINGLE_REQUESTS = 64
 _SINGLE_REQUESTS_IN_BATCH = 3
 
@@ -79,13 +79,13 @@ class RemoteWheel:
         self._remote = remote
         self._requests = 0
         cached_tail = None
-        if key := _lasting_key(link):
+        if key := _permanent_key(link):
             self._cache = _RangeCache(key)
             cached_tail = self._cache.tail()
             self._tail = cached_tail or remote.tail(TAIL)
             remote.size = self._tail.end
         else:
-            # This file may be replaced at any time. Its tail has the CRCs, so it tells them apart.
+            # The file may be replaced at any time. Its tail has all CRCs, so it identifies it.
             self._tail = remote.tail(TAIL)
             self._cache = _RangeCache(f"{link.address} {self._tail.end} {digest(self._tail.data)}")
         self._file = SparseFile(self._tail, self._extend_tail)
@@ -139,15 +139,15 @@ class RemoteWheel:
         span_end = span.end
         for path, extent in self._extents.items():
             is_inside = span.start <= extent.start < extent.end <= span_end
-            if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_UNREAD:
+            if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_EARLY:
                 self._wheel.read(path)
-        self._cache.keep(span, self._file.size)
+        self._cache.store(span, self._file.size)
 
     def _cache_python_files(self) -> None:
-        """Caches every batch of a whole download, so that another patch does not cost another."""
+        """Caches every batch of a whole download, so that later runs need not repeat it."""
         extents = {_Extent(batch.start, batch.end) for batch in self._batches.values()}
         for extent in sorted(extents):
-            if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_UNREAD:
+            if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_EARLY:
                 self._fetch(extent)
 
     def _extend_tail(self, start: int, _end: int) -> Span:
@@ -173,7 +173,7 @@ class RemoteWheel:
             raise
 
 
-def _lasting_key(link: Link) -> str | None:
+def _permanent_key(link: Link) -> str | None:
     """A cache key that always stands for the same bytes, if the link gives one."""
     if link.hash:
         return f"{link.hash.algorithm}:{link.hash.digest}"
@@ -245,7 +245,7 @@ class _RangeCache:
                 return span
         return None
 
-    def keep(self, span: Span, wheel_size: int) -> None:
+    def store(self, span: Span, wheel_size: int) -> None:
         """Stores the span for later runs, unless it is too large."""
         if len(span.data) <= _LARGEST_CACHED_RANGE:
             filename = _CachedRange(span.start, span.end, wheel_size).filename
