@@ -7,6 +7,7 @@ import warnings
 from functools import lru_cache
 from itertools import islice
 
+# What the parser and the compiler raise for source that they do not accept.
 REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 # The limits on a Python file that is parsed. The tree of the densest such file takes under 1 GB.
@@ -15,7 +16,7 @@ MOST_PIECES = 500_000
 
 
 def has_more_pieces(text: str, limit: int) -> bool:
-    """Whether the text has more words, signs and line ends than that. A tree grows with them."""
+    """Whether the text has more than `limit` words, signs and line ends. Each adds to its tree."""
     if len(text) <= limit:
         return False
     pieces = re.finditer(r"\w+|[^ \t\r]|\r(?!\n)", text)
@@ -32,7 +33,7 @@ def size_fault(source: bytes) -> str | None:
 
 
 def compile_error(source: bytes) -> Exception | None:
-    """What the compiler objects to. It sees more than the parser: a repeated keyword, say."""
+    """The error from compiling the source, or None. Parsing alone misses a repeated keyword."""
     try:
         _compile(source)
     except REFUSALS as error:

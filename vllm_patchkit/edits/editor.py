@@ -20,7 +20,8 @@ from vllm_patchkit.runtime.trees import Tree
 class Effect:
     """What an edit does. `paths` are the files that it is about, and `changes` their new content.
 
-    No `changes` means that its result is there already.
+    No `changes` means that its result is there already. `left_out` are the files of a diff that are
+    excluded, or are no part of an installation.
     """
 
     paths: tuple[str, ...]
@@ -163,21 +164,23 @@ class Editor:
         if file and digest(file.data) == edit.sha256:
             return Effect((edit.file,))
         overlay.require_place(tree, edit.file)
-        if edit.sha256:  # which shows that the file would change, so no download is needed for this
+        if edit.sha256:
+            # The hash shows that the file would change, so a wrong base needs no download.
             self._check_base(edit.file, edit.base_sha256)
         data = self._fetch(edit)
-        warnings = [overlay.pin_warning(edit, data)]
-        changes: dict[str, File | None] = {}
-        if file is None or file.data != data:
-            self._check_base(edit.file, edit.base_sha256)
-            if original := self._baseline.read(edit.file):
-                overlay.check_replacing(edit, original, self._record)
-            elif file is None:
-                warnings.append(overlay.check_creating(edit, data, tree, self._record))
-            changes[edit.file] = file.with_data(data) if file else File(data)
-        return Effect(
-            (edit.file,), changes, whole_file=True, warnings=tuple(filter(None, warnings))
-        )
+        warnings = []
+        if warning := overlay.pin_warning(edit, data):
+            warnings.append(warning)
+        if file and file.data == data:
+            return Effect((edit.file,), whole_file=True, warnings=tuple(warnings))
+
+        self._check_base(edit.file, edit.base_sha256)
+        if original := self._baseline.read(edit.file):
+            overlay.check_replacing(edit, original, self._record)
+        elif file is None and (warning := overlay.check_creating(edit, data, tree, self._record)):
+            warnings.append(warning)
+        new = file.with_data(data) if file else File(data)
+        return Effect((edit.file,), {edit.file: new}, whole_file=True, warnings=tuple(warnings))
 
     def _removal(self, edit: Removal, tree: Tree) -> Effect:
         known, present = removal.find_files(edit, tree, self._baseline, self._record)

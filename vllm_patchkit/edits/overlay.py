@@ -15,7 +15,7 @@ OverlaySource = Callable[[Overlay], bytes]
 
 # Two files are much the same if this share of their lines is common to both.
 _SAME_FILE_SHARE = 0.5
-_FEWEST_TELLING_LINES = 2
+_FEWEST_LINES_TO_COMPARE = 2
 
 
 def require_place(tree: Tree, path: str) -> None:
@@ -36,23 +36,26 @@ def check_replacing(edit: Overlay, original: File, record: Record) -> None:
     sha256 = digest(original.data)
     if sha256 in edit.base_sha256:
         return
-    name_it = f'if the overlay is meant to replace it, add base_sha256 = "{sha256}"'
+    how_to_allow = f'if the overlay is meant to replace it, add base_sha256 = "{sha256}"'
     if edit.creates:
         message = "exists already with other text, but the overlay says that it creates the file"
-        remedy = f"upstream may have its own version now, so compare the two; {name_it}"
+        remedy = f"upstream may have its own version now, so compare the two; {how_to_allow}"
         raise ConflictError(Problem(message, remedy, file=edit.file))
     if record.covers(edit.file) and not record.agrees(edit.file, original):
         message = "differs from RECORD, so someone has changed it, and the overlay would undo that"
-        remedy = f"put that change into the overlay, or drop the script that makes it; {name_it}"
+        remedy = (
+            f"put that change into the overlay, or drop the script that makes it; {how_to_allow}"
+        )
         raise ConflictError(Problem(message, remedy, file=edit.file))
 
 
 def check_creating(edit: Overlay, data: bytes, tree: Tree, record: Record) -> str | None:
-    """For an overlay whose file is absent: refuses if it has moved, and else gives any warning."""
+    """The warning, if any, for an overlay of an absent file. Refuses a file that has moved."""
     package = f"{edit.file.removesuffix('.py')}/__init__.py"
     if edit.file.endswith(".py") and tree.read(package):
         message = f"would never be loaded: it has become the package {package}"
-        raise ConflictError(Problem(message, "make the patch again for that", file=edit.file))
+        remedy = "make the patch again for that package"
+        raise ConflictError(Problem(message, remedy, file=edit.file))
     if edit.creates or record.shipped(edit.file):
         return None
     if moved_to := _new_place(edit.file, data, tree):
@@ -71,20 +74,20 @@ def pin_warning(edit: Overlay, data: bytes) -> str | None:
 
 def _new_place(path: str, data: bytes, tree: Tree) -> str | None:
     """The package's one other file of the same name whose text is much the same, if it has one."""
-    lines = _telling_lines(data)
-    if len(lines) < _FEWEST_TELLING_LINES:
+    lines = _code_lines(data)
+    if len(lines) < _FEWEST_LINES_TO_COMPARE:
         return None
     name = path.rpartition("/")[2]
     alike = []
     for other in walk(tree, package_of(path)):
         if other.endswith(f"/{name}") and (file := tree.read(other)):
-            theirs = _telling_lines(file.data)
+            theirs = _code_lines(file.data)
             if 2 * len(lines & theirs) >= _SAME_FILE_SHARE * (len(lines) + len(theirs)):
                 alike.append(other)
     return alike[0] if len(alike) == 1 else None
 
 
-def _telling_lines(data: bytes) -> set[bytes]:
+def _code_lines(data: bytes) -> set[bytes]:
     """A file's distinct lines, less comments (a licence is the same everywhere) and punctuation."""
     lines = (line.strip() for line in data.splitlines())
     return {line for line in lines if len(line) > 2 and not line.startswith((b"#", b"//"))}

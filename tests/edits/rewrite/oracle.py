@@ -236,7 +236,7 @@ def _locatable(tree, path):
     return path
 
 
-def _hull(source, tree, paths):
+def _outer_span(source, tree, paths):
     """The offsets at which the first of the nodes starts and the last ends."""
     if not paths:
         return 0, len(source)
@@ -248,7 +248,7 @@ def _lost_text(case, result):
     """What the edit should have kept of the source's text and has not, or None."""
     source = case.source
     tree = ast.parse(source)
-    start, end = _hull(source, tree, case.changed)
+    start, end = _outer_span(source, tree, case.changed)
     if any(isinstance(at(tree, path), ast.stmt) for path in case.changed):
         lost = _lost_around_statements(case, result, start, end)
         if lost:
@@ -260,7 +260,7 @@ def _lost_text(case, result):
     if case.only_adds and not _is_subsequence(_without_layout(source), _without_layout(result)):
         return "old text is gone"
     if case.captured and _locatable(tree, case.captured[0]) == case.captured[0]:
-        start, end = _hull(source, tree, case.captured)
+        start, end = _outer_span(source, tree, case.captured)
         if _without_layout(source[start:end]) not in _without_layout(result):
             return "a capture's text changed"
     return None
@@ -330,7 +330,7 @@ def describe(case, kind, details):
     """A fault, with all that is needed to repeat it."""
     source = case.source
     if len(source) > 500:
-        start, end = _hull(source, ast.parse(source), case.changed)
+        start, end = _outer_span(source, ast.parse(source), case.changed)
         source = b"..." + source[max(start - 60, 0) : min(end + 60, start + 400)] + b"..."
     return f"=== {kind}\n{case.rule}\nsource: {source.decode()!r}\n{details}"
 

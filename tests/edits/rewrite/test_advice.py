@@ -34,10 +34,8 @@ def test_an_anchor_that_has_moved_is_named_with_its_definition(inside, action):
 
 def test_an_anchor_in_several_other_places_is_not_guessed_at():
     source = "def a(): z\ndef b(): f(1)\ndef c(): f(1)\n"
-    assert (
-        "inside ="
-        not in conflicts(edit("f(1)", replace="g", inside="a"), source, "not found").remedy
-    )
+    problem = conflicts(edit("f(1)", replace="g", inside="a"), source, "not found")
+    assert "inside =" not in problem.remedy
 
 
 def warnings_of(rule, body):
@@ -73,7 +71,7 @@ def test_code_that_cannot_run_is_a_warning(body):
         "while a: return",
     ],
 )
-def test_code_that_can_run_is_none(body):
+def test_code_that_can_run_gets_no_warning(body):
     assert not warnings_of(edit("a", insert_after="new()"), body)
 
 

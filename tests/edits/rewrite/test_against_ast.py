@@ -335,7 +335,7 @@ def with_items(place, items, is_tuple=False):
     return place.code.replace("$$$", text)
 
 
-def sealed(item):
+def parenthesised(item):
     """The item in parentheses, if it is an expression that could bind to its surroundings."""
     if item in grammar.VALUES and not re.search(r"^\*a( or b)?$|^\w?:(?!=)|^a$", item):
         return f"({item})"
@@ -345,9 +345,11 @@ def sealed(item):
 def runs_for(place, rng):
     runs = list(grammar.RUNS[place.family])
     if place.family == "values":
-        plain = [value for value in grammar.VALUES if value != sealed(value) and "\n" not in value]
-        runs.append([sealed(value) for value in rng.sample(plain, 3)])
-        runs.append([sealed(rng.choice(plain)), "a"])
+        plain = [
+            value for value in grammar.VALUES if value != parenthesised(value) and "\n" not in value
+        ]
+        runs.append([parenthesised(value) for value in rng.sample(plain, 3)])
+        runs.append([parenthesised(rng.choice(plain)), "a"])
     return runs
 
 

@@ -82,7 +82,7 @@ def test_older_bytes_and_dropped_drafts_keep_their_own_lines():
     assert rewriter.results_hold([("m.py", first), ("m.py", second)])
 
 
-def test_a_file_that_does_not_compile_is_laid_to_the_patch_at_fault(site, catalog):
+def test_a_file_that_does_not_compile_names_the_patch_at_fault(site, catalog):
     site.install({A: "x = 1\ny = 1\nz = 1\n"})
     catalog.patch("a", replace("x = 1", "x = 2"))
     catalog.patch("b", replace("y = 1", "return y"))

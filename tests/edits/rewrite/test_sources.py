@@ -21,6 +21,7 @@ TWO_LINES = edit("a()", replace="b()\nc()")
         (BOM + b"a()\n", BOM + b"b()\nc()\n"),
         (LATIN + b"'\xe9'; a()\n", LATIN + b"'\xe9'\nb()\nc()\n"),
         ("'é😀\u2028'; a()\n", "'é😀\u2028'\nb()\nc()\n"),
+        ("é = 1\na()\n", "é = 1\nb()\nc()\n"),
         (b"\x0c\nz\n\x0ca()\n", b"\x0c\nz\n\x0cb()\nc()\n"),
         (b"try: '\\d'\nexcept E :\n  a()\n", b"try: '\\d'\nexcept E :\n  b()\n  c()\n"),
     ],

@@ -74,6 +74,8 @@ def test_adds(rule, before, after):
     [
         (edit(append=FUNCTION), "def g(): return 1\nz\n"),
         (edit(append=f"{FUNCTION}\nregister(g)"), "def g(): return 1\nz\nregister(g)\n"),
+        (edit(append=FUNCTION), "def g(): return 2\ndef g(): return 1\n"),
+        (edit(append=FUNCTION), "def g(): return 1\n@g.setter\ndef g(v): pass\n"),
         (edit(add_import="from a import b"), "from a import (c,\n b)\n"),
         (edit(add_import="import a.b as c"), "import z, a.b as c\n"),
     ],
@@ -86,6 +88,7 @@ def test_leaves_alone(rule, source):
     ("rule", "source", "saying"),
     [
         (edit(append=FUNCTION), "def g(): return 2\n", "with another body"),
+        (edit(append=FUNCTION), "def g(): return 1\ndef g(): return 2\n", "with another body"),
         (edit(add_import="from a import b"), "from c import b\n", "already bound"),
         (edit(add_import="from a import b"), "if z:\n    b, c = y\n", "already bound"),
         (edit("b", insert_before="c"), "if a: pass\nelif b: pass\n", "`elif`"),

@@ -16,7 +16,6 @@ from vllm_patchkit.edits.rewrite.matching import Capture, Captures, Match
 from vllm_patchkit.edits.rewrite.pattern import run_name, single_name
 from vllm_patchkit.edits.rewrite.source import Source
 
-_STRINGS = ("JoinedStr", "TemplateStr")
 _NO_TWINS: Mapping[ast.AST, ast.AST] = {}
 
 
@@ -35,7 +34,7 @@ class Node(NamedTuple):
 
 
 def view(node: Any) -> Node:
-    """A node of either sort as a `Node`."""
+    """A node of `ast`'s as a `Node`. A `Node` stays as it is."""
     return node if isinstance(node, Node) else Node(type(node), nodes.fields(node))
 
 
@@ -44,21 +43,23 @@ def _kind(value: object) -> type:
 
 
 def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = _NO_TWINS) -> bool:
-    """Whether a tree is as expected. What the two share is not looked into.
+    """Whether a tree is as expected.
 
-    Nor are `twins`, which gives for a node of the actual tree one that is known to equal it.
+    Nodes that the two share are skipped. So are `twins`, which maps statements of the actual tree
+    to those that are known to equal them.
     """
     pending: list[tuple[Any, Any]] = [(expected, actual)]
     while pending:
         wanted, found = pending.pop()
-        if wanted is found or (isinstance(found, ast.stmt) and twins.get(found, found) is wanted):
+        is_twin = isinstance(found, ast.stmt) and found in twins and twins[found] is wanted
+        if wanted is found or is_twin:
             continue
         if _kind(wanted) is not type(found):
             return False
         if isinstance(found, ast.AST):
             ours = wanted.fields if isinstance(wanted, Node) else nodes.fields(wanted)
             theirs = nodes.fields(found)
-            if type(found).__name__ in _STRINGS:
+            if nodes.is_f_or_t_string(found):
                 ours = ours | {"values": _with_labels(ours["values"], theirs["values"])}
             for name, value in theirs.items():
                 pending.append((ours.get(name), value))
@@ -98,16 +99,20 @@ def _with_labels(wanted: list[Any], found: list[Any]) -> list[Any]:
         if index >= len(parts) or not isinstance(text, ast.Constant) or not hasattr(field, "value"):
             continue
         old = view(parts[index]).fields.get("value")
-        new = str(text.value)
-        if not isinstance(old, str) or old == new or not old.rstrip().endswith("="):
-            continue
-        for start in range(len(old)):
-            label = nodes.try_parse(f"({new[start:].rstrip().removesuffix('=')}\n)")
-            if label and nodes.same(label.body, [ast.Expr(field.value)]):
-                if old[:start] == new[:start]:
-                    parts[index] = text
-                break
+        if isinstance(old, str) and _differs_in_its_label(old, str(text.value), field.value):
+            parts[index] = text
     return parts
+
+
+def _differs_in_its_label(old: str, new: str, value: ast.expr) -> bool:
+    """Whether the text `new` is `old` with another label, `x=`, whose `x` is this value."""
+    if old == new or not old.rstrip().endswith("="):
+        return False
+    for start in range(len(old)):
+        label = nodes.try_parse(f"({new[start:].rstrip().removesuffix('=')}\n)")
+        if label and nodes.same(label.body, [ast.Expr(value)]):
+            return old[:start] == new[:start]
+    return False
 
 
 class Expectation:
@@ -143,7 +148,7 @@ class Expectation:
             return self._rebuilt(item) if item in match.nodes else self._built(item)
 
         first, *others = match.nodes
-        self.change(match.clause, first, lambda _: _Filling(match.captures, captured).any(code))
+        self.change(match.clause, first, lambda _: _Filling(match.captures, captured).fill(code))
         for statement in others:
             self.change(statement, statement, lambda _: [])
 
@@ -152,7 +157,7 @@ class Expectation:
         return self._built(self._source.tree)
 
     def _built(self, value: Any) -> Any:
-        """The value with the changes of it and within it."""
+        """The value with the changes within it, and then with its own."""
         if isinstance(value, list):
             return self._built_list(value)
         if not isinstance(value, ast.AST):
@@ -176,16 +181,20 @@ class Expectation:
     def _built_list(self, items: list[Any]) -> list[Any]:
         built: list[Any] = []
         for item in items:
-            new = self._built(item)
             built += self._before.get(item, ())
-            built += new if isinstance(new, list) else [new]
+            built += _as_list(self._built(item))
             built += self._after.get(item, ())
         return built
 
 
+def _as_list(value: Any) -> list[Any]:
+    """The statements or the one node that a node has become."""
+    return value if isinstance(value, list) else [value]
+
+
 def filled(code: Any, captures: Captures) -> Any:
     """A pattern's node, or its list of statements, with the captures in place of the holes."""
-    return _Filling(captures, lambda item: item).any(code)
+    return _Filling(captures, lambda item: item).fill(code)
 
 
 class _Filling:
@@ -195,14 +204,14 @@ class _Filling:
         self._captures = captures
         self._captured = captured
 
-    def any(self, code: Any) -> Any:
+    def fill(self, code: Any) -> Any:
         """The filled form of a node, a name, or a list of statements."""
         if isinstance(code, list):
             return self._list(code, ast.Module, "body")
         if name := single_name(code) or run_name(code):
             return self._one(code, self._captures[name])
         if isinstance(code, str) and "." in code:
-            return ".".join(self.any(part) for part in code.split("."))
+            return ".".join(self.fill(part) for part in code.split("."))
         if not isinstance(code, ast.AST) or isinstance(code, ast.Constant):
             return code
         fields = {}
@@ -210,10 +219,10 @@ class _Filling:
             if isinstance(value, list):
                 fields[field] = self._list(value, type(code), field)
             else:
-                fields[field] = self.any(value)
-        return self._settled(code, Node(type(code), fields))
+                fields[field] = self.fill(value)
+        return self._as_parsed(code, Node(type(code), fields))
 
-    def _settled(self, code: Any, node: Node) -> Any:
+    def _as_parsed(self, code: Any, node: Node) -> Any:
         """The node as Python reads it, where what was pasted makes it something else."""
         fields = node.fields
         if node.kind is ast.Set and all(_kind(item) is nodes.Pair for item in fields["elts"]):
@@ -222,9 +231,10 @@ class _Filling:
             return fields["values"][0]
         if node.kind is ast.Subscript and _kind(fields["slice"]) is ast.Starred:
             return node.changed(slice=Node(ast.Tuple, {"elts": [fields["slice"]]}))
-        name = run_name(code.value) if node.kind in (ast.Return, ast.Yield) else None
-        if name and not self._captures[name].items:
-            return node.changed(value=None)
+        if node.kind in (ast.Return, ast.Yield):
+            name = run_name(code.value)
+            if name and not self._captures[name].items:
+                return node.changed(value=None)
         return node
 
     def _items(self, capture: Capture) -> list[Any]:
@@ -248,14 +258,14 @@ class _Filling:
         return Node(ast.Expr, {"value": _as_value(value)})
 
     def _list(self, code: list[Any], owner: type, field: str) -> list[Any]:
+        """The filled form of a list, which is that field of a node of the type `owner`."""
         built: list[Any] = []
         for item in code:
             name = run_name(item)
             if name and self._is_spliced(item, self._captures[name], owner, field):
                 built += self._run(item, self._captures[name], owner, field)
             else:
-                new = self.any(item)
-                built += new if isinstance(new, list) else [new]
+                built += _as_list(self.fill(item))
         if code and not built and isinstance(code[0], ast.stmt) and owner is not ast.Module:
             return [ast.Pass()]
         return built
@@ -269,13 +279,10 @@ class _Filling:
         return field != "comparators"
 
     def _run(self, hole: Any, capture: Capture, owner: type, field: str) -> list[Any]:
+        """The items that a run adds to such a list."""
         items = self._items(capture)
         if isinstance(hole, ast.Expr):
-            return [
-                statement
-                for item in items
-                for statement in (item if isinstance(item, list) else [item])
-            ]
+            return [statement for item in items for statement in _as_list(item)]
         has_commas = field in ("elts", "names", "items", "patterns") or owner is ast.Delete
         is_one_tuple = len(items) == 1 and _kind(items[0]) is ast.Tuple
         if has_commas and is_one_tuple and not capture.is_from_commas:
@@ -283,8 +290,8 @@ class _Filling:
         return [_as_entry(item, hole, owner) for item in items]
 
 
-# A captured item in another role than it had. Where it can have none, it is left as it is, and
-# then differs from whatever the edit has made.
+# These functions give a captured item another role, as when a parameter becomes an argument.
+# An item that cannot have the role is left as it is, so it differs from what the edit has made.
 
 
 def _as_value(item: Any) -> Any:
@@ -334,6 +341,7 @@ def _as_name(item: Any) -> Any:
 
 
 def _as_pattern(item: Any) -> Any:
+    """The item as a pattern of a `case`."""
     if issubclass(_kind(item), ast.pattern):
         return item
     value = _as_value(item)

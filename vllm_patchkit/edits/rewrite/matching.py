@@ -1,7 +1,8 @@
 """Finds a pattern in a syntax tree.
 
-All ways to match advance together, and those that cannot differ later are merged. So runs cost
-polynomial time; only repeated captures keep ways apart, and a budget bounds those.
+A *way* is one choice of captures under which the pattern has matched so far. All ways advance
+together, and those that cannot differ later are merged, so runs cost polynomial time. Only repeated
+captures keep ways apart, and a budget bounds those.
 """
 
 from __future__ import annotations
@@ -65,7 +66,7 @@ class Match(NamedTuple):
 
     @property
     def line(self) -> int:
-        """The line on which it starts, in a file that is parsed whole; else ask `Source.line`."""
+        """The line on which it starts. After an edit this is out of date, so ask `Source.line`."""
         return int(self.nodes[0].lineno)
 
 
@@ -84,13 +85,13 @@ class Matcher:
         owner: ast.AST | None = None,
         field: str = "",
     ) -> list[Captures]:
-        """Every distinct way in which `found`, which stands in that field, is `wanted`."""
+        """Every distinct way in which `found`, the `field` of `owner`, matches `wanted`."""
         if name := single_name(wanted) or run_name(wanted):
             if found is None:
                 return []
             capture = Capture([found], 0, 1, owner, field)
             return self._bind(name, capture, known, is_run=run_name(wanted) is not None)
-        if type(wanted) is not type(found) and not _is_any_braces(wanted, found):
+        if type(wanted) is not type(found) and not _is_dict_for_braces(wanted, found):
             return []
         if isinstance(wanted, ast.Constant):
             is_equal = nodes.same(wanted.value, found.value)
@@ -101,16 +102,16 @@ class Matcher:
         return [known] if is_equal else []
 
     def _fields(self, wanted: ast.AST, found: ast.AST, known: Captures) -> list[Captures]:
+        """Every way in which all fields of two nodes of one kind match."""
         ways = [known]
-        theirs = nodes.fields(found)
+        found_fields = nodes.fields(found)
         for name, value in nodes.fields(wanted).items():
+            theirs = found_fields[name]
             if isinstance(value, list):
-                ends = self.prefix(value, theirs[name], [(0, way) for way in ways], found, name)
-                ways = [way for end, way in ends if end == len(theirs[name])]
+                ends = self.prefix(value, theirs, [(0, way) for way in ways], found, name)
+                ways = [way for end, way in ends if end == len(theirs)]
             else:
-                ways = [
-                    new for way in ways for new in self.node(value, theirs[name], way, found, name)
-                ]
+                ways = [new for way in ways for new in self.node(value, theirs, way, found, name)]
             if not ways:
                 break
         return ways
@@ -141,6 +142,7 @@ class Matcher:
     def _runs(self, name: str, within: Capture, ways: list[_Way]) -> Iterator[_Way]:
         """Each way, advanced by each run of the siblings of `within` that can start there."""
         siblings, _, _, owner, field = within
+        # Where an earlier way with the same key started. It has reached every stop from there on.
         covered_from: dict[object, int] = {}
         for at, way in ways:
             limit = covered_from.get(self._key(way), len(siblings) + 1)
@@ -157,7 +159,7 @@ class Matcher:
         """The captures with this one, or nothing if the name already holds other code."""
         if name not in known:
             return [{**known, name: capture}]
-        self._spend()
+        self._count_step()
         earlier = known[name]
         is_same = _holds_the_same(earlier, capture)
         if is_run and not is_same:
@@ -176,14 +178,15 @@ class Matcher:
         return tuple(key)
 
     def _merged(self, ways: Iterable[_Way]) -> list[_Way]:
+        """The first of each group of ways that have come equally far and have the same key."""
         distinct: dict[object, _Way] = {}
         for at, way in ways:
             if key := self._key(way):
-                self._spend()
+                self._count_step()
             distinct.setdefault((at, key), (at, way))
         return list(distinct.values())
 
-    def _spend(self) -> None:
+    def _count_step(self) -> None:
         self._steps += 1
         if self._steps > MOST_REPEAT_STEPS:
             message = "the pattern's repeated captures can match in too many ways"
@@ -197,7 +200,7 @@ def _holds_the_same(one: Capture, other: Capture) -> bool:
 
 
 def _plain(item: object) -> object:
-    """A name is the same name as a variable, an attribute or a parameter."""
+    """The item in a form to compare, so that a variable equals an attribute of the same name."""
     if isinstance(item, ast.Expr):
         item = item.value
     if isinstance(item, ast.Name):
@@ -205,10 +208,11 @@ def _plain(item: object) -> object:
     return item
 
 
-def _is_any_braces(wanted: object, found: object) -> bool:
-    """`{$$$}` parses as a set, but stands for a dict just as well."""
-    is_set_for_dict = isinstance(wanted, ast.Set) and isinstance(found, ast.Dict)
-    return is_set_for_dict and all(map(run_name, getattr(wanted, "elts", ())))
+def _is_dict_for_braces(wanted: object, found: object) -> bool:
+    """Whether `found` is a dict and `wanted` is `{$$$}`, which parses as a set."""
+    if not isinstance(wanted, ast.Set) or not isinstance(found, ast.Dict):
+        return False
+    return all(map(run_name, wanted.elts))
 
 
 def statements_at(
@@ -218,11 +222,11 @@ def statements_at(
     if not 0 <= start < len(block) or not pattern.first_words <= nodes.header_words(block[start]):
         return None
     ways = Matcher(pattern).prefix(pattern.statements, block, [(start, known)])
-    ends = {end: captures for end, captures in reversed(ways) if end > start}
-    if not ends:
+    ways = [(end, captures) for end, captures in ways if end > start]
+    if not ways:
         return None
-    end = min(ends)
-    return Match(block[start:end], ends[end], block[start])
+    end, captures = min(ways, key=lambda way: way[0])
+    return Match(block[start:end], captures, block[start])
 
 
 def clauses_with_words(pattern: Pattern, scopes: Sequence[ast.AST]) -> Iterator[nodes.Clause]:
@@ -249,14 +253,14 @@ def search(
 
 
 def _statements(pattern: Pattern, scope: ast.AST) -> list[Match]:
+    """The matches of the pattern as statements, in source order."""
     clauses = nodes.all_clauses(scope)
+    owners = [node for node in dict.fromkeys([scope, *clauses]) if hasattr(node, "body")]
     found = {}
-    for owner in dict.fromkeys([scope, *clauses]):
-        if hasattr(owner, "body"):
-            for block in nodes.blocks(owner):
-                for start, statement in enumerate(block):
-                    if match := statements_at(pattern, block, start, {}):
-                        found[statement] = match
+    for block in chain.from_iterable(map(nodes.blocks, owners)):
+        for start, statement in enumerate(block):
+            if match := statements_at(pattern, block, start, {}):
+                found[statement] = match
     return [found[clause] for clause in clauses if clause in found]
 
 
@@ -270,7 +274,7 @@ def expressions_of(clause: ast.AST) -> list[ast.expr]:
 
 def _f_string_text(node: ast.AST) -> list[ast.AST]:
     """The literal parts of an f-string or t-string: they are nodes, but not expressions."""
-    if type(node).__name__ in ("JoinedStr", "TemplateStr"):
+    if nodes.is_f_or_t_string(node):
         return list(ast.iter_child_nodes(node))
     if spec := getattr(node, "format_spec", None):
         return [spec]

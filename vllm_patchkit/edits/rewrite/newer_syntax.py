@@ -1,4 +1,4 @@
-"""Tells a file that is broken from one that is written for a newer Python."""
+"""Explains a syntax error: the file is either broken or written for a newer Python."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.edits.rewrite.pattern import Token, tokens
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.tokens import Token, tokens
 
 _MOST_CHARACTERS = 1_000_000  # of a file that is searched for newer syntax
 _LONGEST_F_STRING = 400  # libcst is given no more, since deep nesting overflows its stack
@@ -91,9 +91,9 @@ def _outer_signs(code: list[Token], start: int, until: str) -> list[str]:
 
 
 def _has_newer_f_string(lines: list[str], line: int) -> bool:
-    """Whether an f-string starts on or shortly above this line that libcst reads, and Python not.
+    """Whether an f-string that needs Python 3.12 starts on this line, or shortly above it.
 
-    Only a parser can tell PEP 701 from a mistake, and libcst knows it on every Python.
+    That is one which this Python cannot parse, but libcst can: it knows PEP 701 on every Python.
     """
     if sys.version_info >= (3, 12):
         return False

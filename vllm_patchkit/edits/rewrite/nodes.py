@@ -190,13 +190,20 @@ def header_words(root: ast.AST) -> frozenset[object]:
     """
     words = _words_of_headers.get(root)
     if words is None:
-        found: set[object] = set()
-        for node in header_nodes(root):
-            if isinstance(node, ast.Constant):
-                found.add(node.value)
-                continue
-            for name, value in ast.iter_fields(node):
-                if isinstance(value, str) and name not in _IGNORED:
-                    found.add(value)
-        words = _words_of_headers[root] = frozenset(found)
+        words = _words_of_headers[root] = frozenset(_words_in(header_nodes(root)))
     return words
+
+
+def _words_in(every_node: list[ast.AST]) -> Iterator[object]:
+    for node in every_node:
+        if isinstance(node, ast.Constant):
+            yield node.value
+            continue
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, str) and name not in _IGNORED:
+                yield value
+
+
+def is_f_or_t_string(node: object) -> bool:
+    """Whether the node is an f-string or a t-string. Before 3.14, `ast` has no t-strings."""
+    return type(node).__name__ in ("JoinedStr", "TemplateStr")

@@ -6,15 +6,13 @@ import ast
 import io
 import re
 import tokenize
-import warnings
 from collections import Counter
-from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.tokens import Token, tokens
 
 LONGEST_PATTERN = 100_000
 DEEPEST_PATTERN = 60
@@ -23,10 +21,10 @@ _SINGLE = "_pkO_"
 # A run is spelt in whichever way is valid where it stands: plain, as a dict entry, as a keyword,
 # or as the only item of a tuple. That last spelling ends in a comma which the patch did not write.
 _RUN = "_pkR_"
-_DICT_RUN = "_pkD_"
+DICT_RUN = "_pkD_"
 _KEYWORD_RUN = "_pkK_"
 TUPLE_RUN = "_pkT_"
-_RUN_PREFIXES = (_RUN, _DICT_RUN, _KEYWORD_RUN, TUPLE_RUN)
+_RUN_PREFIXES = (_RUN, DICT_RUN, _KEYWORD_RUN, TUPLE_RUN)
 _RESERVED = re.compile("_pk[ORDKT]_")
 _CAPTURE = re.compile(r"\$\$\$(?:[^\W\d]\w*)?|\$[^\W\d]\w*")
 
@@ -68,7 +66,7 @@ def plain_words(clause: ast.AST) -> frozenset[object]:
     words = nodes.header_words(clause)
     holes = {word for word in words if isinstance(word, str) and _RESERVED.search(word)}
     if any(hole.startswith(_KEYWORD_RUN) for hole in holes):
-        return words - holes - {0}  # the value that such a run is spelt with
+        return words - holes - {0}  # such a run is spelt `name=0`
     return words - holes
 
 
@@ -105,43 +103,7 @@ def _invalid(reason: str) -> RefusalError:
     return RefusalError(f"is not valid Python here: {reason}", remedy)
 
 
-# Tokens
-
-
-class Token(NamedTuple):
-    """A token, with its offsets in the text. `kind` is a name such as "NAME" or "COMMENT"."""
-
-    kind: str
-    text: str
-    start: int
-    end: int
-
-
-def tokens(text: str) -> list[Token]:
-    """The tokens of a text with LF line ends, up to its first mistake; none is a line end.
-
-    The text need not be whole statements, and a `$` counts as a letter.
-    """
-    # Within brackets, indentation means nothing.
-    lines = io.StringIO(f"(\n{text.replace('$', '_')}\n)").readlines()
-    line_starts = list(accumulate(map(len, lines), initial=-len(lines[0])))
-    found = []
-    mistakes = (tokenize.TokenError, SyntaxError, SystemError, ValueError)
-    with suppress(*mistakes), warnings.catch_warnings(action="ignore"):
-        for token in tokenize.generate_tokens(iter(lines).__next__):
-            start = line_starts[token.start[0] - 1] + token.start[1]
-            end = line_starts[token.end[0] - 1] + token.end[1]
-            kind = tokenize.tok_name[token.type]
-            if 0 <= start < len(text) and (token.string.strip() or kind.endswith("MIDDLE")):
-                found.append(Token(kind, text[start:end], start, end))
-    return found
-
-
-def comments_in(text: str) -> list[Token]:
-    """The comments of a text with LF line ends."""
-    if "#" not in text:
-        return []
-    return [token for token in tokens(text) if token.kind == "COMMENT"]
+# Indentation
 
 
 def _dedented(text: str) -> str:
@@ -197,9 +159,12 @@ def _spell(text: str) -> tuple[str, list[str]]:
                 name += str(unnamed_runs)
                 unnamed_runs += 1
             names.append(name)
-            form = _SINGLE + "{}"
-            if name.startswith("$$$"):
-                form = brackets.run_form(index) if capture[0] == token.text else _RUN + "{}"
+            if not name.startswith("$$$"):
+                form = _SINGLE + "{}"
+            elif capture[0] == token.text:
+                form = brackets.run_form(index)
+            else:
+                form = _RUN + "{}"
             # What touches a capture, as in `not$X`, must not become a part of its identifier.
             if capture.start() > token.start:
                 form = f" {form}"
@@ -211,7 +176,7 @@ def _spell(text: str) -> tuple[str, list[str]]:
 
 
 class _Brackets:
-    """Knows, for each token, the bracket that holds it and the other tokens directly within."""
+    """For each token, the bracket that holds it, and the other tokens directly within that."""
 
     def __init__(self, code: list[Token]) -> None:
         self._signs = [token.text if token.kind == "OP" else token.kind for token in code]
@@ -236,7 +201,7 @@ class _Brackets:
             return _RUN + "{}"
         unpacked = [i for i in inner if signs[i] == "**" and signs[i - 1] in (bracket, ",")]
         if bracket == "{" and (unpacked or any(signs[i] == ":" for i in inner)):
-            return "**" + _DICT_RUN + "{}"
+            return "**" + DICT_RUN + "{}"
         keywords = unpacked + [i for i in inner if signs[i] == "="]
         if bracket == "(" and any(i < index for i in keywords):
             return _KEYWORD_RUN + "{}=0"
@@ -244,7 +209,7 @@ class _Brackets:
 
 
 def _identifier(node: object) -> str:
-    """The identifier that is all there is to a node, if there is one."""
+    """The node's identifier, if it consists of nothing else; otherwise the empty string."""
     match node:
         case str(name) | ast.Name(name) | ast.Expr(ast.Name(name)) | ast.alias(name, None):
             return name
@@ -266,7 +231,7 @@ def run_name(node: object) -> str | None:
     match node:
         case ast.keyword(str(name)) | nodes.Pair(mark="", key=ast.arg(name)):
             pass
-        case nodes.Pair(mark="**", value=ast.Name(name)) if name.startswith(_DICT_RUN):
+        case nodes.Pair(mark="**", value=ast.Name(name)) if name.startswith(DICT_RUN):
             pass
         case _:
             name = _identifier(node)
@@ -304,6 +269,8 @@ def margins_of(raw: str) -> Margins:
     beside, *below = (line.strip() for line in text[code[-1].end :].split("\n"))
     if below and not below[-1]:
         below.pop()
-    blank_above = text[: -len(text.lstrip())].count("\n")
-    blank_below = max(text[len(text.rstrip()) :].count("\n") - 1, 0)
+    space_above = text.removesuffix(text.lstrip())
+    space_below = text.removeprefix(text.rstrip())
+    blank_above = space_above.count("\n")
+    blank_below = max(space_below.count("\n") - 1, 0)
     return Margins(above, beside, below, blank_above, blank_below)

@@ -1,4 +1,4 @@
-"""The engine's own error. The public functions give it a file, or a TOML key."""
+"""The error that is raised within this package. Callers get it as a conflict or a usage error."""
 
 from __future__ import annotations
 

@@ -1,14 +1,14 @@
-"""Runs rewrites on the bytes of files, and proves each outcome."""
+"""Runs rewrites on the bytes of files, and checks each result."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from vllm_patchkit.edits.compiling import compile_error
-from vllm_patchkit.edits.rewrite import expected, scope, standing
+from vllm_patchkit.edits.rewrite import expected, scope, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
@@ -17,12 +17,12 @@ from vllm_patchkit.edits.rewrite.source import Source, Splice, load, load_cached
 from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
-_MOST_BYTES_KEPT = 1 << 20  # of the files whose trees are kept, besides the one in hand
+_MOST_BYTES_KEPT = 1 << 20  # of the files whose trees are kept, besides the one being edited
 _MOST_UNSHARED_TREES = 3  # of one file, where each version is parsed whole
 
 
 class Outcome(NamedTuple):
-    """A file after a rewrite. `data` is the very bytes that were given, if the result is there."""
+    """A file after a rewrite. If the result was there already, `data` is the given object."""
 
     data: bytes
     warnings: tuple[str, ...] = ()
@@ -35,8 +35,8 @@ class Rewriter:
     each file as a whole. With `check_each`, that is done after every edit. It is slower, but the
     edit that is at fault is the one that is refused.
 
-    `share_tree(file, data, tree)` is given the whole tree of a changed file before and after its
-    edits, just before that is let go. It saves the caller a parse, and must not change the tree.
+    `share_tree(file, data, tree)` is called with a changed file's trees from before and after its
+    edits, just before they are freed. It saves the caller a parse, and must not change the tree.
     """
 
     def __init__(
@@ -49,17 +49,18 @@ class Rewriter:
         self._share_tree = share_tree
         # The versions of each file by their bytes. The file that was last used comes last.
         self._versions: dict[str, dict[bytes, Source]] = {}
-        # For each file, the bytes before and after each edit, and which results are proved whole.
+        # For each file, the bytes before and after each edit.
         self._steps: dict[str, set[tuple[bytes, bytes]]] = {}
-        self._proved: set[bytes] = set()
-        self._in_hand: Source | None = None
+        # The results that have passed the check of the whole file.
+        self._checked: set[bytes] = set()
+        self._current: Source | None = None
 
     def apply(self, edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> Outcome:
         """The edited file. Raises ConflictError if the edit neither applies nor is there."""
         with _as_conflict(edit.file):
             source = self.source(edit.file, data)
-            action = standing.surveyed(edit, source, neighbours)
-            if standing.is_present(action):
+            action = state.surveyed(edit, source, neighbours)
+            if state.is_present(action):
                 return Outcome(data)
             warnings = tuple(action.warnings())
             splices = _splices(action)
@@ -70,9 +71,9 @@ class Rewriter:
             if after is None:
                 _require_compiles(edit, data, edited)
                 after = self._load(edited)
-                self._proved.add(edited)
+                self._checked.add(edited)
             _require_as_expected(action, after)
-            _require_settled(standing.surveyed(edit, after, neighbours))
+            _require_no_anchors(state.surveyed(edit, after, neighbours))
             self._keep(edit.file, edited, after)
             self._steps.setdefault(edit.file, set()).add((data, edited))
             return Outcome(edited, warnings)
@@ -81,7 +82,7 @@ class Rewriter:
         """True if the result is there, False if the edit applies; otherwise ConflictError."""
         with _as_conflict(edit.file):
             source = self.source(edit.file, data)
-            return standing.is_present(standing.surveyed(edit, source, neighbours))
+            return state.is_present(state.surveyed(edit, source, neighbours))
 
     def contains(self, data: bytes, file: str, find: str, inside: str | None) -> bool:
         """Whether the pattern matches. A missing scope holds nothing."""
@@ -93,7 +94,7 @@ class Rewriter:
 
         `kept` has each file and its bytes after each such edit, in order. Of a series of edits,
         only the last result is checked. If one fails, make the plan again with `check_each`.
-        The trees are let go, so this comes last.
+        This frees the trees, so call it last.
         """
         ends: dict[str, list[bytes]] = {}
         for file, data in kept:
@@ -102,13 +103,13 @@ class Rewriter:
                 series.pop()
             series.append(data)
         for file in list(self._versions):
-            self._let_go(file, ends.get(file, []))
-        return all(self._proved.issuperset(series) for series in ends.values())
+            self._evict(file, ends.get(file, []))
+        return all(self._checked.issuperset(series) for series in ends.values())
 
     @property
     def compiled(self) -> frozenset[bytes]:
         """The results that have been compiled as whole files."""
-        return frozenset(self._proved)
+        return frozenset(self._checked)
 
     def source(self, file: str, data: bytes) -> Source:
         """The parsed file with these bytes."""
@@ -129,12 +130,12 @@ class Rewriter:
         versions[data] = source
         if self._check_each and len(versions) > _MOST_UNSHARED_TREES:
             del versions[next(iter(versions))]
-        if self._in_hand and self._in_hand is not source:
-            self._in_hand.release()
-        self._in_hand = source
+        if self._current and self._current is not source:
+            self._current.release()
+        self._current = source
 
     def _make_room(self, wanted: str) -> None:
-        """Lets go of the files that were used longest ago: a tree is far larger than its text."""
+        """Evicts the files that were used longest ago: a tree is far larger than its text."""
         sizes = {file: len(next(iter(versions))) for file, versions in self._versions.items()}
         sizes.pop(wanted, None)
         total = sum(sizes.values())
@@ -142,17 +143,17 @@ class Rewriter:
             if total <= _MOST_BYTES_KEPT:
                 break
             steps = self._steps.get(file, set())
-            self._let_go(file, {after for _, after in steps} - {before for before, _ in steps})
+            self._evict(file, {after for _, after in steps} - {before for before, _ in steps})
             total -= size
 
-    def _let_go(self, file: str, results: Iterable[bytes]) -> None:
-        """Forgets a file's trees, once these results are checked against them."""
-        self._in_hand = None
+    def _evict(self, file: str, results: Iterable[bytes]) -> None:
+        """Checks these results against a file's trees, and then frees the trees."""
+        self._current = None
         versions = self._versions.pop(file)
-        unproved = [data for data in results if data in versions and data not in self._proved]
-        agreeing = self._agreeing(file, versions, unproved) if unproved else []
+        unchecked = [data for data in results if data in versions and data not in self._checked]
+        agreeing = self._agreeing(file, versions, unchecked) if unchecked else []
         versions.clear()  # before the compiler builds a tree of its own
-        self._proved.update(data for data in agreeing if compile_error(data) is None)
+        self._checked.update(data for data in agreeing if compile_error(data) is None)
 
     def _agreeing(
         self, file: str, versions: dict[bytes, Source], results: list[bytes]
@@ -173,7 +174,7 @@ class Rewriter:
 
 
 class _OneOff(Rewriter):
-    """For a single call. Callers ask many things about the same few files, so those are cached."""
+    """The rewriter of a single call. It shares a cache, since callers ask about the same files."""
 
     def __init__(self) -> None:
         super().__init__(check_each=True)
@@ -198,10 +199,10 @@ def contains(source: bytes, file: str, find: str, inside: str | None) -> bool:
 
 
 def draft(edit: Rewrite, source: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes | None:
-    """What `apply` would write, unproved and so much cheaper; None unless the edit applies."""
+    """What `apply` would write, without its costly checks; None unless the edit applies."""
     with _as_conflict(edit.file):
         parsed = load_cached(source)
-        action = standing.surveyed(edit, parsed, neighbours)
+        action = state.surveyed(edit, parsed, neighbours)
         if len(action.anchors) != edit.count:
             return None
         return parsed.encode(parsed.spliced(_splices(action)))
@@ -228,7 +229,10 @@ def _splices(action: BaseAction) -> list[Splice]:
 
 
 def _parsed_as(data: bytes, source: Source, originals: Iterable[Source]) -> Source | None:
-    """The file parsed whole, if that gives the tree of `source`, which was made from these."""
+    """The file parsed whole, or None if that differs from the tree that edits made in `source`.
+
+    Functions whose text is unchanged since one of the `originals` need no comparing.
+    """
     try:
         whole = load(data)
         twins: dict[ast.AST, ast.AST] = {}
@@ -244,31 +248,32 @@ def _require_compiles(edit: Rewrite, data: bytes, edited: bytes) -> None:
     if error is None:
         return
     if earlier := compile_error(data):
-        _refuse_with(earlier, "the file does not compile", "reinstall the package")
-    _refuse_with(error, "the edited file would not compile", f"correct `{edit.action}` or `find`")
+        raise _compile_refusal(earlier, "the file does not compile", "reinstall the package")
+    remedy = f"correct `{edit.action}` or `find`"
+    raise _compile_refusal(error, "the edited file would not compile", remedy)
 
 
-def _refuse_with(error: Exception, message: str, remedy: str) -> NoReturn:
+def _compile_refusal(error: Exception, message: str, remedy: str) -> RefusalError:
     line = getattr(error, "lineno", None)
     text = getattr(error, "text", None)
     excerpt = f"{line:4} | {text.rstrip()[:160]}" if line and text else None
-    raise RefusalError(f"{message}: {getattr(error, 'msg', error)}", remedy, line, excerpt)
+    return RefusalError(f"{message}: {getattr(error, 'msg', error)}", remedy, line, excerpt)
 
 
 def _require_as_expected(action: BaseAction, after: Source) -> None:
-    """The independent check: the new text must parse as the old tree with just this change."""
+    """Refuses new text that does not parse as the old tree with just this change."""
     expectation = expected.Expectation(action.source)
     action.expect(expectation)
     if not expected.agrees(expectation.tree(), after.tree):
-        lines = standing.lines_of(action.source, action.anchors)
+        lines = state.lines_of(action.source, action.anchors)
         message = "the edited code would not mean what the edit says"
         remedy = "write out the code in place of the captures, or use a diff"
         raise RefusalError(message, remedy, lines[0], action.source.excerpt(lines))
 
 
-def _require_settled(again: BaseAction) -> None:
+def _require_no_anchors(again: BaseAction) -> None:
     """Refuses an edit that has anchors in its own result."""
-    if lines := standing.lines_of(again.source, again.anchors):
+    if lines := state.lines_of(again.source, again.anchors):
         message = "the edit would apply a second time: `find` still matches after it"
         remedy = "write a longer `find`, which the edited code does not match"
         raise RefusalError(message, remedy, lines[0], again.source.excerpt(lines))

@@ -32,14 +32,14 @@ def lookup(source: Source, inside: str | None) -> list[Scope]:
 
 
 def require(source: Source, inside: str | None) -> list[Scope]:
-    """As `lookup`, but a missing path is refused."""
+    """Every definition with that path. Refuses a path that has none."""
     if found := lookup(source, inside):
         return found
     raise _missing(source, ".".join(path_of(inside or "")))
 
 
 def require_one(source: Source, inside: str | None) -> Scope:
-    """As `require`, but a path with several definitions is refused too."""
+    """The definition with that path. Refuses a path that has none, or several."""
     found = require(source, inside)
     if len(found) == 1:
         return found[0]
@@ -64,6 +64,7 @@ def _paths(scope: Scope, prefix: str = "") -> Iterator[tuple[str, nodes.Definiti
 
 
 def _missing(source: Source, inside: str) -> RefusalError:
+    """The error for a path that is not defined, with the nearest one that is."""
     from difflib import get_close_matches
 
     paths = dict(_paths(source.tree))

@@ -7,6 +7,7 @@ node's `lineno` may be out of date: ask `Source.line` for it.
 from __future__ import annotations
 
 import ast
+import codecs
 import io
 import re
 import tokenize
@@ -18,10 +19,11 @@ from typing import Any, NamedTuple
 from vllm_patchkit.edits.compiling import size_fault
 from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.edits.rewrite.nodes import Clause
-from vllm_patchkit.edits.rewrite.pattern import comments_in
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.tokens import comments_in
 
 _RESTORE = "check that the file is Python source and is whole; reinstall the package if not"
+_FIRST_LINE_IN_FRAME = 3  # changed lines are parsed below two that give them their block
 
 
 class Span(NamedTuple):
@@ -142,6 +144,7 @@ class Source:
         return line
 
     def _shift(self, clause: ast.AST) -> int:
+        """How many lines the clause has moved in the file since it was parsed."""
         if not self._shifts:
             return 0
         return sum(self._shifts.get(node, 0) for node in self.ancestors(clause))
@@ -278,25 +281,26 @@ class Source:
             stop = max(stop, self.last_line(span.statements[-1]) + 1)
         growth = len(lines) - len(self.lines)
         text = "".join(lines[start - 1 : stop - 1 + growth])
-
-        # Two lines go above the text, which give it the indentation of its block.
-        if span.owner is self.tree:
-            framed = nodes.try_parse(f"\npass\n{text}")
-        else:
-            indent = self.indent(self.first_line(span.block[0]))
-            framed = nodes.try_parse(f"if 1:\n{indent}pass\n{text}")
-        if framed is None:
+        statements = self._parse_in_block(text, span)
+        if statements is None:
             return None
-        statements = framed.body[1:]
-        if isinstance(frame := framed.body[0], ast.If):
-            if statements or frame.orelse:
-                return None
-            statements = frame.body[1:]
 
         shifts = dict(self._shifts)
-        shifts.update(dict.fromkeys(statements, start - 3 - self._shift(span.owner)))
+        shift = start - _FIRST_LINE_IN_FRAME - self._shift(span.owner)
+        shifts.update(dict.fromkeys(statements, shift))
         tree = self._with_statements(span, statements, growth, shifts)
         return Source(lines, self.encoding, tree, shifts)
+
+    def _parse_in_block(self, text: str, span: Span) -> list[ast.stmt] | None:
+        """The text's statements, or None unless they all belong to the block of the span."""
+        if span.owner is self.tree:
+            framed = nodes.try_parse(f"\npass\n{text}")
+            return framed.body[1:] if framed else None
+        indent = self.indent(self.first_line(span.block[0]))
+        match nodes.try_parse(f"if 1:\n{indent}pass\n{text}"):
+            case ast.Module(body=[ast.If(body=[_, *statements], orelse=[])]):
+                return statements
+        return None
 
     def _covering(self, spans: list[Span]) -> Span:
         """The smallest span that holds all of these, and that can be parsed on its own."""
@@ -310,7 +314,7 @@ class Source:
         return spans[0]._replace(start=start, stop=max(span.stop for span in spans))
 
     def _parsable(self, span: Span) -> Span:
-        """The span's whole lines; or its owner's, for an `elif` or a one-line suite, say."""
+        """The span, widened until it parses on its own: an `elif` or a one-line suite does not."""
         while span.owner is not self.tree:
             first = span.block[0]
             if isinstance(first, ast.stmt) and self.opens_line(first) and not self.is_elif(first):
@@ -321,7 +325,7 @@ class Source:
     def _with_statements(
         self, span: Span, new: list[Any], growth: int, shifts: dict[ast.AST, int]
     ) -> ast.Module:
-        """A tree with `new` in place of the span. What follows it is shifted by `growth` lines."""
+        """A tree with `new` in place of the span. It adds `growth` to `shifts` for what follows."""
         while True:
             owner = copy(span.owner)
             setattr(owner, span.field, span.block[: span.start] + new + span.block[span.stop :])
@@ -370,15 +374,23 @@ load_cached = lru_cache(maxsize=4)(load)
 
 def _decode(data: bytes) -> tuple[str, str]:
     """The file's text, and the encoding that gives its bytes back."""
-    # Only the coding line matters here, and the rest of its line may not be UTF-8.
-    head = re.sub(rb"(?<!^\xef)(?<!^\xef\xbb)(?<!^)[\x80-\xff]", b"?", data[:4096])
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(b"\n".join(head.splitlines())).readline)
+        encoding = _declared_encoding(data)
         text = data.decode(encoding)
-        is_faithful = text.encode(encoding) == data
+        round_trips = text.encode(encoding) == data
     except (SyntaxError, ValueError, LookupError) as error:
         raise RefusalError(f"the file cannot be decoded: {error}", _RESTORE) from None
-    if not is_faithful:
+    if not round_trips:
         message = f"{encoding} would not keep the file's bytes"
         raise RefusalError(message, "use a diff or an overlay")
     return text, encoding
+
+
+def _declared_encoding(data: bytes) -> str:
+    """The encoding that a byte order mark or a coding line names, and otherwise UTF-8."""
+    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+    # `tokenize` wants UTF-8 and LF here, which Python itself does not.
+    head = re.sub(rb"[\x80-\xff]", b"?", data[len(mark) : 4096])
+    head = mark + b"\n".join(head.splitlines())
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(head).readline)
+    return encoding

@@ -1,4 +1,4 @@
-"""What can be known to be wrong with a rewrite before any file is read."""
+"""Checks a rewrite on its own, before any file is read."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 
 @contextmanager
 def _checking(key: str, value: object, problems: list[Problem]) -> Iterator[None]:
-    """Adds a refusal to the problems, as one of that key of the TOML file."""
+    """Catches a refusal, and adds it to `problems` under that key of the TOML file."""
     try:
         yield
     except RefusalError as error:
@@ -72,6 +72,7 @@ def _anchor(find: str) -> Pattern:
 
 
 def _find_of(edit: Rewrite) -> Pattern | None:
+    """The edit's checked `find`, or None if its action has none."""
     action = action_for(edit.action)
     if not action.has_find:
         if edit.find is not None:
@@ -87,9 +88,14 @@ def _find_of(edit: Rewrite) -> Pattern | None:
 def _check_captures(find: Pattern | None, code: Pattern) -> None:
     unbound = code.captures - find.captures if find else code.captures
     if unbound:
-        names = ", ".join("$$$" if name[3:].isdigit() else name for name in sorted(unbound))
+        names = ", ".join(map(_as_written, sorted(unbound)))
         remedy = "capture it in `find`; each unnamed $$$ takes the one at its position there"
         raise RefusalError(f"uses {names}, which `find` does not capture", remedy)
+
+
+def _as_written(capture: str) -> str:
+    """A capture without the number that an unnamed run is given."""
+    return "$$$" if capture.removeprefix("$$$").isdigit() else capture
 
 
 def _check_path(inside: str | None) -> None:

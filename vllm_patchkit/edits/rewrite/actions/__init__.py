@@ -27,7 +27,7 @@ class BaseAction(ABC):
     """One rewrite on one version of a file. `neighbours` are the other rewrites of that file.
 
     `survey` fills `anchors`, the places that are still to be edited, and `results`, those that have
-    been. An action without `find` has one place, which is the one or the other.
+    been. An action without `find` has just one place, which is either an anchor or a result.
     """
 
     has_find: ClassVar[bool] = True
@@ -40,11 +40,11 @@ class BaseAction(ABC):
         self.anchors: list[Match] = []
         self.results: list[Match] = []
 
-    # What is known before any file is read. A RefusalError completes "`key` = `value` ...".
+    # Checks before any file is read. A RefusalError's message completes "`key` = `value` ...".
 
     @classmethod
     def parse_code(cls, code: str) -> Pattern:
-        """The value of the action's key."""
+        """The pattern of the value of the action's key. Refuses one that the action cannot use."""
         pattern = parse_pattern(code)
         if not pattern.statements:
             remedy = 'write a statement; only `replace = ""` may be empty'
@@ -78,10 +78,10 @@ class BaseAction(ABC):
         """Says what the edit does to the tree. It checks `edit`, so the two share no code."""
 
     def warnings(self) -> list[str]:
-        """What is suspicious about making the edit."""
+        """The warnings to give if the edit is made."""
         return []
 
-    def found_one(self, place: object, *, is_present: bool) -> None:
+    def note_only_place(self, place: object, *, is_present: bool) -> None:
         """Notes the only place of an action without `find`."""
         found = self.results if is_present else self.anchors
         found.append(Match([place], {}, place))

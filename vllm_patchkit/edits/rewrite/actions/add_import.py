@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes, scope
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
@@ -58,7 +58,7 @@ class AddImport(BaseAction):
         self._new = new
         self._missing = [alias for alias in new.names if not self._is_imported_in_time(alias)]
         self._refuse_rebinding()
-        self.found_one(self.source.tree, is_present=not self._missing)
+        self.note_only_place(self.source.tree, is_present=not self._missing)
 
     def _is_imported_in_time(self, alias: ast.alias) -> bool:
         wanted = self._loaded(self._new, alias)
@@ -70,6 +70,7 @@ class AddImport(BaseAction):
         return False
 
     def _binding(self, statement: Import, alias: ast.alias) -> _Binding:
+        """What one name of an import binds. A relative import is made absolute."""
         if isinstance(statement, ast.ImportFrom):
             package = self.rewrite.file.split("/")[: -statement.level] if statement.level else []
             parts = [*package, statement.module, alias.name]
@@ -80,13 +81,14 @@ class AddImport(BaseAction):
         return _Binding(root, root)
 
     def _loaded(self, statement: Import, alias: ast.alias) -> _Binding:
-        """As `_binding`, but `import a.b` differs from `import a`: it loads more."""
+        """The bound name, with all that is loaded: `import a.b` loads more than `import a`."""
         binding = self._binding(statement, alias)
         if isinstance(statement, ast.Import):
             return binding._replace(target=alias.name)
         return binding
 
     def _bindings(self, statement: ast.stmt) -> Iterator[_Binding]:
+        """The names that a statement's header binds."""
         if isinstance(statement, Import):
             yield from (self._binding(statement, alias) for alias in statement.names)
         elif isinstance(statement, nodes.Definition):
@@ -105,7 +107,7 @@ class AddImport(BaseAction):
             return
         for statement in nodes.own_statements(self.source.tree):
             for name, target in self._bindings(statement):
-                if wanted.get(name, target) != target:
+                if name in wanted and wanted[name] != target:
                     message = f"the name `{name}` is already bound to something else"
                     remedy = "import it under another name, with `as`"
                     raise self.source.refusal(statement, message, remedy)
@@ -113,46 +115,47 @@ class AddImport(BaseAction):
     # Where it must stand
 
     def _first_need(self, names: set[str], stop: int) -> int:
-        """The first top-level statement that reads one of the names while the module is imported.
+        """The index of the first top-level statement that reads one of the names on import.
 
         It is `stop` if none before that does. Code that the neighbours are still to add counts.
         """
         body = self.source.tree.body[:stop]
         coming = self._coming_code(names)
-        needy = set(names)  # these names, and those of the definitions that read them when called
+        needed = set(names)  # and the definitions that read these when they are called
         for index, statement in enumerate(body):
             if isinstance(statement, Import) and statement not in coming:
                 continue
-            if _names_read(_run_on_import(statement), coming) & needy:
+            if _names_read(_run_on_import(statement), coming) & needed:
                 return index
-            if _names_read(nodes.all_clauses(statement), coming) & needy:
-                needy |= self._callers(body[: index + 1], needy, coming)
+            if _names_read(nodes.all_clauses(statement), coming) & needed:
+                needed |= self._callers(body[: index + 1], needed, coming)
         return len(body)
 
     def _callers(
-        self, body: list[ast.stmt], needy: set[str], coming: dict[ast.AST, set[str]]
+        self, body: list[ast.stmt], needed: set[str], coming: dict[ast.AST, set[str]]
     ) -> set[str]:
-        """The names of the definitions that read a needy name, directly or through each other."""
+        """These names, and those of the definitions that read one, even through each other."""
         reads = {
             each.name: _names_read(nodes.all_clauses(each), coming)
             for each in nodes.own_statements(ast.Module(body, []))
             if isinstance(each, nodes.Definition)
         }
-        found = set(needy)
+        found = set(needed)
         while more := {name for name in reads.keys() - found if reads[name] & found}:
             found |= more
         return found
 
     def _coming_code(self, names: set[str]) -> dict[ast.AST, set[str]]:
-        """For each clause at which a neighbour is still to add code that reads them, the names."""
+        """For each clause, which of the names the code that neighbours will add there reads."""
         coming: dict[ast.AST, set[str]] = {}
         for other in self.neighbours:
             if other.action is Action.ADD_IMPORT or not any(name in other.code for name in names):
                 continue
             code = action_for(other.action).parse_code(other.code)
-            clauses = [clause for each in code.statements for clause in _run_on_import(each)]
             if other.inside:
                 clauses = nodes.all_clauses(code.tree)
+            else:
+                clauses = [clause for each in code.statements for clause in _run_on_import(each)]
             if read := _names_read(clauses, {}) & names:
                 for clause in self._places_of(other, code):
                     coming.setdefault(clause, set()).update(read)
@@ -188,24 +191,12 @@ class AddImport(BaseAction):
 
     def edit(self, draft: Draft) -> None:
         """Writes the import as the patch has it, or on one line if some names are left out."""
-        import libcst as cst
-
-        from vllm_patchkit.edits.rewrite.cst import brackets
-
         body = self.source.tree.body
         index = self._index()
         line = self.source.last_line(body[index - 1]) if index else 1
         new = draft.code(self._code, line).lines()
         if self._missing != self._new.names:
-            whole = new[0].body[0]
-            aliases = zip(self._new.names, whole.names, strict=True)
-            kept = [written for alias, written in aliases if alias in self._missing]
-            lesser = brackets.write(whole, brackets.Layout(entries=brackets.on_one_line(kept)))
-            if isinstance(lesser, cst.ImportFrom):
-                lesser = lesser.with_changes(
-                    lpar=None, rpar=None, whitespace_after_import=cst.SimpleWhitespace(" ")
-                )
-            new = [cst.SimpleStatementLine([lesser])]
+            new = [self._line_of_missing_names(new[0].body[0])]
         if index:
             blank_lines = 0 if isinstance(body[index - 1], Import) else 1
             draft.insert(body[index - 1], new, after=True, blank_above=blank_lines)
@@ -213,6 +204,21 @@ class AddImport(BaseAction):
             draft.insert(body[0], new, after=False)
         else:
             draft.insert_at_end(new)
+
+    def _line_of_missing_names(self, whole: Any) -> Any:
+        """libcst's line that imports just the missing names of the statement `whole`."""
+        import libcst as cst
+
+        from vllm_patchkit.edits.rewrite.cst import brackets, trees
+
+        aliases = zip(self._new.names, whole.names, strict=True)
+        kept = [written for alias, written in aliases if alias in self._missing]
+        shorter = brackets.write(whole, brackets.Layout(entries=brackets.on_one_line(kept)))
+        if isinstance(shorter, cst.ImportFrom):
+            shorter = shorter.with_changes(
+                lpar=None, rpar=None, whitespace_after_import=trees.SPACE
+            )
+        return cst.SimpleStatementLine([shorter])
 
     def expect(self, expectation: Expectation) -> None:
         """One statement imports the missing names."""
@@ -238,7 +244,7 @@ def _is_future(node: ast.stmt) -> bool:
 
 
 def _is_metadata(node: ast.stmt) -> bool:
-    """Such as `__version__ = "1"`, which may stand above the imports and cannot use them."""
+    """Whether it assigns a constant, as `__version__ = "1"` does above a module's imports."""
     return isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
 
 

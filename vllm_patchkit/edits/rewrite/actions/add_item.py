@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes, scope
 from vllm_patchkit.edits.rewrite.actions import BaseAction
@@ -45,6 +45,17 @@ _AROUND: dict[type, str] = {
 }
 if hasattr(ast, "TypeAlias"):
     _AROUND[ast.TypeAlias] = "value"
+
+
+class _Clash(NamedTuple):
+    """An entry that has the new one's keyword or key, but another value.
+
+    `is_direct` says that `find` matches its call or literal with that entry still in it.
+    """
+
+    clause: ast.AST
+    entry: Any
+    is_direct: bool
 
 
 class AddItem(BaseAction):
@@ -87,44 +98,52 @@ class AddItem(BaseAction):
         find = parse_pattern(self.rewrite.find or "")
         self._wanted = find.expression or find.statements[0]
         self._matcher = Matcher(find)
-        self._clashes: list[tuple[Any, Any, bool]] = []
+        self._clashes: list[_Clash] = []
         for clause in clauses_with_words(find, scope.require(self.source, self.rewrite.inside)):
-            for node in expressions_of(clause) if find.expression else [clause]:
+            candidates = expressions_of(clause) if find.expression else [clause]
+            for node in candidates:
                 if isinstance(container_of(node), self.containers) and self._may_match(node):
-                    self._sort(clause, node)
+                    self._classify(clause, node)
 
         # A call within the new argument is not another anchor.
-        added = nodes.descendants(
-            entry
-            for result in self.results
-            for entry in entries_of(container_of(result.nodes[0]))
-            if _is_entry(self.code, entry, result.captures)
-        )
+        added = self._added_nodes()
         self.anchors = [anchor for anchor in self.anchors if anchor.nodes[0] not in added]
-        for clause, entry, is_direct in self._clashes:
-            if entry.value not in added and (is_direct or not (self.anchors or self.results)):
-                raise self._clash(clause, entry)
+        has_other_place = bool(self.anchors or self.results)
+        for clash in self._clashes:
+            if clash.entry.value not in added and (clash.is_direct or not has_other_place):
+                raise self._refusal_of(clash)
+
+    def _added_nodes(self) -> set[ast.AST]:
+        """The new entry of each result, and all nodes within it."""
+        added = []
+        for result in self.results:
+            entries = entries_of(container_of(result.nodes[0]))
+            added += [entry for entry in entries if _is_entry(self.code, entry, result.captures)]
+        return nodes.descendants(added)
 
     def _may_match(self, node: ast.AST) -> bool:
+        """Whether the node is of the kind that `find` is. `{$$$}` is a set or a dict."""
         is_braces = isinstance(self._wanted, ast.Set) and isinstance(node, ast.Dict)
         return is_braces or type(node) is type(self._wanted)
 
-    def _sort(self, clause: ast.AST, node: Any) -> None:
+    def _classify(self, clause: ast.AST, node: Any) -> None:
         """Notes the node as an anchor, as a result, or as having a clashing entry, if it is one."""
         container = container_of(node)
         entries = entries_of(container)
         direct = next(self._ways(node, entries, []), None)
         for entry in reversed(entries):
-            if not (_is_entry(self.code, entry, {}) or self._has_our_name(entry, {})):
+            if not (_is_entry(self.code, entry, {}) or self._has_same_key(entry, {})):
                 continue
             way = next(self._ways(node, entries, [entry]), None)
             if way is None and isinstance(container, ast.Call | ast.Set | ast.Dict):
                 way = direct  # these cannot hold an entry twice
-            if way is not None and _is_entry(self.code, entry, way):
+            if way is None:
+                continue
+            if _is_entry(self.code, entry, way):
                 self.results.append(Match([node], way, clause))
                 return
-            if way is not None and self._has_our_name(entry, way):
-                self._clashes.append((clause, entry, direct is not None))
+            if self._has_same_key(entry, way):
+                self._clashes.append(_Clash(clause, entry, is_direct=direct is not None))
                 return
         if direct is not None:
             self.anchors.append(Match([node], direct, clause))
@@ -132,18 +151,20 @@ class AddItem(BaseAction):
     def _ways(self, node: Any, entries: list[Any], own: list[Any]) -> Iterator[Captures]:
         """How `find` matches the node as it was before this edit, or before its neighbours too."""
         yield from self._matcher.node(self._wanted, self._without(node, own), {})
-        theirs = [
-            entry
-            for entry in entries
-            if any(_is_entry(other, entry, {}) for other in self._others.candidates([entry]))
-        ]
-        starts = range(len(theirs))
+        theirs = [entry for entry in entries if self._is_from_a_neighbour(entry)]
+        # Some of those may have been there all along. Neighbours add at the end, so the first stay.
+        counts_kept = range(len(theirs))
         wanted = entries_of(container_of(self._wanted))
         if not any(map(run_name, wanted)):
-            starts = starts[max(len(wanted) + len(theirs) - len(entries), 0) :][: len(own) + 1]
-        for start in reversed(starts):
-            lesser = self._without(node, own + theirs[start:])
-            yield from self._matcher.node(self._wanted, lesser, {})
+            # Only a count that leaves as many entries as `find` has can match.
+            fewest = max(len(wanted) + len(theirs) - len(entries), 0)
+            counts_kept = counts_kept[fewest : fewest + len(own) + 1]
+        for kept in reversed(counts_kept):
+            earlier = self._without(node, own + theirs[kept:])
+            yield from self._matcher.node(self._wanted, earlier, {})
+
+    def _is_from_a_neighbour(self, entry: ast.AST) -> bool:
+        return any(_is_entry(other, entry, {}) for other in self._others.candidates([entry]))
 
     @cached_property
     def _others(self) -> PatternIndex:
@@ -155,26 +176,26 @@ class AddItem(BaseAction):
         """A copy of the node whose call or literal lacks these entries."""
         if not entries:
             return node
-        lesser = copy(node)
+        shorter = copy(node)
         gone = {entry.value if isinstance(entry, nodes.Pair) else entry for entry in entries}
         if field := _AROUND.get(type(node)):
-            setattr(lesser, field, self._without(getattr(node, field), entries))
+            setattr(shorter, field, self._without(getattr(node, field), entries))
         elif isinstance(node, ast.Call):
-            lesser.keywords = [keyword for keyword in node.keywords if keyword not in gone]
+            shorter.keywords = [keyword for keyword in node.keywords if keyword not in gone]
         elif isinstance(node, ast.Dict):
             kept = [pair for pair in entries_of(node) if pair.value not in gone]
-            lesser.keys = [pair.key for pair in kept]
-            lesser.values = [pair.value for pair in kept]
+            shorter.keys = [pair.key for pair in kept]
+            shorter.values = [pair.value for pair in kept]
         elif isinstance(node, ast.Subscript):
             kept = [item for item in entries_of(node) if item not in gone]
-            lesser.slice = ast.Tuple(kept)
+            shorter.slice = ast.Tuple(kept)
             if len(kept) == 1 and not isinstance(container_of(self._wanted).slice, ast.Tuple):
-                lesser.slice = kept[0]
+                shorter.slice = kept[0]
         else:
-            lesser.elts = [item for item in node.elts if item not in gone]
-        return lesser
+            shorter.elts = [item for item in node.elts if item not in gone]
+        return shorter
 
-    def _has_our_name(self, entry: ast.AST, known: Captures) -> bool:
+    def _has_same_key(self, entry: ast.AST, known: Captures) -> bool:
         """Whether the entry has the new one's keyword or key."""
         new = _only_entry(self.code)
         if isinstance(new, ast.keyword) and isinstance(entry, ast.keyword):
@@ -183,12 +204,13 @@ class AddItem(BaseAction):
             return bool(Matcher(self.code).node(new.key, entry.key, known))
         return False
 
-    def _clash(self, clause: ast.AST, entry: Any) -> RefusalError:
+    def _refusal_of(self, clash: _Clash) -> RefusalError:
+        entry = clash.entry
         name = str(entry.arg) if isinstance(entry, ast.keyword) else ast.unparse(entry.key)
         value = quote(ast.unparse(entry.value))
         message = f"{quote(name)} is already there, with the value {value}"
         remedy = "use `replace` to change the value, or retire the patch if that value is right"
-        return self.source.refusal(clause, message, remedy, entry.value)
+        return self.source.refusal(clash.clause, message, remedy, entry.value)
 
     # The edit
 
@@ -204,12 +226,10 @@ class AddItem(BaseAction):
                 raise self.source.refusal(anchor.clause, message, remedy, container)
             line = self.source.line(anchor.clause, container)
             entry = draft.code(self.code, line, anchor).only_entry(self.code.expression)
+            add = _add
             if isinstance(container, ast.Subscript) and isinstance(container.slice, ast.Tuple):
-                draft.change(
-                    anchor.clause, container, partial(_add_to_subscript, entry, draft.unit)
-                )
-            else:
-                draft.change(anchor.clause, container, partial(_add, entry, draft.unit))
+                add = _add_to_subscript
+            draft.change(anchor.clause, container, partial(add, entry, draft.unit))
 
     def expect(self, expectation: Expectation) -> None:
         """The entry comes last, but before the `**kwargs` that end a call."""
@@ -265,16 +285,16 @@ def _longer(new: list[Any], container: Node) -> Node:
     return container.changed(elts=[*head, *new, *tail])
 
 
-def _add_to_subscript(entry: Any, unit: str, subscript: Any, within: Region) -> Any:
-    """As `_add`. In `t[(a, b)]`, the entry goes within the parentheses."""
+def _add_to_subscript(entry: Any, unit: str, container: Any, within: Region) -> Any:
+    """libcst's subscript with one more entry. In `t[(a, b)]`, it goes within the parentheses."""
     import libcst as cst
 
     from vllm_patchkit.edits.rewrite.cst import brackets, trees
 
-    index = brackets.index_of(subscript)
+    index = brackets.index_of(container)
     if isinstance(index, cst.Tuple) and index.lpar:
-        return trees.swapped(subscript, index, _add(entry, unit, index, within))
-    return _add(entry, unit, subscript, within)
+        return trees.swapped(container, index, _add(entry, unit, index, within))
+    return _add(entry, unit, container, within)
 
 
 def _add(entry: Any, unit: str, container: Any, within: Region) -> Any:

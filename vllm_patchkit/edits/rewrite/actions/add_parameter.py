@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from vllm_patchkit.edits.rewrite import nodes, scope
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class AddParameter(BaseAction):
-    """Adds a parameter after all that can be passed by position, so that no caller's shift."""
+    """Adds a parameter at the end, so that no caller's positional arguments shift."""
 
     has_find = False
 
@@ -49,15 +50,15 @@ class AddParameter(BaseAction):
         self._code = self.parse_code(self.rewrite.code)
         (self._new,) = nodes.fields(self._code.statements[0])["elts"]
 
-        rival = next(filter(self._is_rival, nodes.parameters(function.args)), None)
-        if rival and not nodes.same(rival, self._new):
-            name = _name(rival)
+        existing = next(filter(self._clashes_with, nodes.parameters(function.args)), None)
+        if existing and not nodes.same(existing, self._new):
+            name = _name(existing)
             message = f"`{function.name}` already has the parameter `{name}`, in another form"
             remedy = "use `replace`, or retire the patch"
-            raise self.source.refusal(function, message, remedy, rival.key)
-        self.found_one(function, is_present=rival is not None)
+            raise self.source.refusal(function, message, remedy, existing.key)
+        self.note_only_place(function, is_present=existing is not None)
 
-    def _is_rival(self, old: nodes.Pair) -> bool:
+    def _clashes_with(self, old: nodes.Pair) -> bool:
         """Whether a function cannot have both this parameter and the new one."""
         if old.key is None:
             return False
@@ -65,36 +66,9 @@ class AddParameter(BaseAction):
 
     def edit(self, draft: Draft) -> None:
         """Adds the parameter in the layout of the others."""
-        import libcst as cst
-
-        from vllm_patchkit.edits.rewrite.cst import brackets, trees
-
         code = draft.code(self._code, self.source.line(self._function))
         new = code.only_entry(self._code.statements[0])
-
-        def change(function: Any, within: Region) -> Any:
-            layout = brackets.read(function)
-            old = function.params
-            parameter = trees.movable(new, "", within.indent)
-            if new.star == "*" and isinstance(old.star_arg, cst.ParamStar):
-                index = brackets.listed(function).index(old.star_arg)
-                layout.entries[index] = layout.entries[index].holding(parameter)
-                return brackets.write(function, layout)
-            index = len(layout.entries)
-            if old.star_kwarg:
-                index -= 1
-            brackets.insert(layout, index, parameter, within.indents, draft.unit)
-            # Only a keyword-only parameter may lack a default after one that has it.
-            has_defaults = any(each.default for each in [*old.posonly_params, *old.params])
-            if has_defaults and not (
-                new.star or new.default or old.star_arg is not brackets.ABSENT
-            ):
-                layout.entries.insert(
-                    index, brackets.Entry(cst.ParamStar()).followed_by(trees.SPACE)
-                )
-            return brackets.write(function, layout)
-
-        draft.change(self._function, self._function, change)
+        draft.change(self._function, self._function, partial(_add, new, draft.unit))
 
     def expect(self, expectation: Expectation) -> None:
         """The parameter comes last, but before `**kwargs`; `*args` takes the place of a `*`."""
@@ -120,3 +94,31 @@ ACTION = AddParameter
 
 def _name(parameter: nodes.Pair) -> str | None:
     return parameter.key.arg if isinstance(parameter.key, ast.arg) else None
+
+
+def _add(new: Any, unit: str, function: Any, within: Region) -> Any:
+    """libcst's function with one more parameter."""
+    import libcst as cst
+
+    from vllm_patchkit.edits.rewrite.cst import brackets, trees
+
+    layout = brackets.read(function)
+    old = function.params
+    parameter = trees.movable(new, "", within.indent)
+    if new.star == "*" and isinstance(old.star_arg, cst.ParamStar):
+        index = brackets.listed(function).index(old.star_arg)
+        layout.entries[index] = layout.entries[index].holding(parameter)
+        return brackets.write(function, layout)
+    index = len(layout.entries)
+    if old.star_kwarg:
+        index -= 1
+    brackets.insert(layout, index, parameter, within.indents, unit)
+
+    # Only a keyword-only parameter may lack a default after one that has it.
+    is_required = not new.star and not new.default
+    is_positional = old.star_arg is brackets.ABSENT
+    follows_default = any(each.default for each in [*old.posonly_params, *old.params])
+    if is_required and is_positional and follows_default:
+        star = brackets.Entry(cst.ParamStar()).followed_by(trees.SPACE)
+        layout.entries.insert(index, star)
+    return brackets.write(function, layout)

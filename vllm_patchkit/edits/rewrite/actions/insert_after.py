@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from vllm_patchkit.edits.rewrite import nodes, scope
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
+from vllm_patchkit.edits.rewrite.dead_code import dead_code_warnings
 from vllm_patchkit.edits.rewrite.expected import Expectation, filled
 from vllm_patchkit.edits.rewrite.matching import (
     Captures,
@@ -24,7 +25,6 @@ from vllm_patchkit.edits.rewrite.pattern import (
     plain_words,
     run_name,
 )
-from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Rewrite
 
 if TYPE_CHECKING:
@@ -46,13 +46,15 @@ class InsertAfter(BaseAction):
         """A result is a match with the code beside it. A match within that code is neither."""
         scopes = scope.require(self.source, self.rewrite.inside)
         matches = search(parse_pattern(self.rewrite.find or ""), scopes)
-        side = Side(self.neighbours, forwards=self.after)
+        finder = CodeFinder(self.neighbours, forwards=self.after)
         inserted: set[ast.AST] = set()
-        for match in matches if self.after else reversed(matches):
+        if not self.after:
+            matches.reverse()  # so that each match is seen before the code that it has added
+        for match in matches:
             if self._statement(match) in inserted:
                 continue
             block, gap = self._gap(match)
-            if found := side.result(self.code, block, gap, match.captures):
+            if found := finder.find(self.code, block, gap, match.captures):
                 self.results.append(match)
                 inserted |= nodes.descendants(found.nodes)
             else:
@@ -85,6 +87,7 @@ class InsertAfter(BaseAction):
         return -depth, self.source.line(match.clause)
 
     def _pasted(self, match: Match) -> list[list[object]]:
+        """What the match has for each capture that the new code uses."""
         return [match.captures[name].items for name in self.code.uses]
 
     def edit(self, draft: Draft) -> None:
@@ -118,8 +121,8 @@ class InsertAfter(BaseAction):
 ACTION = InsertAfter
 
 
-class Side:
-    """Looks along a block, from a gap between two of its statements, past the neighbours' code."""
+class CodeFinder:
+    """Finds added code beside a gap between two statements, skipping what the neighbours add."""
 
     def __init__(self, neighbours: Sequence[Rewrite], *, forwards: bool) -> None:
         self._neighbours = neighbours
@@ -131,10 +134,8 @@ class Side:
         patterns = map(parse_pattern, codes)
         return PatternIndex({each: _edge_words(each, self._forwards) for each in patterns})
 
-    def result(
-        self, code: Pattern, block: list[ast.stmt], gap: int, known: Captures
-    ) -> Match | None:
-        """The code, if only the code of neighbours stands between it and the gap."""
+    def find(self, code: Pattern, block: list[ast.stmt], gap: int, known: Captures) -> Match | None:
+        """The code's match, if nothing but the code of neighbours stands between it and the gap."""
         if found := self._beside(code, block, gap, known):
             return found
         starts = range(gap, len(block)) if self._forwards else range(gap)
@@ -182,51 +183,3 @@ def _edge_words(code: Pattern, first: bool) -> frozenset[object]:
     """The words of the code's first statement, or of its last."""
     edge = code.statements[0] if first else code.statements[-1]
     return frozenset().union(*map(plain_words, nodes.all_clauses(edge)))
-
-
-# Code that cannot run
-
-
-def dead_code_warnings(edit: Rewrite, source: Source, above: list[ast.stmt]) -> list[str]:
-    """A warning if code that is added below these statements of a block is never reached."""
-    for statement in above:
-        if _never_ends(statement):
-            word = type(statement).__name__.lower().removeprefix("async").removesuffix("star")
-            cause = f"the `{word}` at line {source.line(statement)}"
-            if nodes.inner_clauses(statement):
-                cause += ", which no branch gets past"
-            return [
-                f"{edit.file}: the code of `{edit.action}` cannot run, since it follows {cause}; "
-                "use `insert_before` on that statement"
-            ]
-    return []
-
-
-def _never_ends(statement: ast.stmt) -> bool:
-    """Whether no path leads from the statement to the next one of its block."""
-    match statement:
-        case ast.Return() | ast.Raise() | ast.Continue() | ast.Break():
-            return True
-        case ast.If():
-            return _leaves(statement.body) and _leaves(statement.orelse)
-        case ast.With() | ast.AsyncWith():
-            may_swallow = nodes.header_words(statement) & {"suppress", "raises", "ExitStack"}
-            return _leaves(statement.body) and not may_swallow
-        case ast.Try() | ast.TryStar():
-            branches = [statement.body + statement.orelse, *(h.body for h in statement.handlers)]
-            return _leaves(statement.finalbody) or all(map(_leaves, branches))
-        case ast.Match(cases=[*_, ast.match_case(ast.MatchAs(None), None)]):
-            return all(_leaves(case.body) for case in statement.cases)
-        case ast.While(ast.Constant(value)) if value:
-            return not _has_break(statement)
-        case ast.For() | ast.AsyncFor() | ast.While():
-            return _leaves(statement.orelse) and not _has_break(statement)
-    return False
-
-
-def _leaves(block: list[ast.stmt]) -> bool:
-    return any(map(_never_ends, block))
-
-
-def _has_break(loop: ast.stmt) -> bool:
-    return any(isinstance(clause, ast.Break) for clause in nodes.own_statements(loop))

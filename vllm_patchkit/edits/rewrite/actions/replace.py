@@ -11,13 +11,13 @@ from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.matching import Captures, Match, search
 from vllm_patchkit.edits.rewrite.pattern import (
     Pattern,
-    comments_in,
     margins_of,
     parse_pattern,
     run_name,
     single_name,
 )
 from vllm_patchkit.edits.rewrite.refusal import RefusalError
+from vllm_patchkit.edits.rewrite.tokens import comments_in
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -52,7 +52,7 @@ class Replace(BaseAction):
 
     @classmethod
     def check_together(cls, find: Pattern, code: Pattern) -> None:
-        """Refuses new code that cannot be told from the old."""
+        """Refuses new code that would look the same as the old."""
         if nodes.same(find.statements, code.statements):
             raise RefusalError("changes nothing", "use a diff to change only layout or comments")
         if _holds(find, code) and _holds(code, find):
@@ -65,6 +65,7 @@ class Replace(BaseAction):
         as_statements = _is_of_statements(self.find, self.code)
         if not _holds(self.find, self.code):
             results = search(self.code, scopes, as_statements=as_statements)
+            # Overlapping matches that end at the same node are one result.
             self.results = list({result.nodes[-1]: result for result in results}.values())
         written = {node for result in self.results for node in _written_by_the_patch(result)}
         for match in search(self.find, scopes, as_statements=as_statements):
@@ -92,15 +93,16 @@ class Replace(BaseAction):
         first = anchor.nodes[0]
         code = draft.code(self.code, self.source.line(anchor.clause, first), anchor)
         differences = self._differences(anchor)
-        if differences is None and isinstance(first, ast.stmt):
+        if differences is not None:
+            for each in differences:
+                draft.replace_expression(each.clause, each.found, code.part(each.new))
+        elif isinstance(first, ast.stmt):
             draft.replace(anchor.nodes, code.lines(), keep_comment=not loses_comment)
             return
-        if differences is None:
+        else:
             assert self.code.expression
             draft.replace_expression(anchor.clause, first, code.part(self.code.expression))
             self._move_comments_above(draft, anchor)
-        for clause, found, _, new in differences or ():
-            draft.replace_expression(clause, found, code.part(new))
         if loses_comment:
             draft.remove_comment(anchor.nodes[-1] if isinstance(first, ast.stmt) else anchor.clause)
 
@@ -109,10 +111,13 @@ class Replace(BaseAction):
         find, code = self.find, self.code
         if comments_in(code.text):
             return None
-        sides: tuple[Any, Any, Any] = (find.statements, code.statements, anchor.nodes)
-        if not isinstance(anchor.nodes[0], ast.stmt):
-            sides = (find.expression, code.expression, anchor.nodes[0])
-        found = _smallest_differences(anchor.clause, *sides, anchor.captures)
+        old: Any
+        new: Any
+        if isinstance(anchor.nodes[0], ast.stmt):
+            old, new, matched = find.statements, code.statements, anchor.nodes
+        else:
+            old, new, matched = find.expression, code.expression, anchor.nodes[0]
+        found = _smallest_differences(anchor.clause, old, new, matched, anchor.captures)
         if found is None:
             return None
         # The patch may itself break its lines anew, outside the expressions that differ.
@@ -121,7 +126,7 @@ class Replace(BaseAction):
         return found if was == now else None
 
     def _move_comments_above(self, draft: Draft, anchor: Match) -> None:
-        """Comments around a new expression go above its statement, where they cannot hide code."""
+        """Puts a new expression's outer comments above its statement, where they hide no code."""
         code = self.code
         assert code.expression
         first = code.expression.lineno
@@ -137,7 +142,7 @@ class Replace(BaseAction):
     def _exchange_margins(self, draft: Draft, anchor: Match) -> bool:
         """Takes out the lines that `find` has around its code, and puts in the new blank lines.
 
-        Tells whether the comment beside the match is that of `find`, and so is to go too.
+        Returns whether the comment beside the match is that of `find`, and so is to go too.
         """
         source = self.source
         first, last = anchor.nodes[0], anchor.nodes[-1]
@@ -202,16 +207,31 @@ def _smallest_differences(
         return []
     if isinstance(found, nodes.Clause):
         clause = found
-    parts = _aligned(old, new, found, captures) or []
-    inner = [_smallest_differences(clause, was, now, seen, captures) for was, now, seen in parts]
-    if parts and None not in inner:
-        differences = [difference for each in inner for difference in each or ()]
-        # The parentheses of `f(x for x in y)`, with their line ends, go with the generator.
-        if not any(_fills_the_call(each, old, new) for each in differences):
-            return differences
+    inner = _differences_within(clause, old, new, found, captures)
+    if inner is not None:
+        return inner
     if all(map(_stands_alone, (old, new, found))):
         return [_Difference(clause, found, old, new)]
     return None
+
+
+def _differences_within(
+    clause: ast.AST, old: Any, new: Any, found: Any, captures: Captures
+) -> list[_Difference] | None:
+    """The smallest differences among the children; None if the node must change as a whole."""
+    parts = _aligned(old, new, found, captures)
+    if not parts:
+        return None
+    differences = []
+    for was, now, seen in parts:
+        inner = _smallest_differences(clause, was, now, seen, captures)
+        if inner is None:
+            return None
+        differences += inner
+    # The parentheses of `f(x for x in y)`, with their line ends, go with the generator.
+    if any(_fills_the_call(each, old, new) for each in differences):
+        return None
+    return differences
 
 
 def _fills_the_call(difference: _Difference, old: Any, new: Any) -> bool:
@@ -248,6 +268,6 @@ def _aligned(old: Any, new: Any, found: Any, captures: Captures) -> list[tuple[A
         return parts
     if not isinstance(old, ast.AST) or not type(old) is type(new) is type(found):
         return None
-    if single_name(old) or run_name(old) or type(old).__name__ in ("JoinedStr", "TemplateStr"):
+    if single_name(old) or run_name(old) or nodes.is_f_or_t_string(old):
         return None
     return list(zip(*(nodes.fields(node).values() for node in (old, new, found)), strict=True))

@@ -34,6 +34,9 @@ _LIST_FIELDS: dict[type, str] = {
     cst.MatchTuple: "patterns",
     cst.MatchClass: "patterns",
 }
+# The fields with the whitespace after an opening bracket, where no node stands for the bracket.
+_LEAD_FIELDS = ("whitespace_before_args", "whitespace_before_params", "whitespace_before_patterns")
+# The fields in which an entry keeps the whitespace that follows it.
 _OWN_SPACE = ("whitespace_after_arg", "whitespace_after_param", "whitespace_after")
 
 
@@ -66,7 +69,7 @@ class Layout:
         return self.entries[index - 1].space if index else self.lead
 
     def set_space_before(self, index: int, space: Any) -> None:
-        """Puts other whitespace there."""
+        """Replaces the whitespace that `space_before` gives."""
         if index:
             self.entries[index - 1] = replace(self.entries[index - 1], space=space)
         else:
@@ -77,7 +80,7 @@ class Layout:
         return breaks_line(self.space_before(index))
 
     def append_in_line(self, node: Any, gap: Any = SPACE) -> None:
-        """Adds an entry after the last, whose comma and whitespace come to follow the new one."""
+        """Adds an entry at the end. It takes over the comma and the whitespace of the last."""
         last = self.entries.pop()
         self.entries += [Entry(last.node, cst.Comma(), gap), last.holding(node)]
 
@@ -126,12 +129,8 @@ def _bracket_fields(node: Any) -> tuple[str, str]:
 
 
 def _lead_field(node: Any) -> str | None:
-    """The field with the whitespace after the opening bracket, where no node stands for that."""
-    for name in (
-        "whitespace_before_args",
-        "whitespace_before_params",
-        "whitespace_before_patterns",
-    ):
+    """The one of `_LEAD_FIELDS` that the node has, if any."""
+    for name in _LEAD_FIELDS:
         if hasattr(node, name):
             return name
     return None
@@ -152,9 +151,10 @@ def _brackets(node: Any) -> tuple[Any, Any] | None:
 def listed(node: Any) -> list[Any]:
     """The nodes of the entries."""
     if isinstance(node, cst.FunctionDef | cst.Lambda):
-        p = node.params
-        every = [*p.posonly_params, p.posonly_ind, *p.params, p.star_arg, *p.kwonly_params]
-        return [entry for entry in [*every, p.star_kwarg] if isinstance(entry, cst.CSTNode)]
+        params = node.params
+        positional = [*params.posonly_params, params.posonly_ind, *params.params]
+        others = [params.star_arg, *params.kwonly_params, params.star_kwarg]
+        return [entry for entry in positional + others if isinstance(entry, cst.CSTNode)]
     if isinstance(node, cst.ClassDef):
         return [*node.bases, *node.keywords]
     if isinstance(node, cst.MatchClass):
@@ -272,6 +272,7 @@ def as_one(elements: list[Any]) -> Any:
 
 
 def _parameters(items: list[Any]) -> cst.Parameters:
+    """A flat list of parameters, sorted into libcst's groups."""
     groups: dict[str, Any] = {"params": []}
     current = groups["params"]
     for item in items:
@@ -298,7 +299,7 @@ def on_one_line(items: list[Any]) -> list[Entry]:
 
 
 def borrows_parentheses(node: Any) -> bool:
-    """Whether the node is such a generator."""
+    """Whether the node is a generator that has no parentheses of its own."""
     return isinstance(node, cst.GeneratorExp) and not node.lpar
 
 
@@ -311,7 +312,7 @@ def generator_of(call: cst.Call) -> Any:
 
 
 def with_only_argument(call: cst.Call, value: Any) -> cst.Call:
-    """The call of just this value. A generator's parentheses become those of the call."""
+    """The call with this one argument. A generator's parentheses become those of the call."""
     lead: Any = NO_SPACE
     space: Any = NO_SPACE
     if isinstance(value, cst.GeneratorExp) and len(value.lpar) == 1:
@@ -352,7 +353,8 @@ def insert(layout: Layout, index: int, item: Any, indents: trees.Indents, unit: 
         closing = last.space.with_changes(
             first_line=cst.TrailingWhitespace(newline=last.space.first_line.newline)
         )
-        entries.append(Entry(item, last.comma and cst.Comma(), closing))
+        comma = cst.Comma() if last.comma else None
+        entries.append(Entry(item, comma, closing))
     else:
         layout.append_in_line(item, gap)
 
@@ -366,7 +368,7 @@ def _indent_at(layout: Layout, index: int, indents: trees.Indents) -> str:
 
 
 def _taking_comments_above(layout: Layout, index: int, gap: Any) -> Any:
-    """`gap` with the comment lines directly above an entry, which are taken from where they are."""
+    """Takes the comment lines directly above an entry out of the layout, and adds them to `gap`."""
     space = layout.space_before(index)
     lines = list(space.empty_lines)
     count = len(lines)
@@ -381,6 +383,7 @@ def _taking_comments_above(layout: Layout, index: int, gap: Any) -> Any:
 
 
 def _insert_first(layout: Layout, item: Any, indents: trees.Indents, unit: str) -> None:
+    """Adds the only entry of a layout that has none."""
     lead = layout.lead
     if not breaks_line(lead):
         layout.entries.append(Entry(trees.shifted(item, "", indents.of(lead)), None, lead))
@@ -405,10 +408,11 @@ def converted(item: Any, container: Any) -> Any:
     if isinstance(item, _entry_kinds(container)):
         return item
     star, name, value = _parts(item)
-    entry = None
-    if value is not None and name is not None:
+    if value is None:
+        entry = None
+    elif name is not None:
         entry = _named_entry(container, name, value)
-    elif value is not None:
+    else:
         entry = _plain_entry(container, star, value)
     if entry is None:
         raise would_not_compile(f"a capture holds {shown(item)}, which cannot stand there")
@@ -474,7 +478,7 @@ def _entry_kinds(container: Any) -> tuple[type, ...]:
 
 
 def _parts(item: Any) -> tuple[Any, Any, Any]:
-    """An entry's stars, the name before its `=`, and its value: None if it has more than these."""
+    """An entry's stars, the name before its `=`, and its value. That is None for other forms."""
     match item:
         case cst.Arg():
             return item.star, item.keyword, item.value

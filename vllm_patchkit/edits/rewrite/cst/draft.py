@@ -1,4 +1,4 @@
-"""An edit in the making: an action changes libcst's nodes here, and gets the new lines back."""
+"""The draft of one edit: an action changes libcst's nodes here, and gets the new lines back."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def splices_of(source: Source, edit: Callable[[Draft], None]) -> list[Splice]:
 
 
 class Draft:
-    """The changes of one edit. Only the lines that are read or changed are parsed."""
+    """The changes of one edit. Only the lines that are read or changed are parsed.
+
+    `unit` is one level of indentation.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -141,8 +144,10 @@ class Draft:
             last = source.last_line(statement)
             self._put_lines(range(last + 1, last + 1), padded, indent, gap, source.newline(last))
         elif not after and source.opens_line(statement):
-            line = top = source.first_line(statement)
-            if statement is not source.tree.body[0]:  # a file's first comments stay first
+            line = source.first_line(statement)
+            if statement is source.tree.body[0]:
+                top = line  # a file's first comments stay first
+            else:
                 top = source.top_of_comments(statement)
             self._put_lines(range(top, top), padded, indent, gap, source.newline(line))
         else:
@@ -187,18 +192,16 @@ class Draft:
 
         self._block_changes.append((span, within, change))
 
-    def delete(self, doomed: Sequence[ast.stmt]) -> None:
+    def delete(self, old: Sequence[ast.stmt]) -> None:
         """Takes statements out. A block that would be empty keeps a `pass`."""
         source = self.source
-        gone = set(doomed)
-        for statement in dict.fromkeys(doomed):
+        gone = set(old)
+        for statement in dict.fromkeys(old):
             self._refuse_elif(statement)
             span = source.span(statement)
             is_emptied = span.owner is not source.tree and gone.issuperset(span.block)
             if is_emptied and span.start == 0:
-                self.replace(
-                    [statement], [cst.SimpleStatementLine([cst.Pass()])], keep_comment=True
-                )
+                self.replace([statement], [statements.pass_line()], keep_comment=True)
             elif source.opens_line(statement) and source.closes_line(statement):
                 lines = range(source.first_line(statement), source.last_line(statement) + 1)
                 self._whole_lines.append(Splice(lines, "", span))
@@ -217,9 +220,8 @@ class Draft:
         """Puts blank lines in place of comment lines or blank lines next to a statement."""
         if lines or blank_lines:
             newline = self.source.newline(self.source.line(statement))
-            self._put_lines(
-                lines, _blank_lines(blank_lines), "", self.source.span(statement), newline
-            )
+            span = self.source.span(statement)
+            self._put_lines(lines, _blank_lines(blank_lines), "", span, newline)
 
     def comment_above(self, statement: ast.stmt, comments: list[str]) -> None:
         """Puts comment lines directly above a statement that starts its line, once."""
@@ -261,10 +263,9 @@ def _call_of(clause: ast.AST, argument: ast.expr) -> ast.Call:
 def _is_an_index(clause: ast.AST, node: ast.expr) -> bool:
     """Whether the node stands directly in the brackets of a subscript, as a slice may."""
     for each in nodes.header_nodes(clause):
-        if isinstance(each, ast.Subscript) and node in [
-            each.slice,
-            *getattr(each.slice, "elts", ()),
-        ]:
+        if not isinstance(each, ast.Subscript):
+            continue
+        if node is each.slice or node in getattr(each.slice, "elts", ()):
             return True
     return False
 
@@ -274,11 +275,12 @@ def _blank_lines(count: int) -> list[Line]:
 
 
 def _of_the_updated(change: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    """A change of one node in the form that `Region.change` takes."""
     return lambda _, updated: change(updated)
 
 
 class _Reader:
-    """Gives the captures of one match as libcst's nodes, which are copies of the file's."""
+    """The `template.Reader` for one match. It gives copies of the file's own nodes."""
 
     def __init__(self, draft: Draft, match: Match) -> None:
         self._draft = draft
@@ -325,13 +327,14 @@ class _Reader:
 
     def lines(self, capture: Capture, *, with_comments: bool) -> list[Line]:
         source = self._draft.source
-        span = source.span(capture.items[0], len(capture.items))
-        if source.is_elif(capture.items[0]):
-            within = self._draft.region(region.extent_of_statements(source, span))
-            return [self._copied(within.twin(capture.items[0]), within)]
+        first = capture.items[0]
+        span = source.span(first, len(capture.items))
         extent = region.extent_of_statements(source, span)
-        if with_comments and source.opens_line(capture.items[0]):
-            top = source.top_of_comments(capture.items[0])
+        if source.is_elif(first):
+            within = self._draft.region(extent)
+            return [self._copied(within.twin(first), within)]
+        if with_comments and source.opens_line(first):
+            top = source.top_of_comments(first)
             extent = extent._replace(lines=range(top, extent.lines.stop))
         within = self._draft.region(extent)
         lines = statements.extracted(
@@ -346,7 +349,8 @@ class _Reader:
         owner = capture.owner
         if owner is None or capture.is_from_commas:
             return []
-        if capture.field.replace("decorator_list", "decorators") != field:
+        libcst_field = "decorators" if capture.field == "decorator_list" else capture.field
+        if libcst_field != field:
             return []
         within = self._draft.region_of(self._clauses[owner])
         written = getattr(within.twin(owner), field)[capture.start : capture.stop]

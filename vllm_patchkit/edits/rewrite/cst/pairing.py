@@ -1,5 +1,7 @@
 """Parses text with libcst, and finds the node of libcst's that stands for each node of `ast`'s.
 
+That node is called its *twin*.
+
 The two trees are walked side by side, so no position is needed: Python 3.11 has wrong ones within
 f-strings. A node of a kind that is unknown here stays unpaired, and an edit of it is refused.
 """
@@ -122,8 +124,7 @@ def pair(abstract: list[Any], concrete: list[Any]) -> dict[ast.AST, Any]:
 
 def _children(node: ast.AST, twin: Any) -> Iterator[tuple[Any, Any]]:
     """The children of the two nodes, side by side."""
-    kind = type(node).__name__
-    if kind in ("JoinedStr", "TemplateStr"):
+    if nodes.is_f_or_t_string(node):
         fields = [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.Constant)]
         yield from zip(fields, _replacement_fields(twin), strict=False)
         return
@@ -177,10 +178,13 @@ def _generators(first: Any) -> list[Any]:
 
 
 def _replacement_fields(string: Any) -> list[Any]:
-    """What stands in braces in a string, in strings that are written as one, or in a format."""
+    """The parts in braces of an f-string, of concatenated strings, or of a format spec."""
     parts: list[Any] = []
     while isinstance(string, cst.ConcatenatedString):
         parts += getattr(string.left, "parts", ())
         string = string.right
-    parts += string if isinstance(string, list | tuple) else getattr(string, "parts", ())
+    if isinstance(string, list | tuple):
+        parts += string
+    else:
+        parts += getattr(string, "parts", ())
     return [part for part in parts if hasattr(part, "expression")]

@@ -27,8 +27,8 @@ _BRANCH_WORDS = {"orelse": "else", "finalbody": "finally"}
 class Extent(NamedTuple):
     """The lines of a region, and what they hold.
 
-    That is a `span` of statements that start their lines; or else, for the block `field` of
-    `clause`, the header that opens it, with the block itself if that stands after the colon.
+    Without `clause`, they hold the statements of `span`. With it, they hold the header that opens
+    the block `field` of that clause, and the block too if it stands on the header's line.
     """
 
     lines: range
@@ -73,9 +73,10 @@ class Region:
     def __init__(self, source: Source, extent: Extent) -> None:
         self._source = source
         self._extent = extent
-        self.indent = source.indent(extent.lines.start)
         if extent.clause is None:
             self.indent = source.indent(source.first_line(extent.span.statements[0]))
+        else:
+            self.indent = source.indent(extent.lines.start)
         self.newline = source.newline(extent.lines.start)
         self._changes: dict[Any, list[Callable[[Any, Any], Any]]] = {}
 
@@ -86,7 +87,7 @@ class Region:
     # Parsing
 
     def _frame(self) -> tuple[list[str], list[str]]:
-        """The lines above and below the extent's own. A `pass` starts the block of those."""
+        """The lines to put above and below the extent's own, whose block starts with a `pass`."""
         indent = self.indent
         _, span, clause, field = self._extent
         above = [f"{indent}pass"]
@@ -151,7 +152,7 @@ class Region:
             raise self.refusal(f"this code is nested deeper than the limit of {limit}")
 
     def _locate(self) -> None:
-        """Pairs the nodes. `block` holds the extent's statements, from index `_offset` on."""
+        """Pairs the nodes, and finds `block`, libcst's block that holds the extent's statements."""
         _, span, clause, field = self._extent
         frame: Any = self._module.body[0]
         if isinstance(clause, ast.match_case):
@@ -197,7 +198,7 @@ class Region:
         return index + self._offset
 
     def change(self, node: Any, change: Callable[[Any, Any], Any]) -> None:
-        """Has `change(original, updated)` take a node's place, after the changes within it."""
+        """Notes that `change(original, updated)` replaces a node, after the changes within it."""
         self._changes.setdefault(node, []).append(change)
 
     def splice(self) -> Splice | None:
@@ -210,7 +211,7 @@ class Region:
                 updated = change(original, updated)
             return updated
 
-        code = trees.needed_parentheses(trees.rebuild(self._module, apply))
+        code = trees.code_with_needed_parentheses(trees.rebuild(self._module, apply))
         if not (code.startswith(self._above) and code.endswith(self._below)):
             raise self.refusal("libcst would not keep the layout of this code")
         text = self._form_feed + code[len(self._above) : -len(self._below)]
@@ -241,11 +242,10 @@ def _nesting(roots: list[Any]) -> int:
 
 def printed(lines: list[statements.Line], indent: str, newline: str) -> str:
     """The text of new lines, in a block with that indent."""
-    padding = cst.SimpleStatementLine([cst.Pass()])
-    body: list[Any] = [padding, *lines]
+    body: list[Any] = [statements.pass_line(), *lines]
     frame_lines = 1
     if indent:
         body = [cst.If(cst.Integer("1"), cst.IndentedBlock(body, indent=indent))]
         frame_lines = 2
-    code = trees.needed_parentheses(cst.Module(body, default_newline=newline))
+    code = trees.code_with_needed_parentheses(cst.Module(body, default_newline=newline))
     return code.split(newline, frame_lines)[-1]

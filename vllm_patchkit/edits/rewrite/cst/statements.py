@@ -20,6 +20,11 @@ _HAS_LINES = (cst.BaseStatement, cst.BaseSuite, cst.EmptyLine, cst.MatchCase)
 _BRANCHES = (cst.Else, cst.Finally, cst.ExceptHandler, cst.ExceptStarHandler)
 
 
+def pass_line() -> Line:
+    """A new line that holds `pass`."""
+    return cst.SimpleStatementLine([cst.Pass()])
+
+
 def flattened(block: Any) -> list[Any]:
     """The statements of a module or a suite."""
     found = []
@@ -70,7 +75,7 @@ def extracted(block: Any, start: int, stop: int) -> list[Line]:
 
 
 def line_end(node: Any) -> Any:
-    """The node with the comment and the line end of the last line of a statement."""
+    """The node that holds the comment and the line end of a statement's last line."""
     while not isinstance(node, cst.EmptyLine):
         if isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
             return node.trailing_whitespace
@@ -99,8 +104,10 @@ def ending_as(line: Line, old: Any) -> Line:
 
 def fits_in_a_line(new: Sequence[Line]) -> bool:
     """Whether the code can stand before a `;`."""
-    if len(new) != 1 or not isinstance(new[0], cst.SimpleStatementLine):
-        return not new
+    if not new:
+        return True
+    if len(new) > 1 or not isinstance(new[0], cst.SimpleStatementLine):
+        return False
     return not any(isinstance(node, cst.Comment) for node in trees.walk(new[0]))
 
 
@@ -114,8 +121,7 @@ def replaced(block: Any, start: int, stop: int, new: Sequence[Line], unit: str) 
     first, skipped = _locate(lines, start)
     last, final = _locate(lines, stop - 1)
     before = _statements_in(lines[first])[:skipped]
-    *_, old_last = old_tail = _statements_in(lines[last])[: final + 1]
-    after = _statements_in(lines[last])[len(old_tail) :]
+    old_last, *after = _statements_in(lines[last])[final:]
     if fits_in_a_line(new):
         middle = [statement for line in new for statement in line.body]
         made = _one_line(before, middle, after, getattr(old_last, "semicolon", _NO_SEMICOLON))
@@ -165,8 +171,9 @@ def _own_line(statement: Any) -> cst.SimpleStatementLine:
 
 
 def _with_lines(block: Any, lines: list[Line], unit: str) -> Any:
+    """The block with these lines, or with `pass`. A one-line suite stays one if it can."""
     if not isinstance(block, cst.Module) and not any(map(_statements_in, lines)):
-        lines = [*lines, cst.SimpleStatementLine([cst.Pass()])]
+        lines = [*lines, pass_line()]
     if not isinstance(block, cst.SimpleStatementSuite):
         return block.with_changes(body=lines)
     match lines:

@@ -1,11 +1,14 @@
-"""Turns a patch's code into libcst's nodes for the file, with the captures in their holes."""
+"""Turns a patch's code into libcst's nodes for the file, with the captures filled in.
+
+A *hole* is the identifier that stands for a capture in that code.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import libcst as cst
@@ -14,16 +17,16 @@ from vllm_patchkit.edits.rewrite.cst import brackets, pairing, statements, trees
 from vllm_patchkit.edits.rewrite.cst.brackets import Entry, Layout
 from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures
-from vllm_patchkit.edits.rewrite.pattern import TUPLE_RUN, Pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.pattern import DICT_RUN, TUPLE_RUN, Pattern, run_name, single_name
 from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
 
-# The nodes of which a list has one for each expression, with the field that holds it.
+# The nodes that wrap each expression of a list without commas, with the field that holds it.
 _REPEATED: dict[type, str] = {
     cst.Decorator: "decorator",
     cst.AssignTarget: "target",
     cst.CompIf: "test",
 }
-# What may have stood without parentheses where it was captured, and need them in a list.
+# These may have had no parentheses where they were captured, but need them in a list.
 _MAY_BE_BARE = (cst.GeneratorExp, cst.NamedExpr, cst.Yield, cst.Tuple)
 
 
@@ -155,13 +158,17 @@ class Filler:
             return value
         return trees.in_place_of(node, self._fitted(value, node))
 
+    def _capture_in(self, hole: Any) -> Capture:
+        return self._captures[_hole(hole) or ""]
+
     def _is_empty_run(self, node: Any) -> bool:
         name = _hole(node)
         return name is not None and not self._captures[name].items
 
     def _is_left_to_its_holder(self, hole: cst.Name) -> bool:
+        """Whether the block or the list that holds the hole fills it, with any number of nodes."""
         parent = self._template.parents[hole]
-        capture = self._captures[_hole(hole) or ""]
+        capture = self._capture_in(hole)
         if isinstance(parent, cst.Expr):
             return all(isinstance(item, ast.stmt) for item in capture.items)
         if isinstance(parent, cst.BooleanOperation) or type(parent) in _REPEATED:
@@ -186,18 +193,12 @@ class Filler:
         items = capture.items
         is_starred = len(items) == 1 and isinstance(items[0], ast.Starred)
         if run_name(hole.value) and (len(items) != 1 or is_starred):
-            if not capture.is_from_commas:
-                message = "a run of statements or operands stands where one value must"
-                raise would_not_compile(message)
-            shell = cst.Tuple([cst.Element(hole)], lpar=[], rpar=[])
-            layout = Layout()
-            self._paste(layout, Entry(hole), capture, shell, indent, is_last=True)
-            return brackets.write(shell, layout)
+            return self._tuple(capture, hole, indent)
         value = self._reader.node(capture, items[0], indent)
         if isinstance(items[0], ast.Starred):
             value = brackets.converted(value, cst.List([])).with_changes(comma=brackets.ABSENT)
         if isinstance(value, cst.StarredElement | cst.Slice):
-            if self._takes(hole, value):
+            if self._may_stand_in(hole, value):
                 return value
         elif isinstance(value, cst.MatchPattern | cst.BaseExpression):
             return value
@@ -208,15 +209,23 @@ class Filler:
         message = f"a capture holds {brackets.shown(value)}, which is not a value"
         raise self._reader.refusal(items[0], message, "write that argument out in `find`")
 
-    def _takes(self, hole: Any, value: cst.StarredElement | cst.Slice) -> bool:
+    def _tuple(self, capture: Capture, hole: Any, indent: str) -> Any:
+        """A run as a tuple without parentheses."""
+        if not capture.is_from_commas:
+            raise would_not_compile("a run of statements or operands stands where one value must")
+        container = cst.Tuple([cst.Element(hole)], lpar=[], rpar=[])
+        layout = Layout()
+        self._paste(layout, Entry(hole), capture, container, indent, is_last=True)
+        return brackets.write(container, layout)
+
+    def _may_stand_in(self, hole: Any, value: cst.StarredElement | cst.Slice) -> bool:
         """Whether `*a` or `a:b` may stand in a hole that is no entry of a list."""
         parent = self._template.parents[hole]
         if isinstance(value, cst.StarredElement):
             return isinstance(parent, cst.Annotation)
-        is_all_of_the_code = statements.flattened(self._template.module)[1:-1] == [parent]
-        return isinstance(parent, cst.Index) or (
-            isinstance(parent, cst.Expr) and is_all_of_the_code
-        )
+        if isinstance(parent, cst.Expr):  # only if it is all of the code
+            return statements.flattened(self._template.module)[1:-1] == [parent]
+        return isinstance(parent, cst.Index)
 
     def _fitted(self, value: Any, hole: cst.Name) -> Any:
         """The value in a form that keeps its meaning in this hole."""
@@ -234,7 +243,7 @@ class Filler:
         return trees.guarded(value)
 
     def _as_pattern(self, node: Any) -> Any:
-        """A hole that was read as a name to bind, now that it holds more than a name."""
+        """The pattern for a hole in a `case`, which parsed as a name to bind but holds more."""
         value = node.name
         if node.pattern is not None:
             raise would_not_compile(f"{brackets.shown(value)} is not a name")
@@ -249,6 +258,7 @@ class Filler:
     # Statements
 
     def _block(self, block: Any) -> Any:
+        """The block with the captured statements in their holes."""
         for index, statement in reversed(list(enumerate(statements.flattened(block)))):
             if isinstance(statement, cst.Expr) and (name := _hole(statement.value)):
                 capture = self._captures[name]
@@ -269,7 +279,8 @@ class Filler:
         return not (isinstance(parent, cst.AssignTarget) and self._captures[name].is_from_commas)
 
     def _values(self, hole: Any) -> list[Any]:
-        capture = self._captures[_hole(hole) or ""]
+        """Each item of a run as an expression."""
+        capture = self._capture_in(hole)
         indent = self._template.indents.of(hole)
         values = []
         for item in capture.items:
@@ -280,9 +291,13 @@ class Filler:
         return values
 
     def _operation(self, original: Any, node: Any) -> Any:
+        """An `and` or an `or`, with an operand for each item of a run."""
         operands = []
         for operand in (node.left, node.right):
-            operands += self._values(operand) if self._is_spliced(operand, node) else [operand]
+            if self._is_spliced(operand, node):
+                operands += self._values(operand)
+            else:
+                operands.append(operand)
         if not operands:
             raise would_not_compile("the runs leave `and` or `or` without an operand")
         if operands == [node.left, node.right]:
@@ -293,6 +308,7 @@ class Filler:
         return trees.in_place_of(original, whole)
 
     def _repeated(self, node: Any) -> Any:
+        """The node with the runs among its decorators, targets or conditions pasted."""
         for field in ("decorators", "targets", "ifs"):
             wrappers = []
             for wrapper in getattr(node, field, ()):
@@ -307,7 +323,7 @@ class Filler:
         hole = getattr(wrapper, inner)
         if not self._is_spliced(hole, wrapper):
             return [wrapper]
-        captured = self._reader.wrappers(self._captures[_hole(hole) or ""], field)
+        captured = self._reader.wrappers(self._capture_in(hole), field)
         return captured or [wrapper.with_changes(**{inner: each}) for each in self._values(hole)]
 
     # Lists with commas
@@ -332,14 +348,13 @@ class Filler:
         if not any(holes) or self._is_in_subscript(original):
             return node
         template = brackets.read(node)
-        is_one_value = isinstance(node, cst.Subscript) and len(holes) == 1
-        is_one_value = is_one_value and not template.entries[0].comma
-        capture = self._captures[_hole(next(filter(None, holes))) or ""]
-        if is_one_value and len(capture.items) == 1 and not capture.is_from_commas:
-            indent = self._template.indents.of(holes[0])
-            only = brackets.converted(self._reader.node(capture, capture.items[0], indent), node)
-            value = self._fitted(only.value, holes[0]) if isinstance(only, cst.Element) else only
-            return trees.swapped(node, holes[0], value)
+        is_one_value = (
+            isinstance(node, cst.Subscript) and len(holes) == 1 and not template.entries[0].comma
+        )
+        if is_one_value:
+            capture = self._capture_in(holes[0])
+            if len(capture.items) == 1 and not capture.is_from_commas:
+                return self._with_only_index(node, holes[0])
 
         layout = Layout(template.lead)
         for hole, entry in zip(holes, template.entries, strict=True):
@@ -348,22 +363,31 @@ class Filler:
                 continue
             if hole.value.startswith(TUPLE_RUN):
                 entry = replace(entry, comma=None)
-            capture = self._captures[_hole(hole) or ""]
+            capture = self._capture_in(hole)
             if _run_hole(hole):
                 capture = capture.spread()
             indent = self._template.indents.of(hole)
             self._paste(layout, entry, capture, node, indent, is_last=hole is holes[-1])
-        return self._closed(node, layout, holes, is_one_value)
+        return self._with_layout(node, layout, holes, is_one_value)
 
-    def _closed(self, node: Any, layout: Layout, holes: list[Any], is_one_value: bool) -> Any:
+    def _with_only_index(self, subscript: Any, hole: Any) -> Any:
+        """`t[$X]` with the one captured item as all of its index."""
+        capture = self._capture_in(hole)
+        item = self._reader.node(capture, capture.items[0], self._template.indents.of(hole))
+        index = brackets.converted(item, subscript)
+        if isinstance(index, cst.Element):
+            index = self._fitted(index.value, hole)
+        return trees.swapped(subscript, hole, index)
+
+    def _with_layout(self, node: Any, layout: Layout, holes: list[Any], is_one_value: bool) -> Any:
         """The node with the pasted layout. However few its entries are, it keeps its kind."""
         entries = layout.entries
-        if isinstance(node, cst.Subscript) and len(entries) == 1:
-            entries[0] = replace(entries[0], comma=None if is_one_value else cst.Comma())
         if isinstance(node, cst.Subscript):
+            if len(entries) == 1:
+                entries[0] = replace(entries[0], comma=None if is_one_value else cst.Comma())
             _continue_one_to_a_line(layout)
         if isinstance(node, cst.Set) and not entries:
-            owners = [self._captures[_hole(hole) or ""].owner for hole in holes]
+            owners = [self._capture_in(hole).owner for hole in holes]
             if not all(isinstance(owner, ast.Dict) for owner in owners):
                 raise would_not_compile("the runs leave a set empty, and `{}` is a dict")
             node = cst.Dict([], node.lbrace, node.rbrace, node.lpar, node.rpar)
@@ -387,13 +411,7 @@ class Filler:
             _drop(layout, hole, is_last=is_last)
             return
 
-        def convert(item: Any) -> Any:
-            item = brackets.converted(item, container)
-            value = getattr(item, "value", None)
-            if isinstance(value, _MAY_BE_BARE) and not value.lpar:
-                return item.with_changes(value=trees.guarded(value))
-            return item
-
+        convert = partial(_as_entry_of, container)
         run = None
         if _run_hole(_name_in(hole.node)) or isinstance(hole.node, cst.Name):
             run = self._reader.run(capture)
@@ -431,7 +449,7 @@ def _name_in(item: Any) -> Any:
             return item.value
         case cst.Arg(keyword=cst.Name()):
             return item.keyword
-        case cst.StarredDictElement(value=cst.Name(name)) if name.startswith("_pkD_"):
+        case cst.StarredDictElement(value=cst.Name(name)) if name.startswith(DICT_RUN):
             return item.value
         case cst.Param(star="", annotation=None) | cst.ImportAlias(asname=None) | cst.NameItem():
             return item.name
@@ -451,6 +469,15 @@ def _is_called_with_a_pasted_generator(template: cst.Call, call: cst.Call) -> bo
         return False
     is_generator = isinstance(argument.value, cst.GeneratorExp) and len(argument.value.lpar) == 2
     return is_generator and _hole(template.args[0].value) is not None
+
+
+def _as_entry_of(container: Any, item: Any) -> Any:
+    """A captured item as an entry of the container, with the parentheses that it may need there."""
+    entry = brackets.converted(item, container)
+    value = getattr(entry, "value", None)
+    if isinstance(value, _MAY_BE_BARE) and not value.lpar:
+        return entry.with_changes(value=trees.guarded(value))
+    return entry
 
 
 def _is_blank(line: statements.Line) -> bool:
@@ -497,17 +524,23 @@ def _paste_run(
 
     entries = [_shifted(entry, old, indent, convert) for entry in run.layout.entries]
     *others, last = entries[run.start : run.stop]
-    closes = is_last and not hole.comma and hole.space.empty
-    if brackets.has_comment(last.space):
-        if not closes:
-            last = last.followed_by(brackets.joined(last.space, hole.space))
-    elif not closes:
-        last = replace(hole, node=last.node)
-    elif brackets.has_comment(entries[-1].space):
-        last = Entry(last.node)
+    ends_the_list = is_last and not hole.comma and hole.space.empty
+    if ends_the_list:
+        last = _ending_the_list(last, entries[-1])
+    elif brackets.has_comment(last.space):
+        last = last.followed_by(brackets.joined(last.space, hole.space))
     else:
-        last = replace(entries[-1], node=last.node)
+        last = hole.holding(last.node)
     layout.entries += [*others, last]
+
+
+def _ending_the_list(entry: Entry, old_last: Entry) -> Entry:
+    """The entry with the comma and whitespace that ended its old list. No comment changes owner."""
+    if brackets.has_comment(entry.space):
+        return entry
+    if brackets.has_comment(old_last.space):
+        return Entry(entry.node)
+    return old_last.holding(entry.node)
 
 
 def _continue_one_to_a_line(layout: Layout) -> None:

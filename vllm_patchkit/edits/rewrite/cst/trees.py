@@ -76,14 +76,14 @@ def _with_children(node: Any, changes: dict[str, Any]) -> Any:
     try:
         return node.with_changes(**changes)
     except cst.CSTValidationError as error:
-        objection = error
+        first_error = error
     fields = _fields(node) | changes
     with_one = list(_with_a_space(fields))
     with_two = (again for spaced in with_one for again in _with_a_space(spaced))
     for spaced in chain(with_one, with_two):
         with suppress(cst.CSTValidationError):
             return node.with_changes(**spaced)
-    raise objection
+    raise first_error
 
 
 def _fields(node: Any) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def in_place_of(old: Any, new: Any) -> Any:
 
 
 def guarded(node: Any) -> Any:
-    """An expression or a pattern that binds as one wherever it goes. See `needed_parentheses`."""
+    """An expression or a pattern in spare parentheses, which are printed only where needed."""
     if isinstance(node, cst.Name | cst.StarredElement | cst.Slice):
         return node
     pairs = 1
@@ -157,7 +157,7 @@ def guarded(node: Any) -> Any:
     return node
 
 
-def needed_parentheses(module: cst.Module) -> str:
+def code_with_needed_parentheses(module: cst.Module) -> str:
     """The module's code, with just those pairs from `guarded` that its meaning depends on."""
     spare = [node for node in walk(module) if isinstance(node, _SpareParenthesis)]
     code = module.code
@@ -168,9 +168,9 @@ def needed_parentheses(module: cst.Module) -> str:
     if meaning is None or nodes.same(_meaning(plain), meaning):
         return plain
     for parenthesis in spare:
-        lesser = _without_pairs(module, [parenthesis])
-        if nodes.same(_meaning(lesser.code), meaning):
-            module = lesser
+        fewer = _without_pairs(module, [parenthesis])
+        if nodes.same(_meaning(fewer.code), meaning):
+            module = fewer
     return module.code
 
 
@@ -178,7 +178,7 @@ def _meaning(code: str) -> ast.Module | None:
     """The code's tree, without the text of f-strings: that of `f"{(x)=}"` has the parentheses."""
     tree = nodes.try_parse(code)
     for node in nodes.descendants([tree]):
-        if type(node).__name__ in ("JoinedStr", "TemplateStr"):
+        if nodes.is_f_or_t_string(node):
             for part in ast.iter_child_nodes(node):
                 if isinstance(part, ast.Constant):
                     part.value = ""
@@ -186,25 +186,26 @@ def _meaning(code: str) -> ast.Module | None:
 
 
 def _without_pairs(module: cst.Module, opening: list[Any]) -> cst.Module:
-    doomed = set(opening)
+    """The module without the pairs of parentheses that these open."""
+    unwanted = set(opening)
 
     def change(_: Any, node: Any) -> Any:
         left = getattr(node, "lpar", None)
-        if not isinstance(left, list | tuple) or doomed.isdisjoint(left):
+        if not isinstance(left, list | tuple) or unwanted.isdisjoint(left):
             return node
-        kept = [index for index, each in enumerate(left) if each not in doomed]
+        kept = [index for index, each in enumerate(left) if each not in unwanted]
         right = [node.rpar[-1 - index] for index in reversed(kept)]
         return node.with_changes(lpar=[left[index] for index in kept], rpar=right)
 
-    lesser: cst.Module = rebuild(module, change)
-    return lesser
+    changed: cst.Module = rebuild(module, change)
+    return changed
 
 
 # Indentation
 
 
 class Indents(cst.CSTVisitor):
-    """How much deeper than its statement the line is indented on which each node starts."""
+    """For each node, the indent of the line on which it starts, relative to its statement."""
 
     def __init__(self, root: cst.CSTNode) -> None:
         super().__init__()
@@ -232,7 +233,7 @@ class Indents(cst.CSTVisitor):
         return True
 
     def on_leave(self, original_node: cst.CSTNode) -> None:
-        """Follows the line ends."""
+        """Notes the indent after a line end, and after an opening parenthesis."""
         if isinstance(original_node, cst.ParenthesizedWhitespace):
             self._current = original_node.last_line.value if original_node.indent else ""
         elif isinstance(original_node, cst.Newline):
@@ -263,14 +264,20 @@ def _comment_reindented(line: cst.EmptyLine, change: Callable[[str], str]) -> cs
 
 
 def shifted(root: Any, old: str, new: str) -> Any:
-    """Code that started on a line with the indent `old`, for one with the indent `new`."""
+    """The code, moved from a line with the indent `old` to one with the indent `new`."""
     if old == new:
         return root
-    return reindented(root, lambda was: new + was[len(old) :] if was.startswith(old) else was)
+
+    def change(indent: str) -> str:
+        if indent.startswith(old):
+            return new + indent.removeprefix(old)
+        return indent
+
+    return reindented(root, change)
 
 
 def with_line_ends(root: Any, newline: str) -> Any:
-    """Code from a module whose usual line end is `newline`, which it then keeps in any other."""
+    """The code with its default line ends made explicit, so that it keeps them in any module."""
 
     def change(_: Any, node: Any) -> Any:
         is_usual = isinstance(node, cst.Newline) and node.value is None
@@ -280,10 +287,10 @@ def with_line_ends(root: Any, newline: str) -> Any:
 
 
 def movable(root: Any, old: str, new: str) -> Any:
-    """Code from a block with the indent `old`, for one with the indent `new`.
+    """The code, ready to move from a block with the indent `old` to one with the indent `new`.
 
-    libcst indents most lines as it prints them. It would indent empty lines too, and leave out
-    those that follow a backslash.
+    libcst indents lines as it prints them, with two faults that this makes up for: it indents
+    empty lines, and does not indent a line that follows a backslash.
     """
 
     def change(_: Any, node: Any) -> Any:

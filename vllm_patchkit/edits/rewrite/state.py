@@ -15,7 +15,7 @@ from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Rewrite
 
-_UPDATE = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
+_UPDATE_FIND = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
 
 
 def surveyed(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> BaseAction:
@@ -65,6 +65,7 @@ def _not_found(edit: Rewrite) -> str:
 
 
 def _places(lines: Sequence[int]) -> str:
+    """Words such as "2 times (lines 4, 9)"."""
     listed = ", ".join(map(str, lines[:12]))
     if len(lines) > 12:
         listed += ", ..."
@@ -82,11 +83,11 @@ def _miscount(action: BaseAction) -> RefusalError:
     if results:
         message += f" and its result stands {_places(results)}"
     message += f", but `count` is {edit.count}"
-    remedy = "compare these lines with the patch, and correct `find` or `count`"
-    if len(anchors) > edit.count:
-        remedy = (
-            f"narrow the edit with `inside` or a longer `find`, or set `count = {len(anchors)}`"
-        )
+    found = len(anchors)
+    if found > edit.count:
+        remedy = f"narrow the edit with `inside` or a longer `find`, or set `count = {found}`"
+    else:
+        remedy = "compare these lines with the patch, and correct `find` or `count`"
     return RefusalError(message, remedy, anchors[0], action.source.excerpt(anchors + results))
 
 
@@ -100,12 +101,12 @@ def _look_alikes(action: BaseAction) -> RefusalError:
         f"{_not_found(action.rewrite)}; code like its result stands {_places(lines)}, "
         "which does not show that the change was made"
     )
-    remedy = f"read what became of the code that `find` matched, and {_UPDATE}"
+    remedy = f"read what became of the code that `find` matched, and {_UPDATE_FIND}"
     return RefusalError(message, remedy, lines[0], action.source.excerpt(lines))
 
 
 def _refuse_if_moved(action: BaseAction, message: str) -> None:
-    """Names the definition that has the anchor now, if there is just one outside `inside`."""
+    """Refuses, naming the new place, if the anchors now stand in just one other definition."""
     edit = action.rewrite
     source = action.source
     if edit.inside is None:
@@ -115,27 +116,29 @@ def _refuse_if_moved(action: BaseAction, message: str) -> None:
         anywhere.survey()
     except RefusalError:
         return
-    homes = {scope.enclosing(source, anchor.clause) for anchor in anywhere.anchors}
-    if len(anywhere.anchors) != edit.count or len(homes) != 1:
+    paths = {scope.enclosing(source, anchor.clause) for anchor in anywhere.anchors}
+    if len(anywhere.anchors) != edit.count or len(paths) != 1:
         return
-    (home,) = homes
+    (path,) = paths
     lines = lines_of(source, anywhere.anchors)
-    place = "at the top level"
-    advice = "remove `inside`"
-    if home:
-        place = f"in `{home}`"
-        advice = f'write `inside = "{home}"`'
+    if path:
+        place = f"in `{path}`"
+        advice = f'write `inside = "{path}"`'
+    else:
+        place = "at the top level"
+        advice = "remove `inside`"
     message += f", but `find` matches {_places(lines)} {place}"
-    remedy = f"if the code has moved there, {advice}; otherwise {_UPDATE}"
+    remedy = f"if the code has moved there, {advice}; otherwise {_UPDATE_FIND}"
     raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
 
 
 def _absent(edit: Rewrite, source: Source) -> RefusalError:
+    """The error for no anchor and no result."""
     line = _nearest_line(edit, source)
     if line is None:
-        return RefusalError(_not_found(edit), _UPDATE)
+        return RefusalError(_not_found(edit), _UPDATE_FIND)
     message = f"{_not_found(edit)}; the nearest code is at line {line}"
-    return RefusalError(message, _UPDATE, line, source.excerpt(range(line - 1, line + 4)))
+    return RefusalError(message, _UPDATE_FIND, line, source.excerpt(range(line - 1, line + 4)))
 
 
 def _nearest_line(edit: Rewrite, source: Source) -> int | None:
@@ -149,11 +152,12 @@ def _nearest_line(edit: Rewrite, source: Source) -> int | None:
             by_line = {node.lineno: node for node in code}
             lines.update(source.line(clause, node) for node in by_line.values())
 
-    def likeness(line: int) -> float:
+    def similarity(line: int) -> float:
+        # What a line has besides counts a quarter, since a capture may stand for it.
         found = _trigrams(source.text(line))
         return len(wanted & found) / (len(wanted) + len(found - wanted) / 4 + 1)
 
-    return max(sorted(lines), key=likeness, default=None)
+    return max(sorted(lines), key=similarity, default=None)
 
 
 def _trigrams(text: str) -> set[str]:
