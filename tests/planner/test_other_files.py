@@ -59,6 +59,13 @@ def test_a_diff_may_bring_a_removed_file_back_only_with_requires(site, catalog):
     on("apply", site, catalog, "back").exits(0)
 
 
+def test_a_file_that_one_patch_removes_and_makes_anew_may_be_edited(site, catalog):
+    catalog.write("patches/anew/payload", "a;\nc;\n")
+    catalog.patch("anew", {"remove": [SOURCE]}, {"file": SOURCE, "overlay": "./payload"})
+    on("apply", site, catalog, "anew", "jit").exits(0)
+    assert site.read(SOURCE) == "b;\nc;\n"
+
+
 @pytest.mark.parametrize("pattern", ["**", "*/x.so", "../x", "/lib/x.so", "vllm", []])
 def test_a_removal_stays_within_a_package(site, catalog, pattern):
     catalog.patch("gone", {"remove": pattern})

@@ -15,7 +15,7 @@ from vllm_patchkit.runtime.trees import Tree
 
 
 class UndecidedError(Exception):
-    """The patch is `unknown` on this target. The text completes "it ..."."""
+    """The patch is `unknown` on this target. The text is the reason, such as "needs a download"."""
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,12 @@ def _survives(
     if isinstance(edit, Rewrite):
         if then is None or now is None:
             return False
-        # Compared, since some results (a deletion, for one) cannot be recognised at all.
+        # Some results, such as a deletion, are never recognised, so compare the two answers.
         return editor.is_present(edit, then) == editor.is_present(edit, now)
     if any(other.discards(path) for other in suspects):
         return _is_present(edit, final, editor) is True
     if isinstance(edit, Removal):
-        return now is None
+        return now is None or then is not None  # its own patch may have made the file anew
     if not isinstance(edit, Diff):
         return True  # other patches may edit an overlay's file
     if path not in step.changes:
@@ -161,6 +161,7 @@ def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, li
 
 
 def _undone(victim: Step, culprit: Step, path: str) -> Problem:
+    """The problem that `culprit` undoes the result of `victim` in one file."""
     lost = victim.patch.id
     by = culprit.patch.id
     remedy = "select only one of the two, or merge them"
