@@ -44,7 +44,7 @@ def is_ignored(name: str) -> bool:
 
 
 def is_catalog(folder: Path) -> bool:
-    """Whether a folder has any part of a catalog. A lock alone is one: of the shipped patches."""
+    """Whether a folder has any part of a catalog. It may be only a lock of the shipped patches."""
     return any(os.path.exists(folder / name) for name in ("patches", "manifests", LOCK_FILE))
 
 

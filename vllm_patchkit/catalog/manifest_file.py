@@ -41,7 +41,7 @@ def read_manifest(name: str, table: Table, layer: int) -> Manifest:
 
 
 def _read_package(match: Table) -> str:
-    """The `package` of [match]: the server that its versions and commits speak of."""
+    """The `package` of [match]: the server that its versions and commits belong to."""
     package = match.text("package") or "vllm"
     if not package.isidentifier():
         message = f"package = {package!r} is not the name of a top-level package"

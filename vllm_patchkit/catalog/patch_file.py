@@ -170,7 +170,7 @@ def _read_edit(table: Table) -> Edit | None:
 
 
 def _read_rewrite(table: Table, action: Action) -> Rewrite:
-    """An edit of Python source. Its patterns are checked only if its keys are in order."""
+    """An edit of Python source. Its patterns are checked only if its keys have no problem."""
     problems_before = len(table.problems)
     edit = Rewrite(
         file=_read_file_key(table),
@@ -240,9 +240,12 @@ def _read_diff(table: Table) -> Diff | None:
 def _read_root(table: Table) -> str | None:
     """The `root` of a diff: a folder in site-packages, or "." for site-packages itself."""
     root = table.text("root")
-    if root is None or root.rstrip("/") == ".":
-        return root and "."
-    return table.site_path("root", root.rstrip("/") or root)
+    if root is None:
+        return None
+    folder = root.rstrip("/")
+    if folder == ".":
+        return folder
+    return table.site_path("root", folder or root)  # "/" is reported as absolute
 
 
 def _read_removal(table: Table) -> Removal:

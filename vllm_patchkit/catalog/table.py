@@ -20,7 +20,7 @@ class Table:
     """One table of a TOML file.
 
     A getter that meets a wrong value adds a problem to `problems`, which all tables of a catalog
-    share, and returns a stand-in. `name` is the table's header in messages, such as "[match]".
+    share, and returns a default. `name` is the table's header in messages, such as "[match]".
     """
 
     def __init__(self, values: dict[str, Any], path: Path, problems: list[Problem], name: str = ""):
@@ -58,7 +58,7 @@ class Table:
     def check(self, validate: Callable[[], None]) -> None:
         """Calls `validate`, and adds the problems of any UsageError as this table's.
 
-        A problem that names a file is about one beside the TOML file, and keeps its own place.
+        A problem that names a file is about one beside the TOML file, and goes on naming that file.
         """
         try:
             validate()

@@ -1,4 +1,4 @@
-"""Writes new entries into a user's catalog, as TOML that reads like a person's."""
+"""Writes new entries into a user's catalog, as TOML that is laid out for people to read."""
 
 from __future__ import annotations
 
@@ -70,14 +70,16 @@ def read_back(patch_id: str, files: Mapping[str, bytes]) -> Patch:
         save_folder(files, folder)
         problems: list[Problem] = []
         table = Table.load(folder / "patch.toml", problems)
-        patch = read_patch(patch_id, table) if table is not None else None
-    if patch is None or problems:
+        if table is None:
+            raise UsageError(*problems)
+        patch = read_patch(patch_id, table)
+    if problems:
         raise UsageError(*problems)
     return patch
 
 
 def save_folder(files: Mapping[str, bytes], folder: Path) -> None:
-    """Writes a new folder under a hidden name first, so that it appears whole or never."""
+    """Writes a new folder under a hidden name first, so that it appears whole or not at all."""
     partial = folder.with_name(f".{folder.name}.{os.urandom(6).hex()}")
     try:
         for name, data in files.items():

@@ -17,7 +17,7 @@ _ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64"
 
 @dataclass(frozen=True)
 class Identity:
-    """Which vLLM a target is.
+    """The version, commit, image and architecture of a target's vLLM.
 
     `image_is_hint` is true where only the container itself named the image. `sources` says where
     each known field was read. `hints` are all the container's names for its image, with sources.
@@ -30,15 +30,14 @@ class Identity:
     image_is_hint: bool = False
     sources: Mapping[str, str] = field(default_factory=dict)
     hints: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
-    package: str = "vllm"  # the server that the version and the commit speak of
+    package: str = "vllm"  # the server that the version and the commit belong to
 
     @property
     def label(self) -> str:
-        """All that tells the build from others inside its container, in words."""
+        """The build's name in words. It leaves out the image, which a container may not know."""
         version = self.version or "of unknown version"
-        return (
-            f"{names_of([self.package])} {version}, commit {self.commit or 'unknown'}, {self.arch}"
-        )
+        commit = self.commit or "unknown"
+        return f"{names_of([self.package])} {version}, commit {commit}, {self.arch}"
 
 
 def normal_arch(text: str) -> str:
@@ -48,7 +47,7 @@ def normal_arch(text: str) -> str:
 
 
 def normal_commit(text: str) -> str | None:
-    """7 to 40 hex digits in lower case, without `git describe`'s g; None for anything else."""
+    """A commit in lower case, without `git describe`'s g. None unless it is 7 to 40 hex digits."""
     match = re.fullmatch(r"g?([0-9a-f]{7,40})", text.strip().lower())
     return match[1] if match else None
 

@@ -1,4 +1,4 @@
-"""What every operation can be told."""
+"""The options that all operations share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 
 StrPath = str | os.PathLike[str]
 
-# Told how far a download has come: the file's name, the bytes so far, and the total if known.
+# A callback for a download. It gets the file's name, the bytes so far, and the total if known.
 Progress = Callable[[str, int, int | None], None]
 
 
@@ -49,7 +49,7 @@ DEFAULT_OPTIONS = Options()
 
 
 def options_from(choices: Choices) -> Options:
-    """The options of a command line or of a bundle, with variables for those not given."""
+    """The options of a command line or of a bundle, with environment variables for the rest."""
     return Options(
         target=choices.text("target"),
         catalogs=choices.folders("catalog"),
@@ -70,7 +70,7 @@ def options_from(choices: Choices) -> Options:
 
 
 def filled_in(given: Options, others: Options) -> Options:
-    """The given options, with the others in place of those that are at their default."""
+    """The `given` options, where each that is at its default is taken from `others`."""
     names = [field.name for field in fields(Options)]
     unset = [name for name in names if getattr(given, name) == getattr(DEFAULT_OPTIONS, name)]
     return replace(given, **{name: getattr(others, name) for name in unset})

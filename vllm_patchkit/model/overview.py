@@ -1,4 +1,4 @@
-"""What `verify` comes to for each patch: the ranges of builds in each state, and when it can go."""
+"""The summary of `verify` for each patch: its states by ranges of builds, and when it can go."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Builds:
         self.order = [*sorted(self.releases, key=self.releases.__getitem__), *others]
 
     def ranges(self, indexes: Collection[int]) -> list[list[int]]:
-        """These builds in order, in groups of releases that no other one lies between."""
+        """These builds in order, with consecutive releases grouped together."""
         ranges: list[list[int]] = []
         previous = None
         for index in self.order:
@@ -60,7 +60,10 @@ class Builds:
 
 @dataclass(frozen=True)
 class PatchOverview:
-    """The builds on which one patch has each state, is selected, and takes each variant."""
+    """The builds on which one patch has each state, is selected, and takes each variant.
+
+    `can_go_from` is the release from which on it is always `fixed`.
+    """
 
     id: str
     states: dict[State, list[int]]
@@ -89,24 +92,30 @@ def overviews(reports: Sequence[Report], builds: Builds) -> list[PatchOverview]:
         variants = defaultdict(list)
         selected = []
         for index in builds.order:
-            if result := results[index].get(name):
-                states[result.state].append(index)
-                if result.selected:
-                    selected.append(index)
-                if result.variant:
-                    variants[result.variant].append(index)
-        can_go_from = _fixed_from(states.get(State.FIXED, []), builds) if all_are_known else None
+            result = results[index].get(name)
+            if result is None:
+                continue
+            states[result.state].append(index)
+            if result.selected:
+                selected.append(index)
+            if result.variant:
+                variants[result.variant].append(index)
+        can_go_from = None
+        if all_are_known:
+            can_go_from = _fixed_from(states.get(State.FIXED, []), builds)
         found.append(PatchOverview(name, dict(states), selected, dict(variants), can_go_from))
     return found
 
 
 def _fixed_from(fixed_on: list[int], builds: Builds) -> Version | None:
-    """The release from which a patch is fixed in each one given. It takes two releases to say."""
+    """The release from which on a patch is always fixed. None if fewer than two were verified."""
     versions = set(builds.releases.values())
     if len(versions) < 2:
         return None
     needed_in = {version for index, version in builds.releases.items() if index not in fixed_on}
-    later = [version for version in versions if all(version > each for each in needed_in)]
+    if not needed_in:
+        return min(versions)
+    later = [version for version in versions if version > max(needed_in)]
     return min(later, default=None)
 
 
@@ -122,7 +131,7 @@ def _release_of(report: Report) -> Version | None:
 
 
 def _short_names(reports: Sequence[Report]) -> list[str]:
-    """For each target its release, or else its commit. Where that does not tell, its number too."""
+    """Each target's release, or else its commit. A name that is not unique gets a number."""
     names = []
     for report in reports:
         build = report.target
@@ -133,7 +142,7 @@ def _short_names(reports: Sequence[Report]) -> list[str]:
         else:
             names.append((build.commit or "")[:9] or build.version or "")
     counts = Counter(names)
-    return [
-        name if name and counts[name] == 1 else f"{name}#{number}"
-        for number, name in enumerate(names, start=1)
-    ]
+    for index, name in enumerate(names):
+        if not name or counts[name] > 1:
+            names[index] = f"{name}#{index + 1}"
+    return names

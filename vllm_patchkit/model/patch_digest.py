@@ -72,5 +72,5 @@ def as_text(value: object) -> str:
 
 
 def _is_set(value: object) -> bool:
-    """Whether an optional key was given. `strip = 0` was."""
+    """Whether an optional key was given. The number 0 counts, as in `strip = 0`."""
     return bool(value) or type(value) is int

@@ -39,7 +39,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Overlay:
-    """A whole file. `payload` holds a local source; any other is downloaded.
+    """An edit that writes a whole file. `payload` holds a local source; any other is downloaded.
 
     `creates` says that the file is meant to be a new one.
     """
@@ -69,7 +69,7 @@ class Diff:
 
 @dataclass(frozen=True)
 class Removal:
-    """Takes away the files that match the globs."""
+    """An edit that takes away the files that match its globs."""
 
     patterns: tuple[str, ...]
 
@@ -100,8 +100,8 @@ class Variant(NamedTuple):
 class Patch:
     """One fix: its edits and what patch.toml says of it. `origin` is the path of that file.
 
-    `for_build` gives its form for one build, which has no `variants`. There `variant` names the one
-    that was chosen, and `fixed` is that one's. A new field is also listed in `patch_digest`.
+    `for_build` gives its form for one build, which has no `variants`. In such a form, `variant`
+    and `fixed` come from the chosen variant. A new field must also be listed in `patch_digest`.
     """
 
     id: str
@@ -125,10 +125,11 @@ class Patch:
     def forms(self) -> list[Patch]:
         """Its own form, and then that of each variant."""
         own = replace(self, variants=())
-        return [own, *(replace(own, edits=v.edits, fixed=v.fixed) for v in self.variants)]
+        others = [replace(own, edits=each.edits, fixed=each.fixed) for each in self.variants]
+        return [own, *others]
 
     def for_build(self, build: Identity) -> Patch:
-        """Its form for a build. Raises UsageError if two variants name that equally well."""
+        """Its form for a build. Raises UsageError if two variants match it equally well."""
         if not self.variants:
             return self
         number, name = self.variant_for(build)
@@ -168,17 +169,21 @@ class Patch:
 
 
 def _without_addresses(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
-    return tuple(
-        replace(edit, source="") if isinstance(edit, Overlay) and edit.sha256 else edit
-        for edit in edits
-    )
+    """The edits, with an empty `source` in each overlay that its hash identifies."""
+    portable = []
+    for edit in edits:
+        if isinstance(edit, Overlay) and edit.sha256:
+            edit = replace(edit, source="")
+        portable.append(edit)
+    return tuple(portable)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The patches for one image or range of releases. `layer` counts catalogs: later is higher.
+    """The patches for one image or range of releases.
 
-    With `match_all`, a build must have an image, a commit and a version of those that it names.
+    `layer` is its catalog's position among the catalogs. With `match_all`, a build must match each
+    of `images`, `commits` and `versions` that is given, and not just one of them.
     """
 
     name: str

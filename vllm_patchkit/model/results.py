@@ -12,7 +12,7 @@ JSON_FORMAT = 1
 
 
 class State(StrEnum):
-    """How a patch stands to a target."""
+    """The state of a patch or an edit on a target."""
 
     APPLIES = "applies"
     APPLIED = "applied"
@@ -23,7 +23,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class EditResult:
-    """How one [[edit]] of a patch stands. `kind` is its key in patch.toml, such as "replace"."""
+    """The state of one [[edit]] of a patch. `kind` is its key in patch.toml, such as "replace"."""
 
     kind: str
     state: State
@@ -35,7 +35,7 @@ class EditResult:
 
 @dataclass(frozen=True)
 class PatchResult:
-    """How one patch stands. `reason` explains a state that needs it, and `problems` a conflict."""
+    """The state of one patch. `problems` explains a conflict, and `reason` any other state."""
 
     id: str
     state: State
@@ -47,7 +47,7 @@ class PatchResult:
     warnings: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     edits: tuple[EditResult, ...] = ()
-    variant: str | None = None  # the commit or the versions by which one was chosen
+    variant: str | None = None  # the commit or the versions that chose its variant
 
     def applied(self) -> PatchResult:
         """A copy with the states as they are once the patch is written."""
@@ -150,9 +150,11 @@ class Report:
     def _target_json(self) -> dict[str, object]:
         fields = ("version", "commit", "image", "arch")
         found = {name: getattr(self.target, name, None) for name in fields}
-        sources = dict(self.target.sources) if self.target else {}
-        if self.target and self.target.package != "vllm":
-            found["package"] = self.target.package
+        sources = {}
+        if self.target:
+            sources = dict(self.target.sources)
+            if self.target.package != "vllm":
+                found["package"] = self.target.package
         return {**found, "location": self.location, "sources": sources}
 
 
