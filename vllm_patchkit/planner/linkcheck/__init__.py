@@ -4,7 +4,7 @@ This file compares the trees before and after the change, and keeps the faults t
 
     rules.py        what counts as a fault; a new rule goes there
     excuses.py      what a version probe lets pass
-    cycles.py       the import cycles that are new, with importing.py, which acts imports out
+    cycles.py       the import cycles that are new, with importing.py, which simulates imports
     members.py      where else a class may get a member from
     impact.py       which unchanged files must be checked too
     resolver.py     what a name stands for, through imports and base classes
@@ -125,6 +125,7 @@ class _Comparison:
             consulted = self._new_checker.consulted_paths()
             if not self._is_new(fault, reference.subject(), module.path):
                 continue
+            # An old use of a member that the class lacks must have got it from elsewhere.
             owner = fault.unless_supplied
             if owner and (is_old or self._members.may_be_supplied(owner, reference)):
                 continue
@@ -167,7 +168,7 @@ class _Comparison:
     def _path_to_blame(self, reference: Reference, old_module: Module, consulted: list[str]) -> str:
         """The changed file that broke an old reference: the last one that it leads through.
 
-        `consulted` are the files that it leads through now. Its route in the old tree comes next.
+        `consulted` are the files that it leads through now. Those of the old tree are tried next.
         """
         self._old_checker.fault(reference, old_module)
         for path in [*consulted, *self._old_checker.consulted_paths(), old_module.path]:
@@ -213,15 +214,15 @@ def _fault_keys(checker: ReferenceChecker, module: Module | None, subject: str) 
 
 
 def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: str) -> Finding:
-    """A fault in the file at `path`, as it is told to the user."""
+    """The finding for a fault in the file at `path`, with its message and remedy."""
     message = fault.message
     if cause != path:
         message += f", after the change to {cause}"
-    way_out = "pass --no-link-check"
+    bypass = "pass --no-link-check"
     if fault.names:
         quoted = ", ".join(f'"{name}"' for name in fault.names)
-        way_out = f"put link_check_allows = [{quoted}] in the patch, or {way_out}"
-    remedy = f"{fault.remedy}; if the code is right as it is, {way_out}"
+        bypass = f"put link_check_allows = [{quoted}] in the patch, or {bypass}"
+    remedy = f"{fault.remedy}; if the code is right as it is, {bypass}"
     problem = Problem(message, remedy, file=path, line=line, excerpt=_excerpt(source, line))
     return Finding(problem, cause, fault.names)
 

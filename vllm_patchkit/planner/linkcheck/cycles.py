@@ -1,7 +1,7 @@
 """Finds the import cycles that a change introduces, and that make an import fail.
 
 For each import that is new at import time, it finds the modules that lead back to the importing
-one. Mostly there are none. Otherwise it acts out the import of each of them in a fresh interpreter,
+one. Mostly there are none. Otherwise it simulates the import of each in a fresh interpreter,
 before and after the change.
 """
 
@@ -46,24 +46,35 @@ def broken_cycles(before: Sources, after: Sources) -> Iterator[Cycle]:
                 suspects[group].append(Frame(module.name, module.path, step))
 
     for group, frames in suspects.items():
-        blamed: set[tuple[str, Position]] = set()
-        forced = _unguarded(frames, after)
-        # Where the changed module itself cannot be imported, that is the clearest thing to say.
-        entries = dict.fromkeys([*(frame.module for frame in frames), *sorted(group)])
-        failures = {entry: failure_of(entry, graph, group, forced) for entry in entries}
-        some_order_works = None in failures.values()
-        for entry, failure in failures.items():
-            if failure is None:
-                continue
-            # Nobody starts with a new module that only its own cycle imports.
-            is_new = old_graph.path_of(entry) is None
-            if is_new and some_order_works and not _is_wanted_outside(entry, group, after):
-                continue
-            culprit = _culprit(failure, frames)
-            is_reported = not blamed.isdisjoint(map(_statement_of, [culprit, *failure.chain]))
-            if not is_reported and not _failed_before(entry, failure, old_graph):
-                blamed.add(_statement_of(culprit))
-                yield Cycle(entry, failure, culprit, graph.targets(culprit.step)[-1])
+        yield from _broken_in_group(group, frames, after, graph, old_graph)
+
+
+def _broken_in_group(
+    group: frozenset[str],
+    suspects: list[Frame],
+    after: Sources,
+    graph: ImportGraph,
+    old_graph: ImportGraph,
+) -> Iterator[Cycle]:
+    """The new failures among modules that lie on a cycle with the new imports `suspects`."""
+    forced = _unguarded(suspects, after)
+    # The changed modules come first, since a failure of their own import is the clearest to report.
+    entries = dict.fromkeys([*(frame.module for frame in suspects), *sorted(group)])
+    failures = {entry: failure_of(entry, graph, group, forced) for entry in entries}
+    some_order_works = None in failures.values()
+    blamed: set[tuple[str, Position]] = set()
+    for entry, failure in failures.items():
+        if failure is None:
+            continue
+        # No process starts with a new module that only its own cycle imports.
+        is_new = old_graph.path_of(entry) is None
+        if is_new and some_order_works and not _is_used_outside(entry, group, after):
+            continue
+        culprit = _culprit(failure, suspects)
+        is_reported = any(_statement_of(frame) in blamed for frame in [culprit, *failure.chain])
+        if not is_reported and not _failed_before(entry, failure, old_graph):
+            blamed.add(_statement_of(culprit))
+            yield Cycle(entry, failure, culprit, graph.targets(culprit.step)[-1])
 
 
 def _statement_of(frame: Frame) -> tuple[str, Position]:
@@ -82,13 +93,13 @@ def _new_imports(old: Module | None, new: Module) -> list[Step]:
     order = _DefinitionOrder(old.import_time, new.import_time)
     new_imports = []
     for step in imports:
-        equals = [each for each in old_imports[step.link] if _is_as_exposed(each, step)]
-        if not any(order.keeps_definitions_above(each, step) for each in equals):
+        same_imports = [each for each in old_imports[step.link] if _keeps_guards(each, step)]
+        if not any(order.keeps_definitions_above(each, step) for each in same_imports):
             new_imports.append(step)
     return new_imports
 
 
-def _is_as_exposed(old: Step, new: Step) -> bool:
+def _keeps_guards(old: Step, new: Step) -> bool:
     """Whether the new import has kept the condition and the handler that the old one had."""
     if old.is_conditional and not new.is_conditional:
         return False
@@ -124,7 +135,7 @@ def _unguarded(frames: list[Frame], sources: Sources) -> set[Frame]:
     return unguarded
 
 
-def _is_wanted_outside(name: str, group: frozenset[str], sources: Sources) -> bool:
+def _is_used_outside(name: str, group: frozenset[str], sources: Sources) -> bool:
     """Whether a changed file outside the group imports this module, or names it in a string."""
     for module in sources.changed_modules():
         if module.name in group:
@@ -141,7 +152,7 @@ def _is_wanted_outside(name: str, group: frozenset[str], sources: Sources) -> bo
 
 
 def _culprit(failure: Failure, suspects: list[Frame]) -> Frame:
-    """The last new import on the way to the failure. If none is on the way, it changed the way."""
+    """The new import to blame: the last in the failure's chain, or else one that ran before it."""
     for frame in reversed(failure.chain):
         if frame in suspects:
             return frame
@@ -152,7 +163,7 @@ def _culprit(failure: Failure, suspects: list[Frame]) -> Frame:
 
 
 def _failed_before(entry: str, failure: Failure, old_graph: ImportGraph) -> bool:
-    """Whether the entry could not be imported before, or leads into a cycle that failed so."""
+    """Whether the entry could not be imported before, or leads to the same failure as before."""
     for name in dict.fromkeys([entry, *(frame.module for frame in failure.chain)]):
         old = failure_of(name, old_graph, old_graph.group_of(name), forced=set())
         if old and (name == entry or old.missing == failure.missing):

@@ -33,7 +33,7 @@ def early_uses(walker: Walker, bound_at: dict[str, Position]) -> Iterator[EarlyU
         if finder.is_early(use):
             yield EarlyUse(use.name, use)
         elif not use.attributes and not context.caught:
-            for name in finder.missed_by_call(use):
+            for name in finder.unbound_in_call(use):
                 yield EarlyUse(name, use)
 
 
@@ -70,7 +70,7 @@ class _Finder:
                 return not any(self._may_be_bound(use.name, use.position, each) for each in scopes)
         return self._is_later_global(use.name, use.position)
 
-    def missed_by_call(self, use: Use) -> list[str]:
+    def unbound_in_call(self, use: Use) -> list[str]:
         """The globals that are not bound yet, although this call of a function needs them."""
         if use.context.scope.find(use.name) is not self._globals:
             return []

@@ -78,6 +78,7 @@ def probed_parameters(reference: Reference, signature: Signature) -> ProbedParam
 
 
 def _is_about(probe: Probe, module: str) -> bool:
+    """Whether the probe names the module."""
     return module in probe.strings or module.rpartition(".")[2] in probe.names
 
 
@@ -90,6 +91,7 @@ def _excuses_attribute(probe: Probe, name: str, owner_has: Callable[[str], bool]
 
 
 def _excuses_module(probe: Probe, missing: Missing, resolver: Resolver) -> bool:
+    """Whether the probe asks for what is missing, or guards a fallback that never runs here."""
     if not probe.found:
         return bool(probe.strings) and all(_exists(each, resolver) for each in probe.strings)
     wanted = missing.owner

@@ -149,7 +149,7 @@ def _accepts_all_calls_of(new: Signature, old: Signature) -> bool:
 
 
 class _TextSearch:
-    """Tells from a file's bytes whether it could use one of some links.
+    """A quick search of a file's bytes for a possible use of some links.
 
     To use a link, a file must spell its name or have a star import. It must also spell the last
     part of the link's module, or else lie in a folder of that name.

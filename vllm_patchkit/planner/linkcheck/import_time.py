@@ -27,8 +27,8 @@ from vllm_patchkit.planner.linkcheck.summary import (
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_PARTS = (ast.expr, ast.keyword, ast.withitem)
-_MEMBERS = (ast.Attribute, ast.Subscript)
+_EXPRESSION_PARTS = (ast.expr, ast.keyword, ast.withitem)
+_ATTRIBUTE_OR_ITEM = (ast.Attribute, ast.Subscript)
 _BIND_BEFORE_THEIR_BLOCKS = (ast.With, ast.Try, ast.TryStar, ast.Match)
 
 
@@ -149,7 +149,7 @@ def _always_evaluated_parts(node: ast.AST) -> Sequence[ast.AST]:
         return [node.args]
     if type(node).__name__ == "TypeAlias":  # new in Python 3.12, and its value is lazy
         return []
-    return [child for child in ast.iter_child_nodes(node) if isinstance(child, _PARTS)]
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, _EXPRESSION_PARTS)]
 
 
 def first_bindings(block: Sequence[ast.stmt]) -> dict[str, Position]:
@@ -212,8 +212,11 @@ def _takes_effect_at(node: ast.AST, statement: ast.stmt) -> Position:
         return start_of(statement)
     if isinstance(statement, ast.AnnAssign):
         # In `date: date = None`, the annotation is evaluated after the assignment.
-        if last_name(node) in map(last_name, ast.walk(statement.annotation)):
+        annotation_names = {last_name(part) for part in ast.walk(statement.annotation)}
+        if last_name(node) in annotation_names:
             return start_of(statement)
-    elif isinstance(statement, ast.Assign) and isinstance(statement.targets[-1], _MEMBERS):
+    elif isinstance(statement, ast.Assign) and isinstance(
+        statement.targets[-1], _ATTRIBUTE_OR_ITEM
+    ):
         return start_of(statement)  # in `x = x.y = value`, a target uses the one before it
     return end_of(statement)

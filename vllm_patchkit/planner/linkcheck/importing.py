@@ -1,9 +1,9 @@
-"""Acts out Python's imports without running any code, to see whether a cycle makes one fail."""
+"""Simulates Python's imports without running any code, to see whether a cycle breaks one."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from vllm_patchkit.planner.linkcheck.resolver import Missing
@@ -41,7 +41,7 @@ class ImportGraph:
         self._share_with = share_with
         self._paths: dict[str, str | None] = {}
         self._texts: dict[str, bytes] = {}
-        self._programs: dict[tuple[str, bool], ImportTime] = {}
+        self._import_times: dict[tuple[str, bool], ImportTime] = {}
         self._edges: dict[str, set[str]] = {}
         self._reach: dict[str, set[str]] = {}
         self._groups: dict[str, frozenset[str]] = {}
@@ -52,12 +52,12 @@ class ImportGraph:
             self._paths[name] = self._sources.locate(name)
         return self._paths[name]
 
-    def program(self, name: str) -> ImportTime:
+    def import_time(self, name: str) -> ImportTime:
         """What a module does at import time. It does nothing if it has no source."""
-        return self._program(self.path_of(name) or "", imports_only=False)
+        return self._import_time_at(self.path_of(name) or "", imports_only=False)
 
     def may_bind_at_any_time(self, module: str, name: str) -> bool:
-        """Whether a module may bind this name out of turn, with `global` or `globals()`."""
+        """Whether a module may bind this name from anywhere, with `global` or `globals()`."""
         summary = self._sources.module(self.path_of(module) or "")
         return summary is None or summary.writes_globals or name in summary.declared_names
 
@@ -65,29 +65,29 @@ class ImportGraph:
         """The group of the module `name`, if this import in it leads back to it; else nothing."""
         for target in self.targets(step):
             if target not in self._reach:
-                self._reach[target] = _reachable([target], self._imported_by)
+                self._reach[target] = _reachable(target, self._direct_imports)
             if name in self._reach[target]:
                 return self.group_of(name)
         return frozenset()
 
     def group_of(self, name: str) -> frozenset[str]:
-        """A module, and those that it leads to and that lead back to it."""
+        """A module, and all those that lie on an import cycle with it."""
         if name not in self._groups:
             importers = defaultdict(set)
-            for module in _reachable([name], self._imported_by):
-                for target in self._imported_by(module):
+            for module in _reachable(name, self._direct_imports):
+                for target in self._direct_imports(module):
                     importers[target].add(module)
-            group = frozenset(_reachable([name], importers.__getitem__))
+            group = frozenset(_reachable(name, importers.__getitem__))
             self._groups.update(dict.fromkeys(group, group))
         return self._groups[name]
 
-    def _imported_by(self, name: str) -> set[str]:
+    def _direct_imports(self, name: str) -> set[str]:
         """The modules that importing `name` may import directly, with its own package."""
         if name not in self._edges:
             targets = set()
             if package := name.rpartition(".")[0]:
                 targets.add(package)
-            for step in self._program(self.path_of(name) or "", imports_only=True).steps:
+            for step in self._import_time_at(self.path_of(name) or "", imports_only=True).steps:
                 if not step.attributes:
                     targets.update(self.targets(step))
             self._edges[name] = targets
@@ -102,30 +102,30 @@ class ImportGraph:
             return [module, f"{module}.{name}"]
         return [module]
 
-    def _program(self, path: str, imports_only: bool) -> ImportTime:
-        """What a file does at import time. With `imports_only`, only its imports are right."""
+    def _import_time_at(self, path: str, imports_only: bool) -> ImportTime:
+        """What a file does at import time. `imports_only` is for a caller that needs no more."""
         if path in self._sources.changed:
             if module := self._sources.module(path):
                 return module.import_time
             return ImportTime([], {})
         if self._share_with:
-            return self._share_with._program(path, imports_only)
-        if (path, imports_only) not in self._programs:
-            self._programs[path, imports_only] = self._read_program(path, imports_only)
-        return self._programs[path, imports_only]
+            return self._share_with._import_time_at(path, imports_only)
+        if (path, imports_only) not in self._import_times:
+            self._import_times[path, imports_only] = self._read_import_time(path, imports_only)
+        return self._import_times[path, imports_only]
 
-    def _read_program(self, path: str, imports_only: bool) -> ImportTime:
+    def _read_import_time(self, path: str, imports_only: bool) -> ImportTime:
         if path.endswith(".py") and path not in self._texts:
             self._texts[path] = self._sources.read(path) or b""
         source = self._texts.get(path, b"")
         if imports_only:
             return self._sources.summaries.imports(path, source, self._sources.packages)
-        return self._sources.summaries.program(path, source, self._sources.packages)
+        return self._sources.summaries.import_time(path, source, self._sources.packages)
 
 
-def _reachable(starts: Iterable[str], neighbours: Callable[[str], set[str]]) -> set[str]:
-    reached = set(starts)
-    pending = list(reached)
+def _reachable(start: str, neighbours: Callable[[str], set[str]]) -> set[str]:
+    reached = {start}
+    pending = [start]
     while pending:
         new = neighbours(pending.pop()) - reached
         reached |= new
@@ -163,7 +163,7 @@ class _HalfInitialisedError(Exception):
 
 
 class _Interpreter:
-    """The imports of one process. `runs` tells whether a conditional step is taken.
+    """The imports of one process. `runs` says whether a conditional step is taken.
 
     A module outside `group` cannot lead back into it, so its import counts as done at once.
     """
@@ -198,7 +198,7 @@ class _Interpreter:
     def _run(self, name: str) -> None:
         path = self._graph.path_of(name) or ""
         resume_at = _START
-        for step in self._graph.program(name).steps:
+        for step in self._graph.import_time(name).steps:
             frame = Frame(name, path, step)
             if step.position < resume_at or (step.is_conditional and not self._runs(frame)):
                 continue
@@ -237,36 +237,38 @@ class _Interpreter:
                 self._require(module, name)
                 return
             # A package gets its submodule as an attribute only when that has finished.
-            if submodule in self._running:
-                supplied = (self._has_bound(module, each) for each in _suppliers(name))
-                if not any(supplied):
-                    self._fail(module, name)
+            if submodule in self._running and not self._has_supplier(module, name):
+                self._fail(module, name)
             module = submodule
 
     def _hides_submodule(self, link: Link) -> bool:
         """Whether a package has bound this name to something other than its submodule."""
         if link.module not in self._group or not self._has_bound(link.module, link.name):
             return False
-        return all(step.link != link for step in self._graph.program(link.module).steps)
+        return all(step.link != link for step in self._graph.import_time(link.module).steps)
 
     def _require(self, module: str, name: str) -> None:
         """Fails if a half-initialised module has yet to bind the name.
 
-        If it never does, that is no matter of order, and another rule reports it.
+        If it never binds the name, the order is not at fault, and another rule reports that.
         """
         if module not in self._running:
             return
-        bound_at = self._graph.program(module).bound_at
-        suppliers = [each for each in _suppliers(name) if each in bound_at]
+        bound_at = self._graph.import_time(module).bound_at
         if name.startswith("__") and name not in bound_at:
             return  # Python itself sets `__name__`, `__file__` and the like
-        if not suppliers or any(self._has_bound(module, each) for each in suppliers):
+        if bound_at.keys().isdisjoint(_suppliers(name)) or self._has_supplier(module, name):
             return
         if not self._graph.may_bind_at_any_time(module, name):
             self._fail(module, name)
 
+    def _has_supplier(self, module: str, name: str) -> bool:
+        """Whether the module has by now bound the name, or something that may supply it."""
+        return any(self._has_bound(module, each) for each in _suppliers(name))
+
     def _has_bound(self, module: str, name: str) -> bool:
-        position = self._graph.program(module).bound_at.get(name)
+        """Whether the module has run far enough to have bound the name."""
+        position = self._graph.import_time(module).bound_at.get(name)
         if position is None:
             return False
         return module not in self._running or position <= self._running[module].step.position

@@ -70,43 +70,46 @@ class MemberSearch:
                 module = modifier.root.module
                 if module != THIS_FILE and top_package(module) not in self._sources.packages:
                     return True
-                if self._may_hand_out(modifier.last_name(), name):
+                if self._may_add_method(modifier.last_name(), name):
                     return True
         return False
 
     def _may_compute(self, path: str, name: str) -> bool:
-        """Whether the file at `path` could come by this name of a method without spelling it.
+        """Whether the file at `path` could set a method of this name without spelling the name.
 
         It may build the name from parts, get it as a keyword, or copy another object's public one.
         """
         word = name.encode()
-        text = self._texts.get(path, b"")
-        if word.startswith(tuple(_START_OF_NAME.findall(text))):
+        own_text = self._texts.get(path, b"")
+        if word.startswith(tuple(_START_OF_NAME.findall(own_text))):
             return True
-        if word.endswith(tuple(_END_OF_NAME.findall(text))):
+        if word.endswith(tuple(_END_OF_NAME.findall(own_text))):
             return True
         spelling = rb"\b%s=" % word
         if not name.startswith("_"):
             spelling += rb"|def %s\(" % word
         return any(word in text and re.search(spelling, text) for text in self._texts.values())
 
-    def _may_hand_out(self, modifier: str, name: str) -> bool:
+    def _may_add_method(self, modifier: str, name: str) -> bool:
         """Whether a decorator or metaclass of the tree may add the method `name` to a class.
 
         Its file must define such a function, or spell a class that may have one.
         """
         definition = f"def {name}(".encode()
-        definers = [text for text in self._texts.values() if definition in text]
-        if not definers:
+        method_texts = [text for text in self._texts.values() if definition in text]
+        if not method_texts:
             return False
         spellings = (f"def {modifier}(".encode(), f"class {modifier}(".encode())
-        homes = [text for text in self._texts.values() if any(each in text for each in spellings)]
-        if not homes or any(definition in text for text in homes):
+        modifier_texts = []
+        for text in self._texts.values():
+            if any(spelling in text for spelling in spellings):
+                modifier_texts.append(text)
+        if not modifier_texts or any(definition in text for text in modifier_texts):
             return True
-        classes = [each.decode() for text in definers for each in _CLASS_NAME.findall(text)]
+        classes = [each.decode() for text in method_texts for each in _CLASS_NAME.findall(text)]
         seen = set(classes)
         for base in classes:  # the list grows as it is read
-            if any(base.encode() in text for text in homes):
+            if any(base.encode() in text for text in modifier_texts):
                 return True
             subclasses = {subclass for _, subclass in self._headers_naming(base) if subclass}
             classes += subclasses - seen
@@ -190,7 +193,8 @@ class MemberSearch:
             for match in _RENAMED_IMPORT.finditer(text):
                 words_before = text[max(match.start() - _LONGEST_NAME, 0) : match.start()].split()
                 if words_before:
-                    aliases[re.split(rb"[(,]", words_before[-1])[-1]].add(match[1])
+                    original = re.split(rb"[(,]", words_before[-1])[-1]
+                    aliases[original].add(match[1])
             for alias, name in _ASSIGNED_ALIAS.findall(text):
                 aliases[name].add(alias)
         return aliases

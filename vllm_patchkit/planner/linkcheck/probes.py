@@ -69,6 +69,7 @@ class Guards:
         self._globals = walker.module_scope.names
         self._stretches: list[_Stretch] = []
         self._values: dict[str, list[ast.expr]] = defaultdict(list)  # assigned or returned
+        # These three are caches.
         self._mentions: dict[str, _Mentions] = {}
         self._words: dict[ast.expr, tuple[list[str], list[str]]] = {}
         self._flags: dict[tuple[str, bool], frozenset[Probe]] = {}
@@ -109,6 +110,7 @@ class Guards:
                     pending += [(inner, function) for inner in _blocks(statement)]
 
     def _note_values(self, statement: ast.stmt, function: str) -> None:
+        """Notes what a statement assigns to a variable, or returns from `function`."""
         match statement:
             case ast.Assign(targets, value):
                 for target in targets:
@@ -123,9 +125,9 @@ class Guards:
         if isinstance(statement, ast.If):
             self._guard(statement.body, statement.test, True)
             self._guard(statement.orelse, statement.test, False)
-            if _leaves(statement.body):
+            if _ends_in_jump(statement.body):
                 self._stretches.append(_Stretch(after, block_end, statement.test, False))
-            if _leaves(statement.orelse):
+            if _ends_in_jump(statement.orelse):
                 self._stretches.append(_Stretch(after, block_end, statement.test, True))
         elif caught_in(statement) & CATCH_IMPORT_ERRORS:
             self._guard(statement.body, statement, True)
@@ -133,7 +135,7 @@ class Guards:
             for handler in statement.handlers:
                 if last_name(handler.type) in ("ImportError", "ModuleNotFoundError"):
                     self._guard(handler.body, statement, False)
-            if all(_leaves(handler.body) for handler in statement.handlers):
+            if all(_ends_in_jump(handler.body) for handler in statement.handlers):
                 self._stretches.append(_Stretch(after, block_end, statement, True))
 
     def _scan_choice(self, node: ast.IfExp | ast.BoolOp) -> None:
@@ -183,9 +185,8 @@ class Guards:
         depth += 1
         match node:
             case ast.Try():
-                return frozenset(
-                    [Probe(ProbeKind.MODULE, frozenset(), self._attempts(node), outcome)]
-                )
+                probe = Probe(ProbeKind.MODULE, frozenset(), self._imports_in(node), outcome)
+                return frozenset([probe])
             case ast.UnaryOp(ast.Not(), operand):
                 return self._probes_of(operand, not outcome, depth)
             case ast.NamedExpr(value=value) | ast.Call(ast.Name("bool"), [value]):
@@ -194,8 +195,9 @@ class Guards:
                 each = [self._probes_of(operand, outcome, depth) for operand in operands]
                 return _combined(each, operator, outcome)
             case ast.Compare(left, [operator], [ast.Constant(None | True | False as constant)]):
-                is_equal = isinstance(operator, ast.Is | ast.Eq) == outcome
-                return self._probes_of(left, is_equal == bool(constant), depth)
+                # `x is None` and `x != True` both mean `not x`.
+                is_negated = isinstance(operator, ast.Is | ast.Eq) != bool(constant)
+                return self._probes_of(left, outcome != is_negated, depth)
             case ast.Compare(ops=[ast.NotIn()]):
                 outcome = not outcome
             case ast.Name() | ast.Attribute() | ast.Call(args=[], keywords=[]):
@@ -223,7 +225,7 @@ class Guards:
         return self._flags[name, outcome]
 
     def _probes_around(self, value: ast.expr, outcome: bool, depth: int) -> set[Probe]:
-        """What a flag says that is set to True at this place: the probes there went as needed."""
+        """What a flag's outcome says of the probes that guard the place where it is set to True."""
         probes: set[Probe] = set()
         position = start_of(value)
         for stretch in self._stretches:
@@ -232,7 +234,7 @@ class Guards:
                     probes.add(probe._replace(found=probe.found == outcome))
         return probes
 
-    def _attempts(self, node: ast.Try) -> frozenset[str]:
+    def _imports_in(self, node: ast.Try) -> frozenset[str]:
         """The dotted names of all that a `try` imports."""
         names: set[str] = set()
         for statement in node.body:
@@ -244,10 +246,11 @@ class Guards:
         return frozenset(names)
 
     def _mentions_in(self, expression: ast.expr, depth: int) -> _Mentions:
-        names: set[str] = set()
+        """What an expression mentions, itself and through the names that it uses."""
         if expression not in self._words:
             self._words[expression] = _words_in(expression)
         own_names, own_strings = self._words[expression]
+        names: set[str] = set()
         strings = set(own_strings)
         for name in own_names:
             behind = self._mentions_behind(name, depth)
@@ -256,7 +259,7 @@ class Guards:
         return _Mentions(frozenset(names), frozenset(strings))
 
     def _mentions_behind(self, name: str, depth: int) -> _Mentions:
-        """A name, its name before an import renamed it, and what a probe could take from it."""
+        """What a name mentions: itself, its original name if imported, and its values."""
         if name in self._mentions:
             return self._mentions[name]
         self._mentions[name] = _Mentions(frozenset([name]))  # what a value that uses it will find
@@ -268,7 +271,7 @@ class Guards:
         if depth <= _DEEPEST:
             for value in self._values.get(name, ()):
                 mentions = self._mentions_in(value, depth + 1)
-                if _only_names_something(value) or not mentions.names.isdisjoint(_KINDS):
+                if _is_alias_or_literal(value) or not mentions.names.isdisjoint(_KINDS):
                     names |= mentions.names
                     strings |= mentions.strings
         self._mentions[name] = _Mentions(frozenset(names), frozenset(strings))
@@ -316,7 +319,7 @@ def _may_probe(node: ast.expr | ast.Try, probing_lines: set[int]) -> bool:
     return not probing_lines.isdisjoint(range(node.lineno, (node.end_lineno or node.lineno) + 1))
 
 
-def _only_names_something(value: ast.expr) -> bool:
+def _is_alias_or_literal(value: ast.expr) -> bool:
     """Whether a value is an alias, a string, a few strings, or a module imported by its name."""
     if isinstance(value, ast.Call):
         return last_name(value) == "import_module"
@@ -333,6 +336,6 @@ def _blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
             yield clause.body
 
 
-def _leaves(block: list[ast.stmt]) -> bool:
-    """Whether a block ends by skipping the statements after it."""
+def _ends_in_jump(block: list[ast.stmt]) -> bool:
+    """Whether a block ends in `return`, `raise`, `continue` or `break`."""
     return bool(block) and isinstance(block[-1], ast.Return | ast.Raise | ast.Continue | ast.Break)

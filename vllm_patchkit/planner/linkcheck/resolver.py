@@ -127,7 +127,7 @@ class Resolver:
     """Looks up the names of modules, and the names in them, in one tree."""
 
     def __init__(self, sources: Sources) -> None:
-        self.consulted: list[str] = []  # the paths that look-ups passed, to tell which to blame
+        self.consulted: list[str] = []  # the paths that look-ups passed, to find one to blame
         self._sources = sources
         self._visited: set[tuple[str, str]] = set()  # paths and names, since imports have cycles
         self._depth = 0
@@ -289,7 +289,7 @@ class ClassResolver:
             self._resolver.consulted.append(ancestor.module.path)
             if name in ancestor.summary.members:
                 return _method(ancestor.summary, name)
-            if _supplies_unwritten(ancestor.summary, name):
+            if _may_have_implicitly(ancestor.summary, name):
                 is_supplied = True
         if is_supplied:
             return None
@@ -378,7 +378,7 @@ class ClassResolver:
         )
 
 
-def _supplies_unwritten(owner: Class, name: str) -> bool:
+def _may_have_implicitly(owner: Class, name: str) -> bool:
     """Whether a class may have the member `name` although its body does not bind it."""
     if "__getattr__" in owner.members or "__getattribute__" in owner.members:
         return True

@@ -1,4 +1,4 @@
-"""The rules of the link check, and the words in which each reports a fault.
+"""The rules of the link check, and the message with which each reports a fault.
 
 To add a rule, write a function here that returns its `Fault`, and call it from one of two places:
 
@@ -6,7 +6,7 @@ To add a rule, write a function here that returns its `Fault`, and call it from 
 - `ReferenceChecker`, if it is about one use of a name. Such a rule runs on the old tree too, and
   only the faults that are new are reported.
 
-The rule about import cycles spans many files, so it is in cycles.py, and only its words are here.
+The rule about import cycles spans many files, so it is in cycles.py, and only its message is here.
 
 A rule that needs a new fact about a file has it collected in walker.py and kept in summary.py.
 """
@@ -73,7 +73,9 @@ def file_faults(
         message = f"is too large for the link check: it {too_large}"
         yield FileFault(Fault(frozenset(), message, "split the file", (module_name(path),)), None)
         return
-    error = None if has_compiled else compile_error(source)
+    if has_compiled:
+        return
+    error = compile_error(source)
     if error is None:
         return
     old_source = before.read(path) or b""
@@ -286,12 +288,13 @@ def _wrong_arguments(
     probed = excuses.probed_parameters(reference, signature)
     if probed.is_for_another_version:
         return None
-    call = call._replace(keywords=tuple(k for k in call.keywords if k not in probed.absent))
+    keywords = tuple(name for name in call.keywords if name not in probed.absent)
+    call = call._replace(keywords=keywords)
 
     receiver_count = 1 if passes_receiver else 0
     keys: set[str] = set()
     phrases = []
-    about = []
+    names_to_waive = []
     for phrase, names in _mismatched_names(signature, call, receiver_count).items():
         if probed.absent and phrase != _UNKNOWN_KEYWORD:
             continue  # the absent parameter may take a position, or the place of another
@@ -299,19 +302,19 @@ def _wrong_arguments(
             keys.update(f"{signature.name} {phrase} {name}" for name in names)
             quoted = ", ".join(f"`{name}`" for name in names)
             phrases.append(f"{phrase} {quoted}")
-            about += names
+            names_to_waive += names
 
     given = call.positional_count
     most = len(signature.positional) - receiver_count
     if given > most and not signature.has_var_positional and not probed.absent:
         keys.add(f"{signature.name} is given too many")
         phrases.append(f"is given {given} by position but takes at most {max(most, 0)}")
-        about.append(signature.name.removeprefix("super()."))
+        names_to_waive.append(signature.name.removeprefix("super()."))
     if not keys:
         return None
     message = f"`{signature.name}` " + ", and ".join(phrases)
     remedy = f"make the call and `{signature.name}` agree: the patch may need another file's change"
-    return Fault(frozenset(keys), message, remedy, tuple(dict.fromkeys(about)))
+    return Fault(frozenset(keys), message, remedy, tuple(dict.fromkeys(names_to_waive)))
 
 
 def _mismatched_names(

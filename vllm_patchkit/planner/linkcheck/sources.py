@@ -12,13 +12,13 @@ from vllm_patchkit.runtime.trees import Tree
 
 _EXTENSION_SUFFIXES = (".so", ".pyd")
 IMPORTABLE_SUFFIXES = (".py", ".pyc", *_EXTENSION_SUFFIXES)
-_DEEPEST_FOLDER = 24  # a link to a parent folder has no bottom
+_DEEPEST_FOLDER = 24  # a link to a parent folder would never end
 
 
 class Sources:
     """The modules of the tree before or after a change. `changed` are the paths that differ.
 
-    With `share_with`, the other of the two, each unchanged file is summarised once for both.
+    With the other tree's as `share_with`, each unchanged file is summarised once for both.
     """
 
     def __init__(

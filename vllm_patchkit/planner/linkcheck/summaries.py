@@ -1,4 +1,4 @@
-"""Summaries by the content that they are made from, so that no source is summarised twice."""
+"""A cache of summaries by their source, so that no source is summarised twice."""
 
 from __future__ import annotations
 
@@ -6,7 +6,12 @@ import ast
 from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar, cast
 
-from vllm_patchkit.planner.linkcheck.summarise import imports_of, parse, program_of, summarise
+from vllm_patchkit.planner.linkcheck.summarise import (
+    parse,
+    read_import_time,
+    read_imports,
+    summarise,
+)
 from vllm_patchkit.planner.linkcheck.summary import ImportTime, Module
 from vllm_patchkit.runtime.files import digest
 
@@ -31,7 +36,7 @@ class Summaries:
     """The summaries made so far. One of these may serve many checks, on different trees."""
 
     def __init__(self) -> None:
-        self._entries: dict[_Key, _Entry] = {}  # the one that was used last comes last
+        self._entries: dict[_Key, _Entry] = {}  # the most recently used is last
 
     def module(
         self,
@@ -51,20 +56,20 @@ class Summaries:
 
         return self._get("changed" if is_changed else "unchanged", path, source, packages, make)
 
-    def program(self, path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+    def import_time(self, path: str, source: bytes, packages: Collection[str]) -> ImportTime:
         """What the file does at import time."""
         return self._get(
-            "program", path, source, packages, lambda: program_of(path, source, packages)
+            "import time", path, source, packages, lambda: read_import_time(path, source, packages)
         )
 
     def imports(self, path: str, source: bytes, packages: Collection[str]) -> ImportTime:
-        """Like `program` and quicker, but only its imports are right."""
+        """A quicker `import_time`, in which only the imports can be relied on."""
         return self._get(
-            "imports", path, source, packages, lambda: imports_of(path, source, packages)
+            "imports", path, source, packages, lambda: read_imports(path, source, packages)
         )
 
     def trim(self, most_bytes: int) -> None:
-        """Forgets the summaries that were used longest ago, down to those of this much source."""
+        """Drops the least recently used summaries, until their sources fit into `most_bytes`."""
         total = sum(entry.source_size for entry in self._entries.values())
         for key in list(self._entries):
             if total <= most_bytes:

@@ -64,7 +64,7 @@ def parse(source: bytes) -> ast.Module | None:
         return None
 
 
-def program_of(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+def read_import_time(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
     """What the file does at import time. It does nothing if it cannot be parsed."""
     tree = parse(source)
     if tree is None:
@@ -72,15 +72,15 @@ def program_of(path: str, source: bytes, packages: Collection[str]) -> ImportTim
     return import_time_of(path, tree, packages)
 
 
-def imports_of(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
-    """Like `program_of`, but only the imports are right.
+def read_imports(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+    """A quicker `read_import_time`, in which only the imports can be relied on.
 
-    Without its functions, a file parses several times as fast. A string that reaches the left
-    margin spoils the cut, and then the whole file is parsed after all.
+    It cuts out the functions before parsing. If what is left does not parse, as when a string
+    reaches the left margin, the whole file is parsed after all.
     """
     if not size_fault(source) and (tree := parse(_FUNCTION.sub(rb"\n\1def _(): ...", source))):
         return import_time_of(path, tree, packages)
-    return program_of(path, source, packages)
+    return read_import_time(path, source, packages)
 
 
 def summarise(
@@ -192,7 +192,7 @@ def _has_dynamic_attribute(use: Use, walker: Walker) -> bool:
 
 
 def _reference(use: Use, walker: Walker) -> Reference | None:
-    """The part of a use that can be checked: all but what the code is prepared to see fail."""
+    """The reference for a use, without the parts whose failure the code handles."""
     start = _reference_to_name(use, walker)
     if start is None:
         return None

@@ -176,7 +176,7 @@ class Reference(NamedTuple):
         return names
 
     def subject(self) -> str:
-        """The one name that it is about, by which the same use is looked for in other code."""
+        """The name that it is about, which serves to find the same use in other code."""
         if self.attributes and self.kind not in (ReferenceKind.FREE, ReferenceKind.EARLY):
             return self.attributes[0]
         if isinstance(self.root, Link) and not self.root.name:
