@@ -19,12 +19,12 @@ from vllm_patchkit.runtime.trees import Tree
 
 def fix_is_there(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
     """Whether the patch has `fixed_when` entries, and they all match."""
-    return bool(patch.fixed_when) and all_probes_match(patch, tree, rewriter)
+    return bool(patch.fixed_when) and not any_probe_fails(patch, tree, rewriter)
 
 
-def all_probes_match(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
-    """Whether no `fixed_when` entry of the patch fails to match."""
-    return all(_probe_matches(probe, tree, rewriter) for probe in patch.fixed_when)
+def any_probe_fails(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
+    """Whether the patch has a `fixed_when` entry that does not match."""
+    return any(not _probe_matches(probe, tree, rewriter) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
@@ -32,7 +32,9 @@ def describe_fix(patch: Patch) -> str:
     first, *others = patch.fixed_when
     code = " ".join((first.find or first.text or "").split())
     description = f"{first.file} has `{code}`"
-    if others:
+    if len(others) == 1:
+        description += ", and 1 more fixed_when entry matches"
+    elif others:
         description += f", and {len(others)} more fixed_when entries match"
     return description
 
@@ -74,12 +76,13 @@ def packages_of(patch: Patch) -> set[str]:
 
 
 def other_paths_of(patches: Iterable[Patch]) -> set[str]:
-    """The paths outside vLLM that the patches edit or probe, or whose builds may hide them."""
+    """The paths outside vLLM that the patches edit or probe, with their prebuilt kernels."""
     paths = set()
     for patch in patches:
         paths |= {probe.file for probe in patch.fixed_when}
-        for edit in (edit for form in patch.forms for edit in form.edits):
-            paths |= set(edit.patterns if isinstance(edit, Removal) else named_files(edit))
+        for form in patch.forms:
+            for edit in form.edits:
+                paths.update(_paths_or_globs(edit))
     paths |= set(prebuilt_folders(paths))
     return {path for path in paths if package_of(path) != "vllm"}
 
@@ -87,9 +90,9 @@ def other_paths_of(patches: Iterable[Patch]) -> set[str]:
 def premises_of(
     patches: Iterable[Patch], results: Iterable[PatchResult], tree: Tree
 ) -> dict[str, list[str]]:
-    """The files outside vLLM on which the patches' states rest, each with their ids.
+    """The files outside vLLM that the patches' states depend on, each with their ids.
 
-    They show that a patch is `fixed`, that it has what it `needs`, or that no build hides it.
+    They show that a patch is `fixed`, has what it `needs`, or is hidden by no prebuilt kernel.
     """
     premises: dict[str, list[str]] = {}
     for patch, result in zip(patches, results, strict=True):
@@ -130,8 +133,13 @@ def _probe_matches(probe: Probe, tree: Tree, rewriter: Rewriter) -> bool:
 
 
 def _edited_packages(edit: Edit) -> set[str]:
-    paths = edit.patterns if isinstance(edit, Removal) else named_files(edit)
-    return {package_of(path) for path in paths}
+    return {package_of(path) for path in _paths_or_globs(edit)}
+
+
+def _paths_or_globs(edit: Edit) -> tuple[str, ...]:
+    if isinstance(edit, Removal):
+        return edit.patterns
+    return named_files(edit)
 
 
 def _project_of(need: str) -> str:

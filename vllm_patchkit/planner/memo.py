@@ -56,7 +56,7 @@ def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) 
 
 
 def recall(baseline: Baseline, key: str) -> Plan | None:
-    """The plan that is in place, if it was made from the same inputs and the same files."""
+    """The plan that was last written, if it was made from the same inputs and the same files."""
     memo = _stored_memo(baseline)
     checksum = memo.pop("checksum", None)
     if memo.get("key") != key or checksum != _json_digest(memo) or not baseline.is_as_stored:

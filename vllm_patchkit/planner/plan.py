@@ -39,7 +39,7 @@ class Rules:
     server: str = "vllm"  # the package that such a wheel holds
 
     def relevant_to(self, patches: Sequence[Patch]) -> Rules:
-        """The rules, less what cannot matter for these patches: only `needs` reads the version."""
+        """The rules, without the version unless a patch has `needs`, which reads it."""
         if any(patch.needs for patch in patches):
             return self
         return replace(self, vllm_version=None)
@@ -49,7 +49,7 @@ class Rules:
 class Plan:
     """The patches' states on the baseline, and the files that then differ from it.
 
-    A patch that patchkit has put in still `applies` here. `rests_on` has the hash of each file
+    A patch that patchkit has applied still `applies` here. `rests_on` has the hash of each file
     that was read for the plan.
     """
 
@@ -76,13 +76,13 @@ def make_plan(
 ) -> Plan:
     """The plan for these patches, each of which must come after those that it requires.
 
-    `verify` remembers plans, so one must depend on nothing but these arguments. A caller that makes
-    many can pass the same `summaries` to each, which saves time and changes no result.
+    `verify` remembers plans, so a plan must depend on nothing but these arguments. A caller that
+    makes many can share one `summaries` between them, which saves time and changes no result.
     """
     planner = _Planner(baseline, record, patches, rules, fetch, summaries)
     planner.add_all()
-    if not planner.rewrites_hold():
-        # A file is wrong as a whole. Checking it after each edit shows which patch is at fault.
+    if not planner.are_rewrites_valid():
+        # Checking the files after each edit is slower, but shows which patch is at fault.
         planner = _Planner(baseline, record, patches, rules, fetch, summaries, check_each=True)
         planner.add_all()
     return planner.finish()
@@ -101,7 +101,7 @@ def in_working_order(patches: Sequence[Patch]) -> list[Patch]:
     ordered: dict[str, Patch] = {}
     while pending:
         ready = (patch for patch in pending if waits_for[patch.id] <= ordered.keys())
-        # In a deadlock the selection's order stands, and `survival` reports what is lost.
+        # If none is ready, the selection's order stands, and `survival` reports what is lost.
         patch = next(ready, pending[0])
         pending.remove(patch)
         ordered[patch.id] = patch
@@ -137,7 +137,7 @@ class _RecordingTree:
 
 
 class _Planner:
-    """A plan in the making. `tree` is the baseline with the patches that were added so far."""
+    """Builds one plan. `tree` is the baseline with the patches that were added so far."""
 
     def __init__(
         self,
@@ -165,12 +165,12 @@ class _Planner:
         """Judges each patch, and then checks them against each other."""
         for patch in in_working_order(self.patches):
             self._add(patch)
-        self._blame(list(self._declared_conflicts()))
+        self._add_problems(list(self._declared_conflicts()))
         undone = undone_patches(self.steps, self.patches, self.baseline, self.tree, self.editor)
-        self._blame(list(undone))
+        self._add_problems(list(undone))
 
-    def rewrites_hold(self) -> bool:
-        """Whether each file that rewrites have changed is right as a whole, and compiles."""
+    def are_rewrites_valid(self) -> bool:
+        """Whether each rewritten file has just the intended edits, and compiles."""
         kept = []
         for step in self.steps:
             for edit, effect in step.effects:
@@ -181,36 +181,35 @@ class _Planner:
     def _add(self, patch: Patch) -> None:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
         try:
-            heeds_fixes = not self.rules.ignore_fixed
             if patch.fixed:
                 self.steps.append(Step(patch))
-                result = _as_a_whole(patch, State.FIXED, patch.fixed)
-            elif heeds_fixes and conditions.fix_is_there(patch, self.baseline, self.rewriter):
+                result = _uniform_result(patch, State.FIXED, patch.fixed)
+            elif self._is_fixed(patch):
                 result = self._judge_fixed(patch)
             else:
                 self._require_decidable(patch)
                 result = self._judge_edits(patch)
         except UndecidedError as error:
-            result = _as_a_whole(patch, State.UNKNOWN, str(error))
+            result = _uniform_result(patch, State.UNKNOWN, str(error))
         except ConflictError as error:
-            result = _in_conflict(_as_a_whole(patch, State.CONFLICT), error.problems)
+            result = _in_conflict(_uniform_result(patch, State.CONFLICT), error.problems)
         self.results[patch.id] = replace(result, variant=patch.variant)
 
     def finish(self) -> Plan:
-        """Runs the link check, and gives the plan."""
+        """Runs the link check, and returns the plan."""
         files = {p: file for p, file in self.changes.items() if file != self.baseline.read(p)}
         patches_by_file: dict[str, list[str]] = {path: [] for path in files}
         for step in self.steps:
             for path in step.changes.keys() & files.keys():
                 patches_by_file[path].append(step.patch.id)
 
-        if files and self._checks_links():
-            self._blame(list(self._link_problems(files, patches_by_file)))
+        if files and self._should_check_links():
+            self._add_problems(list(self._link_problems(files, patches_by_file)))
         results = tuple(self.results[patch.id] for patch in self.patches)
         return Plan(results, files, patches_by_file, self.baseline.hashes)
 
-    def _checks_links(self) -> bool:
-        """Whether the link check runs. Where the tree lacks a patch, it would give false alarms."""
+    def _should_check_links(self) -> bool:
+        """Whether the link check runs. It would give false alarms if a patch were missing."""
         states = {result.state for result in self.results.values()}
         return self.rules.link_check and not states & {State.CONFLICT, State.UNKNOWN}
 
@@ -230,21 +229,29 @@ class _Planner:
 
     def _summarise(self, path: str, data: bytes, tree: ast.Module) -> None:
         """Summarises a file for the link check while the rewriter has its tree at hand."""
-        if self._checks_links():
+        if self._should_check_links():
             with suppress(RecursionError, MemoryError):  # the link check will try again
-                self._summaries.module(path, data, self._likely_packages, True, tree)
+                self._summaries.module(
+                    path, data, self._likely_packages, is_changed=True, tree=tree
+                )
+
+    def _is_fixed(self, patch: Patch) -> bool:
+        """Whether the patch's `fixed_when` holds, and --ignore-fixed is not given."""
+        if self.rules.ignore_fixed:
+            return False
+        return conditions.fix_is_there(patch, self.baseline, self.rewriter)
 
     def _judge_fixed(self, patch: Patch) -> PatchResult:
         """The result for a patch whose `fixed_when` holds."""
         self.steps.append(Step(patch))
-        if reason := self._changed_by_hand([probe.file for probe in patch.fixed_when]):
-            return _as_a_whole(patch, State.APPLIED, reason)
-        return _as_a_whole(patch, State.FIXED, conditions.describe_fix(patch))
+        if reason := self._manual_change([probe.file for probe in patch.fixed_when]):
+            return _uniform_result(patch, State.APPLIED, reason)
+        return _uniform_result(patch, State.FIXED, conditions.describe_fix(patch))
 
     def _require_decidable(self, patch: Patch) -> None:
-        """Raises UndecidedError where the answer lies outside the target.
+        """Raises UndecidedError if the patch's state depends on something outside the target.
 
-        A conflict in the part of the patch that lies within the target is certain all the same.
+        It raises ConflictError instead if the part within the target is sure to have a conflict.
         """
         for name in patch.requires:
             if self.results[name].state is State.UNKNOWN:
@@ -252,13 +259,14 @@ class _Planner:
         if not self.rules.vllm_alone:
             return
         inside = conditions.within_wheel(patch, self.rules.server)
+        # Entries of `fixed_when` in other packages may match, unless one in the wheel fails.
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
-            and conditions.all_probes_match(inside, self.baseline, self.rewriter)
+            and not conditions.any_probe_fails(inside, self.baseline, self.rewriter)
         )
         if not may_be_fixed:
-            if (inside.edits, inside.needs) == (patch.edits, patch.needs):
+            if inside.edits == patch.edits and inside.needs == patch.needs:
                 return
             _, problems = self._make_edits(inside)
             if problems:
@@ -269,11 +277,11 @@ class _Planner:
         raise UndecidedError(f"depends on {names}, which {wheel} does not hold")
 
     def _judge_edits(self, patch: Patch) -> PatchResult:
-        """The result for a patch that is judged by its own edits."""
+        """The result of the patch's own edits. They go into the tree unless it has a conflict."""
         step, problems = self._make_edits(patch)
         effects = [effect for _, effect in step.effects]
         result = replace(
-            _as_a_whole(patch, State.APPLIES),
+            _uniform_result(patch, State.APPLIES),
             edits=tuple(self._edit_results(step)),
             warnings=tuple(warning for effect in effects for warning in effect.warnings),
             left_out=tuple(path for effect in effects for path in effect.left_out),
@@ -281,7 +289,7 @@ class _Planner:
         if not problems:
             result = replace(result, files=tuple(step.after))
             if not step.changes:
-                state, reason = self._who_made_it(patch.edits, step.after)
+                state, reason = self._state_of_present_edits(patch.edits, step.after)
                 result = replace(result, state=state, reason=reason)
         if result.state is not State.FIXED:
             problems += conditions.unmet_needs(patch, self.baseline, self.rules.vllm_version)
@@ -295,7 +303,7 @@ class _Planner:
         return result
 
     def _make_edits(self, patch: Patch) -> tuple[Step, list[Problem]]:
-        """Tries the patch's edits on a draft. Gives those that hold, and the others' problems."""
+        """Tries the edits on a draft. Returns those that fit, and the others' problems."""
         changes: dict[str, File | None] = {}
         draft = Layered(self.tree, changes)
         effects = []
@@ -304,7 +312,9 @@ class _Planner:
             try:
                 effect = self.editor.effect(edit, draft)
             except ConflictError as error:
-                problems += [self._with_culprits(problem, edit) for problem in error.problems]
+                problems += [
+                    self._with_earlier_patches(problem, edit) for problem in error.problems
+                ]
             else:
                 effects.append((edit, effect))
                 changes.update(effect.changes)
@@ -312,8 +322,8 @@ class _Planner:
         after = {path: draft.read(path) for _, effect in effects for path in effect.paths}
         return Step(patch, effects, changes, before, after), problems
 
-    def _with_culprits(self, problem: Problem, edit: Edit) -> Problem:
-        """The problem, with a word on the earlier patches that have changed its file."""
+    def _with_earlier_patches(self, problem: Problem, edit: Edit) -> Problem:
+        """The problem, also naming the earlier patches that have changed its file."""
         earlier = [step.patch.id for step in self.steps if problem.file in step.changes]
         if not earlier:
             return problem
@@ -339,10 +349,10 @@ class _Planner:
             elif effect.changes:
                 yield EditResult(kind_of(edit), State.APPLIES, effect.paths)
             else:
-                state, _ = self._who_made_it([edit], effect.paths, step.changes)
+                state, _ = self._state_of_present_edits([edit], effect.paths, step.changes)
                 yield EditResult(kind_of(edit), state, effect.paths)
 
-    def _who_made_it(
+    def _state_of_present_edits(
         self, edits: Sequence[Edit], paths: Collection[str], drafted: Collection[str] = ()
     ) -> tuple[State, str]:
         """The state and the reason for edits whose results are in these files already.
@@ -353,14 +363,14 @@ class _Planner:
             effects = (self._effect_on_baseline(edit) for edit in edits)
             if any(effect is None or effect.changes for effect in effects):
                 return State.APPLIES, "an earlier patch makes the same change"
-        if reason := self._changed_by_hand(paths):
+        if reason := self._manual_change(paths):
             return State.APPLIED, reason
         if all(self.record.covers(path) for path in paths):
             return State.FIXED, "the installed release has this very change"
         return State.APPLIED, "already there, and no RECORD says who put it in"
 
-    def _changed_by_hand(self, paths: Collection[str]) -> str | None:
-        """The reason to think that a person, and not upstream, changed one of these files."""
+    def _manual_change(self, paths: Collection[str]) -> str | None:
+        """A reason that names the first of these files that a person has changed, if any."""
         for path in paths:
             if self.record.covers(path) and not self.record.agrees(path, self.baseline.read(path)):
                 return f"put in by hand: {path} differs from RECORD"
@@ -394,7 +404,7 @@ class _Planner:
     def _link_problems(
         self, files: dict[str, File | None], patches_by_file: dict[str, list[str]]
     ) -> Iterator[Problem]:
-        """The link check's findings, each laid to the last patch of the file that causes it.
+        """The link check's findings, each on the last patch of the file that causes it.
 
         One that a patch of that file waives becomes a warning on that patch.
         """
@@ -420,14 +430,14 @@ class _Planner:
                 )
             yield problem
 
-    def _blame(self, problems: list[Problem]) -> None:
+    def _add_problems(self, problems: list[Problem]) -> None:
         """Adds each problem to the result of the patch that it names."""
         for problem in problems:
             assert problem.patch
             self.results[problem.patch] = _in_conflict(self.results[problem.patch], [problem])
 
 
-def _as_a_whole(patch: Patch, state: State, reason: str | None = None) -> PatchResult:
+def _uniform_result(patch: Patch, state: State, reason: str | None = None) -> PatchResult:
     """The result of a patch whose edits all have its own state, with the files that they name."""
     edits = tuple(EditResult(kind_of(edit), state, named_files(edit)) for edit in patch.edits)
     files = tuple(dict.fromkeys(path for edit in edits for path in edit.files))

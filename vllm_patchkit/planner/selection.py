@@ -22,7 +22,7 @@ _RANKS = ("version", "image", "commit", "image+commit")
 
 @dataclass(frozen=True)
 class Selection:
-    """The patches in their forms for one build, and the manifest that they come from.
+    """The patches in their forms for one build, and the manifest that lists them.
 
     `unmatched` is true where no manifest matched and the options allow that.
     """
@@ -64,25 +64,29 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
 
 
 def servers_for(catalog: Catalog, options: Options) -> tuple[str, ...]:
-    """The packages of which a target must have one, in order of preference."""
+    """The packages that may be the target's server, in order of preference."""
     if options.manifest in catalog.manifests:
         return (catalog.manifests[options.manifest].package,)
-    if not options.patches:
-        return tuple(dict.fromkeys(["vllm", *(m.package for m in catalog.manifests.values())]))
-    return servers_of_patches(catalog, options.patches)
+    if options.patches:
+        return servers_of_patches(catalog, options.patches)
+    packages = [manifest.package for manifest in catalog.manifests.values()]
+    return tuple(dict.fromkeys(["vllm", *packages]))
 
 
 def servers_of_patches(catalog: Catalog, ids: Iterable[str]) -> tuple[str, ...]:
-    """vLLM, and if none of these patches names it, the packages that they edit."""
-    patches = with_required(catalog, (name for name in ids if name in catalog.patches))
-    packages = {each for patch in patches for form in patch.forms for each in packages_of(form)}
+    """vLLM alone if one of these patches names it. Otherwise their packages follow it."""
+    known_ids = [name for name in ids if name in catalog.patches]
+    packages: set[str] = set()
+    for patch in with_required(catalog, known_ids):
+        for form in patch.forms:
+            packages |= packages_of(form)
     if "vllm" in packages:
         return ONLY_VLLM
     return ("vllm", *sorted(packages))
 
 
 def identity_to_patch(catalog: Catalog, options: Options, found: Sequence[Identity]) -> Identity:
-    """The identity of that server of a target which a manifest matches, or else of the first."""
+    """Of the servers that were `found` in a target, the one with a manifest, or else the first."""
     if len(found) == 1 or options.patches:
         return found[0]
     matched = {}
@@ -153,12 +157,12 @@ def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[
 def check_options(catalog: Catalog, options: Options) -> None:
     """Refuses names that the catalog lacks, and options that contradict each other."""
     wanted = {"--patch": options.patches, "--with": options.with_patches}
-    problems = [
-        Problem(f"{flag} names the unknown patch {name!r}", did_you_mean(name, catalog.patches))
-        for flag, names in {**wanted, "--without": options.without_patches}.items()
-        for name in names
-        if name not in catalog.patches
-    ]
+    problems = []
+    for flag, names in {**wanted, "--without": options.without_patches}.items():
+        for name in names:
+            if name not in catalog.patches:
+                message = f"{flag} names the unknown patch {name!r}"
+                problems.append(Problem(message, did_you_mean(name, catalog.patches)))
     if options.manifest and options.manifest not in catalog.manifests:
         message = f"--manifest names the unknown manifest {options.manifest!r}"
         problems.append(Problem(message, did_you_mean(options.manifest, catalog.manifests)))
@@ -192,7 +196,7 @@ def _checked_against_image(catalog: Catalog, identity: Identity, options: Option
     if options.manifest:
         named = [each for each in named if each.name == options.manifest]
     differences = [_difference(manifest, identity) for manifest in named]
-    if not named or not all(differences):
+    if not named or None in differences:
         return identity
     if identity.image_is_hint:
         sources = {key: source for key, source in identity.sources.items() if key != "image"}
@@ -206,7 +210,7 @@ def _checked_against_image(catalog: Catalog, identity: Identity, options: Option
 
 
 def _difference(manifest: Manifest, identity: Identity) -> str | None:
-    """How the build is not the one that the manifest names; None if nothing says so."""
+    """How the build's architecture or commit differs from the manifest's; None if neither does."""
     expects = f"manifest {manifest.name} expects"
     if manifest.arch not in (None, identity.arch):
         return f"{expects} {manifest.arch}, but the target is {identity.arch}"
@@ -251,7 +255,7 @@ def how_matched(manifest: Manifest, identity: Identity) -> str | None:
         (manifest.commits, by_commit),
         (manifest.versions, by_version),
     ]
-    if manifest.match_all and not all(agrees for given, agrees in keys if given):
+    if manifest.match_all and any(given and not agrees for given, agrees in keys):
         return None
     if by_image and by_commit:
         return "image+commit"
@@ -265,8 +269,9 @@ def how_matched(manifest: Manifest, identity: Identity) -> str | None:
 
 
 def _image_agrees(manifest: Manifest, identity: Identity) -> bool:
-    image = identity.image if manifest.package == identity.package else None
-    return image is not None and any(same_image(image, each) for each in manifest.images)
+    if identity.image is None or manifest.package != identity.package:
+        return False
+    return any(same_image(identity.image, each) for each in manifest.images)
 
 
 def _commit_agrees(manifest: Manifest, identity: Identity) -> bool:
@@ -304,12 +309,12 @@ def chosen_patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tu
     """The patches with these ids, adjusted by --with and --without, with what they require."""
     wanted = [name for name in (*ids, *options.with_patches) if name not in options.without_patches]
     patches = with_required(catalog, wanted)
-    problems = [
-        Problem(f"{patch.id} requires {name}, which --without leaves out", "leave out both or none")
-        for patch in patches
-        for name in patch.requires
-        if name in options.without_patches
-    ]
+    problems = []
+    for patch in patches:
+        for name in patch.requires:
+            if name in options.without_patches:
+                message = f"{patch.id} requires {name}, which --without leaves out"
+                problems.append(Problem(message, "leave out both or none"))
     if problems:
         raise UsageError(*problems)
     return patches
