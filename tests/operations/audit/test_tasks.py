@@ -90,6 +90,13 @@ def test_a_shadow_is_no_proof_of_a_load(job, tmp_path):
     fails(job.audit(loaded=True), "a shadow has no guard")
 
 
+def test_a_load_of_the_root_is_no_load_of_its_shadow(job, tmp_path):
+    task = job.container().patch(guard=True)
+    task.patch(shadow=tmp_path / "shadow", with_patches=["y"]).load()
+    result = fails(job.audit(loaded=True, require=["y"]), "a shadow has no guard")
+    assert verdicts(result) == ["unloaded"]
+
+
 def test_a_task_without_vllm_is_not_compared_and_proves_nothing(job):
     job.container(version=None).patch(allow_no_vllm=True)
     passes(job.audit(), "1 without vLLM")

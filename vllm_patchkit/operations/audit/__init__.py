@@ -1,7 +1,7 @@
-"""The `audit` command: says from a job's receipts whether every task has the code that it should.
+"""The `audit` command: checks in a job's receipts that every task has the right code.
 
 `folder` reads the receipts (`records`) and srtctl's logs (`logs`). `tasks` sorts the receipts into
-tasks, `containers` ties those to the logs, and `verdicts` judges them.
+tasks, `containers` matches those with the logs, and `verdicts` judges them.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from vllm_patchkit.model.options import StrPath
 from vllm_patchkit.operations.audit.containers import (
     container_findings,
     count_workers,
-    tie,
+    match_with_logs,
     worker_findings,
 )
 from vllm_patchkit.operations.audit.folder import Contents, read_folder
@@ -33,8 +33,8 @@ _SHORTEST_PAUSE = 1.0
 
 
 @dataclass(frozen=True)
-class _Question:
-    """What the audit is asked."""
+class _Criteria:
+    """The folder to audit, and what its tasks must fulfil."""
 
     folder: str
     expect: int | None
@@ -56,23 +56,24 @@ def audit(
 
     The audit fails if a task failed, if tasks differ that should not, if a receipt cannot be read,
     or if there are fewer tasks than `expect` or than the logs show. Each task with vLLM must have
-    the patches in `require`, and with `loaded` it must have loaded them. `wait` gives all of that
-    so many seconds to come true. `job` picks one Slurm job.
+    the patches in `require`, and with `loaded` it must have loaded them. The audit is repeated
+    until its verdict is certain, for up to `wait` seconds. `job` picks one Slurm job.
     """
     _check_numbers(expect, wait)
-    question = _Question(os.fspath(folder), expect, _patch_ids(require), loaded, _job_id(job))
+    _check_job_id(job)
+    criteria = _Criteria(os.fspath(folder), expect, _checked_patch_ids(require), loaded, job)
     deadline = time.monotonic() + (wait or 0)
     while True:
         started = time.monotonic()
-        result, is_settled = _look(question)
+        result, is_final = _audit_once(criteria)
         now = time.monotonic()
-        if is_settled or not wait:
+        if is_final or not wait:
             return result
         if now >= deadline:
             remedy = "wait longer if the job is still queued or starting"
-            gave_up = Problem(f"this was still so after a wait of {wait:g} s", remedy)
+            gave_up = Problem(f"the audit still fails after a wait of {wait:g} s", remedy)
             return replace(result, problems=(*result.problems, gave_up))
-        # The folder is on a shared file system, so a look that takes long is made less often.
+        # The folder is on a shared file system, so a slow audit is repeated less often.
         pause = max(_SHORTEST_PAUSE, 4 * (now - started))
         time.sleep(min(pause, deadline - now))
 
@@ -85,7 +86,7 @@ def _check_numbers(expect: object, wait: object) -> None:
         raise UsageError(Problem(f"cannot wait for {wait!r} seconds", remedy))
 
 
-def _patch_ids(require: Iterable[str]) -> tuple[str, ...]:
+def _checked_patch_ids(require: Iterable[str]) -> tuple[str, ...]:
     if isinstance(require, str | bytes) or not isinstance(require, Iterable):
         remedy = "give a list or a tuple, even for one patch"
         raise UsageError(Problem(f"require is {require!r}, not a list of patch ids", remedy))
@@ -97,21 +98,20 @@ def _patch_ids(require: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ids))
 
 
-def _job_id(job: str | None) -> str | None:
+def _check_job_id(job: object) -> None:
     if job is not None and (not isinstance(job, str) or not job):
         raise UsageError(Problem(f"{job!r} is not a job's id", "give Slurm's id, as a string"))
-    return job
 
 
-def _look(question: _Question) -> tuple[Audit, bool]:
+def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
     """The audit as it stands now, and whether waiting would leave its verdict as it is."""
-    contents = read_folder(Path(question.folder), question.job)
-    records, findings = _one_job(contents, question)
-    tasks = tie(group_into_tasks(records), contents.logs)
-    receipts, faults = judge(
-        tasks, question.required, loaded=question.loaded, has_logs=contents.has_logs
+    contents = read_folder(Path(criteria.folder), criteria.job)
+    records, findings = _records_to_judge(contents, criteria)
+    tasks = match_with_logs(group_into_tasks(records), contents.logs)
+    receipts, task_findings = judge(
+        tasks, criteria.required, loaded=criteria.loaded, has_logs=contents.has_logs
     )
-    findings += faults
+    findings += task_findings
     findings += [Finding(problem) for problem in contents.problems]
     if contents.unreadable:
         names = ", ".join(receipt.file for receipt in contents.unreadable)
@@ -120,41 +120,43 @@ def _look(question: _Question) -> tuple[Audit, bool]:
     if contents.has_logs:
         findings += worker_findings(contents.logs, contents.sweep)
         findings += container_findings(tasks, contents.logs)
-    if problem := _too_few_tasks(tasks, question):
+    if problem := _too_few_tasks(tasks, criteria):
         findings.append(Finding(problem))
 
     result = Audit(
         receipts=(*contents.unreadable, *receipts),
         problems=tuple(finding.problem for finding in findings),
-        required=question.required,
-        expected=question.expect or None,
+        required=criteria.required,
+        expected=criteria.expect or None,
         workers=_workers_started(contents),
     )
     has_ended = contents.sweep is not None and contents.sweep.has_ended
-    return result, result.passed or has_ended or any(finding.final for finding in findings)
+    return result, result.passed or has_ended or any(finding.is_final for finding in findings)
 
 
-def _one_job(contents: Contents, question: _Question) -> tuple[list[Record], list[Finding]]:
+def _records_to_judge(
+    contents: Contents, criteria: _Criteria
+) -> tuple[list[Record], list[Finding]]:
     """The receipts to judge, and a finding if they are those of several jobs."""
-    parts = _parts_of_the_logged_job(contents)
-    if question.job in parts:
-        return records_of_job(contents.records, parts), []
-    if question.job:
-        return records_of_job(contents.records, {question.job}), []
+    logged_ids = _logged_job_ids(contents)
+    if criteria.job in logged_ids:
+        return records_of_job(contents.records, logged_ids), []
+    if criteria.job:
+        return records_of_job(contents.records, {criteria.job}), []
     jobs = jobs_of(contents.records)
-    if len(jobs) < 2 or jobs <= parts:
+    if len(jobs) < 2 or jobs <= logged_ids:
         return contents.records, []
     listed = ", ".join(sorted(job or "one outside Slurm" for job in jobs))
     problem = Problem(
         f"holds the receipts of several jobs: {listed}",
         "pick one with --job, or give each job a folder of its own",
-        file=question.folder,
+        file=criteria.folder,
     )
-    # A log may be about to name the receipt, and so to show that it is of a part of this job.
-    return contents.records, [Finding(problem, final=contents.sweep is None)]
+    # A log may yet name these receipts, and so show that they belong to a heterogeneous job.
+    return contents.records, [Finding(problem, is_final=contents.sweep is None)]
 
 
-def _parts_of_the_logged_job(contents: Contents) -> set[str]:
+def _logged_job_ids(contents: Contents) -> set[str]:
     """The ids of the sweep log's job. Each part of a heterogeneous job has an id of its own."""
     if contents.sweep is None:
         return set()
@@ -170,24 +172,25 @@ def _workers_started(contents: Contents) -> int | None:
     return count_workers(contents.logs)
 
 
-def _too_few_tasks(tasks: Sequence[Task], question: _Question) -> Problem | None:
-    """A problem if there are fewer tasks than expected, or none to ask the question of."""
+def _too_few_tasks(tasks: Sequence[Task], criteria: _Criteria) -> Problem | None:
+    """A problem if there are fewer tasks than expected, or none that the criteria apply to."""
     # Where some tasks patch, one that only loaded must not make up for one that left nothing.
-    found = sum(task.has_patched for task in tasks) or len(tasks)
+    patching_tasks = [task for task in tasks if task.has_patched]
+    found = len(patching_tasks or tasks)
     remedy = (
-        "a task without one may run unpatched: check that the setup script exists (srtctl only "
-        "warns), and that --receipts names this folder"
+        "a task without a receipt may run unpatched: check that the setup script exists (srtctl "
+        "only warns), and that --receipts names this folder"
     )
-    if not os.path.isdir(question.folder):
+    if not os.path.isdir(criteria.folder):
         message = "is not a folder, so it holds no receipt"
-    elif not found and question.job:
-        message = f"holds no receipt of job {question.job}"
+    elif not found and criteria.job:
+        message = f"holds no receipt of job {criteria.job}"
     elif not found:
         message = "holds no receipt"
-    elif found < (question.expect or 0):
-        message = f"holds the receipts of {found} of {question.expect} tasks"
-    elif (question.required or question.loaded) and all(task.latest.no_vllm for task in tasks):
+    elif found < (criteria.expect or 0):
+        message = f"holds the receipts of {found} of {criteria.expect} tasks"
+    elif (criteria.required or criteria.loaded) and all(task.latest.no_vllm for task in tasks):
         message = "holds no receipt of a task with vLLM"
     else:
         return None
-    return Problem(message, remedy, file=question.folder)
+    return Problem(message, remedy, file=criteria.folder)

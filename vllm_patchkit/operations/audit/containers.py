@@ -1,8 +1,8 @@
-"""Ties srtctl's logs to tasks, and finds the containers that have no task."""
+"""Matches srtctl's logs with tasks, and finds the containers that have no task."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,13 +20,13 @@ class _Complaint:
 
     message: str
     remedy: str
-    final: bool = False
+    is_final: bool = False
 
 
 _MISSING_SCRIPT = _Complaint(
     "the setup script was not found, so nothing was patched, in",
     "stop the job, put the script directly into srtctl's configs/, and submit it again",
-    final=True,
+    is_final=True,
 )
 _UNREADABLE = _Complaint("cannot read the log", "make it readable, and audit again")
 _NOT_STARTED = _Complaint(
@@ -48,35 +48,36 @@ _NO_RECEIPT = _Complaint(
 )
 
 
-def tie(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Task]:
-    """The tasks, each with the log that it wrote to and its role, where that can be told."""
+def match_with_logs(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Task]:
+    """The tasks, each with the log that it wrote to and its role, where those are known."""
     log_of_receipt = {}
-    # A task has one log. If several name it, a worker's wins, since most is asked of a worker.
+    # A task has one log. If several name it, a worker's wins, since workers are checked hardest.
     for log in sorted(logs, key=lambda log: log.role == WORKER):
         log_of_receipt.update(dict.fromkeys(log.receipts, log))
-    vacancies = _vacancies_by_node(logs)
-    tied = []
+    unclaimed = _logs_without_receipts(logs)
+    matched = []
     for task in tasks:
         files = [record.file for record in task.records if record.stage == PATCH]
         named_in = [log_of_receipt[file] for file in files if file in log_of_receipt]
-        on_this_node = vacancies[_short_name(task.latest.host)]
+        unclaimed_here = unclaimed[_short_name(task.latest.host)]
         if named_in:
-            log = max(reversed(named_in), key=lambda log: log.role == WORKER)
+            workers_logs = [log for log in named_in if log.role == WORKER]
+            log = (workers_logs or named_in)[-1]
             task = replace(task, role=log.role, log=log.name)
-        elif task.latest.is_old and on_this_node:
-            # The host does not tell which of its containers this was, so the role stays unknown.
-            task = replace(task, log=on_this_node.pop().name)
-        tied.append(task)
-    return tied
+        elif task.latest.is_old and unclaimed_here:
+            # A host may have several containers, so the role stays unknown.
+            task = replace(task, log=unclaimed_here.pop().name)
+        matched.append(task)
+    return matched
 
 
-def _vacancies_by_node(logs: Sequence[Log]) -> defaultdict[str, list[Log]]:
-    """A log for each script that ran and named no receipt, as an older bundle does."""
-    vacancies: defaultdict[str, list[Log]] = defaultdict(list)
+def _logs_without_receipts(logs: Sequence[Log]) -> defaultdict[str, list[Log]]:
+    """The logs that name no receipt, as an older bundle's do, by node and once for each script."""
+    by_node: defaultdict[str, list[Log]] = defaultdict(list)
     for log in logs:
         if log.node and not log.receipts and not log.script_is_missing:
-            vacancies[_short_name(log.node)] += [log] * log.scripts_started
-    return vacancies
+            by_node[_short_name(log.node)] += [log] * log.scripts_started
+    return by_node
 
 
 def _short_name(host: str) -> str:
@@ -86,25 +87,28 @@ def _short_name(host: str) -> str:
 def container_findings(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Finding]:
     """One finding for each reason why some containers have no task. It names their logs."""
     known_files = {record.file for task in tasks for record in task.records}
-    names = defaultdict(list)
+    task_counts = Counter(task.log for task in tasks)
+    labels_by_complaint = defaultdict(list)
     for log in logs:
-        found = sum(task.log == log.name for task in tasks)
-        if complaint := _complaint(log, found, known_files):
-            names[complaint].append(_label(log, found))
-    return [
-        Finding(Problem(f"{each.message} {', '.join(listed)}", each.remedy), each.final)
-        for each, listed in names.items()
-    ]
+        task_count = task_counts[log.name]
+        if complaint := _complaint(log, task_count, known_files):
+            labels_by_complaint[complaint].append(_label(log, task_count))
+    findings = []
+    for complaint, labels in labels_by_complaint.items():
+        problem = Problem(f"{complaint.message} {', '.join(labels)}", complaint.remedy)
+        findings.append(Finding(problem, complaint.is_final))
+    return findings
 
 
-def _complaint(log: Log, tasks: int, known_files: set[str]) -> _Complaint | None:
+def _complaint(log: Log, task_count: int, known_files: set[str]) -> _Complaint | None:
+    """Why a container of this log has no task, or None if each has one."""
     if log.script_is_missing:
         return _MISSING_SCRIPT
     if log.error:
         return _UNREADABLE
     if not known_files.issuperset(log.receipts):
         return _RECEIPT_ELSEWHERE
-    if tasks >= log.containers:
+    if task_count >= log.containers:
         return None
     if log.is_empty or not log.exists:
         return _NOT_STARTED
@@ -113,11 +117,11 @@ def _complaint(log: Log, tasks: int, known_files: set[str]) -> _Complaint | None
     return _NO_RECEIPT
 
 
-def _label(log: Log, tasks: int) -> str:
+def _label(log: Log, task_count: int) -> str:
     if log.error:
         return f"{log.name} ({log.error})"
-    if log.containers > 1 and tasks:
-        return f"{log.name} ({tasks} of {log.containers})"
+    if log.containers > 1 and task_count:
+        return f"{log.name} ({task_count} of {log.containers})"
     return log.name
 
 
@@ -127,7 +131,7 @@ def count_workers(logs: Sequence[Log]) -> int:
 
 
 def worker_findings(logs: Sequence[Log], sweep: Sweep | None) -> list[Finding]:
-    """What shows that the workers' logs are not all there."""
+    """A finding if the workers' logs are not all there."""
     found = count_workers(logs)
     remedy = "give the job more time with --wait, or read its sweep log"
     if sweep and sweep.workers is None:

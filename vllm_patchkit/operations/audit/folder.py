@@ -35,72 +35,91 @@ class Contents:
     problems: list[Problem]
 
 
+@dataclass(frozen=True)
+class _Listing:
+    """The names in a folder. There are none if it does not exist, or has a `problem`."""
+
+    folder: Path
+    names: list[str]
+    problem: Problem | None = None
+
+    @property
+    def has_logs(self) -> bool:
+        """Whether this is srtctl's log folder."""
+        return any(map(is_srtctl_log, self.names))
+
+    def json_files(self, prefix: str = "") -> list[Path]:
+        """The JSON files whose names start with `prefix`, without hidden ones."""
+        return [
+            self.folder / name
+            for name in self.names
+            if name.startswith(prefix) and name.endswith(".json") and not name.startswith(".")
+        ]
+
+
 def read_folder(folder: Path, job: str | None) -> Contents:
     """Reads a folder of receipts, srtctl's log folder, or the folder that holds that as `logs`."""
-    problems: list[Problem] = []
     places = [folder]
-    names = _names_in(folder, problems)
-    if not any(map(is_srtctl_log, names)):
-        inner_names = _names_in(folder / _LOGS, problems)
-        if any(map(is_srtctl_log, inner_names)) or _RECEIPTS in inner_names:
-            places.append(folder / _LOGS)
-            names = inner_names
-    has_logs = any(map(is_srtctl_log, names))
+    listing = _list(folder)
+    problems = [listing.problem]
+    if not listing.has_logs:
+        inner = _list(folder / _LOGS)
+        problems.append(inner.problem)
+        if inner.has_logs or _RECEIPTS in inner.names:
+            places.append(inner.folder)
+            listing = inner
 
     # The logs are read first, so that each receipt that they name has been written.
     sweep = None
     logs = []
-    if has_logs:
-        sweep = _sweep_in(places[-1], names, job, problems)
-        logs = read_logs(places[-1], names, sweep)
+    if listing.has_logs:
+        sweep, problem = _sweep_in(listing, job)
+        problems.append(problem)
+        logs = read_logs(listing.folder, listing.names, sweep)
 
+    # Beside logs, the other JSON files are the job's own, and may be half written.
+    prefix = PREFIX if listing.has_logs else ""
     paths = []
     for place in places:
-        # Beside logs, the other JSON files are the job's own, and may be half written.
-        paths += _json_files(place, PREFIX if has_logs else "", problems)
-        paths += _json_files(place / _RECEIPTS, "", problems)
+        top, subfolder = _list(place), _list(place / _RECEIPTS)
+        paths += top.json_files(prefix) + subfolder.json_files()
+        problems += [top.problem, subfolder.problem]
     records, unreadable = read_records(paths)
-    once_each = list({str(problem): problem for problem in problems}.values())
-    return Contents(list(dict.fromkeys(records)), unreadable, has_logs, logs, sweep, once_each)
+    distinct_problems = {str(problem): problem for problem in problems if problem}
+    return Contents(
+        records=list(dict.fromkeys(records)),
+        unreadable=unreadable,
+        has_logs=listing.has_logs,
+        logs=logs,
+        sweep=sweep,
+        problems=list(distinct_problems.values()),
+    )
 
 
-def _names_in(folder: Path, problems: list[Problem]) -> list[str]:
-    """The names in a folder, which need not exist."""
+def _list(folder: Path) -> _Listing:
     try:
-        return sorted(os.listdir(folder))
+        return _Listing(folder, sorted(os.listdir(folder)))
     except (FileNotFoundError, NotADirectoryError):
-        return []
+        return _Listing(folder, [])
     except OSError as error:
-        problems.append(_cannot_read(folder, error))
-        return []
+        return _Listing(folder, [], _cannot_read(folder, error))
 
 
-def _json_files(folder: Path, prefix: str, problems: list[Problem]) -> list[Path]:
-    return [
-        folder / name
-        for name in _names_in(folder, problems)
-        if name.startswith(prefix) and name.endswith(".json") and not name.startswith(".")
-    ]
-
-
-def _sweep_in(
-    folder: Path, names: list[str], job: str | None, problems: list[Problem]
-) -> Sweep | None:
-    """What the job's sweep log says, if it has one."""
-    by_job = sweep_logs(names)
-    if not by_job:
-        return None
-    if job not in by_job and len(by_job) > 1:
-        message = f"holds the logs of several jobs: {', '.join(by_job)}"
-        problems.append(Problem(message, "pick one of them with --job", file=str(folder)))
-        return None
-    if job is None or job not in by_job:
-        [job] = by_job
+def _sweep_in(listing: _Listing, job: str | None) -> tuple[Sweep | None, Problem | None]:
+    """What the job's sweep log says, if it has one, or else the problem with that log."""
+    name_by_job = sweep_logs(listing.names)
+    if not name_by_job:
+        return None, None
+    if job is None or job not in name_by_job:
+        if len(name_by_job) > 1:
+            message = f"holds the logs of several jobs: {', '.join(name_by_job)}"
+            return None, Problem(message, "pick one of them with --job", file=str(listing.folder))
+        [job] = name_by_job
+    path = listing.folder / name_by_job[job]
     try:
-        return read_sweep(folder / by_job[job], job)
+        return read_sweep(path, job), None
     except OSError as error:
-        problems.append(_cannot_read(folder / by_job[job], error))
-        return None
+        return None, _cannot_read(path, error)
 
 
 def _cannot_read(path: Path, error: OSError) -> Problem:

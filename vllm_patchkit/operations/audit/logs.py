@@ -39,7 +39,7 @@ _CONTAINER_WORDS = (b"Running setup script: ", b"WARNING: /", b"vllm-patchkit: t
 
 _BLOCK = 1 << 20
 _LONGEST_LINE = 4096
-# How much more of a log is read once each setup script that is known of has ended.
+# How many more blocks of a log are read once all its known setup scripts have ended.
 _SPARE_BLOCKS = 4
 
 
@@ -48,7 +48,7 @@ class Sweep:
     """What a sweep log says.
 
     `containers` has the number of containers that write to each log: with data parallelism,
-    several workers share one. `workers` is srtctl's own count, which takes those for one. It is
+    several workers share one. `workers` is srtctl's own count, in which those count as one. It is
     None until all workers have been started.
     """
 
@@ -81,7 +81,11 @@ def is_srtctl_log(name: str) -> bool:
 
 def sweep_logs(names: Sequence[str]) -> dict[str, str]:
     """The names of the sweep logs among these, by job."""
-    return {match["job"]: name for name in names if (match := _SWEEP_LOG.fullmatch(name))}
+    name_by_job = {}
+    for name in names:
+        if match := _SWEEP_LOG.fullmatch(name):
+            name_by_job[match["job"]] = name
+    return name_by_job
 
 
 def read_sweep(path: Path, job: str) -> Sweep | None:
@@ -89,7 +93,7 @@ def read_sweep(path: Path, job: str) -> Sweep | None:
     containers: Counter[str] = Counter()
     workers = None
     has_ended = False
-    is_known = path.stat().st_size == 0
+    is_known = path.stat().st_size == 0  # an empty log is one that srtctl has yet to write
     for block in _blocks(path):
         for line in _lines_with(_SWEEP_WORDS, block):
             match = _SWEEP_LINE.search(line)
@@ -138,7 +142,7 @@ def _role_and_node(name: str) -> tuple[str | None, str | None]:
 
 
 def _read_log(path: Path, containers: int) -> Log:
-    """A log that at least so many containers write to."""
+    """Reads one log. `containers` is the least number of containers that write to it."""
     role, node = _role_and_node(path.name)
     try:
         is_empty = path.stat().st_size == 0
@@ -160,7 +164,7 @@ def _read_log(path: Path, containers: int) -> Log:
 
 
 def _script_lines(path: Path, containers: int) -> tuple[list[str], list[str], list[str]]:
-    """The setup scripts that a log starts, those of them that it misses, and its receipts."""
+    """The setup scripts that a log names, those that were not found, and its receipts."""
     scripts: list[str] = []
     missing: list[str] = []
     receipts: list[str] = []
@@ -181,7 +185,7 @@ def _script_lines(path: Path, containers: int) -> tuple[list[str], list[str], li
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """A file as far as it goes now, in blocks that cut no line of ordinary length."""
+    """A file up to its present size, in blocks that cut no line of ordinary length."""
     if path.exists() and not path.is_file():
         raise OSError(0, "it is not a regular file")
     with path.open("rb") as stream:
@@ -198,7 +202,10 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _lines_with(words: Sequence[bytes], block: bytes) -> Iterator[str]:
-    """The lines that have one of the words, each from just before the word."""
+    """The lines that have one of the words, in order.
+
+    Each starts one byte before its word, so that a pattern can see a quote there.
+    """
     for position in sorted(each for word in words for each in _positions(word, block)):
         start = max(position - 1, 0)
         line = block[start : start + _LONGEST_LINE].lstrip(b"\n").partition(b"\n")[0]

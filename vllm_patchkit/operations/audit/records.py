@@ -24,7 +24,7 @@ _UNUSED_SHADOW_NOTE = "nothing uses the copy yet"
 class Record:
     """What one receipt file says.
 
-    `is_old` marks one of a release without stages, which did not name its receipts in the log.
+    `is_old` marks a receipt without a stage. The release that wrote it did not name it in the log.
     """
 
     file: str
@@ -138,7 +138,7 @@ def _text(value: object) -> str | None:
 
 
 def _time_ns(document: dict[str, Any]) -> int:
-    """When the receipt was written. Where only the second is known, a failure comes last in it."""
+    """When the receipt was written. Where only the second is known, a failure gets its end."""
     if "time_ns" in document:
         if not isinstance(document["time_ns"], int):
             raise TypeError("time_ns is not an integer")

@@ -57,7 +57,7 @@ class Audit:
     """The tasks of a job, and what is wrong with them.
 
     `required` and `expected` are what was asked. `workers` is the number of workers that srtctl
-    started, or None if no log tells it.
+    started, or None if no log gives it.
     """
 
     receipts: tuple[Receipt, ...]
@@ -88,7 +88,7 @@ class Audit:
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem, and whether it is final: waiting for more receipts would not mend it."""
+    """A problem that the audit has found. It is final if more waiting would not mend it."""
 
     problem: Problem
-    final: bool = False
+    is_final: bool = False

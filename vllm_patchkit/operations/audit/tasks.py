@@ -19,7 +19,7 @@ class Task:
 
     @property
     def latest(self) -> Record:
-        """The latest receipt of patching. A task that has only loaded vLLM has its latest load."""
+        """The latest receipt of patching, or the latest load if the task has not patched."""
         patchings = [record for record in self.records if record.stage == PATCH]
         return (patchings or self.records)[-1]
 
@@ -34,6 +34,12 @@ class Task:
         if not self.has_patched:
             return self.records
         return self.records[self.records.index(self.latest) + 1 :]
+
+    @property
+    def good_loads(self) -> list[Record]:
+        """Those of `loads` in which a process has loaded this task's code."""
+        digest = self.latest.digest
+        return [load for load in self.loads if not load.failure and load.digest == digest]
 
     @property
     def name(self) -> str | None:

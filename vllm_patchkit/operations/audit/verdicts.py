@@ -1,4 +1,4 @@
-"""Judges each task: by its own receipts, by what was asked, and beside the other tasks."""
+"""Judges each task: by its own receipts, by what was asked, and against the other tasks."""
 
 from __future__ import annotations
 
@@ -81,19 +81,19 @@ class _Fault:
     complaint: _Complaint
     detail: str
     record: Record
-    final: bool = True
+    is_final: bool = True
 
 
 def judge(
     tasks: Sequence[Task], required: Sequence[str], *, loaded: bool, has_logs: bool
 ) -> tuple[list[Receipt], list[Finding]]:
     """The verdict on each task, and one finding for each kind of fault."""
-    odd_ones = _odd_ones(tasks)
+    outliers = _outliers(tasks)
     receipts = []
     faults = []
     for task in tasks:
         fault = _own_fault(task) or _lacking(task, required)
-        if not fault and task in odd_ones:
+        if not fault and task in outliers:
             fault = _Fault(_OTHER_CODE, _describe_code(task.latest), task.latest)
         if not fault and loaded:
             fault = _unloaded(task, has_logs)
@@ -114,14 +114,17 @@ def _own_fault(task: Task) -> _Fault | None:
             return _Fault(_LOAD_FAILED, detail, load)
     if latest.no_vllm and task.role == WORKER:
         return _Fault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
-    for load in task.loads:
-        if task.has_patched and not latest.shadow and load.digest != latest.digest:
-            detail = f"{load.program or 'a process'} loaded {_describe_code(load)}"
-            return _Fault(_OTHER_CODE_LOADED, detail, load)
+    # A shadow leaves the root as it was, and a process that is not the server may load that.
+    if task.has_patched and not latest.shadow:
+        for load in task.loads:
+            if load.digest != latest.digest:
+                detail = f"{load.program or 'a process'} loaded {_describe_code(load)}"
+                return _Fault(_OTHER_CODE_LOADED, detail, load)
     return None
 
 
 def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
+    """The fault of a task with vLLM that lacks a required patch."""
     latest = task.latest
     lacking = [patch for patch in required if patch not in latest.applied + latest.fixed]
     if latest.no_vllm or not lacking:
@@ -133,12 +136,13 @@ def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
 
 
 def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
+    """The fault of a task that should have loaded its patched vLLM, but was not seen to."""
     latest = task.latest
-    if task.loads or latest.no_vllm or task.role in (FRONTEND, CLIENT):
+    if task.good_loads or latest.no_vllm or task.role in (FRONTEND, CLIENT):
         return None
     if latest.guarded:
         detail = "no process has loaded vLLM since the patching"
-        return _Fault(_NOT_LOADED, detail, latest, final=False)
+        return _Fault(_NOT_LOADED, detail, latest, is_final=False)
     if latest.shadow:
         detail = "a shadow has no guard, so no load leaves a receipt"
     else:
@@ -147,32 +151,32 @@ def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
         detail += f"; {remark}"
     # A log names a receipt only after it is written, so this may still turn out to be a frontend.
     may_get_a_role = has_logs and task.log is None
-    return _Fault(_UNGUARDED, detail, latest, final=not may_get_a_role)
+    return _Fault(_UNGUARDED, detail, latest, is_final=not may_get_a_role)
 
 
-def _odd_ones(tasks: Sequence[Task]) -> set[Task]:
+def _outliers(tasks: Sequence[Task]) -> set[Task]:
     """The tasks whose code is not that of the tasks that they must agree with."""
     compared = [task for task in tasks if not task.latest.failure and not task.latest.no_vllm]
     patchers = [task for task in compared if task.has_patched]
     if not patchers:
         return _minority(compared)
-    odd_ones = set()
+    outliers = set()
     for group in _groups_that_must_agree(patchers):
-        odd_ones |= _minority(group)
+        outliers |= _minority(group)
     # A task that has only loaded vLLM names no bundle, so any patching of this job will do.
     patched = {_code(task) for task in patchers}
-    return odd_ones | {task for task in compared if _code(task) not in patched}
+    return outliers | {task for task in compared if _code(task) not in patched}
 
 
 def _groups_that_must_agree(tasks: Sequence[Task]) -> list[list[Task]]:
     """The tasks by bundle and build. One that names no bundle, or no build, must agree with all."""
     if any(task.latest.bundle is None for task in tasks):
         return [list(tasks)]
-    undivided = {task.latest.bundle for task in tasks if task.latest.build is None}
+    bundles_without_build = {task.latest.bundle for task in tasks if task.latest.build is None}
     groups = defaultdict(list)
     for task in tasks:
         bundle, build = task.latest.bundle, task.latest.build
-        if bundle in undivided:
+        if bundle in bundles_without_build:
             build = None
         groups[bundle, build].append(task)
     return list(groups.values())
@@ -182,8 +186,10 @@ def _minority(tasks: Sequence[Task]) -> set[Task]:
     """The tasks that do not have the most common code. In a tie, that is all of them."""
     counts = Counter(_code(task) for task in tasks)
     highest = max(counts.values(), default=0)
-    leaders = [code for code, count in counts.items() if count == highest]
-    return {task for task in tasks if leaders != [_code(task)]}
+    most_common = [code for code, count in counts.items() if count == highest]
+    if len(most_common) > 1:
+        return set(tasks)
+    return {task for task in tasks if _code(task) not in most_common}
 
 
 def _code(task: Task) -> tuple[str | None, ...]:
@@ -199,27 +205,27 @@ def _describe_code(record: Record) -> str:
 
 
 def _remark(task: Task) -> str | None:
-    """What is unusual about a task that need not be wrong."""
+    """What is unusual about a task, though not a fault."""
     latest = task.latest
-    patches = ", ".join(latest.applied) or "no patch needed"
+    patches = ", ".join(latest.applied)
     if latest.no_vllm:
         return "no vLLM in this container"
     if latest.unmatched:
         return _UNKNOWN_BUILD
     if latest.shadow_is_unused:
-        return f"{patches}, in a shadow: nothing uses the copy yet"
+        return f"{patches or 'no patch needed'}, in a shadow: nothing uses the copy yet"
     if not task.has_patched:
-        return f"{', '.join(latest.applied) or 'no patch'}; patched before this task"
+        return f"{patches or 'no patch'}; patched before this task"
     return None
 
 
 def _receipt(task: Task, fault: _Fault | None) -> Receipt:
+    """A task's entry in the result."""
     latest = task.latest
     verdict, detail, deciding = OK, _remark(task), latest
     if fault:
         verdict, detail, deciding = fault.complaint.verdict, fault.detail, fault.record
-    good_loads = [load for load in task.loads if not load.failure and load.digest == latest.digest]
-    programs = [record.program for record in (deciding, *good_loads) if record.program]
+    programs = [record.program for record in (deciding, *task.good_loads) if record.program]
     return Receipt(
         file=deciding.file,
         verdict=verdict,
@@ -237,7 +243,7 @@ def _receipt(task: Task, fault: _Fault | None) -> Receipt:
         no_vllm=latest.no_vllm,
         unmatched=latest.unmatched,
         shadow=latest.shadow,
-        loaded=bool(good_loads),
+        loaded=bool(task.good_loads),
         program=next(iter(programs), None),
         role=task.role,
         log=task.log,
@@ -254,5 +260,5 @@ def _findings(faults: Iterable[_Fault]) -> list[Finding]:
     for complaint, alike in by_complaint.items():
         hosts = ", ".join(dict.fromkeys(fault.record.host for fault in alike))
         problem = Problem(f"{complaint.message} {hosts}", complaint.remedy)
-        findings.append(Finding(problem, final=any(fault.final for fault in alike)))
+        findings.append(Finding(problem, is_final=any(fault.is_final for fault in alike)))
     return findings
