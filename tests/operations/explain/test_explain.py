@@ -1,3 +1,4 @@
+import bz2
 import codecs
 import gzip
 import lzma
@@ -100,9 +101,14 @@ def test_a_gzip_that_is_cut_short_keeps_its_hits(log):
     patchkit("explain", log).exits(4).says("cannot be read", MSA)
 
 
-def test_another_packer_is_named(log):
-    log.write_bytes(lzma.compress(LOG))
-    patchkit("explain", log).exits(4).says("xz -dc")
+@pytest.mark.parametrize(
+    ("program", "content"),
+    [("xz", lzma.compress(LOG)), ("bzip2", bz2.compress(LOG)), ("bzip2", bz2.compress(LOG, 1))],
+    ids=["xz", "bzip2", "bzip2 --fast"],
+)
+def test_another_compression_is_named(log, program, content):
+    log.write_bytes(content)
+    patchkit("explain", log).exits(4).says(f"{program} -dc")
 
 
 def test_stdin_and_named_pipes(log):
@@ -135,7 +141,7 @@ def test_patchkits_own_files_do_not_count(log):
     patchkit("explain", log.parent).exits(1)
 
 
-def test_log_text_is_inert(log):
+def test_control_characters_from_a_log_are_spelt_out(log):
     log.with_name("a\nb\udcff.log").write_bytes(b"\x1b]0;title\x07\xe2\x80\xae" + ERROR)
     patchkit("explain", log.parent).exits(0).says(r"\x1b]0;title\x07\u202e", r"a\nb\udcff.log:1")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from vllm_patchkit.catalog import load_catalog
-from vllm_patchkit.model.options import Options, StrPath
+from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, StrPath
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.operations.explain.reading import LogReader, display_name
@@ -20,10 +20,9 @@ from vllm_patchkit.runtime.errors import (
     SystemFailureError,
     UsageError,
 )
+from vllm_patchkit.runtime.text import counted
 
 __all__ = ["Cause", "Explanation", "Hit", "explain"]
-
-_DEFAULTS = Options()
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Explanation:
         return document
 
 
-def explain(logs: StrPath | Iterable[StrPath], options: Options = _DEFAULTS) -> Explanation:
+def explain(logs: StrPath | Iterable[StrPath], options: Options = DEFAULT_OPTIONS) -> Explanation:
     """Searches logs for the symptoms of the catalog's patches.
 
     A log is a file, a folder, or "-" for stdin. Only an invalid catalog raises; any other failure
@@ -131,9 +130,8 @@ def _reading_error(reader: LogReader) -> PatchkitError | None:
 
 
 def _nothing_found(searched: int) -> PatchkitError:
-    noun = "log" if searched == 1 else "logs"
     remedy = "give the workers' logs too, or a --catalog whose patches list `symptoms`"
-    return ConflictError(Problem(f"no known symptom in {searched} {noun}", remedy))
+    return ConflictError(Problem(f"no known symptom in {counted(searched, 'log')}", remedy))
 
 
 def _commands(patch_id: str, options: Options) -> Commands:

@@ -25,7 +25,7 @@ _LONGEST_ESCAPE = 64
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,60}[@-~]|\(B)")
 # How compressed files start.
 _GZIP = b"\x1f\x8b"
-_OTHER_PACKERS = {b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bzip2"}
+_OTHER_COMPRESSORS = {"xz": rb"\xfd7zX", "zstd": rb"\x28\xb5\x2f\xfd", "bzip2": rb"BZh[1-9]"}
 # How one of patchkit's bundles starts. It holds the symptoms of its patches, but is no log.
 _BUNDLE = re.compile(rb"#!/usr/bin/env bash\s+\{ .{1,20}error: the bundle \$0 is damaged")
 
@@ -142,8 +142,9 @@ class _RewoundStream:
 def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
     """The stream in chunks, unpacked if it is gzip. Any other compression raises OSError."""
     head = stream.read(4)
-    if packer := _OTHER_PACKERS.get(head):
-        raise OSError(f"it is packed with {packer}; pipe `{packer} -dc` into `explain -`")
+    for program, magic in _OTHER_COMPRESSORS.items():
+        if re.match(magic, head):
+            raise OSError(f"it is compressed with {program}; pipe `{program} -dc` into `explain -`")
     whole = _RewoundStream(head, stream)
     if head.startswith(_GZIP):
         unpacker = gzip.GzipFile(fileobj=cast(IO[bytes], whole), mode="rb")

@@ -74,7 +74,7 @@ class Search:
         self._overlap = longest + _CONTEXT
 
     def read(self, file: str, chunks: Iterable[bytes]) -> None:
-        """Searches one log, whose hits will bear the name `file`."""
+        """Searches one log. `file` is its name in the hits."""
         for window in _windows(chunks, self._overlap):
             for patch_id, symptoms in self._symptoms.items():
                 if matches := _matches(window, symptoms):
