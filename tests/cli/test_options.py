@@ -51,6 +51,16 @@ def test_an_option_without_effect_is_a_warning(site, catalog, tmp_path, command,
     assert f"warning: {option[0]} has no effect" in result.err
 
 
+def test_port_continue_warns_that_it_keeps_the_first_runs_options(tmp_path):
+    result = patchkit("port", "--continue", "--without", "x", "--json", cwd=tmp_path).exits(2)
+    assert "warning: --without has no effect with --continue" in result.err
+    assert "--json has no effect" not in result.err
+
+
+def test_the_list_of_commands_cuts_no_summary_short():
+    assert "..." not in patchkit("--help").exits(0).out.partition("Commands:")[2]
+
+
 @pytest.mark.parametrize(
     "flag", [option.flag for option in (TARGET, SHADOW, RECEIPTS, *USUAL_OPTIONS) if option.metavar]
 )

@@ -1,4 +1,4 @@
-"""The command `vllm-patchkit`: its entry, and how errors end it. `commands` has the subcommands."""
+"""The command `vllm-patchkit`: its entry point and error handling. See `commands` for the rest."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ def main() -> NoReturn:
     # `own_vllm` looks for vLLM on this path, which must be the one that the server would have.
     if not sys.flags.safe_path:
         del sys.path[0]  # the script's folder, or the working directory
-    gc.set_threshold(100_000)  # syntax trees are many objects and no garbage
+    gc.set_threshold(100_000)  # parsing makes many objects and no cycles, so collect seldom
     exit_code = _run(sys.argv[1:] or ["--help"])
     drop_unwritten_output()
-    gc.freeze()  # spares Python a last search for garbage
+    gc.freeze()  # skips the garbage collection at exit
     sys.exit(exit_code)
 
 
@@ -48,7 +48,7 @@ def _run(arguments: list[str]) -> int:
             command = caught.ctx.command_path
         error = UsageError(Problem(caught.format_message(), f"see `{command} --help`"))
     except OutputError as caught:
-        if caught.reader_left:  # as after `| head`, which needs no message
+        if caught.reader_left:  # as with `| head`, which needs no message
             return caught.exit_code
         error = caught
     except Exception as caught:  # noqa: BLE001 (no traceback reaches a user who asks for none)

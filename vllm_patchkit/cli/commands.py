@@ -14,9 +14,9 @@ import click
 
 from vllm_patchkit import __version__
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.handover import CommandWithProgram, CommandWithSrtctlOptions, given_program
 from vllm_patchkit.cli.options import (
     ALLOW_NO_VLLM,
+    CATALOG_OPTIONS,
     GUARD,
     JSON,
     RECEIPTS,
@@ -26,6 +26,11 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     Command,
     shared_options,
+)
+from vllm_patchkit.cli.trailing_words import (
+    CommandWithProgram,
+    CommandWithSrtctlOptions,
+    trailing_words,
 )
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
@@ -49,13 +54,15 @@ A TARGET is one of:
   docker://REF       an image in a registry
 """
 _setup_script_option = click.option(
-    "--setup-script", metavar="NAME", help="As given to srtctl, in place of a recipe's own."
+    "--setup-script",
+    metavar="NAME",
+    help="The script that srtctl is given in place of the recipe's own.",
 )
 _work_option = click.option(
     "--work",
     metavar="DIR",
     shell_complete=completion.folders,
-    help="Where conflicts are left to be mended. Default: patchkit-work.",
+    help="The folder for files with conflicts, which you then resolve. Default: patchkit-work.",
 )
 
 
@@ -68,28 +75,35 @@ def _python_option(text: str) -> Callable[[Command], Command]:
 def cli() -> None:
     """Patch a pinned vLLM before `vllm serve` starts: exactly, or not at all.
 
+    A catalog holds patches, and manifests that say which build of vLLM gets which of them.
+    Run `vllm-patchkit COMMAND --help` for a command's options.
+
     \b
     Exit codes:
       0  done, or nothing to do
       1  a conflict or a failed check; nothing was written
       2  wrong usage, or an invalid catalog
       3  no manifest for this target
-      4  the environment: no vLLM, read-only, disk full, network, lock time-out
+      4  a fault of the environment: no vLLM, read-only, disk full, network, lock
     """
 
 
 @cli.command(cls=CommandWithProgram)
 @shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, ALLOW_NO_VLLM)
 def apply(choices: Choices) -> None:
-    """Patch the target, or the vLLM that CMD loads. On success, become CMD."""
-    from vllm_patchkit.operations.apply import apply_by, receipt_on_failure
+    """Patch an installed vLLM, or change nothing and say why.
 
-    program = given_program()
+    Patches from an earlier run that are no longer selected are taken out. With CMD, the vLLM that
+    CMD would load is patched, and on success CMD runs in place of this process.
+    """
+    from vllm_patchkit.operations.apply import apply_with_delivery, receipt_on_failure
+
+    program = trailing_words()
     with receipt_on_failure(choices.text("receipts")):
         as_json = choices.flag("json")
         options = options_from(choices)
         delivery = delivery_from(choices, program, choices.text("shadow"))
-    report = apply_by(delivery, options, own_vllm)
+    report = apply_with_delivery(delivery, options, own_vllm)
     log_success(report.to_json(), as_json=as_json)
     if program:
         from vllm_patchkit.runtime.command import become
@@ -115,9 +129,11 @@ def diff(choices: Choices) -> None:
 
 @cli.command()
 @shared_options(TARGET, *USUAL_OPTIONS, GUARD, unused=["--guard"])
-@click.option("--check", is_flag=True, help="Exit 1 unless nothing is left to do.")
+@click.option(
+    "--check", is_flag=True, help="Exit 1 if apply would change a file, or would meet a conflict."
+)
 def status(choices: Choices, check: bool) -> int:
-    """Show the target's identity, its manifest and each patch's state."""
+    """Show which vLLM is installed, and the state of each patch. Write nothing."""
     from vllm_patchkit.operations.status import status
 
     as_json = choices.flag("json")
@@ -142,7 +158,11 @@ def status(choices: Choices, check: bool) -> int:
     unused=["--manifest", "--profile", "--ignore-fixed", "--allow-unmatched", "--no-link-check"],
 )
 def revert(choices: Choices) -> None:
-    """Take every patch out, and restore the original files."""
+    """Take every patch out, and restore the original files.
+
+    To take out only one, run `apply --without ID`. If --patch or --without asks to keep a patch,
+    revert exits 2 and changes nothing.
+    """
     from vllm_patchkit.operations.revert import revert
 
     as_json = choices.flag("json")
@@ -175,20 +195,34 @@ def list_catalog(choices: Choices) -> None:
     "targets",
     multiple=True,
     metavar="TARGET",
-    help="Freeze the plan for this build, in place of carrying the engine. Repeatable.",
+    help="Make a frozen bundle for this build. Repeatable.",
 )
-@_python_option("A Python for the engine to run on. Repeatable. Default: 3.12 and 3.14.")
-@click.option("--before", multiple=True, metavar="FILE", help="A script to run first. Repeatable.")
-@click.option("--after", multiple=True, metavar="FILE", help="A script to run last. Repeatable.")
+@_python_option("A Python that an engine bundle must run on. Repeatable. Default: 3.12 and 3.14.")
+@click.option(
+    "--before",
+    multiple=True,
+    metavar="FILE",
+    help="A script to run before the patching. Repeatable.",
+)
+@click.option(
+    "--after", multiple=True, metavar="FILE", help="A script to run after the patching. Repeatable."
+)
 @shared_options(
     RECEIPTS,
     GUARD,
     ALLOW_NO_VLLM,
-    replace(TARGET, help="The place in the container. Default: the vLLM on its PATH."),
+    replace(
+        TARGET, help="The vLLM to patch, as a path in the container. Default: the vLLM on its PATH."
+    ),
     *USUAL_OPTIONS,
 )
 def bundle(choices: Choices, file: str, **keywords: Any) -> None:
-    """Write one self-contained setup script, which needs no network."""
+    """Write one self-contained setup script, which needs no network.
+
+    Run it in the container with `bash FILE`. By default it is an engine bundle, which plans there
+    for whichever build it finds. With --for it is a frozen bundle, which is much smaller: it holds
+    the planned changes, and stops on any other build.
+    """
     from vllm_patchkit.cli.views import bundle_lines
     from vllm_patchkit.operations.bundle.make import make_bundle
 
@@ -217,7 +251,7 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
     shell_complete=completion.paths,
     help="A recipe, some of its variants or a folder of recipes, as for srtctl.",
 )
-@click.option("--dry-run", is_flag=True, help="Write the bundle, and stop before srtctl.")
+@click.option("--dry-run", is_flag=True, help="Write the bundle, but do not run srtctl.")
 @click.option(
     "--allow-unreadable",
     is_flag=True,
@@ -226,15 +260,19 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
 @_python_option("A Python that an unreadable image may have, besides 3.12 and 3.14. Repeatable.")
 @shared_options(TARGET, *USUAL_OPTIONS, unused=["--target"])
 def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int:
-    """Submit an srtctl recipe as a patched job: it has the patches shown, or it stops."""
-    from vllm_patchkit.cli.views import handover_lines, submission_lines
-    from vllm_patchkit.operations.submit import hand_over, submit
+    """Submit an srtctl recipe as a patched job.
+
+    This plans on each image of the recipe, writes a setup script (a bundle) into srtctl's configs
+    folder, and runs `srtctl apply`. The job has exactly the patches shown, or it stops.
+    """
+    from vllm_patchkit.cli.views import srtctl_result_lines, submission_lines
+    from vllm_patchkit.operations.submit import run_srtctl, submit
 
     as_json = choices.flag("json")
     submission = submit(
         recipe,
         options_from(choices),
-        srtctl_options=given_program(),
+        srtctl_options=trailing_words(),
         dry_run=True,  # the plan is shown before srtctl runs
         progress=output.ProgressMeter(),
         **keywords,
@@ -244,28 +282,42 @@ def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int
     if not as_json:
         output.print_lines(submission_lines(submission))
     if not dry_run:
-        submission = hand_over(submission, stdout_is_taken=as_json)
-    lines = handover_lines(submission, dry_run=dry_run)
+        submission = run_srtctl(submission, to_stderr=as_json)
+    lines = srtctl_result_lines(submission, dry_run=dry_run)
     output.print_after_writing(submission.to_json(), lines, as_json=as_json)
     return submission.exit_code
 
 
 @cli.command()
 @click.argument("folder", metavar="DIR", shell_complete=completion.folders)
-@click.option("--expect", type=click.IntRange(min=1), metavar="N", help="Fail on fewer tasks.")
+@click.option(
+    "--expect",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Fail if there are fewer than N tasks.",
+)
 @click.option(
     "--require",
     multiple=True,
     metavar="ID",
     shell_complete=completion.patch_ids,
-    help="Fail unless every task has this patch, applied or fixed. Repeatable.",
+    help="Fail unless every task with vLLM has this patch, applied or fixed. Repeatable.",
 )
-@click.option("--loaded", is_flag=True, help="Fail unless every server has loaded it, guarded.")
-@click.option("--wait", type=float, metavar="SECONDS", help="Wait this long for all that to hold.")
-@click.option("--job", metavar="ID", help="The Slurm job, if DIR has receipts of several.")
+@click.option(
+    "--loaded",
+    is_flag=True,
+    help="Fail unless every worker has loaded the patched vLLM. The job needs --guard for this.",
+)
+@click.option(
+    "--wait", type=float, metavar="SECONDS", help="Wait up to this long for the audit to pass."
+)
+@click.option("--job", metavar="ID", help="The Slurm job to check, if DIR has receipts of several.")
 @shared_options(JSON)
 def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) -> int:
-    """Check that every task of a job is patched. DIR has its receipts, or srtctl's logs."""
+    """Check that every task of a job is patched.
+
+    DIR is the folder that --receipts named when the job was patched, or srtctl's log folder.
+    """
     from vllm_patchkit.cli.views import audit_lines
     from vllm_patchkit.operations.audit import audit
 
@@ -285,15 +337,20 @@ def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) ->
 @click.option(
     "--fail-on",
     type=click.Choice(["conflict", "fixed"]),
-    help="fixed: also exit 1 for a selected patch that upstream has fixed.",
+    help="A selected patch with a conflict is always exit 1. "
+    "With `fixed`, so is one that upstream has fixed.",
 )
 @click.option(
     "--strict",
     is_flag=True,
     help="Also exit 1 where a job would not get its patches, or would lose its own script.",
 )
-@click.option("--markdown", is_flag=True, help="Print the matrix as Markdown.")
-@click.option("--details", is_flag=True, help="Explain every conflict, and give each reason.")
+@click.option(
+    "--markdown", is_flag=True, help="Print a Markdown table of each patch's state on each target."
+)
+@click.option(
+    "--details", is_flag=True, help="Explain every conflict, and give the reason for each state."
+)
 @_setup_script_option
 @shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
 def verify(
@@ -305,7 +362,10 @@ def verify(
     details: bool,
     setup_script: str | None,
 ) -> int:
-    """Judge every patch on images or releases. They need not be installed."""
+    """Show the state of every patch on images or releases.
+
+    They need not be installed, and are not changed.
+    """
     from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
     from vllm_patchkit.operations.verify import verify
 
@@ -346,7 +406,10 @@ def verify(
     refused=["--manifest", "--patch"],
 )
 def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None:
-    """Write a new image's manifest into --catalog DIR. Fixed patches are left out."""
+    """Write a new image's manifest into --catalog DIR.
+
+    It gets the patches of the manifest that it starts from, except those that upstream has fixed.
+    """
     from vllm_patchkit.operations.pin import pin
 
     as_json = choices.flag("json")
@@ -359,7 +422,12 @@ def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=completion.patch_ids)
 @click.option("--from", "source", metavar="TARGET", help="The build that the patches are for.")
 @click.option("--to", "target", metavar="TARGET", help="The build to carry them to.")
-@click.option("--continue", "resume", is_flag=True, help="Take up the mended files in --work.")
+@click.option(
+    "--continue",
+    "resume",
+    is_flag=True,
+    help="Go on, once you have resolved the conflicts in --work.",
+)
 @_work_option
 @click.option(
     "--fixed",
@@ -368,7 +436,7 @@ def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None
     shell_complete=completion.patch_ids,
     help="Record that the new build no longer needs this patch. Repeatable.",
 )
-@click.option("--why", metavar="TEXT", help="For --fixed: how upstream has mended the bug.")
+@click.option("--why", metavar="TEXT", help="For --fixed: how upstream has fixed the bug.")
 @shared_options(*USUAL_OPTIONS, unused=["--allow-unmatched", "--lock-timeout"])
 def port(
     choices: Choices,
@@ -380,7 +448,8 @@ def port(
 ) -> int:
     """Carry patches to another build, as variants in --catalog DIR.
 
-    By default they are those selected for --from. What that build gets never changes.
+    Without an ID, it carries the patches that are selected for --from. What that build gets never
+    changes.
     """
     from vllm_patchkit.cli.views import port_lines
     from vllm_patchkit.operations.port import continue_port, port
@@ -388,8 +457,14 @@ def port(
     as_json = choices.flag("json")
     keywords["progress"] = output.ProgressMeter()
     if resume and (ids or source or target):
-        raise click.UsageError("--continue goes on with the patches and builds in --work")
+        raise click.UsageError(
+            "--continue goes on with the patches and builds in --work, so it takes no ID, --from "
+            "or --to"
+        )
     if resume:
+        for option in (*CATALOG_OPTIONS, *SELECTION_OPTIONS):
+            if choices.given[option.name]:
+                warn(f"{option.flag} has no effect with --continue, which keeps the first run's")
         result = continue_port(**keywords)
     elif source and target:
         result = port(ids, options_from(choices), source=source, target=target, **keywords)
@@ -402,7 +477,9 @@ def port(
 @cli.command(epilog=_KINDS_OF_TARGET)
 @click.argument("targets", metavar="[TARGET]...", nargs=-1, shell_complete=completion.paths)
 @click.option(
-    "--check", is_flag=True, help="Exit 1 if an edit of the catalog reaches a locked build."
+    "--check",
+    is_flag=True,
+    help="Exit 1 if the catalog has changed in a way that affects a locked build. Needs no TARGET.",
 )
 @shared_options(
     *USUAL_OPTIONS,
@@ -410,7 +487,11 @@ def port(
     refused=["--patch", "--with", "--without", "--ignore-fixed"],
 )
 def lock(choices: Choices, targets: tuple[str, ...], check: bool) -> int:
-    """Record in --catalog DIR what each build gets, or check the catalog against that."""
+    """Record which patches each build gets, or check that record.
+
+    The record is patchkit.lock in --catalog DIR. With it, apply, bundle, submit and verify exit 1
+    if a locked build would get other changes than those recorded.
+    """
     from vllm_patchkit.cli.views import lock_lines
     from vllm_patchkit.operations.lock import check_lock, lock
 
@@ -428,7 +509,11 @@ def lock(choices: Choices, targets: tuple[str, ...], check: bool) -> int:
 @cli.command(epilog=_KINDS_OF_TARGET)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @_setup_script_option
-@click.option("--strict", is_flag=True, help="Exit 1 for a patch without why, upstream or removal.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 1 if a patch to apply lacks the key why, upstream or removal.",
+)
 @shared_options(*USUAL_OPTIONS, unused=["--lock-timeout"])
 def report(choices: Choices, target_name: str, setup_script: str | None, strict: bool) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""
@@ -454,8 +539,16 @@ def report(choices: Choices, target_name: str, setup_script: str | None, strict:
 @click.option(
     "--from-diff", metavar="FILE", help="A unified or git diff, or a folder of them; - reads stdin."
 )
-@click.option("--from-pr", metavar="N", help="A pull request of vLLM, or the link to any.")
-@click.option("--from-edits", is_flag=True, help="The installed files that differ from RECORD.")
+@click.option(
+    "--from-pr",
+    metavar="N",
+    help="The number of a vLLM pull request, or the link to any pull request.",
+)
+@click.option(
+    "--from-edits",
+    is_flag=True,
+    help="Your edits to the installed files, found by the package's RECORD.",
+)
 @click.option(
     "--from-script",
     metavar="FILE",
@@ -472,12 +565,24 @@ def report(choices: Choices, target_name: str, setup_script: str | None, strict:
     help="A package that the change is about, besides vllm or in its place. Repeatable.",
 )
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Files to leave out. Repeatable.")
-@click.option("--root", metavar="DIR", help="The folder in site-packages that a diff starts from.")
-@click.option("--strip", type=int, metavar="N", help="For a diff's paths, as with `patch -p`.")
+@click.option(
+    "--root", metavar="DIR", help="The folder in site-packages that a diff's paths start from."
+)
+@click.option(
+    "--strip",
+    type=int,
+    metavar="N",
+    help="How many folders to strip from a diff's paths, as with `patch -p`.",
+)
 @click.option("--summary", metavar="TEXT", help="One line on what the patch does.")
-@click.option("--why", metavar="TEXT", help="What fails without it.")
-@click.option("--removal", metavar="TEXT", help="When it can go.")
-@click.option("--upstream", multiple=True, metavar="URL", help="An issue or a fix. Repeatable.")
+@click.option("--why", metavar="TEXT", help="What fails without the patch.")
+@click.option("--removal", metavar="TEXT", help="When the patch can be removed.")
+@click.option(
+    "--upstream",
+    multiple=True,
+    metavar="URL",
+    help="A link to an upstream issue or fix. Repeatable.",
+)
 @click.option(
     "--add-to",
     metavar="MANIFEST",
@@ -488,7 +593,7 @@ def report(choices: Choices, target_name: str, setup_script: str | None, strict:
     replace(
         TARGET,
         metavar="TARGET",
-        help="The vLLM to write it for. Default: the one on PATH.",
+        help="The vLLM to write the patch for. Default: the one on PATH.",
         complete=completion.paths,
     ),
     *USUAL_OPTIONS,
@@ -504,7 +609,10 @@ def report(choices: Choices, target_name: str, setup_script: str | None, strict:
     ],
 )
 def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
-    """Write a patch into --catalog DIR, from one of four sources. The target is not changed."""
+    """Write a new patch into --catalog DIR.
+
+    Give its source with one of the --from options. The target is not changed.
+    """
     from vllm_patchkit.operations.new import new_patch
 
     as_json = choices.flag("json")
@@ -523,6 +631,8 @@ def explain(choices: Choices, logs: tuple[str, ...]) -> int:
     """Find known symptoms in job logs, and name the patch for each.
 
     A LOG is a file (plain or gzip), a folder, a pipe, or - for stdin. Exits 1 if nothing is found.
+    Every patch of the catalog is searched for: --target and the options that select patches are
+    only repeated in the commands that it suggests.
     """
     from vllm_patchkit.cli.views import explanation_lines
     from vllm_patchkit.operations.explain import explain

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 
 def patch_ids(context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
-    return _offer({name: p.summary for name, p in _catalog(context).patches.items()}, typed)
+    patches = _catalog(context).patches
+    return _offer({name: patch.summary for name, patch in patches.items()}, typed)
 
 
 def manifest_names(context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
-    return _offer({name: m.summary for name, m in _catalog(context).manifests.items()}, typed)
+    manifests = _catalog(context).manifests
+    return _offer({name: manifest.summary for name, manifest in manifests.items()}, typed)
 
 
 def profile_names(context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
@@ -52,8 +54,8 @@ def paths(_context: Context, _: Parameter, typed: str) -> list[CompletionItem]:
 
 
 def _catalog(context: Context) -> Catalog:
-    """The catalog of the line being typed. An invalid one is empty: an error would garble it."""
-    # An option that was not given can be a sentinel of click's while it completes.
+    """The catalog of the line being typed. An invalid one counts as empty, without an error."""
+    # During completion, click may give a sentinel for an option that was not typed.
     given = {key: value for key, value in context.params.items() if isinstance(value, tuple | bool)}
     choices = Choices(given)
     try:

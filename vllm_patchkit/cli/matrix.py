@@ -18,7 +18,7 @@ _COLUMNS = 100
 _WIDEST_NAME = 32  # a longer id gets a line of its own, and a longer manifest's name is cut
 _WIDEST_VERSION = 24
 _STATE_WIDTH = 11
-# Without --details, for each selected patch: its different conflicts, and the problems of each.
+# Without --details: how many different conflicts of a patch are shown, and problems of each.
 _CONFLICTS_SHOWN = 2
 _PROBLEMS_SHOWN = 3
 _FACTS = ("target", "version", "commit", "arch", "manifest")
@@ -36,21 +36,20 @@ def overview_lines(verification: Verification, *, details: bool = False) -> Iter
         _note_lines(reports, builds, details),
     ]
     if details:
-        sections += [
-            _conflict_lines(reports, builds, patch.id, selected=False) for patch in patches
-        ]
-    sections += [
-        _conflict_lines(reports, builds, patch.id, selected=True, abridged=not details)
-        for patch in patches
-    ]
+        for patch in patches:
+            sections.append(_conflict_lines(reports, builds, patch.id, selected=False))
+    for patch in patches:
+        conflicts = _conflict_lines(reports, builds, patch.id, selected=True, abridged=not details)
+        sections.append(conflicts)
     sections.append(_failure_lines(reports, builds))
     for section in sections:
         if lines := list(section):
             yield from lines
             yield ""
-    if not details and any(r.problems and not r.selected for each in reports for r in each.patches):
+    results = [result for report in reports for result in report.patches]
+    if not details and any(result.problems and not result.selected for result in results):
         yield styled("--details explains the conflicts of patches that are not selected.", "dim")
-    if any(r.state is State.CONFLICT and r.selected for each in reports for r in each.patches):
+    if any(result.state is State.CONFLICT and result.selected for result in results):
         yield "`vllm-patchkit port --from OLD --to NEW` carries patches from a build that they fit."
     yield f"vllm-patchkit: {_verdict(verification)}"
 
@@ -97,7 +96,8 @@ def _patch_rows(patch: PatchOverview, builds: Builds) -> Iterator[tuple[str, str
     state_on = {index: state for state, on in patch.states.items() for index in on}
     for index in builds.order:
         if state := state_on.get(index):
-            builds_by_label[f"{state}*" if index in patch.selected else str(state)].append(index)
+            mark = "*" if index in patch.selected else ""
+            builds_by_label[f"{state}{mark}"].append(index)
     for label, on in builds_by_label.items():
         yield label, builds.in_words(on)
     for name, on in patch.variants.items():
@@ -124,6 +124,7 @@ def _note_lines(reports: Sequence[Report], builds: Builds, details: bool) -> Ite
 
 
 def _detail_notes(result: PatchResult) -> Iterator[str]:
+    """What --details adds about a patch: the reason for its state, and its warnings."""
     if result.reason and result.state is not State.UNKNOWN:
         yield f"{result.id} ({result.state}): {result.reason}"
     for warning in result.warnings:
@@ -133,17 +134,8 @@ def _detail_notes(result: PatchResult) -> Iterator[str]:
 def _conflict_lines(
     reports: Sequence[Report], builds: Builds, name: str, *, selected: bool, abridged: bool = False
 ) -> Iterator[str]:
-    """One patch's problems where it is selected, or where it is not.
-
-    Builds whose problems differ only in their lines are told together, with the first one's lines.
-    """
-    conflicts: dict[object, tuple[Sequence[Problem], list[int]]] = {}
-    for index in builds.order:
-        for result in reports[index].patches:
-            if result.id == name and result.selected == selected and result.problems:
-                key = tuple((problem.file, problem.message) for problem in result.problems)
-                conflicts.setdefault(key, (result.problems, []))[1].append(index)
-    groups = list(conflicts.values())
+    """One patch's problems where it is selected, or where it is not."""
+    groups = _conflict_groups(reports, builds, name, selected=selected)
     shown = groups[:_CONFLICTS_SHOWN] if abridged else groups
     for problems, on in shown:
         title = f"{name} has a conflict on {builds.in_words(on)}"
@@ -160,15 +152,35 @@ def _conflict_lines(
         yield from _wrapped(text)
 
 
+def _conflict_groups(
+    reports: Sequence[Report], builds: Builds, name: str, *, selected: bool
+) -> list[tuple[Sequence[Problem], list[int]]]:
+    """Each different conflict of a patch: its problems, and the builds that have them.
+
+    Builds whose problems differ only in line numbers share a group, with the first one's numbers.
+    """
+    groups: dict[object, tuple[Sequence[Problem], list[int]]] = {}
+    for index in builds.order:
+        for result in reports[index].patches:
+            if result.id == name and result.selected == selected and result.problems:
+                key = tuple((problem.file, problem.message) for problem in result.problems)
+                _, indexes = groups.setdefault(key, (result.problems, []))
+                indexes.append(index)
+    return list(groups.values())
+
+
 def _failure_lines(reports: Sequence[Report], builds: Builds) -> Iterator[str]:
     """The problems that are no patch's conflict, each once, under the builds that have it."""
     found: dict[str, tuple[Problem, list[int]]] = {}
     for index in builds.order:
         report = reports[index]
-        told = {str(problem) for result in report.patches for problem in result.problems}
-        for problem in report.error.problems if report.error else ():
-            if str(problem) not in told:
-                found.setdefault(str(problem), (problem, []))[1].append(index)
+        if report.error is None:
+            continue
+        conflicts = {str(problem) for result in report.patches for problem in result.problems}
+        for problem in report.error.problems:
+            if str(problem) not in conflicts:
+                _, on = found.setdefault(str(problem), (problem, []))
+                on.append(index)
     problems_by_builds = defaultdict(list)
     for problem, on in found.values():
         problems_by_builds[tuple(dict.fromkeys(on))].append(problem)
@@ -218,8 +230,10 @@ def _cut(text: str, width: int) -> str:
     """The text, with "..." in place of its middle if it is too wide."""
     if len(text) <= width:
         return text
-    kept = max(width - 3, 2)
-    return f"{text[: kept // 2]}...{text[kept // 2 - kept :]}"
+    kept = max(width - len("..."), 2)
+    head = kept // 2
+    tail = kept - head
+    return f"{text[:head]}...{text[-tail:]}"
 
 
 def matrix_markdown(verification: Verification) -> Iterator[str]:
@@ -238,7 +252,10 @@ def matrix_markdown(verification: Verification) -> Iterator[str]:
 
 
 def _grid(reports: Sequence[Report]) -> list[Sequence[str]]:
-    """The matrix's rows, the head first. Whichever are more, targets or patches, run down."""
+    """The matrix's rows, the head first. There is a row for each target or for each patch.
+
+    Whichever are more get the rows, so that the table stays narrow.
+    """
     ids = sorted({result.id for report in reports for result in report.patches})
     rows: list[Sequence[str]] = [[*_FACTS, *map(markdown.text, ids)]]
     for report in reports:
@@ -312,4 +329,6 @@ def _state_notes(result: PatchResult) -> Iterator[str]:
 def _verdict(verification: Verification) -> str:
     failed = [report for report in verification.results if report.error]
     total = counted(len(verification.results), "target")
-    return f"{len(failed)} of {total} failed" if failed else f"{total} verified"
+    if failed:
+        return f"{len(failed)} of {total} failed"
+    return f"{total} verified"

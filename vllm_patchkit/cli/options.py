@@ -19,7 +19,7 @@ Command = Callable[..., Any]
 
 @dataclass(frozen=True)
 class SharedOption:
-    """An option that has a variable. One without a `metavar` takes no value."""
+    """An option that has an environment variable. One without a `metavar` takes no value."""
 
     flag: str
     metavar: str | None
@@ -33,6 +33,7 @@ class SharedOption:
         return self.flag.removeprefix("--").replace("-", "_")
 
     def add_to(self, command: Command, *, hidden: bool) -> Command:
+        """The command with this option. A `hidden` one is left out of --help."""
         text = f"{self.help} Repeatable." if self.repeatable else self.help
         add = click.option(
             self.flag,
@@ -58,38 +59,53 @@ RECEIPTS = SharedOption(
     "--receipts", "DIR", "Leave a receipt of each run in DIR, for `audit`.", completion.folders
 )
 SHADOW = SharedOption(
-    "--shadow", "DIR", "Patch copies in DIR, first on CMD's PYTHONPATH.", completion.folders
+    "--shadow",
+    "DIR",
+    "Leave the target alone: patch a copy in DIR, and put that first on CMD's PYTHONPATH.",
+    completion.folders,
 )
 GUARD = SharedOption("--guard", None, "Stop any later process that would load vLLM unpatched.")
-ALLOW_NO_VLLM = SharedOption("--allow-no-vllm", None, "Let a container without vLLM pass.")
+ALLOW_NO_VLLM = SharedOption(
+    "--allow-no-vllm", None, "Succeed where there is no vLLM, as in a router's container."
+)
 JSON = SharedOption("--json", None, "Print one JSON document on stdout.")
 CATALOG_OPTIONS = (
     SharedOption(
         "--catalog",
         "DIR",
-        "A catalog to layer over the shipped one.",
+        "A folder of patches and manifests, added to the shipped catalog.",
         completion.folders,
         repeatable=True,
     ),
     SharedOption("--no-builtin-catalog", None, "Leave the shipped catalog out."),
 )
 SELECTION_OPTIONS = (
-    SharedOption("--image", "REF", "The image, in any spelling."),
+    SharedOption("--image", "REF", "The container image's name, which a manifest may match."),
     SharedOption(
-        "--arch", "ARCH", "x86_64 or aarch64. Default: the wheel's.", completion.architectures
+        "--arch",
+        "ARCH",
+        "An architecture, such as aarch64. Default: the target's, or else this machine's.",
+        completion.architectures,
     ),
     SharedOption(
-        "--manifest", "NAME", "Use this manifest, whatever it matches.", completion.manifest_names
+        "--manifest",
+        "NAME",
+        "Use this manifest, even if it does not match the target.",
+        completion.manifest_names,
     ),
     SharedOption(
         "--profile",
         "NAME",
-        "Add a profile of the manifest.",
+        "Add the patches of this profile of the manifest.",
         completion.profile_names,
         repeatable=True,
     ),
     SharedOption(
-        "--with", "ID", "Add a patch to the manifest's.", completion.patch_ids, repeatable=True
+        "--with",
+        "ID",
+        "Add a patch to those of the manifest.",
+        completion.patch_ids,
+        repeatable=True,
     ),
     SharedOption("--without", "ID", "Leave a patch out.", completion.patch_ids, repeatable=True),
     SharedOption(
@@ -99,11 +115,21 @@ SELECTION_OPTIONS = (
         completion.patch_ids,
         repeatable=True,
     ),
-    SharedOption("--ignore-fixed", None, "Apply a patch although its fixed_when holds."),
-    SharedOption("--allow-unmatched", None, "With no manifest, exit 0 and touch nothing."),
-    SharedOption("--no-link-check", None, "Skip the static check of the patched code."),
     SharedOption(
-        "--lock-timeout", "SECONDS", f"How long to wait for another run. Default: {LOCK_TIMEOUT:g}."
+        "--ignore-fixed",
+        None,
+        "Apply a patch even if its fixed_when says that upstream has the fix.",
+    ),
+    SharedOption("--allow-unmatched", None, "If no manifest matches, patch nothing and exit 0."),
+    SharedOption(
+        "--no-link-check",
+        None,
+        "Skip the static check of the patched code's imports, names and calls.",
+    ),
+    SharedOption(
+        "--lock-timeout",
+        "SECONDS",
+        f"How long to wait for another run on the same target. Default: {LOCK_TIMEOUT:g}.",
     ),
 )
 USUAL_OPTIONS = (*CATALOG_OPTIONS, *SELECTION_OPTIONS, JSON)
@@ -114,14 +140,14 @@ def shared_options(
 ) -> Callable[[Command], Command]:
     """A decorator that adds these options, and hands them to the command as its first argument.
 
-    Every release accepts the flags of the last. So a flag that the command has no use for is only
-    left out of --help: an `unused` one gives a warning, and the operation says why it has `refused`
-    one.
+    A flag that was once released stays accepted. One that the command has no use for is only left
+    out of --help: an `unused` one gives a warning, and a `refused` one is for the operation to
+    reject.
     """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def gather(**values: Any) -> Any:
+        def with_choices(**values: Any) -> Any:
             given = {option.name: values.pop(option.name) for option in options}
             for option in options:
                 if option.flag in unused and given[option.name]:
@@ -129,7 +155,7 @@ def shared_options(
                     warn(f"{option.flag} has no effect on `{name}`")
             return command(Choices(given), **values)
 
-        decorated: Command = gather
+        decorated: Command = with_choices
         for option in reversed(options):
             decorated = option.add_to(decorated, hidden=option.flag in (*unused, *refused))
         return decorated

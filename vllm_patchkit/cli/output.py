@@ -1,7 +1,7 @@
 """Prints results on stdout, and progress on stderr.
 
-A result is what the user asked for, so losing it is an error. A hook's log is another matter:
-`runtime/console.py` writes that.
+A result is what the user asked for, so losing it is an error. The log of `apply` may be lost
+without harm, and `runtime/console.py` writes that.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.text import one_line
 
 _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
-_LONG_DOWNLOAD = 8_000_000
+_LONG_DOWNLOAD = 8_000_000  # bytes
 _SECONDS_APART_ON_A_TERMINAL = 2.0
 _SECONDS_APART_IN_A_LOG = 15.0
 

@@ -1,4 +1,4 @@
-"""How the results that are more than a report look on a terminal. `matrix` has that of `verify`."""
+"""The lines that each command prints for its own kind of result. `verify`'s are in `matrix`."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def table_lines(head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[
 
 
 def _width(cell: str) -> int:
+    """The length of a cell without its style codes."""
     return len(_STYLE_CODE.sub("", cell))
 
 
@@ -62,7 +63,8 @@ def listing_lines(listing: Listing) -> Iterator[str]:
         yield f"  {patch.id:<{width}}  {one_line(patch.summary)}{remark}"
         for variant in patch.variants:
             builds = ", ".join(filter(None, [*variant.commits, variant.versions]))
-            yield f"      {'fixed on' if variant.fixed else 'variant':<9} {one_line(builds)}"
+            label = "fixed on" if variant.fixed else "variant"
+            yield f"      {label:<9} {one_line(builds)}"
     yield styled("manifests", "bold")
     for manifest in listing.manifests:
         yield f"  {manifest.name}  {one_line(manifest.summary)}"
@@ -109,7 +111,7 @@ def submission_lines(submission: Submission) -> Iterator[str]:
     yield escape_controls(f"$ {' '.join(variables)} {shlex.join(submission.command)}")
 
 
-def handover_lines(submission: Submission, *, dry_run: bool) -> Iterator[str]:
+def srtctl_result_lines(submission: Submission, *, dry_run: bool) -> Iterator[str]:
     """What `submit` prints last: how srtctl ended, and how to check each job."""
     if dry_run:
         yield "vllm-patchkit: that command was not run, since this is a dry run"
@@ -171,7 +173,9 @@ def audit_lines(audit: Audit) -> Iterator[str]:
     if receipts:
         yield from _task_table(receipts)
     yield from problem_lines(problem.to_json() for problem in audit.problems)
-    tasks = counted(sum(receipt.verdict != "unreadable" for receipt in receipts), "task")
+    readable = [receipt for receipt in receipts if receipt.verdict != "unreadable"]
+    tasks = counted(len(readable), "task")
+    # An unreadable receipt has no `files`, but is one file.
     files = counted(sum(len(receipt.files) or 1 for receipt in receipts), "receipt")
     hosts = counted(len({receipt.host for receipt in receipts if receipt.host}), "host")
     verdict = "; ".join(_audit_claims(audit)) if audit.passed else "the audit failed"
@@ -225,12 +229,12 @@ def _code_claims(receipts: Sequence[Receipt], required: Sequence[str]) -> Iterat
         yield f"{len(receipts)} with vLLM, in {kinds} kinds of code, by bundle and build"
     if required:
         yield f"{', '.join(required)} applied or fixed in each"
-    if unmatched := sum(receipt.unmatched for receipt in receipts):
-        yield f"{unmatched} on an unknown build, not patched"
-    if shadows := sum(receipt.shadow is not None for receipt in receipts):
-        yield f"{shadows} patched in a shadow only"
-    if loaded := sum(receipt.loaded for receipt in receipts):
-        yield f"{loaded} seen to load vLLM"
+    if unmatched := [receipt for receipt in receipts if receipt.unmatched]:
+        yield f"{len(unmatched)} on an unknown build, not patched"
+    if in_shadow := [receipt for receipt in receipts if receipt.shadow]:
+        yield f"{len(in_shadow)} patched in a shadow only"
+    if loaded := [receipt for receipt in receipts if receipt.loaded]:
+        yield f"{len(loaded)} seen to load vLLM"
     else:
         yield "none seen to load vLLM"
 

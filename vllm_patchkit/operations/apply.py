@@ -43,17 +43,21 @@ def apply(
     delivery = Delivery(
         command=command, shadow=shadow, guard=guard, receipts=receipts, allow_no_vllm=allow_no_vllm
     )
-    return apply_by(delivery, options)
+    return apply_with_delivery(delivery, options)
 
 
-def apply_by(
-    delivery: Delivery, options: Options, quick: Callable[[], str | None] = lambda: None
+def apply_with_delivery(
+    delivery: Delivery, options: Options, locate_quickly: Callable[[], str | None] = lambda: None
 ) -> Report:
-    """Finds the target, patches it and leaves the receipt. `quick` is as for `find_root`."""
+    """Finds the target, patches it and leaves the receipt.
+
+    `locate_quickly` returns vLLM's folder, if that is known without starting a Python.
+    """
     with receipt_on_failure(delivery.receipts):
         catalog = catalog_for(options)
         with error_report(Report(notes=list(catalog.notes))):
-            root = delivery.find_root(options.target, servers_for(catalog, options), quick)
+            servers = servers_for(catalog, options)
+            root = delivery.find_root(options.target, servers, locate_quickly)
         if root is None:
             report = Report(notes=[*catalog.notes, *delivery.notes_without_vllm()], no_vllm=True)
         else:
@@ -74,7 +78,9 @@ def deliver(request: Request, delivery: Delivery) -> Report:
     install = Install(request.location, delivery.pythons(request.options.target, request.location))
     outcome = plan_installed(replace(request, install=install), delivery.access, plan)
     report = outcome.report if delivery.dry_run else outcome.report.applied()
-    with error_report(outcome.report if delivery.shadow else report):
+    # In place, the patches are written by now. A shadow is written only by `finish`.
+    report_on_failure = outcome.report if delivery.shadow else report
+    with error_report(report_on_failure):
         fields = delivery.finish(outcome.update, report.to_json(), request.options.lock_timeout)
     return replace(report, **fields)
 

@@ -25,10 +25,9 @@ def diff(options: Options = DEFAULT_OPTIONS) -> Report:
 
 
 def _plan_with_diff(request: Request, baseline: Baseline) -> Outcome:
-    """The diff is made here, while the store vouches that the files have not changed."""
+    """The outcome with its diff, made while the store ensures that the files have not changed."""
     outcome = plan_or_refuse(request, baseline)
     update = outcome.update
-    text = git_diff(
-        AsLoaded(baseline.current, update.elsewhere), update.files | update.files_elsewhere
-    )
+    current = AsLoaded(baseline.current, update.elsewhere)
+    text = git_diff(current, update.files | update.files_elsewhere)
     return replace(outcome, report=replace(outcome.report, diff=text))

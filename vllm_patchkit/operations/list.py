@@ -29,14 +29,14 @@ class Listing:
         return {
             "format": JSON_FORMAT,
             "patches": [self._patch_json(patch) for patch in self.patches],
-            "manifests": [_picked(manifest, _MANIFEST_KEYS) for manifest in self.manifests],
+            "manifests": [_fields(manifest, _MANIFEST_KEYS) for manifest in self.manifests],
             "notes": self.notes,
         }
 
     def _patch_json(self, patch: Patch) -> dict[str, object]:
-        variants = [_picked(variant, "commits versions fixed") for variant in patch.variants]
+        variants = [_fields(variant, "commits versions fixed") for variant in patch.variants]
         return {
-            **_picked(patch, _PATCH_KEYS),
+            **_fields(patch, _PATCH_KEYS),
             "variants": variants,
             "unused": patch.id in self.unused,
         }
@@ -45,12 +45,12 @@ class Listing:
 def list_catalog(options: Options) -> Listing:
     """The entries of the catalog that the options name."""
     catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    lists = [
-        ids
-        for each in catalog.manifests.values()
-        for ids in (each.patches, *each.profiles.values())
-    ]
-    used = with_required(catalog, (name for ids in lists for name in ids))
+    listed: list[str] = []
+    for manifest in catalog.manifests.values():
+        listed += manifest.patches
+        for ids in manifest.profiles.values():
+            listed += ids
+    used = with_required(catalog, listed)
     return Listing(
         unused=frozenset(catalog.patches) - {patch.id for patch in used},
         patches=tuple(catalog.patches[name] for name in sorted(catalog.patches)),
@@ -59,5 +59,6 @@ def list_catalog(options: Options) -> Listing:
     )
 
 
-def _picked(entry: Patch | Variant | Manifest, keys: str) -> dict[str, object]:
+def _fields(entry: Patch | Variant | Manifest, keys: str) -> dict[str, object]:
+    """The fields of an entry that `keys` names, separated by spaces."""
     return {key: getattr(entry, key) for key in keys.split()}

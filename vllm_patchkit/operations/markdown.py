@@ -1,4 +1,4 @@
-"""Users' text, made safe to stand in Markdown."""
+"""Writes Markdown, with any markup in a user's text escaped."""
 
 from __future__ import annotations
 
@@ -7,7 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from vllm_patchkit.runtime.text import escape_controls, one_line
 
-_MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~#$@]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore, except between two letters or digits
+    r"|^[-+=]|(?<=^\d)[.)](?= )"  # the start of a list item or of a heading's underline
+)
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _ADDRESS = re.compile(r"https?://[^\s<>|`\\]+")
 
@@ -18,7 +22,7 @@ def text(value: str) -> str:
 
 
 def code(value: str) -> str:
-    """The value as a code span, or as escaped text where a span would not hold in a table."""
+    """The value as a code span, or as escaped text where a span would break in a table."""
     value = one_line(value)
     if not value or any(char in value for char in "`|<"):
         return text(value)
@@ -35,7 +39,8 @@ def link(address: str) -> str:
 def folded_diff(title: str, diff: bytes) -> Iterator[str]:
     """The lines of a diff that is shown when its title is clicked. No line can end the block."""
     body = escape_controls(diff.decode(errors="backslashreplace").replace("\r\n", "\n"))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    longest_run = max(map(len, re.findall("`+", body)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     yield from (f"<details><summary>{title}</summary>", "", f"{fence}diff")
     yield from (body.removesuffix("\n"), fence, "", "</details>")
 

@@ -1,4 +1,4 @@
-"""`pin`: writes the manifest for a new image, after the example of an older one."""
+"""`pin`: writes the manifest for a new image, starting from an older manifest."""
 
 from __future__ import annotations
 
@@ -62,27 +62,25 @@ def pin(
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):
             start = catalog.manifests[like] if like else _matching_now(catalog, identity)
-            example = _example(start, options)
-            for ids in (example.patches, *example.profiles.values()):
-                chosen_patches(catalog, ids, options)  # refuses --without for a required patch
-            results = _judge_example(request, baseline, example)
+            template = _template(start, options)
+            for ids in (template.patches, *template.profiles.values()):
+                chosen_patches(catalog, ids, options)  # raises if --without names a required patch
+            results = _judge_template(request, baseline, template)
 
         judged = request.report(Selection(identity), results.values())
         refuse_conflicts(judged)
         with error_report(judged):
-            manifest = _new_manifest(example, results, identity, options, path)
-            manifest, apart = _kept_apart(manifest, catalog, identity)
+            manifest = _new_manifest(template, results, identity, options, path)
+            manifest, narrowing_notes = _narrowed_if_commit_is_shared(manifest, catalog, identity)
             extended = replace(catalog, manifests={**catalog.manifests, manifest.name: manifest})
             selection = _selected_with(manifest, extended, identity)
             _refuse_taking_locked_builds(manifest, extended, identity)
             save(path, _as_toml(manifest).encode())
-        locked = update_entry(lock_path(options), replace(request, catalog=extended), baseline)
+        lock_notes = update_entry(lock_path(options), replace(request, catalog=extended), baseline)
 
-    notes = [*judged.notes, *apart, *locked]
-    if like is None and start:
-        notes.append(f"it starts from {start.name}, which matches this build now")
-    elif like is None:
-        notes.append("it starts from no manifest, since none matches this build; --like names one")
+    notes = [*judged.notes, *narrowing_notes, *lock_notes]
+    if like is None:
+        notes.append(_note_on_start(start))
     for result in results.values():
         if result.state is State.UNKNOWN:
             notes.append(f"{result.id} is kept, but could not be checked")
@@ -110,7 +108,13 @@ def _matching_now(catalog: Catalog, identity: Identity) -> Manifest | None:
         return None
 
 
-def _example(start: Manifest | None, options: Options) -> Manifest:
+def _note_on_start(start: Manifest | None) -> str:
+    if start:
+        return f"it starts from {start.name}, which matches this build now"
+    return "it starts from no manifest, since none matches this build; --like names one"
+
+
+def _template(start: Manifest | None, options: Options) -> Manifest:
     """The manifest to start from, with its lists adjusted by --with and --without."""
     manifest = start or Manifest(name="", summary="", patches=(), origin="")
     if lacking := set(options.profiles) - manifest.profiles.keys():
@@ -127,17 +131,17 @@ def _example(start: Manifest | None, options: Options) -> Manifest:
     )
 
 
-def _judge_example(
-    request: Request, baseline: Baseline, example: Manifest
+def _judge_template(
+    request: Request, baseline: Baseline, template: Manifest
 ) -> dict[str, PatchResult]:
-    """The results of the example's patches, and of each profile's together with those.
+    """The results of the template's patches, and of each profile's together with those.
 
     A profile's overlays are downloaded only if --profile names it.
     """
-    results = judge(request, baseline, example.patches, download=True)
-    needed = _not_fixed(example.patches, results)
+    results = judge(request, baseline, template.patches, download=True)
+    needed = _not_fixed(template.patches, results)
     local = [name for name in needed if not request.catalog.patches[name].downloads]
-    for profile, ids in example.profiles.items():
+    for profile, ids in template.profiles.items():
         if profile in request.options.profiles:
             together = judge(request, baseline, [*needed, *ids], download=True)
         else:
@@ -153,28 +157,28 @@ def _not_fixed(ids: Iterable[str], results: Mapping[str, PatchResult]) -> tuple[
 
 
 def _new_manifest(
-    example: Manifest,
+    template: Manifest,
     results: Mapping[str, PatchResult],
     identity: Identity,
     options: Options,
     path: Path,
 ) -> Manifest:
-    """The example less its fixed patches, matched as narrowly as the identity allows."""
+    """The template less its fixed patches, matched as narrowly as the identity allows."""
     image = identity.image
     if identity.image_is_hint and identity.commit:
-        image = None  # a container's own word is too loose to pin
+        image = None  # the name that a container gives itself is too unreliable to pin
     if not (image or identity.commit or identity.version):
         raise UsageError(Problem("the target has no version or commit", "name it with --image"))
     layer = len(options.catalogs) - 1  # that of the last catalog
     if options.builtin_catalog:
         layer += 1
     summary = identity.image or f"{names_of([identity.package])} {identity.version}"
-    if example.name:
-        summary += f", pinned like {example.name}"
+    if template.name:
+        summary += f", pinned like {template.name}"
     return Manifest(
         name=path.stem,
         summary=summary,
-        patches=_not_fixed(example.patches, results),
+        patches=_not_fixed(template.patches, results),
         origin=str(path),
         layer=layer,
         images=(image.removeprefix("docker://"),) if image else (),
@@ -182,21 +186,22 @@ def _new_manifest(
         versions=None if image or identity.commit else f"==={identity.version}",
         arch=identity.arch,
         package=identity.package,
-        profiles={profile: _not_fixed(ids, results) for profile, ids in example.profiles.items()},
+        profiles={profile: _not_fixed(ids, results) for profile, ids in template.profiles.items()},
     )
 
 
-def _kept_apart(
+def _narrowed_if_commit_is_shared(
     manifest: Manifest, catalog: Catalog, identity: Identity
 ) -> tuple[Manifest, list[str]]:
     """The manifest, narrowed to its image if another has its commit, with a note on that.
 
-    Otherwise a container that does not say its name would match both, or change its manifest.
+    Otherwise a container whose image is not known would match both, or switch to the new one.
     """
     unnamed = replace(identity, image=None, image_is_hint=False, hints=())
     others = [other for other in catalog.manifests.values() if other.name != manifest.name]
     of_this_image = [other for other in others if how_matched(other, identity) == "image+commit"]
-    rivals = of_this_image or [other for other in others if how_matched(other, unnamed) == "commit"]
+    of_this_commit = [other for other in others if how_matched(other, unnamed) == "commit"]
+    rivals = of_this_image or of_this_commit
     if not rivals:
         return manifest, []
     image = manifest.images[0] if manifest.images else identity.image
@@ -211,16 +216,15 @@ def _kept_apart(
         message = f"{ties[0].origin} is for this commit too, and nothing tells the two apart"
         remedy = "name this image with --image if it is another, or else edit that manifest"
         raise UsageError(Problem(message, remedy))
-    return manifest, []  # it takes the place of an earlier catalog's
+    return manifest, []  # the rivals are in earlier catalogs, so this one wins
 
 
 def _refuse_taking_locked_builds(manifest: Manifest, extended: Catalog, identity: Identity) -> None:
     """Refuses a manifest that another locked build would select in place of its own."""
     for build in extended.locks.values():
-        is_taken = (
-            manifest_now(extended, build) == manifest.name and build.manifest != manifest.name
-        )
-        if is_taken and not build.is_for(identity):
+        if build.manifest == manifest.name or build.is_for(identity):
+            continue
+        if manifest_now(extended, build) == manifest.name:
             message = f"the locked {build.identity.label} would get the new manifest too"
             raise UsageError(Problem(message, "pin that build first, and name each with --image"))
 

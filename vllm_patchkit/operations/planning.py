@@ -1,4 +1,4 @@
-"""The way from a target to a plan and its report, which every command shares.
+"""Plans the patches for a target, and makes the report. Every command shares this.
 
 A `Request` says what to plan and for which target. `plan` turns it into an `Outcome`, whose
 `report` the command returns. An error carries the report as far as it was known.
@@ -61,7 +61,7 @@ from vllm_patchkit.targets.identity import (
     this_container,
 )
 
-# The folders whose code decides what a plan comes to.
+# The folders whose code decides the result of a plan.
 _PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
 
 
@@ -82,13 +82,13 @@ class Request:
     location: str
     notes: tuple[str, ...] = ()
     container: Container = field(default_factory=this_container)
-    image: Finding | None = None  # the image that the target's own name spells
+    image: Finding | None = None  # the image, if the target's own name shows it
     python: str | None = None  # the version of the Python whose site-packages this is
     vllm_alone: bool = False  # a wheel, which holds none of an image's other packages
     fetch: OverlaySource = overlays.content
-    code: str = field(default_factory=planner_digest)
+    code: str = field(default_factory=planner_digest)  # identifies the planner in a memo's key
     install: Install | None = None  # for a vLLM in a folder of this machine
-    servers: Sequence[str] = ()  # the packages that it may be about, if not as the options say
+    servers: Sequence[str] = ()  # the packages that may be the server; by default, by the options
     pins: Sequence[Mapping[str, Any]] = ()  # selections that `submit` has made already
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
 
@@ -97,12 +97,15 @@ class Request:
         image = given_image(self.options) or self.image
         servers = self.servers or servers_for(self.catalog, self.options)
         if len(servers) > 1:
-            servers = [server for server in servers if tree.names(server)] or servers[:1]
+            present = [server for server in servers if tree.names(server)]
+            servers = present or servers[:1]
+        arch = self.options.arch
         with error_report(self.report()):
-            found = [identify(tree, self.container, image, self.options.arch, s) for s in servers]
+            found = [identify(tree, self.container, image, arch, server) for server in servers]
             return identity_to_patch(self.catalog, self.options, found)
 
     def rules(self, identity: Identity) -> Rules:
+        """The planner's settings for this build."""
         return Rules(
             vllm_version=identity.version if identity.package == "vllm" else None,
             ignore_fixed=self.options.ignore_fixed,
@@ -119,25 +122,31 @@ class Request:
     ) -> Report:
         """The report on this target, with as much as has been found out."""
         update = update or Update()
-        notes = list(self.notes)
-        if selection and selection.unmatched:
-            notes.append(UNMATCHED)
-        return Report(
+        report = Report(
             location=self.location,
-            target=selection.identity if selection else None,
-            manifest=selection.manifest.name if selection and selection.manifest else None,
-            matched_by=selection.matched_by if selection else None,
             patches=tuple(patches),
             changed=(*update.files, *update.files_elsewhere),
             removed=tuple(update.removed),
-            notes=notes,
+            notes=list(self.notes),
             guard=update.guard,
+        )
+        if selection is None:
+            return report
+        notes = list(self.notes)
+        if selection.unmatched:
+            notes.append(UNMATCHED)
+        return replace(
+            report,
+            target=selection.identity,
+            manifest=selection.manifest.name if selection.manifest else None,
+            matched_by=selection.matched_by,
+            notes=notes,
         )
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A request, planned. `update` is what `apply` writes: nothing, if there is a conflict."""
+    """The result of planning. `update` is what `apply` writes: nothing, if there is a conflict."""
 
     selection: Selection
     plan: Plan
@@ -184,63 +193,71 @@ def installed_request(options: Options) -> Request:
 
 def plan(request: Request, baseline: Baseline) -> Outcome:
     """Identifies the build, selects its patches and plans them. A conflict is in the report."""
+    selection = _select(request, baseline)
+    if selection.unmatched:
+        return _outcome(request, selection, Plan((), {}, {}, {}), Update(), (), baseline)
+
+    patches, identity = selection.patches, selection.identity
+    rules = request.rules(identity)
+    with error_report(request.report(selection)):
+        tree, record, elsewhere = as_loaded(request, baseline, patches, identity.package)
+        key = memo.plan_key(baseline, patches, rules, request.code)
+        planned = None
+        if not elsewhere:  # a memo says nothing of files outside the target
+            planned = memo.recall(baseline, key)
+        if planned is None:
+            planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
+        new_memo = memo.memo_of(baseline, patches, planned, key)
+        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
+        planned = _with_prebuilt_warnings(planned, tree)
+        update.premises = premises_of(patches, planned.results, tree)
+    results = [
+        _current_result(patch, result, baseline, update)
+        for patch, result in zip(patches, planned.results, strict=True)
+    ]
+    results += _unremovable_patches(request, identity, baseline)
+    return _outcome(request, selection, planned, update, results, tree)
+
+
+def _select(request: Request, baseline: Baseline) -> Selection:
+    """Identifies the build, and selects its patches."""
     identity = request.identify(baseline)
     with error_report(request.report(Selection(identity))):
         if identity.image and not identity.image_is_hint:
             check_provenance(identity.image, request.container.labels)
         if request.pins:
-            selection = select_pinned(request.catalog, identity, request.pins)
-        else:
-            selection = select(request.catalog, identity, request.options)
-    if selection.unmatched:
-        nothing = Plan((), {}, {}, {})
-        report = _checked_against_lock(request, selection, nothing, baseline)
-        return Outcome(selection, nothing, Update(), report)
+            return select_pinned(request.catalog, identity, request.pins)
+        return select(request.catalog, identity, request.options)
 
-    patches = selection.patches
-    rules = request.rules(selection.identity)
-    with error_report(request.report(selection)):
-        tree, record, elsewhere = as_loaded(request, baseline, patches, identity.package)
-        key = memo.plan_key(baseline, patches, rules, request.code)
-        planned = None if elsewhere else memo.recall(baseline, key)
-        if planned is None:
-            planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
-        new_memo = memo.memo_of(baseline, patches, planned, key)
-        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
-        planned = _with_warnings_of_hiding(planned, tree)
-        update.premises = premises_of(patches, planned.results, tree)
-    results = [
-        _as_it_stands(patch, result, baseline, update)
-        for patch, result in zip(patches, planned.results, strict=True)
-    ]
-    results += _left_in(request, selection.identity, baseline)
-    locked = _checked_against_lock(request, selection, planned, tree)
-    if planned.has_conflict or locked.lock_problems:
+
+def _outcome(
+    request: Request,
+    selection: Selection,
+    planned: Plan,
+    update: Update,
+    results: Sequence[PatchResult],
+    tree: Tree,
+) -> Outcome:
+    """The outcome of a plan, checked against the catalog's lock."""
+    problems: Sequence[Problem] = ()
+    notes: Sequence[str] = ()
+    if request.catalog.locks:
+        from vllm_patchkit.planner.lock_check import check_plan
+
+        problems, notes = check_plan(request.catalog, selection, request.options, planned, tree)
+    if planned.has_conflict or problems:
         update = Update()
     report = request.report(selection, results, update)
-    report = replace(report, notes=locked.notes, lock_problems=locked.lock_problems)
+    report = replace(report, notes=[*report.notes, *notes], lock_problems=tuple(problems))
     return Outcome(selection, planned, update, report)
-
-
-def _checked_against_lock(
-    request: Request, selection: Selection, planned: Plan, tree: Tree
-) -> Report:
-    """The report on the selection, with what the catalog's lock has to say of its plan."""
-    report = request.report(selection)
-    if not request.catalog.locks:
-        return report
-    from vllm_patchkit.planner.lock_check import check_plan
-
-    problems, notes = check_plan(request.catalog, selection, request.options, planned, tree)
-    return replace(report, notes=[*report.notes, *notes], lock_problems=tuple(problems))
 
 
 def as_loaded(
     request: Request, baseline: Baseline, patches: Sequence[Patch], server: str
 ) -> tuple[Tree, Record, dict[str, str]]:
-    """The baseline with the patches' other packages taken from where Python finds them.
+    """The baseline, with the patches' other packages taken from where Python finds them.
 
-    With it come its RECORD files, and the folders of all that lies outside the target.
+    Returns that tree, its RECORD files, and the folder of each part that lies outside the target.
     """
     paths = {path for path in other_paths_of(patches) if package_of(path) != server}
     projects = {project for patch in patches for project in projects_of(patch)} - {server}
@@ -253,7 +270,7 @@ def as_loaded(
     return baseline, baseline.record, {}
 
 
-def _with_warnings_of_hiding(planned: Plan, tree: Tree) -> Plan:
+def _with_prebuilt_warnings(planned: Plan, tree: Tree) -> Plan:
     """The plan with a warning on each patch that a prebuilt kernel may hide."""
     patched = Layered(tree, planned.files)
     results = []
@@ -280,7 +297,7 @@ def refuse_conflicts(report: Report) -> None:
 
 
 def refuse_unknown(report: Report, remedy: str) -> None:
-    """Raises ConflictError if the target cannot show how a patch stands."""
+    """Raises ConflictError if the state of a patch is `unknown`."""
     problems = [
         Problem(patch.reason or "", remedy, patch=patch.id)
         for patch in report.patches
@@ -327,7 +344,9 @@ def judge(
     return {result.id: result for result in planned.results}
 
 
-def _left_in(request: Request, identity: Identity, baseline: Baseline) -> Iterator[PatchResult]:
+def _unremovable_patches(
+    request: Request, identity: Identity, baseline: Baseline
+) -> Iterator[PatchResult]:
     """The results of the patches that --without names, but that the baseline itself holds.
 
     A script has put such a patch in, or the state folder with the originals was deleted.
@@ -350,7 +369,7 @@ def _left_in(request: Request, identity: Identity, baseline: Baseline) -> Iterat
             continue
         warning = (
             f"it {verb} in {', '.join(changed)}, although --without names it, and patchkit has no "
-            "original to put back. To get that, reinstall the package (pip install "
+            "original to put back. To get one, reinstall the package (pip install "
             "--force-reinstall --no-deps), or start from a fresh container"
         )
         yield replace(
@@ -370,12 +389,14 @@ def local_overlay(edit: Overlay) -> bytes:
     return edit.payload
 
 
-def _as_it_stands(
+def _current_result(
     patch: Patch, result: PatchResult, baseline: Baseline, update: Update
 ) -> PatchResult:
-    """Turns a patch's state on the baseline into its state on the files as they are."""
+    """A patch's result on the files as they are now, given its result on the baseline."""
     # A file may be about to change for another patch's sake alone.
-    pending = [p for p in result.files if p in update.files or p in update.files_elsewhere]
+    pending = [
+        path for path in result.files if path in update.files or path in update.files_elsewhere
+    ]
     if result.state is State.APPLIES and memo.is_in_place(baseline, patch, pending):
         return result.applied()
     return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
@@ -57,7 +57,7 @@ def disclose(
         with error_report(Report()):
             script = read_setup_script(source, setup_script, catalog, options)
         try:
-            reports.append(_disclosed(script, catalog, strict, progress))
+            reports.append(_disclose_source(script, catalog, strict, progress))
         except NoVllmError:
             if not source.may_lack_vllm:
                 raise
@@ -65,8 +65,10 @@ def disclose(
     return replace(reports[0], markdown=text)
 
 
-def _disclosed(script: SetupScript, catalog: Catalog, strict: bool, progress: Progress) -> Report:
-    """The report on the script's source. Raises if the job would not carry it out."""
+def _disclose_source(
+    script: SetupScript, catalog: Catalog, strict: bool, progress: Progress
+) -> Report:
+    """The report on the script's source. Raises if the job would not get those patches."""
     opened = open_source(script.source, catalog, script.options, progress, script.notes)
     with opened as (request, target):
         request = script.with_image(request)
@@ -75,14 +77,14 @@ def _disclosed(script: SetupScript, catalog: Catalog, strict: bool, progress: Pr
         with error_report(outcome.report):
             if problems := [*script.problems, *script.misfits(request, outcome, baseline)]:
                 raise ConflictError(*problems)
-            if strict and (problems := list(_unstated(outcome.report, catalog.patches))):
+            if strict and (problems := list(_missing_keys(outcome.report, catalog.patches))):
                 raise ConflictError(*problems)
         diffs = dict(_diffs(request, outcome, baseline))
     return replace(outcome.report, markdown=_disclosure(outcome.report, catalog.patches, diffs))
 
 
-def _unstated(report: Report, patches: Mapping[str, Patch]) -> Iterator[Problem]:
-    """A problem for each patch that is applied, and lacks what a reviewer asks."""
+def _missing_keys(report: Report, patches: Mapping[str, Patch]) -> Iterator[Problem]:
+    """A problem for each patch that is applied, but lacks `why`, `upstream` or `removal`."""
     for result in report.patches:
         patch = patches[result.id]
         missing = [key for key in ("why", "upstream", "removal") if not getattr(patch, key)]
@@ -97,25 +99,28 @@ def _diffs(request: Request, outcome: Outcome, baseline: Baseline) -> Iterator[t
     patches = in_working_order(outcome.selection.patches)
     rules = replace(request.rules(identity), link_check=False)
     tree, record, _ = as_loaded(request, baseline, patches, identity.package)
+
+    def tree_with(applied: Sequence[Patch]) -> Layered:
+        return Layered(tree, make_plan(tree, record, applied, rules, request.fetch).files)
+
     for number, patch in enumerate(patches):
         paths = [path for path, ids in outcome.plan.patches_by_file.items() if patch.id in ids]
         sharing = {name for path in paths for name in outcome.plan.patches_by_file[path]}
-        if sharing <= {patch.id}:
+        if sharing <= {patch.id}:  # no other patch changes these files
             yield patch.id, git_diff(tree, {path: outcome.plan.files[path] for path in paths})
             continue
-        before, after = (
-            Layered(tree, make_plan(tree, record, patches[:end], rules, request.fetch).files)
-            for end in (number, number + 1)
-        )
+        before, after = tree_with(patches[:number]), tree_with(patches[: number + 1])
         yield patch.id, git_diff(before, {path: after.read(path) for path in paths})
 
 
 def _disclosure(report: Report, patches: Mapping[str, Patch], diffs: Mapping[str, bytes]) -> str:
+    """The disclosure for one target, in Markdown."""
     server = names_of([report.target.package if report.target else "vllm"])
     lines = [f"# Patches to {server}", "", *markdown.table(list(_facts(report)))]
     if report.notes:
         lines += ["", *(f"- {markdown.text(note)}" for note in report.notes)]
-    if all(result.state is State.FIXED for result in report.patches):
+    applied = [result for result in report.patches if result.state is not State.FIXED]
+    if not applied:
         lines += ["", f"No patch is applied: {server} runs as the image shipped it."]
     for result in report.patches:
         lines += ["", f"## {markdown.text(result.id)}", "", *_section(result, patches[result.id])]

@@ -50,11 +50,10 @@ def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
     options = request.options
     named = {patch.id for patch in with_required(request.catalog, options.patches)}
     named |= set(options.with_patches)
-    to_keep = [
-        name
-        for name in removed
-        if name in options.without_patches or (options.patches and name not in named)
-    ]
+    to_keep = []
+    for name in removed:
+        if name in options.without_patches or (options.patches and name not in named):
+            to_keep.append(name)
     if to_keep:
         message = f"revert takes out every patch, so it would also take out {', '.join(to_keep)}"
         remedy = "drop --patch and --without; to take out one patch, run `apply --without ID`"
@@ -64,9 +63,10 @@ def _refuse_partial_revert(request: Request, removed: list[str]) -> None:
 def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, ...]:
     """The catalog's files that will still not be what RECORD lists once the revert is done."""
     paths = set(baseline.patched_entries)
-    for form in (form for patch in catalog.patches.values() for form in patch.forms):
-        for edit in form.edits:
-            paths.update(named_files(edit))
+    for patch in catalog.patches.values():
+        for form in patch.forms:
+            for edit in form.edits:
+                paths.update(named_files(edit))
     record = baseline.record
     return tuple(
         path

@@ -1,4 +1,4 @@
-"""What srtctl does not check: that a recipe's setup script is there, and that its bundle fits."""
+"""Checks that a recipe's setup script exists, and that its bundle would do what is planned."""
 
 from __future__ import annotations
 
@@ -37,9 +37,9 @@ _USE_SUBMIT = "start the job with `vllm-patchkit submit`"
 class SetupScript:
     """The setup script that a recipe runs in one image. It has `bundle` if it is one of ours.
 
-    `options` are the user's, with the job's in place of those that the user has not given, and
-    `variables` those of the recipe that the bundle reads. `notes` say what was not simulated.
-    `problems` are wrong before any plan is made, and `risks` count only under --strict.
+    `options` are the user's, with the job's in place of those that the user has not given.
+    `variables` are those of the recipe that the bundle reads. `notes` say what was not simulated.
+    `problems` were found before any plan was made, and `risks` are problems only under --strict.
     """
 
     source: Source
@@ -63,7 +63,7 @@ class SetupScript:
         The target's name comes first, since after a bump the bundle may name the old image.
         """
         image = self._choices.text("image")
-        if image and not request.image and not self._name_against(image, request):
+        if image and not request.image and not self._contradicting_name(image, request):
             return replace(request, image=Finding(image, "the bundle's --image"))
         return request
 
@@ -72,7 +72,7 @@ class SetupScript:
         if self.bundle is None:
             return []
         image = self._choices.text("image")
-        if image and (name := self._name_against(image, request)):
+        if image and (name := self._contradicting_name(image, request)):
             message = f"is out of date: it has --image {image}, but the recipe runs {name}"
             return [_problem(self.name, message, _REMAKE)]
         if self.bundle.settings["form"] == "frozen":
@@ -81,6 +81,7 @@ class SetupScript:
             messages = _engine_misfits(self.bundle, self._choices, request, outcome, baseline)
         problems = []
         try:
+            # The generator raises where the job would stop. Its earlier messages still count.
             for message in messages:
                 problems.append(_problem(self.name, message, _REMAKE))
         except PatchkitError as error:
@@ -97,7 +98,7 @@ class SetupScript:
         return [_problem(self.name, message, "make it with --allow-no-vllm")]
 
     def shortfalls(self, outcome: Outcome) -> list[Problem]:
-        """Where the job may not get its patches, or would lose its own script."""
+        """The problems of --strict: the job may not get its patches, or would lose its script."""
         problems = list(self.risks)
         if outcome.selection.unmatched:
             remedy = "write one with `vllm-patchkit pin`"
@@ -108,7 +109,7 @@ class SetupScript:
             problems.append(Problem(message, _USE_SUBMIT))
         return problems
 
-    def _name_against(self, image: str, request: Request) -> str | None:
+    def _contradicting_name(self, image: str, request: Request) -> str | None:
         """A name of the recipe's image that is certainly not `image`."""
         names = self.source.image.names if self.source.image else []
         for name in (*names, request.container.labels.get(PROVENANCE)):
@@ -140,7 +141,7 @@ def read_setup_script(
 
 
 def _read_file(script: SetupScript) -> SetupScript:
-    """The script with what its file in the recipe's configs folder holds."""
+    """The script, with what is found in its file in srtctl's configs folder."""
     assert script.source.recipe
     name, cluster = script.name, script.source.recipe.cluster
     if name is None:
@@ -149,9 +150,8 @@ def _read_file(script: SetupScript) -> SetupScript:
     path = cluster.script_path(name)
     if path is None:
         message = f"is not in {cluster.configs}; srtctl would only warn, and run vLLM unpatched"
-        return replace(
-            script, problems=(_problem(name, message, "copy it there, or correct its name"),)
-        )
+        problem = _problem(name, message, "copy it there, or correct its name")
+        return replace(script, problems=(problem,))
     if not Path(f"{cluster.configs}/{name}").is_file():
         warning = (
             f"warning: {name} is in configs/patches/ alone, where some branches of srtctl do not "
@@ -172,12 +172,13 @@ def _read_file(script: SetupScript) -> SetupScript:
 def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
     """The script with the options that it has baked in, and those that the recipe sets."""
     settings = script.bundle.settings if script.bundle else {"form": None, "options": {}}
-    source = script.source.leader if settings.get("for_recipe") else script.source
+    is_for_recipe = settings.get("for_recipe")  # then the variables were read when it was made
+    source = script.source.leader if is_for_recipe else script.source
     assert source.image
     variables = source.image.variables
     reads_variables = settings["form"] != "frozen" and not settings.get("sealed")
     notes = list(script.notes)
-    if variables and not reads_variables and not settings.get("for_recipe"):
+    if variables and not reads_variables and not is_for_recipe:
         notes.append(f"{script.name} does not select by the recipe's {', '.join(variables)}")
         variables = {}
     elif variables and reads_variables:
@@ -187,7 +188,7 @@ def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
         )
     script = replace(script, notes=tuple(notes), variables=variables if reads_variables else {})
     try:
-        # `with_image` sees to the image.
+        # The image is left to `with_image`, which knows the target's own name.
         of_job = replace(job_options(Choices(settings["options"], variables)), image=None)
         merged = filled_in(script.options, of_job)
         check_options(catalog, merged)
@@ -198,6 +199,7 @@ def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
 
 
 def _with_risk(script: SetupScript, note: str, remedy: str) -> SetupScript:
+    """The script with a note, which is a problem under --strict."""
     risk = Problem(note.removeprefix("warning: "), remedy)
     return replace(script, notes=(*script.notes, note), risks=(*script.risks, risk))
 
@@ -220,7 +222,8 @@ def _frozen_misfits(settings: Settings, outcome: Outcome, baseline: Baseline) ->
     tree = AsLoaded(baseline, outcome.update.elsewhere)
     build, _ = recognise(settings["builds"], tree, outcome.selection.identity.arch)
     planned = {path: digest_of(file) for path, file in outcome.plan.files.items()}
-    if stale := {path for path, _ in planned.items() ^ planned_hashes(build).items()}:
+    differences = planned.items() ^ planned_hashes(build).items()
+    if stale := {path for path, _ in differences}:
         yield f"is out of date: the catalog now gives other bytes for {', '.join(sorted(stale))}"
 
 
@@ -229,19 +232,19 @@ def _engine_misfits(
 ) -> Iterator[str]:
     """How an engine bundle would differ from the plan. Raises if it would select nothing."""
     settings = bundle.settings
-    if request.python not in (None, *settings["pythons"]):
+    if request.python and request.python not in settings["pythons"]:
         yield f"does not carry the image's Python: it needs --python {request.python}"
     if request.options.ignore_fixed and not choices.flag("ignore_fixed"):
         yield "was made without --ignore-fixed"
-    ids = _its_ids(settings, job_options(choices), request, baseline)
-    carried = {name: _its_digest(settings, name, outcome.selection.identity) for name in ids}
+    ids = _ids_in_job(settings, job_options(choices), request, baseline)
+    carried = {name: _carried_digest(settings, name, outcome.selection.identity) for name in ids}
     wanted = {patch.id for patch in outcome.selection.patches}
     if carried.keys() != wanted:
         theirs = ", ".join(sorted(carried)) or "no patch"
         ours = ", ".join(sorted(wanted)) or "no patch"
         yield f"would select {theirs}, not {ours}: it is out of date, or needs --image"
         return
-    # A new link or a better wording changes no byte of the job, so the bundle's own are put in.
+    # A new link or wording changes no byte of the job, so the digest takes the bundle's texts.
     prose = carried_prose(bundle)
     stale = [
         patch.id
@@ -252,7 +255,7 @@ def _engine_misfits(
         yield f"is out of date: it carries another version of {', '.join(stale)}"
 
 
-def _its_digest(settings: Settings, name: str, build: Identity) -> str:
+def _carried_digest(settings: Settings, name: str, build: Identity) -> str:
     """The digest of the form in which an engine bundle would apply a patch to this build."""
     rows = settings.get("variants", {}).get(name, [])
     variants = tuple(Variant(tuple(row["commits"]), row["versions"]) for row in rows)
@@ -261,12 +264,12 @@ def _its_digest(settings: Settings, name: str, build: Identity) -> str:
     return digests[number]
 
 
-def _its_ids(
+def _ids_in_job(
     settings: Settings, options: Options, request: Request, baseline: Baseline
 ) -> list[str]:
     """The patches that an engine bundle would select.
 
-    In the container it has its own manifests, and nobody tells it the target's name.
+    In the container it has only its own manifests, and does not know the target's name.
     """
     # Selection looks at no more of a patch than what it requires.
     patches = {

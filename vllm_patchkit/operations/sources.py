@@ -39,12 +39,15 @@ class Source:
 
     @property
     def may_lack_vllm(self) -> bool:
-        """Whether only a frontend runs it."""
+        """Whether it need not have vLLM, since only a frontend runs it."""
         return self.image is not None and not self.image.serves
 
     @property
     def leader(self) -> Source:
-        """The source whose patches one bundle gives it: a frontend follows its image's workers."""
+        """The source whose patches this one gets in a bundle.
+
+        That is itself, except for a frontend, which follows the workers that run the same image.
+        """
         if self.recipe and self.may_lack_vllm:
             for other in sources_in(self.recipe):
                 if other.target == self.target and not other.may_lack_vllm:
@@ -53,7 +56,7 @@ class Source:
 
     @property
     def notes(self) -> list[str]:
-        """What a report on it says first."""
+        """The first notes of a report on this source."""
         if self.image is None:
             return []
         return [f"the recipe's image is {without_login(self.target)}"]
@@ -65,6 +68,7 @@ class Source:
         return filled_in(options, job_options(Choices({}, self.image.variables)))
 
     def report_without_vllm(self) -> Report:
+        """The report on a frontend's image that has no vLLM."""
         notes = [*self.notes, "it has no vLLM, which a frontend does not need"]
         return Report(location=self.location, notes=notes, no_vllm=True)
 
@@ -88,7 +92,7 @@ def without_followers(sources: list[Source]) -> list[Source]:
 
 
 def job_options(choices: Choices) -> Options:
-    """The options that a job's script selects by, less the paths, which are the container's."""
+    """The options of a job's setup script, without its paths, which are the container's."""
     image = choices.text("image")
     return replace(
         options_from(choices), catalogs=(), builtin_catalog=True, target=None, image=image
@@ -104,6 +108,12 @@ def open_request(
     if any(other.target != source.target for other in others):
         remedy = "pick a variant with RECIPE:VARIANT, or name the image itself"
         raise UsageError(Problem("this recipe runs several images", remedy, file=name))
+    # A tag in a registry may hold another build for each architecture.
+    architectures = {each.image.arch for each in (source, *others) if each.image}
+    if source.target.startswith(DOCKER_SCHEME) and len(architectures) > 1 and not options.arch:
+        message = "this recipe runs its image on several architectures"
+        remedy = "pick a variant with RECIPE:VARIANT, or give --arch"
+        raise UsageError(Problem(message, remedy, file=name))
     with open_source(source, catalog, options, progress, servers=servers) as (request, target):
         yield request, target.tree
 
@@ -123,7 +133,7 @@ def open_source(
     """
     servers = list(dict.fromkeys(servers or servers_for(catalog, options)))
     notes = [*notes, *catalog.notes, *source.notes]
-    # An image stops reading layers at vLLM's, unless it is told what else to look for.
+    # An image is read only as far as vLLM's layer, unless other packages are asked for.
     packages = set(map(package_of, other_paths_of(catalog.patches.values())))
     projects = {each for patch in catalog.patches.values() for each in projects_of(patch)}
     with error_report(Report(location=source.location, notes=notes)):
@@ -131,17 +141,11 @@ def open_source(
         arch = given_arch(options.arch) or _arch_of_recipe(source)
         if not arch and source.image and source.target.startswith(DOCKER_SCHEME):
             notes.append("the recipe's gpu_type names no architecture, so this machine's is read")
-        opened = open_target(
-            source.target, arch and arch.value, progress, packages, projects, servers
-        )
-        with opened as target:
+        arch_name = arch.value if arch else None
+        with open_target(source.target, arch_name, progress, packages, projects, servers) as target:
             if not any(map(target.tree.names, servers)):
-                problem = Problem(
-                    f"holds no {names_of(servers)}",
-                    "name a vLLM wheel or image",
-                    file=source.location,
-                )
-                raise NoVllmError(problem)
+                message, remedy = f"holds no {names_of(servers)}", "name a vLLM wheel or image"
+                raise NoVllmError(Problem(message, remedy, file=source.location))
             if has_journal(target.tree):
                 raise interrupted(source.location)
             request = Request(
@@ -149,8 +153,8 @@ def open_source(
                 catalog,
                 source.location,
                 tuple(notes),
-                container=_on_its_nodes(target.container, source),
-                image=target.image or _image_in_other_names(source, catalog),
+                container=_with_arch_of_recipe(target.container, source),
+                image=target.image or _image_by_file_or_alias(source, catalog),
                 python=target.python,
                 vllm_alone=not target.holds_other_packages,
                 install=target.install,
@@ -160,9 +164,11 @@ def open_source(
 
 
 def _refuse_contradicting_names(source: Source, options: Options) -> None:
-    """Refuses a recipe's image that has two names which are certainly of different images."""
-    names = list(source.image.names) if source.image else []
-    if names and (given := given_image(options)):
+    """Refuses a recipe's image if two of its names certainly belong to different images."""
+    if source.image is None:
+        return
+    names = list(source.image.names)
+    if given := given_image(options):
         names.insert(0, given.value)
     for one, other in combinations(names, 2):
         if are_other_images(one, other):
@@ -177,16 +183,19 @@ def _arch_of_recipe(source: Source) -> Finding | None:
     return None
 
 
-def _on_its_nodes(container: Container, source: Source) -> Container:
-    """The container, on the recipe's architecture where it has none but this machine's."""
+def _with_arch_of_recipe(container: Container, source: Source) -> Container:
+    """The container with the recipe's architecture, if its own was only that of this machine."""
     arch = _arch_of_recipe(source)
     if arch and container.machine.source == MACHINE:
         return replace(container, machine=arch)
     return container
 
 
-def _image_in_other_names(source: Source, catalog: Catalog) -> Finding | None:
-    """The catalog's image that a file or its alias is named after. They may be called anything."""
+def _image_by_file_or_alias(source: Source, catalog: Catalog) -> Finding | None:
+    """The image that the source's file or alias is named after.
+
+    Those may be called anything, so only an image that a manifest knows counts.
+    """
     names = {}
     if os.path.isfile(source.target):
         names[source.target] = "the file's name"

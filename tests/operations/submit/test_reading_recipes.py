@@ -128,6 +128,17 @@ def test_gpu_type_picks_the_platform_and_an_image_needs_a_python(cluster, catalo
             cluster.recipe(image, resources={"gpu_type": gpu_type})
             assert selected(cluster.verify()) == selected(cluster.plan()) == [[patch]]
 
+        base = {"model": {"container": image}, "resources": {"gpu_type": "b300"}}
+        on_arm = {"resources": {"gpu_type": "gb200"}}
+        cluster.home.write(
+            "both.yaml", yaml.dump({"base": base, "override_a": {}, "override_b": on_arm})
+        )
+        with pytest.raises(UsageError, match="several architectures"):
+            pin("both.yaml", cluster.options(), name="next")
+        pinned = pin("both.yaml", cluster.options(arch="aarch64"), name="next")
+        assert [patch.id for patch in pinned.patches] == ["y"]
+        Path(pinned.saved).unlink()
+
         registry.push("router", layer({"usr/bin/router": ""}), env=["PATH=/usr/bin"])
         router = {"container_image": f"{registry.host}/team/vllm:router"}
         cluster.recipe(image, resources={"gpu_type": "b300"}, frontend=router)

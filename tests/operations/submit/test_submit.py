@@ -83,6 +83,14 @@ def test_srtctls_options_may_not_undo_it(cluster, word):
         submit("job.yaml", cluster.options(), srtctl_options=["-y", word])
 
 
+@pytest.mark.parametrize(
+    "words", ["-o out", "-oout", "-o=out", "-yo out", "--output=out", "--out out", "-o a --ou=out"]
+)
+def test_each_spelling_of_srtctls_output_folder_is_read(cluster, words):
+    submission = submit("job.yaml", cluster.options(), srtctl_options=words.split(), dry_run=True)
+    assert submission.outputs == f"{cluster.home.root}/out"
+
+
 def test_a_bundle_is_named_by_its_content(cluster, catalog):
     first = cluster.plan().bundle
     queued = Path(first).read_bytes()

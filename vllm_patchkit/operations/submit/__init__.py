@@ -1,4 +1,4 @@
-"""`submit`: from an srtctl recipe to a job that has exactly the patches shown, or stops.
+"""`submit`: submits an srtctl recipe as a job that has exactly the patches shown, or stops.
 
 `bundling` reads the recipe's images and writes the bundle, and `srtctl` hands it to the launcher.
 """
@@ -27,9 +27,9 @@ _WAIT_SECONDS = 3600
 class Submission:
     """A recipe's bundle, and what became of the job.
 
-    `command` is srtctl's, and `environment` has the variables that it gets besides this process's.
-    `exit_code` is srtctl's too, and 0 before it has run. `submitted` says that it has named
-    a job, and `audits` has a command for each.
+    `command` runs srtctl, with the variables of `environment` added to this process's.
+    `exit_code` is srtctl's, and 0 before it has run. `submitted` says whether srtctl has named a
+    job, and `audits` has the `audit` command for each job.
     """
 
     bundle: str
@@ -38,7 +38,7 @@ class Submission:
     environment: dict[str, str]
     results: tuple[Report, ...]
     warnings: tuple[str, ...]
-    outputs: str  # the folder in which srtctl makes one for each job
+    outputs: str  # where srtctl puts each job's output folder
     submitted: bool = False
     exit_code: int = 0
     audits: tuple[tuple[str, ...], ...] = ()
@@ -74,28 +74,30 @@ def submit(
     name = os.fspath(recipe)
     srtctl.check_options(srtctl_options)
     catalog = catalog_for(options)
-    read = read_recipe(name)
-    bundle = write_job_bundle(read, catalog, options, pythons, allow_unreadable, progress)
+    parsed = read_recipe(name)
+    bundle = write_job_bundle(parsed, catalog, options, pythons, allow_unreadable, progress)
     words = ("-f", name, "--setup-script", Path(bundle.path).name, *srtctl_options)
     prepared = Submission(
         bundle=bundle.path,
         form=bundle.form,
         command=("srtctl", "apply", *words),
-        environment=srtctl.environment_for(read.cluster),
+        environment=srtctl.environment_for(parsed.cluster),
         results=bundle.reports,
         warnings=bundle.warnings,
-        outputs=srtctl.output_folder(srtctl_options) or str(read.cluster.outputs),
+        outputs=srtctl.output_folder(srtctl_options) or str(parsed.cluster.outputs),
     )
-    return prepared if dry_run else hand_over(prepared)
+    if dry_run:
+        return prepared
+    return run_srtctl(prepared)
 
 
-def hand_over(prepared: Submission, *, stdout_is_taken: bool = False) -> Submission:
-    """Runs srtctl for a dry run's result. With `stdout_is_taken`, all its output goes to stderr."""
-    exit_code, output = srtctl.run(prepared.command, prepared.environment, stdout_is_taken)
+def run_srtctl(prepared: Submission, *, to_stderr: bool = False) -> Submission:
+    """Submits what a dry run has prepared. With `to_stderr`, all of srtctl's output goes there."""
+    exit_code, output = srtctl.run(prepared.command, prepared.environment, to_stderr=to_stderr)
     folders = srtctl.log_folders(output, prepared.outputs)
     submitted = bool(folders)
     if exit_code == 0 and not submitted:
-        warn("srtctl has named no job, so see in its output whether it submitted one")
+        warn("srtctl printed no job id, so check in its output whether it submitted a job")
         folders = [os.path.join(prepared.outputs, "JOB_ID", "logs")]
     audits = tuple(_audit_command(folder, prepared.results) for folder in folders)
     return replace(prepared, submitted=submitted, exit_code=exit_code, audits=audits)
@@ -107,10 +109,12 @@ def _audit_command(folder: str, results: Sequence[Report]) -> tuple[str, ...]:
     with_vllm = [report for report in results if not report.no_vllm]
     if not any(UNMATCHED in report.notes for report in with_vllm):
         words.append("--loaded")
-    wanted = [
-        {patch.id for patch in report.patches if patch.selected and patch.state != State.FIXED}
-        for report in with_vllm
-    ]
-    for name in sorted(set.intersection(*wanted)):
+    in_every_image = set.intersection(*map(_needed_patches, with_vllm))
+    for name in sorted(in_every_image):
         words += ["--require", name]
     return tuple(words)
+
+
+def _needed_patches(report: Report) -> set[str]:
+    """The ids of the selected patches that upstream has not fixed."""
+    return {patch.id for patch in report.patches if patch.selected and patch.state != State.FIXED}

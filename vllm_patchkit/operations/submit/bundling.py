@@ -56,10 +56,11 @@ class _Image:
     request: Request | None = None
     selection: Selection | None = None
     frozen: FrozenPlan | None = None  # absent where a patch's state is unknown
-    unnamed: Identity | None = None  # as it looks from inside, where nobody tells its name
+    seen_from_inside: Identity | None = None  # its identity without the image's name
 
     @property
     def is_unread(self) -> bool:
+        """Whether the image could not be read."""
         return self.request is None and not self.report.no_vllm
 
 
@@ -71,7 +72,7 @@ def write_job_bundle(
     allow_unreadable: bool,
     progress: Progress,
 ) -> Bundle:
-    """Writes the recipe's bundle into srtctl's configs folder, under a name of its content."""
+    """Writes the recipe's bundle into srtctl's configs folder, named by its hash."""
     options = replace(options, target=None)  # the job patches the vLLM that it will load
     _check_recipe(recipe, options)
     own_script = _own_script(recipe)
@@ -82,23 +83,26 @@ def write_job_bundle(
         except SystemFailureError as error:
             images.append(_unread(source, error, allow_unreadable))
 
-    # A chained script may install anything, so only the job can make the plan.
-    if own_script or any(not (image.frozen or image.report.no_vllm) for image in images):
-        contents, options = _engine(images, catalog, options, pythons)
+    serving = [image for image in images if not image.report.no_vllm]
+    plans = [image.frozen for image in serving if image.frozen]
+    # The recipe's script may install anything, so after one only the job can make the plan.
+    if own_script or len(plans) < len(serving):
+        contents, options = _engine(serving, catalog, options, pythons)
     else:
-        contents = frozen_contents([image.frozen for image in images if image.frozen])
-    settings: dict[str, Any] = {**contents.settings, "sealed": True, "for_recipe": True}
-    found = [image.report.target.package for image in images if image.report.target]
-    if any(image.is_unread for image in images):
-        found += servers_for(catalog, options)
-    settings["servers"] = list(dict.fromkeys(found))
-    before = {}
+        contents = frozen_contents(plans)
+    settings: dict[str, Any] = {
+        **contents.settings,
+        "sealed": True,
+        "for_recipe": True,
+        "servers": _servers(images, catalog, options),
+    }
+    before = []
     if own_script:
-        before[own_script.name] = read_script(own_script)
+        before.append((own_script.name, read_script(own_script)))
         settings["beside"] = str(own_script.relative_to(recipe.cluster.configs))
     may_lack_vllm = any(each.request is None and each.source.may_lack_vllm for each in images)
     baked = baked_options(options, receipts=_RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
-    data = bundle_bytes(replace(contents, settings=settings), catalog, baked, [*before.items()], [])
+    data = bundle_bytes(replace(contents, settings=settings), catalog, baked, before, [])
 
     path = recipe.cluster.configs / f"patchkit-{digest(data)[:16]}.sh"
     save(path, data, mode=0o777)
@@ -107,27 +111,37 @@ def write_job_bundle(
     return Bundle(str(path), contents.form, len(data), reports, warnings)
 
 
-def _check_recipe(recipe: Recipe, options: Options) -> None:
-    """Refuses a recipe whose jobs would not all run one bundle, or would not heed its guard."""
+def _servers(images: list[_Image], catalog: Catalog, options: Options) -> list[str]:
+    """The packages that the images serve with. An unread image may have any of the catalog's."""
+    servers = [image.report.target.package for image in images if image.report.target]
+    if any(image.is_unread for image in images):
+        servers += servers_for(catalog, options)
+    return list(dict.fromkeys(servers))
 
-    def refuse(message: str, remedy: str) -> UsageError:
+
+def _check_recipe(recipe: Recipe, options: Options) -> None:
+    """Refuses a recipe whose jobs would not all run one bundle, or would turn its guard off."""
+
+    def error(message: str, remedy: str) -> UsageError:
         return UsageError(Problem(message, remedy, file=recipe.name))
 
     if recipe.runs_nothing:
-        raise refuse("has a base and no override, so srtctl runs nothing", "give FILE:base")
+        raise error("has a base and no override, so srtctl runs nothing", "give FILE:base")
     if recipe.mounts_configs:
-        raise refuse(
+        raise error(
             "mounts another folder over /configs, which hides the bundle", "move that mount"
         )
     if not recipe.cluster.configs.is_dir():
         message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
-        raise refuse(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
+        raise error(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
     for image in recipe.images:
         if SKIP_VARIABLE in image.variables:
-            raise refuse(f"sets {SKIP_VARIABLE}, which turns the guard off", "take it out")
+            raise error(
+                f"sets {SKIP_VARIABLE}, which turns the guard off", "take it out of the recipe"
+            )
         if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
             message = f"its gpu_type, {image.gpu_type or 'unset'}, names no known architecture"
-            raise refuse(message, "give --arch")
+            raise error(message, "give --arch")
 
 
 def _own_script(recipe: Recipe) -> Path | None:
@@ -153,30 +167,29 @@ def _read(source: Source, catalog: Catalog, options: Options, progress: Progress
             baseline = Baseline(target.tree)
             outcome = plan_or_refuse(request, baseline)
             python = target.hook_python()
-            python = target.python if python is None else python
+            if python is None:
+                python = target.python
             with error_report(outcome.report):
                 _check_python(python, source)
             frozen = None
-            if all(patch.state is not State.UNKNOWN for patch in outcome.report.patches):
+            if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
                 frozen = freeze(outcome, baseline)
             report = frozen.report if frozen else outcome.report
-            unnamed = identify(
-                baseline, request.container, None, options.arch, outcome.selection.identity.package
-            )
+            server = outcome.selection.identity.package
+            from_inside = identify(baseline, request.container, None, options.arch, server)
     except NoVllmError as error:
         if not source.may_lack_vllm:
             raise
         _check_python(error.python, source)
         return _Image(source, source.report_without_vllm())
-    return _Image(source, report, python, request, outcome.selection, frozen, unnamed)
+    return _Image(source, report, python, request, outcome.selection, frozen, from_inside)
 
 
 def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
-    """Stands in for an image that cannot be read from here, if the user has allowed that."""
-    is_about_reading = not (error.report and error.report.target)
-    has_no_vllm = isinstance(error, NoVllmError)
-    if has_no_vllm or not is_about_reading:
-        raise error
+    """A placeholder for an image that cannot be read from here. Raises unless that is `allowed`."""
+    was_identified = error.report is not None and error.report.target is not None
+    if was_identified or isinstance(error, NoVllmError):
+        raise error  # the image was read, and something else has failed
     name = without_login(source.target)
     if allowed:
         why = error.problems[0].message
@@ -189,8 +202,10 @@ def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
 
 
 def _check_python(python: str | None, source: Source) -> None:
-    """Refuses an image in which no bundle can run. None is a Python that could not be told."""
-    if python is None or (python and tuple(map(int, python.split("."))) >= _OLDEST_PYTHON):
+    """Refuses an image in which no bundle can run. `python` is "" for none, and None if unknown."""
+    if python is None:
+        return
+    if python and tuple(map(int, python.split("."))) >= _OLDEST_PYTHON:
         return
     found = f"has Python {python}" if python else "has no python3"
     message = f"{found}, but the setup script runs there and needs 3.11 or later"
@@ -201,28 +216,29 @@ def _check_python(python: str | None, source: Source) -> None:
 def _engine(
     images: list[_Image], catalog: Catalog, options: Options, pythons: Sequence[str]
 ) -> tuple[Contents, Options]:
-    """The contents of an engine bundle, and the options to bake into it."""
-    serving = [image for image in images if not image.report.no_vllm]
-    versions = checked_pythons([*pythons, *(each for image in serving for each in _pythons(image))])
-    each_options = [image.source.with_variables(options) for image in serving]
-    options = each_options[0]
+    """The contents of an engine bundle for the images with vLLM, and the options to store in it."""
+    needed = [python for image in images for python in _pythons(image)]
+    versions = checked_pythons([*pythons, *needed])
+    options_by_image = [image.source.with_variables(options) for image in images]
+    options = options_by_image[0]
+    options_differ = any(other != options for other in options_by_image)
     if any(image.is_unread for image in images):
-        if any(other != options for other in each_options):
+        if options_differ:
             raise _cannot_choose_in_job("their variables differ")
-        options = _options_to_choose_in_job(serving, catalog, options)
+        options = _options_to_choose_in_job(images, catalog, options)
         return engine_contents(versions, catalog, *reachable(catalog, options)), options
 
-    if len({(each.ignore_fixed, each.link_check) for each in each_options}) > 1:
+    if len({(each.ignore_fixed, each.link_check) for each in options_by_image}) > 1:
         message = (
             "the recipe's variables give --ignore-fixed or --no-link-check to some images only"
         )
         raise UsageError(Problem(message, "set them for all, or submit the variants one by one"))
-    selections = [image.selection for image in serving if image.selection]
+    selections = [image.selection for image in images if image.selection]
     _refuse_lookalikes(selections)
     patches = {patch.id: patch for selection in selections for patch in selection.patches}
     pins = [as_pin(selection) for selection in selections]
-    if any(other != options for other in each_options):
-        catalog = replace(catalog, locks={})  # the job checks it by one set of options
+    if options_differ:  # the job would check every image against the lock with the same options
+        catalog = replace(catalog, locks={})
     return engine_contents(versions, catalog, [], list(patches.values()), pins), options
 
 
@@ -236,34 +252,39 @@ def _pythons(image: _Image) -> Sequence[str]:
 
 
 def _refuse_lookalikes(selections: list[Selection]) -> None:
-    """Refuses two images that get other patches, but that the engine could not tell apart."""
+    """Refuses two images that get different patches, but are the same build to the engine."""
     for one, other in combinations(map(as_pin, selections), 2):
         if one["build"] == other["build"] and set(one["patches"]) != set(other["patches"]):
-            message = f"two images look alike from inside ({one['build']}), but get other patches"
+            message = (
+                f"two images look alike from inside ({one['build']}), but get different patches"
+            )
             raise UsageError(Problem(message, "submit a job for each"))
 
 
 def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: Options) -> Options:
-    """The options with which a bundle selects by its manifests, and gets each image right.
+    """The options with which a bundle's manifests give each image the right patches in the job.
 
-    It can be told one image's name. Among several, it goes by what each says of itself.
+    A bundle can store one image's name. With several images, it has only what it sees inside them.
     """
-    names = {image.source.target: image.source.image for image in images}
-    if len(names) == 1:
-        [image] = names.values()
-        assert image
-        return replace(options, image=options.image or next(iter(image.names), None))
-    for each in images:
-        if each.selection and each.unnamed:
-            alone = select(catalog, each.unnamed, replace(options, allow_unmatched=True))
-            if alone.patches != each.selection.patches:
-                raise _cannot_choose_in_job(f"{each.source.location} is known by its name alone")
+    by_target = {image.source.target: image.source.image for image in images}
+    if len(by_target) == 1:
+        [only] = by_target.values()
+        assert only
+        return replace(options, image=options.image or next(iter(only.names), None))
+    for image in images:
+        if image.selection and image.seen_from_inside:
+            in_job = select(catalog, image.seen_from_inside, replace(options, allow_unmatched=True))
+            if in_job.patches != image.selection.patches:
+                why = f"{image.source.location} gets its patches by its name, which the job lacks"
+                raise _cannot_choose_in_job(why)
     return options
 
 
 def _cannot_choose_in_job(why: str) -> UsageError:
-    message = f"one image is unread, and a bundle could not choose for them all in the job: {why}"
-    return UsageError(Problem(message, "submit the variants one by one, or make it readable"))
+    message = f"an image cannot be read, and the job could not choose every image's patches: {why}"
+    return UsageError(
+        Problem(message, "submit the variants one by one, or make the image readable")
+    )
 
 
 def _warnings(images: list[_Image], own_script: Path | None) -> Iterator[str]:
@@ -276,7 +297,7 @@ def _warnings(images: list[_Image], own_script: Path | None) -> Iterator[str]:
             yield f"{where}: the image is for {build.arch}, but {of_recipe.gpu_type} nodes are not"
         if of_recipe.variables:
             names = ", ".join(of_recipe.variables)
-            yield f"{where}: the job reads no variable, so {names} counts only as the plan shows"
+            yield f"{where}: {names} is read now, for the plan; the job itself reads no variable"
         if image.is_unread:
             yield f"{where}: the image could not be read, so nothing was checked on it"
     if own_script and is_bundle(own_script):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
@@ -19,27 +20,43 @@ _REFUSED = {
     "--file": "it would submit another recipe; give that one to submit's own -f",
     "--bash": "srtctl leaves the bundle out of the script that it prints",
 }
+# The switch -y may share a word with the option after it, as in -yf.
+_SHORT_OPTION = re.compile(r"-y*(?P<letter>[fo])=?(?P<value>.*)", re.DOTALL)
+_LONG_NAMES = {"f": "--file", "o": "--output"}
 _SUBMITTED = re.compile(r'Job (\d+) submitted|"slurm_job_id": *"?(\d+)|Submitted batch job (\d+)')
 
 
 def check_options(words: Sequence[str]) -> None:
-    """Refuses the options that would undo `submit`. srtctl takes any start of a name for it."""
+    """Refuses those of srtctl's options with which the job would not get its bundle."""
     for word in words:
-        name = "--file" if re.match("-y*f", word) else word.partition("=")[0]
+        name, _ = _split_option(word)
         for refused, reason in _REFUSED.items():
-            if len(name) > 2 and refused.startswith(name):
-                raise UsageError(
-                    Problem(f"srtctl cannot be given {word}: {reason}", "leave it out")
-                )
+            if _stands_for(name, refused):
+                message = f"srtctl cannot be given {word}: {reason}"
+                raise UsageError(Problem(message, "leave it out"))
 
 
 def output_folder(words: Sequence[str]) -> str | None:
     """The folder that srtctl's own -o or --output names."""
     folder = None
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        if match := re.fullmatch(r"(?:--output|-o)=?(.*)", word):
-            folder = os.path.abspath(match[1] or following)
+    for word, next_word in pairwise([*words, ""]):
+        name, value = _split_option(word)
+        if _stands_for(name, "--output"):
+            folder = os.path.abspath(value or next_word)
     return folder
+
+
+def _split_option(word: str) -> tuple[str, str]:
+    """An option's name, with -f and -o in their long form, and any value in the same word."""
+    if match := _SHORT_OPTION.fullmatch(word):
+        return _LONG_NAMES[match["letter"]], match["value"]
+    name, _, value = word.partition("=")
+    return name, value
+
+
+def _stands_for(name: str, option: str) -> bool:
+    """Whether srtctl reads `name` as this long option. It accepts abbreviations."""
+    return len(name) > len("--") and option.startswith(name)
 
 
 def environment_for(cluster: Cluster) -> dict[str, str]:
@@ -50,15 +67,17 @@ def environment_for(cluster: Cluster) -> dict[str, str]:
     return environment
 
 
-def run(command: Sequence[str], variables: Mapping[str, str], to_stderr: bool) -> tuple[int, str]:
-    """Runs srtctl, and gives its exit code and its output, which the user sees as it comes."""
+def run(
+    command: Sequence[str], variables: Mapping[str, str], *, to_stderr: bool
+) -> tuple[int, str]:
+    """Runs srtctl, shows its output as it comes, and returns its exit code and that output."""
     environment = {**os.environ, **variables}
     environment.pop(SKIP_VARIABLE, None)
     try:
         process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, bufsize=0)
     except OSError as error:
         message = f"the bundle is written, but srtctl did not start: {error.strerror}"
-        remedy = "put srtctl on PATH, as by activating its venv, and run again"
+        remedy = "put srtctl on PATH, for example by activating its venv, and run again"
         raise SystemFailureError(Problem(message, remedy)) from error
     output = b""
     with process:
@@ -70,8 +89,10 @@ def run(command: Sequence[str], variables: Mapping[str, str], to_stderr: bool) -
                 stream = sys.stderr if to_stderr else sys.stdout
                 stream.write(piece.decode(errors="replace"))
                 stream.flush()
-    code = process.returncode
-    return code if code >= 0 else 128 - code, output.decode(errors="replace")
+    exit_code = process.returncode
+    if exit_code < 0:  # killed by a signal, which a shell reports as 128 plus its number
+        exit_code = 128 - exit_code
+    return exit_code, output.decode(errors="replace")
 
 
 def log_folders(output: str, outputs: str) -> list[str]:

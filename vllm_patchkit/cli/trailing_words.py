@@ -1,23 +1,24 @@
-"""Reads the CMD of `apply -- CMD...`, and the words after `--` of any other subcommand."""
+"""Reads the words after `--`: the CMD of `apply`, and srtctl's options for `submit`."""
 
 from __future__ import annotations
 
 import click
 
-_KEY = "vllm_patchkit.command"
+_KEY = "vllm_patchkit.trailing_words"
 
 
 class CommandWithProgram(click.Command):
     """A subcommand that takes a program to run after `--`. A stray argument is never run."""
 
     usage_piece = "[-- CMD...]"
+    when_empty = "no command follows --"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
             split = args.index("--")
             args, ctx.meta[_KEY] = args[:split], args[split + 1 :]
             if not ctx.meta[_KEY] and not ctx.resilient_parsing:
-                ctx.fail("no command follows --")
+                ctx.fail(self.when_empty)
         return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
@@ -28,9 +29,10 @@ class CommandWithSrtctlOptions(CommandWithProgram):
     """A subcommand that hands the words after `--` to srtctl."""
 
     usage_piece = "[-- SRTCTL_OPTIONS...]"
+    when_empty = "no option for srtctl follows --"
 
 
-def given_program() -> list[str]:
-    """The words after `--`."""
-    command: list[str] = click.get_current_context().meta.get(_KEY, [])
-    return command
+def trailing_words() -> list[str]:
+    """The words after `--` of the command that is running."""
+    words: list[str] = click.get_current_context().meta.get(_KEY, [])
+    return words
