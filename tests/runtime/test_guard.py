@@ -294,3 +294,11 @@ def test_an_earlier_builds_guard_does_not_stop_an_unknown_build_that_is_allowed(
         "serves 1"
     )
     assert revert(Options(target=venv)).changed == ("dep/__init__.py",)
+
+
+def test_the_guard_reads_no_record_of_another_package(venv, patch):
+    """An image has hundreds, and reading them all would slow every job's start."""
+    (venv.site.root / "torch-2.0.dist-info/RECORD").mkdir(parents=True)  # reading this one fails
+    patch(guard=True)
+    patch(guard=True)
+    assert guard_files(venv) == GUARD

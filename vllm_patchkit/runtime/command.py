@@ -61,7 +61,7 @@ class Command:
         return [f"{doubt}; with --guard, a Python of this install stops on any other"]
 
     def _notes_on_vllm_command(self, root: str) -> list[str]:
-        """A script may only start the `vllm` on PATH, and that may belong to another install."""
+        """A note if the command is a script that may start another install's `vllm` from PATH."""
         of_vllm = python_of(["vllm"])
         is_vllm = any(os.path.basename(word).partition(".")[0] == "vllm" for word in self.words)
         if is_vllm or not of_vllm or (self.python and of_vllm.executable == self.python.executable):
@@ -88,7 +88,7 @@ class Command:
         return root
 
     def check_it_can_use_shadow(self, paths: Collection[str]) -> None:
-        """Refuses, before the copies are made, a command that would pass them by."""
+        """Refuses, before the copies are made, a command that would not load them."""
         python = python_of(self.words, environment_with(self.shadow))
         if python is None or not paths:
             return
@@ -117,7 +117,7 @@ class Command:
             raise SystemFailureError(Problem(message, remedy))
 
     def _behind_shadow(self, root: str) -> str:
-        """The target of a shadow that leads PYTHONPATH already: the new one is made from that."""
+        """`root`, or its target if it is an old shadow and a new one is to be made."""
         return source_of(root) if self.shadow else root
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import sys
-from contextlib import suppress
 
 from vllm_patchkit.runtime.text import (
     STYLES,
@@ -42,9 +41,12 @@ def write_lines(stream: TextIO, lines: Iterable[str]) -> None:
 
 def log(stream: TextIO | None, lines: Iterable[str]) -> None:
     """Writes the lines if it can. Python gives None for a stream that was closed at the start."""
-    if stream is not None:
-        with suppress(OSError):
-            write_lines(stream, lines)
+    if stream is None:
+        return
+    try:
+        write_lines(stream, lines)
+    except OSError:
+        pass
 
 
 def warn(message: str) -> None:
@@ -76,5 +78,11 @@ def drop_unwritten_output() -> None:
         try:
             stream.flush()
         except OSError:
-            with suppress(OSError):
-                stream.close()
+            _close(stream)
+
+
+def _close(stream: TextIO) -> None:
+    try:
+        stream.close()
+    except OSError:
+        pass  # its last flush has failed, but it is closed all the same

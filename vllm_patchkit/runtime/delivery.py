@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Delivery:
-    """What a run was told about the way to the server. `command` is the server's own."""
+    """The options that say how patches reach the server. `command` is the one that starts it."""
 
     def __init__(
         self,
@@ -50,11 +50,11 @@ class Delivery:
         self.command: Command | None = None  # set by `find_root`
 
     def find_root(
-        self, target: StrPath | None, servers: Sequence[str], quick: Callable[[], str | None]
+        self, target: StrPath | None, servers: Sequence[str], shortcut: Callable[[], str | None]
     ) -> str | None:
         """The site-packages to patch; None if there is no vLLM, and that is allowed.
 
-        `quick` gives the place of vLLM, where that is known without starting a Python.
+        `shortcut` gives the place of vLLM, where that is known without starting a Python.
         """
         try:
             if self._words:
@@ -62,12 +62,12 @@ class Delivery:
 
                 self.command = commands.Command(self._words, self.shadow, servers)
                 return self.command.root_to_patch(target)
-            root = locate(target or (quick() if servers[0] == "vllm" else None), servers)
+            if not target and servers[0] == "vllm":
+                root = locate(shortcut(), servers)
+            else:
+                root = locate(target or None, servers)
         except NoVllmError:
-            has_another = (self.command and self.command.vllm_root) or (
-                target and _has_one_on_path(servers)
-            )
-            if self.allow_no_vllm and not has_another:
+            if self.allow_no_vllm and not self._has_vllm_outside(target, servers):
                 return None
             raise
         if self.shadow:
@@ -85,11 +85,13 @@ class Delivery:
 
     def pythons(self, target: StrPath | None, root: str) -> list[Python]:
         """The Pythons that may be the server's, the most likely first."""
-        of_command = [self.command.python] if self.command and self.command.python else []
-        return [*of_command, *likely_pythons(target, root)]
+        pythons = likely_pythons(target, root)
+        if self.command and self.command.python:
+            return [self.command.python, *pythons]
+        return pythons
 
     def access(self, root: str, plan: Planner, timeout: float) -> Update:
-        """Plans, and writes the target unless this run leaves it alone."""
+        """Plans, and writes the target unless this is a dry run or there is a shadow."""
         if self.shadow or self.dry_run:
             return preview(root, plan, timeout)
         return converge(root, plan, timeout)
@@ -101,7 +103,7 @@ class Delivery:
         if self.shadow:
             return update
         if UNMATCHED in report["notes"]:
-            return baseline.without_guard()  # an earlier build's would stop this one
+            return baseline.without_guard()  # the guard of an earlier build would stop this one
         if not self.guard:
             return baseline.with_guard(update, {})
         from vllm_patchkit.runtime.guard_files import guard_files
@@ -109,9 +111,11 @@ class Delivery:
         return baseline.with_guard(update, guard_files(baseline, update, report, self.receipts))
 
     def finish(self, update: Update, report: Document, timeout: float) -> dict[str, Any]:
-        """Writes the shadow and clears vLLM's caches. Returns the report's fields that follow."""
+        """Writes the shadow and clears vLLM's caches. Returns new fields for the report."""
         root = report["target"]["location"]
-        notes = [*report["notes"], *(self.command.notes if self.command else ())]
+        notes = list(report["notes"])
+        if self.command:
+            notes += self.command.notes
         if UNMATCHED in report["notes"]:
             if self.guard:
                 notes.append("the guard is left out, since this build is not touched")
@@ -124,6 +128,18 @@ class Delivery:
         if not self.dry_run:
             notes += drop_stale_entries(root, applied_files(report), update.files)
         return {"notes": notes, "guard": update.guard}
+
+    def _has_vllm_outside(self, target: StrPath | None, servers: Sequence[str]) -> bool:
+        """Whether the command or PATH has a vLLM, though the target has none."""
+        if self.command and self.command.vllm_root:
+            return True
+        if not target:  # PATH was searched already
+            return False
+        try:
+            locate(None, servers)
+        except NoVllmError:
+            return False
+        return True
 
     def _refuse_unless_shadowed(self, path: str, update: Update, root: str) -> None:
         """Refuses a change outside the target: one transaction cannot cover two folders."""
@@ -182,11 +198,3 @@ def _doubts_about_guard(root: str) -> list[str]:
     if os.environ.get(SKIP_VARIABLE) == "1":
         notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
     return notes
-
-
-def _has_one_on_path(servers: Sequence[str]) -> bool:
-    try:
-        locate(None, servers)
-    except NoVllmError:
-        return False
-    return True

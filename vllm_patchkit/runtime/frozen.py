@@ -6,7 +6,6 @@ import os
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
-from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.job import Job
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.receipts import UNMATCHED
@@ -36,12 +35,15 @@ if TYPE_CHECKING:
         rests_on: dict[str, str | None]  # the hash of each file that the plan read
         needs: dict[str, list[str]]  # the installed versions of each project that matters
         removals: list[str]  # globs, which must match no other files than they did
-        machine: str | None  # set where only the machine told the architecture
+        machine: str | None  # the architecture to expect, where no file of the build gives it
         files: dict[str, PlannedFile | None]  # None is a file to delete
         patches_by_file: dict[str, list[str]]
         premises: Mapping[str, list[str]]
         memo: Any
         report: Document
+
+
+_DIFFERENCES_LISTED = 10
 
 
 def main(importer: Importer, bash: str, *arguments: str) -> int:
@@ -77,13 +79,16 @@ class FrozenJob(Job):
         update = delivery.access(root, plan, timeout)
         fields = delivery.finish(update, report, timeout)
         report = {**report, **{key: value for key, value in fields.items() if value is not None}}
-        return _as_still_to_do(report) if delivery.dry_run else report
+        if delivery.dry_run:
+            return _as_still_to_do(report)
+        return report
 
     def _find_elsewhere(self, root: str, delivery: Delivery) -> dict[str, str]:
-        """What the builds rest on, and Python loads from other folders than `root`."""
+        """The packages that the builds rest on and that Python loads from outside `root`."""
         builds = self.settings["builds"]
         paths = {path for build in builds for path in build["rests_on"]}
-        server = next(filter(Directory(root).names, self.servers()), "vllm")
+        installed = [server for server in self.servers() if Directory(root).names(server)]
+        server = installed[0] if installed else "vllm"
         paths = {path for path in paths if not path.startswith((f"{server}/", f"{server}-"))}
         projects = {project for build in builds for project in build["needs"]} - {server}
         if not (paths or projects):
@@ -121,7 +126,7 @@ class FrozenJob(Job):
 
 
 def _as_still_to_do(report: Document) -> Document:
-    """The report with the patches that are not written yet in the state `applies`."""
+    """The report of a dry run: a patch that is not written yet has the state `applies`."""
 
     def pending(entry: Document) -> Document:
         if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
@@ -143,14 +148,16 @@ def recognise(builds: list[Build], baseline: Tree, machine: str) -> tuple[Build,
             differences = list(_differences(build, baseline, machine, is_patched))
             if not differences:
                 return build, is_patched
-            misses.append([f"the nearest is {build['label']}, but:", *differences])
+            misses.append((build["label"], differences))
+    label, differences = min(misses, key=lambda miss: len(miss[1]))
+    excerpt = "\n".join([f"the nearest is {label}, but:", *differences[:_DIFFERENCES_LISTED]])
     server = builds[0]["report"]["target"].get("package", "vllm")
     versions = " and ".join(dist_infos(baseline, server).values()) or "of unknown version"
     message = (
         f"this {names_of([server])} ({versions}) is not a build that the bundle was frozen for"
     )
     remedy = "make the bundle again with `bundle --for` this image, or without --for"
-    raise ConflictError(Problem(message, remedy, excerpt="\n".join(min(misses, key=len)[:11])))
+    raise ConflictError(Problem(message, remedy, excerpt=excerpt))
 
 
 def planned_hashes(build: Build) -> dict[str, str | None]:
@@ -171,6 +178,8 @@ def _differences(build: Build, baseline: Tree, machine: str, is_patched: bool) -
         if list(dist_infos(baseline, project).values()) != versions:
             yield f"{project} is not at version {' and '.join(versions) or 'none'}"
     for pattern in build["removals"]:
+        from vllm_patchkit.runtime.globs import files_matching
+
         for path in files_matching(baseline, pattern):
             if path not in build["files"]:
                 yield f"{path} is new"

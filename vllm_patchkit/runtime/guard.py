@@ -98,6 +98,7 @@ def _is_same_place(one: str, other: str) -> bool:
 
 
 def _other_copy(name: str, place: str) -> dict[str, Any]:
+    """The problem of a package that would be loaded from `place`, where it is not patched."""
     inside = SETTINGS["packages"][name]
     watched = [ids for path, (_, ids) in SETTINGS["files"].items() if path.startswith(inside)]
     message = (
@@ -124,7 +125,8 @@ def _changed_files(skipped_packages: Sequence[str]) -> Iterator[dict[str, Any]]:
         except (FileNotFoundError, NotADirectoryError):
             found = None
         except OSError as error:
-            yield _problem(location, ids, f"cannot be read: {error.strerror}", "let this user in")
+            message = f"cannot be read: {error.strerror}"
+            yield _problem(location, ids, message, "give this user permission to read it")
             continue
         if found != expected:
             message = (
@@ -205,6 +207,7 @@ def _leave_receipt(problems: list[dict[str, Any]]) -> None:
             return
         names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
         patchings = [name for name in names if name.startswith(file_stem(receipt, "patch"))]
+        # The name is the same for all processes of the task, until it is patched again.
         mark = sha256(ascii([patchings, SETTINGS]).encode())[:12]
         if f"{file_stem(receipt, 'load')}{mark}.json" not in names:
             save_receipt(folder, receipt, mark)

@@ -11,6 +11,7 @@ from vllm_patchkit.runtime.trees import Layered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
@@ -44,8 +45,8 @@ def guard_files(
     """The guard for the target as `update` leaves it. `report` has the patches' states by then."""
     tree = Layered(baseline.current, update.files)
     server = report["target"].get("package", "vllm")
-    watched = _watched_files(update, report, _signs_of_build(tree, server))
-    packages = dict(filter(None, (_package_of(tree, path) for path in watched)))
+    watched = _watched_files(update, report, _version_files(tree, server))
+    packages = _packages_of(tree, watched)
     settings = {
         "main": server,
         "packages": packages,
@@ -78,24 +79,32 @@ def _source_of(name: str) -> bytes:
     return source
 
 
-def _signs_of_build(tree: Tree, server: str) -> list[str]:
+def _version_files(tree: Tree, server: str) -> list[str]:
     """The files that change or go when another version of the server is installed."""
     if tree.read(version_file(server)):
         return [version_file(server)]
     return [version_file(server), *(f"{folder}/WHEEL" for folder in dist_infos(tree, server))]
 
 
-def _watched_files(update: Update, report: Document, signs: list[str]) -> dict[str, list[str]]:
+def _watched_files(
+    update: Update, report: Document, version_files: list[str]
+) -> dict[str, list[str]]:
     """The files whose hashes are checked, each with the ids of its patches.
 
-    Another build may need other patches, or lack a fix. So the signs of this one are among them.
+    The version files are among them, since another build may need other patches or lack a fix.
     """
-    watched = {**{path: [] for path in signs}, **update.premises}
+    watched = {**{path: [] for path in version_files}, **update.premises}
     for patch in report["patches"]:
         if patch["state"] == "applied":
             for path in patch["files"]:
                 watched[path] = [*watched.get(path, ()), patch["id"]]
     return {path: watched[path] for path in sorted(watched) if not update.root_elsewhere(path)}
+
+
+def _packages_of(tree: Tree, paths: Iterable[str]) -> dict[str, str]:
+    """The path of each package or module that holds one of these files, by its name."""
+    packages = [_package_of(tree, path) for path in paths]
+    return dict(package for package in packages if package)
 
 
 def _package_of(tree: Tree, path: str) -> tuple[str, str] | None:

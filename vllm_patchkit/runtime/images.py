@@ -74,28 +74,25 @@ def are_other_images(one: str, other: str) -> bool:
 
     A copy in another repository, a tag that moves, and a digest beside a tag leave that open.
     """
-    one, other = (_IMPORT_SCHEME.sub("", text.strip()) for text in (one, other))
-    (one_name, one_digest), (other_name, other_digest) = _flat_name(one), _flat_name(other)
+    one = _IMPORT_SCHEME.sub("", one.strip())
+    other = _IMPORT_SCHEME.sub("", other.strip())
+    _, one_digest = _flat_name(one)
+    _, other_digest = _flat_name(other)
     if one_digest and other_digest:
         return one_digest != other_digest
     # A file's name does not show where its repository ends, so the other name must.
     if one.endswith(SQUASHFS_SUFFIXES):
-        one, other, other_name = other, one, one_name
+        one, other = other, one
     image = ImageName(one)
-    if one.endswith(SQUASHFS_SUFFIXES) or image.tag is None:
+    if one.endswith(SQUASHFS_SUFFIXES) or image.tag is None or image.tag in _MOVING_TAGS:
         return False
-    repository = image.repository.rpartition("/")[2]
+    other_tag = _tag_in_repository(other, image.repository.rpartition("/")[2])
+    if not other_tag or other_tag in _MOVING_TAGS:
+        return False
     if other.endswith(SQUASHFS_SUFFIXES):
-        tag = f"_{other_name}".partition(f"_{repository}_")[2]
         # People add to a file's name, as in `..._TAG_arm64.sqsh`, or swap its dots.
-        is_same = re.sub(r"\W", "_", tag).startswith(re.sub(r"\W", "_", image.tag))
-    else:
-        second = ImageName(other)
-        if second.repository.rpartition("/")[2] != repository:
-            return False
-        tag = second.tag or ""
-        is_same = tag == image.tag
-    return bool(tag) and not is_same and not {tag, image.tag} & _MOVING_TAGS
+        return not re.sub(r"\W", "_", other_tag).startswith(re.sub(r"\W", "_", image.tag))
+    return other_tag != image.tag
 
 
 def spellings_of_import(address: str) -> list[str]:
@@ -123,6 +120,17 @@ def commit_in_tag(image: str) -> str | None:
 def without_login(name: str) -> str:
     """An image, an address or a path as it may be shown and stored. The @ of a digest stays."""
     return _LOGIN_IN_ANY_TARGET.sub(r"\1", name)
+
+
+def _tag_in_repository(text: str, repository: str) -> str | None:
+    """The tag in an image's or a .sqsh file's name, if its repository ends with `repository`."""
+    if text.endswith(SQUASHFS_SUFFIXES):
+        name, _ = _flat_name(text)
+        return f"_{name}".partition(f"_{repository}_")[2] or None
+    image = ImageName(text)
+    if image.repository.rpartition("/")[2] != repository:
+        return None
+    return image.tag
 
 
 def _split_registry(name: str) -> tuple[str, str]:

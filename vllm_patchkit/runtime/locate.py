@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def locate(target: str | os.PathLike[str] | None, servers: Sequence[str] = ONLY_VLLM) -> str:
-    """The folder that `target` means; by default, where `vllm` or `python3` would load vLLM."""
+    """The site-packages that `target` names; by default, that of `vllm` or `python3` on PATH."""
     if target is None:
         return _on_path(servers)
     folder = os.path.abspath(os.path.expanduser(target))
@@ -30,16 +30,17 @@ def locate(target: str | os.PathLike[str] | None, servers: Sequence[str] = ONLY_
 
 
 def own_vllm() -> str | None:
-    """The default target, if this very Python is the one to ask. That saves starting another.
+    """The folder from which this process would load vLLM, if it runs on the server's Python.
 
-    Only for a process whose sys.path is as Python made it, less the script's folder.
+    That saves starting another Python. sys.path must be as Python made it, without the script's
+    folder.
     """
     pythons = _pythons_on_path()
     if not pythons or pythons[0].flags or not _is_this_python(pythons[0].executable):
         return None
     # Not importlib.util.find_spec, which would answer for a vLLM that is imported already.
     for finder in sys.meta_path:
-        if type(finder).__name__ == "PatchkitGuard":  # it would take its time to ask the others
+        if type(finder).__name__ == "PatchkitGuard":  # it only asks the other finders, slowly
             continue
         if spec := finder.find_spec("vllm", None):
             return spec.origin and os.path.dirname(os.path.dirname(os.path.abspath(spec.origin)))
@@ -112,10 +113,11 @@ def _on_path(servers: Sequence[str]) -> str:
     for python in pythons:
         if root := python.server_root(servers):
             return root
-    asked = " and ".join(python.executable for python in pythons)
-    asked = asked or "PATH has neither vllm nor python3, so it"
+    cause = "PATH has neither vllm nor python3"
+    if pythons:
+        cause = " and ".join(python.executable for python in pythons) + " cannot load one"
     remedy = "run this inside the vLLM image, or name the install with --target DIR"
-    raise NoVllmError(Problem(f"no {names_of(servers)} found: {asked} cannot load one", remedy))
+    raise NoVllmError(Problem(f"no {names_of(servers)} found: {cause}", remedy))
 
 
 def _pythons_on_path() -> list[Python]:

@@ -50,13 +50,14 @@ def _is_target(folder: str, root: str) -> bool:
 
 
 def _dist_infos_elsewhere(root: str, folders: list[str]) -> dict[str, str]:
-    """The dist-infos that count, as the first of their projects on the path, and lie elsewhere."""
-    seen = {"vllm"}
+    """The folder of each dist-info outside `root` that is its project's first on the path."""
+    seen: set[str | None] = {"vllm", None}  # None is the project of all but dist-infos
     found: dict[str, str] = {}
     for folder in folders:
-        names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-        new = {name for name in names if project_of(name) not in (None, *seen)}
-        seen |= {project_of(name) or "" for name in new}
+        if not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
+            continue
+        new = {name for name in os.listdir(folder) if project_of(name) not in seen}
+        seen |= set(map(project_of, new))
         if os.path.realpath(folder) != os.path.realpath(root):
             found |= dict.fromkeys(sorted(new), folder)
     return found
@@ -76,8 +77,8 @@ class AsLoaded:
     def names(self, folder: str) -> list[str]:
         if root := root_among(self._elsewhere, folder):
             return Directory(root).names(folder)
-        outranked = set(filter(None, map(project_of, self._elsewhere)))
-        names = {name for name in self._target.names(folder) if project_of(name) not in outranked}
+        hidden = set(filter(None, map(project_of, self._elsewhere)))
+        names = {name for name in self._target.names(folder) if project_of(name) not in hidden}
         start = f"{folder}/" if folder else ""
         for path, root in self._elsewhere.items():
             if path.startswith(start):

@@ -11,9 +11,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
+# The program that a Python runs to say where its packages are, without importing them.
 # Its arguments are the folder that leads the path, or "", and the paths to look up. A namespace
 # package is spread over several folders, so the search goes down until it meets a real one.
-_ASK = """import sys
+_FIND_PACKAGES = """import sys
 sys.path[:] = filter(None, sys.path)
 import json, os
 from importlib.machinery import PathFinder
@@ -58,15 +59,22 @@ class Python:
         self.environment = environment
 
     def find(self, paths: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-        """The folder from which it would load each package on the way to these paths, and its path.
+        """Asks this Python where the packages that hold these paths are, and for its sys.path.
 
-        For `vllm/envs.py`, the first is such as `{"vllm": "/usr/lib/python3/dist-packages"}`.
+        For `vllm/envs.py`, the first answer may be `{"vllm": "/usr/lib/python3/dist-packages"}`.
         """
         import subprocess
 
         # Three names reach below a namespace such as nvidia/, and keep the question short.
         starts = sorted({"/".join(path.split("/")[:3]) for path in paths})
-        command = [self.executable, f"-B{self.flags}", "-c", _ASK, self.first_on_path, *starts]
+        command = [
+            self.executable,
+            f"-B{self.flags}",
+            "-c",
+            _FIND_PACKAGES,
+            self.first_on_path,
+            *starts,
+        ]
         try:
             answer = subprocess.run(
                 command,
@@ -114,7 +122,7 @@ def python_of(command: Sequence[str], environment: Mapping[str, str] = os.enviro
         if program is None:
             return None
         name = os.path.basename(program)
-        if name.rstrip("0123456789.t") == "python":
+        if name.rstrip("0123456789.t") == "python":  # python3, python3.12, python3.14t
             return _python_with(program, words[1:], environment)
         if name == "env":
             words, environment = _after_env(words[1:], environment)
@@ -169,7 +177,8 @@ def _after_env(
             if word not in ("-S", "--"):
                 return [], variables
         elif "=" in word:
-            name, _, variables[name] = word.partition("=")
+            name, _, value = word.partition("=")
+            variables[name] = value
         else:
             break
         words = rest

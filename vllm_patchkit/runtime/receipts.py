@@ -53,13 +53,13 @@ def leave_receipt(
 ) -> None:
     """Writes a receipt of the report, if a folder is given. Failing that is only a warning.
 
-    `bundle` is the checksum of the bundle that ran, and `build` the one of its builds that it met.
+    `bundle` is the checksum of the bundle that ran, and `build` says which of its builds it found.
     """
     if not folder:
         return
     try:
-        code = None if "error" in report else patched_digest(report)
-        receipt = tasks.new_receipt("patch", report["target"]["location"] or "/", report, code)
+        patched = None if "error" in report else patched_digest(report)
+        receipt = tasks.new_receipt("patch", report["target"]["location"] or "/", report, patched)
         name = tasks.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
     except OSError as error:
         warn(f"no receipt was written to {os.fspath(folder)}: {error.strerror or error}")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import binascii
-import csv
 
-from vllm_patchkit.runtime.files import File, digest_of, package_of
+from vllm_patchkit.runtime.files import GUARD_FILES, File, digest_of, package_of
 from vllm_patchkit.runtime.trees import Tree
 
 _SUFFIX = ".dist-info/"
@@ -58,6 +57,8 @@ class Record:
 
     def _records_of(self, path: str) -> list[str]:
         """The text of each RECORD that lists the package that `path` is in."""
+        if path in GUARD_FILES:  # no RECORD lists them, and a search would read every one
+            return []
         package = package_of(path)
         if package not in self._texts:
             row_start = f"\n{package}/" if "/" in path else f"\n{package},"
@@ -81,11 +82,22 @@ def _rows(text: str, prefix: str) -> list[tuple[str, str]]:
 
     vLLM's RECORD has thousands of rows and most runs ask for a few, so only those are parsed.
     """
-    lines = []
-    for spelling in (prefix, '"' + prefix.replace('"', '""')):
+    rows = []
+    quoted_prefix = '"' + prefix.replace('"', '""')
+    for spelling in (prefix, quoted_prefix):
         for rest in text.split(f"\n{spelling}")[1:]:
-            lines.append(spelling + rest.partition("\n")[0])
-    return [(row[0], row[1] if len(row) > 1 else "") for row in csv.reader(lines)]
+            fields = _fields(spelling + rest.partition("\n")[0])
+            rows.append((fields[0], fields[1] if len(fields) > 1 else ""))
+    return rows
+
+
+def _fields(line: str) -> list[str]:
+    """The fields of one line of CSV."""
+    if '"' not in line:
+        return line.removesuffix("\r").split(",")
+    import csv  # late, since few rows have quotes
+
+    return next(csv.reader([line]))
 
 
 def canonical(name: str) -> str:

@@ -54,10 +54,13 @@ def task_name(receipt: dict[str, Any]) -> str:
 
 
 def save_receipt(folder: str, receipt: dict[str, Any], mark: str = "") -> str:
-    """Saves a receipt whole, and returns its file's name. Raises OSError."""
-    chance = os.urandom(6).hex()
-    name = f"{file_stem(receipt, receipt['stage'])}{mark or chance}.json"
-    partial = os.path.join(folder, f".{PREFIX}{chance}.partial")
+    """Saves a receipt whole, and returns its file's name. Raises OSError.
+
+    The name ends with `mark`, or else with random digits.
+    """
+    random = os.urandom(6).hex()
+    name = f"{file_stem(receipt, receipt['stage'])}{mark or random}.json"
+    partial = os.path.join(folder, f".{PREFIX}{random}.partial")
     os.makedirs(folder, exist_ok=True)
     try:
         with open(partial, "x") as stream:

@@ -35,7 +35,7 @@ _NOT_CARRIED = (
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )
-# The keys of a patch that only speak to people.
+# The keys of a patch that are prose, and change nothing in a job.
 _PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
 
 
@@ -46,11 +46,12 @@ def engine_contents(
     patches: list[Patch],
     pins: Sequence[Mapping[str, Any]] = (),
 ) -> Contents:
-    """What an engine bundle carries that can reach these manifests and patches.
+    """The contents of an engine bundle that can select these manifests and patches.
 
     With `pins`, it runs on those builds alone, and selects nothing itself.
     """
-    if not pins and (problems := catalog_problems(catalog)):  # pinned builds were planned just now
+    # Pinned builds need no check against the lock here: they were planned just now.
+    if not pins and (problems := catalog_problems(catalog)):
         raise ConflictError(*problems)
     portable = _without_local_paths(catalog)
     packed = {CATALOG: _pickled(portable)}
@@ -70,8 +71,9 @@ def engine_contents(
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
         "requires": {name: patch.requires for name, patch in catalog.patches.items()},
     }
-    if variants := {p.id: _variants_of(p) for p in catalog.patches.values() if p.variants}:
-        settings["variants"] = variants
+    with_variants = [patch for patch in catalog.patches.values() if patch.variants]
+    if with_variants:
+        settings["variants"] = {patch.id: _variants_of(patch) for patch in with_variants}
     head = list(_head(pythons, manifests, patches))
     if pins:
         settings["pins"] = list(pins)
@@ -94,7 +96,7 @@ def _variants_of(patch: Patch) -> list[dict[str, Any]]:
 
 
 def carried_prose(bundle: BundleFile) -> dict[str, dict[str, Any]]:
-    """For each patch in an engine bundle, the keys that only speak to people."""
+    """For each patch in an engine bundle, the keys that are prose, and change nothing in a job."""
     try:
         catalog = _DataUnpickler(io.BytesIO(bundle.payload.read(CATALOG))).load()
         return {

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.job import Job, scratch_folder
+from vllm_patchkit.runtime.job import Job
 
 if TYPE_CHECKING:
     from vllm_patchkit.model.patches import Overlay
@@ -102,6 +102,8 @@ class _NativeImporter(ExtensionFileLoader):
         return ModuleSpec(name, self) if name == _NATIVE_MODULE else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
+        from vllm_patchkit.runtime.scripts import scratch_folder  # a rerun needs no parser
+
         # The file is needed only until the library is mapped.
         with scratch_folder(for_a_library=True) as folder:
             spec.origin = os.path.join(folder, "native.so")

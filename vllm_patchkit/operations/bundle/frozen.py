@@ -39,7 +39,7 @@ class FrozenPlan:
 
 
 def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
-    """What a bundle carries that is frozen with these plans."""
+    """The contents of a frozen bundle with these plans."""
     builds = [plan.build for plan in plans]
     _refuse_lookalikes(builds)
     servers = [plan.report.target.package for plan in plans if plan.report.target]
@@ -55,7 +55,7 @@ def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
 
 
 def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
-    """A target's plan as it is on its baseline, whatever patchkit may have written there."""
+    """A target's share of a bundle, planned from its baseline even if it is patched already."""
     files = outcome.plan.files
     report = replace(
         outcome.report,
@@ -89,15 +89,14 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
         *(project for patch in patches for project in projects_of(patch)),
     }
     projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
+    arch_is_from_a_file = not identity.sources["arch"].startswith((MACHINE, RECIPE_GPU))
     notes = [UNMATCHED] if outcome.selection.unmatched else []
     return {
         "label": identity.label,
         "rests_on": identifying | plan.rests_on,
         "needs": {name: list(dist_infos(baseline, name).values()) for name in sorted(projects)},
         "removals": removal_patterns(patches),
-        "machine": identity.arch
-        if identity.sources["arch"].startswith((MACHINE, RECIPE_GPU))
-        else None,
+        "machine": None if arch_is_from_a_file else identity.arch,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
         "premises": outcome.update.premises,

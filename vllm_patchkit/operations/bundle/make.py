@@ -84,14 +84,14 @@ def make_bundle(
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
     catalog = catalog_for(options)
-    scripts = [
-        [_chained_script(Path(path), Path(output)) for path in each] for each in (before, after)
-    ]
+    scripts_before = [_chained_script(Path(path), Path(output)) for path in before]
+    scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
     warnings = list(catalog.notes)
     if targets:
         sources = [source for name in targets for source in sources_of(os.fspath(name))]
         contents = _frozen_for(without_followers(sources), catalog, options, progress)
-        warnings += _displaced_scripts(sources, [name for each in scripts for name, _ in each])
+        chained = [name for name, _ in scripts_before + scripts_after]
+        warnings += _displaced_scripts(sources, chained)
         if pythons:
             warnings.append("--python has no effect with --for: a frozen bundle runs on any Python")
     else:
@@ -103,7 +103,7 @@ def make_bundle(
 
     allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
     baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)
-    data = bundle_bytes(contents, catalog, baked, *scripts)
+    data = bundle_bytes(contents, catalog, baked, scripts_before, scripts_after)
     save(Path(output), data, mode=0o777)
     return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
 

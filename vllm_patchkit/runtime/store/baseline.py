@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Update:
-    """All that one transaction writes. As constructed, it is nothing."""
+    """All that one transaction writes. A new one writes nothing."""
 
     def __init__(self) -> None:
         self.files: dict[str, File | None] = {}  # the new content; None deletes the file
@@ -35,6 +35,15 @@ class Update:
         # planned there. No transaction writes those.
         self.elsewhere: Mapping[str, str] = {}
         self.files_elsewhere: dict[str, File | None] = {}
+
+    def copy(self) -> Update:
+        """An equal update, whose files, steps and entries can be changed without changing these."""
+        copy = Update()
+        vars(copy).update(vars(self))
+        copy.files = dict(self.files)
+        copy.steps = dict(self.steps)
+        copy.entries = dict(self.entries)
+        return copy
 
     def root_elsewhere(self, path: str) -> str | None:
         """The other folder from which Python loads this path, or None if it is the target."""
@@ -107,7 +116,8 @@ class Baseline:
         update = Update()
         if elsewhere:
             update.elsewhere = elsewhere
-            update.files_elsewhere = {p: f for p, f in files.items() if update.root_elsewhere(p)}
+            outside = [path for path in files if update.root_elsewhere(path)]
+            update.files_elsewhere = {path: files[path] for path in outside}
             files = {path: file for path, file in files.items() if not update.root_elsewhere(path)}
             memo = None  # it can vouch for the target's own files alone
         for path in sorted({*files, *self.patched_entries}):
@@ -131,10 +141,9 @@ class Baseline:
 
     def with_guard(self, planned: Update, files: Mapping[str, File]) -> Update:
         """A copy of the update that also makes these the guard's files. With none, it goes."""
-        update = Update()
-        vars(update).update(vars(planned), files=dict(planned.files), steps=dict(planned.steps))
-        update.entries = {p: entry for p, entry in planned.entries.items() if p not in GUARD_FILES}
+        update = planned.copy()
         for path in GUARD_FILES:
+            update.entries.pop(path, None)
             # These never have an original, not even once the state folder was deleted.
             self._add(update, path, None, files.get(path), [])
         if update.files.keys() & GUARD_FILES:

@@ -116,8 +116,11 @@ def _read(tree: Tree, path: str, is_valid: Callable[[Any], bool]) -> Any:
 
 def _is_entry(row: Any) -> bool:
     stamps = [row[key] for key in ("baseline", "patched") if row[key] is not None]
-    whole = all(s["sha256"].isalnum() and s["mode"] >= 0 and "owner" in s for s in stamps)
-    return whole and "shipped" in row and isinstance(row["patches"], list)
+    return all(map(_is_stamp, stamps)) and "shipped" in row and isinstance(row["patches"], list)
+
+
+def _is_stamp(value: Any) -> bool:
+    return bool(value["sha256"].isalnum() and value["mode"] >= 0 and "owner" in value)
 
 
 def _is_step(row: Any) -> bool:

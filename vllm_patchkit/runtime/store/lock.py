@@ -6,14 +6,13 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import suppress
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.store.disk import cannot_write, entries, make_folder
 from vllm_patchkit.runtime.store.formats import LOCK
 
 _POLL_SECONDS = 0.02
-# What flock gives on a file system that has none. NFS gives ENOLCK, which may pass.
+# What flock gives on a file system that has none. NFS gives ENOLCK, which may be temporary.
 _NO_FLOCK = (errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -67,14 +66,18 @@ class Lock:
         return held
 
     def _remove_if_only_lock(self) -> None:
-        with suppress(OSError):  # the next run removes the folder
+        try:
             if entries(self._folder) == [os.path.basename(LOCK)]:
                 os.unlink(self._location)
                 self._remove_if_empty()
+        except OSError:
+            pass  # the next run removes the folder
 
     def _remove_if_empty(self) -> None:
-        with suppress(OSError):  # it holds state, or the next writer's lock
+        try:
             os.rmdir(self._folder)
+        except OSError:
+            pass  # it holds state, or the next writer's lock
 
 
 def wait_for_writer(root: str, timeout: float) -> None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 INDEX = f"{STATE_FOLDER}/shadow.json"
 _FORMAT = 1
 _STAGING = f"{STATE_FOLDER}/copying"
-_LINKED_FROM = 4 << 20
+_SMALLEST_LINKED_BINARY = 4 << 20
 
 
 def source_of(folder: str) -> str:
@@ -77,13 +77,12 @@ class _Shadow:
     def check_place(self, by_package: Mapping[str, Changes]) -> None:
         """Refuses a folder, or a change, with which a shadow could not work."""
         real_root = os.path.realpath(self.root)
-        is_within = os.path.commonpath([real_root, os.path.realpath(self.folder)]) == real_root
-        if is_within or ":" in self.folder:
-            message = (
-                f"--shadow {self.folder} lies within the target, or has a colon, as PYTHONPATH "
-                "may not"
-            )
-            raise UsageError(Problem(message, "name another folder, such as /tmp/vllm-shadow"))
+        remedy = "name another folder, such as /tmp/vllm-shadow"
+        if os.path.commonpath([real_root, os.path.realpath(self.folder)]) == real_root:
+            raise UsageError(Problem(f"--shadow {self.folder} lies within the target", remedy))
+        if ":" in self.folder:
+            message = f"--shadow {self.folder} has a colon, so it cannot be put on PYTHONPATH"
+            raise UsageError(Problem(message, remedy))
         for package, changes in by_package.items():
             deleted = [path for path, file in changes.items() if file is None]
             init = f"{package}/__init__.py"
@@ -122,7 +121,10 @@ class _Shadow:
     def _key(self, package: str, changes: Changes) -> str:
         """A digest of all that the copy of a package is made from."""
         source = self._source(package)
-        patched = [(path, digest_of(f), f and f.mode) for path, f in sorted(changes.items())]
+        patched = [
+            (path, digest_of(file), file.mode if file else None)
+            for path, file in sorted(changes.items())
+        ]
         originals = _signatures(source, _files(source, package))
         return digest(json.dumps([source, patched, originals]).encode())
 
@@ -169,7 +171,7 @@ class _Shadow:
         """Copies the package, makes the changes, and renames the copy into place."""
         staging = self._at(_STAGING)
         _copy(os.path.join(self._source(name), name), os.path.join(staging, name))
-        # Builds go by time, so with its old one a restored source would keep the patched object.
+        # ninja goes by mtime: a restored source needs a new one, or its patched object stays.
         for path in self.once_patched:
             location = os.path.join(staging, path)
             if os.path.isfile(location) and not os.path.islink(location):
@@ -247,7 +249,7 @@ def _copy(source: str, copy: str) -> None:
         for name in os.listdir(source):
             _copy(os.path.join(source, name), os.path.join(copy, name))
     elif os.path.isfile(source):
-        if os.path.getsize(source) >= _LINKED_FROM and _is_binary(source):
+        if os.path.getsize(source) >= _SMALLEST_LINKED_BINARY and _is_binary(source):
             os.symlink(source, copy)
         else:
             shutil.copy2(source, copy)

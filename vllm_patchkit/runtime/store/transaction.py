@@ -67,11 +67,11 @@ def _commit(root: str, update: Update) -> None:
     except BaseException:
         _clean_up(root)
         raise
-    _clean_up(root)  # committed: if this fails, the next run removes the litter
+    _clean_up(root)  # committed: if this fails, the next run removes the spare files
 
 
 def _clean_up(root: str) -> bool:
-    """Recovers, with a second try after a passing fault. Returns whether that worked."""
+    """Recovers, with a second try in case the fault is temporary. Returns whether that worked."""
     for _ in range(2):
         try:
             recover(root)
