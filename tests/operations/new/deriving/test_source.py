@@ -3,7 +3,7 @@
 import pytest
 
 from vllm_patchkit.operations.new.deriving.items import entry_items
-from vllm_patchkit.operations.new.deriving.outline import quote_node
+from vllm_patchkit.operations.new.deriving.patterns import quote_node
 from vllm_patchkit.operations.new.deriving.source import load
 
 needs_312 = pytest.mark.from_python(3, 12)

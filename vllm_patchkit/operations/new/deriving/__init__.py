@@ -50,12 +50,12 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
 
 
 def _rewrites(change: Change, whole_places: list[Place]) -> list[Rewrite] | None:
-    """Rewrites for all of the places: with a `count` where that works, and otherwise without."""
+    """Rewrites for all of the places, with a `count` where that works; None if there are none."""
     places = [part for place in whole_places for part in split_by_statement(change, place)]
     counted, done = _counted_rewrites(change, places)
-    if counted and (edits := _completed(change, places, counted, done)):
+    if counted and (edits := _rewrites_for_the_rest(change, places, counted, done)):
         return edits
-    return _completed(change, places, earlier=[], done=[])
+    return _rewrites_for_the_rest(change, places, earlier=[], done=[])
 
 
 def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite], list[Place]]:
@@ -65,7 +65,7 @@ def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite
     for edit, repeated in repeats(change, places):
         if any(place in done for place in repeated):
             continue
-        if _drafted([edit], change.made_at(done), edits) != change.made_at(done + repeated):
+        if _after_edits([edit], change.made_at(done), edits) != change.made_at(done + repeated):
             continue
         if _is_proved([edit], change, edits):
             edits.append(edit)
@@ -73,7 +73,7 @@ def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite
     return edits, done
 
 
-def _completed(
+def _rewrites_for_the_rest(
     change: Change, places: list[Place], earlier: list[Rewrite], done: list[Place]
 ) -> list[Rewrite] | None:
     """The `earlier` rewrites, which change the places `done`, and rewrites for the other places."""
@@ -137,17 +137,19 @@ class _Search:
             if self._trials_left <= 0:
                 break
             self._trials_left -= 1
-            if _drafted(edits, old, earlier) == new and _is_proved(edits, self._change, earlier):
+            if _after_edits(edits, old, earlier) == new and _is_proved(
+                edits, self._change, earlier
+            ):
                 return edits
         return None
 
 
-def _drafted(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> bytes | None:
+def _after_edits(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> bytes | None:
     """The file after these edits, or None if one of them is invalid or does not apply."""
     try:
         for edit in edits:
             rewrite.validate(edit)
-            drafted = rewrite.draft(edit, data, _others(edit, earlier + edits))
+            drafted = rewrite.draft(edit, data, _other_edits(edit, earlier + edits))
             if drafted is None:
                 return None
             data = drafted
@@ -160,7 +162,7 @@ def _is_proved(edits: list[Rewrite], change: Change, earlier: list[Rewrite]) -> 
     """Whether the edits would be `fixed` on a release that has the change, and not by chance."""
     for edit in edits:
         try:
-            if not rewrite.is_present(edit, change.after, _others(edit, earlier + edits)):
+            if not rewrite.is_present(edit, change.after, _other_edits(edit, earlier + edits)):
                 return False
         except ConflictError:
             return False
@@ -177,7 +179,7 @@ def _replays(edits: list[Rewrite], change: Change) -> bool:
     data = change.before
     try:
         for edit in edits:
-            others = _others(edit, edits)
+            others = _other_edits(edit, edits)
             data = rewrite.apply(edit, data, others)
             if not rewrite.is_present(edit, change.after, others):
                 return False
@@ -186,6 +188,6 @@ def _replays(edits: list[Rewrite], change: Change) -> bool:
     return data == change.after
 
 
-def _others(edit: Rewrite, edits: Sequence[Rewrite]) -> list[Rewrite]:
-    """The edit's neighbours: the patch's other edits of that file."""
+def _other_edits(edit: Rewrite, edits: Sequence[Rewrite]) -> list[Rewrite]:
+    """The patch's other edits of that file."""
     return [other for other in edits if other is not edit]

@@ -13,7 +13,7 @@ from vllm_patchkit.edits.rewrite import nodes
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.comparison import ChangedBlock, Comparison
 from vllm_patchkit.operations.new.deriving.items import Item, entry_items, interior, is_bare_tuple
-from vllm_patchkit.operations.new.deriving.outline import (
+from vllm_patchkit.operations.new.deriving.patterns import (
     Detail,
     Splice,
     captures_of_node,
@@ -61,7 +61,7 @@ def candidates(comparison: Comparison) -> Iterator[list[Rewrite]]:
 def repeatable_forms(comparison: Comparison) -> list[Rewrite]:
     """The short rewrites of a change that other places may share, the plainest first.
 
-    Sharing never turns an addition into a `replace`, or gives an anchor to one that needs none.
+    An addition stays an addition. One that needs no `find`, such as `append`, is not shared.
     """
     blocks = comparison.changed_blocks()[:_MOST_ENCLOSING_BLOCKS]
     block = blocks[0]
@@ -303,7 +303,7 @@ def _expression_replacements(
 
 
 def _is_specific(node: ast.AST) -> bool:
-    """Whether an expression says enough to be a `find`.
+    """Whether an expression is specific enough to be a `find`.
 
     A bare name, number or collection may be unique today, and mean something else tomorrow.
     """

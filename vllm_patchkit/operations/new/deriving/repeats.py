@@ -26,12 +26,12 @@ def repeats(change: Change, places: list[Place]) -> list[Repeat]:
     if len(places) < 2:
         return []
     # For each form without its `inside`, the places that have it, each with its own `inside`.
-    users: dict[Rewrite, dict[Place, str | None]] = defaultdict(dict)
+    scopes_by_form: dict[Rewrite, dict[Place, str | None]] = defaultdict(dict)
     for place in places:
         for edit in _forms_at(change, place):
-            users[replace(edit, inside=None)][place] = edit.inside
+            scopes_by_form[replace(edit, inside=None)][place] = edit.inside
     found = []
-    for form, scopes in users.items():
+    for form, scopes in scopes_by_form.items():
         if len(scopes) > 1:
             edit = replace(form, inside=_common_scope(list(scopes.values())), count=len(scopes))
             found.append(Repeat(edit, list(scopes)))

@@ -77,7 +77,7 @@ class Source:
         return self.text[self.start(node) : self.end(node)]
 
     def is_elif(self, node: ast.AST) -> bool:
-        """Whether the node is an `elif`, which `ast` does not tell from an `if` under `else`."""
+        """Whether the node is an `elif`. To `ast`, that is the same as an `if` under `else`."""
         return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
 
     def line_start(self, offset: int) -> int:

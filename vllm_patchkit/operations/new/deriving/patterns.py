@@ -64,7 +64,7 @@ def captures_of_node(
 def captures_of_statements(
     old: Source, new: Source, removed: list[ast.stmt], added: list[ast.stmt], detail: Detail
 ) -> Captures:
-    """The captures within statements. None is a run of them: `find` may not start or end so."""
+    """The captures inside these statements. None is a run, which may not start or end `find`."""
     finder = _CaptureFinder(old, new, detail)
     for stretch in _stretches(statement_items(old, removed), statement_items(new, added)):
         finder.visit_pairs(stretch.old, stretch.new)
@@ -267,7 +267,7 @@ class _CaptureFinder:
             self._capture_run(was[start:stop], now[start:stop])
 
     def _extent_of_run(self, stretches: list[_Stretch], index: int) -> tuple[int, int]:
-        """The slice of an unchanged stretch that a run takes. The rest marks a change's place."""
+        """The slice of an unchanged stretch that a run replaces. The rest is written out."""
         start = 0
         stop = len(stretches[index].old)
         if self._detail is Detail.LEAST:
