@@ -59,6 +59,26 @@ def test_added_lines_stand_once_without_stored_state(site, catalog):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [EDIT.replace("+b = 20", "+b = 2"), EDIT + unified(NEW, OLD)],
+    ids=["equal lines", "a commit and its revert"],
+)
+def test_a_diff_that_changes_nothing_applies_and_is_not_fixed(site, catalog, text):
+    before = site.install({A: OLD}).snapshot(state=False)
+    store(catalog, text)
+    for command in ("apply", "apply", "status"):
+        result = on(command, site, catalog, "p").exits(0).says("p.diff changes nothing")
+        assert result.states == {"p": "applied"}
+    assert site.snapshot(state=False) == before
+
+
+def test_a_real_change_beside_one_that_changes_nothing_is_fixed(site, catalog):
+    site.install({A: NEW, "vllm/b.py": OLD})
+    store(catalog, EDIT.replace("+b = 20", "+b = 2").replace(A, "vllm/b.py") + EDIT)
+    assert on("apply", site, catalog, "p").exits(0).states == {"p": "fixed"}
+
+
+@pytest.mark.parametrize(
     ("text", "code", "phrase"),
     [
         (EDIT.replace("c = 3", "c = 4"), 1, "4 | c = 3"),

@@ -5,7 +5,8 @@ import pytest
 from tests.edits.diff.helpers import (
     A,
     Repository,
-    applied,
+    after,
+    as_files,
     changes_once,
     conflicts,
     git,
@@ -106,19 +107,19 @@ def test_many_moved_hunks_in_a_long_file_of_equal_lines():
     changes_once("--- vllm/a.py\n+++ vllm/a.py\n" + "".join(hunks), old, new)
 
 
-IDLE = TEXT.replace("+D", "+d")
+NO_CHANGE = TEXT.replace("+D", "+d")
 
 
 @pytest.mark.parametrize("target", [OLD, PAD + OLD, PAD + OLD + OLD, NEW, PAD])
 def test_a_hunk_that_adds_what_it_deletes_must_fit_as_in_git(tmp_path, target):
     write_files(tmp_path, target)
-    git_accepts = git(tmp_path, "apply", input=IDLE.encode(), check=False).returncode == 0
+    git_accepts = git(tmp_path, "apply", input=NO_CHANGE.encode(), check=False).returncode == 0
     assert git_accepts == (OLD in target)
     assert (tmp_path / A).read_text() == target
     if git_accepts:
-        assert applied(IDLE, target).changes == {}
+        assert after(NO_CHANGE, target) == as_files(target)
     else:
-        conflicts(IDLE, target, "does not fit")
+        conflicts(NO_CHANGE, target, "does not fit")
 
 
 def test_a_hunk_that_adds_what_it_deletes_leaves_the_others_alone():

@@ -20,7 +20,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from vllm_patchkit.edits.diff.commits import apply_commits, group_by_file
+from vllm_patchkit.edits.diff.commits import apply_commits, changes_nothing, group_by_file
 from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
 from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, Scope, find_scope
 from vllm_patchkit.edits.diff.values import FileDiff, MalformedError
@@ -45,7 +45,11 @@ _MOST_PATHS_LISTED = 5
 
 
 class DiffResult(NamedTuple):
-    """What a diff would do to a tree."""
+    """What a diff would do to a tree.
+
+    A diff that changes nothing has its files in `changes` as they are. So it applies, as in git,
+    and is not taken for a change that upstream has made.
+    """
 
     paths: tuple[str, ...]  # the installed files that the diff is about
     changes: dict[str, File | None]  # None deletes a file; empty if the diff is applied already
@@ -54,7 +58,7 @@ class DiffResult(NamedTuple):
 
 
 def validate(edit: Diff) -> None:
-    """Raises UsageError if the diff is of no use on any target."""
+    """Raises UsageError if the diff is malformed, or has a path that no patch may name."""
     _read(edit)
 
 
@@ -67,7 +71,7 @@ def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> Diff
     """The changes that the diff would make to the tree, which is only read.
 
     Raises ConflictError, with every problem, where the diff neither fits nor is applied already.
-    In the files that were `changed_by_hand`, a hunk's result needs no proof that it is not chance.
+    In the files that were `changed_by_hand`, finding a hunk's result is proof enough.
     """
     scope = _read(edit)
     top_names = set(tree.names(""))
@@ -76,7 +80,8 @@ def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> Diff
     entries = [
         entry._replace(needs_proof=entry.name not in changed_by_hand) for entry in scope.installed
     ]
-    for group in group_by_file(entries):
+    groups = group_by_file(entries)
+    for group in groups:
         try:
             _check_patchable(group, top_names)
             changes.update(_changed_files(group, tree))
@@ -88,6 +93,9 @@ def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> Diff
     warnings: tuple[str, ...] = ()
     if edit.root is None and only_creates_outside_vllm(edit):
         warnings = _check_new_files(scope, tree, edit.source)
+    if not changes and all(changes_nothing(group, _files_of(group, tree)) for group in groups):
+        changes = _files_of(entries, tree)
+        warnings += (f"{edit.source} changes nothing, since it adds the lines that it deletes",)
     left_out = tuple(dict.fromkeys(scope.left_out))
     return DiffResult(_paths_of(scope.installed), changes, left_out, warnings)
 
@@ -108,15 +116,14 @@ def finds_its_files(edit: Diff, tree: Tree) -> bool:
 
 
 def only_creates_outside_vllm(edit: Diff) -> bool:
-    """Whether no path shows where the diff belongs: it only makes files, and none in vllm/."""
+    """Whether the diff only makes files, none in vllm/, so that no path shows where it belongs."""
     entries = _read(edit).installed
     return all(_may_create(entry) and not entry.name.startswith("vllm/") for entry in entries)
 
 
 def _may_create(entry: FileDiff) -> bool:
-    """Whether it makes a file. People also write that as a hunk from line 0 of the same name."""
-    from_nothing = [hunk.old_start == 0 and not hunk.old_lines() for hunk in entry.hunks]
-    return entry.old is None or from_nothing == [True]
+    """Whether the entry makes a file, or would do so if the file is absent."""
+    return entry.old is None or entry.starts_from_nothing()
 
 
 def _is_listed(path: str, tree: Tree) -> bool:
@@ -135,8 +142,8 @@ def _with_better_root(problems: list[Problem], edit: Diff, tree: Tree) -> list[P
 
 
 def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
-    """Refuses new files that may as well be meant for vllm/, or gives warnings about them."""
-    remedy = 'add root = "vllm" if they belong into vLLM, and otherwise root = "."'
+    """Warnings about new top-level modules. Raises ConflictError for a file that fits vllm/ too."""
+    remedy = 'add root = "vllm" if they belong in vLLM, and otherwise root = "."'
     warnings = []
     for path in _paths_of(scope.installed):
         if _is_listed(path, tree):
@@ -145,6 +152,7 @@ def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
         if folder and tree.names(f"vllm/{folder}"):
             message = f"makes {path}, and both site-packages and vllm/ have a folder for it"
             raise ConflictError(Problem(message, remedy, file=source))
+        # sitecustomize.py and usercustomize.py do belong beside the packages.
         if not folder and path.endswith(".py") and not path.endswith("customize.py"):
             warnings.append(f"{source} makes {path} beside the packages: {remedy}")
     return tuple(warnings)
@@ -206,9 +214,14 @@ def _check_patchable(entries: list[FileDiff], top_names: set[str]) -> None:
         raise ConflictError(*problems)
 
 
+def _files_of(entries: list[FileDiff], tree: Tree) -> dict[str, File | None]:
+    """The tree's files at the paths that the entries name."""
+    return {path: tree.read(path) for path in _paths_of(entries)}
+
+
 def _changed_files(entries: list[FileDiff], tree: Tree) -> dict[str, File | None]:
     """The files that differ from the tree's once the entries are applied."""
-    before = {path: tree.read(path) for path in _paths_of(entries)}
+    before = _files_of(entries, tree)
     after = apply_commits(entries, before)
     return {path: file for path, file in after.items() if file != before[path]}
 

@@ -54,6 +54,18 @@ def apply_commits(entries: list[FileDiff], files: Files) -> Files:
         raise
 
 
+def changes_nothing(entries: list[FileDiff], files: Files) -> bool:
+    """Whether these files, which have the entries' result, were the same before the entries."""
+    for entry in entries:
+        changes_mode = entry.old is not None and entry.executable is not None
+        if entry.move or changes_mode:
+            return False
+    try:
+        return _undo(_split_into_commits(entries), files) == files
+    except ConflictError:
+        return False
+
+
 def _split_into_commits(entries: list[FileDiff]) -> list[Commit]:
     """The entries by commit. In diffs that were joined, a file that comes again starts a commit."""
     commits: list[Commit] = []
@@ -76,14 +88,18 @@ def _apply_in_order(commits: list[Commit], files: Files) -> Files:
     return files
 
 
+def _undo(commits: list[Commit], files: Files) -> Files:
+    """The files as they were before the commits, apart from modes. Raises ConflictError."""
+    reverts = [[entry.reversed() for entry in commit] for commit in reversed(commits)]
+    return _apply_in_order(reverts, files)
+
+
 def _is_result_of(commits: list[Commit], files: Files) -> bool:
     """Whether the files have all these commits: undoing and redoing them changes nothing."""
     try:
         if _apply_in_order(commits[-1:], files) != files:
             return False
-        reverts = [[entry.reversed() for entry in commit] for commit in reversed(commits)]
-        original = _apply_in_order(reverts, files)
-        return _apply_in_order(commits, original) == files
+        return _apply_in_order(commits, _undo(commits, files)) == files
     except ConflictError:
         return False
 
@@ -127,12 +143,12 @@ class _CommitApplier:
         renames = [entry for entry in self.commit if entry.move is Move.RENAME]
         if not renames:
             return False
-        # A chain, such as a to b and b to c, shows by its ends whether it was done.
+        # A chain, such as a to b and b to c, is done if a is gone, or else if c is there.
         if only_sources := {entry.old for entry in renames if entry.old} - self.added:
             return not any(self.before[path] for path in only_sources)
         if only_destinations := self.added - self.removed:
             return all(self.before[path] for path in only_destinations)
-        # A swap has no ends, and shows only in the files' text.
+        # A swap leaves the same names, so only the files' text shows it.
         with_text = [entry for entry in renames if entry.hunks or entry.new_blob]
         if not with_text:
             return False
@@ -172,10 +188,9 @@ class _CommitApplier:
 
     def _is_unmarked_creation(self, entry: FileDiff) -> bool:
         """Whether the entry gives the whole text of an absent file, without calling it new."""
-        if entry.move or entry.old_blob or len(entry.hunks) != 1:
+        if entry.move or entry.old_blob:
             return False
-        [hunk] = entry.hunks
-        return hunk.old_start == 0 and not hunk.old_lines() and self.before[entry.name] is None
+        return entry.starts_from_nothing() and self.before[entry.name] is None
 
     def _create(self, entry: FileDiff) -> File:
         """The file that the entry creates, or the one that is there already with that text."""

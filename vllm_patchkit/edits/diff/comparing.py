@@ -85,7 +85,7 @@ def _pair_lines(old: Lines, new: Lines, splits_left: int) -> list[_Pair]:
 
 def _pair_middle(old: Lines, new: Lines, splits_left: int) -> list[_Pair]:
     """The lines that stay, for two lists that differ at both ends."""
-    anchors = _longest_ascent(_unique_pairs(old, new))
+    anchors = _longest_increasing(_unique_pairs(old, new))
     if not anchors or splits_left == 0:
         return _pair_repeated_lines(old, new)
     pairs = []
@@ -127,7 +127,7 @@ def _unique_pairs(old: Lines, new: Lines) -> list[_Pair]:
     ]
 
 
-def _longest_ascent(pairs: list[_Pair]) -> list[_Pair]:
+def _longest_increasing(pairs: list[_Pair]) -> list[_Pair]:
     """The most pairs that are in order on the new side too: a longest increasing subsequence."""
     ends: list[_Pair] = []  # for each length, the pair that ends such a sequence earliest
     previous: dict[_Pair, _Pair] = {}
@@ -136,10 +136,10 @@ def _longest_ascent(pairs: list[_Pair]) -> list[_Pair]:
         if length > 0:
             previous[pair] = ends[length - 1]
         ends[length : length + 1] = [pair]
-    ascent = ends[-1:]
-    while ascent and ascent[-1] in previous:
-        ascent.append(previous[ascent[-1]])
-    return ascent[::-1]
+    sequence = ends[-1:]
+    while sequence and sequence[-1] in previous:
+        sequence.append(previous[sequence[-1]])
+    return sequence[::-1]
 
 
 # Comparing where no line is unique

@@ -6,7 +6,6 @@ They may be other code that looks the same, while the hunk's own code has drifte
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -38,11 +37,11 @@ class Evidence:
         self.outline = outline
 
     def is_distinctive(self, matcher: HunkMatcher) -> bool:
-        """Whether a result says where it stands, as `return False` between blank lines does not.
+        """Whether a hunk's result is too specific to be there by chance.
 
-        Two lines of context with names say so. One is enough if the file has it only once, and it
-        is a definition or the added lines have a name too. The added lines say so by themselves if
-        they are long, or if they keep a subject that no other line has.
+        Two lines of context with names are enough. So is one, if the file has it only once, and it
+        is a definition or the added lines have a name too. The added lines alone are enough if they
+        are long, or if one starts with the same name as a deleted line and no other line does.
         """
         context = _named(_lines_with(b" ", matcher))
         added = _lines_with(b"+", matcher)
@@ -52,8 +51,8 @@ class Evidence:
         for line in context:
             if self._is_unique(line) and (added_names or self.outline.name_in(line)):
                 return True
-        kept = set(_subjects(added)) & set(_subjects(_lines_with(b"-", matcher)))
-        return any(self._subject_counts[subject] == 1 for subject in kept)
+        kept = set(_leading_names(added)) & set(_leading_names(_lines_with(b"-", matcher)))
+        return any(self._leading_name_counts[name] == 1 for name in kept)
 
     def similar_line_nearby(self, matcher: HunkMatcher, match: Match) -> int | None:
         """A line near a result that has most of the names of a line which the hunk removes."""
@@ -86,7 +85,7 @@ class Evidence:
         for wanted in wanted_sets:
             lines = self._other_occurrences(wanted, matcher, match, within)
             for cluster in self._clusters(lines, len(wanted), reach):
-                # A twin of the code that has the fix too is no reason for doubt.
+                # A copy of the code that has the fix too is no reason for doubt.
                 if not added or not self._has_near(added, cluster, match, len(matcher.new)):
                     return cluster.start
         return None
@@ -97,9 +96,7 @@ class Evidence:
         """The lines, in order, that have one of these keys and are no part of the result."""
         lines = []
         for key in keys:
-            indexes = self.file.indexes.get(key, [])
-            middle = bisect_left(indexes, match.start)
-            for line in indexes[max(middle - _MOST_OCCURRENCES, 0) : middle + _MOST_OCCURRENCES]:
+            for line in self.file.occurrences_near(key, match.start, _MOST_OCCURRENCES):
                 is_in_result = match.start <= line < match.end
                 if line in within and not is_in_result and matcher.may_start_at(line):
                     lines.append(line)
@@ -133,8 +130,8 @@ class Evidence:
         return len(self.file.indexes.get(key, [])) == 1
 
     @cached_property
-    def _subject_counts(self) -> Counter[bytes]:
-        return Counter(_subjects(self.file.keys))
+    def _leading_name_counts(self) -> Counter[bytes]:
+        return Counter(_leading_names(self.file.keys))
 
 
 def has_name(lines: Iterable[bytes]) -> bool:
@@ -158,7 +155,7 @@ def _names(lines: Iterable[bytes]) -> set[bytes]:
     return set(re.findall(rb"[\w\x80-\xff]+", text)) - _NOT_NAMES
 
 
-def _subjects(lines: Iterable[bytes]) -> Iterator[bytes]:
+def _leading_names(lines: Iterable[bytes]) -> Iterator[bytes]:
     """The dotted names that these lines start with, such as what they assign to or call."""
     for line in lines:
         found = re.match(rb"\s*([\w.]+)", line)

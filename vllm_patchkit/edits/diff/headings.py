@@ -92,7 +92,7 @@ class Outline:
         if key not in self._ranges:
             definitions = self._by_heading.get(hunk.heading, [])
             if not is_exact:
-                definitions = self._namesakes(hunk.heading)
+                definitions = self._with_same_name(hunk.heading)
             self._ranges[key] = _merged(self._scope(found, indent) for found in definitions)
         if not self._ranges[key]:
             return None
@@ -138,7 +138,7 @@ class Outline:
             definition = definition.parent
         return definition.lines
 
-    def _namesakes(self, heading: bytes) -> list[_Definition]:
+    def _with_same_name(self, heading: bytes) -> list[_Definition]:
         """The definitions that have the heading's name, whatever their signature."""
         names = {definition.name for definition in self._by_heading.get(heading, [])}
         if name := self.name_in(heading):
@@ -158,18 +158,18 @@ class Outline:
     def _definitions(self) -> list[_Definition]:
         definitions = []
         enclosing: list[_Definition] = []
-        left: list[_Definition] = []  # those that the next definition ends
+        closed: list[_Definition] = []  # these end where the next definition starts
         for number, line in enumerate(self.lines):
             name = self.name_in(line)
             if name is None and not (self.is_python and _PYTHON_BLOCK.match(line)):
                 continue
             indent = _indent(line)
             while enclosing and enclosing[-1].indent >= indent:
-                left.append(enclosing.pop())
+                closed.append(enclosing.pop())
             if name is None:
                 continue
-            while left:
-                left.pop().end = number
+            while closed:
+                closed.pop().end = number
             parent = enclosing[-1] if enclosing else None
             definition = _Definition(name, number, indent, parent, end=len(self.lines))
             definitions.append(definition)
@@ -234,7 +234,7 @@ class RegionFinder:
         return None
 
     def note_placed(self, hunk: Hunk, end: int) -> None:
-        """Takes note that the hunk has found its place, which ends at that line."""
+        """Records that the hunk was placed, and ends at that line."""
         self.previous = hunk
         self.previous_end = end
         for row in hunk.rows:
@@ -278,7 +278,7 @@ def _c_name(line: bytes) -> bytes | None:
 
 
 def _no_name(line: bytes) -> None:
-    """No line defines anything in a file whose language is unknown."""
+    """Gives None for each line of a file whose language is unknown."""
 
 
 def _headings_of(line: bytes) -> set[bytes]:

@@ -23,7 +23,9 @@ def apply_hunks(entry: FileDiff, data: bytes) -> bytes:
     if entry.may_be_cut and matches_blob(data, entry.old_blob):
         check_not_cut(entry, result)
     if _would_apply_again(entry, result):
-        message = "the diff has too little context to know its own result, and would apply twice"
+        message = (
+            "the diff has too little context to recognise its own result, and would apply twice"
+        )
         raise ConflictError(Problem(message, messages.MORE_CONTEXT))
     return result
 
@@ -37,7 +39,7 @@ def is_applied(entry: FileDiff, data: bytes) -> bool:
 
 
 def check_not_cut(entry: FileDiff, result: bytes) -> None:
-    """For a diff that ends within a line: raises ConflictError if the result's hash is wrong."""
+    """Raises ConflictError if a diff that ends within a line gives a result with the wrong hash."""
     if entry.new_blob and not matches_blob(result, entry.new_blob):
         message = "the diff is truncated: it ends within a line, and its result has another hash"
         raise ConflictError(Problem(message, messages.SAVE_AGAIN))
@@ -58,7 +60,7 @@ def _apply_once(entry: FileDiff, data: bytes) -> bytes:
     if matches_blob(data, entry.new_blob) and _at_stated_lines(file, entry.hunks, applied=True):
         return data
     is_original = matches_blob(data, entry.old_blob)
-    hunks = _without_idle_hunks(file, entry.hunks)
+    hunks = _changing_hunks(file, entry.hunks)
     matches = None
     if is_original:
         matches = _at_stated_lines(file, hunks, applied=False)
@@ -69,7 +71,7 @@ def _apply_once(entry: FileDiff, data: bytes) -> bytes:
     return _splice(file, hunks, matches)
 
 
-def _without_idle_hunks(file: FileLines, hunks: tuple[Hunk, ...]) -> tuple[Hunk, ...]:
+def _changing_hunks(file: FileLines, hunks: tuple[Hunk, ...]) -> tuple[Hunk, ...]:
     """The hunks that change something. As in git, each of the others must fit, no matter where."""
     changing = []
     for hunk in hunks:
@@ -195,7 +197,7 @@ class _Placer:
             return
         old_code = None
         if not self.evidence.is_distinctive(matcher):
-            # Only its place speaks for it, and any line may come to hold a `return False`.
+            # Its place is the only evidence, and that is too weak for a line without a name.
             is_in_place = not has_moved and self.trusts_line_numbers and has_name(matcher.new)
             if not is_in_place:
                 raise messages.unproven_result(matcher, match, old_code=None)
@@ -214,7 +216,10 @@ class _Placer:
         return self.evidence.is_distinctive(self.matchers[index + 1])
 
     def _matches_in_place(self, index: int, expected: int) -> list[Match]:
-        """The matches of a hunk at its expected line. Of two, the next hunk or the longer wins."""
+        """The matches of a hunk at its expected line.
+
+        If both sides match, the one that the next hunk follows is taken, or else the longer one.
+        """
         matcher = self.matchers[index]
         found = [match for match in matcher.matches_at(expected) if match.start >= self.earliest]
         if len(found) == 2:

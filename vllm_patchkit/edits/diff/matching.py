@@ -28,6 +28,8 @@ NO_NEWLINE = b"\0\xff(no newline)\n"
 MOST_MATCHES = 8
 # A block with a line that the file has at most this often is looked for only around that line.
 _RARE = 8
+# In the search for the closest code, this many occurrences of a line count on each side.
+_MOST_VOTES = 8
 
 
 class FileLines:
@@ -101,6 +103,12 @@ class FileLines:
                 return bare + b"\n"
         return added
 
+    def occurrences_near(self, key: bytes, line: int, most: int) -> list[int]:
+        """The lines that have this key: the nearest `most` on each side of `line`."""
+        lines = self.indexes.get(key, [])
+        middle = bisect_left(lines, line)
+        return lines[max(middle - most, 0) : middle + most]
+
     @cached_property
     def indexes(self) -> dict[bytes, list[int]]:
         """For each key, the lines that have it, in order."""
@@ -121,7 +129,7 @@ class FileLines:
         return None
 
     def _offset_of(self, index: int) -> int:
-        """Where the LF before a line is in `_joined`. A line outside the file means that end."""
+        """Where the LF before a line is in `_joined`. An index outside the file is clamped."""
         return self._offsets[min(max(index, 0), len(self.keys))]
 
     @cached_property
@@ -249,7 +257,7 @@ class HunkMatcher:
         return is_distinctive and self.may_start_at(line) and self.file.has_at(context, line)
 
     def closest_start(self, expected: int) -> int:
-        """For a hunk that has no match: the start at which most of its old lines agree."""
+        """The start at which the file has most of the hunk's old lines."""
         if self.has_leading_context_at(expected):
             return expected
         if self.region is not None and not self.may_start_at(expected):
@@ -260,9 +268,7 @@ class HunkMatcher:
         for row, key in enumerate(self.old):
             if not key.strip():
                 continue
-            lines = self.file.indexes.get(key, [])
-            middle = bisect_left(lines, expected + row)
-            for line in lines[max(middle - 8, 0) : middle + 8]:
+            for line in self.file.occurrences_near(key, expected + row, _MOST_VOTES):
                 if self.may_start_at(line - row):
                     votes[line - row] += 1
         if not votes:
@@ -294,7 +300,7 @@ class HunkMatcher:
         return match.end - (self.hunk.old_start + len(self.old))
 
     def _find_in_region(self, block: list[bytes], start: int, end: int) -> Iterator[int]:
-        """Like `FileLines.find`, but it leaps over the lines that are outside the hunk's region."""
+        """Like `FileLines.find`, but it skips the lines that are outside the hunk's region."""
         if self.region is None:
             yield from self.file.find(block, start, end)
             return

@@ -17,7 +17,7 @@ def no_match(
 ) -> ConflictError:
     """The error for a hunk without a match. It shows where the closest code first differs.
 
-    `elsewhere` tells of a fit under another definition, if there is one.
+    `elsewhere` ends the message, and comes from `fit_outside_region`.
     """
     start = matcher.closest_start(expected)
     keys = matcher.file.keys
@@ -36,7 +36,7 @@ def no_match(
 
 
 def fit_outside_region(matcher: HunkMatcher, outline: Outline, expected: int) -> str:
-    """The end of a message, if the hunk or its result fits under another definition."""
+    """Words that name another definition under which the hunk or its result fits, or ""."""
     if matcher.region is None:
         return ""
     anywhere = HunkMatcher(matcher.hunk, matcher.file)

@@ -121,38 +121,50 @@ def strip_git_prefixes(old: str, new: str) -> tuple[str, str]:
 # Roots: what stands before a path, such as `a/`, `old/` or the way to site-packages
 
 
+def _stripped(entries: list[FileDiff], root: str | None, strip: int | None) -> list[FileDiff]:
+    """The entries, with paths that start at `root`, or at the top of the repository."""
+    if strip is None and root and all(entry.had_prefixes for entry in entries):
+        strip = 1  # After git's `a/`, a folder called `new` is a real folder.
+    if strip is None:
+        return _strip_roots(entries)
+    return [_strip_entry(entry, strip) for entry in entries]
+
+
 def _strip_roots(entries: list[FileDiff]) -> list[FileDiff]:
     """The entries, with paths that start at the top of the repository or of site-packages."""
     tidied = [entry._replace(old=_tidy(entry.old), new=_tidy(entry.new)) for entry in entries]
     roots = _compared_folders(tidied)
-    stripped = []
-    for entry in tidied:
-        old = _strip_root(entry.old, roots)
-        new = _strip_root(entry.new, roots)
-        # A path with `..` is kept, so that it is refused later.
-        if old and new and not entry.move and ".." not in f"{old}/{new}".split("/"):
-            old = new = _choose_name(old, new)
-        stripped.append(entry._replace(old=old, new=new))
-    return stripped
+    return [
+        _with_names(entry, _strip_root(entry.old, roots), _strip_root(entry.new, roots))
+        for entry in tidied
+    ]
 
 
-def _strip_names(entry: FileDiff, count: int) -> FileDiff:
+def _strip_entry(entry: FileDiff, count: int) -> FileDiff:
     """The entry without the first names of its paths, as `patch -p` counts them."""
+    if entry.unsupported == ONLY_NAMED:
+        return entry
+    prefix = "a/" if entry.had_prefixes else ""
 
     def stripped(name: str | None) -> str | None:
         if name is None:
             return None
-        parts = re.sub("/+", "/", f"a/{name}" if entry.had_prefixes else name).split("/")
+        parts = re.sub("/+", "/", prefix + name).split("/")
         if len(parts) <= count:
             message = f"the path {name!r} has no name left after strip = {count}"
             raise MalformedError(message, entry.line, "give a smaller strip")
         return _tidy("/".join(parts[count:]))
 
     # Like patch, it goes by one name if the other is too short, as in `diff x.py /full/path/x.py`.
-    usable = [name for name in entry.names if name.count("/") + entry.had_prefixes >= count]
+    usable = [name for name in entry.names if (prefix + name).count("/") >= count]
     if len(usable) == 1 and entry.old and entry.new and not entry.move:
         entry = entry._replace(old=usable[0], new=usable[0])
-    old, new = stripped(entry.old), stripped(entry.new)
+    return _with_names(entry, stripped(entry.old), stripped(entry.new))
+
+
+def _with_names(entry: FileDiff, old: str | None, new: str | None) -> FileDiff:
+    """The entry with these names. An edit of a file gets the same name on both sides."""
+    # A path with `..` is kept, so that it is refused later.
     if old and new and not entry.move and ".." not in f"{old}/{new}".split("/"):
         old = new = _choose_name(old, new)
     return entry._replace(old=old, new=new)
@@ -238,7 +250,7 @@ def _strip_root(name: str | None, roots: dict[str, str]) -> str | None:
 
 
 def _choose_name(old: str, new: str) -> str:
-    """Of the names of a file and of the copy that it was compared with, the file's own."""
+    """The name of the real file, where the other name is that of a copy made for the diff."""
     if _is_backup(new, of=old):
         return old
     if new.startswith("/") and not old.startswith("/"):
@@ -267,27 +279,30 @@ def find_scope(
         if any(len(name) > LONGEST_PATH for name in entry.names):
             raise MalformedError(f"has a path of more than {LONGEST_PATH} characters", entry.line)
     scope = Scope(installed=[], compiled=[], left_out=[])
-    if strip is None and root and all(entry.had_prefixes for entry in entries):
-        strip = 1  # git has said where they start, and a folder called `new` is just that
-    if strip is None:
-        entries = _strip_roots(entries)
-    else:
-        entries = [e if e.unsupported == ONLY_NAMED else _strip_names(e, strip) for e in entries]
-    is_flashinfers = root == FLASHINFER_DATA or (root is None and _is_from_flashinfer(entries))
+    entries = _stripped(entries, root, strip)
+    from_flashinfer = root == FLASHINFER_DATA or (root is None and _is_from_flashinfer(entries))
     for entry in entries:
         if entry.unsupported == ONLY_NAMED:
             scope.left_out.append(entry.name)
             continue
         _check_paths(entry)
-        if is_flashinfers and entry.name.startswith(_FLASHINFER_SOURCES):
-            _add_under_root(scope, entry, exclude, FLASHINFER_DATA)
-        elif root in (None, ".") or (
-            is_flashinfers and not entry.name.startswith(_FLASHINFER_VENDORED)
-        ):
-            _add_to_scope(scope, entry, exclude)
+        if folder := _folder_of(entry.name, root, from_flashinfer):
+            _add_under_root(scope, entry, exclude, folder)
         else:
-            _add_under_root(scope, entry, exclude, root or "")
+            _add_to_scope(scope, entry, exclude)
     return scope
+
+
+def _folder_of(name: str, root: str | None, from_flashinfer: bool) -> str | None:
+    """The installed folder that a path starts from. None if it starts at a repository's top."""
+    if from_flashinfer:
+        if name.startswith(_FLASHINFER_SOURCES):
+            return FLASHINFER_DATA
+        if not name.startswith(_FLASHINFER_VENDORED):
+            return None
+    if root == ".":
+        return None
+    return root
 
 
 def _is_from_flashinfer(entries: list[FileDiff]) -> bool:

@@ -105,6 +105,13 @@ class FileDiff(NamedTuple):
         """The new lines of all hunks: the whole file, if the diff creates it."""
         return b"".join(line for hunk in self.hunks for line in hunk.new_lines())
 
+    def starts_from_nothing(self) -> bool:
+        """Whether its only hunk is `@@ -0,0`, which is how some people write a new file."""
+        if len(self.hunks) != 1:
+            return False
+        [hunk] = self.hunks
+        return hunk.old_start == 0 and not hunk.old_lines()
+
     def reversed(self) -> FileDiff:
         """The change that undoes this one, apart from the mode. A copy is undone by deleting it."""
         if self.move is Move.COPY:
