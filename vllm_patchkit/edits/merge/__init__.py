@@ -1,7 +1,17 @@
 """The three-way merge that carries a patch from an old build to a new one.
 
 This file merges whole files: those that are made, deleted, renamed or binary, and their modes.
-For a text file, start at `texts`, which weighs git's merge against `placing`.
+A text file passes through these modules:
+
+    texts        chooses between git's merge and the steps of `placing`
+    placing      gives each hunk its place in the new build, and its outcome
+    homes        finds what a class or function has become
+    following    finds lines that have left their place; `search` reads the other files for it
+    neighbours   merges changes that touch, by the statements and items of `units`
+    writing      turns the steps into a file, and has `checks` look for faults in it
+
+In all of them, `base` or `old` is the old build, `patched` or `ours` is the old build with the
+patch, and `new` or `theirs` is the new build.
 """
 
 from __future__ import annotations
@@ -43,7 +53,7 @@ class _Merger:
         self._patched = patched
         self._new = new
         self._search = Search(base, new)
-        self._patch_adds: set[str] = set()
+        self._patch_adds: set[str] = set()  # the stripped lines that it adds, in all files
         for path, file in patched.items():
             before, after = _source(path, self._old[path]), _source(path, file)
             for hunk in hunks_between(before.lines, after.lines):
@@ -53,11 +63,12 @@ class _Merger:
         self._steps: dict[str, list[Step]] = defaultdict(list)
         self._executable: dict[str, bool] = {}
         self._lacks_last_newline: dict[str, bool] = {}
-        self._repeats: Counter[str] = Counter()
+        self._repeats: Counter[str] = Counter()  # what the patch itself has more than once
 
     def add(self, path: str) -> None:
+        """Merges one of the patch's files."""
         old, ours, theirs = self._old[path], self._patched[path], self._new.read(path)
-        if _same(old, ours):
+        if _is_same(old, ours):
             return
         if ours is None:
             self._delete(path, theirs)
@@ -69,6 +80,7 @@ class _Merger:
             self._merge_text(path, old, ours, theirs)
 
     def result(self) -> Merge:
+        """The merge of the files that were added."""
         files = dict(self._files)
         changes = list(self._changes)
         for path, steps in self._steps.items():
@@ -88,25 +100,27 @@ class _Merger:
             if file := files.get(path) or self._new.read(path):
                 files[path] = _with_execute_bit(file, executable)
         changed = {path: file for path, file in files.items() if file != self._new.read(path)}
-        return Merge(changed, tuple(sorted(changes, key=lambda change: change[:2])))
+        changes.sort(key=lambda change: (change.file, change.line))
+        return Merge(changed, tuple(changes))
 
     def _note(self, path: str, outcome: str, detail: str, new_file: str | None = None) -> None:
+        """Records the outcome of a change to a whole file."""
         self._changes.append(Change(path, 1, outcome, detail, new_file or path))
 
-    def _conflict(self, path: str, new_file: str, detail: str) -> None:
+    def _conflict(self, path: str, detail: str) -> None:
         """Marks a whole file as a conflict. A binary file's bytes are not shown."""
-        files = self._old[path], self._patched[path], self._new.read(new_file)
+        files = self._old[path], self._patched[path], self._new.read(path)
         old, ours, theirs = (_source(path, file).lines for file in files)
         whole = (Hunk(0, len(old), 0, len(ours)),)
-        step = Step(path, whole, "", "", new_file, Lines(0, old), ours, Lines(0, theirs), [])
-        self._steps[new_file].append(step.refused(detail))
+        step = Step(path, whole, "", "", path, Lines(0, old), ours, Lines(0, theirs), [])
+        self._steps[path].append(step.refused(detail))
 
     def _create(self, path: str, ours: File, theirs: File | None) -> None:
         if theirs is None:
             self._files[path] = ours
             self._note(path, "unchanged", "")
         elif theirs.data != ours.data:
-            self._conflict(path, path, "upstream made another file of this name")
+            self._conflict(path, "upstream made another file of this name")
         elif _is_executable(ours) and not _is_executable(theirs):
             self._executable[path] = True
             self._note(path, "merged", "upstream has the file, without its execute bit")
@@ -114,24 +128,27 @@ class _Merger:
             self._note(path, "upstream", "")
 
     def _delete(self, path: str, theirs: File | None) -> None:
-        old = _source(path, self._old[path])
         if theirs is None:
-            lines = set(old.stripped) - self._patch_adds
-            renamed = [each.path for each in self._search.renamed(old)]
-            renamed = [other for other in renamed if other not in self._patched]
-            if place := "".join(renamed[:1]) or self._search.gained(old, None, lines):
-                self._conflict(path, path, f"the patch deletes what upstream moved to {place}")
+            if place := self._moved_to(_source(path, self._old[path])):
+                self._conflict(path, f"the patch deletes what upstream moved to {place}")
             else:
                 self._note(path, "upstream", "")
-        elif _same(theirs, self._old[path]):
+        elif _is_same(theirs, self._old[path]):
             self._files[path] = None
             self._note(path, "unchanged", "")
         else:
-            self._conflict(path, path, "upstream changed the file that the patch deletes")
+            self._conflict(path, "upstream changed the file that the patch deletes")
+
+    def _moved_to(self, old: Source) -> str:
+        """The path that has the text of a file which both sides delete, or "" if it is gone."""
+        for renamed in self._search.renamed(old):
+            if renamed.path not in self._patched:
+                return renamed.path
+        return self._search.path_that_gained(old, None, set(old.stripped) - self._patch_adds)
 
     def _merge_binary(self, path: str, old: File, ours: File, theirs: File | None) -> None:
         if theirs is None:
-            self._conflict(path, path, "upstream deleted the file")
+            self._conflict(path, "upstream deleted the file")
             return
         self._merge_mode(path, old, ours, path)
         if ours.data == old.data:
@@ -142,7 +159,7 @@ class _Merger:
             self._files[path] = theirs.with_data(ours.data)
             self._note(path, "unchanged", "")
         else:
-            self._conflict(path, path, "upstream changed this binary file too")
+            self._conflict(path, "upstream changed this binary file too")
 
     def _merge_mode(self, path: str, old: File, ours: File, new_file: str) -> None:
         wanted = _is_executable(ours)
@@ -163,18 +180,18 @@ class _Merger:
             renamed = self._search.renamed(base)
             if len(renamed) > 1:
                 places = " and ".join(each.path for each in renamed[:2])
-                self._conflict(path, path, f"the file may have become both {places}")
+                self._conflict(path, f"the file may have become both {places}")
                 return
-            new = next(iter(renamed), None)
-        changes_last_newline = base.lacks_last_newline != patched.lacks_last_newline
+            if renamed:
+                [new] = renamed
         if new is None:
             if base.lines == patched.lines or _is_executable(old) != _is_executable(ours):
-                self._conflict(path, path, "upstream deleted the file")
+                self._conflict(path, "upstream deleted the file")
                 return
         else:
             self._merge_mode(path, old, ours, new.path)
             base, patched = _with_line_ends_of(new, base, patched)
-            if changes_last_newline:
+            if base.lacks_last_newline != patched.lacks_last_newline:
                 self._merge_last_newline(base, patched, new)
         self._repeats += checks.repeats(patched) - checks.repeats(base)
         for step in text_steps(Placer(base, patched, new, self._search, self._patch_adds)):
@@ -191,7 +208,7 @@ class _Merger:
 
 
 def _one_for_each_hunk(steps: list[Step]) -> list[Change]:
-    """The changes of the steps. Where several stand for one hunk, a conflict counts."""
+    """The changes of the steps. Of several for one hunk, a conflict wins."""
     changes = {}
     for step in sorted(steps, key=lambda step: step.outcome == "conflict"):
         for change in writing.changes_of(step):
@@ -221,12 +238,13 @@ def _with_line_ends_of(new: Source, base: Source, patched: Source) -> tuple[Sour
 
 
 def _ends_all_lines(data: bytes, end: bytes) -> bool:
+    """Whether every line end in the text is this one."""
     if end == b"\n":
         return b"\r\n" not in data
     return data.count(b"\n") == data.count(b"\r\n")
 
 
-def _same(first: File | None, second: File | None) -> bool:
+def _is_same(first: File | None, second: File | None) -> bool:
     """Whether two files have the same bytes and execute bit, or are both absent."""
     if first is None or second is None:
         return first is second

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from vllm_patchkit.edits.compiling import compile_error
 from vllm_patchkit.edits.merge.source import DEFINITIONS, Definition, Hunk, Source, words
 
+_IMPORTS_AND_DEFINITIONS = (ast.Import, ast.ImportFrom, *DEFINITIONS)
+
 
 def fault(merged: Source, new: Source, allowed: Counter[str], must_compile: bool) -> str:
     """Why a merged file cannot be right, or "". `allowed` is what the patch itself repeats."""
@@ -17,8 +19,8 @@ def fault(merged: Source, new: Source, allowed: Counter[str], must_compile: bool
     error = compile_error(merged.data)
     if error and must_compile:
         return f"the merged file does not compile: {getattr(error, 'msg', error)}"
-    for what in repeats(merged) - repeats(new) - allowed:
-        return f"upstream added {what} too, in another place"
+    if repeated := list(repeats(merged) - repeats(new) - allowed):
+        return f"upstream added {repeated[0]} too, in another place"
     return ""
 
 
@@ -57,7 +59,7 @@ def _is_name_or_string(node: ast.expr) -> bool:
 
 
 def _statement_entries(node: ast.stmt, declares: bool, source: Source) -> list[str]:
-    """What a statement defines, or else its text."""
+    """What a statement defines, or else its text. With `declares`, an assignment defines too."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         return [f"the name {alias.asname or alias.name}" for alias in node.names]
     if isinstance(node, DEFINITIONS):
@@ -83,12 +85,9 @@ def is_defined_upstream(
     added = [
         node for node in _body(patched, old.name) if hunk.new_start < node.lineno <= hunk.new_stop
     ]
-    if not added or not all(
-        isinstance(n, (ast.Import, ast.ImportFrom, *DEFINITIONS)) for n in added
-    ):
+    if not added or not all(isinstance(node, _IMPORTS_AND_DEFINITIONS) for node in added):
         return False
-    spans = [_span(node) for node in added]
-    covered = {line for span in spans for line in span}
+    covered = {line for node in added for line in _span(node)}
     for line in range(hunk.new_start, hunk.new_stop):
         if line not in covered and patched.stripped[line][:1] not in ("", "#"):
             return False
@@ -101,6 +100,7 @@ def is_defined_upstream(
 
 
 def _span(node: ast.stmt) -> range:
+    """A statement's lines with its decorators, counted from 0."""
     first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
     return range(first - 1, node.end_lineno or node.lineno)
 
@@ -160,6 +160,7 @@ def lost_variable(
 
 
 def _variables(function: ast.AST) -> set[str]:
+    """The parameters of a function, and the names that it assigns to."""
     found = set()
     for node in ast.walk(function):
         if isinstance(node, ast.arg):

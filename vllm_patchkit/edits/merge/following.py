@@ -13,11 +13,20 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.merge.homes import Home, describe
 from vllm_patchkit.edits.merge.search import Search
-from vllm_patchkit.edits.merge.source import Definition, Hunk, Source, indent_of, is_telling, words
+from vllm_patchkit.edits.merge.source import (
+    Definition,
+    Hunk,
+    Source,
+    indent_of,
+    is_significant,
+    words,
+)
 
-# How many telling lines must have moved together: in a file, and to a file that nothing ties to it.
+# This many significant lines must have moved together.
 _FEWEST_LINES = 3
-_FEWEST_UNTIED_LINES = 8
+# It takes more where no call or import leads to the new place.
+_FEWEST_UNLINKED_LINES = 8
+# Two lines that are this similar are an edit of each other.
 _LIKE_A_LINE = 0.75
 
 
@@ -32,14 +41,14 @@ class Place(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """Why lines are not followed. A mild doubt is settled if git merges the file cleanly."""
+    """Why lines are not followed. With `is_mild`, a clean merge of the file by git is taken."""
 
     detail: str
     is_mild: bool = False
 
 
-class Trail:
-    """The search for one hunk's lines. `home` is what their definition has become, if anything."""
+class LineFollower:
+    """Looks for one hunk's lines. `home` is what their definition has become, if anything."""
 
     def __init__(
         self, base: Source, hunk: Hunk, scope: Definition, home: Home | None, search: Search
@@ -49,7 +58,7 @@ class Trail:
         self._scope = scope
         self._home = home
         self._search = search
-        self._core = self._needed_lines()
+        self._needed = self._needed_lines()
         self._gone = self._gone_lines()
 
     def follow(self, new: Source | None) -> Place | Doubt | None:
@@ -63,7 +72,7 @@ class Trail:
         sources = [new] if new else []
         if self._home and self._home.source is not new:
             sources.append(self._home.source)
-        if not places and self._weight(self._gone) >= _FEWEST_LINES:
+        if not places and len(self._significant(self._gone)) >= _FEWEST_LINES:
             sources += [s for s in self._search.others(self._base.path) if s not in sources]
         for source in sources:
             places += [place for place in self._far_places(source, new) if place not in places]
@@ -71,19 +80,24 @@ class Trail:
             return None
         place = max(places, key=lambda each: len(each.run))
         name = describe(place.source, self._definition_at(place))
-        if len(places) > 1 or self._has_changed_copy(place, sources, new):
+        if (
+            len(places) > 1
+            or self._has_edited_copy(place)
+            or self._was_copied_or_joined(place, sources, new)
+        ):
             return Doubt(f"upstream moved these lines to {name}, and has others like them")
-        if not self._is_tied(place, new):
+        if not self._is_linked(place, new):
             detail = f"these lines are gone, and {name} has some like them"
             return Doubt(detail, is_mild=place.source is new)
         return place
 
     def _definition_at(self, place: Place) -> Definition:
         shift = place.start - self._hunk.start
-        return place.source.around(self._core.start + shift, self._core.stop + shift)
+        return place.source.around(self._needed.start + shift, self._needed.stop + shift)
 
-    def _weight(self, lines: range) -> int:
-        return sum(is_telling(self._base.stripped[line]) for line in lines)
+    def _significant(self, lines: range) -> list[int]:
+        """Those of these old lines that help in recognising code."""
+        return [line for line in lines if is_significant(self._base.stripped[line])]
 
     def _needed_lines(self) -> range:
         """The hunk's old lines. An insertion needs the lines on both sides of it."""
@@ -99,30 +113,30 @@ class Trail:
 
     def _gone_lines(self) -> range:
         """The lines around the hunk that upstream took away. Empty if the hunk's own are left."""
-        if not self._core:
+        if not self._needed:
             return range(0)
         if self._home is None:
             return range(self._scope.start, self._scope.stop)
         changed = self._home.changed
 
         def is_gone(line: int) -> bool:
-            return line in changed or not is_telling(self._base.stripped[line])
+            return line in changed or not is_significant(self._base.stripped[line])
 
-        start, stop = self._core.start, self._core.stop
-        if not all(map(is_gone, self._core)):
+        start, stop = self._needed.start, self._needed.stop
+        if not all(map(is_gone, self._needed)):
             return range(0)
         while start > self._scope.start and is_gone(start - 1):
             start -= 1
         while stop < self._scope.stop and is_gone(stop):
             stop += 1
-        if changed.isdisjoint(self._core) and not {start, stop - 1, *self._core} & changed:
+        if changed.isdisjoint({start, stop - 1, *self._needed}):
             return range(0)
         return range(start, stop)
 
     def _matches(self, source: Source) -> Iterator[Place]:
         """Each place that has the needed lines, at any one depth."""
-        base, core = self._base, self._core
-        key = max(core, key=lambda line: len(base.stripped[line]))
+        base, needed = self._base, self._needed
+        key = max(needed, key=lambda line: len(base.stripped[line]))
         if base.stripped[key] not in source.text:
             return
         for index, line in enumerate(source.stripped):
@@ -130,7 +144,7 @@ class Trail:
                 continue
             old, new = _indents(base.lines[key], source.lines[index])
             run = self._run(source, key, index - key, old, new)
-            if run.start <= core.start and core.stop <= run.stop:
+            if run.start <= needed.start and needed.stop <= run.stop:
                 yield Place(source, self._hunk.start + index - key, old, new, run)
 
     def _run(self, source: Source, key: int, shift: int, old: str, new: str) -> range:
@@ -160,34 +174,39 @@ class Trail:
         found = []
         for place in self._matches(home.source):
             shift = place.start - self._hunk.start
-            telling = [line for line in place.run if is_telling(self._base.stripped[line])]
-            if not telling or not all(line + shift in home.added for line in telling):
+            significant = self._significant(place.run)
+            if not significant or not all(line + shift in home.added for line in significant):
                 continue
-            in_place = any(h.new_start <= telling[0] + shift < h.new_stop for h in replacing)
-            is_rare = self._base.stripped.count(self._base.stripped[telling[0]]) == 1
+            in_place = any(h.new_start <= significant[0] + shift < h.new_stop for h in replacing)
+            is_rare = self._base.stripped.count(self._base.stripped[significant[0]]) == 1
             same_scope = self._definition_at(place) == home.new
-            if len(telling) >= _FEWEST_LINES or (same_scope and (in_place or is_rare)):
+            if len(significant) >= _FEWEST_LINES or (same_scope and (in_place or is_rare)):
                 found.append(place)
         return found
 
     def _far_places(self, source: Source, new: Source | None) -> Iterator[Place]:
-        """The places in other definitions, but for those that had the same lines before."""
+        """The places in other definitions, except those that had the same lines before."""
         for place in self._matches(source):
-            if self._weight(place.run) < _FEWEST_LINES:
+            if len(self._significant(place.run)) < _FEWEST_LINES:
                 continue
             home = self._home
             if home and source is home.source and home.new.start <= place.start < home.new.stop:
                 continue
-            before = self._before(source, new)
-            name = self._definition_at(place).name
-            if before and any(
-                self._definition_at(old).name == name
-                and len(old.run) >= len(place.run)
-                and (before is not self._base or old.start != self._hunk.start)
-                for old in self._matches(before)
-            ):
-                continue
-            yield place
+            if not self._was_there_before(place, new):
+                yield place
+
+    def _was_there_before(self, place: Place, new: Source | None) -> bool:
+        """Whether the place's definition had its own copy of the lines in the old build."""
+        before = self._before(place.source, new)
+        if before is None:
+            return False
+        name = self._definition_at(place).name
+        for old in self._matches(before):
+            if before is self._base and old.start == self._hunk.start:
+                continue  # These are the hunk's own lines.
+            if self._definition_at(old).name == name and len(old.run) >= len(place.run):
+                return True
+        return False
 
     def _before(self, source: Source, new: Source | None) -> Source | None:
         """The old version of a file of the new build."""
@@ -195,19 +214,28 @@ class Trail:
             return self._base
         return self._search.old(source.path)
 
-    def _has_changed_copy(self, place: Place, sources: list[Source], new: Source | None) -> bool:
-        """Whether the lines also live on with changes, or were folded together with a copy."""
+    def _has_edited_copy(self, place: Place) -> bool:
+        """Whether upstream also wrote an edited form of a needed line into the old definition."""
+        home = self._home
+        if home is None:
+            return False
         stripped = self._base.stripped
         shift = place.start - self._hunk.start
-        if self._home:
-            needed = [stripped[line] for line in self._core if is_telling(stripped[line])]
-            for line in self._home.added:
-                if place.source is self._home.source and line - shift in place.run:
-                    continue
-                text = self._home.source.stripped[line]
-                if text not in stripped and any(is_like(text, each) for each in needed):
-                    return True
-        lines = {stripped[line] for line in place.run if is_telling(stripped[line])}
+        needed = [stripped[line] for line in self._significant(self._needed)]
+        for line in home.added:
+            if place.source is home.source and line - shift in place.run:
+                continue
+            text = home.source.stripped[line]
+            if text not in stripped and any(is_like(text, each) for each in needed):
+                return True
+        return False
+
+    def _was_copied_or_joined(
+        self, place: Place, sources: list[Source], new: Source | None
+    ) -> bool:
+        """Whether most of the lines now stand more often or less often than they did."""
+        stripped = self._base.stripped
+        lines = {stripped[line] for line in self._significant(place.run)}
         growth: Counter[str] = Counter()
         for source in sources:
             if source is new or any(line in source.text for line in lines):
@@ -216,18 +244,21 @@ class Trail:
                     growth.subtract(line for line in before.stripped if line in lines)
         if new is None:
             growth.subtract(line for line in stripped if line in lines)
-        return 2 * sum(growth[line] != 0 for line in lines) > len(lines)
+        differing = [line for line in lines if growth[line] != 0]
+        return 2 * len(differing) > len(lines)
 
-    def _is_tied(self, place: Place, new: Source | None) -> bool:
+    def _is_linked(self, place: Place, new: Source | None) -> bool:
         """Whether the old place is known to lead to the new one, as by a call."""
         target = self._definition_at(place)
         home = self._home
         if not self._base.is_python:
-            return place.source is new or self._weight(place.run) >= _FEWEST_UNTIED_LINES
+            return (
+                place.source is new or len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
+            )
         if home and place.source is home.source and target == home.new:
             return True
         if home and target.name:
-            return not words(home.source.text_of(home.new)).isdisjoint(target.name[-1:])
+            return target.name[-1] in words(home.source.text_of(home.new))
         if home:
             module = re.split(r"[/.]", place.source.path.removesuffix("/__init__.py"))
             return not words(home.source.text).isdisjoint(set(module[-2:]) - {"py"})
@@ -239,7 +270,7 @@ class Trail:
         if place.source is new and target.name[:-1] == self._scope.name[:-1] and target.name:
             return True  # renamed, and rewritten too much to be known by its lines alone
         is_named = new is not None and not words(new.text).isdisjoint(target.name[:1])
-        return is_named and self._weight(place.run) >= _FEWEST_UNTIED_LINES
+        return is_named and len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
 
 
 def is_like(first: str, second: str) -> bool:

@@ -51,7 +51,8 @@ def _run(command: list[str], folder: str) -> subprocess.CompletedProcess[bytes]:
     except OSError as error:
         message = f"a merge needs git, which cannot be run: {error.strerror}"
         raise SystemFailureError(Problem(message, "install git, and put it on PATH")) from error
-    if not 0 <= done.returncode <= _MOST_CONFLICTS or (done.returncode and not done.stdout):
+    has_conflicts = 0 < done.returncode <= _MOST_CONFLICTS and bool(done.stdout)
+    if done.returncode != 0 and not has_conflicts:
         reason = done.stderr.decode(errors="replace").strip() or f"exit {done.returncode}"
         remedy = "check that `git merge-file` works on this machine"
         raise SystemFailureError(Problem(f"git merge-file failed: {reason}", remedy))

@@ -1,4 +1,7 @@
-"""Finds what a class or function of the old build has become: it may be renamed or moved."""
+"""Finds the home of an old class or function: the definition that it has become in the new build.
+
+That may have another name, or stand in another class or file.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from vllm_patchkit.edits.merge.source import (
     words,
 )
 
-# The share of its lines that a definition must keep, to be known again.
+# The share of its lines that a definition must keep, to be recognised.
 _MOVED_LIKENESS = 0.5
 _RENAMED_LIKENESS = 0.6
 _FEWEST_RENAMED_LINES = 3
@@ -61,10 +64,13 @@ class Home:
 
     def new_range(self, start: int, stop: int) -> tuple[int, int]:
         """What these old lines have become. Each hunk that touches them must lie within them."""
-        shift = self.new.start - self.old.start
-        before = [hunk.new_stop - hunk.stop for hunk in self.hunks if hunk.stop < start]
-        up_to_stop = [hunk.new_stop - hunk.stop for hunk in self.hunks if hunk.stop <= stop]
-        return start + [shift, *before][-1], stop + [shift, *up_to_stop][-1]
+        start_shift = stop_shift = self.new.start - self.old.start
+        for hunk in self.hunks:
+            if hunk.stop < start:
+                start_shift = hunk.new_stop - hunk.stop
+            if hunk.stop <= stop:
+                stop_shift = hunk.new_stop - hunk.stop
+        return start + start_shift, stop + stop_shift
 
 
 class Lost(NamedTuple):
@@ -83,38 +89,42 @@ class Homes:
         self._found: dict[Definition, Home | Lost] = {}
 
     def of(self, old: Definition) -> Home | Lost:
+        """What an old definition has become."""
         if old not in self._found:
             self._found[old] = self._find(old)
         return self._found[old]
 
-    def heir_of(self, home: Home) -> str:
-        """The new function beside a home that has taken most of its body, or ""."""
+    def new_place_of_body(self, home: Home) -> str:
+        """The new function beside a home that now has most of its old body, in words, or ""."""
         old = home.old
         if not old.name or self._likeness(old, home.source, home.new) >= _MOVED_LIKENESS:
             return ""
-        outer = self.of(self._base.definitions[old.name[:-1]])
+        outer = self.of(self._base.parent_of(old))
         if not isinstance(outer, Home):
             return ""
-        heirs = [each.new for each in self._renamed(old, outer) if each.new != home.new]
-        return "".join(describe(outer.source, heir) for heir in heirs[:1])
+        for other in self._renamed(old, outer):
+            if other.new != home.new:
+                return describe(outer.source, other.new)
+        return ""
 
     def _find(self, old: Definition) -> Home | Lost:
         if not old.name:
             if self._new is None:
                 return Lost()
             return Home(self._base, old, self._new, self._new.whole)
-        outer = self.of(self._base.definitions[old.name[:-1]])
+        outer = self.of(self._base.parent_of(old))
         renamed = []
         if isinstance(outer, Home):
             name = (*outer.new.name, old.name[-1])
             if name in outer.source.definitions:
                 return Home(self._base, old, outer.source, outer.source.definitions[name])
-            if outer.source.defines(name):  # several times, so the lines must tell which
+            if outer.source.defines(name):  # It has several, so the lines must decide.
                 return outer
             renamed = self._renamed(old, outer)
         elif outer.doubt:
             return outer
-        found = list({(h.source.path, h.new): h for h in renamed + self._moved(old)}.values())
+        by_place = {(home.source.path, home.new): home for home in renamed + self._moved(old)}
+        found = list(by_place.values())
         if len(found) > 1:
             places = " and ".join(describe(home.source, home.new) for home in found[:2])
             return Lost(f"{'.'.join(old.name)} may have become both {places}")
@@ -124,14 +134,9 @@ class Homes:
 
     def _renamed(self, old: Definition, outer: Home) -> list[Home]:
         """The new definitions beside its old place that are more like it than like any other."""
-        gone = [
-            each
-            for each in self._base.definitions.values()
-            if each.name[:-1] == old.name[:-1]
-            and each.name
-            and not outer.source.defines((*outer.new.name, each.name[-1]))
-            and each != old
-        ]
+        if self._base.significant_lines(old).total() < _FEWEST_RENAMED_LINES:
+            return []
+        gone = self._gone_beside(old, outer)
         found = []
         for new in outer.source.definitions.values():
             if not new.name or new.name[:-1] != outer.new.name or new.is_class != old.is_class:
@@ -141,11 +146,18 @@ class Homes:
             share = self._likeness(old, outer.source, new)
             if share < _RENAMED_LIKENESS:
                 continue
-            if self._base.telling_lines(old).total() < _FEWEST_RENAMED_LINES:
-                continue
             if all(self._likeness(other, outer.source, new) < share for other in gone):
                 found.append(Home(self._base, old, outer.source, new))
         return found
+
+    def _gone_beside(self, old: Definition, outer: Home) -> list[Definition]:
+        """The other old definitions with the same parent whose names are gone from its home."""
+        gone = []
+        for other in self._base.definitions.values():
+            is_sibling = other.name and other.name[:-1] == old.name[:-1] and other != old
+            if is_sibling and not outer.source.defines((*outer.new.name, other.name[-1])):
+                gone.append(other)
+        return gone
 
     def _moved(self, old: Definition) -> list[Home]:
         """The definitions of its name and likeness that are new in another class or file."""
@@ -168,23 +180,23 @@ class Homes:
         return found
 
     def _is_related(self, old: Definition, source: Source, new: Definition) -> bool:
-        """Whether more than a method's name ties the two: many classes have a like `forward`."""
+        """Whether more than the last name links the two. Many classes have a similar `forward`."""
         if new.name == old.name:
             return True
         if len(old.name) == 1:
-            return source is self._new or self._is_named(new.name[0])
-        outer = self.of(self._base.definitions[old.name[:-1]])
+            if self._new is None:
+                return False
+            return source is self._new or new.name[0] in words(self._new.text)
+        outer = self.of(self._base.parent_of(old))
         return isinstance(outer, Home) and new.name[0] in words(outer.source.text_of(outer.new))
 
-    def _is_named(self, name: str) -> bool:
-        return self._new is not None and name in words(self._new.text)
-
     def _likeness(self, old: Definition, source: Source, new: Definition) -> float:
-        lines = self._base.telling_lines(old)
+        """The share of lines that two definitions have in common, apart from a change of name."""
+        lines = self._base.significant_lines(old)
         if old.name[-1] != new.name[-1]:
             name = re.compile(rf"\b{re.escape(old.name[-1])}\b")
             lines = Counter(name.sub(new.name[-1], line) for line in lines.elements())
-        return likeness(lines, source.telling_lines(new))
+        return likeness(lines, source.significant_lines(new))
 
 
 def describe(source: Source, definition: Definition) -> str:

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from vllm_patchkit.edits.diff.comparing import get_opcodes
 from vllm_patchkit.edits.merge.units import Group, NoMergeError, Unit, split, statement
 
-_MOST_PAIRS = 10_000
+_MOST_PAIRS = 10_000  # Pairing old and new units takes quadratic time.
+# An import of names without brackets. It gets some for the merge, so that its names are items.
 _BARE_IMPORT = re.compile(r"(from \S+ import )([\w, ]+?)(\r?\n)")
 
 
@@ -51,6 +52,7 @@ def _keys(units: list[Unit]) -> list[tuple[object, ...]]:
 
 
 def _codes(units: list[Unit]) -> list[tuple[object, ...]]:
+    """What two lists of units share if they differ only in layout and comments."""
     return [(unit.indent, unit.code) for unit in units if unit.code]
 
 
@@ -60,7 +62,8 @@ def _merge(
     """Upstream's units with the patch's edits. `imports` says that the items are imported names."""
     our_edits = list(_edits(old, ours, of_items))
     their_edits = list(_edits(old, theirs, of_items))
-    shared = [edit.key for edit in our_edits if edit.key in [each.key for each in their_edits]]
+    their_keys = [edit.key for edit in their_edits]
+    shared = [edit.key for edit in our_edits if edit.key in their_keys]
     edits = {(edit.start, edit.stop): edit for edit in their_edits}
     for edit in our_edits:
         if edit.key in shared:
@@ -125,37 +128,42 @@ def _check_apart(old: list[Unit], ours: _Edit, theirs: _Edit, any_order: bool) -
         return
     # An insertion beside units that are gone has lost what it was meant to follow or precede.
     for edit, other in ((ours, theirs), (theirs, ours)):
-        if edit.start == edit.stop in (other.start, other.stop) and not other.is_update:
+        is_insertion = edit.start == edit.stop
+        if is_insertion and edit.start in (other.start, other.stop) and not other.is_update:
             raise NoMergeError
-    if _do_the_same(old, ours, theirs):
+    if _may_be_same_fix(old, ours, theirs):
         raise NoMergeError
 
 
-def _do_the_same(old: list[Unit], ours: _Edit, theirs: _Edit) -> bool:
-    """Whether two edits may be two cures for one fault: they set one name, or add the same code."""
+def _may_be_same_fix(old: list[Unit], ours: _Edit, theirs: _Edit) -> bool:
+    """Whether two edits may be fixes of the same bug: they set one name, or add the same code."""
     for first, second in product(ours.units, theirs.units):
         if _target(first) and _target(first) == _target(second):
             return True
-    our_gain, their_gain = _gain(old, ours), _gain(old, theirs)
-    return bool(our_gain and their_gain) and (our_gain <= their_gain or their_gain <= our_gain)
+    our_tokens, their_tokens = _added_tokens(old, ours), _added_tokens(old, theirs)
+    if not our_tokens or not their_tokens:
+        return False
+    return our_tokens <= their_tokens or their_tokens <= our_tokens
 
 
 def _target(unit: Unit) -> tuple[str, ...]:
     """What a statement assigns to, or the keyword of an argument."""
     label = unit.label
-    if "".join(unit.code[len(label) : len(label) + 1]).endswith("="):
+    rest = unit.code[len(label) :]
+    if rest and rest[0].endswith("="):
         return label
     return ()
 
 
-def _gain(old: list[Unit], edit: _Edit) -> set[str]:
-    """The tokens that an edit adds, but for punctuation."""
+def _added_tokens(old: list[Unit], edit: _Edit) -> set[str]:
+    """The tokens that an edit adds, except punctuation."""
     counts = Counter(token for unit in edit.units for token in unit.code)
     counts -= Counter(token for unit in old[edit.start : edit.stop] for token in unit.code)
     return set(counts) - set("()[]{},.:=")
 
 
 def _are_imports(units: list[Unit]) -> bool:
+    """Whether the units have code, and all of it is imports at one depth."""
     with_code = [unit for unit in units if unit.code]
     one_depth = len({unit.indent for unit in with_code}) == 1
     return one_depth and all(unit.code[0] in ("import", "from") for unit in with_code)
@@ -173,7 +181,7 @@ def _merge_edits(old: list[Unit], ours: _Edit, theirs: _Edit, imports: bool) -> 
 
 
 def _merge_insertions(ours: list[Unit], theirs: list[Unit], imports: bool) -> list[Unit]:
-    """Both sides add at one place. That is merged if one has all of the other, or for imports."""
+    """The units for two insertions at one place: the one that holds the other, or all imports."""
     our_blocks, their_blocks = _blocks(ours), _blocks(theirs)
     if our_blocks and _is_within(our_blocks, their_blocks):
         return theirs
@@ -190,15 +198,17 @@ def _blocks(units: list[Unit]) -> list[list[tuple[object, ...]]]:
     for unit in units:
         if not unit.code:
             continue
-        goes_on = unit.code[0] in ("elif", "else", "except", "finally")
-        if blocks and (goes_on or unit.indent > blocks[-1][0].indent or _is_decorator(blocks[-1])):
+        is_clause = unit.code[0] in ("elif", "else", "except", "finally")
+        if blocks and (
+            is_clause or unit.indent > blocks[-1][0].indent or _ends_in_decorator(blocks[-1])
+        ):
             blocks[-1].append(unit)
         else:
             blocks.append([unit])
     return [_codes(block) for block in blocks]
 
 
-def _is_decorator(block: list[Unit]) -> bool:
+def _ends_in_decorator(block: list[Unit]) -> bool:
     return block[-1].code[0] == "@"
 
 
@@ -218,27 +228,38 @@ def _merge_unit(old: Unit, ours: Unit, theirs: Unit) -> Unit:
     imports = old.code[:1] == ("from",)
     if imports:
         texts = [_BARE_IMPORT.sub(r"\1(\2)\3", text) for text in texts]
-    (outside, old_groups), (our_outside, our_groups), (their_outside, their_groups) = map(
-        split, texts
-    )
-    their_code = [token for token in their_outside if not token.startswith("#")]
-    code = [token for token in outside if not token.startswith("#")]
-    if outside != our_outside or code != their_code:
-        raise NoMergeError
-    text = texts[2]
-    for before, mine, group in reversed(
-        list(zip(old_groups, our_groups, their_groups, strict=True))
+    old_text, our_text, text = texts
+    old_outside, old_groups = split(old_text)
+    our_outside, our_groups = split(our_text)
+    their_outside, their_groups = split(text)
+    if old_outside != our_outside or _without_comments(old_outside) != _without_comments(
+        their_outside
     ):
-        if before.tail.split() != mine.tail.split():
-            raise NoMergeError
-        if before.is_tuple and len({_is_one_value(each) for each in (before, mine, group)}) > 1:
-            raise NoMergeError
-        if _keys(before.items) != _keys(mine.items):
-            items = _merge(before.items, mine.items, group.items, of_items=True, imports=imports)
-            text = text[: group.start] + _lay_out(items, group) + text[group.stop :]
+        raise NoMergeError
+    groups = list(zip(old_groups, our_groups, their_groups, strict=True))
+    # From the last to the first, so that the earlier groups keep their places in the text.
+    for old_group, our_group, their_group in reversed(groups):
+        if (inner := _merge_group(old_group, our_group, their_group, imports)) is not None:
+            text = text[: their_group.start] + inner + text[their_group.stop :]
     if imports and _BARE_IMPORT.fullmatch(theirs.text):
         text = text.replace("(", "").replace(")", "")
     return theirs._replace(text=text, code=statement(text).code)
+
+
+def _merge_group(old: Group, ours: Group, theirs: Group, imports: bool) -> str | None:
+    """The merged text between a pair of brackets. None if the patch leaves its items alone."""
+    if old.tail.split() != ours.tail.split():
+        raise NoMergeError
+    if old.is_tuple and not (_is_one_value(old) == _is_one_value(ours) == _is_one_value(theirs)):
+        raise NoMergeError
+    if _keys(old.items) == _keys(ours.items):
+        return None
+    items = _merge(old.items, ours.items, theirs.items, of_items=True, imports=imports)
+    return _lay_out(items, theirs)
+
+
+def _without_comments(tokens: list[str]) -> list[str]:
+    return [token for token in tokens if not token.startswith("#")]
 
 
 def _outer_comments(unit: Unit) -> list[str]:
@@ -247,7 +268,7 @@ def _outer_comments(unit: Unit) -> list[str]:
 
 
 def _is_one_value(group: Group) -> bool:
-    return len(group.items) == 1 and not group.last_comma
+    return len(group.items) == 1 and not group.has_last_comma
 
 
 def _lay_out(items: list[Unit], group: Group) -> str:
@@ -255,9 +276,9 @@ def _lay_out(items: list[Unit], group: Group) -> str:
     if group.is_tuple and (len(items) == 1) != (len(group.items) == 1):
         raise NoMergeError
     leads = [item.lead for item in group.items if not item.lead.strip()]
-    first = "".join(leads[:1])
+    first = leads[0] if leads else ""
     between = " "
-    if len(leads) > 1 or ("\n" in first and group.last_comma):
+    if len(leads) > 1 or ("\n" in first and group.has_last_comma):
         between = leads[-1]
     text = ""
     for index, item in enumerate(items):
@@ -267,7 +288,7 @@ def _lay_out(items: list[Unit], group: Group) -> str:
                 lead = first
             elif item not in group.items[1:]:
                 lead = between
-        comma = "," if index + 1 < len(items) or group.last_comma else ""
+        comma = "," if index + 1 < len(items) or group.has_last_comma else ""
         text += lead + item.text + comma + item.note
     text += group.tail
     # A comment must not swallow the code after it.

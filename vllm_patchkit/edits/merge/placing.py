@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from vllm_patchkit.edits.merge import checks
-from vllm_patchkit.edits.merge.following import Doubt, Place, Trail, is_like
-from vllm_patchkit.edits.merge.homes import Home, Homes, describe
+from vllm_patchkit.edits.merge.following import Doubt, LineFollower, Place, is_like
+from vllm_patchkit.edits.merge.homes import Home, Homes, Lost, describe
 from vllm_patchkit.edits.merge.neighbours import merge_statements
 from vllm_patchkit.edits.merge.search import Search
 from vllm_patchkit.edits.merge.source import (
@@ -17,7 +17,7 @@ from vllm_patchkit.edits.merge.source import (
     Source,
     hunks_between,
     indent_of,
-    is_telling,
+    is_significant,
     next_depth,
     reindent,
 )
@@ -59,9 +59,9 @@ class Placer:
                 continue
             scope = self.scope_of(hunk)
             home = self.homes.of(scope)
-            if not isinstance(home, Home):
-                steps.append(self._follow(hunk, scope, None, home.doubt) or self._gone(hunk, ""))
-            elif step := self._done_upstream(hunk, home) or self._follow(hunk, home.old, home, ""):
+            if isinstance(home, Lost):
+                steps.append(self._without_home(hunk, scope, home.doubt))
+            elif step := self._done_upstream(hunk, home) or self._follow(hunk, home.old, home):
                 steps.append(step)
             else:
                 staying[home].append(hunk)
@@ -78,16 +78,19 @@ class Placer:
             if lines[line].strip() and line not in self.patched.string_lines
         ]
         for each in reversed(self.base.definitions.values()):
-            if not each.name or not each.start <= hunk.start <= hunk.stop <= each.stop:
+            if not each.name or not each.holds(hunk.start, hunk.stop):
                 continue
             if hunk.stop == each.start or (hunk.start == each.stop and not depths):
                 continue
-            is_last = hunk.stop == each.stop and hunk.start > each.start
-            if all(depth >= len(each.indent) + is_last for depth in depths):
+            least_depth = len(each.indent)
+            if hunk.stop == each.stop and hunk.start > each.start:
+                least_depth += 1  # At its end, a line as deep as its header would follow it.
+            if not any(depth < least_depth for depth in depths):
                 return each
         return self.base.whole
 
     def _added(self, hunk: Hunk) -> list[str]:
+        """The hunk's new lines."""
         return self.patched.lines[hunk.new_start : hunk.new_stop]
 
     def _step(self, hunks: Sequence[Hunk], start: int, stop: int) -> Step:
@@ -122,16 +125,16 @@ class Placer:
         home = self.homes.of(self.base.whole)
         if not isinstance(home, Home):
             return None
-        other = next((each for each in home.hunks if each[:2] == hunk[:2]), None)
-        if other is None or home.source.lines[other.new_start : other.new_stop] != self._added(
-            hunk
-        ):
+        other = next(filter(hunk.has_same_old_lines, home.hunks), None)
+        if other is None:
+            return None
+        if home.source.lines[other.new_start : other.new_stop] != self._added(hunk):
             return None
         ours = self.patched.around(hunk.new_start, hunk.new_stop)
         if ours.name != home.source.around(other.new_start, other.new_stop).name:
             return None
         step = self._step_in(home, [hunk], hunk.start, hunk.stop)
-        if not any(map(str.strip, step.patched)) and self._lives_on(step, home):
+        if not any(map(str.strip, step.patched)) and self._new_place_of_deleted(step, home):
             return None
         return step._replace(outcome="upstream", detail="", result=step.new.lines)
 
@@ -143,7 +146,7 @@ class Placer:
         added = home.indented(self._added(hunk))
         for other in home.hunks:
             theirs = home.source.lines[other.new_start : other.new_stop]
-            if other[:2] == hunk[:2] and theirs == added and any(map(str.strip, added)):
+            if hunk.has_same_old_lines(other) and theirs == added and any(map(str.strip, added)):
                 return step._replace(new=Lines(other.new_start, theirs), result=theirs)
         if checks.is_defined_upstream(
             self.base, self.patched, hunk, home.old, home.source, home.new
@@ -151,7 +154,7 @@ class Placer:
             return step._replace(detail="upstream added it too", overrules_git=True)
         return None
 
-    def _lives_on(self, step: Step, home: Home) -> str:
+    def _new_place_of_deleted(self, step: Step, home: Home) -> str:
         """Where upstream has put lines that it took from here and the patch deletes, or ""."""
         deleted = Counter(
             self.base.stripped[line]
@@ -165,30 +168,31 @@ class Placer:
             if text in deleted and text not in self._patch_adds and text[:1].isalpha():
                 return describe(home.source, home.source.around(line, line + 1))
         # Lines that were changed, not deleted, show by their new form that upstream has the change.
-        lines = {
-            line
-            for line in deleted
-            if line not in self._patch_adds and not any(is_like(line, new) for new in step.patched)
-        }
-        return self._search.gained(self.base, self.new, lines)
+        lines = set(deleted) - self._patch_adds
+        lines = {line for line in lines if not any(is_like(line, new) for new in step.patched)}
+        return self._search.path_that_gained(self.base, self.new, lines)
 
     # Hunks whose lines have left
 
-    def _follow(self, hunk: Hunk, scope: Definition, home: Home | None, doubt: str) -> Step | None:
-        """The step for a hunk whose lines stand somewhere else now."""
+    def _without_home(self, hunk: Hunk, scope: Definition, doubt: str) -> Step:
+        """The step for a hunk whose definition is gone, or may be in several places."""
         if doubt:
             return self._gone(hunk, doubt)
-        place = Trail(self.base, hunk, scope, home, self._search).follow(self.new)
+        return self._follow(hunk, scope, None) or self._gone(hunk, "")
+
+    def _follow(self, hunk: Hunk, scope: Definition, home: Home | None) -> Step | None:
+        """The step for a hunk whose lines stand somewhere else now, or None if they do not."""
+        place = LineFollower(self.base, hunk, scope, home, self._search).follow(self.new)
         if place is None:
             return None
         if isinstance(place, Doubt):
             return self._gone(hunk, place.detail, home)._replace(overrules_git=not place.is_mild)
         step = self._step([hunk], hunk.start, hunk.stop)
         stop = place.start + hunk.stop - hunk.start
-        target = place.source.around(max(place.start - (stop == place.start), 0), stop)
+        target = place.source.owner_of(place.start, stop)
         added = reindent(step.patched, place.old_indent, place.new_indent)
         new = Lines(place.start, place.source.lines[place.start : stop])
-        detail = self._whereabouts(scope, place.source, target)
+        detail = self._describe_move(scope, place.source, target)
         if not detail and place.old_indent != place.new_indent:
             detail = "upstream indented it anew"
         step = step._replace(
@@ -226,7 +230,7 @@ class Placer:
         scope = self.scope_of(hunk)
         detail = doubt or f"upstream removed or rewrote {'.'.join(scope.name) or 'the file'}"
         while home is None and scope.name:
-            scope = self.base.definitions[scope.name[:-1]]
+            scope = self.base.parent_of(scope)
             if isinstance(outer := self.homes.of(scope), Home):
                 home = outer
         if home is None:
@@ -236,7 +240,7 @@ class Placer:
         step = self._step_in(home, [hunk], *_widened(hunk.start, hunk.stop, home.hunks))
         return step._replace(detail=detail, overrules_git=step.overrules_git or bool(doubt))
 
-    def _whereabouts(self, old: Definition, source: Source, new: Definition) -> str:
+    def _describe_move(self, old: Definition, source: Source, new: Definition) -> str:
         """Where upstream has moved code to, in words; "" if it is in the same definition."""
         name = ".".join(new.name)
         if source.path != self.base.path:
@@ -250,30 +254,35 @@ class Placer:
     def _checked(
         self, step: Step, old: Definition, source: Source, new: Definition, lost: str, gained: str
     ) -> Step:
-        """The step, or a conflict if its lines do not fit their new place."""
+        """The step, or a conflict if its lines do not fit their new place.
+
+        They go from `old` to the definition `new` of `source`, with the indent `gained` for `lost`.
+        """
         has_moved = source is not self.new or new.name != old.name
+        is_reindented = lost != gained
         for hunk in step.hunks:
-            if (step.overrules_git or lost != gained) and self._is_moved_by_patch(
-                hunk, lost != gained
-            ):
+            is_moved_by_upstream = step.overrules_git or is_reindented
+            if is_moved_by_upstream and self._is_moved_by_patch(hunk, counts_indent=is_reindented):
                 return step.refused("both upstream and the patch move or indent these lines")
-            lines = range(hunk.new_start, hunk.new_stop)
-            if lost != gained:
-                if not self.patched.string_lines.isdisjoint(lines):
-                    return step.refused("upstream changed the indent, and a string would change")
-                if not all(line.startswith(lost) for line in self._added(hunk) if line.strip()):
-                    return step.refused(
-                        "upstream changed the indent, and the patch leaves the block"
-                    )
+            if is_reindented and (fault := self._indent_fault(hunk, lost)):
+                return step.refused(f"upstream changed the indent, and {fault}")
             if name := checks.lost_variable(self.base, self.patched, hunk, old, source, new):
                 detail = f"the patch uses {name}, which {describe(source, new)} does not have"
                 return step.refused(detail)._replace(overrules_git=has_moved)
         return step
 
+    def _indent_fault(self, hunk: Hunk, lost: str) -> str:
+        """Why the hunk's new lines cannot take another indent in place of `lost`, or ""."""
+        if not self.patched.string_lines.isdisjoint(range(hunk.new_start, hunk.new_stop)):
+            return "a string would change"
+        if any(line.strip() and not line.startswith(lost) for line in self._added(hunk)):
+            return "the patch leaves the block"
+        return ""
+
     def _is_moved_by_patch(self, hunk: Hunk, counts_indent: bool) -> bool:
         """Whether the patch puts most of the hunk's old lines elsewhere, or at another depth."""
         old = Counter(self.base.lines[hunk.start : hunk.stop]) - Counter(self._added(hunk))
-        lines = {line.strip() for line in old if is_telling(line)}
+        lines = {line.strip() for line in old if is_significant(line)}
         moved = lines & self._patch_adds
         if not counts_indent:
             moved -= {line.strip() for line in self._added(hunk)}
@@ -282,7 +291,7 @@ class Placer:
     # Hunks whose lines are still in their definition
 
     def _in_place(self, home: Home, hunks: list[Hunk]) -> Iterator[Step]:
-        whereabouts = self._whereabouts(home.old, home.source, home.new)
+        """The steps for the hunks of one definition."""
         for start, stop in self._stretches(home, hunks):
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
             step = self._step_in(home, own, start, stop)
@@ -290,19 +299,24 @@ class Placer:
                 step = self._beside_upstream(step, home)
             else:
                 step = self._apart_from_upstream(step, home)
-            if step.outcome in ("unchanged", "merged") and whereabouts:
-                step = step._replace(outcome="merged", detail=whereabouts, overrules_git=True)
-            elif whereabouts:
-                step = step._replace(detail="; ".join(filter(None, [whereabouts, step.detail])))
-            old, new = home.old, home.new
-            if step.outcome == "unchanged" and old.indent != new.indent:
-                step = step._replace(outcome="merged", detail="upstream indented it anew")
-            if step.outcome in ("unchanged", "merged") and (heir := self.homes.heir_of(home)):
-                detail = f"upstream moved the body to {heir}, which may need the change too"
-                step = step._replace(outcome="conflict", detail=detail)
-            if step.outcome == "merged":
-                step = self._checked(step, old, home.source, new, old.indent, new.indent)
-            yield step
+            yield self._after_move(step, home)
+
+    def _after_move(self, step: Step, home: Home) -> Step:
+        """The step, allowing for upstream's move or new indent of its whole definition."""
+        old, new = home.old, home.new
+        move = self._describe_move(old, home.source, new)
+        if step.outcome not in ("unchanged", "merged"):
+            return step._replace(detail="; ".join(filter(None, [move, step.detail])))
+        if move:
+            step = step._replace(outcome="merged", detail=move, overrules_git=True)
+        elif step.outcome == "unchanged" and old.indent != new.indent:
+            step = step._replace(outcome="merged", detail="upstream indented it anew")
+        if place := self.homes.new_place_of_body(home):
+            detail = f"upstream moved the body to {place}, which may need the change too"
+            return step._replace(outcome="conflict", detail=detail)
+        if step.outcome == "merged":
+            return self._checked(step, old, home.source, new, old.indent, new.indent)
+        return step
 
     def _stretches(self, home: Home, hunks: list[Hunk]) -> list[tuple[int, int]]:
         """The old lines of each step: a hunk, or the whole statements in which both sides meet."""
@@ -321,17 +335,19 @@ class Placer:
     def _whole_statements(
         self, home: Home, hunks: list[Hunk], start: int, stop: int
     ) -> tuple[int, int]:
+        """The old lines, widened until they start and end between statements in both builds."""
         old, new = self.base.boundaries, home.source.boundaries
-        while old and new:
+        if not old or not new:
+            return start, stop
+        while True:
             new_start, new_stop = home.new_range(start, stop)
             if (start not in old or new_start not in new) and start > home.old.start:
                 start -= 1
             elif (stop not in old or new_stop not in new) and stop < home.old.stop:
                 stop += 1
             else:
-                break
+                return start, stop
             start, stop = _widened(start, stop, home.hunks + hunks)
-        return start, stop
 
     def _apart_from_upstream(self, step: Step, home: Home) -> Step:
         """The step for a hunk with an unchanged line on each side."""
@@ -342,7 +358,7 @@ class Placer:
         first = max([hunk.stop for hunk in home.hunks if hunk.stop < start], default=None)
         last = min([hunk.start for hunk in home.hunks if hunk.start > stop], default=None)
         is_between = first is not None and last is not None
-        if is_between and not any(map(is_telling, self.base.stripped[first:last])):
+        if is_between and not any(map(is_significant, self.base.stripped[first:last])):
             return step._replace(detail="upstream rewrote the lines around it")
         shift = len(home.new.indent) - len(home.old.indent)
         depth = max(next_depth(self.base.lines, stop) + shift, next_depth(step.patched, 0))
@@ -358,7 +374,7 @@ class Placer:
             result = self._merge_statements(step, home)
         if result is None:
             return step
-        if place := self._lives_on(step, home):
+        if place := self._new_place_of_deleted(step, home):
             return step.refused(f"the patch deletes lines that upstream moved to {place}")
         if result == step.new.lines:
             return step._replace(outcome="upstream", detail="", result=result)
@@ -366,19 +382,17 @@ class Placer:
             return step._replace(detail="the patch moves lines that upstream's change touches")
         detail = "upstream changed its neighbours"
         gained = Counter(step.patched) - Counter(step.base.lines)
-        if any(is_telling(line) and line in gained for line in step.new.lines):
+        if any(is_significant(line) and line in gained for line in step.new.lines):
             detail = "upstream has a part of it"
         return step._replace(outcome="merged", detail=detail, result=result)
 
     def _merge_statements(self, step: Step, home: Home) -> list[str] | None:
+        """The step's lines, merged statement by statement. None for a conflict."""
         first = step.hunks[0]
         patched_start = step.base.start + first.new_start - first.start
-        sides = [
-            _statements(self.base, step.base),
-            _statements(self.patched, Lines(patched_start, step.patched)),
-            _statements(home.source, step.new),
-        ]
-        base, patched, new = sides
+        base = _statements(self.base, step.base)
+        patched = _statements(self.patched, Lines(patched_start, step.patched))
+        new = _statements(home.source, step.new)
         if base is None or patched is None or new is None:
             return None
         text = merge_statements(base, patched, new)
@@ -398,8 +412,9 @@ def _statements(source: Source, stretch: Lines) -> list[str] | None:
 def _widened(start: int, stop: int, hunks: list[Hunk]) -> tuple[int, int]:
     """The old lines, with those of each hunk that touches them, or touches such a hunk."""
     while True:
-        touching = [hunk for hunk in hunks if hunk.touches(start, stop)]
-        wider = min([start, *(h.start for h in touching)]), max([stop, *(h.stop for h in touching)])
-        if wider == (start, stop):
-            return wider
-        start, stop = wider
+        before = start, stop
+        for hunk in hunks:
+            if hunk.touches(start, stop):
+                start, stop = min(start, hunk.start), max(stop, hunk.stop)
+        if (start, stop) == before:
+            return start, stop

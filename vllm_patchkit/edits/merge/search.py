@@ -8,21 +8,22 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from vllm_patchkit.edits.merge.source import Source, is_telling, likeness
+from vllm_patchkit.edits.merge.source import Source, is_significant, likeness
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.record import canonical, project_of
 from vllm_patchkit.runtime.trees import Tree, folders_above, walk
 
 # A read may cost a request, so moved code is looked for in this many files, the nearest first.
-MOST_FILES = 200
+_MOST_FILES = 200
 # Lines that say nothing of where code went: many files gain the same import or comment.
 _NOT_MOVED = re.compile(r"import |from \S+ import |# |//")
-_KINDS = ((".py",), (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".inl"))
+# Code moves only between files of one language.
+_LANGUAGES = ((".py",), (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".inl"))
 
 
 class Search:
-    """The two builds. It reads each file once, and lists the old build only to find its RECORD."""
+    """Reads the files of the two builds, each once. It lists the old one only to find RECORD."""
 
     def __init__(self, base: Tree, new: Tree) -> None:
         self._base = base
@@ -43,7 +44,7 @@ class Search:
             self._new_sources[path] = _read_text(self._new, path)
         return self._new_sources[path]
 
-    def others(self, path: str, limit: int | None = MOST_FILES) -> Iterator[Source]:
+    def others(self, path: str, limit: int | None = _MOST_FILES) -> Iterator[Source]:
         """The files of the new build that code from `path` may have gone to, the nearest first."""
         for other in self._nearest(path)[:limit]:
             if source := self.new(other):
@@ -51,28 +52,29 @@ class Search:
 
     def renamed(self, old: Source) -> list[Source]:
         """The new files that the old one may have become. More than one is a doubt."""
-        lines = old.telling_lines(old.whole)
+        lines = old.significant_lines(old.whole)
         found = []
         for source in self.others(old.path):
-            share = likeness(lines, source.telling_lines(source.whole))
+            share = likeness(lines, source.significant_lines(source.whole))
             # Models share much of their code, so a Python file must also keep its names.
             alike = share >= 0.9 or (share >= 0.5 and _keeps_names(old, source))
             if alike and self.old(source.path) is None:
                 found.append(source)
         return found
 
-    def gained(self, old: Source, new: Source | None, lines: set[str]) -> str:
+    def path_that_gained(self, old: Source, new: Source | None, lines: set[str]) -> str:
         """The path of a file that has gained most of these lines, which `old` has lost; or "".
 
         It decides whether deleted code is really gone, so it reads every file that has changed.
         """
-        lines = {line for line in lines if is_telling(line) and not _NOT_MOVED.match(line)}
+        lines = {line for line in lines if is_significant(line) and not _NOT_MOVED.match(line)}
         if not lines:
             return ""
         if new:
             growth = Counter(new.stripped)
             growth.subtract(old.stripped)
-            if 2 * sum(growth[line] >= 0 for line in lines) >= len(lines):
+            kept = [line for line in lines if growth[line] >= 0]
+            if 2 * len(kept) >= len(lines):
                 return new.path
         for source in self.others(old.path, limit=None):
             found = {line for line in lines if line in source.text}
@@ -81,22 +83,24 @@ class Search:
             counts = Counter(source.stripped)
             if before := self.old(source.path):
                 counts.subtract(before.stripped)
-            if 2 * sum(counts[line] > 0 for line in found) >= len(lines):
+            gained = [line for line in found if counts[line] > 0]
+            if 2 * len(gained) >= len(lines):
                 return source.path
         return ""
 
     def _nearest(self, path: str) -> list[str]:
+        """The changed files of the same package and language, with the likeliest first."""
         suffix = posixpath.splitext(path)[1]
-        suffixes = next((kind for kind in _KINDS if suffix in kind), (suffix,))
+        suffixes = next((language for language in _LANGUAGES if suffix in language), (suffix,))
         changed = self._changed_in(package_of(path))
         imported = self._imported_by(path)
         folders = [folder for folder, _, _ in folders_above(path)]
 
         def distance(other: str) -> tuple[bool, int, str]:
-            steps = sum(not other.startswith(f"{folder}/") for folder in folders)
+            steps = len([folder for folder in folders if not other.startswith(f"{folder}/")])
             if _stem(other) == _stem(path):
                 steps -= 2
-            if changed[other]:
+            if changed[other]:  # It is a new file.
                 steps -= 2
             return other not in imported, steps, other
 
@@ -160,4 +164,5 @@ def _stem(path: str) -> str:
 def _keeps_names(old: Source, new: Source) -> bool:
     """Whether at least half of the old file's own classes and functions are in the new one."""
     names = [name for name in old.definitions if len(name) == 1]
-    return 2 * sum(map(new.defines, names)) >= len(names)
+    kept = [name for name in names if new.defines(name)]
+    return 2 * len(kept) >= len(names)

@@ -16,7 +16,7 @@ from vllm_patchkit.edits.compiling import REFUSALS, size_fault
 from vllm_patchkit.edits.diff.comparing import get_opcodes
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-# A line with fewer letters and digits than this, such as `else:` or `)`, stands everywhere.
+# A line with fewer letters and digits than this, such as `else:` or `)`, identifies no code.
 _FEWEST_LETTERS = 7
 
 Name = tuple[str, ...]
@@ -29,6 +29,9 @@ class Hunk(NamedTuple):
     stop: int
     new_start: int
     new_stop: int
+
+    def has_same_old_lines(self, other: Hunk) -> bool:
+        return (self.start, self.stop) == (other.start, other.stop)
 
     def touches(self, start: int, stop: int) -> bool:
         """Whether no line stands between this hunk and those old lines."""
@@ -43,6 +46,10 @@ class Definition(NamedTuple):
     stop: int
     indent: str
     is_class: bool = False
+
+    def holds(self, start: int, stop: int) -> bool:
+        """Whether these lines lie within it."""
+        return self.start <= start and stop <= self.stop
 
 
 class Source:
@@ -99,25 +106,34 @@ class Source:
         return found
 
     def defines(self, name: Name) -> bool:
+        """Whether it has a definition of this name, or several."""
         return any(each.name == name for each in self.all_definitions)
 
     def around(self, start: int, stop: int) -> Definition:
         """The innermost definition that holds these lines."""
-        holding = [
-            each for each in self.definitions.values() if each.start <= start and stop <= each.stop
-        ]
+        holding = [each for each in self.definitions.values() if each.holds(start, stop)]
         return holding[-1]
+
+    def owner_of(self, start: int, stop: int) -> Definition:
+        """Like `around`, but an insertion belongs with the line before it."""
+        if start == stop:
+            return self.around(max(start - 1, 0), stop)
+        return self.around(start, stop)
+
+    def parent_of(self, definition: Definition) -> Definition:
+        """The class or function that holds a definition, or else the whole file."""
+        return self.definitions[definition.name[:-1]]
 
     def text_of(self, definition: Definition) -> str:
         return "".join(self.lines[definition.start : definition.stop])
 
-    def telling_lines(self, definition: Definition) -> Counter[str]:
+    def significant_lines(self, definition: Definition) -> Counter[str]:
         """The lines by which a definition can be recognised."""
-        return Counter(filter(is_telling, self.stripped[definition.start : definition.stop]))
+        return Counter(filter(is_significant, self.stripped[definition.start : definition.stop]))
 
     @cached_property
     def boundaries(self) -> set[int]:
-        """The lines that do not go on with a statement, and the end. Empty unless Python."""
+        """The lines that do not continue a statement, and the file's end. Empty unless Python."""
         if self.tree is None:
             return set()
         found = {0}
@@ -165,10 +181,11 @@ class Source:
 
 
 def encode(lines: Iterable[str]) -> bytes:
+    """The bytes that these lines were read from."""
     return "".join(lines).encode(errors="surrogateescape")
 
 
-def is_telling(line: str) -> bool:
+def is_significant(line: str) -> bool:
     """Whether a line says enough to help in recognising code."""
     return sum(map(len, re.findall(r"\w+", line))) >= _FEWEST_LETTERS
 
@@ -238,7 +255,9 @@ def _best_slide(lines: Sequence[str], start: int, stop: int, steps: range) -> in
 def next_depth(lines: Sequence[str], start: int) -> int:
     """The width of the indent of the first line from `start` on that is not blank."""
     for index in range(start, len(lines)):
-        if lines[index].strip():
-            # A closing bracket belongs to the deeper lines before it.
-            return len(indent_of(lines[index])) + lines[index].lstrip().startswith(tuple(")]}"))
+        line = lines[index]
+        if line.lstrip().startswith((")", "]", "}")):
+            return len(indent_of(line)) + 1  # It belongs to the deeper lines before it.
+        if line.strip():
+            return len(indent_of(line))
     return 0

@@ -1,4 +1,4 @@
-"""Merges one text file: git's merge of its lines, weighed against the place of each hunk."""
+"""Merges one text file: by git, unless the places of its hunks show git's result to be wrong."""
 
 from __future__ import annotations
 
@@ -23,39 +23,34 @@ def text_steps(placer: Placer) -> list[Step]:
         return steps
     by_git = Source(new.path, data)
     changes = hunks_between(new.lines, by_git.lines)
-    if not all(_is_at_home(change, new, placer) for change in changes):
+    if not all(_is_well_placed(change, new, placer) for change in changes):
         return steps
     if all(step.outcome != "conflict" for step in steps):
         by_steps = Source(new.path, write(new, steps))
         if by_steps.data == data:
             return steps
         if not _is_same_code(by_steps, by_git):
-            return [_doubted(step) for step in steps]
+            detail = "the lines repeat, so that the change fits in more than one way"
+            return [step.refused(detail) for step in steps]
     if not changes:
         return steps
     return _steps_of_git(placer, new, by_git, changes)
 
 
 def _is_same_code(first: Source, second: Source) -> bool:
+    """Whether both are Python, and differ only in layout and comments."""
     if first.tree is None or second.tree is None:
         return False
     return ast.dump(first.tree) == ast.dump(second.tree)
 
 
-def _doubted(step: Step) -> Step:
-    return step.refused("the lines repeat, so that the change fits in more than one way")
-
-
-def _is_at_home(change: Hunk, new: Source, placer: Placer) -> bool:
+def _is_well_placed(change: Hunk, new: Source, placer: Placer) -> bool:
     """Whether git made the change in a definition that the patch is about, or in a new one."""
     for hunk in placer.hunks:
         home = placer.homes.of(placer.scope_of(hunk))
-        if (
-            isinstance(home, Home)
-            and home.new.start <= change.start <= change.stop <= home.new.stop
-        ):
+        if isinstance(home, Home) and home.new.holds(change.start, change.stop):
             return True
-    name = new.around(max(change.start - (change.start == change.stop), 0), change.stop).name
+    name = new.owner_of(change.start, change.stop).name
     return bool(name) and not placer.base.defines(name)
 
 
@@ -64,12 +59,12 @@ def _steps_of_git(placer: Placer, new: Source, by_git: Source, changes: list[Hun
     detail = "upstream changed lines near it"
     if new.path != placer.base.path:
         detail = f"upstream moved it to {new.path}"
-    found = []
+    steps = []
     hunks = tuple(placer.hunks)
     for change in changes:
         old = Lines(change.start, new.lines[change.start : change.stop])
         result = by_git.lines[change.new_start : change.new_stop]
-        found.append(
+        steps.append(
             Step(placer.base.path, hunks, "merged", detail, new.path, old, result, old, result)
         )
-    return found
+    return steps

@@ -1,4 +1,4 @@
-"""Statements and the items between brackets, as the pieces that a finer merge works on."""
+"""Statements and the items between brackets, as the pieces that `neighbours` merges."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _CLOSERS = (")", "]", "}")
 
 
 class NoMergeError(Exception):
-    """The finer merge cannot be sure of its answer."""
+    """The merge of units cannot be sure of its answer."""
 
 
 class Token(NamedTuple):
@@ -36,7 +36,7 @@ class Unit(NamedTuple):
     text: str
     note: str  # the comment after an item's comma
     indent: str  # "" for an item, whose indent means nothing
-    code: tuple[str, ...]
+    code: tuple[str, ...]  # its tokens, without comments
     comments: tuple[str, ...]
 
     @property
@@ -66,7 +66,7 @@ class Group(NamedTuple):
     start: int
     stop: int
     items: list[Unit]
-    last_comma: bool
+    has_last_comma: bool
     tail: str  # the space and comments before the closing bracket
     is_tuple: bool  # or a subscript: there, one item means something else than two
 
@@ -85,9 +85,10 @@ def tokens(text: str) -> list[Token]:
     """The tokens of a statement or an item, with its comments. An f-string is one token."""
     wrapped = f"({text}\n)"  # in brackets, the tokenizer takes any indent
     lines = StringIO(wrapped, newline="\n").readlines()
+    # Both start at -1, so that the added bracket does not count.
     offsets = list(accumulate(map(len, lines), initial=-1))
-    found = []
     depth = -1
+    found = []
     open_strings: list[int] = []
     try:
         for token in tokenize.generate_tokens(iter(lines).__next__):
@@ -102,9 +103,11 @@ def tokens(text: str) -> list[Token]:
                 start = open_strings.pop()
             if not open_strings:
                 spelling = wrapped[start + 1 : stop + 1].rstrip("\r")
-                depth -= spelling in _CLOSERS
+                if spelling in _CLOSERS:
+                    depth -= 1
                 found.append(Token(spelling, start, start + len(spelling), depth))
-                depth += spelling in _OPENERS
+                if spelling in _OPENERS:
+                    depth += 1
     except (tokenize.TokenError, SyntaxError, ValueError) as error:
         raise NoMergeError from error
     return found[1:-1]
@@ -157,23 +160,16 @@ def _code(found: list[Token]) -> tuple[str, ...]:
 def _group(text: str, found: list[Token], is_tuple: bool) -> Group:
     """The group for these tokens, of which the first and last are its brackets."""
     inner = found[1:-1]
-    # The commas of a comprehension or a lambda do not part items.
-    has_items = not any(token.depth == 1 and token.text in ("for", "lambda") for token in inner)
-    parts: list[list[Token]] = [[]]
-    for token in inner:
-        parts[-1].append(token)
-        if token.depth == 1 and token.text == "," and has_items:
-            parts.append([])
     items = []
     position = found[0].stop
-    last_comma = False
-    for part in parts:
+    has_last_comma = False
+    for part in _split_at_commas(inner):
         code = [token for token in part if not token.is_comment]
         if not code:
             break
         stop = code[-1].stop
-        last_comma = code[-1].text == ","
-        if last_comma:
+        has_last_comma = code[-1].text == ","
+        if has_last_comma:
             code.pop()
         if not code or text[code[-1].stop : stop].strip() not in ("", ","):
             raise NoMergeError  # a comment stands before the comma
@@ -185,4 +181,17 @@ def _group(text: str, found: list[Token], is_tuple: bool) -> Group:
         items.append(Unit(text[position : code[0].start], body, note, "", _code(code), comments))
         position = end
     tail = text[position : found[-1].start]
-    return Group(found[0].stop, found[-1].start, items, last_comma, tail, is_tuple)
+    return Group(found[0].stop, found[-1].start, items, has_last_comma, tail, is_tuple)
+
+
+def _split_at_commas(inner: list[Token]) -> list[list[Token]]:
+    """The tokens between two brackets, item by item. Each item keeps its comma."""
+    # The commas of a comprehension or a lambda do not separate items.
+    if any(token.depth == 1 and token.text in ("for", "lambda") for token in inner):
+        return [inner]
+    parts: list[list[Token]] = [[]]
+    for token in inner:
+        parts[-1].append(token)
+        if token.depth == 1 and token.text == ",":
+            parts.append([])
+    return parts

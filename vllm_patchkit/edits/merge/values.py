@@ -41,7 +41,7 @@ class Lines(NamedTuple):
 class Step(NamedTuple):
     """What is done to one stretch of a file of the new build, for some hunks of the patch."""
 
-    file: str
+    file: str  # in the old build
     hunks: tuple[Hunk, ...]
     outcome: str
     detail: str
@@ -50,7 +50,7 @@ class Step(NamedTuple):
     patched: list[str]  # the same with the hunks
     new: Lines  # the stretch in the new build
     result: list[str]  # what takes its place, unless this is a conflict
-    # Whether more is known than the lines show, so that a clean merge by git does not count.
+    # True if it rests on what git cannot see, such as a move. A clean merge by git is then ignored.
     overrules_git: bool = False
 
     def refused(self, detail: str) -> Step:

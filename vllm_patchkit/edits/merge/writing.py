@@ -15,25 +15,26 @@ _MOST_DIFF_LINES = 40
 _MOST_SUSPECTS = 30  # finding the step that breaks a file compiles the file once for each step
 
 
-def write(new: Source, steps: list[Step], *, markers: bool = True) -> bytes:
-    """The file after the steps. Without `markers`, a conflict keeps upstream's lines."""
+def write(new: Source, steps: list[Step]) -> bytes:
+    """The file after the steps, with markers for each conflict."""
     lines: list[str] = []
     position = 0
     for group in _groups(steps):
         start, stop = group[0].new.start, max(step.new.stop for step in group)
         lines += new.lines[position:start]
         position = stop
-        if group[0].outcome != "conflict":
-            lines += group[0].result
-        elif markers:
+        if group[0].outcome == "conflict":
             lines += _marked(new, new.lines[start:stop], group)
         else:
-            lines += new.lines[start:stop]
+            lines += group[0].result
     return encode(lines + new.lines[position:])
 
 
 def checked(new: Source, steps: list[Step], allowed: Counter[str]) -> list[Step]:
-    """The steps for one file, with those made conflicts that overlap or would break the file."""
+    """The steps for one file. Those that overlap, or would break the file, become conflicts.
+
+    `allowed` is what the patch itself repeats.
+    """
     overlapping = [step for group in _groups(steps) if len(group) > 1 for step in group]
     steps = _refuse(steps, overlapping, "it lands on the same lines as another change")
     clean = [step for step in steps if step.outcome in ("unchanged", "merged")]
@@ -56,8 +57,8 @@ def changes_of(step: Step) -> Iterator[Change]:
     """One change for each hunk of the step."""
     patch_diff = upstream_diff = ""
     if step.outcome == "conflict":
-        patch_diff = short_diff(step.base, Lines(step.base.start, step.patched))
-        upstream_diff = short_diff(step.base, step.new)
+        patch_diff = _short_diff(step.base, Lines(step.base.start, step.patched))
+        upstream_diff = _short_diff(step.base, step.new)
     for hunk in step.hunks:
         line = hunk.start + 1
         yield Change(
@@ -65,26 +66,27 @@ def changes_of(step: Step) -> Iterator[Change]:
         )
 
 
-def short_diff(old: Lines, new: Lines) -> str:
+def _short_diff(old: Lines, new: Lines) -> str:
     """The change as unified hunks, cut short if it is long."""
     lines = []
     for line in list(unified_diff(old.lines, new.lines, n=2))[2:]:
         if line.startswith("@@"):
             _, before, after, _ = line.split()
-            line = f"@@ -{_moved(before, old.start)} +{_moved(after, new.start)} @@"
+            line = f"@@ -{_shifted(before, old.start)} +{_shifted(after, new.start)} @@"
         lines.append(encode([line.rstrip("\r\n")]).decode(errors="replace"))
     if len(lines) > _MOST_DIFF_LINES:
         lines[_MOST_DIFF_LINES:] = [f"... and {len(lines) - _MOST_DIFF_LINES} more lines"]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _moved(numbers: str, offset: int) -> str:
+def _shifted(numbers: str, offset: int) -> str:
     """A range of a hunk's header, such as `-3,2`, counted from the start of the file."""
     first, comma, length = numbers[1:].partition(",")
     return f"{int(first) + offset}{comma}{length}"
 
 
 def _refuse(steps: list[Step], wrong: list[Step], reason: str) -> list[Step]:
+    """The steps, with the wrong ones as conflicts."""
     result = []
     for step in steps:
         if step.outcome != "conflict" and step in wrong:
@@ -109,19 +111,19 @@ def _groups(steps: list[Step]) -> list[list[Step]]:
 
 
 def _marked(new: Source, lines: list[str], group: list[Step]) -> list[str]:
-    """One conflict in git's diff3 style. Steps over the same old lines are shown as one."""
+    """One conflict in git's diff3 style, for a group of steps over these lines of upstream's."""
     old: list[str] = []
     patched: list[str] = []
     for step in sorted(group, key=lambda step: (step.file, step.hunks)):
         old += step.base.lines
         patched += step.patched
-    ours, base, theirs = LABELS
+    new_label, old_label, patch_label = LABELS
     return [
-        f"<<<<<<< {ours}{new.newline}",
+        f"<<<<<<< {new_label}{new.newline}",
         *lines,
-        f"||||||| {base}{new.newline}",
+        f"||||||| {old_label}{new.newline}",
         *old,
         f"======={new.newline}",
         *patched,
-        f">>>>>>> {theirs}{new.newline}",
+        f">>>>>>> {patch_label}{new.newline}",
     ]
