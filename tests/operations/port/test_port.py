@@ -13,6 +13,8 @@ from vllm_patchkit import ConflictError, UsageError, apply, new_patch, port
 
 pytestmark = needs("git")
 
+B = "vllm/b.py"
+
 
 def patched(us, build, *ids):
     apply(us.options(target=build, patches=ids or ["size"]))
@@ -121,6 +123,43 @@ def test_a_persons_files_are_never_overwritten_or_taken_for_granted(us):
     assert us.variants() == []
 
 
+@pytest.fixture
+def without_the_file(us):
+    """A build that lacks the patched file, after a port to it."""
+    new = us.build(SOURCE, {B: "size = 512\n"})
+    (new.root / A).unlink()
+    [result] = us.port(new).patches
+    assert (result.outcome, "delete this file" in str(result.problems[0])) == ("conflict", True)
+    return new
+
+
+def test_the_change_to_a_deleted_file_is_made_in_another(us, without_the_file):
+    (us.work / A).unlink()
+    assert "--fixed size" in str(us.resume().problems[0])
+    (us.work / B).write_text("size = 4096\n")
+    assert outcomes(us.resume()) == {"size": "merged"} and not us.work.exists()
+    apply(us.options(target=without_the_file, patches=["size"]))
+    assert without_the_file.read(B) == "size = 4096\n"
+    assert not (without_the_file.root / A).exists()
+
+
+@pytest.mark.parametrize("kept", ["", SOURCE.replace("512", "4096")], ids=["upstream", "patch"])
+def test_neither_side_of_the_markers_brings_a_deleted_file_back(us, without_the_file, kept):
+    (us.work / A).write_text(kept)
+    result = us.resume()
+    assert outcomes(result) == {"size": "conflict"} and us.variants() == []
+    assert "is gone from the new build" in str(result.problems[0])
+    assert outcomes(us.resume(fixed=["size"])) == {"size": "upstream"}
+
+
+def test_a_patch_without_a_change_of_its_own_is_not_called_upstream(us):
+    us.catalog.patch("first", replace("size = 512", "size = 4096"))
+    us.catalog.patch("size", {"diff": "fix.diff"}, requires=["first"])
+    result = us.port(us.build(DRIFTED))
+    assert outcomes(result) == {"first": "unchanged", "size": "conflict"} and us.variants() == []
+    assert "an earlier patch makes the same change" in str(result.problems[-1])
+
+
 def test_a_merge_that_fails_the_link_check_is_a_conflict(us):
     us.old.install({A: SOURCE, "vllm/b.py": "SIZE = 4096\n"}, "9.1.0", us.old.commit)
     edits = [
@@ -170,6 +209,12 @@ def test_a_removal_is_carried_as_it_is_and_other_text_as_a_diff(us):
     assert (new.read("vllm/k.cu"), list(new.root.rglob("*.so"))) == ("ONE\ntwo\nthree\n4\n", [])
 
 
+def test_a_removal_that_does_not_fit_has_nothing_to_merge(us):
+    us.old.install({A: SOURCE, "vllm/k1.so": "\0"}, "9.1.0", us.old.commit)
+    us.catalog.patch("size", {"remove": "vllm/*.so"})
+    assert "it only removes files" in str(us.port(us.build(SOURCE)).problems[-1])
+
+
 def test_a_build_without_a_commit_is_named_by_its_version_and_a_twin_is_refused(us):
     us.port(us.build(DRIFTED, commit=None))
     assert us.variants()[0]["versions"] == "===9.2.0"
@@ -194,6 +239,7 @@ def test_another_catalogs_patch_is_copied_and_left_alone(us, tmp_path):
         (["--continue"], "holds no conflict"),
         (["--continue", "size"], "goes on with"),
         (["sise", "--from", "build1", "--to", "build1"], "did you mean 'size'"),
+        (["--why", "x", "--from", "build1", "--to", "build1"], "--why needs --fixed"),
         (["--fixed", "x", "--from", "build1", "--to", "build1"], "not being ported"),
     ],
 )

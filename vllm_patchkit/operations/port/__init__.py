@@ -1,15 +1,16 @@
 """`port`: carries patches to another build. What the old build gets never changes.
 
-`carrying` finds each patch's outcome, and `revising` writes its variant. Conflicts wait in a work
-folder, from which `continue_port` takes them up.
+`trial` plans and merges a patch, `carrying` decides its outcome, and `revising` writes its variant.
+Conflicts are left in a work folder, from which `continue_port` takes them up.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
@@ -19,8 +20,9 @@ from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
 from vllm_patchkit.operations.new.work import Work, stored_options, stored_target
 from vllm_patchkit.operations.planning import error_report
-from vllm_patchkit.operations.port.carrying import Build, Carrier
+from vllm_patchkit.operations.port.carrying import Carrier
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
+from vllm_patchkit.operations.port.trial import Build
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.lock_check import catalog_problems
 from vllm_patchkit.planner.selection import (
@@ -41,7 +43,7 @@ from vllm_patchkit.runtime.store.baseline import Baseline
 
 __all__ = ["Port", "PortedPatch", "continue_port", "port"]
 
-_WHY = "upstream has mended this in its own way"
+_DEFAULT_REASON = "upstream has mended this in its own way"
 
 
 def port(
@@ -81,8 +83,10 @@ def continue_port(
             message = "--fixed is for a patch of the catalog, and this one is not written yet"
             raise UsageError(Problem(message, f"delete {folder.folder}"))
         report = continue_new(folder, options, progress)
-        patch = PortedPatch(task["id"], MERGED, "it is written", (), report.diff or b"")
-        return Port(None, report.target, (replace(patch, saved=report.saved),), (*report.notes,))
+        patch = PortedPatch(
+            task["id"], MERGED, "it is written", diff=report.diff or b"", saved=report.saved
+        )
+        return Port(None, report.target, (patch,), tuple(report.notes))
     names = task["from"], task["to"]
     result = _port(task["ids"], options, names, folder, _reasons(fixed, why), progress)
     open_ids = {*task["open"], *fixed}
@@ -91,9 +95,12 @@ def continue_port(
 
 
 def _reasons(fixed: Sequence[str], why: str | None) -> dict[str, str]:
-    if isinstance(fixed, str) or (why and not fixed):
-        raise UsageError(Problem("--why goes with a list of patches in --fixed", "name the patch"))
-    return dict.fromkeys(fixed, (why or "").strip() or _WHY)
+    """The reason to record for each patch that the user calls fixed."""
+    if isinstance(fixed, str):
+        raise UsageError(Problem("fixed is one string, not a list", "put it in a list"))
+    if why and not fixed:
+        raise UsageError(Problem("--why needs --fixed", "name the patch with --fixed ID"))
+    return dict.fromkeys(fixed, (why or "").strip() or _DEFAULT_REASON)
 
 
 def _port(
@@ -109,61 +116,65 @@ def _port(
         folder = last_catalog(options)
         catalog = catalog_so_far(options)
         check_options(catalog, options)
-    # The options that select, and the image's name, speak of the old build.
-    plain = Options(arch=options.arch, link_check=options.link_check)
+    # The options that select, and the image's name, are about the old build alone.
+    new_options = Options(arch=options.arch, link_check=options.link_check)
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, ids)]
     with (
         _opened(names[0], catalog, options, progress, servers) as old,
-        _opened(names[1], catalog, plain, progress, [old.identity.package]) as new,
+        _opened(names[1], catalog, new_options, progress, [old.identity.package]) as new,
     ):
         patches = with_required(catalog, _chosen_ids(ids, catalog, old))
-        if strays := fixed.keys() - {patch.id for patch in patches}:
-            message = f"--fixed names {min(strays)}, which is not being ported"
-            raise UsageError(Problem(message, did_you_mean(min(strays), (p.id for p in patches))))
+        _check_fixed_ids(fixed, [patch.id for patch in patches])
         carrier = Carrier(catalog, old, new, work)
         for patch in patches:
             carrier.carry(patch, fixed.get(patch.id))
-        carrier.check_together([patch.id for patch in patches])
+        carrier.check_together()
         _refuse_reaching_other_builds(catalog, carrier.catalog, new)
 
-        notes = list(catalog.notes)
-        results = dict(carrier.results)
-        for name, revision in carrier.revisions.items():
-            place = folder / "patches" / name
-            if not place.exists():
-                notes.append(f"{name} is copied into {folder}, where it replaces the original")
-            revision.save(place)
-            results[name] = replace(results[name], saved=str(place / "patch.toml"))
-
-        open_ids = [name for name, result in results.items() if result.outcome == CONFLICT]
+        results, notes = _save_revisions(carrier, folder)
+        open_ids = [result.id for result in results if result.outcome == CONFLICT]
         revised = sorted({*work.task.get("revised", []), *carrier.revisions})
         if not open_ids:
             work.save(None)
             notes += _update_lock(options, new, revised)
-            return Port(old.identity, new.identity, tuple(results.values()), tuple(notes))
+            return Port(old.identity, new.identity, results, tuple(notes))
     work.save(
         {
             "command": "port",
             "from": stored_target(names[0]),
             "to": stored_target(names[1]),
-            "ids": list(results),
+            "ids": [result.id for result in results],
             "open": open_ids,
             "revised": revised,
             "options": stored_options(options),
         }
     )
-    return Port(old.identity, new.identity, (*results.values(),), (*notes,), str(work.folder))
+    return Port(old.identity, new.identity, results, tuple(notes), str(work.folder))
+
+
+def _save_revisions(carrier: Carrier, folder: Path) -> tuple[tuple[PortedPatch, ...], list[str]]:
+    """Writes the revised patches into a catalog's folder. Returns all outcomes, and the notes."""
+    notes = list(carrier.catalog.notes)
+    results = dict(carrier.results)
+    for name, revision in carrier.revisions.items():
+        place = folder / "patches" / name
+        if not place.exists():
+            notes.append(f"{name} is copied into {folder}, where it replaces the original")
+        revision.save(place)
+        results[name] = replace(results[name], saved=str(place / "patch.toml"))
+    return tuple(results.values()), notes
 
 
 @contextmanager
 def _opened(
     name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str]
 ) -> Iterator[Build]:
+    """The build that a TARGET names."""
     with open_request(name, catalog, options, progress, servers) as (request, tree):
         baseline = Baseline(tree)
         identity = request.identify(baseline)
         selected = []
-        with suppress(PatchkitError):  # a new build has no manifest yet
+        with suppress(PatchkitError):  # A new build may have no manifest yet.
             selected = [patch.id for patch in select(catalog, identity, options).patches]
         yield Build(request, baseline, identity, selected)
 
@@ -183,6 +194,14 @@ def _chosen_ids(ids: Sequence[str], catalog: Catalog, old: Build) -> Sequence[st
     except NoManifestError as error:
         remedy = "name the patches to port, or the old build's manifest with --manifest"
         raise NoManifestError(*(each.changed(remedy=remedy) for each in error.problems)) from None
+
+
+def _check_fixed_ids(fixed: Iterable[str], ids: Sequence[str]) -> None:
+    """Raises UsageError if --fixed names a patch that is not among those being ported."""
+    for name in sorted(fixed):
+        if name not in ids:
+            message = f"--fixed names {name}, which is not being ported"
+            raise UsageError(Problem(message, did_you_mean(name, ids)))
 
 
 def _refuse_reaching_other_builds(before: Catalog, after: Catalog, new: Build) -> None:

@@ -3,53 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.edits.merge import Change, Merge, merge
-from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.patches import Overlay, Patch, Removal
-from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.edits.merge import Change
+from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.model.results import State
 from vllm_patchkit.operations.new.drafting import draft_edits, wrong_paths
 from vllm_patchkit.operations.new.work import Work
-from vllm_patchkit.operations.planning import Request, as_loaded
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, UNCHANGED, UPSTREAM, PortedPatch
-from vllm_patchkit.operations.port.revising import Reviser, Revision
+from vllm_patchkit.operations.port.revising import Revision
+from vllm_patchkit.operations.port.trial import Build, Trial
 from vllm_patchkit.planner.conditions import unmet_needs
-from vllm_patchkit.planner.plan import Plan, make_plan
 from vllm_patchkit.planner.selection import for_build, with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
-from vllm_patchkit.runtime.store.baseline import Baseline
-from vllm_patchkit.runtime.trees import Layered, Tree
 
 _FITS = (State.APPLIES, State.APPLIED)
-
-
-@dataclass(frozen=True)
-class Build:
-    """One of the two builds. `selected` has the ids that a manifest gives it today."""
-
-    request: Request
-    baseline: Baseline
-    identity: Identity
-    selected: Sequence[str] = ()
-
-    def plan(self, forms: Sequence[Patch], *, link_check: bool = True) -> Plan:
-        """The plan for these patches, which are in their forms for some build."""
-        rules = self.request.rules(self.identity)
-        rules = replace(rules, link_check=link_check and rules.link_check)
-        tree, record, _ = as_loaded(self.request, self.baseline, forms, self.identity.package)
-        return make_plan(tree, record, forms, rules, self.request.fetch)
-
-    def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
-        """What a patch meets on this build: the baseline, with the patches that it requires."""
-        tree, _, _ = as_loaded(
-            self.request, self.baseline, [*required, patch], self.identity.package
-        )
-        return Layered(tree, self.plan(required, link_check=False).files)
 
 
 class Carrier:
@@ -65,241 +37,227 @@ class Carrier:
         self.work = work
         self.revisions: dict[str, Revision] = {}
         self.results: dict[str, PortedPatch] = {}
-        self._mended: set[str] = set()
+        self._mended: set[str] = set()  # the ids of those that a person has mended
 
     def carry(self, patch: Patch, fixed: str | None) -> None:
-        """Carries a patch. `fixed` is the user's word that the new build no longer needs it."""
+        """Carries a patch. `fixed` is the user's reason why the new build no longer needs it."""
+        trial = Trial(patch, self.catalog, self.old, self.new)
         waits_for = [name for name in patch.requires if self.results[name].outcome == CONFLICT]
         if fixed:
             self.work.finish(patch.id)
-            self._keep(self._reviser(patch).with_variant({"fixed": fixed}, {}))
+            self._keep(trial.reviser.with_variant({"fixed": fixed}, {}))
             result = PortedPatch(patch.id, UPSTREAM, f"recorded as fixed: {fixed}")
         elif waits_for:
-            result = _stuck(
-                patch, f"requires {waits_for[0]}, which has a conflict", "mend that one"
-            )
+            message = f"requires {waits_for[0]}, which has a conflict"
+            result = _plain_conflict(patch, message, "mend that one")
         elif self.work.has_files_of(patch.id):
-            result = self._as_mended(patch)
+            result = self._as_mended(trial)
         else:
-            result = self._without_merging(patch) or self._merged(patch)
+            result = self._without_merging(trial) or self._by_merging(trial)
         self.results[patch.id] = result
 
-    def check_together(self, ids: Sequence[str]) -> None:
+    def check_together(self) -> None:
         """Makes a conflict of each patch that fitted beside the others, and now fits only alone."""
-        carried = [name for name in ids if self.results[name].outcome != CONFLICT]
+        carried = [name for name, result in self.results.items() if result.outcome != CONFLICT]
         if len(carried) < 2:
             return
         patches = with_required(self.catalog, carried)
-        clashes = [
-            r for r in self.new.plan(for_build(patches, self.new.identity)).results if r.problems
-        ]
-        if clashes and not self.old.plan(for_build(patches, self.old.identity)).has_conflict:
-            for result in clashes:
-                detail = "it fits alone, but not beside the other patches"
-                clash = PortedPatch(result.id, CONFLICT, detail, problems=result.problems)
-                self.results[result.id] = clash
-                if result.id not in self._mended:  # a person's work is kept
-                    self.revisions.pop(result.id, None)
-
-    def _without_merging(self, patch: Patch) -> PortedPatch | None:
-        """The outcome where one of the patch's forms is right as it stands."""
-        current = self._judge(patch.for_build(self.new.identity))
-        if current.state is State.FIXED:
-            return PortedPatch(patch.id, UPSTREAM, current.reason or "")
-        if current.state is State.UNKNOWN:
-            return _stuck(
-                patch, f"cannot be judged: it {current.reason}", "port between the images"
+        on_new = self.new.plan(for_build(patches, self.new.identity))
+        clashes = [result for result in on_new.results if result.problems]
+        if not clashes or self.old.plan(for_build(patches, self.old.identity)).has_conflict:
+            return
+        detail = "it fits alone, but not beside the other patches"
+        for clash in clashes:
+            self.results[clash.id] = PortedPatch(
+                clash.id, CONFLICT, detail, problems=clash.problems
             )
-        old_number, old_name = patch.variant_for(self.old.identity)
-        new_number, new_name = patch.variant_for(self.new.identity)
-        old_has_variant, new_has_variant = old_number > 0, new_number > 0
-        fits = current.state in _FITS and not self._undoes_upstream(patch, new_number)
-        if not fits and new_has_variant and self._reviser(patch).would_drop_a_variant():
-            message = f"has a variant for {new_name} already, which does not fit"
+            if clash.id not in self._mended:  # A person's work is kept.
+                self.revisions.pop(clash.id, None)
+
+    def _without_merging(self, trial: Trial) -> PortedPatch | None:
+        """The outcome if the patch's present forms decide it, or None if it needs a merge."""
+        patch, on_new = trial.patch, trial.on_new
+        if on_new.state is State.FIXED:
+            return PortedPatch(patch.id, UPSTREAM, on_new.reason or "")
+        if on_new.state is State.UNKNOWN:
+            message = f"cannot be judged: it {on_new.reason}"
+            return _plain_conflict(patch, message, "port between the images")
+        old_has_variant, new_has_variant = trial.old_number > 0, trial.new_number > 0
+        fits = on_new.state in _FITS and not self._may_undo_upstream(trial, trial.new_number)
+        if not fits and new_has_variant and trial.reviser.would_drop_a_variant():
+            message = f"has a variant for {trial.new_form.variant} already, which does not fit"
             own = Problem(message, "mend that variant, or delete it and port again")
-            return _conflict(patch, message, [own, *current.problems])
+            return _conflict(patch, message, [own, *on_new.problems])
         # A build that is in use keeps the form that works there.
         is_settled = fits and (new_has_variant or patch.id in self.new.selected)
-        if not is_settled and self._upstream_has_a_part(patch):
+        if not is_settled and trial.repeats_upstream():
             return None
-        if old_has_variant and not is_settled and (shared := self._sharing(patch, old_number)):
+        if not is_settled and old_has_variant and (shared := self._by_sharing_variant(trial)):
             return shared
         if not fits:
             return None
-        detail = current.reason or "it applies as it is"
+        detail = on_new.reason or "it applies as it is"
         if old_has_variant and not new_has_variant:
+            old_name = trial.old_form.variant
             detail += f", in its own form; the old build has the variant for {old_name}"
         return PortedPatch(patch.id, UNCHANGED, detail)
 
-    def _upstream_has_a_part(self, patch: Patch) -> bool:
-        """Whether the old build's form applies, but only by repeating what upstream has added."""
-        form = patch.for_build(self.old.identity)
-        paths = {path for edit in form.edits for path in named_files(edit)}
-        if not any(map(self._has_changed, paths)):
-            return False
-        old_required = self._required(patch, self.old)
-        new_required = self._required(patch, self.new)
-        on_old = self.old.plan([*old_required, form], link_check=False)
-        on_new = self.new.plan([*new_required, form], link_check=False)
-        if any(plan.results[-1].state is not State.APPLIES for plan in (on_old, on_new)):
-            return False
-        new = self.new.tree_with(new_required, patch)
-        patched = {path: on_old.files[path] for path in paths & on_old.files.keys()}
-        merged = self._merge_into(new, patch, patched)
-        if not any(change.outcome == UPSTREAM for change in merged.changes):
-            return False
-        applied, carried = Layered(new, on_new.files), Layered(new, merged.files)
-        return any(applied.read(path) != carried.read(path) for path in paths)
-
-    def _sharing(self, patch: Patch, number: int) -> PortedPatch | None:
-        """The outcome where the old build's variant is right for the new build too."""
-        form = patch.for_build(self.old.identity)
+    def _by_sharing_variant(self, trial: Trial) -> PortedPatch | None:
+        """The outcome if the old build's variant is right for the new build too, or else None."""
+        form = trial.old_form
         if form.fixed:
-            # Nothing can test a person's word, but it holds where the code is the same.
-            paths = {path for each in patch.forms for e in each.edits for path in named_files(e)}
-            if not paths or any(map(self._has_changed, paths)):
+            # A `fixed` variant cannot be tested, so it is carried only to the same files.
+            edits = [edit for each in trial.patch.forms for edit in each.edits]
+            paths = {path for edit in edits for path in named_files(edit)}
+            if not paths or any(map(trial.upstream_changed, paths)):
                 return None
             outcome = UPSTREAM
         else:
-            state = self._judge(form).state
+            state = trial.plan_on_new(form).results[-1].state
             if state is State.FIXED:
                 outcome = UPSTREAM
-            elif state in _FITS and not self._undoes_upstream(patch, number):
+            elif state in _FITS and not self._may_undo_upstream(trial, trial.old_number):
                 outcome = UNCHANGED
             else:
                 return None
-        reviser = self._reviser(patch)
-        self._keep(reviser.sharing(number))
-        return PortedPatch(
-            patch.id, outcome, f"its variant for {form.variant} gains {reviser.name}"
-        )
+        self._keep(trial.reviser.with_shared_variant(trial.old_number))
+        detail = f"its variant for {form.variant} gains {trial.reviser.name}"
+        return PortedPatch(form.id, outcome, detail)
 
-    def _undoes_upstream(self, patch: Patch, number: int) -> bool:
+    def _may_undo_upstream(self, trial: Trial, number: int) -> bool:
         """Whether the form with this number may put an older file over one of the new build."""
-        overlays = [edit for edit in patch.forms[number].edits if isinstance(edit, Overlay)]
+        overlays = [edit for edit in trial.patch.forms[number].edits if isinstance(edit, Overlay)]
         unguarded = [edit.file for edit in overlays if not edit.base_sha256]
-        if number == patch.variant_for(self.old.identity)[0]:
-            return any(map(self._has_changed, unguarded))
-        if number > 0:  # a variant that was written for the new build
+        if number == trial.old_number:
+            return any(map(trial.upstream_changed, unguarded))
+        if number > 0:  # This variant was written for the new build.
             return False
-        # Its own form was made for a build that is not at hand. Only a lock shows that it was this.
+        # The patch's own form is for an unknown build. Only a lock shows that it suits this one.
         is_locked = any(each.is_for(self.new.identity) for each in self.catalog.locks.values())
         return bool(unguarded) and not is_locked
 
-    def _has_changed(self, path: str) -> bool:
-        old, new = self.old.baseline.read(path), self.new.baseline.read(path)
-        return (old and old.data) != (new and new.data)
-
-    def _merged(self, patch: Patch) -> PortedPatch:
-        """The outcome of the three-way merge."""
-        form = patch.for_build(self.old.identity)
-        # A removal's globs are carried as they are, whatever became of the files.
-        form = replace(form, edits=tuple(e for e in form.edits if not isinstance(e, Removal)))
-        required = self._required(patch, self.old)
-        plan = self.old.plan([*required, form], link_check=False)
-        if not form.edits or plan.results[-1].state is not State.APPLIES:
-            return self._nothing_to_merge(patch, plan.results[-1])
-        new = self.new.tree_with(self._required(patch, self.new), patch)
-        if problems := unmet_needs(patch, new, self.new.identity.version):
+    def _by_merging(self, trial: Trial) -> PortedPatch:
+        """The outcome of the three-way merge. A conflict leaves its files in the work folder."""
+        patch = trial.patch
+        if not trial.patched_files:
+            return _nothing_to_merge(trial)
+        if problems := unmet_needs(patch, trial.new_tree, self.new.identity.version):
             return _conflict(patch, "it needs other packages", problems)
 
-        reviser = self._reviser(patch)
-        merged = self._merge_into(new, patch, plan.files)
-        conflicted = {change.new_file for change in merged.changes if change.outcome == CONFLICT}
+        reviser = trial.reviser  # It may refuse the two builds, so it comes before the merge.
+        files, changes = trial.merged.files, trial.merged.changes
+        conflicted = {change.new_file for change in changes if change.outcome == CONFLICT}
         if conflicted:
-            problems = self.work.problems_of(patch.id, merged.changes)
-            result = _conflict(patch, "both changed the same lines", problems, merged.changes)
-        elif merged.files or self._removals(patch):
-            result = replace(self._with_files(patch, merged.files, new), changes=merged.changes)
+            result = self._merge_conflict(trial, conflicted)
+        elif files or trial.removals:
+            result = replace(self._with_files(trial, files), changes=changes)
         else:
             self._keep(reviser.with_variant({"fixed": "upstream has all of its changes"}, {}))
             detail = f"all of it is there, so it gains a fixed variant for {reviser.name}"
-            return PortedPatch(patch.id, UPSTREAM, detail, merged.changes)
+            return PortedPatch(patch.id, UPSTREAM, detail, changes)
         if result.outcome == CONFLICT:
-            if holder := self.work.holder_of(merged.files):
+            if holder := self.work.holder_of(files):
                 message = f"has a conflict in a file where {holder} has one too"
-                return _stuck(patch, message, f"mend {holder}, and run `port --continue`")
-            self.work.leave(patch.id, merged.files, conflicted, new)
+                return _plain_conflict(patch, message, f"mend {holder}, and run `port --continue`")
+            self.work.leave(patch.id, files, conflicted, trial.new_tree)
         return result
 
-    def _merge_into(self, new: Tree, patch: Patch, patched: Mapping[str, File | None]) -> Merge:
-        """The merge into `new` of the patch's own changes, given the old build's patched files."""
-        base = self.old.tree_with(self._required(patch, self.old), patch)
-        changed = {path: file for path, file in patched.items() if file != base.read(path)}
-        return merge(base, changed, new)
+    def _merge_conflict(self, trial: Trial, conflicted: set[str]) -> PortedPatch:
+        """The outcome of a merge that has conflicts in these files."""
+        deleted = {path for path in conflicted if trial.upstream_deleted(path)}
+        problems = []
+        for change in trial.merged.changes:
+            for problem in self.work.problems_of(trial.patch.id, [change]):
+                if change.new_file in deleted:
+                    problem = problem.changed(remedy=self._remedy_for_deleted(trial.patch))
+                problems.append(problem)
+        detail = "both changed the same lines"
+        if deleted == conflicted:
+            detail = "the new build lacks a file that it changes"
+        return _conflict(trial.patch, detail, problems, trial.merged.changes)
 
-    def _nothing_to_merge(self, patch: Patch, on_old: PatchResult) -> PortedPatch:
-        """The conflict of a patch that misfits the new build, and changes no text of the old."""
-        problems = self._judge(patch.for_build(self.new.identity)).problems
-        why = "; ".join(filter(None, [on_old.reason, *(each.message for each in on_old.problems)]))
-        message = f"gives no change to merge on the old build: {why or 'it only removes files'}"
-        remedy = "port it from a build that it applies to, or write the variant by hand"
-        return _conflict(patch, "there is nothing to merge", [*problems, Problem(message, remedy)])
-
-    def _as_mended(self, patch: Patch) -> PortedPatch:
+    def _as_mended(self, trial: Trial) -> PortedPatch:
         """The outcome for a patch whose files a person has had in the work folder."""
-        new = self.new.tree_with(self._required(patch, self.new), patch)
+        patch = trial.patch
         try:
-            files = self.work.mended(patch.id, new)
+            files = self.work.mended(patch.id, trial.new_tree)
         except ConflictError as error:
             return _conflict(patch, "its files are not mended yet", error.problems)
-        if not files and not self._removals(patch):
+        # Such a file held only the conflicts, and nothing in the new build would load it.
+        if deleted := [path for path in files if trial.upstream_deleted(path)]:
+            message = "is gone from the new build, so a change to it would have no effect"
+            remedy = self._remedy_for_deleted(patch)
+            problems = [Problem(message, remedy, file=str(self.work.folder / p)) for p in deleted]
+            return _conflict(patch, "its files are not mended yet", problems)
+        if not files and not trial.removals:
+            message = "its files are now upstream's, so nothing is left of it"
             remedy = f"if upstream has mended the bug, say so with --fixed {patch.id}"
-            return _stuck(patch, "its files are now upstream's, so nothing is left of it", remedy)
-        result = self._with_files(patch, files, new)
+            return _plain_conflict(patch, message, remedy)
+        result = self._with_files(trial, files)
         if result.outcome != CONFLICT:
             self.work.finish(patch.id, files)
             self._mended.add(patch.id)
         return result
 
-    def _with_files(self, patch: Patch, files: Mapping[str, File | None], new: Tree) -> PortedPatch:
-        """The outcome of a variant that gives exactly these files. It is kept if it links."""
-        reviser = self._reviser(patch)
+    def _remedy_for_deleted(self, patch: Patch) -> str:
+        folder = self.work.folder
+        return (
+            f"delete this file, put the file where the change now belongs into {folder} with that "
+            f"change, and run `vllm-patchkit port --continue --work {folder}`; if the new build "
+            f"does not need the patch, add --fixed {patch.id}"
+        )
+
+    def _with_files(self, trial: Trial, files: Mapping[str, File | None]) -> PortedPatch:
+        """The outcome of a variant that gives exactly these files. It is kept if it fits."""
+        patch, new, reviser = trial.patch, trial.new_tree, trial.reviser
         drafted = draft_edits(new, files, reviser.free_folder())
-        removals = self._removals(patch)
+        removals = [{"remove": list(edit.patterns)} for edit in trial.removals]
         revision = reviser.with_variant({"edit": [*drafted.edits, *removals]}, drafted.files)
-        form = revision.patch.for_build(self.new.identity)
-        plan = self.new.plan([*self._required(patch, self.new), form])
+        plan = trial.plan_on_new(revision.patch.for_build(self.new.identity))
         if problems := plan.results[-1].problems:
             remedy = f"mend its files in {self.work.folder}, and run `port --continue`"
             problems = tuple(each.changed(remedy=remedy) for each in problems)
             return _conflict(patch, "the merged code does not fit the new build", problems)
-        planned = {path: file for path, file in plan.files.items() if file != new.read(path)}
-        wrong = wrong_paths({p: f for p, f in planned.items() if f or p in files}, files)
-        if wrong:
+        planned = {}
+        for path, file in plan.files.items():
+            is_from_removal = file is None and path not in files
+            if file != new.read(path) and not is_from_removal:
+                planned[path] = file
+        if wrong := wrong_paths(planned, files):
             message = f"no edits were found that give the merged {', '.join(wrong)}"
-            return _stuck(patch, message, "write the variant by hand")
+            return _plain_conflict(patch, message, "write the variant by hand")
         self._keep(revision)
         detail = f"it gains a variant for {reviser.name}"
         return PortedPatch(patch.id, MERGED, detail, diff=git_diff(new, files))
 
-    def _removals(self, patch: Patch) -> list[dict[str, object]]:
-        edits = patch.for_build(self.old.identity).edits
-        return [{"remove": list(edit.patterns)} for edit in edits if isinstance(edit, Removal)]
-
-    def _judge(self, form: Patch) -> PatchResult:
-        """How a form of a patch stands on the new build."""
-        return self.new.plan([*self._required(form, self.new), form]).results[-1]
-
-    def _required(self, patch: Patch, build: Build) -> tuple[Patch, ...]:
-        return for_build(with_required(self.catalog, patch.requires), build.identity)
-
-    def _reviser(self, patch: Patch) -> Reviser:
-        return Reviser(patch, self.old.identity, self.new.identity)
-
     def _keep(self, revision: Revision) -> None:
+        """Notes the revision for saving, and lets the patches after it build on it."""
         self.revisions[revision.patch.id] = revision
         patches = {**self.catalog.patches, revision.patch.id: revision.patch}
         self.catalog = replace(self.catalog, patches=patches)
 
 
+def _nothing_to_merge(trial: Trial) -> PortedPatch:
+    """The conflict of a patch that does not fit the new build, and changes no text of the old."""
+    on_old = trial.on_old
+    reasons = [on_old.reason, *(problem.message for problem in on_old.problems)]
+    why = "; ".join(filter(None, reasons)) or "it changes no file"
+    if trial.removals and len(trial.removals) == len(trial.old_form.edits):
+        why = "it only removes files"
+    message = f"gives no change to merge on the old build: {why}"
+    remedy = "port it from a build that it applies to, or write the variant by hand"
+    problems = [*trial.on_new.problems, Problem(message, remedy)]
+    return _conflict(trial.patch, "there is nothing to merge", problems)
+
+
 def _conflict(
     patch: Patch, detail: str, problems: Sequence[Problem], changes: tuple[Change, ...] = ()
 ) -> PortedPatch:
+    """A conflict, whose problems name the patch."""
     named = tuple(problem.changed(patch=patch.id) for problem in problems)
     return PortedPatch(patch.id, CONFLICT, detail, changes, problems=named)
 
 
-def _stuck(patch: Patch, message: str, remedy: str) -> PortedPatch:
-    """A conflict that leaves no file to mend."""
+def _plain_conflict(patch: Patch, message: str, remedy: str) -> PortedPatch:
+    """A conflict whose message is also its one problem."""
     return _conflict(patch, message, [Problem(message, remedy)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,14 +25,14 @@ _PATCH_FILE = "patch.toml"
 
 @dataclass(frozen=True)
 class Revision:
-    """A patch with a new variant, not saved yet. `files` are all of its folder."""
+    """A patch with a new variant, not saved yet. `files` has every file of its folder."""
 
     patch: Patch
     files: Mapping[str, bytes]
 
     def save(self, folder: Path) -> None:
         """Writes it so that a kill leaves the old patch or the new one: patch.toml comes last."""
-        if not folder.exists():  # it is another catalog's, and this copy takes its place
+        if not folder.exists():  # The patch is another catalog's, and this copy replaces it.
             save_folder(self.files, folder)
             return
         for name in sorted(self.files, key=lambda name: name == _PATCH_FILE):
@@ -47,7 +48,7 @@ class Reviser:
         self.patch = patch
         self.old = old
         self.new = new
-        self.builds = _naming(old, new)
+        self.builds = _keys_for_new_build(old, new)
         folder = Directory(str(Path(patch.origin).parent))
         self.files = {path: file.data for path in walk(folder, "") if (file := folder.read(path))}
         self.text = self.files[_PATCH_FILE].decode("utf-8-sig")
@@ -55,11 +56,13 @@ class Reviser:
     @property
     def name(self) -> str:
         """The commit or the version by which the variant names the new build."""
-        return str(self.new.commit if "commits" in self.builds else self.new.version)
+        if "commits" in self.builds:
+            return str(self.new.commit)
+        return str(self.new.version)
 
     def free_folder(self) -> str:
-        """A place in the patch's folder for the variant's diff and overlays."""
-        stem = "variants/" + "".join(c if c.isalnum() or c in ".+" else "_" for c in self.name)
+        """An unused place in the patch's folder for the variant's diff and overlays."""
+        stem = "variants/" + re.sub(r"[^\w.+]", "_", self.name)
         folder, number = f"{stem}/", 1
         while any(path.startswith(folder) for path in self.files):
             number += 1
@@ -79,10 +82,12 @@ class Reviser:
             addition = addition.replace("\n", "\r\n")
         return self._revision(text + addition, files)
 
-    def sharing(self, number: int) -> Revision:
-        """The patch with one of its variants for the new build too."""
-        if "commits" not in self.builds or self.patch.variant_for(self.new)[0]:
-            table = self._table_of(number)
+    def with_shared_variant(self, number: int) -> Revision:
+        """The patch in which the new build also gets the variant with this number, from 1."""
+        new_number, _ = self.patch.variant_for(self.new)
+        if "commits" not in self.builds or new_number > 0:
+            # Adding a commit to that variant would not do, so the new build gets a copy of it.
+            table = _as_list(tomllib.loads(self.text)["variant"])[number - 1]
             return self.with_variant({key: table.get(key) for key in ("fixed", "edit")}, {})
         document = tomlkit.parse(self.text)
         variant = _as_list(document["variant"])[number - 1]
@@ -91,11 +96,6 @@ class Reviser:
         else:
             variant["commits"] = [*_as_list(variant.get("commits", [])), self.new.commit]
         return self._revision(tomlkit.dumps(document), {})
-
-    def _table_of(self, number: int) -> dict[str, Any]:
-        document = tomllib.loads(self.text)
-        table: dict[str, Any] = [document, *_as_list(document.get("variant", []))][number]
-        return table
 
     def _without_new_build(self) -> tomlkit.TOMLDocument:
         """patch.toml, with no variant that names the new build as ours will."""
@@ -108,7 +108,7 @@ class Reviser:
                     commits.remove(commit)
                 if not commits:
                     del variant["commits"]
-            elif variant.get("versions") == self.builds.get("versions", ""):
+            elif "versions" in self.builds and variant.get("versions") == self.builds["versions"]:
                 del variant["versions"]
             if "commits" not in variant and "versions" not in variant:
                 del variants[number]
@@ -120,9 +120,12 @@ class Reviser:
         return same_commit(normal_commit(text) or text, self.new.commit or "")
 
     def _revision(self, text: str, added: Mapping[str, bytes]) -> Revision:
-        """The revision with this patch.toml. Refuses one that does not do exactly its job."""
-        mark = codecs.BOM_UTF8 if self.files[_PATCH_FILE].startswith(codecs.BOM_UTF8) else b""
-        files = {**self.files, **added, _PATCH_FILE: mark + text.encode()}
+        """The revision with this patch.toml.
+
+        Raises UsageError if it changes the old build's form, or the new build would not get it.
+        """
+        bom = codecs.BOM_UTF8 if self.files[_PATCH_FILE].startswith(codecs.BOM_UTF8) else b""
+        files = {**self.files, **added, _PATCH_FILE: bom + text.encode()}
         try:
             revised = replace(read_back(self.patch.id, files), origin=self.patch.origin)
         except UsageError as error:
@@ -137,8 +140,8 @@ class Reviser:
         return Revision(revised, files)
 
 
-def _naming(old: Identity, new: Identity) -> dict[str, Any]:
-    """The key by which a variant names the new build, and not the old one."""
+def _keys_for_new_build(old: Identity, new: Identity) -> dict[str, Any]:
+    """The `commits` or `versions` of a variant that matches the new build, and not the old one."""
     if new.commit and not (old.commit and same_commit(old.commit, new.commit)):
         return {"commits": [new.commit]}
     if new.version and new.version != old.version:
