@@ -108,6 +108,21 @@ def test_fixed_when_needs_every_entry_and_takes_text(site, catalog):
     assert on("status", site, catalog, "p").states == {"p": "fixed"}
 
 
+@pytest.mark.parametrize(
+    ("text", "source", "state"),
+    [
+        ("GRID = 4\n", "GRID = 40\n", "applies"),
+        ("4 * GRID", "n = 64 * GRID;\n", "applies"),
+        ("GRID = 4", "GRID = 40\nGRID = 4;\n", "fixed"),
+        ("force_oneshot", "force_oneshot_support\n", "fixed"),
+    ],
+)
+def test_a_text_of_fixed_when_is_no_part_of_a_number(site, catalog, text, source, state):
+    catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=[{"file": "vllm/k.cu", "text": text}])
+    site.install({A: SOURCE, "vllm/k.cu": source})
+    assert on("status", site, catalog, "p").states == {"p": state}
+
+
 def test_a_patch_forced_in_is_taken_out_without_the_flag(site, catalog):
     catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=FIXED_WHEN)
     site.install({A: SOURCE, "vllm/b.py": "FIX = True\n"})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -129,7 +130,17 @@ def _probe_matches(probe: Probe, tree: Tree, rewriter: Rewriter) -> bool:
         return False
     if probe.find is not None:
         return rewriter.contains(file.data, probe.file, probe.find, probe.inside)
-    return (probe.text or "").encode() in file.data.replace(b"\r\n", b"\n")
+    return _has_text(file.data.replace(b"\r\n", b"\n"), probe.text or "")
+
+
+def _has_text(data: bytes, text: str) -> bool:
+    """Whether the data holds the text, with no number cut in two: `N = 4` is not in `N = 40`."""
+    pattern = re.escape(text.encode())
+    if text[:1].isdigit():
+        pattern = rb"(?<!\d)" + pattern
+    if text[-1:].isdigit():
+        pattern += rb"(?!\d)"
+    return re.search(pattern, data) is not None
 
 
 def _edited_packages(edit: Edit) -> set[str]:
