@@ -152,6 +152,19 @@ def test_what_a_person_or_this_plan_made_needs_no_proof(site, catalog):
     assert on("status", site, catalog, "p").states == {"p": "applied"}
 
 
+@pytest.mark.parametrize("kind", ["rewrite", "diff"])
+def test_a_checkout_without_record_needs_proof_too(site, catalog, kind):
+    site.install({A: "def f(a):\n  if a:\n\n    return False\n\n  return h(a)\n"})
+    (site.root / "vllm-9.0.0.dist-info/RECORD").unlink()
+    if kind == "rewrite":
+        catalog.patch("p", replace("return g(a)", "return False"))
+    else:
+        hunk = "@@ -3,3 +3,3 @@\n \n-    return g(a)\n+    return False\n \n"
+        catalog.write("patches/p/p.diff", f"--- a/{A}\n+++ b/{A}\n{hunk}")
+        catalog.patch("p", {"diff": "p.diff"})
+    assert on("apply", site, catalog, "p").exits(1).states == {"p": "conflict"}
+
+
 def test_fixed_when_retires_a_patch_that_cannot_prove_itself(site, catalog):
     site.install({A: "def f(a):\n  return False\n"})
     probe = {"file": A, "find": "def f(a):\n  return False"}

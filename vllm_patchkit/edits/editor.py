@@ -116,13 +116,13 @@ class Editor:
         return Effect((edit.file,), {edit.file: file.with_data(data)}, warnings=warnings)
 
     def _require_proof(self, edit: Rewrite, file: File) -> None:
-        """Refuses a result that upstream shipped without the anchor, and that may be chance.
+        """Refuses a result that the target has without its anchor, and that may be chance.
 
-        A result that this plan has made is certain. So is one in a file that a person has changed,
+        A result that this plan has made is certain. So is one in a file that differs from RECORD,
         since making the edit by hand is the likely reason for that.
         """
         original = self._baseline.read(edit.file)
-        if original is None or not self._record.agrees(edit.file, original):
+        if original is None or self._record.shows_change(edit.file, original):
             return
         load = partial(self.rewriter.source, edit.file)
         doubt = evidence.doubt_about(edit, file.data, load)
@@ -150,7 +150,7 @@ class Editor:
         changed_by_hand = {
             path
             for path in diff.named_files(edit)
-            if not self._record.agrees(path, self._baseline.read(path))
+            if self._record.shows_change(path, self._baseline.read(path))
         }
         result = diff.apply(edit, tree, changed_by_hand)
         for path in result.changes:

@@ -41,7 +41,7 @@ def check_replacing(edit: Overlay, original: File, record: Record) -> None:
         message = "exists already with other text, but the overlay says that it creates the file"
         remedy = f"upstream may have its own version now, so compare the two; {how_to_allow}"
         raise ConflictError(Problem(message, remedy, file=edit.file))
-    if record.covers(edit.file) and not record.agrees(edit.file, original):
+    if record.shows_change(edit.file, original):
         message = "differs from RECORD, so someone has changed it, and the overlay would undo that"
         remedy = (
             f"put that change into the overlay, or drop the script that makes it; {how_to_allow}"

@@ -355,8 +355,7 @@ def _unremovable_patches(
     for name in dict.fromkeys(request.options.without_patches):
         edits = request.catalog.patches[name].for_build(identity).edits
         paths = dict.fromkeys(path for edit in edits for path in named_files(edit))
-        covered = [path for path in paths if record.covers(path)]
-        changed = [path for path in covered if not record.agrees(path, baseline.read(path))]
+        changed = [path for path in paths if record.shows_change(path, baseline.read(path))]
         if not changed:
             continue
         result = judge(request, baseline, [name])[name]

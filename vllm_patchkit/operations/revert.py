@@ -68,8 +68,4 @@ def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, .
             for edit in form.edits:
                 paths.update(named_files(edit))
     record = baseline.record
-    return tuple(
-        path
-        for path in sorted(paths)
-        if record.covers(path) and not record.agrees(path, baseline.read(path))
-    )
+    return tuple(path for path in sorted(paths) if record.shows_change(path, baseline.read(path)))

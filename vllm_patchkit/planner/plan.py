@@ -372,7 +372,7 @@ class _Planner:
     def _manual_change(self, paths: Collection[str]) -> str | None:
         """A reason that names the first of these files that a person has changed, if any."""
         for path in paths:
-            if self.record.covers(path) and not self.record.agrees(path, self.baseline.read(path)):
+            if self.record.shows_change(path, self.baseline.read(path)):
                 return f"put in by hand: {path} differs from RECORD"
         return None
 

@@ -55,6 +55,10 @@ class Record:
         """Whether `file` is what was installed at `path`. An absent, unlisted file agrees too."""
         return self.covers(path) and self.shipped(path) == digest_of(file)
 
+    def shows_change(self, path: str, file: File | None) -> bool:
+        """Whether someone has changed the file since its install. Without a RECORD, none shows."""
+        return self.covers(path) and not self.agrees(path, file)
+
     def _records_of(self, path: str) -> list[str]:
         """The text of each RECORD that lists the package that `path` is in."""
         if path in GUARD_FILES:  # no RECORD lists them, and a search would read every one
