@@ -10,6 +10,7 @@ import pytest
 from tests.support.cli import COMMAND, on, patchkit, run
 from tests.support.sites import Site
 from vllm_patchkit import Options, apply, check_lock, continue_port
+from vllm_patchkit.operations.bundle.script import assemble
 
 SAMPLES = Path(__file__).parent
 CATALOG, A = SAMPLES / "catalog-1", "vllm/a.py"
@@ -42,14 +43,47 @@ def test_a_bundle_of_format_1_is_verified_and_shares_the_state(site, tmp_path):
     assert site.read(A) == "x = 1\n"
 
 
-def test_a_shadow_of_format_1_is_taken_over(site, tmp_path):
-    shadow, index = Site(tmp_path / "shadow"), (SAMPLES / "shadow-1.json").read_text()
+def test_the_settings_of_a_submitted_bundle_of_format_1_are_verified(site, tmp_path):
+    """The sample is the one entry that other releases need: the whole bundle has 5 MB."""
+    settings = (SAMPLES / "bundle-1-submitted.json").read_bytes()
+    home = Site(tmp_path / "home")
+    home.write("configs/hook.sh", assemble("engine", [], {"settings.json": settings}, {}))
+    home.write("job.yaml", f"model: {{container: {site.root}}}\nsetup_script: hook.sh\n")
+    catalog = shutil.copytree(LOCKED, tmp_path / "catalog")
+    (catalog / "patchkit.lock").unlink()
+    site.install({A: "x = 1\n", "vllm/k.so": ""}, "9.1.0", "b" * 7)
+    command = ["verify", home.root / "job.yaml", "--no-builtin-catalog", "--catalog", catalog]
+    patchkit(*command).exits(0).says("applies*")
+
+    (catalog / "patches/x/b.txt").write_text("changed = True\n")
+    patchkit(*command).exits(1).says("another version of x")
+
+
+def shadow_from(sample, folder):
+    """A shadow with the sample as its index, and files of the sizes and times that it lists."""
+    shadow, index = Site(folder), (SAMPLES / sample).read_text()
     shadow.write(".vllm-patchkit/shadow.json", index)
     for path, (size, time) in json.loads(index)["packages"]["vllm"]["files"].items():
         shadow.write(path, "#" * size)
         os.utime(shadow.root / path, ns=(time, time))
+    return shadow
+
+
+def test_a_shadow_of_format_1_is_taken_over(site, tmp_path):
+    shadow = shadow_from("shadow-1.json", tmp_path / "shadow")
     on("apply", site, CATALOG, extra=["--shadow", shadow]).exits(0)
     assert shadow.read(A) == "x = 2\n"
+
+
+def test_a_shadow_of_format_1_remembers_what_was_once_patched(site, tmp_path):
+    shadow = shadow_from("shadow-1-once-patched.json", tmp_path / "shadow")
+    site.install({A: "x = 1\n", "vllm/k.cu": "one;\n", "vllm/plain.cu": ""})
+    listed = (shadow.root / "vllm/k.cu").stat().st_mtime_ns
+    for path in ("vllm/k.cu", "vllm/plain.cu"):
+        os.utime(site.root / path, ns=(listed, listed))
+    on("apply", site, CATALOG, extra=["--shadow", shadow]).exits(0)
+    assert (shadow.root / "vllm/k.cu").stat().st_mtime_ns != listed
+    assert (shadow.root / "vllm/plain.cu").stat().st_mtime_ns == listed
 
 
 @pytest.mark.parametrize(
@@ -70,14 +104,50 @@ def test_variants_and_a_lock_of_format_1_hold(site, version, commit, variant, ch
     assert list(report.changed) == [*changed, "vllm/k.so"]
 
 
-def test_a_work_folder_of_format_1_is_continued(tmp_path):
-    shutil.copytree(LOCKED, tmp_path / "catalog")
-    Site(tmp_path / "a").install({A: "x = 1\n"}, "9.0.0", "a" * 7)
-    Site(tmp_path / "n").install({A: "x = 5\n", "vllm/k.so": ""}, "9.0.1", "d" * 7)
-    work, state = Site(tmp_path / "work"), (SAMPLES / "work-1.json").read_text()
-    work.write(".patchkit-work.json", state.replace("/HERE", str(tmp_path)))
+def test_the_optional_keys_of_a_lock_of_format_1_hold(site, tmp_path):
+    catalog = shutil.copytree(SAMPLES / "catalog-1-locked-keys", tmp_path / "catalog")
+    site.install({A: "x = 1\ny = 2\n"}, "9.0.0", "a" * 7)
+    options = Options(target=site, catalogs=[catalog], builtin_catalog=False)
+    assert check_lock(options).passed
+    assert list(apply(options).changed) == [A]
+
+    patch = catalog / "patches/x/patch.toml"
+    patch.write_text(patch.read_text().replace('link_check_allows = ["later"]', ""))
+    assert not check_lock(options).passed
+
+
+def mended_work_from(sample, folder):
+    """A work folder with the sample as its state and its conflict mended, beside both builds."""
+    shutil.copytree(LOCKED, folder / "catalog")
+    Site(folder / "a").install({A: "x = 1\n", "vllm/k.so": ""}, "9.0.0", "a" * 7)
+    Site(folder / "n").install({A: "x = 5\n", "vllm/k.so": ""}, "9.0.1", "d" * 7)
+    work, state = Site(folder / "work"), (SAMPLES / sample).read_text()
+    work.write(".patchkit-work.json", state.replace("/HERE", str(folder)))
     work.write(A, "x = 6\n")
+    return work
+
+
+def test_a_work_folder_of_format_1_is_continued(tmp_path):
+    work = mended_work_from("work-1.json", tmp_path)
     assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
+
+
+def test_a_work_folder_of_format_1_with_a_saved_patch_is_continued(tmp_path):
+    work = mended_work_from("work-1-revised.json", tmp_path)
+    with (tmp_path / "catalog/patches/gone/patch.toml").open("a") as stream:
+        stream.write('\n[[variant]]\ncommits = ["ddddddd"]\nfixed = "Upstream has it."\n')
+    assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
+    assert 'commit = "ddddddd"' in (tmp_path / "catalog/patchkit.lock").read_text()
+
+
+def test_a_work_folder_of_format_1_from_new_is_continued(tmp_path):
+    work = mended_work_from("work-1-new.json", tmp_path)
+    work.write("vllm/old.txt", "left over\n")  # which the sample lists as ignored
+    assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
+    written = (tmp_path / "catalog/patches/fix/patch.toml").read_text()
+    assert "It is too small." in written
+    assert "x = 6" in written
+    assert "old.txt" not in written
 
 
 def test_a_catalog_of_format_1_for_another_server_gives_the_same_bytes(tmp_path):
