@@ -189,6 +189,15 @@ def test_a_file_that_was_not_in_the_copy_is_not_replaced_blindly(new, script, si
     new(*script(f"echo /two >> {IMAGE_PATH}/paths.pth"), code=1).says("was not in the copy")
 
 
+@pytest.mark.parametrize("name", ["paths.pth", "*.pth"])
+def test_the_removal_of_a_file_that_was_not_in_the_copy_is_named(new, script, site, name):
+    site.write("paths.pth", "/one\n")
+    site.write("other.txt", "")
+    text = f"cd {IMAGE_PATH}; rm -f {name}; {SED} {A}"
+    notes = new(*script(text), "--json").json["notes"]
+    assert any(note.endswith("any change of those is missing: `paths.pth`") for note in notes)
+
+
 def test_a_path_that_the_script_writes_is_the_containers(new, script, replayed):
     new(*script(f"echo 'TABLE = \"/configs/table.json\"' >> {IMAGE_PATH}/{A}"))
     assert replayed().read(A).endswith('TABLE = "/configs/table.json"\n')

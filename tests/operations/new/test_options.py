@@ -88,6 +88,11 @@ def test_an_option_without_effect_is_a_warning(new, source, warnings, site, base
     assert patch["warnings"] == warnings
 
 
+@pytest.mark.parametrize("source", ["script", "edits"], indirect=True)
+def test_a_work_folder_is_of_no_use_without_a_diff(new, source, tmp_path):
+    new(*source, "--work", tmp_path / "work").says("--work has no effect")
+
+
 @pytest.mark.parametrize("source", ["diff", "pr", "script"], indirect=True)
 def test_no_warning_without_those_options(new, source):
     [patch] = new(*source, "--json").json["patches"]

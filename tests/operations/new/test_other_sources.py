@@ -30,7 +30,8 @@ def test_edits_take_their_originals_from_the_stored_baseline(new, site, catalog,
     site.write("vllm/a.py~", "")
     (site.root / "vllm/kernel.so").unlink()
 
-    new("--from-edits").says("includes what patchkit has applied here: x", "kernel.so")
+    result = new("--from-edits").says("includes what patchkit has applied here: x", "kernel.so")
+    result.says("left out: vllm/a.py~")
     fresh = replayed()
     assert [fresh.read(path) for path in (A, "vllm/new.py")] == [site.read(A), "new = 1\n"]
     assert [(fresh.root / f"vllm/{name}").exists() for name in ("a.py~", "kernel.so")] == [
@@ -108,6 +109,26 @@ def test_a_pull_request_is_stored_with_its_title_link_and_head(
     assert (saved()["summary"], saved()["upstream"]) == (title, [LINK, f"{LINK}/commits/{HEAD}"])
     assert (catalog.root / "patches/p/pr-123.diff").read_bytes() == DIFF
     assert replayed().read(A) == PATCHED
+
+
+@pytest.mark.parametrize(
+    ("link", "reason"),
+    [
+        (LINK.replace("github.com", "git.example.org"), "PATCHKIT_GITHUB_API"),
+        (f"{LINK}/commits/{'c' * 40}", "names some of its commits"),
+        (f"{LINK}/files/{'c' * 40}..{HEAD}", "names some of its commits"),
+    ],
+)
+def test_a_link_to_something_else_does_not_give_the_pull_request(new, github, link, reason):
+    github.serve(PULL, pull_request(DIFF))
+    new("--from-pr", link, code=2).says(reason)
+
+
+def test_a_target_without_vllm_gets_the_option_for_other_servers(catalog, tmp_path):
+    other = Site(tmp_path / "other")
+    other.write("sglang/__init__.py", "")
+    words = ["new", "p", "--target", other, "--catalog", catalog, "--from-diff", "-"]
+    patchkit(*words, input=DIFF).exits(4).says("holds no vLLM", "--package sglang")
 
 
 @pytest.mark.parametrize("status", [403, 429])

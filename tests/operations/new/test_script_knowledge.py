@@ -7,8 +7,8 @@ import pytest
 from tests.operations.new.conftest import FILES
 from tests.support.cli import on, run
 from tests.support.system import needs
-from vllm_patchkit.operations.new.from_script.header import Header, read_header
-from vllm_patchkit.operations.new.from_script.masking import masked
+from vllm_patchkit.operations.new.header import Header, script_header
+from vllm_patchkit.operations.new.masking import masked
 
 VLLM = "/usr/local/lib/python3.12/dist-packages/vllm"
 EDIT = f"sed -i s/1/2/ {VLLM}/a.py\n"
@@ -48,11 +48,11 @@ def test_the_header_and_the_script_are_kept(convert, saved):
     ],
 )
 def test_a_docstring_gives_links(mention, link):
-    assert read_header(f'"""See {mention}\n"""\nimport os\n'.encode()).links == (link,)
+    assert script_header(f'"""See {mention}\n"""\nimport os\n'.encode()).links == (link,)
 
 
 def test_a_licence_is_no_reason():
-    assert read_header(b"# Copyright X\n# Licensed under Y\nls\n") == Header(None, None, ())
+    assert script_header(b"# Copyright X\n# Licensed under Y\nls\n") == Header(None, None, ())
 
 
 def test_a_hash_guard_becomes_base_sha256(convert, saved, site, catalog):

@@ -27,7 +27,7 @@ class ManifestAddition:
         self._is_locked = any(build.manifest == name for build in catalog.locks.values())
 
     def save(self, ids: Sequence[str]) -> list[str]:
-        """Writes the manifest into the last catalog, and gives the report's notes on that."""
+        """Writes the manifest into the last catalog, and returns the report's notes on that."""
         data = self._origin.read_bytes()
         document = tomlkit.parse(data.decode("utf-8-sig"))
         if isinstance(document["patches"], str):
@@ -35,8 +35,8 @@ class ManifestAddition:
         listed = document["patches"]
         assert isinstance(listed, list)
         listed.extend(name for name in ids if name not in listed)
-        mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        save(self._path.resolve(), mark + tomlkit.dumps(document).encode())
+        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        save(self._path.resolve(), bom + tomlkit.dumps(document).encode())
 
         notes = [f"{self._path} now lists {', '.join(ids)}"]
         if self._path != self._origin:

@@ -41,7 +41,7 @@ class Draft:
 
 
 def draft(change: Change) -> Draft:
-    """A whole patch for the change."""
+    """A whole patch for the change, with its patch.toml."""
     drafted = _draft_with_hashes(change)
     if change.diff and "a rewrite" not in drafted.kinds.values():
         return _draft_of_given_diff(change, change.diff)
@@ -85,13 +85,13 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
     if diffs:
         files[folder + _DIFF_FILE] = b"".join(diffs)
         # A new module beside the packages would otherwise be taken for one of vLLM's own.
-        is_beside = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
-        edits.append({"diff": folder + _DIFF_FILE, "root": "." if is_beside else None})
+        has_top_level = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
+        edits.append({"diff": folder + _DIFF_FILE, "root": "." if has_top_level else None})
     return Draft(edits, files, kinds)
 
 
 def _draft_with_hashes(change: Change) -> Draft:
-    """The change's edits. A file with a `base_sha256` gets its own, since that key is for one."""
+    """The change's edits. A file with a `base_sha256` shares no edit with another file."""
     others = {path: file for path, file in change.files.items() if path not in change.base_sha256}
     drafted = draft_edits(change.before, others)
     edits, files, kinds = list(drafted.edits), dict(drafted.files), dict(drafted.kinds)
@@ -167,7 +167,7 @@ def _overlay_table(path: str, source: str, old: File | None) -> _EditTable:
 def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bool:
     """Whether the diff gives the changed file, and changes nothing when it is applied again.
 
-    A binary file has no diff, and some diffs cannot tell their result from the original.
+    A binary file has no diff, and a diff of repeated lines may fit its own result again.
     """
     edit = Diff(_DIFF_FILE, text)
     try:

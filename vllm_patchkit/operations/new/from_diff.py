@@ -3,45 +3,31 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.merge import merge
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.operations.new.change import Change, listed
+from vllm_patchkit.operations.new.diff_paths import PathOptions, as_flags, fitting_edit
 from vllm_patchkit.operations.new.from_github import fetch_pull_request, likely_bases
-from vllm_patchkit.operations.new.reading_paths import as_flags, with_fitting_paths
+from vllm_patchkit.operations.new.header import diff_header
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.trees import Tree
 
 
-class Reading(NamedTuple):
-    """What the user says of a diff's paths. They may lie in one of `packages`."""
-
-    exclude: Sequence[str]
-    root: str | None
-    strip: int | None
-    packages: Sequence[str]
-
-    def edit(self, name: str, text: bytes, tree: Tree) -> Diff:
-        """The edit for a diff, with a `root` and `strip` that fit the tree."""
-        edit = Diff(name, text, tuple(self.exclude), root=self.root, strip=self.strip)
-        return with_fitting_paths(edit, tree, self.packages)
-
-
 def change_from_diff(
-    source: str, baseline: Tree, reading: Reading, bases: Iterable[Tree]
+    source: str, baseline: Tree, paths: PathOptions, bases: Iterable[Tree] = ()
 ) -> Change:
     """The change that a diff makes to the baseline. `source` is a file, or "-" for stdin.
 
-    `bases` gives the code that it was made on, if that is known, and is asked only if it misfits.
+    `bases` gives the code that it may have been made on, and is read only if the diff does not fit.
     """
     if source == "-":
         name, text = "stdin", sys.stdin.buffer.read(diff.LARGEST_DIFF + 1)
@@ -51,14 +37,17 @@ def change_from_diff(
         except ValueError as error:
             problem = Problem(str(error), "name a diff, or - for a pipe", file=source)
             raise UsageError(problem) from None
-    return _change_of(reading.edit(name, text, baseline), baseline, bases)
+    change = _change_of(fitting_edit(name, text, paths, baseline), baseline, bases)
+    header = diff_header(text)
+    summary = header.summary or change.summary
+    return replace(change, summary=summary, why=header.why, upstream=header.links)
 
 
-def change_from_pr(name: str, baseline: Tree, reading: Reading, bases: Iterable[Tree]) -> Change:
-    """The change of a pull request. After `bases`, GitHub tells what it was made on."""
+def change_from_pr(name: str, baseline: Tree, paths: PathOptions, bases: Iterable[Tree]) -> Change:
+    """The change of a pull request. If it fits none of `bases`, GitHub is asked for its own."""
     with Client() as client:
         pull_request, text = fetch_pull_request(client, name)
-        edit = reading.edit(f"pr-{pull_request.number}.diff", text, baseline)
+        edit = fitting_edit(f"pr-{pull_request.number}.diff", text, paths, baseline)
         bases = chain(bases, likely_bases(client, pull_request, baseline))
         change = _change_of(edit, baseline, bases)
     return replace(
@@ -86,6 +75,11 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         message = "this change is already in the target"
         remedy = "give --target a vLLM without it; if you put it in by hand, use --from-edits"
         raise ConflictError(Problem(message, remedy, file=edit.source))
+    return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
+
+
+def _notes(edit: Diff, result: diff.DiffResult, change: Change) -> tuple[str, ...]:
+    """The report's notes on how the diff was read, and on what became of its parts."""
     notes = []
     if flags := as_flags(edit):
         notes.append(f"its paths are read with {flags}")
@@ -97,13 +91,24 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         notes.append("the diff was made on other code, so it was merged: review the result")
     for part in change.merged:
         notes.append(f"{part.outcome}: {part.file}:{part.line} {part.detail}".rstrip())
-    return replace(change, notes=tuple(notes))
+    return tuple(notes)
+
+
+def _comment(edit: Diff, result: diff.DiffResult) -> tuple[str, ...]:
+    """The lines for patch.toml that name every file of the diff that is left out."""
+    if not result.left_out:
+        return ()
+    heading = f"These files of {edit.source} are not installed or are excluded, so left out:"
+    return (heading, *(f"    {path}" for path in result.left_out))
 
 
 def _applied_to_base(
-    edit: Diff, bases: Iterable[Tree], misfit: ConflictError
+    edit: Diff, bases: Iterable[Tree], conflict: ConflictError
 ) -> tuple[Tree, diff.DiffResult]:
-    """The first base that the whole diff changes, with its result. Otherwise it raises `misfit`."""
+    """The first base that the whole diff changes, with its result.
+
+    If there is none, it raises `conflict`, which the diff has on the target, with advice.
+    """
     advice = Problem(
         "does not fit the target, and no base is known that it fits",
         "to merge it, name the vLLM that it was made on with --base TARGET",
@@ -117,7 +122,7 @@ def _applied_to_base(
                     return base, result
     except SystemFailureError as error:
         advice = advice.changed(excerpt=f"its base could not be read: {error.problems[0].message}")
-    problems = [each.changed(remedy=_with_exclude_flag(each.remedy)) for each in misfit.problems]
+    problems = [each.changed(remedy=_with_exclude_flag(each.remedy)) for each in conflict.problems]
     raise ConflictError(*problems, advice) from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
@@ -16,6 +17,14 @@ from vllm_patchkit.runtime.trees import Layered, Tree, walk
 from vllm_patchkit.targets import open_target
 
 _GIVE_BASE = "name an unedited copy of this very build with --base TARGET"
+
+
+class _Differences(NamedTuple):
+    """The paths at which a package differs from RECORD."""
+
+    changed: list[str]  # edited or new
+    missing: list[str]
+    leftovers: list[str]  # new, and named like a backup or a marker
 
 
 def change_from_edits(
@@ -35,10 +44,12 @@ def change_from_edits(
     edited = []
     notes = []
     for package in dict.fromkeys(packages):
-        changed, missing = _compare_with_record(tree, record, package)
+        changed, missing, leftovers = _compare_with_record(tree, record, package)
+        if leftovers:
+            notes.append(f"new, but named like backups, so left out: {listed(leftovers)}")
         edited += changed
         edited += [path for path in missing if path.endswith(".py")]
-        # Images drop binaries to save space, and that is nobody's fix.
+        # Images drop binaries to save space, so a missing one is not an edit.
         if dropped := [path for path in missing if not path.endswith(".py")]:
             notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
     if not edited:
@@ -55,21 +66,23 @@ def change_from_edits(
     )
 
 
-def _compare_with_record(tree: Tree, record: Record, package: str) -> tuple[list[str], list[str]]:
-    """The package's changed or new files, and its missing ones. Backups and bytecode are none."""
+def _compare_with_record(tree: Tree, record: Record, package: str) -> _Differences:
+    """The files of the package that differ from RECORD. Bytecode does not count."""
     if not record.covers(f"{package}/"):
         remedy = "in a checkout, pipe `git diff` into --from-diff -"
         raise ConflictError(Problem("no RECORD says what was installed", remedy, file=package))
     present = set(walk(tree, package))
     recorded = {path for path in record.listed(package) if path.startswith(f"{package}/")}
     changed = []
+    leftovers = []
     for path in sorted(present):
         if path not in recorded and is_leftover(path):
-            continue
-        if not record.agrees(path, tree.read(path)):
+            if not path.endswith(".pyc"):
+                leftovers.append(path)
+        elif not record.agrees(path, tree.read(path)):
             changed.append(path)
     missing = [path for path in sorted(recorded - present) if not path.endswith(".pyc")]
-    return changed, missing
+    return _Differences(changed, missing, leftovers)
 
 
 def _patches_applied_to(tree: Tree, paths: list[str]) -> list[str]:

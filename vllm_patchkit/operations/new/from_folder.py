@@ -10,7 +10,7 @@ from pathlib import Path
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.drafting import wrong_paths
-from vllm_patchkit.operations.new.saving import Checked, plan_on
+from vllm_patchkit.operations.new.saving import CheckedPatch, plan_on
 from vllm_patchkit.planner.plan import Rules
 from vllm_patchkit.planner.selection import with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
@@ -35,13 +35,15 @@ def diffs_in(folder: Path, prefix: str) -> tuple[dict[str, Path], list[str]]:
         remedy = "name a diff, or a folder of them"
         raise UsageError(Problem("has no .diff or .patch file", remedy, file=str(folder)))
     others = [path.name for path in entries if path not in diffs.values()]
-    return diffs, [f"no .diff or .patch, so left out: {', '.join(others)}"] if others else []
+    if not others:
+        return diffs, []
+    return diffs, [f"no .diff or .patch, so left out: {', '.join(others)}"]
 
 
 class Series:
-    """The patches of a folder so far. Together they give what their diffs give one after another.
+    """The patches made from a folder so far. Together they give what their diffs give in turn.
 
-    `read` makes the change of a diff on a tree, and `check` the patch of a change.
+    `read` returns the change that a diff makes to a tree, and `check` the patch for a change.
     """
 
     def __init__(
@@ -49,9 +51,9 @@ class Series:
         baseline: Tree,
         rules: Rules,
         read: Callable[[Path, Tree], Change],
-        check: Callable[[str, Change], Checked],
+        check: Callable[[str, Change], CheckedPatch],
     ) -> None:
-        self.patches: list[Checked] = []
+        self.patches: list[CheckedPatch] = []
         self._baseline = baseline
         self._rules = replace(rules, link_check=False)
         self._read = read
@@ -61,16 +63,16 @@ class Series:
     def add(self, name: str, path: Path) -> None:
         """Adds the patch of the next diff, which requires as few of the earlier ones as it can."""
         try:
-            in_turn = self._read(path, Layered(self._baseline, self._files))
+            after_all = self._read(path, Layered(self._baseline, self._files))
         except ConflictError as error:
             raise ConflictError(*(each.changed(patch=name) for each in error.problems)) from None
-        wanted = {**self._files, **in_turn.files}
+        wanted = {**self._files, **after_all.files}
         fitting = []
-        for requires in self._choices(in_turn):
+        for requires in self._possible_requirements(after_all):
             candidate = self._patch_with(name, path, requires)
-            if candidate and self._gives(candidate, wanted):
+            if candidate and self._gives_files(candidate, wanted):
                 fitting.append(candidate)
-                if not candidate.result.warnings:  # it needs no name from another patch either
+                if not candidate.result.warnings:  # A warning may mean a name from another patch.
                     break
         if not fitting:
             message = "no chain of patches gives what this diff gives after the earlier ones"
@@ -79,8 +81,8 @@ class Series:
         self.patches.append(min(fitting, key=lambda each: len(each.result.warnings)))
         self._files = wanted
 
-    def _choices(self, change: Change) -> Iterator[tuple[str, ...]]:
-        """What a patch may require, the least first."""
+    def _possible_requirements(self, change: Change) -> Iterator[tuple[str, ...]]:
+        """The sets of earlier patches that this one may require, the smallest first."""
         ids = [each.patch.id for each in self.patches]
         touching = [
             each.patch.id for each in self.patches if each.change.files.keys() & change.files
@@ -88,8 +90,8 @@ class Series:
         singles = [(name,) for name in (*reversed(touching), *reversed(ids))]
         yield from dict.fromkeys([(), *singles, tuple(touching), tuple(ids)])
 
-    def _patch_with(self, name: str, path: Path, requires: Sequence[str]) -> Checked | None:
-        """The patch of a diff that comes after just these; None if it does not fit there."""
+    def _patch_with(self, name: str, path: Path, requires: Sequence[str]) -> CheckedPatch | None:
+        """The patch for a diff on top of only the required patches; None if it does not fit."""
         catalog = Catalog({each.patch.id: each.patch for each in self.patches})
         files = plan_on(self._baseline, with_required(catalog, requires), self._rules).files
         try:
@@ -98,7 +100,7 @@ class Series:
         except ConflictError:
             return None
 
-    def _gives(self, candidate: Checked, wanted: dict[str, File | None]) -> bool:
+    def _gives_files(self, candidate: CheckedPatch, wanted: dict[str, File | None]) -> bool:
         """Whether the patches so far and this one, selected together, give these files."""
         patches = [each.patch for each in (*self.patches, candidate)]
         plan = plan_on(self._baseline, patches, self._rules)

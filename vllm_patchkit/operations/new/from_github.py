@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from vllm_patchkit.catalog.overlays import LARGEST_OVERLAY, github_address
 from vllm_patchkit.download.addresses import is_secure
@@ -21,8 +22,11 @@ from vllm_patchkit.runtime.variables import setting, variable_for
 _GITHUB_API = "https://api.github.com"
 _VLLM_REPOSITORY = "vllm-project/vllm"
 _PULL_REQUEST = re.compile(
-    r"(?:https://[^/]+/(?P<repository>[\w.-]+/[\w.-]+)/pull/|#)?(?P<number>[1-9]\d*)(?:[/.#?].*)?"
+    r"(?:https://(?P<host>[^/]+)/(?P<repository>[\w.-]+/[\w.-]+)/pull/|#)?"
+    r"(?P<number>[1-9]\d*)(?P<rest>[/.#?].*)?"
 )
+# The end of a link to one commit of a pull request, or to a range of them.
+_SOME_COMMITS = re.compile(r"/(commits|files|changes)/[0-9a-f]{7}")
 _SET_TOKEN = "set GITHUB_TOKEN to a valid token"
 # By HTTP status, a message and its remedy.
 _REFUSALS = {
@@ -45,23 +49,29 @@ class PullRequest(NamedTuple):
 
 
 def fetch_pull_request(client: Client, name: str) -> tuple[PullRequest, bytes]:
-    """A pull request and its diff. `name` is a number in vLLM's repository, or any one's link."""
+    """A pull request and its diff. `name` is its link, or its number in vLLM's repository."""
     match = _PULL_REQUEST.fullmatch(name.strip())
     if not match:
         message = f"--from-pr {name!r} is no pull request"
         raise UsageError(Problem(message, "give its number or link"))
+    if _SOME_COMMITS.match(match["rest"] or ""):
+        message = "--from-pr takes a whole pull request, but this link names some of its commits"
+        remedy = "end the link after the number; or save the diff of those, and use --from-diff"
+        raise UsageError(Problem(message, remedy))
     repository = match["repository"] or _VLLM_REPOSITORY
     url = _address(repository, f"pulls/{match['number']}")
     pull_request = _describe(client, repository, match["number"])
+    if match["host"]:
+        _refuse_other_host(match["host"], pull_request)
     text = _get(client, url, "application/vnd.github.diff")
-    # The diff follows the head, so only asking again shows which commit it is of.
+    # The diff is that of the head at that moment, so the head is checked again.
     if _describe(client, repository, match["number"]).head != pull_request.head:
         raise failure(url, "a commit was pushed meanwhile", "run again")
     return pull_request, text
 
 
 def likely_bases(client: Client, pull_request: PullRequest, target: Tree) -> Iterator[Tree]:
-    """The code that the diff may have been made on: its branch, and then where it left that."""
+    """The code that the diff may have been made on: its base branch, and then the merge base."""
     repository, base = pull_request.repository, pull_request.base
     if base is None:
         return
@@ -71,7 +81,7 @@ def likely_bases(client: Client, pull_request: PullRequest, target: Tree) -> Ite
 
 
 class _Commit:
-    """A tree: the files of one commit, read as they are needed. Its listings are the target's."""
+    """The tree of one commit, whose files are read as needed. Its listings are the target's."""
 
     def __init__(self, client: Client, repository: str, commit: str, target: Tree) -> None:
         self._client = client
@@ -84,13 +94,21 @@ class _Commit:
         if path not in self._files:
             url = github_address(self._repository, self._commit, path)
             data = self._client.stream(url, _read_file, {}, accept=(200, 404))
-            # GitHub does not tell a file's mode.
-            like = self._target.read(path) or File(b"")
-            self._files[path] = None if data is None else like.with_data(data)
+            # GitHub does not give a file's mode, so the target's is taken.
+            installed = self._target.read(path) or File(b"")
+            self._files[path] = None if data is None else installed.with_data(data)
         return self._files[path]
 
     def names(self, folder: str) -> list[str]:
         return self._target.names(folder)
+
+
+def _refuse_other_host(host: str, found: PullRequest) -> None:
+    """Raises UsageError if the API has answered with a pull request of another site than `host`."""
+    given = host.rpartition("@")[2].lower().removeprefix("www.")
+    if given != urlsplit(found.link).netloc.lower():
+        message = f"--from-pr names a pull request on {given}, but the API has found {found.link}"
+        raise UsageError(Problem(message, f"set {variable_for('github_api')} to that site's API"))
 
 
 def _read_file(stream: Stream) -> bytes | None:

@@ -23,7 +23,7 @@ from vllm_patchkit.runtime.trees import Layered, Tree
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedPatch:
     """A patch that gives exactly its change, and is ready to be saved."""
 
     patch: Patch
@@ -32,7 +32,9 @@ class Checked:
     result: PatchResult  # its warnings are the link check's findings
 
 
-def checked(patch_id: str, change: Change, request: Request, identity: Identity) -> Checked:
+def checked_patch(
+    patch_id: str, change: Change, request: Request, identity: Identity
+) -> CheckedPatch:
     """Drafts the patch for a change. Raises ConflictError unless it gives exactly those files."""
     drafted = draft(change)
     patch = read_back(patch_id, drafted.files)
@@ -52,33 +54,31 @@ def checked(patch_id: str, change: Change, request: Request, identity: Identity)
         for problem in plan_on(change.before, [alone], rules).results[0].problems:
             place = f"{problem.file}:{problem.line}"
             warnings.append(f"alone, it fails the link check: {place}: {problem.message}")
-    return Checked(patch, drafted, change, replace(plan.results[0], warnings=tuple(warnings)))
+    return CheckedPatch(patch, drafted, change, replace(plan.results[0], warnings=tuple(warnings)))
 
 
 def save_all(
-    patches: Sequence[Checked], folder: Path, request: Request, identity: Identity
+    patches: Sequence[CheckedPatch], folder: Path, request: Request, identity: Identity
 ) -> Report:
     """Saves the patches into a catalog's `patches` folder, and reports on them."""
     report = replace(request.report(), target=identity)
     notes = list(report.notes)
     results = []
     for each in patches:
-        name = each.patch.id
-        twins = [
-            f"the catalog's {twin} makes the same change"
-            for twin in _twins_of(each, request.catalog, request.rules(identity), identity)
-        ]
-        results.append(replace(each.result, warnings=(*each.result.warnings, *twins)))
-        own = [*_notes_on_kinds(each.drafted), *each.change.notes]
-        if name in request.catalog.patches:
-            own.append(f"it replaces {request.catalog.patches[name].origin}")
-        notes += own if len(patches) == 1 else [f"{name}: {note}" for note in own]
+        warnings = list(each.result.warnings)
+        for other in _duplicates_of(each, request.catalog, request.rules(identity), identity):
+            warnings.append(f"the catalog's {other} makes the same change")
+        results.append(replace(each.result, warnings=tuple(warnings)))
+        prefix = f"{each.patch.id}: " if len(patches) > 1 else ""
+        notes += [prefix + note for note in _notes_on(each, request.catalog)]
     report = replace(report, patches=tuple(results))
     with error_report(report):
         for each in patches:
             save_folder(each.drafted.files, folder / each.patch.id)
     changed = sorted({path for each in patches for path in each.change.files})
-    saved = folder / patches[0].patch.id / "patch.toml" if len(patches) == 1 else folder
+    saved = folder
+    if len(patches) == 1:
+        saved = folder / patches[0].patch.id / "patch.toml"
     return replace(report, changed=tuple(changed), notes=notes, saved=str(saved))
 
 
@@ -87,19 +87,38 @@ def plan_on(tree: Tree, patches: Sequence[Patch], rules: Rules) -> Plan:
     return make_plan(tree, Record(tree), patches, rules, local_overlay)
 
 
-def _twins_of(new: Checked, catalog: Catalog, rules: Rules, identity: Identity) -> Iterator[str]:
-    """The catalog's patches that apply to the target, and are there once the change is made."""
+def _duplicates_of(
+    new: CheckedPatch, catalog: Catalog, rules: Rules, identity: Identity
+) -> Iterator[str]:
+    """The ids of the catalog's patches that the new patch makes unnecessary on this target."""
     rules = replace(rules, link_check=False, ignore_fixed=True)
     before = new.change.before
     after = Layered(before, new.change.files)
     for patch in catalog.patches.values():
-        paths = {path for form in patch.forms for edit in form.edits for path in named_files(edit)}
-        if patch.id == new.patch.id or not paths & new.change.files.keys():
+        if patch.id == new.patch.id or _files_of(patch).isdisjoint(new.change.files):
             continue
         forms = [each.for_build(identity) for each in with_required(catalog, [patch.id])]
-        states = [plan_on(tree, forms, rules).results[-1].state for tree in (before, after)]
-        if states[0] is State.APPLIES and states[1] in (State.APPLIED, State.FIXED):
+        state_before = plan_on(before, forms, rules).results[-1].state
+        state_after = plan_on(after, forms, rules).results[-1].state
+        if state_before is State.APPLIES and state_after in (State.APPLIED, State.FIXED):
             yield patch.id
+
+
+def _files_of(patch: Patch) -> set[str]:
+    """The files that the patch or any of its variants edits."""
+    paths: set[str] = set()
+    for form in patch.forms:
+        for edit in form.edits:
+            paths.update(named_files(edit))
+    return paths
+
+
+def _notes_on(new: CheckedPatch, catalog: Catalog) -> list[str]:
+    """The report's notes on one new patch."""
+    notes = [*_notes_on_kinds(new.drafted), *new.change.notes]
+    if replaced := catalog.patches.get(new.patch.id):
+        notes.append(f"it replaces {replaced.origin}")
+    return notes
 
 
 def _notes_on_kinds(drafted: Draft) -> list[str]:

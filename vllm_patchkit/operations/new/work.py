@@ -24,7 +24,7 @@ from vllm_patchkit.runtime.trees import Directory, Tree, walk
 DEFAULT_FOLDER = "patchkit-work"
 _STATE = ".patchkit-work.json"
 _FORMAT = 1
-_MARKERS = "still has conflict markers", "keep the lines that should stay, and delete the rest"
+_HAS_MARKERS = "still has conflict markers", "keep the lines that should stay, and delete the rest"
 
 
 class Work:
@@ -45,13 +45,12 @@ class Work:
         self._to_delete: list[str] = []
 
     def resume(self) -> None:
-        """Takes up what an earlier run has left."""
+        """Reads the state that an earlier run has left. Raises UsageError if there is none."""
         file = self._tree.read(_STATE)
         if file is None:
+            message = "holds no conflict to continue"
             remedy = "give --work the folder that `port` or `new` has named"
-            raise UsageError(
-                Problem("holds no conflict to continue", remedy, file=str(self.folder))
-            )
+            raise UsageError(Problem(message, remedy, file=str(self.folder)))
         with suppress(ValueError, LookupError, TypeError):
             state = json.loads(file.data)
             paths = [path for files in state["patches"].values() for path in files]
@@ -63,17 +62,21 @@ class Work:
         raise UsageError(Problem(message, "start again in another folder", file=self._at(_STATE)))
 
     def has_files_of(self, patch: str) -> bool:
+        """Whether the folder has files that this patch's merge has left."""
         return patch in self._patches
 
     def holder_of(self, paths: Collection[str]) -> str | None:
-        """A patch whose files already take one of these places."""
-        return next((name for name, files in self._patches.items() if files.keys() & paths), None)
+        """The id of a patch that already has one of these paths in the folder, or None."""
+        for patch, files in self._patches.items():
+            if files.keys() & paths:
+                return patch
+        return None
 
     def leave(
         self, patch: str, files: Mapping[str, File | None], conflicted: Collection[str], new: Tree
     ) -> None:
         """Puts a merge's files into the folder. `new` is what they were merged into."""
-        if not self.task and self._tree.read(_STATE):
+        if self._holds_other_work():
             remedy = "finish it with `port --continue`, delete it, or name another with --work"
             raise UsageError(Problem("holds unfinished work", remedy, file=str(self.folder)))
         if not self.task:
@@ -101,7 +104,8 @@ class Work:
             if fault := _fault_of(file, left, new.read(path)):
                 problems.append(Problem(*fault, patch=patch, file=self._at(path)))
             elif file:
-                files[path] = File(_saved_like(file.data, new.read(path)), left["mode"] or 0o644)
+                data = _without_editor_changes(file.data, new.read(path))
+                files[path] = File(data, left["mode"] or 0o644)
             else:
                 files[path] = None
         for path in self._added_files(new):
@@ -110,15 +114,16 @@ class Work:
                 problems.append(Problem(message, "port those one by one", file=self._at(path)))
             elif file := self._tree.read(path):
                 if has_markers(file.data):
-                    problems.append(Problem(*_MARKERS, patch=patch, file=self._at(path)))
+                    problems.append(Problem(*_HAS_MARKERS, patch=patch, file=self._at(path)))
                 old = new.read(path)
-                files[path] = (old or File(b"")).with_data(_saved_like(file.data, old))
+                data = _without_editor_changes(file.data, old)
+                files[path] = old.with_data(data) if old else File(data)
         if problems:
             raise ConflictError(*problems)
         return {path: file for path, file in files.items() if file != new.read(path)}
 
     def finish(self, patch: str, used: Collection[str] = ()) -> None:
-        """Takes a patch's files out: those that went into the catalog, and those left untouched."""
+        """Marks a patch's files for deletion: those that were `used`, and the untouched ones."""
         for path, left in self._patches.pop(patch, {}).items():
             if digest_of(self._tree.read(path)) == left["left"]:
                 self._to_delete.append(path)
@@ -127,15 +132,15 @@ class Work:
         self._to_delete += used
 
     def save(self, task: dict[str, Any] | None) -> None:
-        """Writes the changes. With no task, nothing is left to do, and an empty folder goes."""
+        """Writes the changes. With no `task`, it deletes the state, and the folder if empty."""
         for path in self._to_delete:
             (self.folder / path).unlink(missing_ok=True)
             prune(str(self.folder), os.path.dirname(path))
         for path, file in self._to_write.items():
             save(self.folder / path, file.data)
         if task:
-            if not self.task and self._tree.read(_STATE):
-                return  # it holds other work, and no file of this run
+            if self._holds_other_work():
+                return  # `leave` has refused such a folder, so this run has no file in it.
             state = {
                 "format": _FORMAT,
                 "task": task,
@@ -164,9 +169,15 @@ class Work:
             if change.outcome == "conflict"
         ]
 
+    def _holds_other_work(self) -> bool:
+        """Whether the folder has the state of a run that this one does not continue."""
+        return not self.task and self._tree.read(_STATE) is not None
+
     def _added_files(self, new: Tree) -> Iterator[str]:
         """The files that a person has put into one of the target's packages here."""
-        known = {path for files in self._patches.values() for path in files} | {*self._to_delete}
+        known = set(self._to_delete)
+        for files in self._patches.values():
+            known.update(files)
         for name in set(self._tree.names("")) & set(new.names("")):
             for path in walk(self._tree, name.removesuffix("/")):
                 if path in known or is_leftover(path):
@@ -183,7 +194,7 @@ class Work:
 
 
 def stored_options(options: Options) -> dict[str, Any]:
-    """The options as a work folder keeps them: good in any folder, and without a password."""
+    """The options as a work folder stores them: with absolute paths, and without a password."""
     return asdict(options) | {
         "catalogs": [os.path.abspath(os.path.expanduser(each)) for each in options.catalogs],
         "target": stored_target(options.target) if options.target else None,
@@ -192,10 +203,12 @@ def stored_options(options: Options) -> dict[str, Any]:
 
 
 def stored_target(target: StrPath) -> str:
-    """The name of a TARGET, good in any folder and without a password."""
+    """The name of a TARGET as it is stored: an absolute path, or an address without its login."""
     name = os.path.expanduser(target)
-    is_local = os.path.exists(name) or os.path.exists(name.rpartition(":")[0])
-    return os.path.abspath(name) if is_local else without_login(name)
+    recipe = name.rpartition(":")[0]  # in RECIPE:VARIANT
+    if os.path.exists(name) or os.path.exists(recipe):
+        return os.path.abspath(name)
+    return without_login(name)
 
 
 def _fault_of(
@@ -209,13 +222,13 @@ def _fault_of(
             return "is gone", "put it back; to drop the patch's change, keep upstream's lines in it"
         return None
     if has_markers(file.data):
-        return _MARKERS
+        return _HAS_MARKERS
     if left["conflict"] and digest_of(file) == left["left"]:
         return "has a conflict, and is not mended", "put the right content there"
     return None
 
 
-def _saved_like(data: bytes, original: File | None) -> bytes:
+def _without_editor_changes(data: bytes, original: File | None) -> bytes:
     """The text without a byte order mark or CRLF that an editor has added to the original."""
     before = original.data if original else b""
     if b"\0" in data:

@@ -1,8 +1,8 @@
-"""--from-script: runs the user's script on a throw-away copy, and sees what it changed.
+"""--from-script: runs the user's script on a throw-away copy, and takes what it changed.
 
 `workspace` builds the copy, `running` runs the script there with the hooks of `inside/`, and
-`capturing` reads the changes. `header`, `hash_guards` and `installs` keep what the script knows,
-and `omissions` says what the patch lacks.
+`capturing` reads the changes. `hash_guards` and `installs` keep the script's hashes and package
+installs, and `omissions` lists what the patch lacks.
 """
 
 from __future__ import annotations
@@ -15,13 +15,11 @@ from vllm_patchkit.download.addresses import public
 from vllm_patchkit.operations.new.change import Change, apply_exclude, listed
 from vllm_patchkit.operations.new.from_script.capturing import Capture, capture
 from vllm_patchkit.operations.new.from_script.hash_guards import hash_guards
-from vllm_patchkit.operations.new.from_script.header import read_header
 from vllm_patchkit.operations.new.from_script.installs import (
     BEFORE_FILE,
     before_script,
     install_commands,
 )
-from vllm_patchkit.operations.new.from_script.masking import MASK, masked
 from vllm_patchkit.operations.new.from_script.omissions import (
     Omission,
     omissions_in_text,
@@ -30,11 +28,13 @@ from vllm_patchkit.operations.new.from_script.omissions import (
 from vllm_patchkit.operations.new.from_script.running import Run, run_script
 from vllm_patchkit.operations.new.from_script.script import Script
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
+from vllm_patchkit.operations.new.header import script_header
+from vllm_patchkit.operations.new.masking import MASK, masked
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
-from vllm_patchkit.runtime.job import is_python
+from vllm_patchkit.runtime.scripts import is_python
 from vllm_patchkit.runtime.trees import Tree
 
-_KEPT_IN = "original"
+_SCRIPT_FOLDER = "original"
 _NOT_INSTALLED = (
     f"Its installs were not run. Give {BEFORE_FILE}, which has them, to `bundle --before`"
 )
@@ -83,7 +83,7 @@ def _refuse_bad_run(run: Run, script: Path) -> None:
 
 
 def _what_it_missed(run: Run) -> str:
-    """The end of a message, with what the script would have had in its container."""
+    """The end of a message that names what the script has in its container, but lacked here."""
     text = ""
     if absent := run.names("absent"):
         text += f"; it looked for {listed(absent)}, which the target lacks"
@@ -102,16 +102,15 @@ def _as_change(
     installs: list[str],
     exclude: Sequence[str],
 ) -> Change:
-    """The changed files, with all that the script knows and a word on all that is left out."""
+    """The change of a run, with the script's header and text, and a list of what is left out."""
     paths, exclusion_notes = apply_exclude(list(captured.files), exclude)
     files = {path: captured.files[path] for path in paths}
     guards = hash_guards(script, baseline, files)
-    header = read_header(script.text)
+    header = script_header(script.text)
 
-    kept_as = f"{_KEPT_IN}/{script.path.name}"
-    kept_text = masked(script.text.decode(errors="surrogateescape")).encode(
-        errors="surrogateescape"
-    )
+    kept_as = f"{_SCRIPT_FOLDER}/{script.path.name}"
+    text = script.text.decode(errors="surrogateescape")
+    kept_text = masked(text).encode(errors="surrogateescape")
     attachments = {kept_as: kept_text}
     if installs:
         attachments[BEFORE_FILE] = before_script(installs)
@@ -142,6 +141,7 @@ def _as_change(
 
 
 def _comment(kept_as: str, omissions: Sequence[Omission]) -> tuple[str, ...]:
+    """The lines for patch.toml that say where the patch came from, and what it lacks."""
     lines = [
         f"Made from one run of {kept_as}. The patch has what that run changed in",
         "site-packages, and none of the script's conditions or other effects.",

@@ -26,6 +26,7 @@ class Capture:
     files: Mapping[str, File | None]  # for the patch; None if deleted
     leftovers: list[str]  # backups and markers
     outside: list[str]  # changed where no patch may write
+    unseen: list[str]  # the entries of the target's site-packages that the copy never had
 
 
 def capture(workspace: Workspace, baseline: Tree) -> Capture:
@@ -36,7 +37,7 @@ def capture(workspace: Workspace, baseline: Tree) -> Capture:
         if path_fault(path):
             outside.append(path)
         elif path != HOOK_FILE:
-            file = written and _as_in_container(path, written, workspace, baseline)
+            file = _as_in_container(path, written, workspace, baseline) if written else None
             original = baseline.read(path)
             if original and not workspace.copy.has_copied(path):
                 message = "is in the target, but was not in the copy when the script wrote it"
@@ -44,12 +45,12 @@ def capture(workspace: Workspace, baseline: Tree) -> Capture:
                 raise ConflictError(Problem(message, remedy, file=path))
             if file != original:
                 changed[path] = file
-    leftovers = [path for path in changed if _is_left_out(path, changed, baseline)]
+    leftovers = [path for path in changed if _is_backup_or_marker(path, changed, baseline)]
     files = {path: file for path, file in changed.items() if path not in leftovers}
     for path, file in files.items():
         if file:
-            _refuse_our_traces(path, file, workspace)
-    return Capture(files, leftovers, outside)
+            _refuse_local_values(path, file, workspace)
+    return Capture(files, leftovers, outside, workspace.copy.never_copied())
 
 
 def _as_in_container(path: str, file: File, workspace: Workspace, baseline: Tree) -> File:
@@ -64,7 +65,8 @@ def _as_in_container(path: str, file: File, workspace: Workspace, baseline: Tree
     raise ConflictError(Problem(message, remedy, file=path))
 
 
-def _refuse_our_traces(path: str, file: File, workspace: Workspace) -> None:
+def _refuse_local_values(path: str, file: File, workspace: Workspace) -> None:
+    """Raises ConflictError if the file holds a path of the workspace, or a stand-in."""
     remedy = "spell that text out in the script; or run it in the container, and use --from-edits"
     if os.fsencode(workspace.folder) in file.data:
         message = "would hold a path of the temporary copy, which the script wrote into it"
@@ -74,7 +76,7 @@ def _refuse_our_traces(path: str, file: File, workspace: Workspace) -> None:
         raise ConflictError(Problem(message, remedy, file=path))
 
 
-def _is_left_out(path: str, changed: Mapping[str, File | None], baseline: Tree) -> bool:
+def _is_backup_or_marker(path: str, changed: Mapping[str, File | None], baseline: Tree) -> bool:
     """Whether this is a new file that is only a backup or a marker."""
     file = changed[path]
     if file is None or baseline.read(path) is not None:
@@ -84,9 +86,11 @@ def _is_left_out(path: str, changed: Mapping[str, File | None], baseline: Tree) 
     if not file.data:  # A new, empty __init__.py is no copy of another.
         return False
     # An original is a file that the script changed, or one whose name this one extends.
-    candidates = [*changed, *(path[: mark.start()] for mark in re.finditer(r"[._-][^/._-]*", path))]
-    for other in candidates:
-        original = None if baseline.names(other) else baseline.read(other)
+    shorter_names = [path[: mark.start()] for mark in re.finditer(r"[._-]", path)]
+    for other in (*changed, *shorter_names):
+        if baseline.names(other):  # a folder
+            continue
+        original = baseline.read(other)
         if original and original.data == file.data:
             return not _may_be_in_use(path, other, changed)
     return False

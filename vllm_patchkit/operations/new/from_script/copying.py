@@ -20,7 +20,7 @@ _NEVER_COPIED = ("pip", "uv", "__pycache__")  # The real installers must not run
 class Copy:
     """The folder `site`, which gains packages of the baseline as a script turns out to need them.
 
-    `packages` has the folder or file of each one that the baseline has, by the name to import.
+    `packages` maps the import name of each package in the baseline to its folder or file.
     """
 
     def __init__(self, site: Path, baseline: Tree) -> None:
@@ -31,13 +31,13 @@ class Copy:
         self._statuses: dict[str, os.stat_result] = {}  # of each file, as it was copied
 
     def add_metadata(self) -> None:
-        """Copies what tells each installed project's name and version."""
+        """Copies each installed project's METADATA, which gives its name and version."""
         self.site.mkdir(parents=True, exist_ok=True)
         for name in self._baseline.names(""):
             if project := project_of(name):
                 version = name.removesuffix(".dist-info/").rpartition("-")[2]
-                least = File(f"Name: {project}\nVersion: {version}\n".encode())
-                self._write(f"{name}METADATA", self._baseline.read(f"{name}METADATA") or least)
+                minimal = File(f"Name: {project}\nVersion: {version}\n".encode())
+                self._write(f"{name}METADATA", self._baseline.read(f"{name}METADATA") or minimal)
 
     def add(self, package: str, *, unless_compiled: bool = False) -> None:
         """Copies a package with its dist-info folders, if the baseline has it."""
@@ -72,7 +72,18 @@ class Copy:
         """Whether the script was given the baseline's file."""
         return path in self._statuses
 
+    def never_copied(self) -> list[str]:
+        """The baseline's top-level entries that the copy cannot have, such as `.pth` files."""
+        packages = set(self.packages.values())
+        names = []
+        for entry in self._baseline.names(""):
+            name = entry.removesuffix("/")
+            if entry not in packages and name not in _NEVER_COPIED and not project_of(entry):
+                names.append(name)
+        return names
+
     def _was_written(self, path: str) -> bool:
+        """Whether a copied file was written to, replaced, or given another mode."""
         then, now = self._statuses[path], (self.site / path).lstat()
         if (now.st_mtime, now.st_mode) != (LONG_AGO, then.st_mode):
             return True
@@ -94,6 +105,7 @@ class Copy:
 
 
 def _importable(baseline: Tree) -> dict[str, str]:
+    """The folder or file of each package that may be copied, by its import name."""
     found = {}
     for entry in baseline.names(""):
         name = entry.removesuffix("/").removesuffix(".py")

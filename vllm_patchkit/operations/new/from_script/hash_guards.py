@@ -1,4 +1,4 @@
-"""The hashes by which a script refuses other files than those that it was written for."""
+"""The hashes with which a script checks that its files are those that it was written for."""
 
 from __future__ import annotations
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from vllm_patchkit.download.addresses import public
 from vllm_patchkit.operations.new.change import listed
 from vllm_patchkit.operations.new.from_script.capturing import Capture
-from vllm_patchkit.operations.new.from_script.masking import masked
 from vllm_patchkit.operations.new.from_script.running import Run
 from vllm_patchkit.operations.new.from_script.script import Script
+from vllm_patchkit.operations.new.masking import masked
 
 _LONGEST_ITEM = 200
+_NOT_IN_COPY = "It names files of the target that the copy lacks, so any change of those is missing"
 _SYSTEM_FOLDERS = "etc|opt|var|root|home|srv|mnt|logs|usr|proc|sys|[\\w-]*workspace"
 
 # What a run cannot show is searched for in the scripts' lines.
@@ -51,7 +53,7 @@ _EVENTS = {
 
 @dataclass(frozen=True)
 class Omission:
-    """One kind of thing that was not carried over: a sentence without its end, and the cases."""
+    """One kind of thing that was not carried over: a sentence about it, and the cases."""
 
     sentence: str
     items: Sequence[str]
@@ -89,7 +91,16 @@ def omissions_in_text(script: Script, captured: Capture) -> list[Omission]:
         omissions.append(Omission(sentence, found))
     neighbours = [str(path.relative_to(script.configs)) for path in script.texts]
     omissions.append(Omission("The files beside it that it names are not kept", neighbours[1:]))
+    unseen = _named_in([line for _place, line in lines], captured.unseen)
+    omissions.append(Omission(_NOT_IN_COPY, unseen))
     return omissions
+
+
+def _named_in(lines: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The file names that the lines spell out, or match with a glob such as `*.pth`."""
+    words = set(re.findall(r"[\w.*+-]+", "\n".join(lines)))
+    patterns = [word for word in words if word.strip("*.")]  # A bare `*` may mean any folder's.
+    return [name for name in names if any(fnmatchcase(name, each) for each in patterns)]
 
 
 def _is_in(line: str, written: bytes) -> bool:
@@ -99,6 +110,7 @@ def _is_in(line: str, written: bytes) -> bool:
 
 
 def _shown(item: str) -> str:
+    """The item without its secrets, and cut short if it is long."""
     text = masked(item)
     if len(text) > _LONGEST_ITEM:
         return text[:_LONGEST_ITEM] + " ..."

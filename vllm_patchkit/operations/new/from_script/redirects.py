@@ -12,7 +12,7 @@ _DIFF_HEADER = rb"^(?:---|\+\+\+|diff --git) .*"
 
 
 class Redirects:
-    """The container's paths with the workspace's own, and the spellings that were replaced."""
+    """A map from the container's paths to the workspace's, which can also be undone."""
 
     def __init__(self, site: Path, library: Path, configs: Path, target_root: str | None) -> None:
         self._rules = []  # A pattern and its new path. The first that matches is taken.
@@ -55,4 +55,5 @@ class Redirects:
         spellings = self._replaced[Path(os.fsdecode(match[0]))]
         if len(spellings) != 1:
             return match[0]
-        return min(spellings)
+        [spelling] = spellings
+        return spelling

@@ -55,6 +55,7 @@ def run_script(workspace: Workspace, *, as_python: bool) -> Run:
 
 
 def _serve_until_exit(workspace: Workspace, process: subprocess.Popen[bytes]) -> int:
+    """Answers the script's requests until it ends, and returns its exit code."""
     while True:
         try:
             return process.wait(_POLL_SECONDS)
@@ -63,13 +64,15 @@ def _serve_until_exit(workspace: Workspace, process: subprocess.Popen[bytes]) ->
 
 
 def _answer_requests(workspace: Workspace) -> None:
+    """Copies each package that a process is waiting for. Deleting its request is the answer."""
     for request in workspace.requests.iterdir():
-        package, wish, _process_id = request.name.split(".")
-        workspace.copy.add(package, unless_compiled=wish == "pure")
+        package, kind, _process_id = request.name.split(".")
+        workspace.copy.add(package, unless_compiled=kind == "pure")
         request.unlink()
 
 
 def _events(workspace: Workspace) -> list[tuple[str, Any]]:
+    """The events that the script's Python and bash processes have logged."""
     events = [tuple(json.loads(line)) for line in _lines(workspace.event_log)]
     events += [("failed", os.path.basename(place)) for place in _lines(workspace.failed_log)]
     events += [("not found", name) for name in _lines(workspace.not_found_log)]

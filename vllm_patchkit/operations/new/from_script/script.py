@@ -19,7 +19,7 @@ _FOLDER_NAME = re.compile(r"(?<![\w.])(?<!import )(?<!from )\w+(?:(?=\.py\b)|(?!
 
 @dataclass(frozen=True)
 class Script:
-    """A script. `texts` has it first, and then the scripts and diffs that it leads to by name."""
+    """A script. `texts` has its text first, and then those of the scripts and diffs it names."""
 
     path: Path
     configs: Path  # the folder that is /configs in the container
@@ -56,8 +56,8 @@ class Script:
         lines += re.findall(r"(?m)^(?:\+\+\+|---) .*", self.all_text.decode(errors="replace"))
         text = "\n".join(lines)
         words = set(_FOLDER_NAME.findall(text))
-        starts = tuple(re.findall(r"/(\w+)\*", text))
-        return [name for name in packages if name in words or name.startswith(starts)]
+        glob_prefixes = tuple(re.findall(r"/(\w+)\*", text))
+        return [name for name in packages if name in words or name.startswith(glob_prefixes)]
 
     def code_lines(self) -> Iterator[tuple[str, str]]:
         """Each line of the scripts that is no comment, with its place, such as `fix.sh:3`."""

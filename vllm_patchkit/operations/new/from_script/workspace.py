@@ -49,7 +49,7 @@ command_not_found_handle() {{
 
 
 class Workspace:
-    """The places within `folder`, for the user's script. `create` fills them.
+    """The temporary `folder` in which the user's script runs. `create` fills it.
 
     `python` is the venv's interpreter, and `script` the redirected script. `target_root` is the
     real target's folder, if it has one.
@@ -79,7 +79,7 @@ class Workspace:
     def create(self, packages: Iterable[str]) -> None:
         """Writes the venv, the mirror of the script's folder, and the copy.
 
-        That has `packages`, and those whose folders the script seems to name.
+        The copy has `packages`, and those whose folders the script seems to name.
         """
         text = self._source.all_text
         self.copy.add_metadata()
@@ -152,7 +152,8 @@ class Workspace:
     def _install_stubs(self) -> None:
         """Puts the stubs of programs first on the script's PATH."""
         bodies = {"sudo": _SUDO}
-        for name in (*INSTALLERS, *filter(shutil.which, WRAPPED)):
+        available = [name for name in WRAPPED if shutil.which(name)]
+        for name in (*INSTALLERS, *available):
             bodies[name] = f'exec "${{0%/*}}/python3" -Ic "{_stub_code(name)}" "$@"'
         for name, body in bodies.items():
             program = self.python.with_name(name)
@@ -175,6 +176,7 @@ class Workspace:
 
 
 def _stub_code(program: str) -> str:
+    """The line of Python that acts as this program."""
     return f"from {_INSIDE}.programs import main; main({program!r})"
 
 

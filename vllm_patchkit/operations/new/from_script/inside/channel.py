@@ -30,8 +30,8 @@ def record(kind: str, value: object) -> None:
 
 def request_package(name: str, *, unless_compiled: bool) -> None:
     """Asks `new` to add a package of the target to the copy, and waits until it has answered."""
-    wish = "pure" if unless_compiled else "any"
-    request = Path(settings()["requests"], f"{name}.{wish}.{os.getpid()}")
+    kind = "pure" if unless_compiled else "any"
+    request = Path(settings()["requests"], f"{name}.{kind}.{os.getpid()}")
     request.touch()
     while request.exists():
         time.sleep(_POLL_SECONDS)

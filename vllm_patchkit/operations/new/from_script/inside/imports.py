@@ -40,6 +40,7 @@ class _CopyFinder:
         return spec
 
     def _request(self, name: str) -> None:
+        """Has a package of the target copied, unless that was asked for before."""
         # What vLLM imports for itself is of no use here if it is compiled, and torch is large.
         unless_compiled = bool(loading)
         if (name, unless_compiled) not in self._requested:
@@ -60,9 +61,8 @@ def _is_asked_by_script() -> bool:
     """Whether the import under way is not one that the standard library tries for itself."""
     for frame, _line in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if file != __file__ and not frame.f_globals.get("__name__", "").startswith(
-            ("importlib", "_frozen_importlib")
-        ):
+        module = frame.f_globals.get("__name__", "")
+        if file != __file__ and not module.startswith(("importlib", "_frozen_importlib")):
             return not file.startswith(("<frozen", _STANDARD_LIBRARY))
     return False
 

@@ -34,11 +34,12 @@ class TolerantLoader(SourceFileLoader):
         finally:
             loading.pop()
         # Nearly every script imports vllm itself, and only to learn where it is.
-        is_worth_a_word = "." in self.name or self.name in settings()["packages"]
-        if not loading and is_worth_a_word and len(made) > count_before:
+        is_worth_reporting = "." in self.name or self.name in settings()["packages"]
+        if not loading and is_worth_reporting and len(made) > count_before:
             record("partial", self.name)
 
     def _run(self, names: dict[str, object]) -> None:
+        """Runs the module's statements one by one, in the namespace `names`."""
         try:
             tree = ast.parse(self.get_data(self.path), self.path)
         except SyntaxError:
@@ -53,7 +54,8 @@ class TolerantLoader(SourceFileLoader):
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
                 continue  # Alone, any string would be taken for the docstring.
             try:
-                code = compile(ast.Module([statement], []), self.path, "exec", flags, True)
+                alone = ast.Module([statement], [])
+                code = compile(alone, self.path, "exec", flags, dont_inherit=True)
                 flags |= code.co_flags & __future__.annotations.compiler_flag
                 exec(code, names)
             except Exception as error:
@@ -79,6 +81,7 @@ def _comes_from_an_edit(error: Exception) -> bool:
     if isinstance(error, ImportError):
         lacks_name = str(error).startswith("cannot import name") and "circular" not in str(error)
         return lacks_name and (arose_in_edit or is_edited(error.path or ""))
+    # Once there is a stand-in, any error but a missing name may be due to that.
     return arose_in_edit and (isinstance(error, NameError) or not made)
 
 

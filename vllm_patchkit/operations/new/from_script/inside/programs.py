@@ -65,6 +65,7 @@ def _canonical(project: str) -> str:
 
 
 def _show(projects: list[str]) -> int:
+    """Acts as `pip show`, and returns its exit code."""
     versions = _versions()
     exit_code = 1
     for project in projects:
@@ -81,6 +82,7 @@ def _run_real(name: str, arguments: list[str]) -> int:
 
 
 def _download(name: str, arguments: list[str]) -> int:
+    """Runs curl or wget, and records each address that it was given."""
     exit_code = _run_real(name, arguments)
     for word in arguments:
         if "://" in word and not word.startswith("-"):
@@ -89,7 +91,7 @@ def _download(name: str, arguments: list[str]) -> int:
 
 
 def _patch(arguments: list[str]) -> int:
-    """Runs `patch`. A diff that names the container's files from its root is led to the copy."""
+    """Runs `patch`. A diff with the container's absolute paths is redirected to the copy."""
     options, files = _patch_options(arguments)
     folder = Path(options.get("-d") or options.get("--directory") or ".").resolve()
     strip = options.get("-p") or options.get("--strip")
@@ -114,9 +116,8 @@ def _patch_options(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     """The options of `patch` that take a value, and the files that it is given."""
     known = tuple(f"--{name}" for name in _PATCH_LONG_OPTIONS)
     words = [word for word in arguments if not word.startswith("--") or word.startswith(known)]
-    options, files = getopt.gnu_getopt(
-        words, _PATCH_OPTIONS, [f"{o}=" for o in _PATCH_LONG_OPTIONS]
-    )
+    long_options = [f"{name}=" for name in _PATCH_LONG_OPTIONS]
+    options, files = getopt.gnu_getopt(words, _PATCH_OPTIONS, long_options)
     return dict(options), files
 
 

@@ -18,7 +18,7 @@ class UnavailableError(Exception):
 
 
 class StandIn:
-    """A value that can be passed around, called and subclassed, but that decides nothing.
+    """A value that can be passed around, called and subclassed, but not tested or compared.
 
     What the script itself does with one is recorded.
     """
@@ -60,6 +60,7 @@ class StandIn:
         return self is other
 
     def __derived(self, suffix: str) -> StandIn:
+        """A stand-in for an attribute, an item or a result of this one."""
         if not loading:
             record("used", self.__name + suffix)
         return StandIn(self.__name + suffix)

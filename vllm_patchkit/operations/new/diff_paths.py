@@ -1,0 +1,142 @@
+"""Works out a diff's `root` and `strip` from the files that a target has.
+
+A reading of a diff is that diff with one choice of `root` and `strip`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from vllm_patchkit.edits import diff
+from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
+from vllm_patchkit.runtime.files import package_of, path_fault
+from vllm_patchkit.runtime.trees import Tree, walk
+
+_MOST_STRIPPED = 12
+_MOST_CHOICES_LISTED = 5
+
+
+class PathOptions(NamedTuple):
+    """The options that say which files a change is about. Those may lie in any of `packages`."""
+
+    exclude: Sequence[str]
+    root: str | None
+    strip: int | None
+    packages: Sequence[str]
+
+
+def path_options(
+    exclude: Sequence[str], root: str | None, strip: int | None, packages: Sequence[str]
+) -> PathOptions:
+    """The options as the user gave them. Raises UsageError for a wrong --root or --strip."""
+    if strip is not None and strip < 0:
+        raise UsageError(Problem(f"--strip {strip} is below 0", "count as for `patch -p`"))
+    if root is not None:
+        root = _normalized_root(root)
+    return PathOptions(exclude, root, strip, packages)
+
+
+def fitting_edit(name: str, text: bytes, options: PathOptions, tree: Tree) -> Diff:
+    """The edit for a diff, with the only `root` and `strip` that fit, where they are not given.
+
+    If no reading fits, it has just the given ones. Raises ConflictError if several fit.
+    """
+    edit = Diff(name, text, tuple(options.exclude), root=options.root, strip=options.strip)
+    fitting = _fitting_readings(edit, tree, options.packages)
+    if not fitting:
+        return edit
+    if len(fitting) > 1:
+        fitting = [reading for reading in fitting if _applies(reading, tree)] or fitting
+    if len(fitting) > 1:
+        choices = " or ".join(f"`{as_flags(each)}`" for each in fitting[:_MOST_CHOICES_LISTED])
+        message = f"its paths fit the target in {len(fitting)} ways"
+        raise ConflictError(Problem(message, f"say which with {choices}", file=edit.source))
+    return fitting[0]
+
+
+def as_flags(edit: Diff) -> str:
+    """The options of `new` that give a diff its `root` and `strip`."""
+    flags = {"--root": edit.root, "--strip": edit.strip}
+    return " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
+
+
+def _normalized_root(root: str) -> str:
+    """The value of --root, without `./` at its start or a slash at its end."""
+    folder = root.strip().removeprefix("./").rstrip("/")
+    if not folder:
+        folder = root.strip()[:1]  # "./" becomes ".", and "/" stays so that it is refused
+    if folder != "." and (fault := path_fault(folder)):
+        raise UsageError(Problem(f"--root {root!r} {fault}", "name a folder such as vllm"))
+    return folder
+
+
+def _fitting_readings(edit: Diff, tree: Tree, packages: Sequence[str]) -> list[Diff]:
+    """The simplest readings under which the tree has the diff's files."""
+    if diff.finds_its_files(edit, tree):
+        if edit.root is None and diff.only_creates_outside_vllm(edit):
+            return _distinct((replace(edit, root=root) for root in (".", "vllm")), tree)
+        return [edit]
+    if edit.root is not None:
+        return _unusual_readings(edit, [edit.root], tree)
+
+    paths = _named_files(edit)
+    if any(package_of(path) in packages for path in paths):
+        return []  # It names its package, so a file that is missing is a conflict.
+    usual_roots = list(dict.fromkeys([*diff.USUAL_ROOTS, *packages]))
+    if usual := _distinct((replace(edit, root=root) for root in usual_roots), tree):
+        return usual
+    roots = [None, *usual_roots]
+    if paths:
+        roots += _folders_with(paths[0], tree, packages)
+    return _unusual_readings(edit, roots, tree)
+
+
+def _unusual_readings(edit: Diff, roots: Sequence[str | None], tree: Tree) -> list[Diff]:
+    """The readings with one of these roots, and with any `strip` unless the diff has its own."""
+    strips = [edit.strip]
+    if edit.strip is None:
+        strips += range(_MOST_STRIPPED)
+    readings = (replace(edit, root=root, strip=strip) for strip in strips for root in roots)
+    # A short end of a path is easily found by chance, so the diff must also apply there.
+    return [each for each in _distinct(readings, tree) if _edits_a_file(each, tree)]
+
+
+def _distinct(readings: Iterable[Diff], tree: Tree) -> list[Diff]:
+    """The first reading for each set of files that the tree has."""
+    by_files: dict[tuple[str, ...], Diff] = {}
+    for reading in readings:
+        if diff.finds_its_files(reading, tree):
+            by_files.setdefault(diff.named_files(reading), reading)
+    return list(by_files.values())
+
+
+def _named_files(edit: Diff) -> tuple[str, ...]:
+    """The files that the diff names, or none if its paths cannot be read as they are."""
+    try:
+        return diff.named_files(edit)
+    except UsageError:  # such as an absolute path, which `strip` may mend
+        return ()
+
+
+def _folders_with(path: str, tree: Tree, packages: Sequence[str]) -> Iterator[str]:
+    """Each folder within the packages from which this path leads to a file."""
+    for package in packages:
+        for file in walk(tree, package):
+            if file.endswith(f"/{path}"):
+                yield file.removesuffix(f"/{path}")
+
+
+def _applies(edit: Diff, tree: Tree) -> bool:
+    try:
+        diff.apply(edit, tree)
+    except ConflictError:
+        return False
+    return True
+
+
+def _edits_a_file(edit: Diff, tree: Tree) -> bool:
+    """Whether the diff applies, and not only by making new files."""
+    return any(map(tree.read, diff.named_files(edit))) and _applies(edit, tree)
