@@ -42,6 +42,11 @@ def test_a_diff_without_text_is_named_after_its_file(new, saved):
     assert description(saved()) == ("The changes of stdin", None, None)
 
 
+def test_a_subject_alone_is_no_reason(new, saved):
+    new("--from-diff", "-", input=f"Subject: [PATCH] Return two\n\n{DIFF}".encode())
+    assert description(saved()) == ("Return two", None, None)
+
+
 def test_the_options_come_before_the_header(new, saved):
     words = ["--summary", "Mine", "--why", "It fails.", "--upstream", "https://example.org/1"]
     new("--from-diff", "-", *words, input=f"{WHY}\n{DIFF}".encode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
@@ -74,7 +74,10 @@ def diff_header(diff: bytes) -> Header:
     text = diff.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     commits = _COMMIT_START.split(_BINARY_DATA.sub("", text))
     messages = [_message_in(_without_changes(commit)) for commit in commits]
-    return _header_of("\n\n".join(messages))
+    header = _header_of("\n\n".join(messages))
+    if header.why == header.summary:  # A subject alone gives no reason, so the user is asked.
+        return replace(header, why=None)
+    return header
 
 
 def _header_of(prose: str) -> Header:
