@@ -110,6 +110,11 @@ def test_a_diff_cut_within_its_last_line_is_known_by_its_hash(tmp_path):
     conflicts(text[:-2], "a\n", "truncated")
 
 
+def test_a_git_line_that_stands_twice(tmp_path):
+    text = Repository(tmp_path / "r", OLD, NEW).diff()
+    changes_once(text.splitlines(keepends=True)[0] + text, OLD, NEW)
+
+
 def test_a_commit_message_that_looks_like_a_diff(tmp_path):
     message = f"Subject\n\n---\n{GIT}{unified(OLD, 'wrong')}\n\n@@ -1 +1 @@\n- item"
     repository = Repository(tmp_path / "r", OLD, NEW, message=message)

@@ -208,7 +208,10 @@ def _read_plain_file(cursor: _Cursor) -> FileDiff:
 def _read_git_file(cursor: _Cursor) -> FileDiff:
     """Reads a file's `diff --git` line, the fields after it, and its hunks if it has any."""
     line_number = cursor.line_number
-    names = split_names(cursor.take().removeprefix(b"diff --git "))
+    first_line = cursor.take()
+    while cursor.peek() == first_line:  # Git and GNU patch both read a line that was pasted twice.
+        cursor.index += 1
+    names = split_names(first_line.removeprefix(b"diff --git "))
     fields: dict[str, bytes] = {}
     while field := re.match(_GIT_FIELD, cursor.peek()):
         key, value = field.groups()
