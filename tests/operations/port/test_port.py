@@ -279,6 +279,25 @@ def test_new_leaves_its_conflicts_for_port_to_continue(us, from_diff):
     assert (patched(us, new, "fresh"), us.work.exists()) == (mended, False)
 
 
+def test_new_does_not_bring_back_a_file_that_upstream_deleted(us, from_diff):
+    new = us.build(SOURCE, {B: "size = 512\n"})
+    (new.root / A).unlink()
+    with pytest.raises(ConflictError, match="port --continue"):
+        from_diff(new)
+    (us.work / A).write_text("")
+    with pytest.raises(ConflictError, match="is gone from the new build"):
+        us.resume()
+    (us.work / A).unlink()
+    (us.work / B).write_text("size = 4096\n")
+    assert outcomes(us.resume()) == {"fresh": "merged"}
+
+
+def test_new_says_that_a_diff_changes_nothing(us, from_diff, tmp_path):
+    (tmp_path / "same.diff").write_text(DIFF.replace("4096", "512"))
+    with pytest.raises(ConflictError, match="changes nothing"):
+        from_diff(us.old, from_diff=tmp_path / "same.diff")
+
+
 @pytest.mark.parametrize("branch", [SOURCE, REWRITTEN], ids=["as it was", "moved on"])
 def test_a_pull_request_is_merged_from_its_own_base(us, from_diff, server, monkeypatch, branch):
     for name in ("API", "RAW"):

@@ -75,6 +75,9 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         message = "this change is already in the target"
         remedy = "give --target a vLLM without it; if you put it in by hand, use --from-edits"
         raise ConflictError(Problem(message, remedy, file=edit.source))
+    if all(file == baseline.read(path) for path, file in change.files.items()):
+        message = "changes nothing, since it adds the lines that it deletes"
+        raise ConflictError(Problem(message, "check how it was made", file=edit.source))
     return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
 
 

@@ -221,6 +221,11 @@ def _fault_of(
         if new and left["left"]:
             return "is gone", "put it back; to drop the patch's change, keep upstream's lines in it"
         return None
+    if new is None and left["conflict"]:  # it holds only the conflicts, and nothing would load it
+        return (
+            "is gone from the new build, so a change to it would have no effect",
+            "delete it, and put the file where the change now belongs into the work folder",
+        )
     if has_markers(file.data):
         return _HAS_MARKERS
     if left["conflict"] and digest_of(file) == left["left"]:

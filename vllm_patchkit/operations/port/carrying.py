@@ -183,12 +183,6 @@ class Carrier:
             files = self.work.mended(patch.id, trial.new_tree)
         except ConflictError as error:
             return _conflict(patch, "its files are not mended yet", error.problems)
-        # Such a file held only the conflicts, and nothing in the new build would load it.
-        if deleted := [path for path in files if trial.upstream_deleted(path)]:
-            message = "is gone from the new build, so a change to it would have no effect"
-            remedy = self._remedy_for_deleted(patch)
-            problems = [Problem(message, remedy, file=str(self.work.folder / p)) for p in deleted]
-            return _conflict(patch, "its files are not mended yet", problems)
         if not files and not trial.removals:
             message = "its files are now upstream's, so nothing is left of it"
             remedy = f"if upstream has mended the bug, say so with --fixed {patch.id}"
