@@ -22,7 +22,7 @@ from tests.support.releases import release
 from tests.support.sites import MNNVL, MSA, Site
 from vllm_patchkit.runtime.files import GUARD_FILES
 
-ROUNDS = 21
+ROUNDS = 41
 RIVALS = Path(__file__).with_name("rivals")
 
 

@@ -53,7 +53,7 @@ def become(command, environment, folder, umask):
     sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
     os.read(0, 1)  # the caller closes this pipe when the command may start
     try:
-        sys.modules["vllm_patchkit.cli"].main()
+        importlib.import_module("vllm_patchkit.__main__").main()
     except SystemExit as ending:
         # The command has flushed its output. Unloading the modules takes longer than most runs.
         atexit.register(os._exit, ending.code or 0)

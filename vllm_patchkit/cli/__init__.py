@@ -1,4 +1,4 @@
-"""The command `vllm-patchkit`: its entry point and error handling. See `commands` for the rest."""
+"""The command `vllm-patchkit`: how it starts and ends, and its errors. See `commands` for the rest."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ def main() -> NoReturn:
     # `own_vllm` looks for vLLM on this path, which must be the one that the server would have.
     if not sys.flags.safe_path:
         del sys.path[0]  # the script's folder, or the working directory
-    gc.set_threshold(100_000)  # parsing makes many objects and no cycles, so collect seldom
     exit_code = _run(sys.argv[1:] or ["--help"])
     drop_unwritten_output()
     gc.freeze()  # skips the garbage collection at exit
