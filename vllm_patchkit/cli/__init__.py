@@ -1,4 +1,4 @@
-"""The command `vllm-patchkit`: how it starts and ends, and its errors. See `commands` for the rest."""
+"""The command `vllm-patchkit`: how it starts and ends, and its errors. `commands` has the rest."""
 
 from __future__ import annotations
 
