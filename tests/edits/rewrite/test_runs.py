@@ -146,3 +146,47 @@ def test_nested_f_strings_and_captures_in_their_braces(rule, before, after):
 
 def test_a_label_in_an_f_string_changes_with_its_expression():
     changes_once(edit("a.b", replace="a.c"), "f'x {a.b = }'\n", "f'x {a.c = }'\n")
+
+
+COMMENTED = """\
+f(
+    a=1,  # beside a
+    # about b
+    # and more
+    b=2,
+)
+"""
+
+
+@pytest.mark.parametrize(
+    ("find", "code", "after"),
+    [
+        (
+            "f(a=1, $$$)",
+            "f(\n    a=1,\n    k=0,\n    $$$,\n)",
+            "f(\n    a=1,\n    k=0,\n    # about b\n    # and more\n    b=2,\n)\n",
+        ),
+        (
+            "f(a=1, $$$)",
+            "g(k=0, j=0, $$$)",
+            "g(k=0, j=0,\n    # about b\n    # and more\n    b=2,\n)\n",
+        ),
+        ("f(a=1, $$$)", "g($$$)", "g(\n    # about b\n    # and more\n    b=2,\n)\n"),
+    ],
+)
+def test_the_comments_above_a_run_stay_with_it(find, code, after):
+    changes(edit(find, replace=code), COMMENTED, after)
+
+
+@pytest.mark.parametrize(
+    ("in_find", "in_code"),
+    [
+        ("    # about b\n    # and more\n", "    # about b\n    # and more\n"),
+        ("", "    # about b\n    # and more\n"),
+        ("    # about b\n    # and more\n", "    # reworded\n"),
+        ("    # about b\n    # and more\n", ""),
+    ],
+)
+def test_a_patch_that_quotes_the_comments_above_a_run_decides_on_them(in_find, in_code):
+    rule = edit(f"f(\n    a=1,\n{in_find}    $$$,\n)", replace=f"g(\n{in_code}    $$$,\n)")
+    changes(rule, COMMENTED, f"g(\n{in_code}    b=2,\n)\n")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.operations.new.deriving.helpers import derived
+from tests.operations.new.deriving.helpers import derived, replayed
 from vllm_patchkit.edits.rewrite import evidence
 
 FUNCTION = """\
@@ -164,3 +164,32 @@ def test_a_rename_that_proves_nothing_keeps_a_neighbour_in_each_place():
 def test_a_new_parameter_in_several_functions_stays_add_parameter():
     found = forms(five_methods("return #"), "self, a", "self, a, n=1")
     assert [form[2] for form in found] == ["add_parameter"] * 5
+
+
+SETTINGS = """\
+settings = {
+    # The port.
+    "PORT": lambda: int(os.environ.get("PORT", "80")),
+    # The timeout.
+    "TIMEOUT": lambda: int(os.environ.get("TIMEOUT", "600")),
+    # The key.
+    "KEY": lambda: os.environ.get("KEY"),
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"600"', '"3600"'), ('"600")),\n', '"60")),\n    "RETRIES": lambda: 3,\n')],
+)
+def test_a_rewrite_leaves_a_later_releases_comments_alone(old, new):
+    edits = derived(SETTINGS, SETTINGS.replace(old, new))
+    assert not any("# The key." in edit.find + edit.code for edit in edits)
+    later = SETTINGS.replace("    # The key.\n", '    # New.\n    "NEW": 1,\n    # The key.\n')
+    assert replayed(edits, later.encode()).decode() == later.replace(old, new)
+
+
+def test_a_comment_that_changes_above_the_next_entry_is_part_of_the_rewrite():
+    after = SETTINGS.replace('"600"', '"3600"').replace("# The key.", "# The secret.")
+    (edit,) = derived(SETTINGS, after)
+    assert "# The secret." in edit.code

@@ -91,7 +91,8 @@ class Replace(BaseAction):
 
     def _replace(self, draft: Draft, anchor: Match, loses_comment: bool) -> None:
         first = anchor.nodes[0]
-        code = draft.code(self.code, self.source.line(anchor.clause, first), anchor)
+        quoted = [each.text for each in comments_in(self.find.text) + comments_in(self.code.text)]
+        code = draft.code(self.code, self.source.line(anchor.clause, first), anchor, quoted)
         differences = self._differences(anchor)
         if differences is not None:
             for each in differences:

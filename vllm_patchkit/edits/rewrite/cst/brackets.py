@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import Any
 
 import libcst as cst
@@ -93,6 +94,15 @@ def breaks_line(space: Any) -> bool:
 def has_comment(space: Any) -> bool:
     """Whether the whitespace has a comment."""
     return breaks_line(space) and any(ln.comment for ln in [space.first_line, *space.empty_lines])
+
+
+def comment_lines(space: Any) -> Any:
+    """The whitespace from its first comment line on, without the comment beside the code above."""
+    if not breaks_line(space):
+        return NO_SPACE
+    lines = list(dropwhile(lambda line: not line.comment, space.empty_lines))
+    line_end = cst.TrailingWhitespace(newline=space.first_line.newline)
+    return space.with_changes(first_line=line_end, empty_lines=lines)
 
 
 def joined(first: Any, second: Any) -> Any:

@@ -72,10 +72,15 @@ class Draft:
 
     # New code
 
-    def code(self, pattern: Pattern, line: int, match: Match = _NO_MATCH) -> Filler:
-        """A patch's code for that line of the file, with the captures of a match."""
+    def code(
+        self, pattern: Pattern, line: int, match: Match = _NO_MATCH, quoted: Sequence[str] = ()
+    ) -> Filler:
+        """A patch's code for that line of the file, with the captures of a match.
+
+        `quoted` are the comments that the patch itself writes, and so keeps, changes or drops.
+        """
         template = template_of(pattern, self.source.newline(line), self.source.indent_unit)
-        return Filler(template, match.captures, _Reader(self, match), self.unit)
+        return Filler(template, match.captures, _Reader(self, match, quoted), self.unit)
 
     def indent_of(self, statement: ast.stmt) -> str:
         """The indent that the statement has, or would have on a line of its own."""
@@ -282,9 +287,10 @@ def _of_the_updated(change: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
 class _Reader:
     """The `template.Reader` for one match. It gives copies of the file's own nodes."""
 
-    def __init__(self, draft: Draft, match: Match) -> None:
+    def __init__(self, draft: Draft, match: Match, quoted: Sequence[str]) -> None:
         self._draft = draft
         self._match = match
+        self._quoted = quoted
 
     @cached_property
     def _clauses(self) -> dict[ast.AST, Any]:
@@ -376,7 +382,16 @@ class _Reader:
         opening = layout.lead if layout.starts_line(0) else layout.entries[0].node
         opening_indent = within.indents.of(opening)
         copied = brackets.read(self._copied(container, within))
-        return Run(copied, capture.start, capture.stop, opening_indent, first_indent)
+        above = self._unquoted_comments(copied.space_before(capture.start))
+        return Run(copied, capture.start, capture.stop, opening_indent, first_indent, above)
+
+    def _unquoted_comments(self, space: Any) -> Any:
+        """The comment lines of the whitespace, or none of them if the patch quotes one."""
+        lines = brackets.comment_lines(space)
+        for node in trees.walk(lines):
+            if isinstance(node, cst.Comment) and node.value in self._quoted:
+                return trees.NO_SPACE
+        return lines
 
 
 def _owner(capture: Capture) -> ast.AST:

@@ -34,7 +34,8 @@ class Run(NamedTuple):
     """Captured entries, within the whole `layout` that they were taken from.
 
     `opening_indent` is that of the line with the opening bracket, and `first_indent` that of the
-    line with the first captured entry.
+    line with the first captured entry. `above` is the whitespace with the comment lines above that
+    entry, where it is not the first of its list.
     """
 
     layout: Layout
@@ -42,6 +43,7 @@ class Run(NamedTuple):
     stop: int
     opening_indent: str
     first_indent: str
+    above: Any
 
 
 class Reader(Protocol):
@@ -521,6 +523,9 @@ def _paste_run(
         if not layout.starts_line(end) or brackets.has_comment(lead):
             before = layout.space_before(end)
             layout.set_space_before(end, brackets.joined(before, lead))
+    elif brackets.has_comment(run.above):
+        above = trees.shifted(run.above, old, indent)
+        layout.set_space_before(end, brackets.joined(layout.space_before(end), above))
 
     entries = [_shifted(entry, old, indent, convert) for entry in run.layout.entries]
     *others, last = entries[run.start : run.stop]

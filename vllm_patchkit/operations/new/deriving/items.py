@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from vllm_patchkit.edits.rewrite import nodes
@@ -16,8 +17,9 @@ _CLOSERS = (")", "]", "}")
 class Item(NamedTuple):
     """A statement of a block, or an entry between brackets, with its offsets and its text.
 
-    A first entry's `lead` is the text between the opening bracket and it. An entry's `tail` is
-    the text after it, up to the next entry or the closing bracket.
+    A first entry's `lead` is the text between the opening bracket and it, and another entry's is
+    the comment lines above it. An entry's `tail` is the text after it, up to the next entry or the
+    closing bracket.
     """
 
     node: Any
@@ -64,14 +66,21 @@ def entry_items(source: Source, owner: ast.AST) -> list[Item]:
     inside = interior(source, owner)
     entries = _split_at_commas(source.tokens(inside.start, inside.end), members, source)
     tail_ends = [entry[0].start for entry in entries[1:]] + [inside.end]
-    items = []
+    items: list[Item] = []
     for node, entry, tail_end in zip(members, entries, tail_ends, strict=False):
         start = entry[0].start
         end = entry[-1].end
-        items.append(Item(node, start, end, source.text[start:end], tail=source.text[end:tail_end]))
-    if items:
-        items[0] = items[0]._replace(lead=source.text[inside.start : items[0].start])
+        lead = _comment_lines(items[-1].tail) if items else source.text[inside.start : start]
+        items.append(
+            Item(node, start, end, source.text[start:end], lead, source.text[end:tail_end])
+        )
     return items
+
+
+def _comment_lines(tail: str) -> str:
+    """The text between two entries, from its first comment line on."""
+    lines = tail.split("\n")[1:]
+    return "\n".join(dropwhile(lambda line: not line.lstrip().startswith("#"), lines))
 
 
 def _members(source: Source, owner: ast.AST) -> list[Any]:

@@ -288,10 +288,13 @@ class _CaptureFinder:
         name = "$$$"
         if isinstance(old[0].node, ast.stmt):
             name = _BLOCK
-        self._found.old.append(Splice(old[0].start, old[-1].end, name))
-        self._found.old.extend(_drop_carried_comments(old, original=old))
-        self._found.new.append(Splice(new[0].start, new[-1].end, name))
-        self._found.new.extend(_drop_carried_comments(new, original=old))
+        # The engine brings the comments around a run along, so the patterns leave them out.
+        keeps_lead = old[0].lead.lstrip() == new[0].lead.lstrip()
+        for run, found in ((old, self._found.old), (new, self._found.new)):
+            found.append(Splice(run[0].start, run[-1].end, name))
+            if keeps_lead:
+                found.extend(_drop_comments_above(run[0]))
+            found.extend(_drop_comments_after(run[-1], original=old[-1]))
 
     def _allow_more_keywords(self, old_last: Item, new_last: Item) -> None:
         """Adds an empty run after a last keyword, to take the arguments of later versions."""
@@ -326,19 +329,19 @@ def _as_one_item(entries: list[Item]) -> Item:
     return Item(first.node, first.start - len(first.lead), last.end + len(last.tail), "")
 
 
-def _drop_carried_comments(run: list[Item], original: list[Item]) -> list[Splice]:
-    """Splices that remove the comments around a run, where the engine brings them along itself.
+def _drop_comments_above(entry: Item) -> list[Splice]:
+    """The splice that removes the comments above an entry, if it has any."""
+    if "#" not in entry.lead:
+        return []
+    return [Splice(entry.start - len(entry.lead.lstrip()), entry.start, "")]
 
-    `original` is the same run in the old file.
-    """
-    first, last = run[0], run[-1]
-    splices = []
-    if "#" in first.lead and first.lead == original[0].lead:
-        splices.append(Splice(first.start - len(first.lead.lstrip()), first.start, ""))
-    carried = original[-1].tail.rstrip()
-    if "#" in carried and last.tail.startswith(carried):
-        splices.append(Splice(last.end, last.end + len(carried), ","))
-    return splices
+
+def _drop_comments_after(entry: Item, original: Item) -> list[Splice]:
+    """The splice that removes those comments after an entry that it had in the old file too."""
+    carried = original.tail.rstrip()
+    if "#" not in carried or not entry.tail.startswith(carried):
+        return []
+    return [Splice(entry.end, entry.end + len(carried), ",")]
 
 
 def _run_after(source: Source, last: Item) -> Splice:
