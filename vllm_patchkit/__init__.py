@@ -6,7 +6,7 @@ The names in `__all__` are the public API (docs/api.md). Every submodule is priv
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 if TYPE_CHECKING:
     from vllm_patchkit.catalog import Catalog, load_catalog
