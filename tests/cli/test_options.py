@@ -38,15 +38,26 @@ def test_help_shows_only_what_the_command_uses():
         (["list"], ["--target", "."]),
         (["revert", "--target", "site"], ["--ignore-fixed"]),
         (["verify", "site"], ["--lock-timeout", "5"]),
-        (["verify", "site", "--json"], ["--markdown"]),
         (["report", "site"], ["--lock-timeout", "0"]),
         (["pin", "site", "--like", "m", "--name", "n", "--image", "a/b:c"], ["--allow-unmatched"]),
         (["explain", "job.log"], ["--no-link-check"]),
+    ],
+)
+def test_an_option_that_the_command_does_not_use_is_refused(
+    site, catalog, tmp_path, command, option
+):
+    result = patchkit(*command, "--catalog", catalog, *option, cwd=tmp_path).exits(2)
+    result.says("No such option", option[0])
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        (["verify", "site", "--json"], ["--markdown"]),
         (["bundle", "-o", "hook.sh", "--for", "site"], ["--python", "2.7"]),
     ],
 )
 def test_an_option_without_effect_is_a_warning(site, catalog, tmp_path, command, option):
-    (tmp_path / "job.log").write_text("it broke\n")
     result = patchkit(*command, "--catalog", catalog, *option, cwd=tmp_path).exits(0)
     assert f"warning: {option[0]} has no effect" in result.err
 

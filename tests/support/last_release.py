@@ -12,7 +12,7 @@ from tests.support.cli import CHECKOUT, THIS_PYTHON
 from tests.support.network import needs_network, pip
 from tests.support.releases import CACHE, one_worker_at_a_time
 
-COMMIT = "22391da6c4eb9efc6fe81d06c737ee41b4168b88"
+COMMIT = "7fae280ed6d36fe213b379b9bfdedea5078e82db"
 
 
 def last_release():

@@ -11,7 +11,6 @@ import click
 
 from vllm_patchkit.cli import completion
 from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices
-from vllm_patchkit.runtime.console import warn
 from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]
@@ -32,8 +31,8 @@ class SharedOption:
         """Its name in `Choices`."""
         return self.flag.removeprefix("--").replace("-", "_")
 
-    def add_to(self, command: Command, *, hidden: bool) -> Command:
-        """The command with this option. A `hidden` one is left out of --help."""
+    def add_to(self, command: Command) -> Command:
+        """The command with this option."""
         text = f"{self.help} Repeatable." if self.repeatable else self.help
         add = click.option(
             self.flag,
@@ -44,7 +43,6 @@ class SharedOption:
             metavar=self.metavar,
             help=f"{text}  [env var: {variable_for(self.name, {})}]",
             shell_complete=self.complete,
-            hidden=hidden,
         )
         return add(command)
 
@@ -134,30 +132,49 @@ SELECTION_OPTIONS = (
 )
 USUAL_OPTIONS = (*CATALOG_OPTIONS, *SELECTION_OPTIONS, JSON)
 
+KINDS_OF_TARGET = """\b
+A TARGET is one of:
+  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml[:VARIANT]
+  pypi:VERSION       a release, from your package index
+  commit:<40 hex>    the wheel of a commit of vLLM's main
+  docker://REF       an image in a registry
+"""
+SETUP_SCRIPT_OPTION = click.option(
+    "--setup-script",
+    metavar="NAME",
+    help="The script that srtctl is given in place of the recipe's own.",
+)
+WORK_OPTION = click.option(
+    "--work",
+    metavar="DIR",
+    shell_complete=completion.folders,
+    help="The folder for files with conflicts, which you then resolve. Default: patchkit-work.",
+)
+
+
+def python_option(text: str) -> Callable[[Command], Command]:
+    """The option --python, with this help."""
+    return click.option("--python", "pythons", multiple=True, metavar="3.N", help=text)
+
 
 def shared_options(
-    *options: SharedOption, unused: Collection[str] = (), refused: Collection[str] = ()
+    *options: SharedOption, without: Collection[str] = ()
 ) -> Callable[[Command], Command]:
     """A decorator that adds these options, and hands them to the command as its first argument.
 
-    A flag that was once released stays accepted. One that the command has no use for is only left
-    out of --help: an `unused` one gives a warning, and a `refused` one is for the operation to
-    reject.
+    `without` has the flags of those that the command has no use for.
     """
+    used = [option for option in options if option.flag not in without]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_choices(**values: Any) -> Any:
-            given = {option.name: values.pop(option.name) for option in options}
-            for option in options:
-                if option.flag in unused and given[option.name]:
-                    name = click.get_current_context().info_name
-                    warn(f"{option.flag} has no effect on `{name}`")
+            given = {option.name: values.pop(option.name) for option in used}
             return command(Choices(given), **values)
 
         decorated: Command = with_choices
-        for option in reversed(options):
-            decorated = option.add_to(decorated, hidden=option.flag in (*unused, *refused))
+        for option in reversed(used):
+            decorated = option.add_to(decorated)
         return decorated
 
     return decorate

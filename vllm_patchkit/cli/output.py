@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from vllm_patchkit.runtime.console import log, wants_colour, write_lines
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.text import one_line
+from vllm_patchkit.runtime.text import escape_controls, one_line, report_lines, warning_lines
 
 _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
 _LONG_DOWNLOAD = 8_000_000  # bytes
@@ -102,3 +102,12 @@ class ProgressMeter:
             if total:
                 size += f" of {total / 1e6:.0f}"
             log(sys.stderr, [f"downloading {one_line(name)[:48]}: {size} MB"])
+
+
+def print_saved(document: dict[str, Any], *, as_json: bool) -> None:
+    """Prints the report of a command that has added a file to a catalog."""
+    if as_json:
+        log(sys.stderr, warning_lines(document))
+    last_line = f"vllm-patchkit: wrote {escape_controls(document['saved'])}"
+    lines = [*report_lines(document, written=False), last_line]
+    print_after_writing(document, lines, as_json=as_json)

@@ -186,7 +186,7 @@ def test_list_marks_the_patches_that_no_manifest_uses(us):
 def test_a_lock_needs_a_target_and_a_check_needs_a_lock(us):
     us.patchkit("lock").exits(2).says("no target")
     us.patchkit("lock", "--check").exits(2).says("no locked build")
-    us.patchkit("lock", us.old, "--without", "size").exits(2).says("takes no option")
+    us.patchkit("lock", us.old, "--without", "size").exits(2).says("No such option")
     us.patchkit("lock", us.old, us.build(SOURCE)).exits(3)
     assert not (us.catalog.root / "patchkit.lock").exists()
     us.catalog.write("patchkit.lock", "<<<<<<< HEAD\n")

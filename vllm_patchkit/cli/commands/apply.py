@@ -1,0 +1,47 @@
+"""The command `apply`."""
+
+from __future__ import annotations
+
+import click
+
+from vllm_patchkit.cli.options import (
+    ALLOW_NO_VLLM,
+    GUARD,
+    RECEIPTS,
+    SHADOW,
+    TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.cli.trailing_words import (
+    CommandWithProgram,
+    trailing_words,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import log_success
+from vllm_patchkit.runtime.delivery import delivery_from
+from vllm_patchkit.runtime.locate import own_vllm
+
+
+@click.command(cls=CommandWithProgram)
+@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, ALLOW_NO_VLLM)
+def apply(choices: Choices) -> None:
+    """Patch an installed vLLM, or change nothing and say why.
+
+    Patches from an earlier run that are no longer selected are taken out. With CMD, the vLLM that
+    CMD would load is patched, and on success CMD runs in place of this process.
+    """
+    from vllm_patchkit.operations.apply import apply_with_delivery, receipt_on_failure
+
+    program = trailing_words()
+    with receipt_on_failure(choices.text("receipts")):
+        as_json = choices.flag("json")
+        options = options_from(choices)
+        delivery = delivery_from(choices, program, choices.text("shadow"))
+    report = apply_with_delivery(delivery, options, own_vllm)
+    log_success(report.to_json(), as_json=as_json)
+    if program:
+        from vllm_patchkit.runtime.command import become
+
+        become(program, report.shadow)

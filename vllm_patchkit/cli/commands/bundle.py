@@ -1,0 +1,76 @@
+"""The command `bundle`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from vllm_patchkit.cli import output
+from vllm_patchkit.cli.options import (
+    ALLOW_NO_VLLM,
+    GUARD,
+    KINDS_OF_TARGET,
+    RECEIPTS,
+    TARGET,
+    USUAL_OPTIONS,
+    python_option,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import warn
+
+
+@click.command(epilog=KINDS_OF_TARGET)
+@click.option("-o", "--output", "file", required=True, metavar="FILE", help="The script to write.")
+@click.option(
+    "--for",
+    "targets",
+    multiple=True,
+    metavar="TARGET",
+    help="Make a frozen bundle for this build. Repeatable.",
+)
+@python_option("A Python that an engine bundle must run on. Repeatable. Default: 3.12 and 3.14.")
+@click.option(
+    "--before",
+    multiple=True,
+    metavar="FILE",
+    help="A script to run before the patching. Repeatable.",
+)
+@click.option(
+    "--after", multiple=True, metavar="FILE", help="A script to run after the patching. Repeatable."
+)
+@shared_options(
+    RECEIPTS,
+    GUARD,
+    ALLOW_NO_VLLM,
+    replace(
+        TARGET, help="The vLLM to patch, as a path in the container. Default: the vLLM on its PATH."
+    ),
+    *USUAL_OPTIONS,
+)
+def bundle(choices: Choices, file: str, **keywords: Any) -> None:
+    """Write one self-contained setup script, which needs no network.
+
+    Run it in the container with `bash FILE`. By default it is an engine bundle, which plans there
+    for whichever build it finds. With --for it is a frozen bundle, which is much smaller: it holds
+    the planned changes, and stops on any other build.
+    """
+    from vllm_patchkit.cli.views import bundle_lines
+    from vllm_patchkit.operations.bundle.make import make_bundle
+
+    as_json = choices.flag("json")
+    made = make_bundle(
+        file,
+        options_from(choices),
+        receipts=choices.text("receipts"),
+        guard=choices.flag("guard"),
+        allow_no_vllm=choices.flag("allow_no_vllm"),
+        progress=output.ProgressMeter(),
+        **keywords,
+    )
+    for warning in made.warnings:
+        warn(warning)
+    output.print_after_writing(made.to_json(), bundle_lines(made), as_json=as_json)

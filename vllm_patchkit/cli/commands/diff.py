@@ -1,0 +1,37 @@
+"""The command `diff`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from vllm_patchkit.cli import output
+from vllm_patchkit.cli.options import (
+    TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import log
+from vllm_patchkit.runtime.text import (
+    report_lines,
+    summary,
+)
+
+
+@click.command()
+@shared_options(TARGET, *USUAL_OPTIONS)
+def diff(choices: Choices) -> None:
+    """Print what apply would change, as a git diff. Write nothing."""
+    from vllm_patchkit.operations.diff import diff
+
+    as_json = choices.flag("json")
+    report = diff(options_from(choices))
+    document = report.to_json()
+    if as_json:
+        output.print_json(document)
+    else:
+        log(sys.stderr, [*report_lines(document, written=False), summary(document, written=False)])
+        output.print_diff(report.diff or b"")

@@ -1,0 +1,105 @@
+"""The command `new`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
+    TARGET,
+    USUAL_OPTIONS,
+    WORK_OPTION,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+
+
+@click.command(epilog=KINDS_OF_TARGET)
+@click.argument("patch_id", metavar="ID")
+@click.option(
+    "--from-diff", metavar="FILE", help="A unified or git diff, or a folder of them; - reads stdin."
+)
+@click.option(
+    "--from-pr",
+    metavar="N",
+    help="The number of a vLLM pull request, or the link to any pull request.",
+)
+@click.option(
+    "--from-edits",
+    is_flag=True,
+    help="Your edits to the installed files, found by the package's RECORD.",
+)
+@click.option(
+    "--from-script",
+    metavar="FILE",
+    help="A shell or Python patch script. This RUNS it, as you, on a throw-away copy of the "
+    "target. Package installs are not captured: they belong in `bundle --before`.",
+)
+@click.option("--base", metavar="TARGET", help="The vLLM that the edits or the diff were made on.")
+@WORK_OPTION
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="A package that the change is about, besides vllm or in its place. Repeatable.",
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Files to leave out. Repeatable.")
+@click.option(
+    "--root", metavar="DIR", help="The folder in site-packages that a diff's paths start from."
+)
+@click.option(
+    "--strip",
+    type=int,
+    metavar="N",
+    help="How many folders to strip from a diff's paths, as with `patch -p`.",
+)
+@click.option("--summary", metavar="TEXT", help="One line on what the patch does.")
+@click.option("--why", metavar="TEXT", help="What fails without the patch.")
+@click.option("--removal", metavar="TEXT", help="When the patch can be removed.")
+@click.option(
+    "--upstream",
+    multiple=True,
+    metavar="URL",
+    help="A link to an upstream issue or fix. Repeatable.",
+)
+@click.option(
+    "--add-to",
+    metavar="MANIFEST",
+    shell_complete=completion.manifest_names,
+    help="List the patch in this manifest.",
+)
+@shared_options(
+    replace(
+        TARGET,
+        metavar="TARGET",
+        help="The vLLM to write the patch for. Default: the one on PATH.",
+        complete=completion.paths,
+    ),
+    *USUAL_OPTIONS,
+    without=[
+        "--manifest",
+        "--profile",
+        "--with",
+        "--without",
+        "--patch",
+        "--ignore-fixed",
+        "--allow-unmatched",
+        "--lock-timeout",
+    ],
+)
+def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
+    """Write a new patch into --catalog DIR.
+
+    Give its source with one of the --from options. The target is not changed.
+    """
+    from vllm_patchkit.operations.new import new_patch
+
+    as_json = choices.flag("json")
+    report = new_patch(patch_id, options_from(choices), progress=output.ProgressMeter(), **keywords)
+    output.print_saved(report.to_json(), as_json=as_json)

@@ -1,0 +1,40 @@
+"""The command `pin`."""
+
+from __future__ import annotations
+
+import click
+
+from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+
+
+@click.command(epilog=KINDS_OF_TARGET)
+@click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
+@click.option(
+    "--like",
+    metavar="MANIFEST",
+    shell_complete=completion.manifest_names,
+    help="The manifest to start from. Default: the one that matches now, if any.",
+)
+@click.option("--name", required=True, metavar="NAME", help="The new manifest's name.")
+@shared_options(
+    *USUAL_OPTIONS,
+    without=["--allow-unmatched", "--lock-timeout", "--manifest", "--patch"],
+)
+def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None:
+    """Write a new image's manifest into --catalog DIR.
+
+    It gets the patches of the manifest that it starts from, except those that upstream has fixed.
+    """
+    from vllm_patchkit.operations.pin import pin
+
+    as_json = choices.flag("json")
+    progress = output.ProgressMeter()
+    report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)
+    output.print_saved(report.to_json(), as_json=as_json)

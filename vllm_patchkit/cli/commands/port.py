@@ -1,0 +1,76 @@
+"""The command `port`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.options import (
+    CATALOG_OPTIONS,
+    KINDS_OF_TARGET,
+    SELECTION_OPTIONS,
+    USUAL_OPTIONS,
+    WORK_OPTION,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import warn
+
+
+@click.command(epilog=KINDS_OF_TARGET)
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=completion.patch_ids)
+@click.option("--from", "source", metavar="TARGET", help="The build that the patches are for.")
+@click.option("--to", "target", metavar="TARGET", help="The build to carry them to.")
+@click.option(
+    "--continue",
+    "resume",
+    is_flag=True,
+    help="Go on, once you have resolved the conflicts in --work.",
+)
+@WORK_OPTION
+@click.option(
+    "--fixed",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.patch_ids,
+    help="Record that the new build no longer needs this patch. Repeatable.",
+)
+@click.option("--why", metavar="TEXT", help="For --fixed: how upstream has fixed the bug.")
+@shared_options(*USUAL_OPTIONS, without=["--allow-unmatched", "--lock-timeout"])
+def port(
+    choices: Choices,
+    ids: tuple[str, ...],
+    source: str | None,
+    target: str | None,
+    resume: bool,
+    **keywords: Any,
+) -> int:
+    """Carry patches to another build, as variants in --catalog DIR.
+
+    Without an ID, it carries the patches that are selected for --from. What that build gets never
+    changes.
+    """
+    from vllm_patchkit.cli.views import port_lines
+    from vllm_patchkit.operations.port import continue_port, port
+
+    as_json = choices.flag("json")
+    keywords["progress"] = output.ProgressMeter()
+    if resume and (ids or source or target):
+        raise click.UsageError(
+            "--continue goes on with the patches and builds in --work, so it takes no ID, --from "
+            "or --to"
+        )
+    if resume:
+        for option in (*CATALOG_OPTIONS, *SELECTION_OPTIONS):
+            if choices.given.get(option.name):
+                warn(f"{option.flag} has no effect with --continue, which keeps the first run's")
+        result = continue_port(**keywords)
+    elif source and target:
+        result = port(ids, options_from(choices), source=source, target=target, **keywords)
+    else:
+        raise click.UsageError("port needs --from and --to, or --continue")
+    output.print_after_writing(result.to_json(), port_lines(result), as_json=as_json)
+    return result.exit_code

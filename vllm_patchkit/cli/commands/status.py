@@ -1,0 +1,46 @@
+"""The command `status`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import click
+
+from vllm_patchkit.cli import output
+from vllm_patchkit.cli.options import (
+    TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.text import (
+    problem_lines,
+    report_lines,
+    summary,
+)
+
+
+@click.command()
+@shared_options(TARGET, *USUAL_OPTIONS)
+@click.option(
+    "--check", is_flag=True, help="Exit 1 if apply would change a file, or would meet a conflict."
+)
+def status(choices: Choices, check: bool) -> int:
+    """Show which vLLM is installed, and the state of each patch. Write nothing."""
+    from vllm_patchkit.operations.status import status
+
+    as_json = choices.flag("json")
+    report = status(options_from(choices))
+    if check and not report.is_settled:
+        left = report.conflicts or [Problem("files are left to change", "run vllm-patchkit apply")]
+        report = replace(report, error=ConflictError(*left))
+    document = report.to_json()
+    if as_json:
+        output.print_json(document)
+    else:
+        conflicts = problem_lines(problem.to_json() for problem in report.conflicts)
+        last_line = summary(document, written=False)
+        output.print_lines([*report_lines(document, written=False), *conflicts, last_line])
+    return report.error.exit_code if report.error else 0

@@ -1,0 +1,77 @@
+"""The command `verify`."""
+
+from __future__ import annotations
+
+import click
+
+from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
+    SETUP_SCRIPT_OPTION,
+    USUAL_OPTIONS,
+    shared_options,
+)
+from vllm_patchkit.model.options import options_from
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import warn
+
+
+@click.command(epilog=KINDS_OF_TARGET)
+@click.argument(
+    "targets", metavar="TARGET...", nargs=-1, required=True, shell_complete=completion.paths
+)
+@click.option(
+    "--fail-on",
+    type=click.Choice(["conflict", "fixed"]),
+    help="A selected patch with a conflict is always exit 1. "
+    "With `fixed`, so is one that upstream has fixed.",
+)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also exit 1 where a job would not get its patches, or would lose its own script.",
+)
+@click.option(
+    "--markdown", is_flag=True, help="Print a Markdown table of each patch's state on each target."
+)
+@click.option(
+    "--details", is_flag=True, help="Explain every conflict, and give the reason for each state."
+)
+@SETUP_SCRIPT_OPTION
+@shared_options(*USUAL_OPTIONS, without=["--allow-unmatched", "--lock-timeout"])
+def verify(
+    choices: Choices,
+    targets: tuple[str, ...],
+    fail_on: str | None,
+    strict: bool,
+    markdown: bool,
+    details: bool,
+    setup_script: str | None,
+) -> int:
+    """Show the state of every patch on images or releases.
+
+    They need not be installed, and are not changed.
+    """
+    from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
+    from vllm_patchkit.operations.verify import verify
+
+    as_json = choices.flag("json")
+    if as_json and markdown:
+        warn("--markdown has no effect with --json")
+    if details and (as_json or markdown):
+        warn("--details has no effect with --json or --markdown")
+    result = verify(
+        targets,
+        options_from(choices),
+        fail_on_fixed=fail_on == "fixed",
+        setup_script=setup_script,
+        strict=strict,
+        progress=output.ProgressMeter(),
+    )
+    if as_json:
+        output.print_json(result.to_json())
+    elif markdown:
+        output.print_lines(matrix_markdown(result))
+    else:
+        output.print_lines(overview_lines(result, details=details))
+    return result.exit_code
