@@ -43,12 +43,12 @@ PATCH_KEYS = (
 VARIANT_KEYS = ("commits", "versions", "edit", "fixed")
 PROBE_KEYS = ("file", "find", "inside", "text")  # of a [[fixed_when]] section
 
-_REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count")
+_REWRITE_KEYS = ("file", "base_sha256", "find", "inside", "count", "repeats")
 # The key that names each kind of edit, with the keys that may stand beside it.
 EDIT_KINDS: dict[str, tuple[str, ...]] = {
     **{action.value: _REWRITE_KEYS for action in Action},
     "overlay": ("file", "base_sha256", "sha256", "creates"),
-    "diff": ("exclude", "base_sha256", "root", "strip"),
+    "diff": ("exclude", "base_sha256", "root", "strip", "repeats"),
     "remove": (),
 }
 _EDIT_KEYS = set(EDIT_KINDS).union(*EDIT_KINDS.values())
@@ -180,6 +180,7 @@ def _read_rewrite(table: Table, action: Action) -> Rewrite:
         inside=table.text("inside"),
         count=table.count("count"),
         base_sha256=table.hashes("base_sha256"),
+        repeats=table.flag("repeats"),
     )
     if len(table.problems) == problems_before:
         table.check(lambda: rewrite.validate(edit))
@@ -227,6 +228,7 @@ def _read_diff(table: Table) -> Diff | None:
         table.hashes("base_sha256"),
         _read_root(table),
         table.number("strip"),
+        table.flag("repeats"),
     )
     if len(table.problems) == problems_before:
         table.check(lambda: diff.validate(edit))

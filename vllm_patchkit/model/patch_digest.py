@@ -29,8 +29,9 @@ _RECORDS: Mapping[type, tuple[str, str]] = {
 # digests of the patches that do not use it stay as they are.
 _OPTIONAL_KEYS: Mapping[type, str] = {
     Patch: "link_check_allows fixed",
+    Rewrite: "repeats",
     Overlay: "creates",
-    Diff: "root strip",
+    Diff: "root strip repeats",
 }
 
 

@@ -26,7 +26,10 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A structural edit of one Python file. `code` is the value of the action's key."""
+    """A structural edit of one Python file. `code` is the value of the action's key.
+
+    `repeats` says that it is meant to add what its scope has already.
+    """
 
     file: str
     action: Action
@@ -35,6 +38,7 @@ class Rewrite:
     inside: str | None = None
     count: int = 1
     base_sha256: tuple[str, ...] = ()
+    repeats: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class Diff:
     """A unified or git diff. `source` is its file's name, and `exclude` holds globs.
 
     Its paths start from the folder `root` in site-packages, once `strip` names are taken off.
+    `repeats` says that it is meant to add what a scope has already.
     """
 
     source: str
@@ -65,6 +70,7 @@ class Diff:
     base_sha256: tuple[str, ...] = ()
     root: str | None = None
     strip: int | None = None
+    repeats: bool = False
 
 
 @dataclass(frozen=True)

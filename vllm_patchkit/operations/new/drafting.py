@@ -130,6 +130,7 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
         "root": given.root,
         "strip": given.strip,
         "exclude": list(given.exclude) or None,
+        "repeats": given.repeats or None,
     }
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
     return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
@@ -151,6 +152,8 @@ def _as_table(edit: Rewrite) -> _EditTable:
     }
     if edit.count > 1:
         table["count"] = edit.count
+    if edit.repeats:
+        table["repeats"] = True
     return table
 
 
