@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from vllm_patchkit.download.addresses import is_secure, public
 from vllm_patchkit.download.cache import cached
-from vllm_patchkit.edits.compiling import compile_error, size_fault
+from vllm_patchkit.edits.python.compiling import compile_error, size_fault
 from vllm_patchkit.model.patches import Overlay
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import digest

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 
-from vllm_patchkit.edits import overlay, removal
+from vllm_patchkit.edits import overlay, removal, rewrite
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.edits.rewrite import Rewriter, evidence
+from vllm_patchkit.edits.rewrite import evidence
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest, digest_of
@@ -68,12 +67,10 @@ class Editor:
         record: Record,
         patches: Iterable[Patch],
         fetch: OverlaySource,
-        rewriter: Rewriter,
     ) -> None:
         self._baseline = baseline
         self._record = record
         self._fetch = fetch
-        self.rewriter = rewriter
         self._rewrites_by_file: dict[str, list[Rewrite]] = {}
         for patch in patches:
             for edit in patch.edits:
@@ -95,7 +92,7 @@ class Editor:
     def is_present(self, edit: Rewrite, file: File) -> bool | None:
         """True if the rewrite's result is in the file, False if it applies, and None if neither."""
         try:
-            return self.rewriter.is_present(edit, file.data, self._neighbours(edit))
+            return rewrite.is_present(edit, file.data, self._neighbours(edit))
         except ConflictError:
             return None
 
@@ -108,12 +105,12 @@ class Editor:
         if file is None:
             remedy = "correct the path if the file has moved, or leave the patch out with --without"
             raise ConflictError(Problem("does not exist in this target", remedy, file=edit.file))
-        data, warnings = self.rewriter.apply(edit, file.data, self._neighbours(edit))
+        data = rewrite.apply(edit, file.data, self._neighbours(edit))
         if data == file.data:
             self._require_proof(edit, file)
             return Effect((edit.file,))
         self._check_base(edit.file, edit.base_sha256)
-        return Effect((edit.file,), {edit.file: file.with_data(data)}, warnings=warnings)
+        return Effect((edit.file,), {edit.file: file.with_data(data)})
 
     def _require_proof(self, edit: Rewrite, file: File) -> None:
         """Refuses a result that the target has without its anchor, and that may be chance.
@@ -124,13 +121,9 @@ class Editor:
         original = self._baseline.read(edit.file)
         if original is None or self._record.shows_change(edit.file, original):
             return
-        load = partial(self.rewriter.source, edit.file)
-        doubt = evidence.doubt_about(edit, file.data, load)
-        if doubt is None or not evidence.has_result(edit, original.data, load):
+        doubt = evidence.doubt_about(edit, file.data)
+        if doubt is None or not evidence.has_result(edit, original.data):
             return
-        if file.data != original.data:
-            # The nodes of an edited file still have the line numbers that they were parsed with.
-            doubt = evidence.doubt_about(edit, file.data) or doubt
         message = (
             f"`find` is not found, and the new code at line {doubt.line} does not prove that "
             f"upstream made this change: it {doubt.reason}"

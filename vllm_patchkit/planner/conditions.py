@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.edits.rewrite import Rewriter
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.model.results import PatchResult, State
@@ -18,14 +18,14 @@ from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
 
-def fix_is_there(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
+def fix_is_there(patch: Patch, tree: Tree) -> bool:
     """Whether the patch has `fixed_when` entries, and they all match."""
-    return bool(patch.fixed_when) and not any_probe_fails(patch, tree, rewriter)
+    return bool(patch.fixed_when) and not any_probe_fails(patch, tree)
 
 
-def any_probe_fails(patch: Patch, tree: Tree, rewriter: Rewriter) -> bool:
+def any_probe_fails(patch: Patch, tree: Tree) -> bool:
     """Whether the patch has a `fixed_when` entry that does not match."""
-    return any(not _probe_matches(probe, tree, rewriter) for probe in patch.fixed_when)
+    return any(not _probe_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
@@ -124,12 +124,12 @@ def within_wheel(patch: Patch, server: str) -> Patch:
     )
 
 
-def _probe_matches(probe: Probe, tree: Tree, rewriter: Rewriter) -> bool:
+def _probe_matches(probe: Probe, tree: Tree) -> bool:
     file = tree.read(probe.file)
     if file is None:
         return False
     if probe.find is not None:
-        return rewriter.contains(file.data, probe.file, probe.find, probe.inside)
+        return rewrite.contains(file.data, probe.file, probe.find, probe.inside)
     return _has_text(file.data.replace(b"\r\n", b"\n"), probe.text or "")
 
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.edits.rewrite import Rewriter
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
@@ -81,10 +77,6 @@ def make_plan(
     """
     planner = _Planner(baseline, record, patches, rules, fetch, summaries)
     planner.add_all()
-    if not planner.are_rewrites_valid():
-        # Checking the files after each edit is slower, but shows which patch is at fault.
-        planner = _Planner(baseline, record, patches, rules, fetch, summaries, check_each=True)
-        planner.add_all()
     return planner.finish()
 
 
@@ -147,15 +139,13 @@ class _Planner:
         rules: Rules,
         fetch: OverlaySource,
         summaries: Summaries | None,
-        check_each: bool = False,
     ) -> None:
         self.baseline = _RecordingTree(baseline)
         self.record = record
         self.patches = patches
         self.rules = rules
-        self._given_summaries = summaries
-        self.rewriter = Rewriter(check_each=check_each, share_tree=self._summarise)
-        self.editor = Editor(self.baseline, record, patches, fetch, self.rewriter)
+        self._summaries = summaries
+        self.editor = Editor(self.baseline, record, patches, fetch)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
         self.steps: list[Step] = []
@@ -168,15 +158,6 @@ class _Planner:
         self._add_problems(list(self._declared_conflicts()))
         undone = undone_patches(self.steps, self.patches, self.baseline, self.tree, self.editor)
         self._add_problems(list(undone))
-
-    def are_rewrites_valid(self) -> bool:
-        """Whether each rewritten file has just the intended edits, and compiles."""
-        kept = []
-        for step in self.steps:
-            for edit, effect in step.effects:
-                if isinstance(edit, Rewrite) and (file := effect.changes.get(edit.file)):
-                    kept.append((edit.file, file.data))
-        return self.rewriter.results_hold(kept)
 
     def _add(self, patch: Patch) -> None:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
@@ -213,33 +194,11 @@ class _Planner:
         states = {result.state for result in self.results.values()}
         return self.rules.link_check and not states & {State.CONFLICT, State.UNKNOWN}
 
-    @cached_property
-    def _summaries(self) -> Summaries:
-        from vllm_patchkit.planner.linkcheck import Summaries
-
-        return self._given_summaries or Summaries()
-
-    @cached_property
-    def _likely_packages(self) -> set[str]:
-        """The packages that the link check will follow names into, if each edit changes a file."""
-        from vllm_patchkit.planner.linkcheck import checked_packages
-
-        edits = [edit for patch in self.patches for edit in patch.edits]
-        return checked_packages([path for edit in edits for path in named_files(edit)])
-
-    def _summarise(self, path: str, data: bytes, tree: ast.Module) -> None:
-        """Summarises a file for the link check while the rewriter has its tree at hand."""
-        if self._should_check_links():
-            with suppress(RecursionError, MemoryError):  # the link check will try again
-                self._summaries.module(
-                    path, data, self._likely_packages, is_changed=True, tree=tree
-                )
-
     def _is_fixed(self, patch: Patch) -> bool:
         """Whether the patch's `fixed_when` holds, and --ignore-fixed is not given."""
         if self.rules.ignore_fixed:
             return False
-        return conditions.fix_is_there(patch, self.baseline, self.rewriter)
+        return conditions.fix_is_there(patch, self.baseline)
 
     def _judge_fixed(self, patch: Patch) -> PatchResult:
         """The result for a patch whose `fixed_when` holds."""
@@ -263,7 +222,7 @@ class _Planner:
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
-            and not conditions.any_probe_fails(inside, self.baseline, self.rewriter)
+            and not conditions.any_probe_fails(inside, self.baseline)
         )
         if not may_be_fixed:
             if inside.edits == patch.edits and inside.needs == patch.needs:
@@ -412,8 +371,7 @@ class _Planner:
 
         allowed = {patch.id: patch.link_check_allows for patch in self.patches}
         patched = Layered(self.baseline, files)
-        compiled = self.rewriter.compiled
-        for finding in link_check(self.baseline, patched, files, self._summaries, compiled):
+        for finding in link_check(self.baseline, patched, files, self._summaries):
             ids = patches_by_file[finding.cause]
             if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
                 result = self.results[waiving[-1]]

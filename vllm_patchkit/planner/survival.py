@@ -64,7 +64,7 @@ def undone_patches(
             # Its fixed_when was judged on the baseline, so an earlier step can undo it too.
             for probe in step.patch.fixed_when:
                 others = suspects(step, probe.file, start=0)
-                if others and _has_lost_fix(step.patch, baseline, final, editor):
+                if others and _has_lost_fix(step.patch, baseline, final):
                     yield _undone(step, others[-1], probe.file)
 
 
@@ -109,12 +109,12 @@ def _survives(
     return _lines_survive(_lines(step.before[path]), _lines(then), _lines(now))
 
 
-def _has_lost_fix(patch: Patch, baseline: Tree, final: Tree, editor: Editor) -> bool:
+def _has_lost_fix(patch: Patch, baseline: Tree, final: Tree) -> bool:
     """Whether the patch's fixed_when holds on the baseline, but not on the final tree."""
-    if fix_is_there(patch, final, editor.rewriter):
+    if fix_is_there(patch, final):
         return False
     # A variant may be `fixed` although the patch's fixed_when never held.
-    return fix_is_there(patch, baseline, editor.rewriter)
+    return fix_is_there(patch, baseline)
 
 
 def _is_present(edit: Edit, tree: Tree, editor: Editor) -> bool | None:

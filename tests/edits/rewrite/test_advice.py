@@ -1,4 +1,4 @@
-"""What a conflict advises, the warning of code that cannot run, and imports that come too late."""
+"""What a conflict advises, code that cannot run, and imports that come too late."""
 
 from itertools import permutations
 
@@ -38,9 +38,8 @@ def test_an_anchor_in_several_other_places_is_not_guessed_at():
     assert "inside =" not in problem.remedy
 
 
-def warnings_of(rule, body):
-    source = "def f():\n  for i in x:\n" + "".join(f"    {line}\n" for line in body.split("\n"))
-    return rewrite.Rewriter().apply(rule, source.encode()).warnings
+def in_a_loop(body):
+    return "def f():\n  for i in x:\n" + "".join(f"    {line}\n" for line in body.split("\n"))
 
 
 @pytest.mark.parametrize(
@@ -55,10 +54,9 @@ def warnings_of(rule, body):
         "match a:\n case 1: return\n case _: raise",
     ],
 )
-def test_code_that_cannot_run_is_a_warning(body):
-    (warning,) = warnings_of(edit("z" if "z" in body else "a", insert_after="new()"), body)
-    assert "cannot run" in warning
-    assert "line 3" in warning
+def test_new_code_that_cannot_run_is_a_conflict(body):
+    rule = edit("z" if "z" in body else "a", insert_after="new()")
+    assert conflicts(rule, in_a_loop(body), "cannot run").line == 3
 
 
 @pytest.mark.parametrize(
@@ -71,14 +69,29 @@ def test_code_that_cannot_run_is_a_warning(body):
         "while a: return",
     ],
 )
-def test_code_that_can_run_gets_no_warning(body):
-    assert not warnings_of(edit("a", insert_after="new()"), body)
+def test_new_code_that_can_run_is_added(body):
+    assert b"new()" in rewrite.apply(edit("a", insert_after="new()"), in_a_loop(body).encode())
 
 
-def test_the_command_shows_the_warning_of_an_append(site, catalog):
+def test_an_append_below_a_return_is_a_conflict(site, catalog):
     site.install({"vllm/a.py": "def f():\n    return 1\n"})
     catalog.patch("p", {"file": "vllm/a.py", "inside": "f", "append": "print()"})
-    on("apply", site, catalog, "p").exits(0).says("cannot run", "`return` at line 2")
+    on("apply", site, catalog, "p").exits(1).says("cannot run", "`return` at line 2")
+
+
+def test_a_replacement_whose_end_cannot_run_is_a_conflict():
+    conflicts(edit("a()", replace="return\nb()"), "def f():\n    a()\n", "cannot run")
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        (edit("a()", insert_before="return"), "return\n    a()"),
+        (edit("a()", replace="raise E\nyield"), "raise E\n    yield"),
+    ],
+)
+def test_old_code_may_be_cut_off_and_a_yield_needs_not_run(rule, body):
+    changes_once(rule, "def f():\n    a()\n", f"def f():\n    {body}\n")
 
 
 @pytest.mark.parametrize(

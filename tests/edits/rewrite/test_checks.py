@@ -1,23 +1,20 @@
-"""The checks of a result, the limits, and what a plan's rewriter parses."""
+"""The checks of a result, and the limits."""
 
 import ast
-import builtins
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
-import vllm_patchkit
 from tests.edits.rewrite.helpers import changes_once, conflicts, edit
 from tests.support.catalogs import replace
 from tests.support.cli import COMMAND, arguments_for, on
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.compiling import MOST_PIECES
+from vllm_patchkit.edits.python.compiling import MOST_PIECES
 from vllm_patchkit.edits.rewrite.cst import trees
 from vllm_patchkit.edits.rewrite.cst.region import Region
 from vllm_patchkit.edits.rewrite.rewriter import _splices
-from vllm_patchkit.edits.rewrite.source import Source
+from vllm_patchkit.edits.rewrite.splices import spliced
 from vllm_patchkit.model.patches import Action
 from vllm_patchkit.runtime.errors import ConflictError
 
@@ -36,14 +33,13 @@ RULES = {
 
 
 @pytest.mark.parametrize("action", Action)
-@pytest.mark.parametrize("check_each", [False, True])
-def test_an_action_that_writes_other_code_is_refused(action, check_each, monkeypatch):
+def test_an_action_that_writes_other_code_is_refused(action, monkeypatch):
     def sabotaged(action):
         return [each._replace(text=each.text.replace("new", "wen")) for each in _splices(action)]
 
     monkeypatch.setattr("vllm_patchkit.edits.rewrite.rewriter._splices", sabotaged)
     with pytest.raises(ConflictError, match="would not mean what the edit says"):
-        rewrite.Rewriter(check_each=check_each).apply(RULES[action], SOURCE.encode())
+        rewrite.apply(RULES[action], SOURCE.encode())
 
 
 def test_missing_parentheses_are_refused(monkeypatch):
@@ -62,24 +58,12 @@ def test_a_change_beside_the_edit_is_refused(monkeypatch):
     conflicts(edit("f($$$)", add_argument="k=1"), "f('#')\n", "would not mean")
 
 
-def test_damage_outside_the_reparsed_lines_fails_the_check_of_the_whole_file(monkeypatch):
-    spliced = Source.spliced
-    monkeypatch.setattr(Source, "spliced", lambda *both: ["import re\n", *spliced(*both)[1:]])
-    rewriter = rewrite.Rewriter()
-    outcome = rewriter.apply(RULES[Action.REPLACE], SOURCE.encode())
-    assert not rewriter.results_hold([("m.py", outcome.data)])
+def test_damage_far_from_the_edit_is_refused(monkeypatch):
+    def sabotaged(source, splices):
+        return spliced(source, splices).replace(b"import os", b"import re")
 
-
-def test_older_bytes_and_dropped_drafts_keep_their_own_lines():
-    rewriter = rewrite.Rewriter()
-    first = rewriter.apply(edit(add_import="import a"), SOURCE.encode()).data
-    rewriter.apply(edit("x = $V", insert_before="dropped\ndropped"), first)
-    second = rewriter.apply(RULES[Action.ADD_ITEM], first).data
-    assert second == b"import os\nimport a\ndef f(p):\n    x = g(1)\n    y = [2, new]\n"
-    assert not rewriter.is_present(RULES[Action.ADD_ITEM], first)
-    with pytest.raises(ConflictError, match=r"m\.py:5"):
-        rewriter.apply(edit("y = [3]", replace="y = 0"), second)
-    assert rewriter.results_hold([("m.py", first), ("m.py", second)])
+    monkeypatch.setattr("vllm_patchkit.edits.rewrite.rewriter.spliced", sabotaged)
+    conflicts(RULES[Action.REPLACE], SOURCE, "would not mean")
 
 
 def test_a_file_that_does_not_compile_names_the_patch_at_fault(site, catalog):
@@ -89,43 +73,6 @@ def test_a_file_that_does_not_compile_names_the_patch_at_fault(site, catalog):
     catalog.patch("c", replace("z = 1", "z = 2"))
     result = on("apply", site, catalog, "a", "b", "c").exits(1).says("would not compile")
     assert result.states == {"a": "applies", "b": "conflict", "c": "applies"}
-
-
-def test_a_plan_parses_and_compiles_a_whole_file_only_at_its_start_and_end(
-    site, catalog, monkeypatch
-):
-    text = "# start\nimport os\n" + "".join(
-        f"def f{n}(p):\n    x = g({n})\n    y = [{n}]\n" for n in range(10)
-    )
-    site.install({A: text + "end = 0\n"})
-    for n in range(10):
-        keys = {"file": A, "inside": f"f{n}"}
-        catalog.patch(
-            f"p{n}",
-            {"file": A, "add_import": f"import m{n}"},
-            {**keys, "add_parameter": "q=1"},
-            {**keys, "find": "g($$$)", "add_argument": "k=1"},
-            {**keys, "find": "y = [$$$]", "add_item": "q"},
-            {**keys, "find": "x = $V", "replace": "x = $V.c()"},
-            {**keys, "find": "x = $V", "insert_before": "before()"},
-            {**keys, "find": "x = $V", "insert_after": "after()"},
-            {"file": A, "append": f"last{n} = 1"},
-            fixed_when=[{"file": A, "find": "fixed()"}],
-        )
-    calls = Counter()
-    real_compile = builtins.compile
-
-    def counting(source, filename, mode, flags=0, *others, **options):
-        if "# start" in str(source):
-            calls["parse" if flags & ast.PyCF_ONLY_AST else "compile"] += 1
-        return real_compile(source, filename, mode, flags, *others, **options)
-
-    monkeypatch.setattr(builtins, "compile", counting)
-    patches = tuple(f"p{n}" for n in range(10))
-    options = {"target": site.root, "catalogs": (catalog.root,), "link_check": False}
-    vllm_patchkit.apply(vllm_patchkit.Options(patches=patches, **options))
-    assert site.read(A).count("x = g(3, k=1).c()") == 1
-    assert calls == {"parse": 2, "compile": 1}
 
 
 def test_code_that_libcst_cannot_reproduce_matters_only_on_the_lines_to_edit():

@@ -1,10 +1,8 @@
-"""Summaries that are shared, between checks or with the rewriter, change no finding."""
+"""Summaries that are shared between checks change no finding."""
 
 from tests.support.sites import Site
-from vllm_patchkit.edits.rewrite import Rewriter
-from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Action, Patch, Rewrite
-from vllm_patchkit.planner.linkcheck import Summaries, summaries
+from vllm_patchkit.planner.linkcheck import Summaries
 from vllm_patchkit.planner.plan import Rules, make_plan
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Directory
@@ -20,8 +18,7 @@ def problems(site, edits, shared=None):
     return [(problem.line, problem.message) for problem in plan.results[0].problems]
 
 
-def test_the_rewriters_trees_are_not_parsed_again_and_have_true_lines(site, monkeypatch):
-    monkeypatch.setattr(summaries, "parse", None)
+def test_a_finding_has_its_line_in_the_patched_file(site):
     edits = [
         Rewrite(A, Action.REPLACE, "y = nothing", "y = 2"),
         Rewrite(A, Action.INSERT_AFTER, "x += 1\nx += 2", "x = 1"),
@@ -40,11 +37,3 @@ def test_one_store_of_summaries_serves_different_trees(site, tmp_path):
         assert problems(site, edits, shared) == []
         assert problems(other, edits, shared) == problems(other, edits) != []
         shared.trim(len(SOURCE))
-
-
-def test_damage_in_another_function_fails_the_check_of_the_whole_file(monkeypatch):
-    spliced = Source.spliced
-    monkeypatch.setattr(Source, "spliced", lambda *both: [*spliced(*both)[:-1], "    y = 3\n"])
-    rewriter = Rewriter()
-    outcome = rewriter.apply(Rewrite(A, Action.REPLACE, "x = 5", "x = 1"), SOURCE.encode())
-    assert not rewriter.results_hold([(A, outcome.data)])

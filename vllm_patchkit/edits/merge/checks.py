@@ -6,8 +6,8 @@ import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from vllm_patchkit.edits.compiling import compile_error
 from vllm_patchkit.edits.merge.source import DEFINITIONS, Definition, Hunk, Source, words
+from vllm_patchkit.edits.python.compiling import compile_error
 
 _IMPORTS_AND_DEFINITIONS = (ast.Import, ast.ImportFrom, *DEFINITIONS)
 

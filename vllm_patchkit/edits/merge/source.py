@@ -12,8 +12,8 @@ from functools import cached_property
 from io import StringIO
 from typing import NamedTuple
 
-from vllm_patchkit.edits.compiling import REFUSALS, size_fault
 from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.python.compiling import REFUSALS, size_fault
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # A line with fewer letters and digits than this, such as `else:` or `)`, identifies no code.

@@ -4,7 +4,7 @@ Start at `rewriter`. An action finds its places with `ast`, the folder `cst` mak
 libcst, and `expected` checks the result.
 """
 
-from vllm_patchkit.edits.rewrite.rewriter import Rewriter, apply, contains, draft, is_present
+from vllm_patchkit.edits.rewrite.rewriter import apply, contains, draft, is_present
 from vllm_patchkit.edits.rewrite.validation import validate, validate_pattern
 
-__all__ = ["Rewriter", "apply", "contains", "draft", "is_present", "validate", "validate_pattern"]
+__all__ = ["apply", "contains", "draft", "is_present", "validate", "validate_pattern"]

@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.edits.rewrite.matching import Match, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.source import Source, load_cached
 from vllm_patchkit.model.patches import Action, Rewrite
 
 _MIN_WORDS_OF_LONG_RESULT = 10  # a word is a name or a constant
@@ -42,14 +42,12 @@ class _Mention(NamedTuple):
     name: str
 
 
-def has_result(edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = load_cached) -> bool:
+def has_result(edit: Rewrite, data: bytes) -> bool:
     """Whether the new code of a `replace` stands anywhere in its scope, with or without anchor."""
     return bool(_results(edit, scope.lookup(load(data), edit.inside)))
 
 
-def doubt_about(
-    edit: Rewrite, data: bytes, load: Callable[[bytes], Source] = load_cached
-) -> Doubt | None:
+def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
     """Why the edit's result in the file proves nothing. None if it is proof, or is not there."""
     if edit.action is not Action.REPLACE:
         return None

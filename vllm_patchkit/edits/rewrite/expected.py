@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures, Match
 from vllm_patchkit.edits.rewrite.pattern import run_name, single_name
-from vllm_patchkit.edits.rewrite.source import Source
 
 _NO_TWINS: Mapping[ast.AST, ast.AST] = {}
 
@@ -45,8 +45,7 @@ def _kind(value: object) -> type:
 def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = _NO_TWINS) -> bool:
     """Whether a tree is as expected.
 
-    Nodes that the two share are skipped. So are `twins`, which maps statements of the actual tree
-    to those that are known to equal them.
+    `twins` maps statements of the actual tree to those that are known to equal them.
     """
     pending: list[tuple[Any, Any]] = [(expected, actual)]
     while pending:
@@ -75,7 +74,7 @@ def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = 
 def twin_functions(new: Source, old: Source) -> dict[ast.AST, ast.AST]:
     """For each function of `new` whose very text `old` has too, that function of `old`.
 
-    The same text parses as the same tree. Both files must have been parsed whole.
+    The same text parses as the same tree.
     """
     by_text = {text: function for function, text in _functions(old)}
     return {function: by_text[text] for function, text in _functions(new) if text in by_text}

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.pattern import Pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
 MOST_REPEAT_STEPS = 50_000
 
@@ -66,7 +66,7 @@ class Match(NamedTuple):
 
     @property
     def line(self) -> int:
-        """The line on which it starts. After an edit this is out of date, so ask `Source.line`."""
+        """The line on which it starts."""
         return int(self.nodes[0].lineno)
 
 

@@ -10,9 +10,9 @@ from collections import Counter
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.tokens import Token, tokens
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.tokens import Token, tokens
 
 LONGEST_PATTERN = 100_000
 DEEPEST_PATTERN = 60

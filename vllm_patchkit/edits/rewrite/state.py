@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError, quote
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
-from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Rewrite
 
 _UPDATE_FIND = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
@@ -52,7 +52,7 @@ def lines_of(source: Source, matches: Sequence[Match]) -> list[int]:
         if match.clause is source.tree:
             lines.append(1)
         else:
-            lines.append(source.line(match.clause, match.nodes[0]))
+            lines.append(match.nodes[0].lineno)
     return sorted(lines)
 
 
@@ -149,12 +149,11 @@ def _nearest_line(edit: Rewrite, source: Source) -> int | None:
     for root in scope.lookup(source, edit.inside):
         for clause in nodes.all_clauses(root):
             code = [n for n in nodes.header_nodes(clause) if isinstance(n, ast.stmt | ast.expr)]
-            by_line = {node.lineno: node for node in code}
-            lines.update(source.line(clause, node) for node in by_line.values())
+            lines.update(node.lineno for node in code)
 
     def similarity(line: int) -> float:
         # What a line has besides counts a quarter, since a capture may stand for it.
-        found = _trigrams(source.text(line))
+        found = _trigrams(source.line_text(line))
         return len(wanted & found) / (len(wanted) + len(found - wanted) / 4 + 1)
 
     return max(sorted(lines), key=similarity, default=None)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vllm_patchkit.edits.rewrite import scope
+from vllm_patchkit.edits.python import scope
+from vllm_patchkit.edits.python.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.actions import action_for
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.runtime.errors import Problem, UsageError
 

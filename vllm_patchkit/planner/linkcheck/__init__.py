@@ -64,13 +64,9 @@ def link_check(
     after: Tree,
     changed: Collection[str],
     summaries: Summaries | None = None,
-    compiled: Collection[bytes] = (),
 ) -> list[Finding]:
-    """What `after` breaks, by file and line. `changed` are the paths at which the trees differ.
-
-    `compiled` are sources that the caller has compiled already.
-    """
-    findings = _Comparison(before, after, changed, summaries or Summaries()).findings(compiled)
+    """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
+    findings = _Comparison(before, after, changed, summaries or Summaries()).findings()
     return sorted(findings, key=lambda each: (each.problem.file or "", each.problem.line or 0))
 
 
@@ -87,7 +83,7 @@ class _Comparison:
         self._old_checker = ReferenceChecker(self._before)
         self._members = MemberSearch(self._after, self._new_checker.classes)
 
-    def findings(self, compiled: Collection[bytes]) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
         """The findings in the changed files, and in the files that use what they alter."""
         modules = []
         for path in self._changed:
@@ -98,7 +94,7 @@ class _Comparison:
                 continue
             if module := self._after.module(path, source):
                 modules.append(module)
-            for fault, line in file_faults(path, source, self._before, source in compiled):
+            for fault, line in file_faults(path, source, self._before):
                 yield _finding(fault, path, source, line, cause=path)
 
         impact = impact_of(self._before, self._after)

@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from vllm_patchkit.edits.compiling import compile_error, size_fault
+from vllm_patchkit.edits.python.compiling import compile_error, size_fault
+from vllm_patchkit.edits.python.newer_syntax import explain
 from vllm_patchkit.planner.linkcheck import excuses
 from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
@@ -65,15 +66,11 @@ class FileFault(NamedTuple):
     line: int | None
 
 
-def file_faults(
-    path: str, source: bytes, before: Sources, has_compiled: bool
-) -> Iterator[FileFault]:
+def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault]:
     """The faults that the changed file at `path` has with this source, and did not have before."""
     if too_large := size_fault(source):
         message = f"is too large for the link check: it {too_large}"
         yield FileFault(Fault(frozenset(), message, "split the file", (module_name(path),)), None)
-        return
-    if has_compiled:
         return
     error = compile_error(source)
     if error is None:
@@ -193,9 +190,6 @@ class ReferenceChecker:
 
 def _does_not_compile(source: bytes, error: Exception) -> Fault:
     """The fault for a compiler's error. For newer syntax, it names the Python that is needed."""
-    # Imported late, so that code which compiles does not load the rewriter.
-    from vllm_patchkit.edits.rewrite.newer_syntax import explain
-
     remedy = "correct the patch"
     if not isinstance(error, SyntaxError | ValueError):
         return Fault(frozenset(), "does not compile: it is nested too deeply", remedy)

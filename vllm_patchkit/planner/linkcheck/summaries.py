@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar, cast
 
@@ -44,12 +43,11 @@ class Summaries:
         source: bytes,
         packages: Collection[str],
         is_changed: bool,
-        tree: ast.Module | None = None,
     ) -> Module | None:
-        """The file's summary, or None if it cannot be parsed. Pass its `tree` if it is at hand."""
+        """The file's summary, or None if it cannot be parsed."""
 
         def make() -> Module | None:
-            parsed = tree or parse(source)
+            parsed = parse(source)
             if parsed is None:
                 return None
             return summarise(path, source, parsed, packages, is_changed)

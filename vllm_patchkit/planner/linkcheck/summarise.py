@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-from vllm_patchkit.edits.compiling import REFUSALS, size_fault
+from vllm_patchkit.edits.python.compiling import size_fault
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.planner.linkcheck.definitions import (
     call_of,
     last_name,
@@ -55,12 +56,9 @@ _FUNCTION = re.compile(
 
 def parse(source: bytes) -> ast.Module | None:
     """The syntax tree of a file, or None if it is too large or this Python cannot parse it."""
-    if size_fault(source):
-        return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except REFUSALS:
+        return load(source).tree
+    except (RefusalError, RecursionError, MemoryError):
         return None
 
 

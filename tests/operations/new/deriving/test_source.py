@@ -2,9 +2,9 @@
 
 import pytest
 
+from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.operations.new.deriving.items import entry_items
 from vllm_patchkit.operations.new.deriving.patterns import quote_node
-from vllm_patchkit.operations.new.deriving.source import load
 
 needs_312 = pytest.mark.from_python(3, 12)
 

@@ -12,11 +12,11 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar
 
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.source import Source
 from vllm_patchkit.model.patches import Action, Rewrite
 
 if TYPE_CHECKING:
@@ -76,10 +76,6 @@ class BaseAction(ABC):
     @abstractmethod
     def expect(self, expectation: Expectation) -> None:
         """Says what the edit does to the tree. It checks `edit`, so the two share no code."""
-
-    def warnings(self) -> list[str]:
-        """The warnings to give if the edit is made."""
-        return []
 
     def note_only_place(self, place: object, *, is_present: bool) -> None:
         """Notes the only place of an action without `find`."""

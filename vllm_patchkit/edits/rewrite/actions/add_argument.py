@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
+from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.actions.add_item import AddItem
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
 
 class AddArgument(AddItem):

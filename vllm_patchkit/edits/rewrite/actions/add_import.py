@@ -6,12 +6,12 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.expected import Expectation, view
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
 from vllm_patchkit.model.patches import Action, Rewrite
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.expected import Expectation, Node, filled, view
 from vllm_patchkit.edits.rewrite.matching import (
@@ -21,7 +22,6 @@ from vllm_patchkit.edits.rewrite.matching import (
     expressions_of,
 )
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, plain_words, run_name
-from vllm_patchkit.edits.rewrite.refusal import RefusalError, quote
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -224,7 +224,7 @@ class AddItem(BaseAction):
                 message = f"{quote(self.code.text)} does not fit a {kind}"
                 remedy = "give a dict `key: value`, and the others one item"
                 raise self.source.refusal(anchor.clause, message, remedy, container)
-            line = self.source.line(anchor.clause, container)
+            line = container.lineno
             entry = draft.code(self.code, line, anchor).only_entry(self.code.expression)
             add = _add
             if isinstance(container, ast.Subscript) and isinstance(container.slice, ast.Tuple):

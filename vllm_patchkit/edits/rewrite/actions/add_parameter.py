@@ -6,11 +6,11 @@ import ast
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.expected import Expectation, Node, view
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft

@@ -5,13 +5,12 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.insert_after import CodeFinder
-from vllm_patchkit.edits.rewrite.dead_code import dead_code_warnings
 from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -108,10 +107,6 @@ class Append(BaseAction):
     def expect(self, expectation: Expectation) -> None:
         """The code ends the body."""
         expectation.append(self._owner, self.code.statements)
-
-    def warnings(self) -> list[str]:
-        """Warns of code that cannot run."""
-        return dead_code_warnings(self.rewrite, self.source, self._owner.body)
 
 
 ACTION = Append

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, ClassVar
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
-from vllm_patchkit.edits.rewrite.dead_code import dead_code_warnings
 from vllm_patchkit.edits.rewrite.expected import Expectation, filled
 from vllm_patchkit.edits.rewrite.matching import (
     Captures,
@@ -108,14 +107,6 @@ class InsertAfter(BaseAction):
         for anchor in self._insertions:
             new = filled(self.code.statements, anchor.captures)
             expectation.insert(self._statement(anchor), new, after=self.after)
-
-    def warnings(self) -> list[str]:
-        """Warns of code that cannot run."""
-        found = []
-        for anchor in self._insertions:
-            block, gap = self._gap(anchor)
-            found += dead_code_warnings(self.rewrite, self.source, block[:gap])
-        return found
 
 
 ACTION = InsertAfter

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes, scope
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.matching import Captures, Match, search
@@ -16,8 +18,6 @@ from vllm_patchkit.edits.rewrite.pattern import (
     run_name,
     single_name,
 )
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.tokens import comments_in
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -92,7 +92,7 @@ class Replace(BaseAction):
     def _replace(self, draft: Draft, anchor: Match, loses_comment: bool) -> None:
         first = anchor.nodes[0]
         quoted = [each.text for each in comments_in(self.find.text) + comments_in(self.code.text)]
-        code = draft.code(self.code, self.source.line(anchor.clause, first), anchor, quoted)
+        code = draft.code(self.code, first.lineno, anchor, quoted)
         differences = self._differences(anchor)
         if differences is not None:
             for each in differences:
@@ -167,13 +167,13 @@ class Replace(BaseAction):
         draft.replace_margin(last, below, new.blank_below)
 
         innermost: Any = nodes.all_clauses(last)[-1]
-        beside = source.text(bottom - 1).encode()[innermost.end_col_offset :]
+        beside = source.line_text(bottom - 1).encode()[innermost.end_col_offset :]
         return old.beside.startswith("#") and beside.strip() == old.beside.encode().strip()
 
     def _has_lines(self, lines: range, wanted: list[str]) -> bool:
         if lines.start < 1 or lines.stop > len(self.source.lines) + 1:
             return False
-        return [self.source.text(line).strip() for line in lines] == wanted
+        return [self.source.line_text(line).strip() for line in lines] == wanted
 
 
 ACTION = Replace

@@ -8,9 +8,9 @@ from typing import Any
 
 import libcst as cst
 
+from vllm_patchkit.edits.python.refusal import quote, would_not_compile
 from vllm_patchkit.edits.rewrite.cst import trees
 from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE, SPACE
-from vllm_patchkit.edits.rewrite.refusal import quote, would_not_compile
 
 ABSENT = cst.MaybeSentinel.DEFAULT
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import libcst as cst
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.refusal import RefusalError, would_not_compile
+from vllm_patchkit.edits.python.source import Source, Span
 from vllm_patchkit.edits.rewrite.cst import brackets, region, statements, trees
 from vllm_patchkit.edits.rewrite.cst.region import Extent, Region
 from vllm_patchkit.edits.rewrite.cst.statements import Line
 from vllm_patchkit.edits.rewrite.cst.template import Filler, Run, template_of
 from vllm_patchkit.edits.rewrite.matching import Capture, Match
 from vllm_patchkit.edits.rewrite.pattern import Pattern
-from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
-from vllm_patchkit.edits.rewrite.source import Source, Span, Splice
+from vllm_patchkit.edits.rewrite.splices import Splice, overlap
 
 _NO_MATCH = Match([], {}, None)
 
@@ -64,7 +65,7 @@ class Draft:
         limits: dict[Region, int] = {}
         for span, within, change in self._block_changes:
             if span.stop > limits.get(within, span.stop):
-                raise self.source.overlap(self.source.line(span.block[span.start]))
+                raise overlap(self.source, self.source.line(span.block[span.start]))
             limits[within] = span.start
             within.change(within.block, _of_the_updated(change))
         changed = (each.splice() for each in self._regions.values())
@@ -117,7 +118,7 @@ class Draft:
 
         def change(original: Any, updated: Any) -> Any:
             if updated is not original:
-                raise self.source.overlap(self.source.line(clause, old))
+                raise overlap(self.source, old.lineno)
             return new
 
         within.change(twin, change)
@@ -147,14 +148,14 @@ class Draft:
 
         if after and source.closes_line(statement) and source.opens_line(span.block[0]):
             last = source.last_line(statement)
-            self._put_lines(range(last + 1, last + 1), padded, indent, gap, source.newline(last))
+            self._put_lines(range(last + 1, last + 1), padded, indent, source.newline(last))
         elif not after and source.opens_line(statement):
             line = source.first_line(statement)
             if statement is source.tree.body[0]:
                 top = line  # a file's first comments stay first
             else:
                 top = source.top_of_comments(statement)
-            self._put_lines(range(top, top), padded, indent, gap, source.newline(line))
+            self._put_lines(range(top, top), padded, indent, source.newline(line))
         else:
             if after and not statements.fits_in_a_line(new):
                 new = padded
@@ -170,10 +171,8 @@ class Draft:
         """Puts code at the very end of the file, below any comments."""
         source = self.source
         end = len(source.lines) + 1
-        count = len(source.tree.body)
         lines = [*_blank_lines(blank_above), *(trees.movable(line, "", "") for line in new)]
-        gap = Span(source.tree, "body", count, count)
-        self._put_lines(range(end, end), lines, "", gap, source.newline(end))
+        self._put_lines(range(end, end), lines, "", source.newline(end))
 
     def replace(self, old: Sequence[ast.stmt], new: list[Line], *, keep_comment: bool) -> None:
         """Puts code in place of a run of statements. The comment beside the last may go too."""
@@ -209,7 +208,7 @@ class Draft:
                 self.replace([statement], [statements.pass_line()], keep_comment=True)
             elif source.opens_line(statement) and source.closes_line(statement):
                 lines = range(source.first_line(statement), source.last_line(statement) + 1)
-                self._whole_lines.append(Splice(lines, "", span))
+                self._whole_lines.append(Splice(lines, ""))
             else:
                 self.replace([statement], [], keep_comment=True)
 
@@ -225,8 +224,7 @@ class Draft:
         """Puts blank lines in place of comment lines or blank lines next to a statement."""
         if lines or blank_lines:
             newline = self.source.newline(self.source.line(statement))
-            span = self.source.span(statement)
-            self._put_lines(lines, _blank_lines(blank_lines), "", span, newline)
+            self._put_lines(lines, _blank_lines(blank_lines), "", newline)
 
     def comment_above(self, statement: ast.stmt, comments: list[str]) -> None:
         """Puts comment lines directly above a statement that starts its line, once."""
@@ -236,8 +234,7 @@ class Draft:
         source = self.source
         line = source.first_line(statement)
         new = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in comments]
-        span = source.span(statement)
-        self._put_lines(range(line, line), new, source.indent(line), span, source.newline(line))
+        self._put_lines(range(line, line), new, source.indent(line), source.newline(line))
 
     def remove_comment(self, statement: ast.stmt) -> None:
         """Takes out the comment beside a statement's last line."""
@@ -253,10 +250,8 @@ class Draft:
         end = statements.line_end(twin)
         within.change(end, lambda _, old: cst.TrailingWhitespace(newline=old.newline))
 
-    def _put_lines(
-        self, old: range, new: list[Line], indent: str, span: Span, newline: str
-    ) -> None:
-        self._whole_lines.append(Splice(old, region.printed(new, indent, newline), span))
+    def _put_lines(self, old: range, new: list[Line], indent: str, newline: str) -> None:
+        self._whole_lines.append(Splice(old, region.printed(new, indent, newline)))
 
 
 def _call_of(clause: ast.AST, argument: ast.expr) -> ast.Call:

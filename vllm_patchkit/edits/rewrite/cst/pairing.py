@@ -14,7 +14,7 @@ from typing import Any
 
 import libcst as cst
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.rewrite.cst import brackets, statements, trees
 
 # What libcst raises for code that it cannot read. Versions that know t-strings raise a logic error

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from vllm_patchkit.edits.compiling import has_more_pieces
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.compiling import has_more_pieces
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.source import Source, Span
 from vllm_patchkit.edits.rewrite.cst import pairing, statements, trees
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.source import Source, Span, Splice
+from vllm_patchkit.edits.rewrite.splices import Splice
 
 DEEPEST_REGION = 150  # libcst's parser overflows the C stack on far deeper code
 MOST_PIECES = 100_000
@@ -215,7 +216,7 @@ class Region:
         if not (code.startswith(self._above) and code.endswith(self._below)):
             raise self.refusal("libcst would not keep the layout of this code")
         text = self._form_feed + code[len(self._above) : -len(self._below)]
-        return Splice(self._extent.lines, text, self._extent.span)
+        return Splice(self._extent.lines, text)
 
 
 def _without_other_blocks(clause: ast.AST, keep: str) -> ast.AST:

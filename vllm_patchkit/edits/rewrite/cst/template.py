@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, Protocol
 
 import libcst as cst
 
+from vllm_patchkit.edits.python.refusal import RefusalError, would_not_compile
 from vllm_patchkit.edits.rewrite.cst import brackets, pairing, statements, trees
 from vllm_patchkit.edits.rewrite.cst.brackets import Entry, Layout
 from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures
 from vllm_patchkit.edits.rewrite.pattern import DICT_RUN, TUPLE_RUN, Pattern, run_name, single_name
-from vllm_patchkit.edits.rewrite.refusal import RefusalError, would_not_compile
 
 # The nodes that wrap each expression of a list without commas, with the field that holds it.
 _REPEATED: dict[type, str] = {

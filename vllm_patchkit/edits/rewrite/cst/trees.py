@@ -13,7 +13,7 @@ from typing import Any
 
 import libcst as cst
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
 
 NO_SPACE = cst.SimpleWhitespace("")
 SPACE = cst.SimpleWhitespace(" ")

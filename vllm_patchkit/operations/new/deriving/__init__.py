@@ -11,7 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.rewrite import evidence, nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.source import load
+from vllm_patchkit.edits.rewrite import evidence
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
@@ -22,7 +25,6 @@ from vllm_patchkit.operations.new.deriving.places import (
     split_by_statement,
 )
 from vllm_patchkit.operations.new.deriving.repeats import repeats
-from vllm_patchkit.operations.new.deriving.source import UnreadableError, load
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
 MOST_FIND_LINES = 40
@@ -45,7 +47,7 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
         if _is_same_code(before, after):
             return None
         return _rewrites(Change(path, before, after), places)
-    except (ConflictError, UnreadableError, RecursionError, MemoryError):
+    except (ConflictError, RefusalError, RecursionError, MemoryError):
         return None  # What the engine cannot read or edit can still be a diff.
 
 
@@ -129,7 +131,7 @@ class _Search:
         self._comparisons_left -= 1
         try:
             comparison = Comparison(self._change.path, load(old), load(new))
-        except UnreadableError:
+        except RefusalError:
             return None
         for edits in candidates(comparison):
             if len((edits[0].find or "").splitlines()) > MOST_FIND_LINES:

@@ -9,7 +9,8 @@ import ast
 from collections.abc import Iterator
 from itertools import chain
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.operations.new.deriving.comparison import ChangedBlock, Comparison
 from vllm_patchkit.operations.new.deriving.items import Item, entry_items, interior, is_bare_tuple
@@ -22,7 +23,6 @@ from vllm_patchkit.operations.new.deriving.patterns import (
     quote_node,
     quote_span,
 )
-from vllm_patchkit.operations.new.deriving.source import Source
 
 # How many unchanged statements above and below a change its `find` may take in.
 _CONTEXTS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))
@@ -210,7 +210,7 @@ def _patterns_by_entries(source: Source, node: ast.AST, around: ast.AST) -> Iter
 
 def _quote_entry(source: Source, entry: Item) -> str:
     """An entry's code, moved to column 0."""
-    return quote_span(source, entry.start, entry.end, source.indent(entry.start))
+    return quote_span(source, entry.start, entry.end, source.indent_at(entry.start))
 
 
 def _statement_additions(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
@@ -275,7 +275,7 @@ def _code_before_neighbour(comparison: Comparison, block: ChangedBlock) -> str |
     neighbour = block.old[block.head]
     if neighbour is old.tree.body[0]:  # The comments above it are the file's header.
         return _code_inserted_at(comparison, block, old.line_start(old.start(neighbour)))
-    return _code_inserted_at(comparison, block, old.above_comments(old.start(neighbour)))
+    return _code_inserted_at(comparison, block, old.offset_of_line(old.top_of_comments(neighbour)))
 
 
 def _code_inserted_at(comparison: Comparison, block: ChangedBlock, offset: int) -> str | None:
@@ -284,7 +284,7 @@ def _code_inserted_at(comparison: Comparison, block: ChangedBlock, offset: int) 
     if comparison.growth <= 0 or not suffix_start <= offset <= comparison.prefix:
         return None
     new = comparison.new
-    indent = new.indent(new.start(block.added[0]))
+    indent = new.indent_at(new.start(block.added[0]))
     return quote_lines(new, offset, offset + comparison.growth, indent)
 
 
@@ -319,7 +319,7 @@ def _statement_replacements(comparison: Comparison, block: ChangedBlock) -> Iter
     """`replace` of the changed statements with their comments, in ever more detail."""
     old, new = comparison.old, comparison.new
     first = block.removed[0]
-    indent = old.indent(old.start(first))
+    indent = old.indent_at(old.start(first))
     start, end = _replaced_lines(comparison, block)
     for detail in Detail:
         captures = captures_of_statements(old, new, block.removed, block.added, detail)

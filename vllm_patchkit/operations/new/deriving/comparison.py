@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.model.patches import Action, Rewrite
-from vllm_patchkit.operations.new.deriving.source import Source
 
 Block = list[ast.stmt]
 

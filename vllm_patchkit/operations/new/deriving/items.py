@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.operations.new.deriving.source import Source, Token
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
+from vllm_patchkit.edits.python.tokens import Token
 
 _OPENERS = ("(", "[", "{")
 _CLOSERS = (")", "]", "}")
@@ -43,7 +44,7 @@ def statement_items(source: Source, block: Sequence[ast.stmt]) -> list[Item]:
     for node in block:
         start = source.start(node)
         if source.starts_line(start):
-            first_line = source.above_comments(start)
+            first_line = source.offset_of_line(source.top_of_comments(node))
             start -= len(source.text[first_line:start].lstrip())
         end = source.end(node)
         rest_of_line = source.text[end : source.line_end(end)]

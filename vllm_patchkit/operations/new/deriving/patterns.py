@@ -13,14 +13,14 @@ from difflib import SequenceMatcher
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.operations.new.deriving.items import (
     Item,
     entry_items,
     is_bare_tuple,
     statement_items,
 )
-from vllm_patchkit.operations.new.deriving.source import Source
 
 _LONGEST_WRITTEN_OUT = 30  # Up to this many characters, entries read better than a capture.
 _BLOCK = "$$$BODY"
@@ -76,7 +76,7 @@ def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -
     start = source.start(node)
     if source.is_elif(node):
         start += len("el")
-    return quote_span(source, start, source.end(node), source.indent(start), captures)
+    return quote_span(source, start, source.end(node), source.indent_at(start), captures)
 
 
 def quote_lines(
@@ -351,4 +351,4 @@ def _run_after(source: Source, last: Item) -> Splice:
     offset = last.end + len(",")
     if "\n" in last.tail:
         offset = source.line_end(last.end)
-    return Splice(offset, offset, f"\n{source.indent(last.start)}$$$,")
+    return Splice(offset, offset, f"\n{source.indent_at(last.start)}$$$,")

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 
-from vllm_patchkit.operations.new.deriving.source import load
+from vllm_patchkit.edits.python.source import load
 
 LARGEST_FILE = 1_000_000
 MOST_FILE_LINES = 20_000

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import repeatable_forms
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
 from vllm_patchkit.operations.new.deriving.places import Change, Place
-from vllm_patchkit.operations.new.deriving.source import UnreadableError, load
 
 
 class Repeat(NamedTuple):
@@ -43,7 +44,7 @@ def _forms_at(change: Change, place: Place) -> Iterator[Rewrite]:
     try:
         comparison = Comparison(change.path, load(change.before), load(change.made_at([place])))
         yield from repeatable_forms(comparison)
-    except UnreadableError:
+    except RefusalError:
         return
 
 

@@ -186,7 +186,7 @@ def header_words(root: ast.AST) -> frozenset[object]:
     """The names and constants in a clause's header, or in an expression.
 
     A search passes over the clauses that lack a word of the pattern. The words are remembered,
-    since most clauses of a file outlive many edits.
+    since one file is searched many times.
     """
     words = _words_of_headers.get(root)
     if words is None:

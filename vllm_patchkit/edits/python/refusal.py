@@ -1,4 +1,4 @@
-"""The error that is raised within this package. Callers get it as a conflict or a usage error."""
+"""The error of code that reads or edits Python. Users get it as a conflict or a usage error."""
 
 from __future__ import annotations
 

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllm_patchkit.edits.rewrite import nodes
-from vllm_patchkit.edits.rewrite.refusal import RefusalError
-from vllm_patchkit.edits.rewrite.tokens import Token, tokens
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.refusal import RefusalError
+from vllm_patchkit.edits.python.tokens import Token, tokens
 
 _MOST_CHARACTERS = 1_000_000  # of a file that is searched for newer syntax
 _LONGEST_F_STRING = 400  # libcst is given no more, since deep nesting overflows its stack
@@ -111,9 +111,7 @@ def _has_newer_f_string(lines: list[str], line: int) -> bool:
 def _libcst_reads(f_string: str) -> bool:
     import libcst
 
-    from vllm_patchkit.edits.rewrite.cst.pairing import UNREADABLE
-
     try:
         return isinstance(libcst.parse_expression(f_string), libcst.FormattedString)
-    except UNREADABLE:
+    except (libcst.ParserSyntaxError, libcst.CSTValidationError):
         return False

@@ -39,6 +39,22 @@ def tokens(text: str) -> list[Token]:
     return found
 
 
+def code_tokens(text: str) -> list[Token]:
+    """The tokens but the comments. An f-string is one, though Python 3.12 takes it apart."""
+    found = []
+    open_starts = []
+    for token in tokens(text):
+        if token.kind.endswith("STRING_START"):
+            open_starts.append(token.start)
+        elif token.kind.endswith("STRING_END"):
+            start = open_starts.pop()
+            if not open_starts:
+                found.append(Token("STRING", text[start : token.end], start, token.end))
+        elif not open_starts and token.kind != "COMMENT":
+            found.append(token)
+    return found
+
+
 def comments_in(text: str) -> list[Token]:
     """The comments of a text with LF line ends."""
     if "#" not in text:

@@ -1,0 +1,83 @@
+"""Finds code that cannot run, since no path through its block leads to it."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
+
+
+def refuse_new_dead_code(before: Source, after: Source) -> None:
+    """Refuses an edit that adds a statement which cannot run.
+
+    An edit may well make old code dead, as an early `return` does.
+    """
+    dead = list(_dead_statements(after.tree))
+    if not dead:
+        return
+    added = _counted(after.tree) - _counted(before.tree)
+    added_dead = Counter(ast.dump(statement) for statement, _ in dead)
+    added_dead -= Counter(ast.dump(statement) for statement, _ in _dead_statements(before.tree))
+    for statement, cause in dead:
+        if added[ast.dump(statement)] and added_dead[ast.dump(statement)]:
+            word = type(cause).__name__.lower().removeprefix("async").removesuffix("star")
+            message = f"the new code cannot run, since it follows the `{word}` at line "
+            message += str(after.line(cause))
+            if nodes.inner_clauses(cause):
+                message += ", which no branch gets past"
+            remedy = "use `insert_before` on that statement, or `replace` it"
+            raise after.refusal(cause, message, remedy)
+
+
+def _counted(tree: ast.Module) -> Counter[str]:
+    return Counter(map(ast.dump, nodes.all_clauses(tree)))
+
+
+def _dead_statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, ast.stmt]]:
+    """Each statement that cannot run, with the one above it that always leaves the block."""
+    for owner in (tree, *nodes.all_clauses(tree)):
+        for block in nodes.blocks(owner):
+            for index, cause in enumerate(block[:-1]):
+                if _always_leaves(cause):
+                    yield from ((each, cause) for each in block[index + 1 :] if not _is_yield(each))
+                    break
+
+
+def _is_yield(statement: ast.stmt) -> bool:
+    """A `yield` makes its function a generator, though it never runs."""
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Yield)
+
+
+def _always_leaves(statement: ast.stmt) -> bool:
+    """Whether no path leads from the statement to the next one of its block."""
+    match statement:
+        case ast.Return() | ast.Raise() | ast.Continue() | ast.Break():
+            return True
+        case ast.If():
+            return _block_always_leaves(statement.body) and _block_always_leaves(statement.orelse)
+        case ast.With() | ast.AsyncWith():
+            may_catch = nodes.header_words(statement) & {"suppress", "raises", "ExitStack"}
+            return _block_always_leaves(statement.body) and not may_catch
+        case ast.Try() | ast.TryStar():
+            branches = [statement.body + statement.orelse, *(h.body for h in statement.handlers)]
+            return _block_always_leaves(statement.finalbody) or all(
+                map(_block_always_leaves, branches)
+            )
+        case ast.Match(cases=[*_, ast.match_case(ast.MatchAs(None), None)]):
+            return all(_block_always_leaves(case.body) for case in statement.cases)
+        case ast.While(ast.Constant(value)) if value:
+            return not _has_break(statement)
+        case ast.For() | ast.AsyncFor() | ast.While():
+            return _block_always_leaves(statement.orelse) and not _has_break(statement)
+    return False
+
+
+def _block_always_leaves(block: list[ast.stmt]) -> bool:
+    return any(map(_always_leaves, block))
+
+
+def _has_break(loop: ast.stmt) -> bool:
+    return any(isinstance(clause, ast.Break) for clause in nodes.own_statements(loop))
