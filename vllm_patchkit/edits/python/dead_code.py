@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
@@ -15,14 +15,14 @@ def refuse_new_dead_code(before: Source, after: Source) -> None:
 
     An edit may well make old code dead, as an early `return` does.
     """
-    dead = list(_dead_statements(after.tree))
+    dead = _dead_statements(after.tree)
     if not dead:
         return
-    added = _counted(after.tree) - _counted(before.tree)
-    added_dead = Counter(ast.dump(statement) for statement, _ in dead)
-    added_dead -= Counter(ast.dump(statement) for statement, _ in _dead_statements(before.tree))
-    for statement, cause in dead:
-        if added[ast.dump(statement)] and added_dead[ast.dump(statement)]:
+    added = _counted(nodes.all_clauses(after.tree)) - _counted(nodes.all_clauses(before.tree))
+    newly_dead = _counted(dead) - _counted(_dead_statements(before.tree))
+    for statement, cause in dead.items():
+        key = nodes.fingerprint(statement)
+        if added[key] and newly_dead[key]:
             word = type(cause).__name__.lower().removeprefix("async").removesuffix("star")
             message = f"the new code cannot run, since it follows the `{word}` at line "
             message += str(after.line(cause))
@@ -32,18 +32,20 @@ def refuse_new_dead_code(before: Source, after: Source) -> None:
             raise after.refusal(cause, message, remedy)
 
 
-def _counted(tree: ast.Module) -> Counter[str]:
-    return Counter(map(ast.dump, nodes.all_clauses(tree)))
+def _counted(clauses: Iterable[ast.AST]) -> Counter[object]:
+    return Counter(map(nodes.fingerprint, clauses))
 
 
-def _dead_statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, ast.stmt]]:
+def _dead_statements(tree: ast.Module) -> dict[ast.stmt, ast.stmt]:
     """Each statement that cannot run, with the one above it that always leaves the block."""
+    dead = {}
     for owner in (tree, *nodes.all_clauses(tree)):
         for block in nodes.blocks(owner):
             for index, cause in enumerate(block[:-1]):
                 if _always_leaves(cause):
-                    yield from ((each, cause) for each in block[index + 1 :] if not _is_yield(each))
+                    dead.update({each: cause for each in block[index + 1 :] if not _is_yield(each)})
                     break
+    return dead
 
 
 def _is_yield(statement: ast.stmt) -> bool:

@@ -115,6 +115,22 @@ def same(left: object, right: object) -> bool:
     return True
 
 
+def fingerprint(root: ast.AST) -> tuple[object, ...]:
+    """A value that is equal for nodes that are the `same`, for use as a key."""
+    parts: list[object] = []
+    pending: list[Any] = [root]
+    for part in pending:
+        if isinstance(part, ast.AST):
+            parts.append(type(part))
+            pending += fields(part).values()
+        elif isinstance(part, list):
+            parts.append(len(part))
+            pending += part
+        else:
+            parts.append((type(part), part))
+    return tuple(parts)
+
+
 def depth(node: ast.AST) -> int:
     """The number of levels in the node's tree."""
     levels = 0
