@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from vllm_patchkit.edits import overlay, removal, rewrite
+from vllm_patchkit.edits import overlay, removal, repeats, rewrite, undoing
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.edits.rewrite import evidence
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.record import Record
-from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.trees import Layered, Tree
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,19 @@ def kind_of(edit: Edit) -> str:
             return "remove"
 
 
+def duplicate_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
+    """The problems of what one patch makes twice, by these effects on the tree `before`."""
+    changes: dict[str, File | None] = {}
+    tree = Layered(before, changes)
+    made: dict[str, list[repeats.MadeEdit]] = {}
+    for edit, effect in effects:
+        for path, new in effect.changes.items():
+            if isinstance(edit, Rewrite | Diff) and new and (old := tree.read(path)):
+                made.setdefault(path, []).append(repeats.MadeEdit(edit, old.data, new.data))
+        changes.update(effect.changes)
+    return [problem for path in made for problem in repeats.duplicate_problems(path, made[path])]
+
+
 class Editor:
     """Works out the effects of the edits of one selection of patches, on one baseline."""
 
@@ -71,11 +83,13 @@ class Editor:
         self._baseline = baseline
         self._record = record
         self._fetch = fetch
-        self._rewrites_by_file: dict[str, list[Rewrite]] = {}
+        self._made_by_hand: dict[str, list[Rewrite | Diff]] = {}
+        self._edits_by_file: dict[str, list[Rewrite | Diff]] = {}
         for patch in patches:
             for edit in patch.edits:
-                if isinstance(edit, Rewrite):
-                    self._rewrites_by_file.setdefault(edit.file, []).append(edit)
+                if isinstance(edit, Rewrite | Diff):
+                    for path in named_files(edit):
+                        self._edits_by_file.setdefault(path, []).append(edit)
 
     def effect(self, edit: Edit, tree: Tree) -> Effect:
         """What the edit does to `tree`. Raises ConflictError if it neither applies nor is there."""
@@ -98,35 +112,60 @@ class Editor:
 
     def _neighbours(self, edit: Rewrite) -> list[Rewrite]:
         """The selection's other rewrites of the same file."""
-        return [other for other in self._rewrites_by_file[edit.file] if other is not edit]
+        others = (other for other in self._edits_by_file[edit.file] if other is not edit)
+        return [other for other in others if isinstance(other, Rewrite)]
 
     def _rewrite(self, edit: Rewrite, tree: Tree) -> Effect:
         file = tree.read(edit.file)
         if file is None:
             remedy = "correct the path if the file has moved, or leave the patch out with --without"
             raise ConflictError(Problem("does not exist in this target", remedy, file=edit.file))
-        data = rewrite.apply(edit, file.data, self._neighbours(edit))
+        neighbours = self._neighbours(edit)
+        results = self._baseline_results(edit, file)
+        try:
+            data = rewrite.apply(edit, file.data, neighbours)
+            if data == file.data and results:
+                self._require_proof(edit, file)
+        except ConflictError:
+            is_intact = results or file == self._baseline.read(edit.file)
+            if not is_intact or not self._is_made_by_hand(edit, edit.file):
+                raise
+            data = file.data
         if data == file.data:
-            self._require_proof(edit, file)
+            earlier = rewrite.earlier_versions(edit, data, neighbours)
+            repeats.refuse_if_overridden(edit, edit.file, data, earlier)
             return Effect((edit.file,))
+        repeats.refuse_result_beside_match(edit, file.data, results)
         self._check_base(edit.file, edit.base_sha256)
         return Effect((edit.file,), {edit.file: file.with_data(data)})
 
-    def _require_proof(self, edit: Rewrite, file: File) -> None:
-        """Refuses a result that the target has without its anchor, and that may be chance.
+    def _baseline_results(self, edit: Rewrite, file: File) -> list[int]:
+        """The lines of the edit's results in the file, unless this plan has put them there."""
+        neighbours = self._neighbours(edit)
+        lines = rewrite.result_lines(edit, file.data, neighbours)
+        if lines and (original := self._baseline.read(edit.file)):
+            return lines if rewrite.result_lines(edit, original.data, neighbours) else []
+        return []
 
-        A result that this plan has made is certain. So is one in a file that differs from RECORD,
-        since making the edit by hand is the likely reason for that.
-        """
-        original = self._baseline.read(edit.file)
-        if original is None or self._record.shows_change(edit.file, original):
-            return
-        doubt = evidence.doubt_about(edit, file.data)
-        if doubt is None or not evidence.has_result(edit, original.data):
+    def _is_made_by_hand(self, edit: Rewrite | Diff, path: str) -> bool:
+        """Whether undoing this edit, and perhaps others, gives the file its hash in RECORD."""
+        if path not in self._made_by_hand:
+            self._made_by_hand[path] = []
+            file = self._baseline.read(path)
+            shipped = self._record.shipped(path)
+            if file and shipped and self._record.shows_change(path, file):
+                edits = self._edits_by_file[path]
+                self._made_by_hand[path] = undoing.made_by_hand(edits, path, file.data, shipped)
+        return edit in self._made_by_hand[path]
+
+    def _require_proof(self, edit: Rewrite, file: File) -> None:
+        """Refuses a result that may be there by chance."""
+        doubt = rewrite.doubt_about(edit, file.data, self._neighbours(edit))
+        if doubt is None:
             return
         message = (
-            f"`find` is not found, and the new code at line {doubt.line} does not prove that "
-            f"upstream made this change: it {doubt.reason}"
+            f"`find` has no open match, and the new code at line {doubt.line} does not prove that "
+            f"this change was made: it {doubt.reason}"
         )
         remedy = (
             "read that code; if upstream has the fix, add a `fixed_when` that shows it, and "
@@ -140,14 +179,19 @@ class Editor:
     def _diff(self, edit: Diff, tree: Tree) -> Effect:
         from vllm_patchkit.edits import diff
 
-        changed_by_hand = {
-            path
-            for path in diff.named_files(edit)
-            if self._record.shows_change(path, self._baseline.read(path))
-        }
-        result = diff.apply(edit, tree, changed_by_hand)
-        for path in result.changes:
-            self._check_base(path, edit.base_sha256)
+        try:
+            result = diff.apply(edit, tree)
+        except ConflictError:
+            by_hand = [path for path in named_files(edit) if self._is_made_by_hand(edit, path)]
+            if not by_hand:
+                raise
+            result = diff.apply(edit, tree, by_hand)
+        for path in result.paths:
+            if path in result.changes:
+                self._check_base(path, edit.base_sha256)
+            elif file := tree.read(path):
+                earlier = diff.earlier_versions(edit, path, file.data)
+                repeats.refuse_if_overridden(edit, path, file.data, earlier)
         return Effect(
             result.paths, result.changes, warnings=result.warnings, left_out=result.left_out
         )

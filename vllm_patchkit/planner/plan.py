@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
+from vllm_patchkit.edits.editor import Editor, Effect, duplicate_problems, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State
@@ -255,6 +255,7 @@ class _Planner:
             problems += self._failed_requirements(patch)
         if not problems:
             problems += self._repeating_edits(step)
+            problems += map(self._with_earlier_patches, duplicate_problems(step.effects, self.tree))
         if problems:
             return _in_conflict(result, problems)
         self.changes.update(step.changes)
@@ -281,13 +282,13 @@ class _Planner:
         after = {path: draft.read(path) for _, effect in effects for path in effect.paths}
         return Step(patch, effects, changes, before, after), problems
 
-    def _with_earlier_patches(self, problem: Problem, edit: Edit) -> Problem:
+    def _with_earlier_patches(self, problem: Problem, edit: Edit | None = None) -> Problem:
         """The problem, also naming the earlier patches that have changed its file."""
         earlier = [step.patch.id for step in self.steps if problem.file in step.changes]
         if not earlier:
             return problem
         message = f"{problem.message} (in the file as {', '.join(earlier)} left it)"
-        if self._effect_on_baseline(edit) is None:
+        if edit is None or self._effect_on_baseline(edit) is None:
             return problem.changed(message=message)
         return problem.changed(message=message, remedy=_clash_remedy(earlier))
 
@@ -332,7 +333,7 @@ class _Planner:
         """A reason that names the first of these files that a person has changed, if any."""
         for path in paths:
             if self.record.shows_change(path, self.baseline.read(path)):
-                return f"put in by hand: {path} differs from RECORD"
+                return f"already there, perhaps put in by hand: {path} differs from RECORD"
         return None
 
     def _failed_requirements(self, patch: Patch) -> Iterator[Problem]:

@@ -15,15 +15,17 @@ stay, `evidence` whether its result is really there, and `messages` why it has n
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.commits import apply_commits, changes_nothing, group_by_file
+from vllm_patchkit.edits.diff.hunks import apply_hunks
 from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
 from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, Scope, find_scope
-from vllm_patchkit.edits.diff.values import FileDiff, MalformedError
+from vllm_patchkit.edits.diff.values import FileDiff, MalformedError, matches_blob
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File
@@ -34,7 +36,9 @@ __all__ = [
     "USUAL_ROOTS",
     "DiffResult",
     "apply",
+    "earlier_versions",
     "finds_its_files",
+    "is_made_on",
     "named_files",
     "only_creates_outside_vllm",
     "validate",
@@ -67,18 +71,18 @@ def named_files(edit: Diff) -> tuple[str, ...]:
     return _paths_of(_read(edit).installed)
 
 
-def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> DiffResult:
+def apply(edit: Diff, tree: Tree, made_by_hand: Collection[str] = ()) -> DiffResult:
     """The changes that the diff would make to the tree, which is only read.
 
     Raises ConflictError, with every problem, where the diff neither fits nor is applied already.
-    In the files that were `changed_by_hand`, finding a hunk's result is proof enough.
+    In the files where it is known to be `made_by_hand`, a hunk's result needs no other proof.
     """
     scope = _read(edit)
     top_names = set(tree.names(""))
     problems = _scope_problems(scope, edit.source)
     changes: dict[str, File | None] = {}
     entries = [
-        entry._replace(needs_proof=entry.name not in changed_by_hand) for entry in scope.installed
+        entry._replace(needs_proof=entry.name not in made_by_hand) for entry in scope.installed
     ]
     groups = group_by_file(entries)
     for group in groups:
@@ -98,6 +102,23 @@ def apply(edit: Diff, tree: Tree, changed_by_hand: Collection[str] = ()) -> Diff
         warnings += (f"{edit.source} changes nothing, since it adds the lines that it deletes",)
     left_out = tuple(dict.fromkeys(scope.left_out))
     return DiffResult(_paths_of(scope.installed), changes, left_out, warnings)
+
+
+def earlier_versions(edit: Diff, path: str, data: bytes) -> Iterator[bytes]:
+    """The file with the diff's hunks undone, if it has their results."""
+    with suppress(ConflictError):
+        earlier = data
+        for entry in reversed(_read(edit).installed):
+            if entry.names == (path,):
+                earlier = apply_hunks(entry.reversed()._replace(needs_proof=False), earlier)
+        if earlier != data:
+            yield earlier
+
+
+def is_made_on(edit: Diff, path: str, data: bytes) -> bool:
+    """Whether git's hash in the diff shows that it was made on this very file."""
+    entries = [entry for entry in _read(edit).installed if entry.old == path]
+    return bool(entries) and matches_blob(data, entries[0].old_blob)
 
 
 def finds_its_files(edit: Diff, tree: Tree) -> bool:

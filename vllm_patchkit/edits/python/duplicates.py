@@ -138,9 +138,9 @@ def _is_meant(first: Item, second: Item) -> bool:
         is_plain = all(_is_plain_import(item) for item in (first, second))
         return is_plain and first.imported != second.imported
     if first.kind is second.kind is Kind.ASSIGNMENT:
-        is_variable = isinstance(first.holder, nodes.Function) or first.branches != second.branches
-        if is_variable:
-            return True
+        is_loop = any(nodes.inner_clauses(item.node) for item in (first, second))
+        if is_loop or isinstance(first.holder, nodes.Function) or first.branches != second.branches:
+            return True  # a variable, and no constant or field
     if isinstance(first.node, nodes.Definition) and _is_overload(first.node):
         return not (
             isinstance(second.node, nodes.Definition) and nodes.same(first.node, second.node)
@@ -214,7 +214,7 @@ def _statements(scope: ast.AST) -> Iterator[tuple[ast.stmt, dict[ast.AST, int]]]
         for block in nodes.blocks(statement):
             branches.update(dict.fromkeys(block, outer))
         for number, block in enumerate(_alternatives(statement)):
-            branches.update(dict.fromkeys(block, {**outer, statement: number}))
+            branches.update({inner: {**outer, statement: number} for inner in block})
 
 
 def _alternatives(statement: ast.stmt) -> list[list[ast.stmt]]:
@@ -253,6 +253,10 @@ def _assigned_names(statement: ast.stmt, scope: ast.AST) -> set[str]:
     match statement:
         case ast.Assign():
             targets += statement.targets
+        case ast.For() | ast.AsyncFor():
+            targets.append(statement.target)
+        case ast.With() | ast.AsyncWith():
+            targets += [item.optional_vars for item in statement.items]
         # An annotation alone makes a field in a class, and nothing elsewhere.
         case ast.AnnAssign() if statement.value or isinstance(scope, ast.ClassDef):
             targets.append(statement.target)

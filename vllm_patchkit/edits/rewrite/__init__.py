@@ -4,7 +4,25 @@ Start at `rewriter`. An action finds its places with `ast`, the folder `cst` mak
 libcst, and `expected` checks the result.
 """
 
-from vllm_patchkit.edits.rewrite.rewriter import apply, contains, draft, is_present
+from vllm_patchkit.edits.rewrite.rewriter import (
+    apply,
+    contains,
+    doubt_about,
+    draft,
+    is_present,
+    result_lines,
+)
+from vllm_patchkit.edits.rewrite.undoing import earlier_versions
 from vllm_patchkit.edits.rewrite.validation import validate, validate_pattern
 
-__all__ = ["apply", "contains", "draft", "is_present", "validate", "validate_pattern"]
+__all__ = [
+    "apply",
+    "contains",
+    "doubt_about",
+    "draft",
+    "earlier_versions",
+    "is_present",
+    "result_lines",
+    "validate",
+    "validate_pattern",
+]

@@ -1,11 +1,11 @@
-"""Decides whether a `replace` whose anchor is gone was really made, or only looks so by chance.
+"""Decides whether a rewrite that has no open match was really made, or only looks so by chance.
 
 `fixed` tells a user to delete a patch. But `return False` stands in many functions, so finding it
 does not show that upstream has replaced the anchor with it. A result is proof only if it is
 *distinctive*: it keeps a name of the anchor that says where it stands, or it is too long to be
 there by chance. docs/rewrites.md has the rules with examples.
 
-The other actions need none of this, since their results hold their anchors or have none.
+The result of an addition holds its anchor, and is in doubt only if it may be the anchor's sibling.
 """
 
 from __future__ import annotations
@@ -13,17 +13,20 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes, scope
-from vllm_patchkit.edits.python.source import load
+from vllm_patchkit.edits.rewrite.actions import BaseAction
+from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
 from vllm_patchkit.edits.rewrite.matching import Match, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.model.patches import Action
 
 _MIN_WORDS_OF_LONG_RESULT = 10  # a word is a name or a constant
 _CHARACTERS_OF_A_WORD = 40  # a long string counts as several words
 _LOOK_ALIKE_SHARE = 0.8  # of the words that the anchor and the result have in common
+_SHORTEST_NAME_PART = 4  # `Linear` is a part of `RowLinear`; `to` is no part of `tolist`
 _USUAL_DEFAULTS = ("None", "True", "False", "0", "1", "-1", "0.0", "1.0", "''", "()", "[]", "{}")
 _IGNORED_NAMES = ("self", "cls", "_")
 
@@ -36,36 +39,73 @@ class Doubt(NamedTuple):
 
 
 class _Mention(NamedTuple):
-    """A name in one role: "assigns", "calls", "defines", "passes" (as a keyword) or "reads"."""
+    """A name in one role: "assigns" (by any means), "calls", "passes" (as a keyword) or "reads"."""
 
     role: str
     name: str
 
 
-def has_result(edit: Rewrite, data: bytes) -> bool:
-    """Whether the new code of a `replace` stands anywhere in its scope, with or without anchor."""
-    return bool(_results(edit, scope.lookup(load(data), edit.inside)))
-
-
-def doubt_about(edit: Rewrite, data: bytes) -> Doubt | None:
-    """Why the edit's result in the file proves nothing. None if it is proof, or is not there."""
+def doubt_about(action: BaseAction) -> Doubt | None:
+    """Why the results of this surveyed action prove nothing, or None if they are proof."""
+    edit, results, module = action.rewrite, action.results, action.source.tree
+    if not action.has_find or not results:
+        return None
+    if edit.repeats and not action.adds_statements:
+        return Doubt(results[0].line, "may have been there all along, as the edit has `repeats`")
+    scopes = scope.lookup(action.source, edit.inside)
+    find = parse_pattern(edit.find or "")
+    others = _other_nodes(action, scopes)
+    for result in results:
+        if renamed := _renamed_sibling(find, result, others):
+            return Doubt(result.line, _look_alike_reason(renamed))
     if edit.action is not Action.REPLACE:
         return None
-    source = load(data)
-    scopes = scope.lookup(source, edit.inside)
-    results = _results(edit, scopes)
-    if not results:
-        return None
-    find = parse_pattern(edit.find or "")
+
     code = parse_pattern(edit.code)
     for result in results:
-        if reason := _why_it_may_be_a_default(find, code, result, scopes, source.tree):
+        if reason := _why_it_may_be_a_default(find, code, result, scopes, module):
             return Doubt(result.line, reason)
-
-    others = _other_nodes(edit, results, scopes, source.tree)
     if reason := _why_it_is_not_distinctive(find, code, results[0], others):
         return Doubt(results[0].line, reason)
     return None
+
+
+def _look_alike_reason(node: ast.stmt | ast.expr) -> str:
+    return f"has a look-alike at line {node.lineno}, which may be what became of `find`"
+
+
+def _renamed_sibling(find: Pattern, result: Match, others: list[ast.AST]) -> ast.expr | None:
+    """A call or a literal so like the result's that it may be the anchor, under a new name.
+
+    There is none if `find` assigns to a name which the scope assigns nowhere else.
+    """
+    wanted, found = container_of(find.statements[0]), container_of(result.nodes[0])
+    if len(find.statements) > 1 or type(wanted) is not type(found):
+        return None
+    if not isinstance(found, ast.Call | ast.List | ast.Tuple | ast.Set | ast.Dict):
+        return None
+    targets = {each for each in _mentions(_walk(find.statements)) if each.role == "assigns"}
+    if targets - _mentions(others).keys():
+        return None
+    for node in others:
+        if isinstance(node, ast.expr) and type(node) is type(found) and _is_like(node, found):
+            return node
+    return None
+
+
+def _is_like(other: ast.expr, result: ast.expr) -> bool:
+    """Whether a call has a longer or shorter form of the result's name, or much the same entries."""
+    if isinstance(other, ast.Call) and isinstance(result, ast.Call):
+        names = [_dotted(call.func).rpartition(".")[2] for call in (other, result)]
+        shorter, longer = sorted(names, key=len)
+        if _dotted(other.func) == _dotted(result.func):
+            return False  # `find` tells the two apart by their arguments
+        if len(shorter) >= _SHORTEST_NAME_PART and shorter.lower() in longer.lower():
+            return True
+    theirs, ours = (set(map(nodes.fingerprint, entries_of(each))) for each in (other, result))
+    return (
+        bool(theirs & ours) and len(theirs - ours) <= len(theirs) // 3 and len(ours - theirs) <= 1
+    )
 
 
 def _why_it_is_not_distinctive(
@@ -83,37 +123,26 @@ def _why_it_is_not_distinctive(
     if _words(locating).total() < _MIN_WORDS_OF_LONG_RESULT:
         return reason
     if similar := _look_alike(find, code, result, others):
-        return f"has a look-alike at line {similar.lineno}, which may be what became of `find`"
+        return _look_alike_reason(similar)
     return None
 
 
-def _other_nodes(
-    edit: Rewrite, results: list[Match], scopes: Sequence[ast.AST], module: ast.Module
-) -> list[ast.AST]:
+def _other_nodes(action: BaseAction, scopes: Sequence[ast.AST]) -> list[ast.AST]:
     """The nodes outside the results that may be what became of the anchor."""
+    edit = action.rewrite
     find = parse_pattern(edit.find or "")
     others = _walk(scopes)
-    if edit.inside and not _assigns_only_locals(find):
+    if edit.inside and edit.action is Action.REPLACE and not _assigns_only_locals(find):
         # The anchor may have moved to another function, where a local would be another variable.
-        for moved in search(find, [module]):
+        for moved in search(find, [action.source.tree]):
             others += _walk(moved.nodes)
-    in_results = nodes.descendants(node for result in results for node in result.nodes)
+    in_results = nodes.descendants(chain(*(each.nodes for each in action.results), *action.added))
     return [node for node in others if node not in in_results]
 
 
 def _walk(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """The roots and all nodes within them, in a fixed order, so that messages do not vary."""
     return [node for root in roots for node in ast.walk(root)]
-
-
-def _results(edit: Rewrite, scopes: Sequence[ast.AST]) -> list[Match]:
-    """The matches of the new code in these scopes. A deletion has none."""
-    find = parse_pattern(edit.find or "")
-    code = parse_pattern(edit.code)
-    if not code.statements:
-        return []
-    as_statements = find.expression is None or code.expression is None
-    return search(code, scopes, as_statements=as_statements)
 
 
 def _new_statements(find: Pattern, code: Pattern) -> list[ast.stmt]:
@@ -320,13 +349,13 @@ def _mention(node: ast.AST, *, is_called: bool) -> _Mention | None:
             return None
         name = _dotted(node)
     elif isinstance(node, nodes.Definition):
-        role, name = "defines", node.name
+        role, name = "assigns", node.name
     elif isinstance(node, ast.keyword):
         role, name = "passes", node.arg or ""
     elif isinstance(node, ast.ImportFrom):
         name = node.module or ""
     elif isinstance(node, ast.alias):
-        role, name = "defines", node.asname or node.name
+        role, name = "assigns", node.asname or node.name
     else:
         return None
     parts = name.split(".")

@@ -10,7 +10,7 @@ from vllm_patchkit.edits.python.compiling import compile_error
 from vllm_patchkit.edits.python.dead_code import refuse_new_dead_code
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load
-from vllm_patchkit.edits.rewrite import expected, state
+from vllm_patchkit.edits.rewrite import evidence, expected, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
@@ -42,6 +42,23 @@ def is_present(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -
     """True if the result is there, False if the edit applies; otherwise ConflictError."""
     with _as_conflict(edit.file):
         return state.is_present(state.surveyed(edit, load(data), neighbours))
+
+
+def result_lines(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> list[int]:
+    """The lines on which the edit's result stands, whether or not `find` matches too."""
+    try:
+        action = state.surveyed(edit, load(data), neighbours)
+    except RefusalError:
+        return []
+    return state.lines_of(action.source, action.results)
+
+
+def doubt_about(
+    edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()
+) -> evidence.Doubt | None:
+    """Why the result of an edit that `is_present` may be chance, or None if it is proof."""
+    with _as_conflict(edit.file):
+        return evidence.doubt_about(state.surveyed(edit, load(data), neighbours))
 
 
 def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:

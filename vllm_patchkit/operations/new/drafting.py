@@ -12,6 +12,7 @@ from vllm_patchkit.catalog.table import FORMAT
 from vllm_patchkit.catalog.writing import to_toml
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff.writing import file_diff
+from vllm_patchkit.edits.editor import Effect, duplicate_problems
 from vllm_patchkit.model.patches import Diff, Rewrite
 from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.deriving import derive
@@ -86,7 +87,8 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
         files[folder + _DIFF_FILE] = b"".join(diffs)
         # A new module beside the packages would otherwise be taken for one of vLLM's own.
         has_top_level = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
-        edits.append({"diff": folder + _DIFF_FILE, "root": "." if has_top_level else None})
+        table = {"diff": folder + _DIFF_FILE, "root": "." if has_top_level else None}
+        edits.append({**table, "repeats": _needs_repeats(before, changed, kinds) or None})
     return Draft(edits, files, kinds)
 
 
@@ -122,6 +124,7 @@ def _is_same_file(left: File | None, right: File | None) -> bool:
 
 def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
     """A patch that is the user's diff as it came, so that its renames and messages are kept."""
+    kinds = dict.fromkeys(change.files, "a diff")
     name = _DIFF_FILE
     if given.source in change.attachments:
         name = given.source
@@ -130,10 +133,19 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
         "root": given.root,
         "strip": given.strip,
         "exclude": list(given.exclude) or None,
-        "repeats": given.repeats or None,
+        "repeats": _needs_repeats(change.before, change.files, kinds) or None,
     }
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
-    return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
+    return Draft([edit], files, kinds)
+
+
+def _needs_repeats(
+    before: Tree, changed: Mapping[str, File | None], kinds: Mapping[str, str]
+) -> bool:
+    """Whether the files that a diff changes get a second definition or key of some name."""
+    in_diff = {path: file for path, file in changed.items() if kinds[path] == "a diff"}
+    effect = Effect(tuple(in_diff), in_diff)
+    return bool(duplicate_problems([(Diff(_DIFF_FILE, b""), effect)], before))
 
 
 def _rewrites(path: str, old: File | None, new: File | None) -> list[Rewrite] | None:
@@ -152,8 +164,6 @@ def _as_table(edit: Rewrite) -> _EditTable:
     }
     if edit.count > 1:
         table["count"] = edit.count
-    if edit.repeats:
-        table["repeats"] = True
     return table
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.editor import Effect, duplicate_problems
 from vllm_patchkit.edits.merge import merge
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.operations.new.change import Change, listed
@@ -71,6 +72,8 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         base, result = _applied_to_base(edit, bases, error)
         merged = merge(base, result.changes, baseline)
         change = Change(baseline, merged.files, summary, merged=merged.changes)
+    else:
+        _refuse_duplicates(edit, result, baseline)
     if not change.files:
         message = "this change is already in the target"
         remedy = "give --target a vLLM without it; if you put it in by hand, use --from-edits"
@@ -79,6 +82,18 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         message = "changes nothing, since it adds the lines that it deletes"
         raise ConflictError(Problem(message, "check how it was made", file=edit.source))
     return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
+
+
+def _refuse_duplicates(edit: Diff, result: diff.DiffResult, baseline: Tree) -> None:
+    """Refuses a diff that defines something twice in a file other than the one it was made on."""
+    changes = {}
+    for path, file in result.changes.items():
+        old = baseline.read(path)
+        if old and not diff.is_made_on(edit, path, old.data):
+            changes[path] = file
+    remedy = "see if the target has this change; if both are meant, edit it and use --from-edits"
+    if problems := duplicate_problems([(edit, Effect(result.paths, changes))], baseline):
+        raise ConflictError(*(problem.changed(remedy=remedy) for problem in problems))
 
 
 def _notes(edit: Diff, result: diff.DiffResult, change: Change) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.operations.new.deriving.helpers import derived, replayed
-from vllm_patchkit.edits.rewrite import evidence
+from vllm_patchkit.edits import rewrite
 
 FUNCTION = """\
 def f(a):
@@ -22,7 +22,7 @@ def forms(before, old, new):
     assert old in before
     after = before.replace(old, new)
     edits = derived(before, after)
-    assert not any(evidence.doubt_about(edit, after.encode()) for edit in edits)
+    assert not any(rewrite.doubt_about(edit, after.encode()) for edit in edits)
     return [(edit.inside, edit.find, edit.action.value, edit.code, edit.count) for edit in edits]
 
 

@@ -6,6 +6,7 @@ A new action is a name in `model.patches.Action`, and a module here whose `ACTIO
 
 from __future__ import annotations
 
+import ast
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
@@ -28,6 +29,7 @@ class BaseAction(ABC):
 
     `survey` fills `anchors`, the places that are still to be edited, and `results`, those that have
     been. An action without `find` has just one place, which is either an anchor or a result.
+    `added` has, for each result of an addition, the new statements or the new entry.
     """
 
     has_find: ClassVar[bool] = True
@@ -39,6 +41,7 @@ class BaseAction(ABC):
         self.neighbours = neighbours
         self.anchors: list[Match] = []
         self.results: list[Match] = []
+        self.added: list[Sequence[ast.AST]] = []
 
     # Checks before any file is read. A RefusalError's message completes "`key` = `value` ...".
 
@@ -77,10 +80,13 @@ class BaseAction(ABC):
     def expect(self, expectation: Expectation) -> None:
         """Says what the edit does to the tree. It checks `edit`, so the two share no code."""
 
-    def note_only_place(self, place: object, *, is_present: bool) -> None:
-        """Notes the only place of an action without `find`."""
-        found = self.results if is_present else self.anchors
-        found.append(Match([place], {}, place))
+    def note_only_place(self, place: object, added: Sequence[ast.AST]) -> None:
+        """Notes the only place of an action without `find`: a result if it has the `added` code."""
+        if added:
+            self.results.append(Match([place], {}, place))
+            self.added.append(added)
+        else:
+            self.anchors.append(Match([place], {}, place))
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_patchkit.edits.python import nodes, scope
@@ -21,10 +21,10 @@ Import = ast.Import | ast.ImportFrom
 
 
 class _Binding(NamedTuple):
-    """A name, and the dotted path of what an import binds it to; None if no import binds it."""
+    """A name that an import binds, and the dotted path of what it loads."""
 
     name: str
-    target: str | None
+    target: str
 
 
 class AddImport(BaseAction):
@@ -56,61 +56,32 @@ class AddImport(BaseAction):
         new = self._code.statements[0]
         assert isinstance(new, Import)
         self._new = new
-        self._missing = [alias for alias in new.names if not self._is_imported_in_time(alias)]
-        self._refuse_rebinding()
-        self.note_only_place(self.source.tree, is_present=not self._missing)
+        found = {alias: self._import_in_time(alias) for alias in new.names}
+        self._missing = [alias for alias in new.names if found[alias] is None]
+        added = [] if self._missing else [each for each in found.values() if each]
+        self.note_only_place(self.source.tree, added[:1])
 
-    def _is_imported_in_time(self, alias: ast.alias) -> bool:
+    def _import_in_time(self, alias: ast.alias) -> ast.AST | None:
+        """What imports the name in time: a statement, or one name of a longer one."""
         wanted = self._loaded(self._new, alias)
         for index, statement in enumerate(self.source.tree.body):
             if not isinstance(statement, Import):
                 continue
-            if any(self._loaded(statement, each) == wanted for each in statement.names):
-                return self._first_need({wanted.name}, stop=index) == index
-        return False
+            for each in statement.names:
+                if self._loaded(statement, each) != wanted:
+                    continue
+                if self._first_need({wanted.name}, stop=index) != index:
+                    return None
+                return statement if len(statement.names) <= len(self._new.names) else each
+        return None
 
-    def _binding(self, statement: Import, alias: ast.alias) -> _Binding:
-        """What one name of an import binds. A relative import is made absolute."""
+    def _loaded(self, statement: Import, alias: ast.alias) -> _Binding:
+        """What one name of an import binds and loads. A relative import is made absolute."""
         if isinstance(statement, ast.ImportFrom):
             package = self.rewrite.file.split("/")[: -statement.level] if statement.level else []
             parts = [*package, statement.module, alias.name]
             return _Binding(alias.asname or alias.name, ".".join(filter(None, parts)))
-        if alias.asname:
-            return _Binding(alias.asname, alias.name)
-        root = alias.name.partition(".")[0]
-        return _Binding(root, root)
-
-    def _loaded(self, statement: Import, alias: ast.alias) -> _Binding:
-        """The bound name, with all that is loaded: `import a.b` loads more than `import a`."""
-        binding = self._binding(statement, alias)
-        if isinstance(statement, ast.Import):
-            return binding._replace(target=alias.name)
-        return binding
-
-    def _bindings(self, statement: ast.stmt) -> Iterator[_Binding]:
-        """The names that a statement's header binds."""
-        if isinstance(statement, Import):
-            yield from (self._binding(statement, alias) for alias in statement.names)
-        elif isinstance(statement, nodes.Definition):
-            yield _Binding(statement.name, None)
-        else:
-            targets = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
-            targets += [item.optional_vars for item in getattr(statement, "items", ())]
-            for node in nodes.descendants([*targets, getattr(statement, "name", None)]):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    yield _Binding(node.id, None)
-
-    def _refuse_rebinding(self) -> None:
-        wanted = dict(self._binding(self._new, alias) for alias in self._missing)
-        wanted.pop("*", None)
-        if not wanted:
-            return
-        for statement in nodes.own_statements(self.source.tree):
-            for name, target in self._bindings(statement):
-                if name in wanted and wanted[name] != target:
-                    message = f"the name `{name}` is already bound to something else"
-                    remedy = "import it under another name, with `as`"
-                    raise self.source.refusal(statement, message, remedy)
+        return _Binding(alias.asname or alias.name.partition(".")[0], alias.name)
 
     # Where it must stand
 
@@ -184,7 +155,7 @@ class AddImport(BaseAction):
         end = _past(body, start, lambda statement: isinstance(statement, Import))
         if end == start:
             return head
-        names = {self._binding(self._new, alias).name for alias in self._missing}
+        names = {self._loaded(self._new, alias).name for alias in self._missing}
         return max(head, self._first_need(names, stop=end))
 
     # The edit

@@ -106,20 +106,12 @@ class AddItem(BaseAction):
                     self._classify(clause, node)
 
         # A call within the new argument is not another anchor.
-        added = self._added_nodes()
+        added = nodes.descendants(entry for [entry] in self.added)
         self.anchors = [anchor for anchor in self.anchors if anchor.nodes[0] not in added]
         has_other_place = bool(self.anchors or self.results)
         for clash in self._clashes:
             if clash.entry.value not in added and (clash.is_direct or not has_other_place):
                 raise self._refusal_of(clash)
-
-    def _added_nodes(self) -> set[ast.AST]:
-        """The new entry of each result, and all nodes within it."""
-        added = []
-        for result in self.results:
-            entries = entries_of(container_of(result.nodes[0]))
-            added += [entry for entry in entries if _is_entry(self.code, entry, result.captures)]
-        return nodes.descendants(added)
 
     def _may_match(self, node: ast.AST) -> bool:
         """Whether the node is of the kind that `find` is. `{$$$}` is a set or a dict."""
@@ -141,6 +133,7 @@ class AddItem(BaseAction):
                 continue
             if _is_entry(self.code, entry, way):
                 self.results.append(Match([node], way, clause))
+                self.added.append([entry])
                 return
             if self._has_same_key(entry, way):
                 self._clashes.append(_Clash(clause, entry, is_direct=direct is not None))

@@ -56,7 +56,7 @@ class AddParameter(BaseAction):
             message = f"`{function.name}` already has the parameter `{name}`, in another form"
             remedy = "use `replace`, or retire the patch"
             raise self.source.refusal(function, message, remedy, existing.key)
-        self.note_only_place(function, is_present=existing is not None)
+        self.note_only_place(function, [existing] if existing else [])
 
     def _clashes_with(self, old: nodes.Pair) -> bool:
         """Whether a function cannot have both this parameter and the new one."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.python import nodes, scope
-from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.rewrite.actions import BaseAction
-from vllm_patchkit.edits.rewrite.actions.insert_after import CodeFinder
+from vllm_patchkit.edits.rewrite.actions.insert_after import CodeFinder, equal_definitions
 from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
 
@@ -30,61 +30,22 @@ class Append(BaseAction):
     def survey(self) -> None:
         """The result is the code at the very end; its definitions may stand anywhere."""
         self._owner = scope.require_one(self.source, self.rewrite.inside)
-        is_present = self._is_appended()
-        if is_present:
-            self._refuse_if_overridden()
-        else:
-            self._refuse_redefinition()
-        self.note_only_place(self._owner, is_present=is_present)
+        self.note_only_place(self._owner, self._appended())
 
-    def _is_appended(self) -> bool:
+    def _appended(self) -> Sequence[ast.stmt]:
+        """The statements of the scope that are the code, or none if it lacks a part of it."""
         body = self._owner.body
-        new = self.code.statements
-        definitions = [node for node in new if isinstance(node, nodes.Definition)]
-        existing = [self._equal_definition(definition) for definition in definitions]
-        if None in existing:
-            return False
-        if len(definitions) == len(new) or self._ends_with(body, self.code):
-            return True
-        if not definitions:
-            return False
-        others = Pattern("\n".join(ast.unparse(node) for node in new if node not in definitions))
-        return self._ends_with([node for node in body if node not in existing], others)
-
-    def _ends_with(self, block: list[ast.stmt], code: Pattern) -> bool:
         finder = CodeFinder(self.neighbours, forwards=False)
-        return finder.find(code, block, len(block), {}) is not None
-
-    def _with_same_name(self, new: nodes.Definition) -> list[nodes.Definition]:
-        body = self._owner.body
-        return [old for old in body if isinstance(old, nodes.Definition) and old.name == new.name]
-
-    def _equal_definition(self, new: nodes.Definition) -> ast.stmt | None:
-        return next((old for old in self._with_same_name(new) if nodes.same(old, new)), None)
-
-    def _refuse_redefinition(self) -> None:
-        for new in self.code.statements:
-            if not isinstance(new, nodes.Definition):
-                continue
-            for old in self._with_same_name(new):
-                if _extends(new) and not nodes.same(old.decorator_list, new.decorator_list):
-                    continue
-                if nodes.same(old, new):
-                    raise self._already_defined(old, "without the rest of `append`")
-                raise self._already_defined(old, "with another body")
-
-    def _refuse_if_overridden(self) -> None:
-        """Refuses a result that has no effect, since a later definition takes its name."""
-        for new in self.code.statements:
-            if not isinstance(new, nodes.Definition) or _extends(new):
-                continue
-            *_, last = (old for old in self._with_same_name(new) if not _extends(old))
-            if not any(nodes.same(last, own) for own in self.code.statements):
-                raise self._already_defined(last, "with another body")
-
-    def _already_defined(self, old: nodes.Definition, how: str) -> RefusalError:
-        remedy = "use `replace` to change it, or append each statement in an edit of its own"
-        return self.source.refusal(old, f"`{old.name}` is already defined, {how}", remedy)
+        if found := finder.find(self.code, body, len(body), {}):
+            return found.nodes
+        existing = equal_definitions(self.code, body)
+        others = [node for node in self.code.statements if not isinstance(node, nodes.Definition)]
+        if not existing or not others:
+            return existing
+        rest = [node for node in body if node not in existing]
+        if finder.find(Pattern("\n".join(map(ast.unparse, others))), rest, len(rest), {}):
+            return existing
+        return []
 
     def edit(self, draft: Draft) -> None:
         """Writes the code. Blank lines set a definition apart: two in a module, and else one."""
@@ -110,9 +71,3 @@ class Append(BaseAction):
 
 
 ACTION = Append
-
-
-def _extends(new: nodes.Definition) -> bool:
-    """Whether it repeats a name on purpose, as a property's setter and a function `_` do."""
-    roots = (each.value for each in new.decorator_list if isinstance(each, ast.Attribute))
-    return new.name == "_" or any(getattr(root, "id", None) == new.name for root in roots)

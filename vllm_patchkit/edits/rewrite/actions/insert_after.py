@@ -42,7 +42,10 @@ class InsertAfter(BaseAction):
         return parse_pattern(self.rewrite.code)
 
     def survey(self) -> None:
-        """A result is a match with the code beside it. A match within that code is neither."""
+        """A result is a match with the code beside it. A match within that code is neither.
+
+        Code that is all definitions may stand anywhere in the block.
+        """
         scopes = scope.require(self.source, self.rewrite.inside)
         matches = search(parse_pattern(self.rewrite.find or ""), scopes)
         finder = CodeFinder(self.neighbours, forwards=self.after)
@@ -53,9 +56,14 @@ class InsertAfter(BaseAction):
             if self._statement(match) in inserted:
                 continue
             block, gap = self._gap(match)
-            if found := finder.find(self.code, block, gap, match.captures):
+            found = finder.find(self.code, block, gap, match.captures)
+            added = found.nodes if found else []
+            if not found and all(isinstance(new, nodes.Definition) for new in self.code.statements):
+                added = equal_definitions(self.code, block)
+            if added:
                 self.results.append(match)
-                inserted |= nodes.descendants(found.nodes)
+                self.added.append(added)
+                inserted |= nodes.descendants(added)
             else:
                 self.anchors.append(match)
 
@@ -110,6 +118,18 @@ class InsertAfter(BaseAction):
 
 
 ACTION = InsertAfter
+
+
+def equal_definitions(code: Pattern, block: list[ast.stmt]) -> list[ast.stmt]:
+    """The block's equals of the code's functions and classes, or none if it lacks one."""
+    found = []
+    for new in code.statements:
+        if isinstance(new, nodes.Definition):
+            equal = next((old for old in block if nodes.same(old, new)), None)
+            if equal is None:
+                return []
+            found.append(equal)
+    return sorted(found, key=block.index)
 
 
 class CodeFinder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_patchkit.edits.python import nodes, scope
@@ -62,15 +63,18 @@ class Replace(BaseAction):
     def survey(self) -> None:
         """A result is a match of the new code. An anchor within what that wrote is not open."""
         scopes = scope.require(self.source, self.rewrite.inside)
-        as_statements = _is_of_statements(self.find, self.code)
         if not _holds(self.find, self.code):
-            results = search(self.code, scopes, as_statements=as_statements)
+            results = self.matches_of(self.code, scopes)
             # Overlapping matches that end at the same node are one result.
             self.results = list({result.nodes[-1]: result for result in results}.values())
         written = {node for result in self.results for node in _written_by_the_patch(result)}
-        for match in search(self.find, scopes, as_statements=as_statements):
+        for match in self.matches_of(self.find, scopes):
             if match.nodes[0] not in written or match.nodes[-1] not in written:
                 self.anchors.append(match)
+
+    def matches_of(self, pattern: Pattern, scopes: Sequence[ast.AST]) -> list[Match]:
+        """The matches of the old or the new code: as statements, unless both are expressions."""
+        return search(pattern, scopes, as_statements=_is_of_statements(self.find, self.code))
 
     def expect(self, expectation: Expectation) -> None:
         """Each anchor becomes the new code as a whole."""

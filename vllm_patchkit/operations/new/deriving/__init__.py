@@ -1,7 +1,7 @@
 """Turns a small change of a Python file into structural rewrites. See docs/deriving.md.
 
 The change is cut into `places`. Those that change in the same way share one rewrite, which
-`repeats` proposes. For each other place, `candidates` proposes rewrites. The search keeps the first
+`counted` proposes. For each other place, `candidates` proposes rewrites. The search keeps the first
 from which the engine makes the same bytes, and whose result would prove that a release has this
 change.
 """
@@ -14,17 +14,17 @@ from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
-from vllm_patchkit.edits.rewrite import evidence
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
+from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
+from vllm_patchkit.operations.new.deriving.counted import counted_forms
 from vllm_patchkit.operations.new.deriving.places import (
     Change,
     Place,
     places_if_small,
     split_by_statement,
 )
-from vllm_patchkit.operations.new.deriving.repeats import repeats
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
 MOST_FIND_LINES = 40
@@ -64,7 +64,7 @@ def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite
     """The rewrites that each change several places in the same way, and those places."""
     edits: list[Rewrite] = []
     done: list[Place] = []
-    for edit, repeated in repeats(change, places):
+    for edit, repeated in counted_forms(change, places):
         if any(place in done for place in repeated):
             continue
         if _after_edits([edit], change.made_at(done), edits) != change.made_at(done + repeated):
@@ -163,31 +163,33 @@ def _after_edits(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> b
 def _is_proved(edits: list[Rewrite], change: Change, earlier: list[Rewrite]) -> bool:
     """Whether the edits would be `fixed` on a release that has the change, and not by chance."""
     for edit in edits:
+        others = _other_edits(edit, earlier + edits)
         try:
-            if not rewrite.is_present(edit, change.after, _other_edits(edit, earlier + edits)):
+            if not rewrite.is_present(edit, change.after, others):
                 return False
         except ConflictError:
             return False
         # A result that stands in the unchanged file would pass for proof once the anchor drifts.
-        if edit.action is Action.REPLACE and evidence.has_result(edit, change.before):
+        if rewrite.result_lines(edit, change.before, others):
             return False
-        if evidence.doubt_about(edit, change.after):
+        if rewrite.doubt_about(edit, change.after, others):
             return False
     return True
 
 
 def _replays(edits: list[Rewrite], change: Change) -> bool:
     """Whether the edits, made as the planner makes them, give the new file and are found in it."""
+    made = []
     data = change.before
     try:
         for edit in edits:
-            others = _other_edits(edit, edits)
-            data = rewrite.apply(edit, data, others)
-            if not rewrite.is_present(edit, change.after, others):
-                return False
+            made.append(MadeEdit(edit, data, rewrite.apply(edit, data, _other_edits(edit, edits))))
+            data = made[-1].after
     except ConflictError:
         return False
-    return data == change.after
+    if data != change.after or duplicate_problems(change.path, made):
+        return False
+    return _is_proved(edits, change, earlier=[])
 
 
 def _other_edits(edit: Rewrite, edits: Sequence[Rewrite]) -> list[Rewrite]:

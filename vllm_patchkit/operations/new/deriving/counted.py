@@ -22,7 +22,7 @@ class Repeat(NamedTuple):
     places: list[Place]
 
 
-def repeats(change: Change, places: list[Place]) -> list[Repeat]:
+def counted_forms(change: Change, places: list[Place]) -> list[Repeat]:
     """The forms that several places have in common. Those with the most places come first."""
     if len(places) < 2:
         return []
