@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.edits import overlay, removal, repeats, rewrite, undoing
 from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.edits.python.dead_code import dead_code_problems
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest, digest_of
@@ -57,8 +58,8 @@ def kind_of(edit: Edit) -> str:
             return "remove"
 
 
-def duplicate_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
-    """The problems of what one patch makes twice, by these effects on the tree `before`."""
+def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
+    """What one patch, with these effects on the tree `before`, makes twice or adds in vain."""
     changes: dict[str, File | None] = {}
     tree = Layered(before, changes)
     made: dict[str, list[repeats.MadeEdit]] = {}
@@ -67,7 +68,15 @@ def duplicate_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> 
             if isinstance(edit, Rewrite | Diff) and new and (old := tree.read(path)):
                 made.setdefault(path, []).append(repeats.MadeEdit(edit, old.data, new.data))
         changes.update(effect.changes)
-    return [problem for path in made for problem in repeats.duplicate_problems(path, made[path])]
+    return [problem for path in made for problem in file_problems(path, made[path])]
+
+
+def file_problems(path: str, made: Sequence[repeats.MadeEdit]) -> list[Problem]:
+    """The same for one file, and the edits that one patch has made in it."""
+    problems = repeats.duplicate_problems(path, made)
+    if any(isinstance(each.edit, Rewrite) for each in made):
+        problems += dead_code_problems(path, made[0].before, made[-1].after)
+    return problems
 
 
 class Editor:

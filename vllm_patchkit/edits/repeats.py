@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.python import duplicates
 from vllm_patchkit.edits.python.duplicates import Duplicate, Key, Kind
-from vllm_patchkit.edits.python.refusal import RefusalError
-from vllm_patchkit.edits.python.source import Source, load
+from vllm_patchkit.edits.python.source import Source, load, parsed
 from vllm_patchkit.model.patches import Action, Diff, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
@@ -53,7 +52,7 @@ def refuse_if_overridden(
 
     `earlier_versions` are the file without the result. They are asked for only if need be.
     """
-    source = _parsed(path, data)
+    source = parsed(path, data)
     if edit.repeats or source is None or not duplicates.has_overrides(source):
         return
     before = next(iter(earlier_versions), data)
@@ -94,20 +93,10 @@ def _is_refused(edit: Rewrite | Diff, duplicate: Duplicate) -> bool:
 
 
 def _new_duplicates(path: str, before: bytes, after: bytes) -> dict[Key, Duplicate]:
-    old, new = _parsed(path, before), _parsed(path, after)
+    old, new = parsed(path, before), parsed(path, after)
     if old is None or new is None:
         return {}
     return duplicates.new_duplicates(old, new)
-
-
-def _parsed(path: str, data: bytes) -> Source | None:
-    """The file if it is Python. A diff may also edit other text, or mend a syntax error."""
-    if not path.endswith((".py", ".pyi")):
-        return None
-    try:
-        return load(data)
-    except (RefusalError, RecursionError, MemoryError):
-        return None
 
 
 def _problem(path: str, source: Source, lines: list[int], message: str, remedy: str) -> Problem:

@@ -36,7 +36,7 @@ def made_by_hand(edits: Sequence[TextEdit], path: str, data: bytes, shipped: str
 
     # A depth-first search. It has its own stack, since a file may have hundreds of edits.
     stack = [choices(len(edits), data, [])]
-    seen = set()
+    seen: set[tuple[int, str]] = set()
     while stack and len(seen) < _SPARE_TRIALS + len(edits):
         choice = next(stack[-1], None)
         if choice is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.edits.editor import Editor, Effect, duplicate_problems, kind_of, named_files
+from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files, result_problems
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State
@@ -255,7 +255,7 @@ class _Planner:
             problems += self._failed_requirements(patch)
         if not problems:
             problems += self._repeating_edits(step)
-            problems += map(self._with_earlier_patches, duplicate_problems(step.effects, self.tree))
+            problems += map(self._with_earlier_patches, result_problems(step.effects, self.tree))
         if problems:
             return _in_conflict(result, problems)
         self.changes.update(step.changes)

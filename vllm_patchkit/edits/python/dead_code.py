@@ -7,17 +7,21 @@ from collections import Counter
 from collections.abc import Iterable
 
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.source import Source
+from vllm_patchkit.edits.python.source import parsed
+from vllm_patchkit.runtime.errors import Problem
 
 
-def refuse_new_dead_code(before: Source, after: Source) -> None:
-    """Refuses an edit that adds a statement which cannot run.
+def dead_code_problems(path: str, old: bytes, new: bytes) -> list[Problem]:
+    """A problem if the change of a file adds a statement that cannot run.
 
-    An edit may well make old code dead, as an early `return` does.
+    It may well make old code dead, as an early `return` does.
     """
+    before, after = parsed(path, old), parsed(path, new)
+    if before is None or after is None:
+        return []
     dead = _dead_statements(after.tree)
     if not dead:
-        return
+        return []
     added = _counted(nodes.all_clauses(after.tree)) - _counted(nodes.all_clauses(before.tree))
     newly_dead = _counted(dead) - _counted(_dead_statements(before.tree))
     for statement, cause in dead.items():
@@ -29,7 +33,9 @@ def refuse_new_dead_code(before: Source, after: Source) -> None:
             if nodes.inner_clauses(cause):
                 message += ", which no branch gets past"
             remedy = "use `insert_before` on that statement, or `replace` it"
-            raise after.refusal(cause, message, remedy)
+            excerpt = after.excerpt([after.line(cause), after.line(statement)])
+            return [Problem(message, remedy, file=path, line=after.line(cause), excerpt=excerpt)]
+    return []
 
 
 def _counted(clauses: Iterable[ast.AST]) -> Counter[object]:

@@ -313,6 +313,16 @@ def load(data: bytes) -> Source:
     return Source(split_lines(text), encoding, tree)
 
 
+def parsed(path: str, data: bytes) -> Source | None:
+    """The file, or None if it is other text or this Python cannot parse it."""
+    if not path.endswith((".py", ".pyi")):
+        return None
+    try:
+        return load(data)
+    except (RefusalError, RecursionError, MemoryError):
+        return None
+
+
 def _decode(data: bytes) -> tuple[str, str]:
     """The file's text, and the encoding that gives its bytes back."""
     try:

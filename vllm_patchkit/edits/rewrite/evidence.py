@@ -56,7 +56,7 @@ def doubt_about(action: BaseAction) -> Doubt | None:
     find = parse_pattern(edit.find or "")
     others = _other_nodes(action, scopes)
     for result in results:
-        if renamed := _renamed_sibling(find, result, others):
+        if renamed := _renamed_sibling(action, result, others):
             return Doubt(result.line, _look_alike_reason(renamed))
     if edit.action is not Action.REPLACE:
         return None
@@ -74,11 +74,12 @@ def _look_alike_reason(node: ast.stmt | ast.expr) -> str:
     return f"has a look-alike at line {node.lineno}, which may be what became of `find`"
 
 
-def _renamed_sibling(find: Pattern, result: Match, others: list[ast.AST]) -> ast.expr | None:
+def _renamed_sibling(action: BaseAction, result: Match, others: list[ast.AST]) -> ast.expr | None:
     """A call or a literal so like the result's that it may be the anchor, under a new name.
 
     There is none if `find` assigns to a name which the scope assigns nowhere else.
     """
+    find = parse_pattern(action.rewrite.find or "")
     wanted, found = container_of(find.statements[0]), container_of(result.nodes[0])
     if len(find.statements) > 1 or type(wanted) is not type(found):
         return None
@@ -89,23 +90,27 @@ def _renamed_sibling(find: Pattern, result: Match, others: list[ast.AST]) -> ast
         return None
     for node in others:
         if isinstance(node, ast.expr) and type(node) is type(found) and _is_like(node, found):
-            return node
+            has_the_change = not action.adds_statements and _entries(found) <= _entries(node)
+            if not has_the_change:
+                return node
     return None
 
 
 def _is_like(other: ast.expr, result: ast.expr) -> bool:
-    """Whether a call has a longer or shorter form of the result's name, or much the same entries."""
+    """Whether one's name is a part of the other's, or the two have much the same entries."""
     if isinstance(other, ast.Call) and isinstance(result, ast.Call):
-        names = [_dotted(call.func).rpartition(".")[2] for call in (other, result)]
-        shorter, longer = sorted(names, key=len)
         if _dotted(other.func) == _dotted(result.func):
             return False  # `find` tells the two apart by their arguments
-        if len(shorter) >= _SHORTEST_NAME_PART and shorter.lower() in longer.lower():
+        names = [_dotted(call.func).rpartition(".")[2].lower() for call in (other, result)]
+        shorter, longer = sorted(names, key=len)
+        if len(shorter) >= _SHORTEST_NAME_PART and shorter in longer:
             return True
-    theirs, ours = (set(map(nodes.fingerprint, entries_of(each))) for each in (other, result))
-    return (
-        bool(theirs & ours) and len(theirs - ours) <= len(theirs) // 3 and len(ours - theirs) <= 1
-    )
+    theirs, ours = _entries(other), _entries(result)
+    return 3 * len(theirs & ours) >= 2 * len(theirs) > 0 and len(ours - theirs) <= 1
+
+
+def _entries(container: ast.expr) -> set[object]:
+    return set(map(nodes.fingerprint, entries_of(container)))
 
 
 def _why_it_is_not_distinctive(

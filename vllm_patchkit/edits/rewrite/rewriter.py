@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from vllm_patchkit.edits.python import scope
 from vllm_patchkit.edits.python.compiling import compile_error
-from vllm_patchkit.edits.python.dead_code import refuse_new_dead_code
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load
 from vllm_patchkit.edits.rewrite import evidence, expected, state
@@ -34,7 +33,6 @@ def apply(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> byt
         after = load(edited)
         _require_as_expected(action, after)
         _require_no_anchors(state.surveyed(edit, after, neighbours))
-        refuse_new_dead_code(source, after)
         return edited
 
 

@@ -12,7 +12,7 @@ from vllm_patchkit.catalog.table import FORMAT
 from vllm_patchkit.catalog.writing import to_toml
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff.writing import file_diff
-from vllm_patchkit.edits.editor import Effect, duplicate_problems
+from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
 from vllm_patchkit.model.patches import Diff, Rewrite
 from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.deriving import derive
@@ -143,9 +143,13 @@ def _needs_repeats(
     before: Tree, changed: Mapping[str, File | None], kinds: Mapping[str, str]
 ) -> bool:
     """Whether the files that a diff changes get a second definition or key of some name."""
-    in_diff = {path: file for path, file in changed.items() if kinds[path] == "a diff"}
-    effect = Effect(tuple(in_diff), in_diff)
-    return bool(duplicate_problems([(Diff(_DIFF_FILE, b""), effect)], before))
+    for path, new in changed.items():
+        old = before.read(path)
+        if kinds[path] == "a diff" and old and new:
+            made = MadeEdit(Diff(_DIFF_FILE, b""), old.data, new.data)
+            if duplicate_problems(path, [made]):
+                return True
+    return False
 
 
 def _rewrites(path: str, old: File | None, new: File | None) -> list[Rewrite] | None:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
-from vllm_patchkit.edits.editor import Effect, duplicate_problems
 from vllm_patchkit.edits.merge import merge
+from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
 from vllm_patchkit.model.patches import Diff
 from vllm_patchkit.operations.new.change import Change, listed
 from vllm_patchkit.operations.new.diff_paths import PathOptions, as_flags, fitting_edit
@@ -86,13 +86,13 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
 
 def _refuse_duplicates(edit: Diff, result: diff.DiffResult, baseline: Tree) -> None:
     """Refuses a diff that defines something twice in a file other than the one it was made on."""
-    changes = {}
-    for path, file in result.changes.items():
+    problems = []
+    for path, new in result.changes.items():
         old = baseline.read(path)
-        if old and not diff.is_made_on(edit, path, old.data):
-            changes[path] = file
+        if old and new and not diff.is_made_on(edit, path, old.data):
+            problems += duplicate_problems(path, [MadeEdit(edit, old.data, new.data)])
     remedy = "see if the target has this change; if both are meant, edit it and use --from-edits"
-    if problems := duplicate_problems([(edit, Effect(result.paths, changes))], baseline):
+    if problems:
         raise ConflictError(*(problem.changed(remedy=remedy) for problem in problems))
 
 

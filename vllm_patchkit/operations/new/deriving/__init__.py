@@ -11,10 +11,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vllm_patchkit.edits import rewrite
+from vllm_patchkit.edits.editor import file_problems
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
-from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
+from vllm_patchkit.edits.repeats import MadeEdit
 from vllm_patchkit.model.patches import Rewrite
 from vllm_patchkit.operations.new.deriving.candidates import candidates
 from vllm_patchkit.operations.new.deriving.comparison import Comparison
@@ -187,7 +188,7 @@ def _replays(edits: list[Rewrite], change: Change) -> bool:
             data = made[-1].after
     except ConflictError:
         return False
-    if data != change.after or duplicate_problems(change.path, made):
+    if data != change.after or file_problems(change.path, made):
         return False
     return _is_proved(edits, change, earlier=[])
 
