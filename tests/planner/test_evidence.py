@@ -143,7 +143,7 @@ def test_an_earlier_patch_that_takes_the_anchor_does_not_make_the_result(site, c
     assert on("status", site, catalog, "first", "p").states["p"] == "conflict"
 
 
-def test_what_a_person_or_this_plan_made_needs_no_proof(site, catalog):
+def test_what_this_plan_made_needs_no_proof(site, catalog):
     site.install({A: "def f(a):\n  return a\n"})
     for name in ("p", "twin"):
         catalog.patch(name, replace("return a", "return False"))
@@ -172,10 +172,92 @@ def test_fixed_when_retires_a_patch_that_cannot_prove_itself(site, catalog):
     assert on("status", site, catalog, "p").states == {"p": "fixed"}
 
 
-def test_a_place_that_lacks_the_change_is_edited_although_its_sibling_has_it(site, catalog):
-    """Many a fix makes one branch like the other, so such a result is no sign of drift."""
-    source = "if n:\n  out = torch.zeros(n)\nelse:\n  out = torch.empty(1)\n"
+@pytest.mark.parametrize(
+    ("edit", "source"),
+    [
+        (
+            replace("GRID = 512", "GRID = 4096"),
+            "if a:\n  GRID = 4096\nelse:\n  from b import GRID\n",
+        ),
+        (replace("GRID = 512", "GRID = 4096"), "if a:\n  GRID = 4096\nelse:\n  def GRID(): ...\n"),
+        (
+            replace("Linear($$$, bias=a)", "Linear($$$, bias=b)"),
+            "x = Linear(n, bias=b)\ny = RowLinear(m, bias=a)\n",
+        ),
+        (
+            {"find": "Linear($$$)", "add_argument": "quant=cfg.q"},
+            "x = Linear(n, quant=cfg.q)\ny = RowLinear(m)\n",
+        ),
+        (
+            {"find": "Linear($$$)", "add_argument": "quant=cfg.q"},
+            "x = Linear(n, m, quant=cfg.q)\ny = dense(n, m)\n",
+        ),
+        ({"find": "['a', $$$]", "add_item": "'z'"}, "x = ['a', 'b', 'z']\ny = ['b', 'a']\n"),
+        ({"find": "launch($$$)", "insert_after": "sync()"}, "launch(a)\nsync()\nlaunch_v2(b)\n"),
+        ({"find": "f($$$)", "add_argument": "k=1", "repeats": True}, "f(a, k=1)\ng(b)\n"),
+    ],
+)
+def test_a_result_that_may_be_the_anchors_sibling_is_a_conflict(site, catalog, edit, source):
     site.install({A: source})
-    catalog.patch("p", replace("out = torch.empty($$$)", "out = torch.zeros($$$)"))
-    assert on("apply", site, catalog, "p").exits(0).states == {"p": "applied"}
-    assert site.read(A) == source.replace("empty", "zeros")
+    catalog.patch("p", {"file": A, **edit})
+    on("apply", site, catalog, "p").exits(1).says("does not prove", "fixed_when")
+
+
+def test_a_look_alike_is_no_sibling_if_find_names_its_target(site, catalog):
+    site.install({A: "x = Linear(n, quant=q)\ny = RowLinear(n)\n"})
+    catalog.patch("p", {"file": A, "find": "x = Linear($$$)", "add_argument": "quant=q"})
+    assert on("status", site, catalog, "p").states == {"p": "fixed"}
+
+
+SHIPPED = (
+    "import os\n\n\ndef f(a):\n    if a:\n\n        return False\n\n    return g(a)\n\n\nn = 1\n"
+)
+
+
+def short_patch(catalog, kind):
+    """A patch whose result cannot prove itself."""
+    if kind == "rewrite":
+        catalog.patch("p", replace("return g(a)", "return False", repeats=True))
+    else:
+        hunk = "@@ -8,3 +8,3 @@\n \n-    return g(a)\n+    return False\n \n"
+        catalog.write("patches/p/p.diff", f"--- a/{A}\n+++ b/{A}\n{hunk}")
+        catalog.patch("p", {"diff": "p.diff"})
+
+
+@pytest.mark.parametrize("kind", ["rewrite", "diff"])
+def test_an_unrelated_edit_of_the_file_is_no_proof(site, catalog, kind):
+    source = "def f(a):\n  if a:\n\n    return False\n\n  return g(a, 1)\n"
+    site.install({A: source})
+    short_patch(catalog, kind)
+    (site.root / A).write_text(source + "# sed was here\n")
+    assert on("apply", site, catalog, "p").exits(1).states == {"p": "conflict"}
+
+
+@pytest.mark.parametrize("kind", ["rewrite", "diff"])
+@pytest.mark.parametrize(("also", "state"), [("", "applied"), ("# sed\n", "conflict")])
+def test_an_edit_by_hand_is_proved_by_undoing_it(site, catalog, kind, also, state):
+    site.install({A: SHIPPED})
+    short_patch(catalog, kind)
+    (site.root / A).write_text(SHIPPED.replace("g(a)", "False") + also)
+    assert on("status", site, catalog, "p").states == {"p": state}
+
+
+def test_the_other_edits_of_an_old_script_are_undone_too(site, catalog):
+    shipped = "import os\n\n\ndef f(a):\n    x = h(a,\n          b)\n    y = [1]\n    return g(a)\n"
+    site.install({A: shipped})
+    catalog.patch(
+        "others",
+        {"file": A, "add_import": "import re"},
+        {"file": A, "inside": "f", "add_parameter": "k: int = 0"},
+        {"file": A, "find": "h($$$)", "add_argument": "k=k"},
+        {"file": A, "find": "y = [$$$]", "add_item": "2"},
+        {"file": A, "find": "y = $Y", "insert_after": "log(y)"},
+        {"file": A, "append": "def new(): ..."},
+    )
+    catalog.patch("p", replace("return g(a)", "return False"))
+    (site.root / A).write_text(
+        "import re\nimport os\n\n\ndef f(a, k: int = 0):\n    x = h(a,\n          b, k=k)\n"
+        "    y = [1, 2]\n    # why\n    log(y)\n    return False\n\n\ndef new(): ...\n"
+    )
+    assert set(on("status", site, catalog, "others", "p").states.values()) == {"applied"}
+    assert on("status", site, catalog, "p").states == {"p": "conflict"}

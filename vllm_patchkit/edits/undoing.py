@@ -3,50 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
 
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.model.patches import Diff, Rewrite
 from vllm_patchkit.runtime.files import digest
 
 # Work is counted rather than timed, so that the same target always gets the same verdict.
-_SPARE_TRIALS = 200
+_SPARE_TRIALS = 300
 
 TextEdit = Rewrite | Diff
 
 
+class _Guess(NamedTuple):
+    """The file with some edits `undone`. The edits that are `left` have not been tried yet."""
+
+    data: bytes
+    undone: list[TextEdit]
+    left: Sequence[TextEdit]
+
+
 def made_by_hand(edits: Sequence[TextEdit], path: str, data: bytes, shipped: str) -> list[TextEdit]:
     """Those of the edits that, if undone, leave the file with the hash `shipped`; or none."""
-    from vllm_patchkit.edits import diff  # late, since most plans have no diff
-
-    rewrites = [edit for edit in edits if isinstance(edit, Rewrite)]
-
-    def choices(
-        left: int, data: bytes, undone: list[TextEdit]
-    ) -> Iterator[tuple[int, bytes, list[TextEdit]]]:
-        """The last of the first `left` edits undone in each way, and then left as it is."""
-        edit = edits[left - 1]
-        if isinstance(edit, Diff):
-            versions = diff.earlier_versions(edit, path, data)
-        else:
-            neighbours = [other for other in rewrites if other is not edit]
-            versions = rewrite.earlier_versions(edit, data, neighbours)
-        for version in versions:
-            yield left - 1, version, [*undone, edit]
-        yield left - 1, data, undone
-
-    # A depth-first search. It has its own stack, since a file may have hundreds of edits.
-    stack = [choices(len(edits), data, [])]
-    seen: set[tuple[int, str]] = set()
-    while stack and len(seen) < _SPARE_TRIALS + len(edits):
-        choice = next(stack[-1], None)
-        if choice is None:
-            stack.pop()
-            continue
-        left, version, undone = choice
-        found = digest(version)
-        if found == shipped:
-            return undone
-        if left and (left, found) not in seen:
-            stack.append(choices(left, version, undone))
-        seen.add((left, found))
+    # The search goes on where it has passed over the fewest guesses, and then from the latest.
+    queue = [(0, 0, _next_guesses(_Guess(data, [], edits), path, edits))]
+    for trial in range(1, _SPARE_TRIALS + len(edits)):
+        guess = None
+        while guess is None:
+            if not queue:
+                return []
+            passed_over, _, guesses = heappop(queue)
+            guess = next(guesses, None)
+        if digest(guess.data) == shipped:
+            return guess.undone
+        heappush(queue, (passed_over + 1, -trial, guesses))
+        if guess.left:
+            heappush(queue, (passed_over, -trial, _next_guesses(guess, path, edits)))
     return []
+
+
+def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterator[_Guess]:
+    """The last edit that is left, undone in each way, and then kept as it is."""
+    *left, edit = guess.left
+    if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff  # late, since most plans have no diff
+
+        versions = diff.earlier_versions(edit, path, guess.data)
+    else:
+        others = [other for other in edits if isinstance(other, Rewrite) and other is not edit]
+        versions = rewrite.earlier_versions(edit, guess.data, others)
+    for version in versions:
+        yield _Guess(version, [*guess.undone, edit], left)
+    yield guess._replace(left=left)

@@ -80,3 +80,13 @@ def test_deleting_one_of_two_similar_lines_is_known_by_its_place(rest):
     kept = "size(x, y)\npass\n)\nreturn x\n)\n"
     old = f"{kept}size(x, y, z)\n{rest}"
     changes_once(unified(old, kept + rest), old, kept + rest)
+
+
+@pytest.mark.parametrize("line", ["k = step(3)", "j = step(2)", "m = step(5)"])
+def test_a_moved_hunk_does_not_land_in_a_twin_of_its_changed_code(line):
+    body = "".join(f"        {name} = step({n})\n" for n, name in enumerate("hijklmn"))
+    old = f"class M:\n    def prefill(s):\n{body}\n    def decode(s):\n{body}"
+    head, _, tail = old.rpartition("k = step(3)")
+    text = unified(old, f"{head}k = fixed(3){tail}")
+    head, _, tail = old.rpartition(line)
+    conflicts(text, f"{PAD}{head}{line} + 1{tail}", "may be its own code, changed")

@@ -1,11 +1,10 @@
-"""What a conflict advises, code that cannot run, and imports that come too late."""
+"""What a conflict advises, and imports that come too late."""
 
 from itertools import permutations
 
 import pytest
 
 from tests.edits.rewrite.helpers import changes_once, conflicts, edit, leaves_alone
-from tests.support.cli import on
 from vllm_patchkit.edits import rewrite
 
 
@@ -36,62 +35,6 @@ def test_an_anchor_in_several_other_places_is_not_guessed_at():
     source = "def a(): z\ndef b(): f(1)\ndef c(): f(1)\n"
     problem = conflicts(edit("f(1)", replace="g", inside="a"), source, "not found")
     assert "inside =" not in problem.remedy
-
-
-def in_a_loop(body):
-    return "def f():\n  for i in x:\n" + "".join(f"    {line}\n" for line in body.split("\n"))
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return a",
-        "raise a",
-        "if a: continue\nelse: break",
-        "with a: return",
-        "try: return\nexcept a: raise",
-        "while True: a\nz",
-        "match a:\n case 1: return\n case _: raise",
-    ],
-)
-def test_new_code_that_cannot_run_is_a_conflict(body):
-    rule = edit("z" if "z" in body else "a", insert_after="new()")
-    assert conflicts(rule, in_a_loop(body), "cannot run").line == 3
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "a",
-        "if a: return",
-        "try: return\nexcept a: pass",
-        "with suppress(a): raise",
-        "while a: return",
-    ],
-)
-def test_new_code_that_can_run_is_added(body):
-    assert b"new()" in rewrite.apply(edit("a", insert_after="new()"), in_a_loop(body).encode())
-
-
-def test_an_append_below_a_return_is_a_conflict(site, catalog):
-    site.install({"vllm/a.py": "def f():\n    return 1\n"})
-    catalog.patch("p", {"file": "vllm/a.py", "inside": "f", "append": "print()"})
-    on("apply", site, catalog, "p").exits(1).says("cannot run", "`return` at line 2")
-
-
-def test_a_replacement_whose_end_cannot_run_is_a_conflict():
-    conflicts(edit("a()", replace="return\nb()"), "def f():\n    a()\n", "cannot run")
-
-
-@pytest.mark.parametrize(
-    ("rule", "body"),
-    [
-        (edit("a()", insert_before="return"), "return\n    a()"),
-        (edit("a()", replace="raise E\nyield"), "raise E\n    yield"),
-    ],
-)
-def test_old_code_may_be_cut_off_and_a_yield_needs_not_run(rule, body):
-    changes_once(rule, "def f():\n    a()\n", f"def f():\n    {body}\n")
 
 
 @pytest.mark.parametrize(

@@ -87,10 +87,6 @@ def test_leaves_alone(rule, source):
 @pytest.mark.parametrize(
     ("rule", "source", "saying"),
     [
-        (edit(append=FUNCTION), "def g(): return 2\n", "with another body"),
-        (edit(append=FUNCTION), "def g(): return 1\ndef g(): return 2\n", "with another body"),
-        (edit(add_import="from a import b"), "from c import b\n", "already bound"),
-        (edit(add_import="from a import b"), "if z:\n    b, c = y\n", "already bound"),
         (edit("b", insert_before="c"), "if a: pass\nelif b: pass\n", "`elif`"),
         (edit("a", insert_before="return"), "a\n", "would not compile"),
         (edit(append="z", inside="C.forwrd"), "class C:\n  def forward(s): 0\n", "is `C.forward`"),

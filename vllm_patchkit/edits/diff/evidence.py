@@ -1,6 +1,6 @@
-"""Judges whether the lines that look like a hunk's result prove that the change has been made.
+"""Judges whether the lines that match a hunk, or its result, are really the hunk's own.
 
-They may be other code that looks the same, while the hunk's own code has drifted and lacks it.
+They may be other code that looks the same, while the hunk's own code has drifted.
 """
 
 from __future__ import annotations
@@ -69,9 +69,9 @@ class Evidence:
         return None
 
     def drifted_old_code(self, matcher: HunkMatcher, match: Match, within: range) -> int | None:
-        """The first line of other code `within` that may be the hunk's own, still without the fix.
+        """The first line of other code `within` that may be the hunk's own, in place of `match`.
 
-        Such code has two thirds of the hunk's old lines or of its context, and lacks an added line.
+        Such code has two thirds of the hunk's old lines or of its context.
         """
         context = _named(_lines_with(b" ", matcher))
         if any(self.outline.name_in(line) and self._is_unique(line) for line in context):
@@ -85,20 +85,21 @@ class Evidence:
         for wanted in wanted_sets:
             lines = self._other_occurrences(wanted, matcher, match, within)
             for cluster in self._clusters(lines, len(wanted), reach):
-                # A copy of the code that has the fix too is no reason for doubt.
-                if not added or not self._has_near(added, cluster, match, len(matcher.new)):
+                # A copy of the code that has the fix too is no reason to doubt a result.
+                has_fix = added and self._has_near(added, cluster, match, len(matcher.new))
+                if not (match.applied and has_fix):
                     return cluster.start
         return None
 
     def _other_occurrences(
         self, keys: set[bytes], matcher: HunkMatcher, match: Match, within: range
     ) -> list[int]:
-        """The lines, in order, that have one of these keys and are no part of the result."""
+        """The lines, in order, that have one of these keys and are no part of the match."""
         lines = []
         for key in keys:
             for line in self.file.occurrences_near(key, match.start, _MOST_OCCURRENCES):
-                is_in_result = match.start <= line < match.end
-                if line in within and not is_in_result and matcher.may_start_at(line):
+                is_in_match = match.start <= line < match.end
+                if line in within and not is_in_match and matcher.may_start_at(line):
                     lines.append(line)
         return sorted(lines)
 

@@ -182,6 +182,10 @@ class _Placer:
         [match] = matches
         if match.applied:
             self._check_result(index, match, has_moved=not in_place)
+        elif not in_place and not self._next_hunk_confirms(index, match):
+            rival = self.evidence.drifted_old_code(matcher, match, self._room_for(index, match))
+            if rival is not None:
+                raise messages.look_alike(matcher, match, rival)
         if not match.applied and not matcher.old and not self.trusts_line_numbers:
             reason = "has no context, and was made from another version of this file"
             raise messages.conflict(matcher, reason, expected, messages.MORE_CONTEXT)
@@ -204,10 +208,13 @@ class _Placer:
             if max(matcher.leading, matcher.trailing) < USUAL_CONTEXT:
                 old_code = self.evidence.similar_line_nearby(matcher, match)
         elif has_moved:
-            within = range(self.earliest, max(self._latest_ends[index], match.end))
-            old_code = self.evidence.drifted_old_code(matcher, match, within)
+            old_code = self.evidence.drifted_old_code(matcher, match, self._room_for(index, match))
         if old_code is not None:
             raise messages.unproven_result(matcher, match, old_code)
+
+    def _room_for(self, index: int, match: Match) -> range:
+        """The lines between the hunks before and after this one."""
+        return range(self.earliest, max(self._latest_ends[index], match.end))
 
     def _next_hunk_confirms(self, index: int, match: Match) -> bool:
         """Whether the next hunk is distinctive, and follows at its stated distance."""

@@ -63,6 +63,12 @@ def unproven_result(matcher: HunkMatcher, match: Match, old_code: int | None) ->
     return conflict(matcher, f"{reason}: this may be its old code, changed", old_code, remedy)
 
 
+def look_alike(matcher: HunkMatcher, match: Match, rival: int) -> ConflictError:
+    """The error for a hunk that fits away from its stated line, while like code is at `rival`."""
+    reason = f"fits at line {match.start + 1}, but this may be its own code, changed"
+    return conflict(matcher, reason, rival, MORE_CONTEXT)
+
+
 def _why_misplaced(matcher: HunkMatcher, start: int, earliest: int) -> str:
     """Why a hunk cannot go to line `start`, though all its old lines are there."""
     if not matcher.old and matcher.region is None:

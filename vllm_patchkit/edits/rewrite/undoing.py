@@ -52,7 +52,11 @@ def _with_old_code(edit: Rewrite, source: Source) -> Iterator[bytes]:
 def _cuts(source: Source, added: Sequence[Any]) -> list[range]:
     """The stretches of text that these statements, or this entry, may have come with."""
     if isinstance(added[0], ast.stmt):
-        return _cuts_of_lines(source, source.first_line(added[0]), source.last_line(added[-1]))
+        cuts = _cuts_of_lines(source, source.first_line(added[0]), source.last_line(added[-1]))
+        # A definition usually comes with the blank lines above it.
+        if isinstance(added[0], nodes.Definition):
+            cuts.sort(key=lambda cut: cut.start)
+        return cuts
     parts = [added[0]]
     if isinstance(added[0], nodes.Pair):
         parts = [part for part in (added[0].key, added[0].value) if part]

@@ -1,0 +1,207 @@
+"""Nothing is made twice, and no code is added where it cannot run."""
+
+import pytest
+
+from tests.edits.diff.helpers import unified
+from tests.support.catalogs import replace
+from tests.support.cli import on
+
+A = "vllm/a.py"
+PICK = "def pick():\n    return 1"
+KEY = "repeats = true"
+
+
+@pytest.fixture
+def apply(site, catalog):
+    """Applies these edits to a release that ships `source`."""
+
+    def run(source, *edits):
+        site.install({A: source})
+        catalog.patch("p", *({"file": A, **edit} for edit in edits))
+        return on("apply", site, catalog, "p", extra=["--no-link-check"])
+
+    return run
+
+
+def after(find, code):
+    return {"find": find, "insert_after": code}
+
+
+TWICE = [
+    (after("out = f(x)", "out *= s"), "def g():\n  out = f(x)\n  assert out\n  out *= s\n"),
+    (after("out = f(x)", "out *= s"), "def g():\n  out = f(x)\n  if s:\n    out *= s\n"),
+    (after("a()", "if x:\n  sync()"), "a()\nif x and y:\n  sync()\n"),
+    (after("a()", "p.add_argument('--n', type=int)"), "a()\nb()\np.add_argument('--n')\n"),
+    (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
+    (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
+    (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),
+    (replace("{'a': 1, $$$}", "{'a': 1, 'k': 2, $$$}"), "d = {'a': 1, 'b': 0, 'k': 3}\n"),
+    (replace("['aa', $$$]", "['aa', 'kk', $$$]"), "__all__ = ['aa', 'bb', 'kk']\n"),
+    (replace("def a(): ...", "def b(): ..."), "def a(): ...\ndef b(): return 1\n"),
+    ({"append": PICK}, "def pick():\n    return 2\n"),
+    ({"append": PICK}, "if a:\n    def pick(): ...\n"),
+    ({"append": PICK}, "from a import pick\n"),
+    ({"append": PICK}, "pick = make()\n"),
+    ({"append": "LIMIT = 2"}, "LIMIT = 1\nuse()\n"),
+    ({"append": "setup()"}, "setup()\nuse()\n"),
+    ({"add_import": "from a import b"}, "from c import b\n"),
+    ({"add_import": "from a import b"}, "if z:\n    b, c = y\n"),
+    ({"add_import": "from a import b"}, "for b in y: pass\n"),
+]
+
+
+@pytest.mark.parametrize(("edit", "source"), TWICE)
+def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source):
+    apply(source, edit).exits(1).says("twice (lines", KEY)
+    assert site.read(A) == source
+    apply(source, {**edit, "repeats": True}).exits(0)
+    assert site.read(A) != source
+
+
+@pytest.mark.parametrize(
+    ("edit", "source"),
+    [
+        (after("a()", "sync()"), "if x:\n  a()\nelse:\n  sync()\n"),
+        (after("a()", PICK), "try:\n  from b import pick\nexcept E:\n  a()\n"),
+        (after("a()", "sync()"), "def f():\n  a()\ndef g():\n  sync()\n"),
+        (after("a()", "if x:\n  return y"), "def f():\n  a()\n  b()\n  return y\n"),
+        (after("a()", "x = 2"), "def f():\n  x = 1\n  a()\n"),
+        (after("a()", "sync()\nb()\nsync()"), "a()\n"),
+        (after("LIMIT = $N", "LIMIT = min(8, $N)"), "LIMIT = 16\n"),
+        (after("import a.b", "import a.c"), "import a.b\n"),
+        (replace("{'a': 1}", "{'a': 1, 'k': 2}"), "d = {'a': 1}\ne = {'k': 3}\n"),
+        (replace("[n, m]", "[n, n]"), "shape = [n, m]\n"),
+        ({"append": "pick = cache(pick)"}, PICK + "\n"),
+        ({"append": "@overload\ndef f(a: int): ..."}, "@overload\ndef f(a: str): ...\n"),
+        ({"append": "@x.setter\ndef x(s, v): ..."}, "@property\ndef x(s): ...\n"),
+        ({"append": "@f.register\ndef _(a: int): ..."}, "@f.register\ndef _(a: str): ...\n"),
+        ({"add_import": "from a import b"}, "import z\nif TYPE_CHECKING:\n    from a import b\n"),
+        ({"add_import": "import z"}, "def f(): ...\ndef f(): ...\n"),
+    ],
+)
+def test_what_is_no_repetition_applies(apply, edit, source):
+    assert apply(source, edit).exits(0).states == {"p": "applied"}
+
+
+def test_a_patch_may_move_a_statement_with_two_edits(apply, site):
+    source = "a()\nb()\nsync()\nc()\n"
+    apply(source, after("a()", "sync()"), replace("sync()\nc()", "done()")).exits(0)
+    assert site.read(A) == "a()\nsync()\nb()\ndone()\n"
+
+
+def test_the_key_of_one_edit_does_not_cover_another(apply):
+    meant = {**after("a()", "sync()"), "repeats": True}
+    result = apply("a()\nb()\nz()\nsync()\nc()\n", meant, after("b()", "c()")).exits(1)
+    assert "`c()` stands twice" in result.text
+    assert "`sync()` stands twice" not in result.text
+
+
+def test_a_definition_that_upstream_has_elsewhere_is_fixed(apply):
+    assert apply(f"a = 1\nb = 2\n{PICK}\n", after("a = 1", PICK)).states == {"p": "fixed"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "source"),
+    [
+        (
+            {"add_import": "from math import pow"},
+            "from math import pow\nfrom operator import pow\n",
+        ),
+        ({"add_import": "from math import pow"}, "from math import e, pow\ndef pow(): ...\n"),
+        ({"append": PICK}, f"{PICK}\nif a:\n    pick = other\n"),
+        (after("a = 1", PICK), f"a = 1\n{PICK}\nfrom b import pick\n"),
+        ({"find": "d = {$$$}", "add_item": "'k': 2"}, "d = {'k': 1, 'a': 0, 'k': 2}\n"),
+    ],
+)
+def test_a_result_that_is_overridden_is_not_fixed(apply, edit, source):
+    apply(source, edit).exits(1).says("result is there, but", "twice")
+
+
+@pytest.mark.parametrize(
+    ("edit", "source"),
+    [
+        (replace("go($X, warps=4)", "go($X, warps=8)"), "go(a, warps=8)\nlog()\ngo(b, warps=4)\n"),
+        (
+            replace("o = empty($$$)", "o = zeros($$$)"),
+            "if n:\n  o = zeros(n)\nelse:\n  o = empty()\n",
+        ),
+        ({"find": "f($$$)", "add_argument": "k=1"}, "f(a, k=1)\nf(b)\n"),
+        (after("f($$$)", "sync()"), "def a():\n  f(1)\n  sync()\ndef b():\n  f(2)\n"),
+    ],
+)
+def test_a_result_beside_an_open_match_is_a_conflict_until_it_is_meant(apply, edit, source):
+    apply(source, edit).exits(1).says("result stands at line", KEY)
+    apply(source, {**edit, "repeats": True}).exits(0)
+
+
+def test_a_result_that_the_plan_has_made_is_not_upstreams(apply, site):
+    apply("x = a()\ny = b()\n", replace("a()", "c()"), replace("b()", "c()")).exits(0)
+    assert site.read(A) == "x = c()\ny = c()\n"
+
+
+TABLE = "d = {\n" + "".join(f"    '{key}': 0,\n" for key in "abcdefgh") + "}\n"
+
+
+@pytest.mark.parametrize(
+    ("made", "upstream"),
+    [
+        (TABLE.replace("{\n", "{\n    'k': 1,\n"), TABLE.replace("}", "    'k': 2,\n}")),
+        (f"{PICK}\n{TABLE}", f"{TABLE}from a import pick\n"),
+    ],
+)
+def test_a_diff_adds_no_second_key_or_definition(site, catalog, made, upstream):
+    site.install({A: upstream})
+    catalog.write("patches/p/p.diff", unified(TABLE, made))
+    catalog.patch("p", {"diff": "p.diff"})
+    on("apply", site, catalog, "p").exits(1).says("twice", KEY)
+    catalog.patch("p", {"diff": "p.diff", "repeats": True})
+    assert on("status", site, catalog, "p", extra=["--no-link-check"]).states == {"p": "applies"}
+
+
+def test_a_diff_whose_result_is_overridden_is_not_fixed(site, catalog):
+    made = TABLE.replace("{\n", "{\n    'k': 1,\n")
+    site.install({A: made.replace("}", "    'k': 2,\n}")})
+    catalog.write("patches/p/p.diff", unified(TABLE, made))
+    catalog.patch("p", {"diff": "p.diff"})
+    on("apply", site, catalog, "p").exits(1).says("result is there, but", "'k'")
+
+
+def in_a_loop(body):
+    return "def f():\n  for i in x:\n" + "".join(f"    {line}\n" for line in body.split("\n"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return a",
+        "raise a",
+        "if a: continue\nelse: break",
+        "with a: return",
+        "try: return\nexcept a: raise",
+        "while True: a\nz",
+        "match a:\n case 1: return\n case _: raise",
+    ],
+)
+def test_new_code_that_cannot_run_is_a_conflict(apply, body):
+    edit = after("z" if "z" in body else "a", "new()")
+    apply(in_a_loop(body), edit).exits(1).says("cannot run", "line 3")
+
+
+@pytest.mark.parametrize("edit", [{"inside": "f", "append": "b()"}, replace("a()", "return\nb()")])
+def test_any_action_may_make_code_that_cannot_run(apply, edit):
+    apply("def f():\n  a()\n  return 1\n", edit).exits(1).says("cannot run")
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["if a: return", "try: return\nexcept a: pass", "with suppress(a): raise", "while a: return"],
+)
+def test_new_code_that_can_run_is_added(apply, body):
+    apply(in_a_loop(body), after("a", "new()")).exits(0)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"find": "a()", "insert_before": "return"}, replace("a()", "raise E\nyield")]
+)
+def test_old_code_may_be_cut_off_and_a_yield_need_not_run(apply, edit):
+    apply("def f():\n  a()\n", edit).exits(0)
