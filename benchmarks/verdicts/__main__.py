@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import gc
 import sys
 import time
 from contextlib import closing
@@ -51,6 +52,7 @@ def save(case: Case, folder: Path) -> None:
 def main() -> int:
     """Runs the benchmark. It exits 1 if a target is missed, and 2 if it has too few changes."""
     options = parse_options()
+    gc.set_threshold(100_000)  # by default, collecting costs more than parsing does
     cases = []
     with closing(History(options.clone, options.revision)) as history:
         print(f"patchkit {patchkit.__version__} in {Path(patchkit.__file__).parent}")

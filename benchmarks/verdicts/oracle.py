@@ -16,6 +16,7 @@ BROKEN = "broken result"
 UNSURE_APPLIES = "unsure of applies"
 UNSURE_THERE = "unsure of applied or fixed"
 CONTEXT = 2
+ALIKE = 0.7
 
 
 class Finding(NamedTuple):
@@ -82,13 +83,24 @@ class Oracle:
             return Finding(TWICE, f"the version has the change already: {why}")
         if has is None:
             return Finding(UNSURE_APPLIES, why)
-        # Upstream may have reworded what it added, so that the patch adds the first wording too.
-        for key in (made.heads - had.heads).keys() & (self._new.heads - self._old.heads).keys():
-            if had.heads[key] > self._old.heads[key]:
-                return Finding(UNSURE_APPLIES, f"the version has a further `{key[1]}` already")
+        if twin := self._twin(had, made):
+            return Finding(UNSURE_APPLIES, f"it adds something like `{twin}`, which is there")
         edited = self._outline(version).scopes_that_differ(self._outline(result))
         if others := edited - self._scopes:
             return Finding(UNSURE_APPLIES, f"it edits {sorted(others)}, which the commit did not")
+        return None
+
+    def _twin(self, had: Counts, made: Counts) -> str | None:
+        """A statement of the version that may be upstream's rewording of one that is added."""
+        for scope, head, added in made.statements - had.statements:
+            if made.heads[scope, head] <= had.heads[scope, head]:
+                continue  # it takes the place of another
+            names_something = head.endswith(("=", ")")) or head.startswith("def ")
+            for other_scope, other_head, other in had.statements - self._old.statements:
+                if (other_scope, other_head) == (scope, head) and (
+                    names_something or SequenceMatcher(None, added, other).ratio() >= ALIKE
+                ):
+                    return other
         return None
 
     def has_change(self, version: str) -> tuple[bool | None, str]:

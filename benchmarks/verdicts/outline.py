@@ -79,7 +79,7 @@ class Outline:
             for statement in self.scopes.get(scope, ()):
                 header = _header(statement.node)
                 head = _head(header)
-                counts.statements[scope, ast.dump(header)] += 1
+                counts.statements[scope, head, ast.unparse(header)] += 1
                 counts.heads[scope, head] += 1
                 for place, word in _parts(header, ()):
                     counts.parts[scope, head, place, word] += 1
