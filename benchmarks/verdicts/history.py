@@ -34,6 +34,7 @@ class Version(NamedTuple):
     kind: str
     name: str
     text: str
+    with_change: str | None = None  # for a reverted one, upstream's own text
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class History:
         for version in reversed(later_versions):
             text = reverted(version.text, before, after)
             if text not in (None, version.text):
-                versions.append(Version(REVERTED, version.name, text))
+                versions.append(Version(REVERTED, version.name, text, version.text))
                 break
 
         earlier = steps[:position]

@@ -121,7 +121,9 @@ class Oracle:
         kept_scopes = self._scopes & before.scopes.keys() & after.scopes.keys()
         if old.parts == new.parts or kept_scopes - self._outline(version).scopes.keys():
             return None  # only the order has changed, or a scope has been renamed
-        if all(_steps_made(old.parts, new.parts, seen.parts)):
+        # A part is also gone if the call around it has been renamed, so its word must be gone too.
+        words_gone = all(seen.words[word] <= new.words[word] for word in old.words - new.words)
+        if words_gone and all(_steps_made(old.parts, new.parts, seen.parts)):
             return True
         if any(not seen.words[word] for word in new.words - old.words):
             return False

@@ -18,7 +18,7 @@ THERE = ("applied", "fixed")
 NOT_REPLAYED = "not exact where made"
 NOT_FIXED = "not fixed on its commit"
 NOT_APPLIED = "old script not applied"
-FLIPPED = "comment turns into proof"
+FLIPPED = "comment flips the verdict"
 NOT_REWRITE = "not a rewrite"
 REPEATS = "uses repeats"
 
@@ -69,7 +69,7 @@ def run_case(change: Change) -> Case:
                 trial = Trial(patch, version, commented, verdict, [])
                 trial.findings.extend(filter(None, [_untrue(trial, oracle), _miss(trial, change)]))
                 first = untouched.setdefault((patch.form, version), verdict.state)
-                if verdict.state in THERE and first not in THERE:
+                if _is_flip(first, verdict.state):
                     trial.findings.append(Finding(FLIPPED, f"without the comment: {first}"))
                 case.trials.append(trial)
 
@@ -90,12 +90,21 @@ def _targets(change: Change) -> Iterator[tuple[Version, bool, str]]:
     yield Version(SCRIPT, change.commit[:10], change.after), False, change.before
 
 
+def _is_flip(untouched: str, commented: str) -> bool:
+    """Whether the comment changes the verdict. It may cost a proof, and so give a conflict."""
+    if untouched == "fixed" and commented == "applied":
+        return False
+    return commented not in (untouched, "conflict")
+
+
 def _untrue(trial: Trial, oracle: Oracle) -> Finding | None:
     """What the oracle has against the verdict. The comment has no bearing on what is true."""
     state, result, _ = trial.verdict
     if state == "applies":
         if trial.commented:
             result = result.replace(COMMENT, "")
+        if result == trial.version.with_change:
+            return None
         return oracle.check_applies(trial.version.text, result)
     if state == product.CRASH or result != trial.text:
         return Finding(BROKEN, f"the state is {state}")

@@ -70,6 +70,11 @@ def test_a_look_alike_is_not_the_change(version, kind):
     assert kind_of(oracle.check_there(version)) == kind
 
 
+def test_a_keyword_is_not_deleted_by_renaming_its_call():
+    oracle = Oracle(function("Old(x, reduce=True)"), function("Old(x)"))
+    assert oracle.check_there(function("New(x, reduce=True)"))
+
+
 def test_a_commit_is_judged_on_each_kind_of_version(tmp_path):
     git = ["git", "-C", tmp_path, "-c", "user.name=A", "-c", "user.email=a@example.org"]
     subprocess.run([*git, "init", "-q"], check=True)
