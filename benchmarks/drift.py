@@ -1,7 +1,6 @@
 """Writes patches on one vLLM release, and counts the right and wrong `fixed` on a later one.
 
-python -m benchmarks.drift workarounds 0.24.0 0.30.0 [--seed 1] [--size 500] [--compare PYTHON]
-python -m benchmarks.drift upstream 0.24.0 0.25.0 [--seed 1] [--size 200]
+python -m benchmarks.drift 0.24.0 0.30.0 [--seed 1] [--size 500] [--compare PYTHON]
 """
 
 import argparse
@@ -16,7 +15,6 @@ from tests.operations.new.deriving.drifting import Case
 from tests.support.releases import release
 from vllm_patchkit.catalog.writing import to_toml
 
-LEAST_SHARE_FIXED = 0.95
 FALSELY_FIXED = "falsely fixed"
 OUTCOMES = ["conflict", "applies", "truly fixed", FALSELY_FIXED]
 
@@ -70,19 +68,6 @@ def run_workarounds(old: Path, later: Path, folder: Path, options: argparse.Name
     return all(outcome_of(case) != FALSELY_FIXED for case in cases)
 
 
-def run_upstream(old: Path, later: Path, folder: Path, options: argparse.Namespace) -> bool:
-    """Prints each change that is not `fixed`, and the figures. True if enough of them are."""
-    every_case = drifting.judge_upstream_changes(old, later, options.seed, folder)
-    cases = list(islice(every_case, options.size))
-    missed = [case for case in cases if case.state != "fixed"]
-    for case in missed:
-        print(f"{case.state}: {case.subject.path}\n{to_toml({'edit': case.edits})}")
-    fixed = len(cases) - len(missed)
-    print(f"fixed: {fixed} of {len(cases)} ({fixed / len(cases):.1%})")
-    print_forms(cases)
-    return fixed >= LEAST_SHARE_FIXED * len(cases)
-
-
 def print_forms(cases: list[Case]) -> None:
     """Prints how many of the patches that `new` wrote are rewrites."""
     rewritten = [case for case in cases if "diff" not in case.edits[0]]
@@ -91,9 +76,8 @@ def print_forms(cases: list[Case]) -> None:
 
 
 def main() -> int:
-    """Runs the benchmark. It exits 1 for a false `fixed`, or for too few true ones."""
+    """Runs the benchmark. It exits 1 for a false `fixed`."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["workarounds", "upstream"])
     parser.add_argument("old", help="the release that the patches are written on")
     parser.add_argument("later", help="the release that they are judged on")
     parser.add_argument("--seed", type=int, default=1)
@@ -104,9 +88,8 @@ def main() -> int:
     )
     parser.add_argument("--compare", metavar="PYTHON", help="a Python with another patchkit")
     options = parser.parse_args()
-    run = {"workarounds": run_workarounds, "upstream": run_upstream}[options.part]
     with tempfile.TemporaryDirectory() as folder:
-        if run(release(options.old), release(options.later), Path(folder), options):
+        if run_workarounds(release(options.old), release(options.later), Path(folder), options):
             return 0
     return 1
 
