@@ -4,6 +4,7 @@ Two witnesses say whether a version has a change: the code of the scopes that th
 and the lines of its hunks. Where they disagree, or neither knows, the oracle is unsure.
 """
 
+import ast
 from collections import Counter
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -17,6 +18,7 @@ UNSURE_APPLIES = "unsure of applies"
 UNSURE_THERE = "unsure of applied or fixed"
 CONTEXT = 2
 ALIKE = 0.7
+NODE_TYPES = set(dir(ast))  # as words, such as `Call`, they are too common to tell anything
 
 
 class Finding(NamedTuple):
@@ -122,7 +124,8 @@ class Oracle:
         if old.parts == new.parts or kept_scopes - self._outline(version).scopes.keys():
             return None  # only the order has changed, or a scope has been renamed
         # A part is also gone if the call around it has been renamed, so its word must be gone too.
-        words_gone = all(seen.words[word] <= new.words[word] for word in old.words - new.words)
+        lost = [key for key in old.words - new.words if key[1] not in NODE_TYPES]
+        words_gone = all(seen.words[key] <= new.words[key] for key in lost)
         if words_gone and all(_steps_made(old.parts, new.parts, seen.parts)):
             return True
         if any(not seen.words[word] for word in new.words - old.words):
