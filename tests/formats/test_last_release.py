@@ -373,7 +373,9 @@ def test_the_variables_of_apply(either, site, choices, tmp_path):
 
 def test_the_variables_of_downloads(either, site, catalog, server, tmp_path):
     commit = "ab" * 20
-    catalog.patch("remote", {"file": "vllm/b.py", "overlay": f"github:owner/repo@{commit}"})
+    catalog.patch(
+        "remote", {"file": "vllm/b.py", "overlay": f"github:owner/repo@{commit}", "creates": True}
+    )
     server.serve(f"/raw/owner/repo/{commit}/vllm/b.py", b"b = 2\n")
     variables = {
         "CACHE": str(tmp_path / "downloads"),

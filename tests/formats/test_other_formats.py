@@ -23,7 +23,10 @@ def site(site):
 
 
 def test_a_catalog_of_format_1_gives_the_same_bytes(site):
-    site.install({A: "x = 1\n", "vllm/k.cu": "one;\n", "vllm/k.so": ""})
+    files = {A: "x = 1\n", "vllm/k.cu": "one;\n", "vllm/k.so": ""}
+    by_version = on("apply", site.install(files), CATALOG, extra=["--profile", "all"])
+    by_version.exits(1).says("add creates = true")
+    site.install(files, commit="abcdef123")
     on("apply", site, CATALOG, extra=["--profile", "all"]).exits(0)
     assert site.read(A) == "w = 0\nx = 2\ny = 0\nz = 0\n"
     assert site.read("vllm/b.py") == "import os\ndef f(a, b=None):\n    return [dict(a, b=b), os]\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import vllm_patchkit
-from tests.support.catalogs import replace
+from tests.support.catalogs import replace, replacing
 from tests.support.cli import run
 from tests.support.sites import Site
 from vllm_patchkit import Options
@@ -174,14 +174,14 @@ def test_a_wheel_and_a_folder_with_the_same_files(verifier, site, catalog, tmp_p
 
 
 def test_a_local_overlay(either, catalog):
-    catalog.overlay("p", A, "x = 2\n")
+    catalog.overlay("p", A, "x = 2\n", over=FILES[A])
     assert either.state() == "applies"
-    catalog.overlay("p", A, "x = nothing\n")
+    catalog.overlay("p", A, "x = nothing\n", over=FILES[A])
     assert either.state() == "conflict"
 
 
 def test_an_overlay_that_no_hash_pins(verifier, catalog, monkeypatch):
-    catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}"})
+    catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}", **replacing(FILES[A])})
     assert verifier.state() == "unknown"
     for content, state in ((b"x = 2\n", "applies"), (b"x = nothing\n", "conflict")):
         monkeypatch.setattr(overlays, "cached", lambda *_, content=content: content)
@@ -192,7 +192,7 @@ def test_a_failed_download_is_not_remembered(verifier, catalog, monkeypatch):
     def refuse(*_):
         raise OSError("no network")
 
-    catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}"})
+    catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}", **replacing(FILES[A])})
     monkeypatch.setattr(overlays, "cached", refuse)
     assert verifier.document(patches=["p"])["error"]["exit_code"] == 4
     monkeypatch.setattr(overlays, "cached", lambda *_: b"x = 2\n")
@@ -335,7 +335,10 @@ def test_an_entry_is_private_and_anothers_is_not_believed(verifier, monkeypatch)
 
 def test_no_entry_holds_the_token_in_an_overlays_address(verifier, catalog, monkeypatch):
     source = "https://127.0.0.1/a.py?token=secret"
-    catalog.patch("p", {"file": A, "overlay": source, "sha256": cache.digest(b"x = 2\n")})
+    catalog.patch(
+        "p",
+        {"file": A, "overlay": source, "sha256": cache.digest(b"x = 2\n"), **replacing(FILES[A])},
+    )
     monkeypatch.setattr(overlays, "cached", lambda *_: b"x = 2\n")
     assert verifier.state(patches=["p"]) == "applies"
     assert not any(b"secret" in entry.read_bytes() for entry in verifier.entries())

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.catalogs import replace
+from tests.support.catalogs import replace, replacing
 from tests.support.cli import on, patchkit
 from tests.support.releases import release
 
@@ -61,7 +61,9 @@ def test_a_diff_may_bring_a_removed_file_back_only_with_requires(site, catalog):
 
 def test_a_file_that_one_patch_removes_and_makes_anew_may_be_edited(site, catalog):
     catalog.write("patches/anew/payload", "a;\nc;\n")
-    catalog.patch("anew", {"remove": [SOURCE]}, {"file": SOURCE, "overlay": "./payload"})
+    catalog.patch(
+        "anew", {"remove": [SOURCE]}, {"file": SOURCE, "overlay": "./payload", **replacing("a;\n")}
+    )
     on("apply", site, catalog, "anew", "jit").exits(0)
     assert site.read(SOURCE) == "b;\nc;\n"
 
@@ -82,13 +84,13 @@ def test_the_link_check_is_on_by_default(site, catalog):
 
 def test_an_overlay_that_imports_a_moved_module_is_a_conflict(site, catalog):
     site.install({"vllm/a.py": "", "vllm/new_home.py": "f = 1\n"})
-    catalog.overlay("p", "vllm/a.py", "from vllm.old_home import f\n")
+    catalog.overlay("p", "vllm/a.py", "from vllm.old_home import f\n", over="")
     on("apply", site, catalog, "p").exits(1).says("vllm/a.py:1", "vllm.old_home")
 
 
 def test_a_later_releases_file_that_would_crash_is_refused(vllm_024, catalog):
     path = "vllm/model_executor/layers/quantization/modelopt.py"
-    catalog.overlay("later", path, (release("0.25.0") / path).read_bytes())
+    catalog.overlay("later", path, (release("0.25.0") / path).read_bytes(), vllm_024.read(path))
     before = vllm_024.fingerprint()
     result = patchkit("apply", "--target", vllm_024, "--catalog", catalog, "--with", "later")
     result.exits(1).says("make_nvfp4_moe_kernel", "backend", "layer")

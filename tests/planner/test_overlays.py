@@ -5,10 +5,12 @@ import time
 
 import pytest
 
+from tests.support.catalogs import replacing
 from tests.support.cli import on
 from tests.support.servers import Answer
 
 A, BODY = "vllm/a.py", b"def new():\n    return (1, 2)\n"
+OLD = "old = 1\n"
 SHA256 = hashlib.sha256(BODY).hexdigest()
 GITHUB_PATH = f"/me/fork/{'a' * 40}/{A}"
 
@@ -16,9 +18,14 @@ GITHUB_PATH = f"/me/fork/{'a' * 40}/{A}"
 @pytest.fixture
 def site(site, catalog, server, monkeypatch):
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url + "/")
-    catalog.patch("pinned", {"file": A, "overlay": server.url + GITHUB_PATH, "sha256": SHA256})
-    catalog.patch("by-commit", {"file": A, "overlay": f"github:me/fork@{'A' * 40}"})
-    return site.install({A: "old = 1\n"})
+    catalog.patch(
+        "pinned",
+        {"file": A, "overlay": server.url + GITHUB_PATH, "sha256": SHA256, **replacing(OLD)},
+    )
+    catalog.patch(
+        "by-commit", {"file": A, "overlay": f"github:me/fork@{'A' * 40}", **replacing(OLD)}
+    )
+    return site.install({A: OLD})
 
 
 def test_a_local_overlay_creates_folders_that_revert_removes(site, catalog):

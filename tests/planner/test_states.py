@@ -202,22 +202,22 @@ def test_base_sha256_pins_the_baseline_not_the_working_copy(site, catalog):
 
 @pytest.mark.parametrize("order", [("x", "whole"), ("whole", "x")])
 def test_an_edit_and_an_overlay_of_one_file_both_hold(site, catalog, order):
-    catalog.overlay("whole", A, "x = 1\ny = 5\n")
+    catalog.overlay("whole", A, "x = 1\ny = 5\n", over=SOURCE)
     on("apply", site, catalog, *order).exits(0)
     assert site.read(A) == "x = 2\ny = 5\n"
 
 
 def test_an_edit_that_cannot_follow_an_overlay_names_it(site, catalog):
-    catalog.overlay("whole", A, "y = 5\n")
+    catalog.overlay("whole", A, "y = 5\n", over=SOURCE)
     refused(site, catalog, "x", "whole").says("x: vllm/a.py", "as whole left it")
 
 
 def test_a_patch_is_never_silently_undone(site, catalog):
-    catalog.overlay("whole", A, SOURCE + "z = 0\n", requires=["x"])
+    catalog.overlay("whole", A, SOURCE + "z = 0\n", requires=["x"], over=SOURCE)
     refused(site, catalog, "whole").says("whole: vllm/a.py: would undo what x")
 
-    catalog.overlay("one", A, "x = y = 5\n")
-    catalog.overlay("two", A, "x = y = 6\n")
+    catalog.overlay("one", A, "x = y = 5\n", over=SOURCE)
+    catalog.overlay("two", A, "x = y = 6\n", over=SOURCE)
     refused(site, catalog, "one", "two").says("two: vllm/a.py: would undo what one")
 
     catalog.patch("more", replace("x = 2", "x = 3"))
@@ -229,7 +229,7 @@ def test_a_patch_is_never_silently_undone(site, catalog):
 def test_an_overlay_may_not_drop_the_upstream_fix_of_a_selected_patch(site, catalog):
     site.install({A: SOURCE, "vllm/b.py": "FIX = True\n"})
     catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=FIXED_WHEN)
-    catalog.overlay("old", "vllm/b.py", "FIX = False\n")
+    catalog.overlay("old", "vllm/b.py", "FIX = False\n", over="FIX = True\n")
     refused(site, catalog, "p", "old").says("would undo what p")
 
 

@@ -1,7 +1,6 @@
 """Each edit has its own state, and no change is lost or skipped in silence."""
 
 import ast
-import hashlib
 
 import pytest
 
@@ -40,43 +39,6 @@ def test_edits_that_agree_are_listed_in_json_only(site, catalog):
     ]
     text = patchkit("status", "--target", site, "--catalog", catalog, "--patch", "p").text
     assert "[[edit]]" not in text
-
-
-@pytest.mark.parametrize("shipped", [{A: "x = 1\n"}, {}], ids=["edited", "added"])
-def test_an_overlay_does_not_wipe_out_a_scripts_fix(site, catalog, shipped):
-    site.install(shipped).write(A, "x = 'fixed by a script'\n")
-    catalog.overlay("p", A, "x = 3\n")
-    before = site.fingerprint()
-    found = hashlib.sha256(site.read(A).encode()).hexdigest()
-    on("apply", site, catalog, "p").exits(1).says("differs from RECORD", found)
-    assert site.fingerprint() == before
-
-    catalog.patch("p", {"file": A, "overlay": "./payload", "base_sha256": found})
-    on("apply", site, catalog, "p").exits(0)
-    assert site.read(A) == "x = 3\n"
-
-
-def test_an_overlay_of_a_moved_file_names_the_new_place(site, catalog):
-    site.install({"vllm/new/a.py": MODULE + "later = 1\n", "vllm/other/a.py": "unrelated = 1\n"})
-    catalog.overlay("p", A, MODULE.replace("return 3", "return 30"))
-    on("apply", site, catalog, "p").exits(1).says("moved to vllm/new/a.py", "creates = true")
-
-    catalog.patch("p", {"file": A, "overlay": "./payload", "creates": True})
-    assert on("apply", site, catalog, "p").exits(0).json["patches"][0]["warnings"] == []
-
-
-def test_a_new_file_without_creates_is_a_warning(site, catalog):
-    licence = "# SPDX-License-Identifier: Apache-2.0\n# Copyright\n# contributors\n"
-    site.install({"vllm/old/a.py": licence + "one = 1\ntwo = 2\n"})
-    catalog.overlay("p", A, licence + "three = 3\nfour = 4\n")
-    on("apply", site, catalog, "p").exits(0).says("warning: p: vllm/a.py is a new file")
-
-
-def test_an_overlay_that_creates_does_not_replace_upstreams_own_file(site, catalog):
-    catalog.write("patches/p/payload", "x = 3\n")
-    catalog.patch("p", {"file": A, "overlay": "./payload", "creates": True})
-    on("apply", site.install({A: "x = 1\n"}), catalog, "p").exits(1).says("exists already")
-    assert on("apply", site.install({A: "x = 3\n"}), catalog, "p").states == {"p": "fixed"}
 
 
 def test_creates_is_true_or_false(site, catalog):

@@ -268,7 +268,7 @@ def test_what_a_patchs_state_rests_on_in_another_package_is_watched(venv, patch,
     files = {"flashinfer/__init__.py": "fix = 1\n", kernel: "old\n"}
     venv.site.install(files, "2.0", project="flashinfer")
     if premise == "no prebuilt kernel":
-        catalog.overlay("x", kernel, "new\n")
+        catalog.overlay("x", kernel, "new\n", over="old\n")
     else:
         value = {
             "needs": "flashinfer>=2",

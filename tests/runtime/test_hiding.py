@@ -1,4 +1,4 @@
-"""Caches and prebuilt kernels that would hide a patch."""
+"""Caches that would hide a patch."""
 
 import os
 
@@ -11,8 +11,6 @@ from vllm_patchkit import Options, SystemFailureError, apply, revert, status
 MODEL = "vllm/models/minimax_m3/nvidia/model.py"
 ENTRY = "vllm-models-minimax_m3-MiniMaxM3MTP.json"
 OTHERS = {"vllm-models-minimax_m30-Other.json", "vllm-model_executor-models-llama-Llama.json"}
-KERNEL = "flashinfer/data/csrc/norm.cu"
-BUILDS = "flashinfer_jit_cache/jit_cache"
 
 
 @pytest.fixture
@@ -69,20 +67,3 @@ def test_an_entry_that_cannot_be_removed_stops_the_run(options, modelinfos):
     (modelinfos / "vllm-models-minimax_m3-Folder.json").mkdir()
     with pytest.raises(SystemFailureError, match="VLLM_CACHE_ROOT"):
         apply(options)
-
-
-def test_a_prebuilt_kernel_gets_a_warning_whose_advice_works(site, catalog):
-    site.install({KERNEL: "old\n"}, project="flashinfer_python")
-    catalog.overlay("k", KERNEL, "new\n")
-    options = Options(target=site, catalogs=[catalog], patches=["k"])
-    assert apply(options).patches[0].warnings == ()
-
-    builds = {f"{BUILDS}/{name}/{name}.so": "" for name in ("norm", "rope")}
-    site.install(builds, project="flashinfer_jit_cache")
-    for operation in (status, apply):
-        [warning] = operation(options).patches[0].warnings
-        assert f'remove = ["{BUILDS}/NAME"]' in warning
-
-    catalog.patch("k", {"file": KERNEL, "overlay": "./payload"}, {"remove": [f"{BUILDS}/norm"]})
-    report = apply(options)
-    assert (report.changed, report.patches[0].warnings) == ((f"{BUILDS}/norm/norm.so",), ())

@@ -1,5 +1,6 @@
 """Writes catalogs for tests."""
 
+import hashlib
 import json
 
 from tests.support.sites import as_bytes
@@ -22,6 +23,14 @@ def replace(find, code, file="vllm/a.py", **keys):
     return {"file": file, "find": find, "replace": code, **keys}
 
 
+def replacing(content):
+    """The key with which an overlay replaces this content, or one of several. None is no file."""
+    if content is None:
+        return {"creates": True}
+    contents = content if isinstance(content, list) else [content]
+    return {"base_sha256": [hashlib.sha256(as_bytes(each)).hexdigest() for each in contents]}
+
+
 class CatalogFolder:
     def __init__(self, root):
         self.root = root
@@ -40,9 +49,10 @@ class CatalogFolder:
         values = {"format": 1, "summary": f"The patch {name}", "edit": list(edits), **keys}
         return self.write(f"patches/{name}/patch.toml", toml(values))
 
-    def overlay(self, name, file, content, **keys):
+    def overlay(self, name, file, content, over=None, **keys):
+        """`over` is the content that it replaces, or a list of those. Without it, it creates."""
         self.write(f"patches/{name}/payload", content)
-        return self.patch(name, {"file": file, "overlay": "./payload"}, **keys)
+        return self.patch(name, {"file": file, "overlay": "./payload", **replacing(over)}, **keys)
 
     def manifest(self, name, patches=(), profiles=None, **match):
         profiles = {key: {"patches": ids} for key, ids in (profiles or {}).items()}

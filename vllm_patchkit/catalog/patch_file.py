@@ -38,6 +38,7 @@ PATCH_KEYS = (
     "edit",
     "fixed_when",
     "link_check_allows",
+    "allow_prebuilt",
     "variant",
 )
 VARIANT_KEYS = ("commits", "versions", "edit", "fixed")
@@ -72,6 +73,7 @@ def read_patch(patch_id: str, table: Table) -> Patch:
         needs=_read_needs(table),
         fixed_when=tuple(_read_fixed_when(section) for section in table.tables("fixed_when")),
         link_check_allows=table.texts("link_check_allows"),
+        allow_prebuilt=table.flag("allow_prebuilt"),
         variants=tuple(_read_variant(section) for section in table.tables("variant")),
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.edits import overlay, removal, repeats, rewrite, undoing
@@ -80,7 +80,10 @@ def file_problems(path: str, made: Sequence[repeats.MadeEdit]) -> list[Problem]:
 
 
 class Editor:
-    """Works out the effects of the edits of one selection of patches, on one baseline."""
+    """Works out the effects of the edits of one selection of patches, on one baseline.
+
+    `pinned` has the ids of the patches that the catalog gives to this very build.
+    """
 
     def __init__(
         self,
@@ -88,13 +91,18 @@ class Editor:
         record: Record,
         patches: Iterable[Patch],
         fetch: OverlaySource,
+        pinned: Collection[str] = (),
     ) -> None:
         self._baseline = baseline
         self._record = record
         self._fetch = fetch
         self._made_by_hand: dict[str, list[Rewrite | Diff]] = {}
         self._edits_by_file: dict[str, list[Rewrite | Diff]] = {}
+        # By identity, since two patches may have equal edits.
+        self._pinned_edits: set[int] = set()
         for patch in patches:
+            if patch.id in pinned:
+                self._pinned_edits.update(map(id, patch.edits))
             for edit in patch.edits:
                 if isinstance(edit, Rewrite | Diff):
                     for path in named_files(edit):
@@ -210,9 +218,11 @@ class Editor:
         if file and digest(file.data) == edit.sha256:
             return Effect((edit.file,))
         overlay.require_place(tree, edit.file)
+        original = self._baseline.read(edit.file)
+        bases = () if edit.creates and original is None else edit.base_sha256
         if edit.sha256:
             # The hash shows that the file would change, so a wrong base needs no download.
-            self._check_base(edit.file, edit.base_sha256)
+            self._check_base(edit.file, bases)
         data = self._fetch(edit)
         warnings = []
         if warning := overlay.pin_warning(edit, data):
@@ -220,10 +230,13 @@ class Editor:
         if file and file.data == data:
             return Effect((edit.file,), whole_file=True, warnings=tuple(warnings))
 
-        self._check_base(edit.file, edit.base_sha256)
-        if original := self._baseline.read(edit.file):
-            overlay.check_replacing(edit, original, self._record)
-        elif file is None and (warning := overlay.check_creating(edit, data, tree, self._record)):
+        self._check_base(edit.file, bases)
+        is_pinned = id(edit) in self._pinned_edits
+        if original:
+            overlay.check_replacing(edit, original, self._record, is_pinned=is_pinned)
+        elif file is None and (
+            warning := overlay.check_creating(edit, data, tree, is_pinned=is_pinned)
+        ):
             warnings.append(warning)
         new = file.with_data(data) if file else File(data)
         return Effect((edit.file,), {edit.file: new}, whole_file=True, warnings=tuple(warnings))

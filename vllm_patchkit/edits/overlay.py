@@ -31,38 +31,51 @@ def require_place(tree: Tree, path: str) -> None:
             raise ConflictError(Problem(message, "correct the path", file=path))
 
 
-def check_replacing(edit: Overlay, original: File, record: Record) -> None:
-    """Refuses to replace a file whose content would be lost without anyone having said so."""
+def check_replacing(edit: Overlay, original: File, record: Record, *, is_pinned: bool) -> None:
+    """Refuses to replace a file whose content would be lost without anyone having said so.
+
+    `is_pinned` says that the catalog gives the overlay to this very build, and so to this file as
+    it was shipped.
+    """
     sha256 = digest(original.data)
     if sha256 in edit.base_sha256:
         return
-    how_to_allow = f'if the overlay is meant to replace it, add base_sha256 = "{sha256}"'
     if edit.creates:
         message = "exists already with other text, but the overlay says that it creates the file"
-        remedy = f"upstream may have its own version now, so compare the two; {how_to_allow}"
-        raise ConflictError(Problem(message, remedy, file=edit.file))
-    if record.shows_change(edit.file, original):
+        remedy = "upstream may have its own version now, so compare the two"
+    elif record.shows_change(edit.file, original):
         message = "differs from RECORD, so someone has changed it, and the overlay would undo that"
-        remedy = (
-            f"put that change into the overlay, or drop the script that makes it; {how_to_allow}"
-        )
-        raise ConflictError(Problem(message, remedy, file=edit.file))
+        remedy = "put that change into the overlay, or drop the script that makes it"
+    elif is_pinned:
+        return
+    else:
+        message = "the overlay does not say which file it replaces, so it may undo upstream's work"
+        remedy = "compare the two"
+    remedy += f'; if the overlay is meant to replace it, add base_sha256 = "{sha256}"'
+    raise ConflictError(Problem(message, remedy, file=edit.file))
 
 
-def check_creating(edit: Overlay, data: bytes, tree: Tree, record: Record) -> str | None:
-    """The warning, if any, for an overlay of an absent file. Refuses a file that has moved."""
+def check_creating(edit: Overlay, data: bytes, tree: Tree, *, is_pinned: bool) -> str | None:
+    """Refuses an overlay of an absent file, unless it is meant to make one that can be loaded.
+
+    A pinned overlay was written for a build that lacks the file, so it gets only a warning.
+    """
     package = f"{edit.file.removesuffix('.py')}/__init__.py"
     if edit.file.endswith(".py") and tree.read(package):
         message = f"would never be loaded: it has become the package {package}"
         remedy = "make the patch again for that package"
         raise ConflictError(Problem(message, remedy, file=edit.file))
-    if edit.creates or record.shipped(edit.file):
+    if edit.creates:
         return None
+    message = "does not exist in this target"
+    remedy = "if upstream has renamed it, make the overlay again for that file"
     if moved_to := _new_place(edit.file, data, tree):
-        message = f"does not exist in this target: it seems to have moved to {moved_to}"
-        remedy = "make the overlay again for that file; if this is a new one, add creates = true"
-        raise ConflictError(Problem(message, remedy, file=edit.file))
-    return f"{edit.file} is a new file; if that is meant, add to its [[edit]]: creates = true"
+        message += f": it seems to have moved to {moved_to}"
+        remedy = "make the overlay again for that file"
+    elif is_pinned:
+        return f"{edit.file} is a new file; if that is meant, add to its [[edit]]: creates = true"
+    remedy += "; if this is a new one, add creates = true"
+    raise ConflictError(Problem(message, remedy, file=edit.file))
 
 
 def pin_warning(edit: Overlay, data: bytes) -> str | None:

@@ -28,7 +28,7 @@ _RECORDS: Mapping[type, tuple[str, str]] = {
 # A key that a later release adds goes here. It is written only where a patch sets it, so that the
 # digests of the patches that do not use it stay as they are.
 _OPTIONAL_KEYS: Mapping[type, str] = {
-    Patch: "link_check_allows fixed",
+    Patch: "link_check_allows fixed allow_prebuilt",
     Rewrite: "repeats",
     Overlay: "creates",
     Diff: "root strip repeats",
@@ -50,6 +50,8 @@ def effect_digest(patch: Patch) -> str:
     effect: tuple[object, ...] = (patch.portable().edits, patch.fixed_when)
     if patch.needs:
         effect += (patch.needs,)
+    if patch.allow_prebuilt:
+        effect += ("allow_prebuilt",)
     return digest(as_text(effect).encode())
 
 

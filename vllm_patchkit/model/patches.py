@@ -123,6 +123,7 @@ class Patch:
     needs: tuple[str, ...] = ()
     fixed_when: tuple[Probe, ...] = ()
     link_check_allows: tuple[str, ...] = ()
+    allow_prebuilt: bool = False
     variants: tuple[Variant, ...] = ()
     variant: str | None = None
     fixed: str | None = None

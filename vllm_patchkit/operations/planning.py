@@ -22,7 +22,7 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
-from vllm_patchkit.planner import memo
+from vllm_patchkit.planner import memo, prebuilt
 from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
 from vllm_patchkit.planner.selection import (
@@ -30,6 +30,7 @@ from vllm_patchkit.planner.selection import (
     check_options,
     for_build,
     identity_to_patch,
+    pinned_patches,
     select,
     select_pinned,
     servers_for,
@@ -43,7 +44,6 @@ from vllm_patchkit.runtime.errors import (
     as_patchkit_error,
 )
 from vllm_patchkit.runtime.files import digest, package_of
-from vllm_patchkit.runtime.hiding import prebuilt_warnings
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.provenance import check_provenance
@@ -51,7 +51,7 @@ from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.access import Planner
 from vllm_patchkit.runtime.store.baseline import Baseline, Update
-from vllm_patchkit.runtime.trees import Layered, Tree
+from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.identity import (
     Container,
@@ -112,6 +112,7 @@ class Request:
             link_check=self.options.link_check,
             vllm_alone=self.vllm_alone,
             server=identity.package,
+            pinned=pinned_patches(self.catalog, identity, self.options, self.pins),
         )
 
     def report(
@@ -209,7 +210,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
             planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
-        planned = _with_prebuilt_warnings(planned, tree)
+        planned = replace(planned, results=prebuilt.checked(patches, planned.results, tree))
         update.premises = premises_of(patches, planned.results, tree)
     results = [
         _current_result(patch, result, baseline, update)
@@ -268,18 +269,6 @@ def as_loaded(
             tree = AsLoaded(baseline, elsewhere)
             return tree, Record(tree), elsewhere
     return baseline, baseline.record, {}
-
-
-def _with_prebuilt_warnings(planned: Plan, tree: Tree) -> Plan:
-    """The plan with a warning on each patch that a prebuilt kernel may hide."""
-    patched = Layered(tree, planned.files)
-    results = []
-    for result in planned.results:
-        if result.state in (State.APPLIES, State.APPLIED):
-            warnings = (*result.warnings, *prebuilt_warnings(result.files, patched))
-            result = replace(result, warnings=warnings)
-        results.append(result)
-    return replace(planned, results=tuple(results))
 
 
 def plan_or_refuse(request: Request, baseline: Baseline) -> Outcome:
@@ -341,7 +330,7 @@ def judge(
     fetch = request.fetch if download else local_overlay
     tree, record, _ = as_loaded(request, baseline, patches, identity.package)
     planned = (request.make_plan or make_plan)(tree, record, patches, rules, fetch)
-    return {result.id: result for result in planned.results}
+    return {result.id: result for result in prebuilt.checked(patches, planned.results, tree)}
 
 
 def _unremovable_patches(

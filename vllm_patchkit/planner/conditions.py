@@ -11,9 +11,9 @@ from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.planner.prebuilt import prebuilt_folders
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import package_of
-from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 
@@ -103,7 +103,9 @@ def premises_of(
         else:
             needed = sorted(projects_of(patch) - {"vllm"})
             paths = [f"{folder}/WHEEL" for each in needed for folder in dist_infos(tree, each)]
-            paths += [f"{package_of(each)}/__init__.py" for each in prebuilt_folders(result.files)]
+            if not patch.allow_prebuilt:
+                folders = prebuilt_folders(result.files)
+                paths += [f"{package_of(folder)}/__init__.py" for folder in folders]
         for path in dict.fromkeys(paths):
             premises.setdefault(path, []).append(patch.id)
     return premises

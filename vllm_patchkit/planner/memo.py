@@ -28,7 +28,7 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: s
     inputs = {
         "code": code,
         # Not `vllm_alone`: no plan that it changes is ever written.
-        "rules": [rules.vllm_version, rules.ignore_fixed, rules.link_check],
+        "rules": [rules.vllm_version, rules.ignore_fixed, rules.link_check, rules.pinned],
         "patches": [[patch_digest(patch), patch.variant] for patch in patches],
         "needs": [problem.message for problems in needs for problem in problems],
         "removals": [files_matching(baseline, pattern) for pattern in removal_patterns(patches)],

@@ -26,6 +26,8 @@ class Rules:
     """What a plan depends on, besides the tree and the patches.
 
     `vllm_alone` is true for a wheel, which cannot show what other packages an image has.
+    `pinned` has the ids of the patches that the catalog gives to this very build, by commit or
+    image. Their overlays need no `base_sha256`.
     """
 
     vllm_version: str | None
@@ -33,12 +35,17 @@ class Rules:
     link_check: bool = True
     vllm_alone: bool = False
     server: str = "vllm"  # the package that such a wheel holds
+    pinned: tuple[str, ...] = ()
 
     def relevant_to(self, patches: Sequence[Patch]) -> Rules:
-        """The rules, without the version unless a patch has `needs`, which reads it."""
-        if any(patch.needs for patch in patches):
-            return self
-        return replace(self, vllm_version=None)
+        """The rules, without what these patches cannot depend on. Only `needs` reads a version."""
+        has_needs = any(patch.needs for patch in patches)
+        with_overlays = {p.id for p in patches for edit in p.edits if isinstance(edit, Overlay)}
+        return replace(
+            self,
+            vllm_version=self.vllm_version if has_needs else None,
+            pinned=tuple(name for name in self.pinned if name in with_overlays),
+        )
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,7 @@ class _Planner:
         self.patches = patches
         self.rules = rules
         self._summaries = summaries
-        self.editor = Editor(self.baseline, record, patches, fetch)
+        self.editor = Editor(self.baseline, record, patches, fetch, rules.pinned)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
         self.steps: list[Step] = []

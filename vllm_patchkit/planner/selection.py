@@ -11,9 +11,15 @@ from vllm_patchkit.model.builds import Identity, in_range, same_commit
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.planner.conditions import packages_of
-from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
+from vllm_patchkit.runtime.errors import (
+    NoManifestError,
+    PatchkitError,
+    Problem,
+    UsageError,
+    did_you_mean,
+)
 from vllm_patchkit.runtime.files import ONLY_VLLM
-from vllm_patchkit.runtime.images import same_image
+from vllm_patchkit.runtime.images import is_moving_name, same_image
 from vllm_patchkit.runtime.locate import names_of
 
 # From the least specific to the most.
@@ -113,6 +119,7 @@ def as_pin(selection: Selection) -> dict[str, Any]:
         "manifest": selection.manifest.name if selection.manifest else None,
         "matched_by": selection.matched_by,
         "unmatched": selection.unmatched,
+        "named": _names_build(selection.manifest, selection.identity),
     }
 
 
@@ -132,6 +139,48 @@ def select_pinned(
         "the setup script with `bundle --before` instead"
     )
     raise NoManifestError(Problem(message, remedy))
+
+
+def pinned_patches(
+    catalog: Catalog, identity: Identity, options: Options, pins: Sequence[Mapping[str, Any]] = ()
+) -> tuple[str, ...]:
+    """The ids of the patches that the catalog gives to this very build, by commit or image.
+
+    A variant does so for its own patch, and the build's manifest for those that it lists.
+    """
+    ids = set()
+    for patch in catalog.patches.values():
+        if any(_has_commit(variant.commits, identity) for variant in patch.variants):
+            ids.add(patch.id)
+    if manifest := _manifest_naming(catalog, identity, options, pins):
+        listed = _listed_ids(manifest, list(manifest.profiles))
+        ids.update(patch.id for patch in with_required(catalog, listed))
+    return tuple(sorted(ids))
+
+
+def _manifest_naming(
+    catalog: Catalog, identity: Identity, options: Options, pins: Sequence[Mapping[str, Any]]
+) -> Manifest | None:
+    """The manifest that the build gets, if it names that very build."""
+    for pin in pins:
+        if pin["build"] == identity.label:
+            return catalog.manifests[pin["manifest"]] if pin.get("named") else None
+    try:
+        selection = select(catalog, identity, replace(options, profiles=()))
+    except PatchkitError:
+        return None
+    return selection.manifest if _names_build(selection.manifest, selection.identity) else None
+
+
+def _names_build(manifest: Manifest | None, identity: Identity) -> bool:
+    """Whether the manifest matches by a name that no other build has."""
+    if manifest is None:
+        return False
+    matched_by = how_matched(manifest, identity)
+    if matched_by == "image":
+        names = [each for each in manifest.images if same_image(identity.image or "", each)]
+        return not all(map(is_moving_name, names))
+    return matched_by in ("commit", "image+commit")
 
 
 def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
@@ -214,7 +263,7 @@ def _difference(manifest: Manifest, identity: Identity) -> str | None:
     expects = f"manifest {manifest.name} expects"
     if manifest.arch not in (None, identity.arch):
         return f"{expects} {manifest.arch}, but the target is {identity.arch}"
-    if manifest.commits and identity.commit and not _commit_agrees(manifest, identity):
+    if manifest.commits and identity.commit and not _has_commit(manifest.commits, identity):
         commits = " or ".join(manifest.commits)
         return f"{expects} commit {commits}, but the target is commit {identity.commit}"
     return None
@@ -248,7 +297,7 @@ def how_matched(manifest: Manifest, identity: Identity) -> str | None:
     if manifest.package != identity.package or manifest.arch not in (None, identity.arch):
         return None
     by_image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
-    by_commit = _commit_agrees(manifest, identity)
+    by_commit = _has_commit(manifest.commits, identity)
     by_version = bool(manifest.versions) and in_range(identity.version, manifest.versions or "")
     keys = [
         (manifest.images, by_image),
@@ -274,9 +323,9 @@ def _image_agrees(manifest: Manifest, identity: Identity) -> bool:
     return any(same_image(identity.image, each) for each in manifest.images)
 
 
-def _commit_agrees(manifest: Manifest, identity: Identity) -> bool:
+def _has_commit(commits: Iterable[str], identity: Identity) -> bool:
     commit = identity.commit
-    return commit is not None and any(same_commit(commit, each) for each in manifest.commits)
+    return commit is not None and any(same_commit(commit, each) for each in commits)
 
 
 def _no_manifest(identity: Identity) -> NoManifestError:

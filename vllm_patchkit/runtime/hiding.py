@@ -1,21 +1,14 @@
-"""Caches and prebuilt kernels that would hide a patch. Each table takes a new row for another."""
+"""Caches that would hide a patch. The table takes a new row for another."""
 
 from __future__ import annotations
 
 import os
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.trees import walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
-
-    from vllm_patchkit.runtime.trees import Tree
-
-# Sources that are never compiled where a build of them is installed. Each row has the start of the
-# sources' paths, and the folder that holds the builds.
-PREBUILT = (("flashinfer/data/", "flashinfer_jit_cache/jit_cache"),)
 
 # vLLM's cache entries that outlive a change of the code that they describe. Each row has the start
 # of that code's paths, and the start of the entries' paths in vLLM's cache. {} stands for the name
@@ -24,26 +17,6 @@ CACHED = (
     ("vllm/models/", "modelinfos/vllm-models-{}-"),
     ("vllm/model_executor/models/interfaces", "modelinfos/"),
 )
-
-
-def prebuilt_folders(paths: Collection[str]) -> list[str]:
-    """The folders in which a build of one of these sources would lie."""
-    return [folder for start, folder in PREBUILT if any(path.startswith(start) for path in paths)]
-
-
-def prebuilt_warnings(paths: Collection[str], tree: Tree) -> Iterator[str]:
-    """A warning for each folder of builds, in the patched tree, that may hide a patch's files.
-
-    A patch that removes some of those builds is taken to know which ones matter.
-    """
-    for folder in prebuilt_folders(paths):
-        removes_some = any(path.startswith(f"{folder}/") for path in paths)
-        if not removes_some and any(path.endswith(".so") for path in walk(tree, folder)):
-            yield (
-                f"{folder} has kernels that are built already, and such a kernel runs in place of "
-                f'its patched source. Add an [[edit]] with remove = ["{folder}/NAME"] for each '
-                f'kernel that the patch changes, or remove = ["{folder}"] for all'
-            )
 
 
 def drop_stale_entries(root: str, patched: Collection[str], changed: Collection[str]) -> list[str]:

@@ -69,6 +69,15 @@ def same_image(one: str, other: str) -> bool:
     return first_name == second_name
 
 
+def is_moving_name(name: str) -> bool:
+    """Whether the name goes to one build after another, as `latest` and `cu130-nightly` do."""
+    tag, digest = _flat_name(name)
+    if not name.endswith(SQUASHFS_SUFFIXES):
+        tag = ImageName(name).tag or "latest"
+    has_commit_or_date = re.search(r"[0-9a-f]{7}|\d{4}\D\d\d\D\d\d", tag)
+    return not (digest or has_commit_or_date or _MOVING_TAGS.isdisjoint(re.split("[-_.]", tag)))
+
+
 def are_other_images(one: str, other: str) -> bool:
     """Whether two names are certainly of different images: other tags or digests of one repository.
 

@@ -122,7 +122,7 @@ def test_the_images_own_modules_do_not_get_in_the_way(bundle, launch, site, tmp_
 
 def test_overlays_are_carried(bundle, launch, site, catalog, server):
     url, body = server.serve("/new.py", b"new = 1\n"), b"new = 1\n"
-    pin = {"file": "vllm/new.py", "sha256": hashlib.sha256(body).hexdigest()}
+    pin = {"file": "vllm/new.py", "sha256": hashlib.sha256(body).hexdigest(), "creates": True}
     catalog.patch("y", {**pin, "overlay": f"{url}?token=secret"})
     catalog.patch("unreachable", {**pin, "overlay": f"{server.url}/absent", "sha256": "0" * 64})
     script = bundle("--profile", "more")

@@ -79,7 +79,7 @@ def test_every_earlier_build_keeps_its_bytes(us, seed):
 def test_a_kill_at_any_write_leaves_the_catalog_whole(us, tmp_path):
     kernel = "one\ntwo\nthree\nfour\n"
     us.old.install({A: SOURCE, "vllm/k.cu": kernel}, "9.1.0", us.old.commit)
-    us.catalog.overlay("kernel", "vllm/k.cu", kernel.replace("one", "ONE"))
+    us.catalog.overlay("kernel", "vllm/k.cu", kernel.replace("one", "ONE"), over=kernel)
     us.catalog.manifest("old", ["size", "kernel"], versions=">=9")
     new = us.build(DRIFTED, {"vllm/k.cu": kernel.replace("four", "4")})
     us.lock(us.old)

@@ -191,7 +191,7 @@ def test_conflicts_in_one_file_and_patches_that_wait_take_turns(us):
 
 
 def test_an_overlay_does_not_undo_what_upstream_has_changed(us):
-    us.catalog.overlay("size", A, SOURCE.replace("512", "4096"))
+    us.catalog.overlay("size", A, SOURCE.replace("512", "4096"), over=SOURCE)
     new = us.build(DRIFTED)
     assert outcomes(us.port(new)) == {"size": "merged"}
     assert patched(us, new) == DRIFTED.replace("512", "4096")
@@ -313,7 +313,7 @@ def test_a_pull_request_is_merged_from_its_own_base(us, from_diff, server, monke
 
 
 def test_an_overlay_does_not_come_back_at_the_second_port(us):
-    us.catalog.overlay("size", A, SOURCE.replace("512", "4096"))
+    us.catalog.overlay("size", A, SOURCE.replace("512", "4096"), over=SOURCE)
     second, third = us.build(DRIFTED), us.build(REWRITTEN + "later = 1\n")
     us.port(second)
     assert outcomes(us.port(third, "size", old=second)) == {"size": "conflict"}

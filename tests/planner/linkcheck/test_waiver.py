@@ -41,5 +41,6 @@ def test_only_a_patch_of_the_causing_file_can_waive(site, catalog):
 
 def test_a_syntax_error_stays_a_conflict(site, catalog):
     site.install(FILES)
-    catalog.overlay("p", "vllm/a.py", "def f(:\n", link_check_allows=["f", "vllm.a", "vllm/a.py"])
+    allows = ["f", "vllm.a", "vllm/a.py"]
+    catalog.overlay("p", "vllm/a.py", "def f(:\n", FILES["vllm/a.py"], link_check_allows=allows)
     on("apply", site, catalog, "p").exits(1).says("does not compile")

@@ -15,9 +15,9 @@ GUARDED = "first"  # the selection that comes with the guard
 class Scenario:
     def __init__(self, folder):
         self.site, self.catalog = Site(folder / "site"), CatalogFolder(folder / "catalog")
-        self.catalog.overlay("a", "vllm/a.py", "a = 2\n")
-        self.catalog.overlay("a2", "vllm/a.py", "a = 3\n")
-        self.catalog.overlay("b", "vllm/b.py", "b = 2\n" + "#" * 9000)
+        self.catalog.overlay("a", "vllm/a.py", "a = 2\n", over=FILES["vllm/a.py"])
+        self.catalog.overlay("a2", "vllm/a.py", "a = 3\n", over=FILES["vllm/a.py"])
+        self.catalog.overlay("b", "vllm/b.py", "b = 2\n" + "#" * 9000, over=FILES["vllm/b.py"])
         self.catalog.overlay("new", "vllm/sub/new.py", "new = 1\n")
         self.catalog.patch("gone", {"remove": ["vllm/old/*.so"]})
         self.expected = {name: self.reset(name).sources() for name in SELECTIONS}

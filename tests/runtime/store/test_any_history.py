@@ -1,5 +1,6 @@
 """Whatever happens to a tree, in whatever order, no byte of the user's is lost."""
 
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -38,7 +39,7 @@ class History(RuleBasedStateMachine):
         self.value = value
         self.catalog.patch("rewrite", replace("x = 1", f"x = {value}"))
         self.catalog.patch("append", {"file": A, "append": f"z = {value}"})
-        self.catalog.overlay("overlay", B, f"b = {value}\n")
+        self.catalog.overlay("overlay", B, f"b = {value}\n", over=[f"b = {n}\n" for n in range(3)])
         self.catalog.overlay("create", NEW, f"c = {value}\n")
 
     @rule(release=st.integers(0, 2))
@@ -68,7 +69,7 @@ class History(RuleBasedStateMachine):
         try:
             (apply if patches else revert)(options)
         except ConflictError as error:
-            if would_lose_mine and "differs from RECORD" in str(error):
+            if would_lose_mine and re.search("base_sha256 allows|exists already", str(error)):
                 return
             assert self.edits and "was edited after" in str(error)
         else:

@@ -13,9 +13,9 @@ from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_source
 from vllm_patchkit.operations.planning import Outcome, error_report, refuse_unknown
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
+from vllm_patchkit.planner.prebuilt import hiding_globs
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import File, digest, digest_of, package_of, version_file
-from vllm_patchkit.runtime.hiding import prebuilt_folders
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
@@ -88,14 +88,15 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
         identity.package,
         *(project for patch in patches for project in projects_of(patch)),
     }
-    projects |= set(map(package_of, prebuilt_folders(plan.files)))  # they decide on a warning
+    kernels = [glob for globs in hiding_globs(patches, plan.results).values() for glob in globs]
+    projects |= set(map(package_of, kernels))  # they may be installed outside the target
     arch_is_from_a_file = not identity.sources["arch"].startswith((MACHINE, RECIPE_GPU))
     notes = [UNMATCHED] if outcome.selection.unmatched else []
     return {
         "label": identity.label,
         "rests_on": identifying | plan.rests_on,
         "needs": {name: list(dist_infos(baseline, name).values()) for name in sorted(projects)},
-        "removals": removal_patterns(patches),
+        "removals": [*removal_patterns(patches), *dict.fromkeys(kernels)],
         "machine": None if arch_is_from_a_file else identity.arch,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,

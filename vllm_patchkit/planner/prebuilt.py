@@ -1,0 +1,134 @@
+"""Finds the prebuilt kernels that would run in place of a patched source."""
+
+from __future__ import annotations
+
+import glob
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from vllm_patchkit.model.patches import Patch
+from vllm_patchkit.model.results import PatchResult, State
+from vllm_patchkit.runtime import globs
+from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.trees import Tree
+
+
+class _Library(NamedTuple):
+    """A library that does not compile a kernel whose build is installed. The fields are globs."""
+
+    sources: tuple[str, ...]  # what its kernels are built from
+    loaders: tuple[str, ...]  # those of these files that take effect without a build
+    builds: tuple[str, ...]  # the folders that hold the builds, each a NAME.so
+
+
+_LIBRARIES = (
+    _Library(
+        sources=("flashinfer/data", "flashinfer/jit"),
+        loaders=(
+            "flashinfer/jit/__init__.py",
+            "flashinfer/jit/env.py",
+            "flashinfer/jit/*_loader.py",
+        ),
+        builds=(
+            "flashinfer_jit_cache/jit_cache/**",
+            "flashinfer_jit_cache/providers/**",
+            "flashinfer/data/aot/**",
+        ),
+    ),
+    _Library(
+        sources=("aiter_meta/csrc", "aiter_meta/3rdparty"),
+        loaders=(),
+        builds=("aiter/jit",),
+    ),
+)
+_IN_USE = (State.APPLIES, State.APPLIED)
+_MOST_NAMED = 3
+
+
+def prebuilt_folders(paths: Iterable[str]) -> list[str]:
+    """The folders in which a build of one of these files would lie."""
+    paths = list(paths)
+    libraries = [library for library in _LIBRARIES if _sources_among(paths, library)]
+    return [folder.removesuffix("/**") for library in libraries for folder in library.builds]
+
+
+def hiding_globs(patches: Sequence[Patch], results: Sequence[PatchResult]) -> dict[str, list[str]]:
+    """For each patch's id, the globs of the builds that may hide it.
+
+    Nothing says which kernels a source goes into. So any build may hide a patch, unless it removes
+    some, or requires a patch that does: it is then taken to know their names. Only another copy of
+    one of those, or a kernel that is named after a patched source, may still hide it.
+    """
+    touched: dict[str, list[str]] = {}
+    found: dict[str, list[str]] = {}
+    for patch, result in zip(patches, results, strict=True):
+        required = [path for name in patch.requires for path in touched[name]]
+        touched[patch.id] = list(dict.fromkeys([*result.files, *required]))
+        if patch.allow_prebuilt or result.state not in _IN_USE:
+            continue
+        for library in _LIBRARIES:
+            if sources := _sources_among(result.files, library):
+                removed = [path for path in touched[patch.id] if _is_build(path, library)]
+                names = sorted(set(map(_stem, [*removed, *sources]))) if removed else ["*"]
+                patterns = [f"{folder}/{name}.so" for folder in library.builds for name in names]
+                found.setdefault(patch.id, []).extend(patterns)
+    return found
+
+
+def checked(
+    patches: Sequence[Patch], results: Sequence[PatchResult], baseline: Tree
+) -> tuple[PatchResult, ...]:
+    """The results, with a conflict for each patch that a prebuilt kernel may hide."""
+    patterns = hiding_globs(patches, results)
+    # Some patch removes or replaces these.
+    gone = {path for result in results if result.state in _IN_USE for path in result.files}
+    checked_results = []
+    for result in results:
+        builds = {
+            path
+            for pattern in patterns.get(result.id, ())
+            for path in globs.files_matching(baseline, pattern)
+        }
+        if left := sorted(builds - gone):
+            problem = _problem(left).changed(patch=result.id)
+            result = replace(result, state=State.CONFLICT, reason=None, problems=(problem,))
+        checked_results.append(result)
+    return tuple(checked_results)
+
+
+def _problem(builds: list[str]) -> Problem:
+    named = ", ".join(builds[:_MOST_NAMED])
+    if len(builds) > _MOST_NAMED:
+        named += f" and {len(builds) - _MOST_NAMED} more"
+    folders = [folder for library in _LIBRARIES for folder in library.builds]
+    examples = [
+        f'"{folder}/NAME.so"'
+        for folder in folders
+        if any(globs.matches(f"{folder}/*.so", path) for path in builds)
+    ]
+    remedy = (
+        f"add an [[edit]] with remove = [{', '.join(examples)}] for each kernel that the patch "
+        "changes, or with * as NAME for all; if it changes none of them, add allow_prebuilt = true"
+    )
+    return Problem(f"a prebuilt kernel may run in place of the patched source: {named}", remedy)
+
+
+def _sources_among(paths: Iterable[str], library: _Library) -> list[str]:
+    others = (*library.loaders, *library.builds)
+    return [
+        path
+        for path in paths
+        if any(globs.covers(source, path) for source in library.sources)
+        and not any(globs.covers(other, path) for other in others)
+    ]
+
+
+def _is_build(path: str, library: _Library) -> bool:
+    return any(globs.matches(f"{folder}/*.so", path) for folder in library.builds)
+
+
+def _stem(path: str) -> str:
+    """A file's name without its suffix, as a glob."""
+    return glob.escape(posixpath.splitext(posixpath.basename(path))[0])
