@@ -1,8 +1,11 @@
 """New, deleted, moved and left-out files."""
 
+import tomllib
+
 import pytest
 
 from tests.edits.diff.helpers import A, Repository, after, applied, changes_once, conflicts, unified
+from vllm_patchkit.runtime.errors import UsageError
 from vllm_patchkit.runtime.files import File
 
 B, C = "vllm/b.py", "vllm/c.py"
@@ -54,12 +57,76 @@ def test_files_that_are_not_what_the_diff_expects():
 
 @pytest.mark.parametrize(
     "path",
-    ["tests/vllm/a.py", "docs/a.md", "README.md", "setup.py", ".github/a.yml", "CMakeLists.txt"],
+    [
+        "tests/vllm/a.py",
+        "docs/a.md",
+        "README.md",
+        "rust/README.md",
+        ".github/a.yml",
+        "requirements/test/cuda.txt",
+        "LICENSE",
+    ],
 )
 def test_left_out_even_where_the_target_has_it(path):
     result = applied(EDIT + EDIT.replace(A, path), {A: "a\n", path: "a\n"})
     assert (result.paths, list(result.changes), result.left_out) == ((A,), [A], (path,))
     conflicts(EDIT.replace(A, path), {path: "a\n"}, "no installed file")
+
+
+def stops_until_excluded(text, path, phrase):
+    """The diff is a conflict that names the path, and the glob in its remedy mends that."""
+    [problem] = conflicts(text, "a\n", phrase)
+    assert problem.file == path
+    exclude = tuple(tomllib.loads(problem.remedy.partition(" add ")[2])["exclude"])
+    changes_once(text, "a\n", "b\n", exclude)
+    assert applied(text, "a\n", exclude).left_out == (path,)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "csrc/k.cu",
+        "rust/src/lib.rs",
+        "cmake/external_projects/flashmla.cmake",
+        "CMakeLists.txt",
+        "rust-toolchain.toml",
+        "setup.py",
+        "python/pyproject.toml",
+        "requirements/cuda.txt",
+        "docker/Dockerfile",
+        "tools/install_deepgemm.sh",
+        "src/kernel.cu",
+    ],
+)
+def test_a_part_that_needs_a_rebuild_is_a_conflict_until_it_is_excluded(path):
+    stops_until_excluded(EDIT + EDIT.replace(A, path), path, "needs a rebuild")
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("Only in b/vllm: tuned[1].json", "vllm/tuned[1].json"),
+        ("Only in a/vllm/models: old", "vllm/models/old"),
+        ("Only in b: cmake", "cmake"),
+        ("Only in b: plugin", "plugin"),
+        ("File a/vllm/k is a directory while file b/vllm/k is a regular file", "vllm/k"),
+        ("Submodule 3rdparty/cutlass 1234567..89abcde:", "3rdparty/cutlass"),
+    ],
+)
+def test_a_part_that_is_only_named_is_a_conflict_until_it_is_excluded(line, path):
+    stops_until_excluded(f"{line}\n{EDIT}", path, "only names it")
+
+
+@pytest.mark.parametrize(
+    "name", ["b/vllm: __pycache__", "b/vllm: a.py.orig", "b: tests", "b: .git", "a/docs: a.md"]
+)
+def test_a_name_that_never_runs_is_left_out(name):
+    changes_once(f"Only in {name}\n{EDIT}", "a\n", "b\n")
+
+
+def test_a_part_in_the_format_of_a_plain_diff_is_refused():
+    with pytest.raises(UsageError, match="diff -u"):
+        applied(f"{EDIT}diff -r a/{B} b/{B}\n1c1\n< a\n---\n> b\n", "a\n")
 
 
 @pytest.mark.parametrize("path", ["vllm/x/csrc/k.cu", "vllm/tests/a.py", "lm/vllm/a.py", "six.py"])

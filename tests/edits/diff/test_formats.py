@@ -138,10 +138,6 @@ def test_diffs_that_were_joined():
     changes_once(PLAIN + unified(NEW, last), OLD, last)
 
 
-def test_only_in_is_listed():
-    assert applied("Only in vllm: x.py\n" + PLAIN, OLD).left_out == ("vllm/x.py",)
-
-
 def test_line_ends_and_bom_of_the_target_stay():
     old, new = lines("a b c"), lines("top a B c end")
     for dress in (lambda t: t.replace("\n", "\r\n")), (lambda t: "\ufeff" + t):

@@ -37,7 +37,7 @@ def test_the_text_around_the_changes_is_kept(new, saved, text):
 
 
 def test_a_diff_without_text_is_named_after_its_file(new, saved):
-    text = f"Only in b/vllm: x.py\ndiff -ru a/{A} b/{A}\n{DIFF}"
+    text = f"Only in b/tests: x.py\ndiff -ru a/{A} b/{A}\n{DIFF}"
     new("--from-diff", "-", input=text.encode())
     assert description(saved()) == ("The changes of stdin", None, None)
 

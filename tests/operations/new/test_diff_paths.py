@@ -94,8 +94,9 @@ def test_a_conflict_gives_the_root_to_add(by_hand, site, text, root):
     assert all(path.startswith(root) for path in by_hand(text, root=root).changed)
 
 
-def test_a_new_module_beside_the_packages_gets_a_warning_unless_the_root_says_so(by_hand):
-    assert 'root = "vllm"' in by_hand(creation("helper.py")).patches[0].warnings[0]
+def test_a_new_module_beside_the_packages_is_a_conflict_unless_the_root_says_so(by_hand):
+    with pytest.raises(ConflictError, match='root = "vllm"'):
+        by_hand(creation("helper.py"))
     assert by_hand(creation("helper.py"), root=".").patches[0].warnings == ()
 
 

@@ -15,6 +15,7 @@ stay, `evidence` whether its result is really there, and `messages` why it has n
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -96,7 +97,7 @@ def apply(edit: Diff, tree: Tree, made_by_hand: Collection[str] = ()) -> DiffRes
         raise ConflictError(*_with_better_root(problems, edit, tree))
     warnings: tuple[str, ...] = ()
     if edit.root is None and only_creates_outside_vllm(edit):
-        warnings = _check_new_files(scope, tree, edit.source)
+        _check_new_files(scope, tree, edit.source)
     if not changes and all(changes_nothing(group, _files_of(group, tree)) for group in groups):
         changes = _files_of(entries, tree)
         warnings += (f"{edit.source} changes nothing, since it adds the lines that it deletes",)
@@ -127,7 +128,7 @@ def finds_its_files(edit: Diff, tree: Tree) -> bool:
         scope = _read(edit)
     except UsageError:
         return False
-    if scope.compiled or not scope.installed:
+    if scope.build_inputs or not scope.installed:
         return False
     made = {entry.name for entry in scope.installed if _may_create(entry) or entry.move}
     needed = {entry.old for entry in scope.installed if entry.old} - made
@@ -162,10 +163,9 @@ def _with_better_root(problems: list[Problem], edit: Diff, tree: Tree) -> list[P
     return problems
 
 
-def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
-    """Warnings about new top-level modules. Raises ConflictError for a file that fits vllm/ too."""
+def _check_new_files(scope: Scope, tree: Tree, source: str) -> None:
+    """Raises ConflictError for a new file that may as well belong in vllm/."""
     remedy = 'add root = "vllm" if they belong in vLLM, and otherwise root = "."'
-    warnings = []
     for path in _paths_of(scope.installed):
         if _is_listed(path, tree):
             continue
@@ -175,8 +175,7 @@ def _check_new_files(scope: Scope, tree: Tree, source: str) -> tuple[str, ...]:
             raise ConflictError(Problem(message, remedy, file=source))
         # sitecustomize.py and usercustomize.py do belong beside the packages.
         if not folder and path.endswith(".py") and not path.endswith("customize.py"):
-            warnings.append(f"{source} makes {path} beside the packages: {remedy}")
-    return tuple(warnings)
+            raise ConflictError(Problem(f"makes {path} beside the packages", remedy, file=source))
 
 
 def _read(edit: Diff) -> Scope:
@@ -199,13 +198,22 @@ def _paths_of(entries: Iterable[FileDiff]) -> tuple[str, ...]:
 
 
 def _scope_problems(scope: Scope, source: str) -> list[Problem]:
-    """The problems that show in the paths alone: compiled sources, or nothing left to patch."""
+    """The problems that show in the paths alone: parts that cannot be applied, or nothing left."""
     problems = []
-    for path in dict.fromkeys(scope.compiled):
-        message = "is compiled into a binary, so this change needs a rebuild"
-        remedy = 'rebuild the image; or, if the rest works without it, add exclude = ["csrc/**"]'
+    for path in dict.fromkeys(scope.build_inputs):
+        folder, slash, _ = path.partition("/")
+        pattern = f"{folder}/**" if slash and folder not in ("python", "src") else glob.escape(path)
+        message = "goes into the build of a binary or the image, so this change needs a rebuild"
+        remedy = f'rebuild the image; or, if the rest works without it, add exclude = ["{pattern}"]'
         problems.append(Problem(message, remedy, file=path))
-    if not scope.installed and not scope.compiled:
+    for path in dict.fromkeys(scope.only_named):
+        message = f"differs, but {source} only names it, and lacks the change"
+        remedy = (
+            "make the diff again with `diff -ruN` or `git diff`; or, if the rest works without "
+            f'it, add exclude = ["{glob.escape(path)}"]'
+        )
+        problems.append(Problem(message, remedy, file=path))
+    if not scope.installed and not problems:
         listed = ", ".join(scope.left_out[:_MOST_PATHS_LISTED])
         if len(scope.left_out) > _MOST_PATHS_LISTED:
             listed += ", ..."

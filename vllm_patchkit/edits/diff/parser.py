@@ -121,6 +121,11 @@ def _refuse_other_formats(line: bytes, line_number: int, next_line: bytes = b"")
     if re.match(rb"\*{15}(\s|$)", line) and next_line.startswith(b"*** "):
         remedy = "make a unified one with `diff -u` or `git diff`"
         raise MalformedError("is a context diff", line_number, remedy)
+    if re.fullmatch(rb"[\d,]+[acd][\d,]+", line) and next_line.startswith((b"<", b">")):
+        remedy = "make a unified one with `diff -u` or `git diff`"
+        raise MalformedError(
+            "holds no unified diff here, but one in the old format", line_number, remedy
+        )
     if re.match(rb"\x1b\[[0-9;]*m", line):
         remedy = "make it again with `git diff --no-color`"
         raise MalformedError("holds terminal colour codes", line_number, remedy)
@@ -173,6 +178,10 @@ def _read_line_between_files(cursor: _Cursor) -> FileDiff | None:
     if line.startswith(b"Only in ") and b": " in line:
         name = unquote(line.removeprefix(b"Only in ").replace(b": ", b"/", 1))
         return FileDiff(line_number, None, name, unsupported=ONLY_NAMED)
+    if other_kind := re.fullmatch(rb"File .+ is a .+ while file (.+) is a .+", line):
+        return FileDiff(line_number, None, unquote(other_kind[1]), unsupported=ONLY_NAMED)
+    if submodule := re.match(rb"Submodule (.+) [0-9a-f]{7,}\.\.\.?[0-9a-f]{7,}", line):
+        return FileDiff(line_number, None, unquote(submodule[1]), unsupported=ONLY_NAMED)
     found = re.fullmatch(rb"(?P<kind>Binary files|Files|Symbolic links) (?P<names>.+) differ", line)
     if found and (names := split_names(found["names"], b" and ")):
         old, new = names

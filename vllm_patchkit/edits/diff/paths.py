@@ -6,6 +6,7 @@ The names alone decide, so a checkout and an installed wheel get the same answer
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.values import ONLY_NAMED, FileDiff, MalformedError, Move
@@ -44,6 +45,20 @@ _REPOSITORY_FOLDERS = (
     r"|cmake|rust|licenses"
 )
 _REPOSITORY_SCRIPTS = r"(setup|conftest|noxfile|use_existing_torch|collect_env|build_\w+)\.py"
+# The files that are not installed, but decide what a build or an image holds. Any file at the top
+# that is not known to be prose or a tool's settings counts, as CMakeLists.txt and setup.py do.
+_BUILD_INPUTS = (
+    r"(csrc|rust|cmake|docker)/.*"
+    r"|requirements/(?!.*(test|docs|lint|dev)).*"
+    r"|tools/(install_|build_|ep_kernels/).*"
+    r"|[^./][^/]*"
+)
+_NEVER_RUN = (
+    r".*\.(md|rst)|[A-Z_]+|(LICENSE|NOTICE)[^/]*|(mkdocs|codecov)\.ya?ml"
+    r"|(conftest|noxfile|collect_env)\.py|(mypy|pytest|tox)\.ini"
+)
+# What Python, editors and `patch` leave in a folder.
+_LEFTOVERS = r"__pycache__|\.git|\.DS_Store|\.vllm-patchkit|.*(\.pyc|\.orig|\.rej|\.bak|\.swp|~)"
 
 
 # Names as git and diff write them
@@ -142,8 +157,6 @@ def _strip_roots(entries: list[FileDiff]) -> list[FileDiff]:
 
 def _strip_entry(entry: FileDiff, count: int) -> FileDiff:
     """The entry without the first names of its paths, as `patch -p` counts them."""
-    if entry.unsupported == ONLY_NAMED:
-        return entry
     prefix = "a/" if entry.had_prefixes else ""
 
     def stripped(name: str | None) -> str | None:
@@ -155,6 +168,10 @@ def _strip_entry(entry: FileDiff, count: int) -> FileDiff:
             raise MalformedError(message, entry.line, "give a smaller strip")
         return _tidy("/".join(parts[count:]))
 
+    if entry.unsupported == ONLY_NAMED:
+        with suppress(MalformedError):
+            return entry._replace(new=stripped(entry.new))
+        return entry
     # Like patch, it goes by one name if the other is too short, as in `diff x.py /full/path/x.py`.
     usable = [name for name in entry.names if (prefix + name).count("/") >= count]
     if len(usable) == 1 and entry.old and entry.new and not entry.move:
@@ -267,7 +284,8 @@ class Scope(NamedTuple):
     """The files of a diff, sorted by what becomes of them."""
 
     installed: list[FileDiff]  # the changes to make, with paths within site-packages
-    compiled: list[str]  # the paths under the top-level csrc/, which need a rebuild
+    build_inputs: list[str]  # the paths that take effect only in a rebuild, such as csrc/
+    only_named: list[str]  # the paths whose change the diff reports, but does not hold
     left_out: list[str]  # the paths that are excluded, or are no part of an installation
 
 
@@ -278,15 +296,16 @@ def find_scope(
     for entry in entries:
         if any(len(name) > LONGEST_PATH for name in entry.names):
             raise MalformedError(f"has a path of more than {LONGEST_PATH} characters", entry.line)
-    scope = Scope(installed=[], compiled=[], left_out=[])
+    scope = Scope(installed=[], build_inputs=[], only_named=[], left_out=[])
     entries = _stripped(entries, root, strip)
     from_flashinfer = root == FLASHINFER_DATA or (root is None and _is_from_flashinfer(entries))
     for entry in entries:
+        folder = _folder_of(entry.name, root, from_flashinfer)
         if entry.unsupported == ONLY_NAMED:
-            scope.left_out.append(entry.name)
+            _add_only_named(scope, entry.name, exclude, folder)
             continue
         _check_paths(entry)
-        if folder := _folder_of(entry.name, root, from_flashinfer):
+        if folder:
             _add_under_root(scope, entry, exclude, folder)
         else:
             _add_to_scope(scope, entry, exclude)
@@ -311,6 +330,23 @@ def _is_from_flashinfer(entries: list[FileDiff]) -> bool:
     if any(name.startswith("vllm/") for name in names):
         return False
     return any(name.startswith(("flashinfer/", "include/flashinfer/")) for name in names)
+
+
+def _add_only_named(scope: Scope, name: str, exclude: tuple[str, ...], root: str | None) -> None:
+    """Lists a name that the diff gives without its text. It may be a file's or a folder's."""
+    if root:
+        is_excluded = _is_excluded(name, exclude) or _is_excluded(f"{root}/{name}", exclude)
+        could_run = True
+    else:
+        is_excluded = _is_excluded(name, exclude)
+        # A bare name without a suffix, such as `tests`, is taken for a folder.
+        is_folder = "/" not in name and "." not in name[1:] and not name.isupper()
+        path = f"{name}/file" if is_folder else name
+        could_run = bool(_installed_path(path)) or _is_build_input(path)
+    if could_run and not is_excluded and not re.fullmatch(_LEFTOVERS, name.rpartition("/")[2]):
+        scope.only_named.append(name)
+    else:
+        scope.left_out.append(name)
 
 
 def _add_under_root(scope: Scope, entry: FileDiff, exclude: tuple[str, ...], root: str) -> None:
@@ -341,12 +377,20 @@ def _add_to_scope(scope: Scope, entry: FileDiff, exclude: tuple[str, ...]) -> No
         scope.left_out.extend(changed_names)
         return
     for name in changed_names:
-        if name.startswith("csrc/"):
-            scope.compiled.append(name)
+        if _is_build_input(name):
+            scope.build_inputs.append(name)
         elif not _installed_path(name):
             scope.left_out.append(name)
     if installed := _installed_part(entry):
         scope.installed.append(installed)
+
+
+def _is_build_input(name: str) -> bool:
+    """Whether a repository's file is not installed, but could change what runs after a rebuild."""
+    path = _strip_source_folder(name)
+    if _installed_path(name) or re.fullmatch(_NEVER_RUN, path):
+        return False
+    return bool(re.fullmatch(_BUILD_INPUTS, path))
 
 
 def _is_excluded(name: str, exclude: tuple[str, ...]) -> bool:

@@ -16,7 +16,7 @@ HEADING_START = re.compile(rb"[A-Za-z_$]")
 WIDEST_HEADING = 80
 # In place of a hash: any content will do.
 ANY_BLOB = "*"
-# In `FileDiff.unsupported`: the diff names the file in an `Only in` line, and lacks its text.
+# In `FileDiff.unsupported`: the diff names the file, as in an `Only in` line, but lacks its text.
 ONLY_NAMED = "only named"
 
 _REMAKE = "make the diff again with `git diff`, and save it unchanged"
