@@ -12,6 +12,7 @@ from tests.support.servers import Answer
 A, BODY = "vllm/a.py", b"def new():\n    return (1, 2)\n"
 OLD = "old = 1\n"
 SHA256 = hashlib.sha256(BODY).hexdigest()
+NO_LENGTH = {"Content-Length": None}
 GITHUB_PATH = f"/me/fork/{'a' * 40}/{A}"
 
 
@@ -50,6 +51,16 @@ def test_a_source_pinned_by_commit_alone_prints_the_line_to_add(site, catalog, s
     assert f'sha256 = "{SHA256}"' in on("apply", site, catalog, "by-commit").exits(0).err
 
 
+def test_a_hash_or_chunks_show_that_an_answer_without_a_length_is_whole(site, catalog, server):
+    server.serve(GITHUB_PATH, Answer(BODY, headers=NO_LENGTH))
+    on("status", site, catalog, "pinned").exits(0)
+    chunks = b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY)
+    chunked = {**NO_LENGTH, "Transfer-Encoding": "chunked"}
+    server.serve(GITHUB_PATH, Answer(chunks, headers=chunked))
+    on("apply", site, catalog, "by-commit").exits(0)
+    assert site.read(A) == BODY.decode()
+
+
 def test_a_pinned_overlay_that_is_there_is_not_downloaded(site, catalog, server):
     site.install({A: BODY})
     assert on("apply", site, catalog, "pinned").states == {"pinned": "fixed"}
@@ -63,6 +74,7 @@ def test_a_pinned_overlay_that_is_there_is_not_downloaded(site, catalog, server)
         ("pinned", Answer(b"<html>Sign in"), 4, "HTML page"),
         ("by-commit", Answer(BODY, cut_at=5), 4, "cut short"),
         ("by-commit", Answer(BODY[:-4]), 4, "cut short"),
+        ("by-commit", Answer(b"half = 1\n", headers=NO_LENGTH), 4, "cut short"),
         ("pinned", Answer(BODY + b"#\n"), 1, f"pins {SHA256}"),
         ("pinned", Answer(status=404), 4, "404"),
         ("pinned", Answer(status=503), 4, "4 attempts"),

@@ -21,7 +21,8 @@ class _Handler(BaseHTTPRequestHandler):
         answer = answer(self) if callable(answer) else answer
         self.send_response(answer.status)
         for name, value in {"Content-Length": len(answer.body), **answer.headers}.items():
-            self.send_header(name, str(value))
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(answer.body[: answer.cut_at])
 

@@ -47,11 +47,12 @@ def content(edit: Overlay) -> bytes:
         # Imported here, so that a run which downloads nothing never loads requests.
         from vllm_patchkit.download.client import download
 
-        data = download(url, LARGEST_OVERLAY)
+        data = download(url, LARGEST_OVERLAY, needs_length=not edit.sha256)
         _check_download(edit, url, data)
         return data
 
-    return cached(edit.sha256 or url, fetch)
+    # An entry under the bare address was not checked to be whole.
+    return cached(edit.sha256 or f"whole {url}", fetch)
 
 
 def _url(edit: Overlay) -> str:
@@ -80,7 +81,7 @@ def _check_download(edit: Overlay, url: str, data: bytes) -> None:
     if edit.sha256:
         message = f"{address} has sha256 {digest(data)}, but the patch pins {edit.sha256}"
         raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
-    # With no hash to go by, compiling is the only sign of a body that was cut short.
+    # A proxy may give a body that was cut short a length of its own.
     if edit.file.endswith(".py") and not size_fault(data) and (fault := compile_error(data)):
         message = f"{address} gave no valid Python, so it may be cut short: {fault}"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))

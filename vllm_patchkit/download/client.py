@@ -275,7 +275,16 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def download(url: str, limit: int) -> bytes:
-    """The whole body at `url`, of `limit` bytes at most."""
+def download(url: str, limit: int, *, needs_length: bool = False) -> bytes:
+    """The whole body at `url`, of `limit` bytes at most.
+
+    A caller with no hash to check it by `needs_length`: an answer that ends only by closing its
+    connection cannot be told from one that was cut short.
+    """
     with Client() as client:
-        return client.get(url, limit).body
+        reply = client.get(url, limit)
+    is_chunked = "chunked" in reply.headers.get("transfer-encoding", "").lower()
+    if needs_length and not is_chunked and _announced_length(reply.headers) is None:
+        remedy = "give the overlay a `sha256`, taken from a checkout of that commit"
+        raise failure(url, "the answer has no length, so it may be cut short", remedy)
+    return reply.body
