@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import COMMAND, on, patchkit, run
 from tests.support.sites import Site
-from vllm_patchkit import Options, apply, check_lock, continue_port
+from vllm_patchkit import ConflictError, Options, apply, check_lock, continue_port
 from vllm_patchkit.operations.bundle.script import assemble
 
 SAMPLES = Path(__file__).parent
@@ -117,6 +118,28 @@ def test_the_optional_keys_of_a_lock_of_format_1_hold(site, tmp_path):
     patch = catalog / "patches/x/patch.toml"
     patch.write_text(patch.read_text().replace('link_check_allows = ["later"]', ""))
     assert not check_lock(options).passed
+
+
+def test_a_catalog_of_format_1_with_the_later_keys_gives_the_same_bytes(site):
+    files = {"flashinfer/data/k.cu": "one;\n", "flashinfer/data/aot/other/other.so": ""}
+    site.install({A: "step()\nwait()\n"}, commit="a" * 7).install(files, project="flashinfer")
+    options = Options(target=site, catalogs=[SAMPLES / "catalog-1-later-keys"])
+    assert check_lock(options).passed
+    apply(options)
+    assert (site.read(A), site.read("vllm/b.py")) == ("step()\nwait()\nstep()\n", "b = 1\n")
+    assert site.read("flashinfer/data/k.cu") == "two;\n"
+
+
+def test_a_lock_holds_although_a_shipped_manifest_has_gained_patches(tmp_path):
+    """The sample is of 0.8.0, whose manifest for this release was empty."""
+    site = Site(tmp_path / "site").install_release("0.25.0")
+    options = Options(target=site, catalogs=[SAMPLES / "catalog-1-locked-shipped"])
+    assert check_lock(options).passed
+    assert apply(replace(options, profiles=["nvfp4"])).changed == ()
+
+    site.write("vllm/compilation/passes/fusion/allreduce_rms_fusion.py", "")
+    with pytest.raises(ConflictError, match="other bytes"):
+        apply(options)
 
 
 def mended_work_from(sample, folder):

@@ -35,6 +35,21 @@ def test_the_most_specific_manifest_wins(chosen, catalog):
         file.unlink()
 
 
+@pytest.mark.parametrize("wide", ["commit", "version"])
+def test_an_image_that_shares_a_commit_must_be_named(chosen, catalog, monkeypatch, wide):
+    catalog.manifest("wide", ["a"], **MATCHES[wide])
+    catalog.manifest("narrow", ["b"], **MATCHES["image+commit"], all=True)
+    for hint in ("", "some/other:tag"):
+        monkeypatch.setenv("VLLM_IMAGE_TAG", hint)
+        with pytest.raises(NoManifestError, match="--image"):
+            chosen()
+    assert chosen(image=IMAGE).manifest == "narrow"
+    assert chosen(image="me/vllm:other").manifest == chosen(manifest="wide").manifest == "wide"
+    for patches in ([], ["a"]):
+        catalog.manifest("narrow", patches, **MATCHES["image+commit"], all=True)
+        assert chosen().manifest == "wide"
+
+
 def test_a_tie_goes_to_the_later_catalog_or_is_refused(chosen, catalog, tmp_path):
     catalog.manifest("one", commits=[COMMIT])
     catalog.manifest("two", commits=[COMMIT])

@@ -114,12 +114,30 @@ def test_fixed_when_needs_every_entry_and_takes_text(site, catalog):
         ("GRID = 4\n", "GRID = 40\n", "applies"),
         ("4 * GRID", "n = 64 * GRID;\n", "applies"),
         ("GRID = 4", "GRID = 40\nGRID = 4;\n", "fixed"),
-        ("force_oneshot", "force_oneshot_support\n", "fixed"),
+        ("force_oneshot", "force_oneshot_support\n", "applies"),
+        ("grid", "dynamic_grid\n", "applies"),
+        ("SCALE = 1", "SCALE = 1.5\n", "applies"),
+        ("5 * n", "1.5 * n\n", "applies"),
+        ("launch(", "a.launch(grid)\n", "fixed"),
     ],
 )
-def test_a_text_of_fixed_when_is_no_part_of_a_number(site, catalog, text, source, state):
+def test_a_text_of_fixed_when_is_no_part_of_a_name_or_number(site, catalog, text, source, state):
     catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=[{"file": "vllm/k.cu", "text": text}])
     site.install({A: SOURCE, "vllm/k.cu": source})
+    assert on("status", site, catalog, "p").states == {"p": state}
+
+
+@pytest.mark.parametrize(
+    ("text", "source", "state"),
+    [
+        ("grid", "f()  # TODO: grid\n", "applies"),
+        ("grid", "# TODO: grid\ndef f():\n    g('#', grid)\n", "fixed"),
+        ("# has grid", "f()  # has grid\n", "fixed"),
+    ],
+)
+def test_a_text_of_fixed_when_is_no_comment_of_python(site, catalog, text, source, state):
+    catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=[{"file": "vllm/b.py", "text": text}])
+    site.install({A: SOURCE, "vllm/b.py": source})
     assert on("status", site, catalog, "p").states == {"p": state}
 
 

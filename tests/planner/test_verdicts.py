@@ -66,29 +66,6 @@ def test_the_same_change_in_another_form_names_both_patches(vllm_024, catalog, f
     patchkit(*words, "--without", "mnnvl-oneshot-workspace").exits(0)
 
 
-@pytest.mark.parametrize(
-    ("edit", "state", "saying"),
-    [
-        (replace("x = 1", "x = 2"), "applied", "is still in vllm/a.py"),
-        (replace("x = 1", ""), "unknown", "may still be in vllm/a.py"),
-    ],
-)
-def test_a_patch_that_cannot_be_taken_out_is_named(site, catalog, edit, state, saying):
-    site.install({A: "x = 1\n"})
-    catalog.patch("x", edit)
-    catalog.manifest("m", ["x"], versions=">=9")
-    on("apply", site, catalog).exits(0)
-    site.forget_state()
-    words = ["apply", "--target", site, "--catalog", catalog, "--without", "x"]
-    result = patchkit(*words).exits(0).says(saying, "reinstall", "x cannot be taken out")
-    assert "nothing to do" not in result.text
-    [patch] = patchkit(*words, "--json").json["patches"]
-    assert (patch["state"], patch["selected"]) == (state, False)
-
-    site.install({A: "x = 1\n"}).write(A, "x = 1\nother = 'change'\n")
-    patchkit(*words).exits(0).says("nothing to do")
-
-
 def test_a_hunks_common_result_needs_proof_only_where_upstream_shipped_it(site, catalog):
     patched = "moved\na\n\nreturn False\n\nb\n"
     diff = "--- a/vllm/k.cu\n+++ b/vllm/k.cu\n@@ -2,3 +2,3 @@\n \n-return f()\n+return False\n \n"
@@ -130,3 +107,14 @@ def test_the_real_quantization_methods_gain_one_name(vllm_024, catalog, action):
     catalog.patch("p", {"file": path, "find": f"{start}$$$]", **code})
     on("apply", vllm_024, catalog, "p").exits(0)
     assert names() == (*before, "mine")
+
+
+@pytest.mark.parametrize("second", ["vllm_plugin", "other"])
+def test_a_path_that_two_wheels_ship_may_be_the_second_ones(site, catalog, second):
+    site.install({A: "x = 0\n"}).install({A: "x = 2\n", B: "y = 1\n"}, project=second)
+    catalog.patch("p", replace("x = 1", "x = 2"))
+    catalog.overlay("q", B, "y = 2\n", "y = 1\n")
+    assert on("status", site, catalog, "p").states == {"p": "fixed"}
+    assert on("revert", site, catalog).exits(0).json["differs_from_record"] == []
+    site.write(A, "x = 2\nz = 0\n")
+    assert on("revert", site, catalog).exits(0).json["differs_from_record"] == [A]

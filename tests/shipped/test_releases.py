@@ -29,6 +29,19 @@ def test_0_24_0_gets_mnnvl_by_its_version_and_has_msa_fixed(vllm_024):
     assert expected.items() <= result.json["target"].items()
 
 
+def test_a_higher_version_is_no_evidence_of_the_fix(vllm_024):
+    vllm_024.rebuild("0.25.1.dev3+gabcdef123", "abcdef123", "x86_64")
+    assert patchkit("apply", "--target", vllm_024, "--json").exits(0).json["changed"] == [MNNVL]
+    patchkit("apply", "--target", vllm_024, "--profile", "nvfp4").exits(1).says("base_sha256")
+
+
+def test_fail_on_fixed_speaks_of_the_users_own_catalogs_alone(vllm_024, catalog):
+    words = ["verify", vllm_024, "--catalog", catalog, "--fail-on", "fixed"]
+    patchkit(*words).exits(0)
+    catalog.manifest("mine", ["msa-topk-contiguous"], commits=["ee0da84ab"])
+    patchkit(*words).exits(1).says("take it out of mine")
+
+
 def test_two_lines_change_a_rerun_writes_nothing_and_revert_restores(vllm_024):
     patchkit("apply", "--target", vllm_024, "--ignore-fixed").exits(0)
     assert changed_lines(vllm_024, "0.24.0") == [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
@@ -29,13 +29,16 @@ _Entry = TypeVar("_Entry", Patch, Manifest)
 class Catalog:
     """Patches by id and manifests by name. `notes` says which entries replaced earlier ones.
 
-    `locks` has the entries of each layer's lock.
+    `locks` has the entries of each layer's lock. `shipped_patches` and `shipped_manifests` name
+    the entries that come with patchkit, and that no later layer has replaced.
     """
 
     patches: dict[str, Patch] = field(default_factory=dict)
     manifests: dict[str, Manifest] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     locks: dict[tuple[str, ...], LockedBuild] = field(default_factory=dict)
+    shipped_patches: tuple[str, ...] = ()
+    shipped_manifests: tuple[str, ...] = ()
 
 
 def is_ignored(name: str) -> bool:
@@ -63,13 +66,25 @@ def load_catalog(folders: Iterable[str | os.PathLike[str]] = (), builtin: bool =
     if builtin:
         layers.insert(0, builtin_folder())
     loader = _Loader()
+    shipped = Catalog()
     for layer, folder in enumerate(layers):
         loader.add_folder(folder, layer)
+        if builtin and layer == 0:
+            shipped = Catalog(dict(loader.catalog.patches), dict(loader.catalog.manifests))
     loader.check_references()
     loader.check_cycles()
     if loader.problems:
         raise UsageError(*loader.problems)
-    return loader.catalog
+    return replace(
+        loader.catalog,
+        shipped_patches=_kept(shipped.patches, loader.catalog.patches),
+        shipped_manifests=_kept(shipped.manifests, loader.catalog.manifests),
+    )
+
+
+def _kept(first: dict[str, _Entry], final: dict[str, _Entry]) -> tuple[str, ...]:
+    """The names of the first layer's entries that no later one has replaced."""
+    return tuple(name for name, entry in first.items() if final[name] is entry)
 
 
 class _Loader:

@@ -127,8 +127,8 @@ def _detail_notes(result: PatchResult) -> Iterator[str]:
     """What --details adds about a patch: the reason for its state, and its warnings."""
     if result.reason and result.state is not State.UNKNOWN:
         yield f"{result.id} ({result.state}): {result.reason}"
-    for warning in result.warnings:
-        yield f"{result.id} has a warning: {warning}"
+    if not result.is_fixed_in_part:  # those are shown without --details too
+        yield from (f"{result.id} has a warning: {warning}" for warning in result.warnings)
 
 
 def _conflict_lines(
@@ -317,9 +317,11 @@ def _patch_notes(report: Report) -> Iterator[str]:
 
 
 def _state_notes(result: PatchResult) -> Iterator[str]:
-    """Why a patch is unknown, or which of its edits upstream has."""
+    """Why a patch is unknown, or which of its edits upstream has or lacks."""
     if result.state is State.UNKNOWN:
         yield f"{result.id} is unknown: it {result.reason}"
+    elif result.is_fixed_in_part:
+        yield from (f"{result.id}: {warning}" for warning in result.warnings)
     elif result.state is not State.FIXED:
         for number, edit in enumerate(result.edits, start=1):
             if edit.state is State.FIXED:

@@ -169,10 +169,12 @@ class Editor:
         if path not in self._made_by_hand:
             self._made_by_hand[path] = []
             file = self._baseline.read(path)
-            shipped = self._record.shipped(path)
-            if file and shipped and self._record.shows_change(path, file):
+            if file and self._record.shows_change(path, file):
                 edits = self._edits_by_file[path]
-                self._made_by_hand[path] = undoing.made_by_hand(edits, path, file.data, shipped)
+                for shipped in self._record.all_shipped(path):
+                    self._made_by_hand[path] += undoing.made_by_hand(
+                        edits, path, file.data, shipped
+                    )
         return edit in self._made_by_hand[path]
 
     def _require_proof(self, edit: Rewrite, file: File) -> None:

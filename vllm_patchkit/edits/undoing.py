@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Diff, Rewrite
+from vllm_patchkit.model.patches import Diff, Edit, Rewrite
 from vllm_patchkit.runtime.files import digest
 
 # Work is counted rather than timed, so that the same target always gets the same verdict.
@@ -56,3 +56,24 @@ def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterat
     for version in versions:
         yield _Guess(version, [*guess.undone, edit], left)
     yield guess._replace(left=left)
+
+
+def undone(edit: TextEdit, path: str, data: bytes) -> bytes | None:
+    """The file without the edit's results, proven or not; None if it has no sign of them."""
+    from vllm_patchkit.edits import diff
+
+    if isinstance(edit, Diff):
+        return next(diff.earlier_versions(edit, path, data), None)
+    return next(rewrite.earlier_versions(edit, data, ()), None)
+
+
+def leaves_a_sign(edit: Edit) -> bool:
+    """Whether `undone` can find the edit in a file. Deleted code leaves nothing to find."""
+    return isinstance(edit, Diff) or (isinstance(edit, Rewrite) and bool(edit.code.strip()))
+
+
+def may_hold(edit: Edit, path: str, data: bytes) -> bool:
+    """Whether the edit may have been made in a file in which it is a conflict now."""
+    if isinstance(edit, Rewrite | Diff) and leaves_a_sign(edit):
+        return undone(edit, path, data) is not None
+    return True

@@ -62,7 +62,7 @@ class Builds:
 class PatchOverview:
     """The builds on which one patch has each state, is selected, and takes each variant.
 
-    `can_go_from` is the release from which on it is always `fixed`.
+    `can_go_from` is the release from which on it is always `fixed`, and not only in part.
     """
 
     id: str
@@ -102,7 +102,9 @@ def overviews(reports: Sequence[Report], builds: Builds) -> list[PatchOverview]:
                 variants[result.variant].append(index)
         can_go_from = None
         if all_are_known:
-            can_go_from = _fixed_from(states.get(State.FIXED, []), builds)
+            fixed_on = states.get(State.FIXED, [])
+            wholly = [index for index in fixed_on if not results[index][name].is_fixed_in_part]
+            can_go_from = _fixed_from(wholly, builds)
         found.append(PatchOverview(name, dict(states), selected, dict(variants), can_go_from))
     return found
 

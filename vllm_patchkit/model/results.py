@@ -49,6 +49,11 @@ class PatchResult:
     edits: tuple[EditResult, ...] = ()
     variant: str | None = None  # the commit or the versions that chose its variant
 
+    @property
+    def is_fixed_in_part(self) -> bool:
+        """Whether it is `fixed` by its `fixed_when`, although upstream lacks one of its edits."""
+        return self.state is State.FIXED and any(edit.state is State.APPLIES for edit in self.edits)
+
     def applied(self) -> PatchResult:
         """A copy with the states as they are once the patch is written."""
         if self.state is not State.APPLIES:
@@ -109,7 +114,9 @@ class Report:
     @property
     def conflicts(self) -> list[Problem]:
         """Why the selected patches cannot be applied; empty if they can."""
-        own = [problem for patch in self.patches if patch.selected for problem in patch.problems]
+        # A patch that is not selected need not fit, but one that --without names must be absent.
+        patches = [p for p in self.patches if p.selected or p.state is not State.CONFLICT]
+        own = [problem for patch in patches for problem in patch.problems]
         return [*own, *self.lock_problems]
 
     @property

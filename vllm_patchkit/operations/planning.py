@@ -16,13 +16,12 @@ from typing import Any
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
-from vllm_patchkit.planner import memo, prebuilt
+from vllm_patchkit.planner import memo, prebuilt, without
 from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
 from vllm_patchkit.planner.selection import (
@@ -43,7 +42,7 @@ from vllm_patchkit.runtime.errors import (
     Problem,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest, package_of
+from vllm_patchkit.runtime.files import digest, digest_of, package_of
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.provenance import check_provenance
@@ -196,7 +195,8 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     """Identifies the build, selects its patches and plans them. A conflict is in the report."""
     selection = _select(request, baseline)
     if selection.unmatched:
-        return _outcome(request, selection, Plan((), {}, {}, {}), Update(), (), baseline)
+        staying = _staying_patches(request, selection, baseline)
+        return _outcome(request, selection, Plan((), {}, {}, {}), Update(), staying, baseline)
 
     patches, identity = selection.patches, selection.identity
     rules = request.rules(identity)
@@ -212,11 +212,12 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
         planned = replace(planned, results=prebuilt.checked(patches, planned.results, tree))
         update.premises = premises_of(patches, planned.results, tree)
+        planned = _resting_on_left_out(request, identity, planned, tree)
     results = [
         _current_result(patch, result, baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)
     ]
-    results += _unremovable_patches(request, identity, baseline)
+    results += _staying_patches(request, selection, baseline)
     return _outcome(request, selection, planned, update, results, tree)
 
 
@@ -246,7 +247,7 @@ def _outcome(
         from vllm_patchkit.planner.lock_check import check_plan
 
         problems, notes = check_plan(request.catalog, selection, request.options, planned, tree)
-    if planned.has_conflict or problems:
+    if problems or any(result.problems for result in results):
         update = Update()
     report = request.report(selection, results, update)
     report = replace(report, notes=[*report.notes, *notes], lock_problems=tuple(problems))
@@ -333,41 +334,37 @@ def judge(
     return {result.id: result for result in prebuilt.checked(patches, planned.results, tree)}
 
 
-def _unremovable_patches(
-    request: Request, identity: Identity, baseline: Baseline
-) -> Iterator[PatchResult]:
-    """The results of the patches that --without names, but that the baseline itself holds.
+def _left_out(request: Request, identity: Identity) -> tuple[Patch, ...]:
+    """The patches that --without names."""
+    ids = dict.fromkeys(request.options.without_patches)
+    return for_build((request.catalog.patches[name] for name in ids), identity)
 
-    A script has put such a patch in, or the state folder with the originals was deleted.
+
+def _staying_patches(
+    request: Request, selection: Selection, baseline: Baseline
+) -> list[PatchResult]:
+    """A result with a problem for each patch that --without names, but that would stay."""
+    patches = _left_out(request, selection.identity)
+    options = replace(request.options, ignore_fixed=True, link_check=False)
+
+    def judge_edits(patch: Patch) -> PatchResult:
+        return judge(replace(request, options=options), baseline, [patch.id])[patch.id]
+
+    if selection.unmatched and (written := list(without.written_earlier(patches, baseline))):
+        return written
+    return list(without.held_by_baseline(patches, baseline, judge_edits))
+
+
+def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tree: Tree) -> Plan:
+    """The plan, resting on the files of the patches that --without names too.
+
+    A frozen bundle then refuses an image that was baked with one of them.
     """
-    record = baseline.record
-    for name in dict.fromkeys(request.options.without_patches):
-        edits = request.catalog.patches[name].for_build(identity).edits
-        paths = dict.fromkeys(path for edit in edits for path in named_files(edit))
-        changed = [path for path in paths if record.shows_change(path, baseline.read(path))]
-        if not changed:
-            continue
-        result = judge(request, baseline, [name])[name]
-        states = {edit.state for edit in result.edits}
-        if State.APPLIED in states:
-            state, verb = State.APPLIED, "is still"
-        elif states & {State.CONFLICT, State.UNKNOWN}:  # a deletion, for one, leaves no sign
-            state, verb = State.UNKNOWN, "may still be"
-        else:
-            continue
-        warning = (
-            f"it {verb} in {', '.join(changed)}, although --without names it, and patchkit has no "
-            "original to put back. To get one, reinstall the package (pip install "
-            "--force-reinstall --no-deps), or start from a fresh container"
-        )
-        yield replace(
-            result,
-            state=state,
-            selected=False,
-            reason=f"{verb} in a file that differs from RECORD",
-            problems=(),
-            warnings=(warning,),
-        )
+    paths = without.files_of(_left_out(request, identity))
+    if request.vllm_alone:
+        paths = [path for path in paths if package_of(path) == identity.package]
+    hashes = {path: digest_of(tree.read(path)) for path in paths}
+    return replace(planned, rests_on=hashes | planned.rests_on)
 
 
 def local_overlay(edit: Overlay) -> bytes:

@@ -147,7 +147,10 @@ def _section(result: PatchResult, patch: Patch) -> Iterator[str]:
     yield f"- **State:** {state}"
     if len({edit.state for edit in result.edits}) > 1:
         for number, edit in enumerate(result.edits, start=1):
-            yield f"  - edit {number}: {_STATE_TEXTS[edit.state]}"
+            text = _STATE_TEXTS[edit.state]
+            if result.is_fixed_in_part and edit.state is State.APPLIES:
+                text = "not applied, although this build lacks it"
+            yield f"  - edit {number}: {text}"
     if result.variant:
         yield f"- **Variant:** {markdown.code(result.variant)}"
     yield f"- **Why:** {markdown.text(patch.why or '') or _NOT_STATED}"

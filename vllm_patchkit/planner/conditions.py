@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.editor import named_files
+from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
 from vllm_patchkit.model.results import PatchResult, State
@@ -26,6 +27,11 @@ def fix_is_there(patch: Patch, tree: Tree) -> bool:
 def any_probe_fails(patch: Patch, tree: Tree) -> bool:
     """Whether the patch has a `fixed_when` entry that does not match."""
     return any(not _probe_matches(probe, tree) for probe in patch.fixed_when)
+
+
+def any_probe_matches(patch: Patch, tree: Tree) -> bool:
+    """Whether the patch has a `fixed_when` entry that matches."""
+    return any(_probe_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
@@ -132,17 +138,25 @@ def _probe_matches(probe: Probe, tree: Tree) -> bool:
         return False
     if probe.find is not None:
         return rewrite.contains(file.data, probe.file, probe.find, probe.inside)
-    return _has_text(file.data.replace(b"\r\n", b"\n"), probe.text or "")
+    content = file.data.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    return _has_text(content, probe.text or "", is_python=probe.file.endswith((".py", ".pyi")))
 
 
-def _has_text(data: bytes, text: str) -> bool:
-    """Whether the data holds the text, with no number cut in two: `N = 4` is not in `N = 40`."""
-    pattern = re.escape(text.encode())
-    if text[:1].isdigit():
-        pattern = rb"(?<!\d)" + pattern
-    if text[-1:].isdigit():
-        pattern += rb"(?!\d)"
-    return re.search(pattern, data) is not None
+def _has_text(content: str, text: str, *, is_python: bool) -> bool:
+    """Whether the content holds the text, with no name or number cut in two.
+
+    A comment of Python's counts only for a text with a `#`, since it may speak of a fix to come.
+    """
+    pattern = re.escape(text)
+    if re.match(r"\w", text):
+        pattern = rf"(?<!\w)(?!(?<=\d\.)\d){pattern}"
+    if re.match(r"\w", text[-1:]):
+        pattern += r"(?!\w|(?<=\d)\.\d)"
+    starts = [match.start() for match in re.finditer(pattern, content)]
+    if not starts or not is_python or "#" in text:
+        return bool(starts)
+    comments = comments_in(content)
+    return any(not any(each.start <= start < each.end for each in comments) for start in starts)
 
 
 def _edited_packages(edit: Edit) -> set[str]:

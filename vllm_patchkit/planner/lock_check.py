@@ -70,7 +70,8 @@ def check_plan(
             changes = _digest_changes(build, selection.patches)
             notes = [f"only the digests of the locked patches were checked, since {reason}"]
         else:
-            changes = _plan_changes(build, selection.patches, options.profiles, plan, tree)
+            patches = _to_compare(catalog, build, selection)
+            changes = _plan_changes(build, patches, options.profiles, plan, tree)
         problems += _problems(build, changes)
     return problems, notes
 
@@ -162,12 +163,12 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
         if selection.manifest.name != build.manifest:
             yield _other_manifest(selection.manifest.name)
             return
-        yield from _selection_changes(build.own, selection.patches)
+        yield from _selection_changes(build.own, _to_compare(catalog, build, selection))
         for name in sorted({*build.profiles, *selection.manifest.profiles}):
             if name not in build.profiles:
                 yield _unlocked_profile(name)
             else:
-                patches = _select_for(catalog, build, name).patches
+                patches = _to_compare(catalog, build, _select_for(catalog, build, name))
                 yield from _selection_changes(build.profiles[name], patches)
     except PatchkitError as error:
         yield f"it would now stop: {error.problems[0].message}"
@@ -204,6 +205,18 @@ def _files_of(patch: Patch) -> set[str]:
 
 
 # What both checks use
+
+
+def _to_compare(catalog: Catalog, build: LockedBuild, selection: Selection) -> list[Patch]:
+    """The selected patches, less those that a shipped manifest has gained since the lock.
+
+    Their `fixed_when` leaves them out of most builds. If one does change a file, the run stops.
+    """
+    gained = set()
+    if build.manifest in catalog.shipped_manifests:
+        locked = {name for entry in build.selections for name in entry.patches}
+        gained = set(catalog.shipped_patches) - locked
+    return [patch for patch in selection.patches if patch.id not in gained]
 
 
 def _manifest_of(selection: Selection) -> str | None:

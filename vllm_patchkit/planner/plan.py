@@ -11,6 +11,7 @@ from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
+from vllm_patchkit.planner.partial_fix import lacking_edits
 from vllm_patchkit.planner.survival import Step, UndecidedError, undone_patches
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
@@ -209,10 +210,16 @@ class _Planner:
 
     def _judge_fixed(self, patch: Patch) -> PatchResult:
         """The result for a patch whose `fixed_when` holds."""
+        lacking = lacking_edits(patch, self.tree, self.editor)
+        by_hand = self._manual_change([probe.file for probe in patch.fixed_when])
+        if lacking and by_hand:  # someone may have made a part of it, so the rest is made too
+            self._require_decidable(patch)
+            return self._judge_edits(patch)
         self.steps.append(Step(patch))
-        if reason := self._manual_change([probe.file for probe in patch.fixed_when]):
-            return _uniform_result(patch, State.APPLIED, reason)
-        return _uniform_result(patch, State.FIXED, conditions.describe_fix(patch))
+        if by_hand:
+            return _uniform_result(patch, State.APPLIED, by_hand)
+        result = _uniform_result(patch, State.FIXED, conditions.describe_fix(patch))
+        return _with_lacking_edits(result, lacking)
 
     def _require_decidable(self, patch: Patch) -> None:
         """Raises UndecidedError if the patch's state depends on something outside the target.
@@ -408,6 +415,24 @@ def _uniform_result(patch: Patch, state: State, reason: str | None = None) -> Pa
     edits = tuple(EditResult(kind_of(edit), state, named_files(edit)) for edit in patch.edits)
     files = tuple(dict.fromkeys(path for edit in edits for path in edit.files))
     return PatchResult(patch.id, state, patch.summary, reason=reason, files=files, edits=edits)
+
+
+def _with_lacking_edits(result: PatchResult, numbers: list[int]) -> PatchResult:
+    """The result of a `fixed` patch, with a warning for each of these edits that upstream lacks."""
+    if not numbers:
+        return result
+    reason = f"{result.reason}, but upstream lacks [[edit]] {' and '.join(map(str, numbers))}"
+    edits = list(result.edits)
+    warnings = []
+    for number in numbers:
+        edit = edits[number - 1] = replace(edits[number - 1], state=State.APPLIES)
+        place = f" in {', '.join(edit.files)}" if edit.files else ""
+        warnings.append(
+            f"upstream lacks its [[edit]] {number} ({edit.kind}{place}), which is not made, since "
+            "`fixed_when` names only the part that upstream has. Add an entry for that edit, or "
+            "for the code that makes it needless"
+        )
+    return replace(result, reason=reason, edits=tuple(edits), warnings=tuple(warnings))
 
 
 def _clash_remedy(earlier: list[str]) -> str:

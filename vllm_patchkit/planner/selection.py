@@ -21,6 +21,7 @@ from vllm_patchkit.runtime.errors import (
 from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.images import is_moving_name, same_image
 from vllm_patchkit.runtime.locate import names_of
+from vllm_patchkit.runtime.provenance import PROVENANCE
 
 # From the least specific to the most.
 _RANKS = ("version", "image", "commit", "image+commit")
@@ -61,6 +62,8 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
         manifest, matched_by = catalog.manifests[options.manifest], "name"
     else:
         manifest, matched_by = _best_manifest(catalog, identity)
+        if manifest and not _image_is_known(identity, manifest):
+            _refuse_shared_commit(catalog, identity, manifest, options.profiles)
     if manifest is None:
         if options.allow_unmatched:
             return Selection(identity, unmatched=True)
@@ -290,6 +293,34 @@ def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | Non
         message = f"{files} match this target equally well, by {matched_by}"
         raise UsageError(Problem(message, "narrow a [match] section, or choose with --manifest"))
     return manifest, matched_by
+
+
+def _image_is_known(identity: Identity, manifest: Manifest) -> bool:
+    """Whether the user, enroot or a hint that fits the manifest has named the build's image."""
+    if identity.image is None:
+        return False
+    is_from_enroot = identity.sources.get("image", "").endswith(PROVENANCE)
+    return not identity.image_is_hint or is_from_enroot or _image_agrees(manifest, identity)
+
+
+def _refuse_shared_commit(
+    catalog: Catalog, identity: Identity, best: Manifest, profiles: Sequence[str]
+) -> None:
+    """Refuses a build of unknown image that may be one which another manifest gives patches."""
+
+    def ids_of(manifest: Manifest) -> set[str]:
+        return set(_listed_ids(manifest, [name for name in profiles if name in manifest.profiles]))
+
+    for other in catalog.manifests.values():
+        if not (other.match_all and other.images) or ids_of(other) in (set(), ids_of(best)):
+            continue
+        if how_matched(other, replace(identity, image=other.images[0])) == "image+commit":
+            message = (
+                f"the image is not known, and commit {identity.commit} gets the manifest "
+                f"{other.name} in {other.images[0]}, but {best.name} in any other"
+            )
+            remedy = "name the image with --image, or choose with --manifest"
+            raise NoManifestError(Problem(message, remedy))
 
 
 def how_matched(manifest: Manifest, identity: Identity) -> str | None:

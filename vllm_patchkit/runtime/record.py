@@ -33,6 +33,7 @@ class Record:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._texts: dict[str, list[str]] = {}  # by package, the RECORD files that list it
+        self._all_texts: list[str] | None = None
 
     def covers(self, path: str) -> bool:
         """Whether some RECORD lists the package that `path` is in."""
@@ -40,11 +41,13 @@ class Record:
 
     def shipped(self, path: str) -> str | None:
         """The file's SHA-256 as it was installed, or None if no RECORD has one."""
-        for text in self._records_of(path):
-            for name, checksum in _rows(text, path):
-                if name == path and checksum.startswith("sha256="):
-                    return _as_hex(checksum.removeprefix("sha256="))
-        return None
+        return next(iter(_hashes(self._records_of(path), path)), None)
+
+    def all_shipped(self, path: str) -> list[str]:
+        """The file's SHA-256 in each distribution that ships it. This reads every RECORD."""
+        if self._all_texts is None:
+            self._all_texts = self._read(self._folders(), "\n")
+        return _hashes(self._all_texts, path)
 
     def listed(self, folder: str) -> list[str]:
         """The paths that were installed below `folder`."""
@@ -53,7 +56,11 @@ class Record:
 
     def agrees(self, path: str, file: File | None) -> bool:
         """Whether `file` is what was installed at `path`. An absent, unlisted file agrees too."""
-        return self.covers(path) and self.shipped(path) == digest_of(file)
+        if not self.covers(path):
+            return False
+        found = digest_of(file)
+        # Where two wheels ship one path, the file is that of whichever was installed last.
+        return found == self.shipped(path) or found in self.all_shipped(path)
 
     def shows_change(self, path: str, file: File | None) -> bool:
         """Whether someone has changed the file since its install. Without a RECORD, none shows."""
@@ -66,11 +73,14 @@ class Record:
         package = package_of(path)
         if package not in self._texts:
             row_start = f"\n{package}/" if "/" in path else f"\n{package},"
-            folders = [name for name in self._tree.names("") if name.endswith(_SUFFIX)]
+            folders = self._folders()
             # An image has hundreds of distributions, and most are named after their package.
             likely = [name for name in folders if canonical(name).startswith(canonical(package))]
             self._texts[package] = self._read(likely, row_start) or self._read(folders, row_start)
         return self._texts[package]
+
+    def _folders(self) -> list[str]:
+        return [name for name in self._tree.names("") if name.endswith(_SUFFIX)]
 
     def _read(self, folders: list[str], row_start: str) -> list[str]:
         """The RECORD files of these folders that hold `row_start`, each after a newline."""
@@ -79,6 +89,13 @@ class Record:
             if file := self._tree.read(f"{folder}RECORD"):
                 texts.append("\n" + file.data.decode(errors="surrogateescape"))
         return [text for text in texts if row_start in text]
+
+
+def _hashes(texts: list[str], path: str) -> list[str]:
+    """The SHA-256 that each of these RECORD files gives the path."""
+    rows = [row for text in texts for row in _rows(text, path)]
+    encoded = [value for name, value in rows if name == path and value.startswith("sha256=")]
+    return list(filter(None, (_as_hex(value.removeprefix("sha256=")) for value in encoded)))
 
 
 def _rows(text: str, prefix: str) -> list[tuple[str, str]]:

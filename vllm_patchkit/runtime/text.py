@@ -99,8 +99,6 @@ def summary(report: Document, *, written: bool) -> str:
         line = f"vllm-patchkit: {files} changed"
     else:
         line = f"vllm-patchkit: {files} to change"
-    if unwanted := [patch["id"] for patch in report["patches"] if not patch["selected"]]:
-        return f"{line}; {', '.join(unwanted)} cannot be taken out, as the warning says"
     if report["changed"]:
         return line
     if report.get("guard") in ("added", "removed"):

@@ -125,7 +125,7 @@ def _without_local_paths(catalog: Catalog) -> Catalog:
         for name, manifest in catalog.manifests.items()
     }
     locks = {key: build._replace(origin=LOCK_FILE) for key, build in catalog.locks.items()}
-    return Catalog(patches, manifests, locks=locks)
+    return replace(catalog, patches=patches, manifests=manifests, notes=[], locks=locks)
 
 
 def _pickled(catalog: Catalog) -> bytes:

@@ -76,7 +76,7 @@ def verify(
         report = _verify_source(source, run)
         run.verdicts.save()
         if fail_on_fixed and not report.error:
-            return _with_problems(report, _fixed_problems(report))
+            return _with_problems(report, _fixed_problems(report, catalog))
         return report
 
     sources: list[Source | Report] = []  # a report stands for a recipe that cannot be read
@@ -163,14 +163,24 @@ def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
     return outcome
 
 
-def _fixed_problems(report: Report) -> list[Problem]:
-    """A problem for each selected patch that upstream has fixed."""
-    remedy = f"take it out of {report.manifest or 'the selection'}"
-    return [
-        Problem(f"is selected, but upstream has the fix: {patch.reason}", remedy, patch=patch.id)
-        for patch in report.patches
-        if patch.selected and patch.state is State.FIXED
-    ]
+def _fixed_problems(report: Report, catalog: Catalog) -> list[Problem]:
+    """A problem for each selected patch that upstream has fixed, and that the user can retire.
+
+    The shipped manifests list patches that `fixed_when` leaves out on most builds.
+    """
+    is_own_manifest = report.manifest not in (None, *catalog.shipped_manifests)
+    problems = []
+    for patch in report.patches:
+        is_own = is_own_manifest or patch.id not in catalog.shipped_patches
+        if not (is_own and patch.selected and patch.state is State.FIXED):
+            continue
+        if patch.is_fixed_in_part:
+            message, remedy = patch.warnings[0], "correct its `fixed_when`"
+        else:
+            message = f"is selected, but upstream has the fix: {patch.reason}"
+            remedy = f"take it out of {report.manifest if is_own_manifest else 'your catalog'}"
+        problems.append(Problem(message, remedy, patch=patch.id))
+    return problems
 
 
 def _with_problems(report: Report, problems: Sequence[Problem]) -> Report:

@@ -88,6 +88,7 @@ class Answerer:
             "names": self.tree.names,
             "covers": self.record.covers,
             "shipped": self.record.shipped,
+            "all_shipped": self.record.all_shipped,
             "listed": self.record.listed,
             "overlay": lambda number: self.fetch(_overlays(self.patches)[int(number)]),
         }
@@ -163,6 +164,9 @@ class _AskingRecord(Record):
     def shipped(self, path: str) -> str | None:
         sha256: str | None = self._ask("shipped", path)
         return sha256
+
+    def all_shipped(self, path: str) -> list[str]:
+        return list(self._ask("all_shipped", path))
 
     def listed(self, folder: str) -> list[str]:
         return list(self._ask("listed", folder))
