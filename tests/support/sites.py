@@ -8,6 +8,7 @@ import subprocess
 import zipfile
 
 from tests.support.releases import release
+from vllm_patchkit.runtime.files import GUARD_FILES
 
 STATE_FOLDER = ".vllm-patchkit"
 MNNVL = "vllm/distributed/device_communicators/flashinfer_all_reduce.py"
@@ -106,7 +107,7 @@ class Site:
             for name in (*folders, *files):
                 path = os.path.join(folder, name)
                 relative = path.removeprefix(f"{self.root}/")
-                if state or not relative.startswith(STATE_FOLDER):
+                if state or not relative.startswith((STATE_FOLDER, *GUARD_FILES)):
                     found[relative] = _bytes_and_mode(path)
         return found
 

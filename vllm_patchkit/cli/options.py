@@ -62,7 +62,12 @@ SHADOW = SharedOption(
     "Leave the target alone: patch a copy in DIR, and put that first on CMD's PYTHONPATH.",
     completion.folders,
 )
-GUARD = SharedOption("--guard", None, "Stop any later process that would load vLLM unpatched.")
+GUARD = SharedOption("--guard", None, "Insist on the guard, which is on by default.")
+NO_GUARD = SharedOption(
+    "--no-guard",
+    None,
+    "Do without the guard, which stops a process that would load vLLM unpatched.",
+)
 ALLOW_NO_VLLM = SharedOption(
     "--allow-no-vllm", None, "Succeed where there is no vLLM, as in a router's container."
 )

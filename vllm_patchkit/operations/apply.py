@@ -29,7 +29,7 @@ def apply(
     *,
     shadow: StrPath | None = None,
     receipts: StrPath | None = None,
-    guard: bool = False,
+    guard: bool | None = None,
     command: Sequence[StrPath] = (),
     allow_no_vllm: bool = False,
 ) -> Report:
@@ -37,6 +37,7 @@ def apply(
 
     With `shadow`, the target stays as it is, and that folder gets patched copies of its packages.
     `command` is the server's: it is not run, but it must load the vLLM that is patched.
+    The guard is added unless `guard` is False.
     """
     if isinstance(command, str):
         raise UsageError(Problem("command is one string, not a list", "put its words in a list"))

@@ -20,6 +20,7 @@ _SWITCHES = (
     "no_link_check",
     "no_builtin_catalog",
     "guard",
+    "no_guard",
     "allow_no_vllm",
 )
 _YES = ("1", "true", "t", "yes", "y", "on")
@@ -41,6 +42,7 @@ class Choices:
         """Raises for any value that makes no sense, whether or not this run would read it."""
         for name in _SWITCHES:
             self.flag(name)
+        self.guard()
         self.lock_timeout()
 
     def text(self, name: str) -> str | None:
@@ -59,6 +61,19 @@ class Choices:
             message = f"{variable} is {word!r}, which is neither true nor false"
             raise UsageError(Problem(message, "set it to 1 or 0"))
         return word.lower() in _YES
+
+    def guard(self) -> bool | None:
+        """Whether the guard was asked for or given up, or None if neither. An option wins."""
+        on, off = self.given.get("guard"), self.given.get("no_guard")
+        if not (on or off):
+            on, off = self.flag("guard"), self.flag("no_guard")
+            if not on and self._variable("guard").strip():
+                off = True
+        if on and off:
+            raise UsageError(Problem("--guard and --no-guard are both given", "drop one of them"))
+        if on or off:
+            return bool(on)
+        return None
 
     def names(self, name: str) -> tuple[str, ...]:
         """The values of a repeatable option. Its variable separates them by commas or spaces."""

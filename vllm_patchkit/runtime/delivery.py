@@ -36,13 +36,13 @@ class Delivery:
         *,
         command: Sequence[StrPath] = (),
         shadow: StrPath | None = None,
-        guard: bool = False,
+        guard: bool | None = None,
         receipts: StrPath | None = None,
         allow_no_vllm: bool = False,
         dry_run: bool = False,
     ) -> None:
         self.shadow = os.path.abspath(os.path.expanduser(shadow)) if shadow else None
-        self.guard = guard
+        self.guard = guard is not False
         self.receipts = os.fspath(receipts) if receipts else None
         self.allow_no_vllm = allow_no_vllm
         self.dry_run = dry_run
@@ -182,7 +182,7 @@ def delivery_from(
     return Delivery(
         command=command,
         shadow=shadow,
-        guard=choices.flag("guard"),
+        guard=choices.guard(),
         receipts=choices.text("receipts"),
         allow_no_vllm=choices.flag("allow_no_vllm"),
         dry_run=dry_run,

@@ -27,6 +27,7 @@ SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
 _ROOT = os.path.dirname(__file__)
 # These must work on a broken install, since they are what mends it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")
+_LOOKING = {"--version", "--help", "-h", "collect-env"}
 _being_found: set[str] = set()
 
 
@@ -191,8 +192,23 @@ def _program() -> str:
     return os.path.basename(sys.argv[0])
 
 
+def _is_probe() -> bool:
+    """Whether the process only takes a look, as `python -c` and `vllm --version` do."""
+    # A spawned worker starts with -c too, but has its parent's sys.argv by now.
+    return sys.argv[0] in ("", "-", "-c") or bool(_LOOKING.intersection(sys.argv[1:]))
+
+
 def _leave_receipt(problems: list[dict[str, Any]]) -> None:
-    """Leaves a receipt of each failure, and of the task's first success since it was patched."""
+    """Leaves a receipt of each failure, and of each program's first load in a task's patching.
+
+    A load's receipt has the keys of a patching's, and:
+
+    - `program`: the program's name.
+    - `probe`: true if the process is no server (see `_is_probe`). Earlier guards left it out.
+    - `root` and `digest`: exactly those of the patching, under a shadow too. So with `host` they
+      tie a load to the patching of that root, in whichever step or task that took place.
+    - `report.shadow`: the shadow's folder, as in the patching's report, if the load is from one.
+    """
     folder = SETTINGS["receipts"]
     if not folder:
         return
@@ -200,7 +216,8 @@ def _leave_receipt(problems: list[dict[str, Any]]) -> None:
     if problems:
         message = "\n".join(map(_describe, problems))
         report["error"] = {"exit_code": 1, "message": message, "problems": problems}
-    receipt = new_receipt("load", _ROOT, report, SETTINGS["digest"]) | {"program": _program()}
+    receipt = new_receipt("load", _ROOT, report, SETTINGS["digest"])
+    receipt |= {"program": _program(), "probe": _is_probe()}
     try:
         if problems:
             save_receipt(folder, receipt)
@@ -208,7 +225,7 @@ def _leave_receipt(problems: list[dict[str, Any]]) -> None:
         names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
         patchings = [name for name in names if name.startswith(file_stem(receipt, "patch"))]
         # The name is the same for all processes of the task, until it is patched again.
-        mark = sha256(ascii([patchings, SETTINGS]).encode())[:12]
+        mark = sha256(ascii([patchings, _program(), _is_probe(), SETTINGS]).encode())[:12]
         if f"{file_stem(receipt, 'load')}{mark}.json" not in names:
             save_receipt(folder, receipt, mark)
     except OSError as error:

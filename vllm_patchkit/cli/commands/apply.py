@@ -7,6 +7,7 @@ import click
 from vllm_patchkit.cli.options import (
     ALLOW_NO_VLLM,
     GUARD,
+    NO_GUARD,
     RECEIPTS,
     SHADOW,
     TARGET,
@@ -25,7 +26,7 @@ from vllm_patchkit.runtime.locate import own_vllm
 
 
 @click.command(cls=CommandWithProgram)
-@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, ALLOW_NO_VLLM)
+@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM)
 def apply(choices: Choices) -> None:
     """Patch an installed vLLM, or change nothing and say why.
 

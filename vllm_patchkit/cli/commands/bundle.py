@@ -12,6 +12,7 @@ from vllm_patchkit.cli.options import (
     ALLOW_NO_VLLM,
     GUARD,
     KINDS_OF_TARGET,
+    NO_GUARD,
     RECEIPTS,
     TARGET,
     USUAL_OPTIONS,
@@ -45,6 +46,7 @@ from vllm_patchkit.runtime.console import warn
 @shared_options(
     RECEIPTS,
     GUARD,
+    NO_GUARD,
     ALLOW_NO_VLLM,
     replace(
         TARGET, help="The vLLM to patch, as a path in the container. Default: the vLLM on its PATH."
@@ -66,7 +68,7 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
         file,
         options_from(choices),
         receipts=choices.text("receipts"),
-        guard=choices.flag("guard"),
+        guard=choices.guard(),
         allow_no_vllm=choices.flag("allow_no_vllm"),
         progress=output.ProgressMeter(),
         **keywords,

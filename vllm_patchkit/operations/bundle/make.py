@@ -78,7 +78,7 @@ def make_bundle(
     before: Sequence[StrPath] = (),
     after: Sequence[StrPath] = (),
     receipts: StrPath | None = None,
-    guard: bool = False,
+    guard: bool | None = None,
     allow_no_vllm: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
@@ -133,12 +133,17 @@ def bundle_bytes(
 
 
 def baked_options(
-    options: Options, *, receipts: StrPath | None, guard: bool, allow_no_vllm: bool
+    options: Options, *, receipts: StrPath | None, guard: bool | None, allow_no_vllm: bool
 ) -> dict[str, Any]:
     """The options to store in the bundle. The others can still come from variables in the job."""
     image = given_image(options)
     baked = as_choices(replace(options, image=image.value if image else None))
-    others = {"receipts": os.fspath(receipts or ""), "guard": guard, "allow_no_vllm": allow_no_vllm}
+    others = {
+        "receipts": os.fspath(receipts or ""),
+        "guard": guard is True,
+        "no_guard": guard is False,
+        "allow_no_vllm": allow_no_vllm,
+    }
     baked |= {name: value for name, value in others.items() if value}
     Choices(baked, variables={}).check()  # refuses now what the job would refuse later
     return baked
