@@ -55,6 +55,8 @@ class Container:
     machine: Finding
     variables: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    user: str = ""  # the name or number that an image runs as, if it says
+    build_steps: tuple[str, ...] = ()  # the commands that made an image's layers, if it says
 
 
 def this_machine() -> Finding:

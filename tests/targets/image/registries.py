@@ -105,10 +105,12 @@ class Registry:
         requests.put(f"{location}&digest={name}", body, auth=self.login).raise_for_status()
         return {"mediaType": media_type, "digest": name, "size": size}
 
-    def push(self, tag, *layers, arch="amd64", env=(), labels=None, types=OCI):
+    def push(self, tag, *layers, arch="amd64", env=(), labels=None, types=OCI, user="", steps=()):
         """The lowest layer first. Gives the entry for an index."""
         platform = {"architecture": arch, "os": "linux"}
-        config = json.dumps({**platform, "config": {"Env": list(env), "Labels": labels}}).encode()
+        settings = {"Env": list(env), "Labels": labels, "User": user}
+        history = [{"created_by": step} for step in steps]
+        config = json.dumps({**platform, "config": settings, "history": history}).encode()
         body = {
             "config": self._blob(config, types["config"]),
             "layers": [self._blob(each, types["layer"]) for each in layers],

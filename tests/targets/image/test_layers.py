@@ -196,6 +196,54 @@ def test_the_vllm_command_names_its_python(tree_of):
     assert version(tree_of(layer(both | script))) == "2.0.0"
 
 
+USER_SITE = "root/.local/lib/python3.12/site-packages"
+PYTHON = {"usr/bin/python3.12": "", "usr/bin/python3": symlink("python3.12")}
+ME = {"etc/passwd": "me:x:2000:2000::/home/me:/bin/sh\n"}
+
+
+def venv(system_packages):
+    return {
+        "opt/v/bin/python3": symlink("/usr/bin/python3"),
+        "opt/v/pyvenv.cfg": f"include-system-site-packages = {system_packages}\n",
+        "usr/local/bin/vllm": "#!/opt/v/bin/python3\n",
+    }
+
+
+@pytest.mark.parametrize(
+    ("site", "files", "options", "wins"),
+    [
+        (USER_SITE, {}, {}, True),
+        (USER_SITE, {"usr/local/bin/vllm": "#!/usr/bin/python3\n"}, {}, True),
+        (USER_SITE, {"usr/local/bin/vllm": "#!/usr/bin/python3 -sP\n"}, {}, False),
+        (USER_SITE, {}, {"env": ["PYTHONNOUSERSITE=1", "PATH=/root/.local/bin:/usr/bin"]}, False),
+        (USER_SITE, {}, {"env": ["HOME=/home/me"]}, False),
+        (USER_SITE, ME, {"user": "2000:2000"}, False),
+        (USER_SITE.replace("root", "home/me"), ME, {"user": "me"}, True),
+        (USER_SITE.replace("3.12", "3.11"), {}, {}, False),
+        (USER_SITE.replace("root/.local", "base"), {}, {"env": ["PYTHONUSERBASE=/base"]}, True),
+        (USER_SITE, venv("true"), {}, True),
+        (USER_SITE, venv("true") | installed(site="opt/v/lib/python3.12/site-packages"), {}, False),
+    ],
+)
+def test_the_users_site_wins_where_python_would_load_it(tree_of, site, files, options, wins):
+    users = layer(installed(version="2.0.0", site=site))
+    tree = tree_of(layer(PYTHON | files), layer(installed()), users, **options)
+    assert version(tree) == ("2.0.0" if wins else "9.0.0")
+
+
+@pytest.mark.parametrize(
+    "hint",
+    [
+        {"steps": ["RUN pip install --user vllm"]},
+        {"steps": ["COPY /root/.local /root/.local # buildkit"]},
+        {"env": ["PATH=/usr/bin:/root/.local/bin"]},
+    ],
+)
+def test_the_users_site_wins_from_a_lower_layer(tree_of, hint):
+    users = layer(installed(version="2.0.0", site=USER_SITE))
+    assert version(tree_of(layer(PYTHON), users, layer(installed()), **hint)) == "2.0.0"
+
+
 def test_several_that_path_does_not_tell_apart(tree_of):
     conda = "opt/conda/lib/python3.12/site-packages"
     with pytest.raises(SystemFailureError, match=f"several vLLMs.*/{conda}, /{VENV}"):

@@ -71,11 +71,11 @@ def open_image(
         registry = Registry(client, reference.host, reference.repository)
         container, blobs = _read_image(registry, reference, arch)
         root = LayerStack([Layer(registry, blob, cleanup) for blob in blobs])
-        site, server = find_site_packages(root, container.variables, reference.name, servers)
+        site, server = find_site_packages(root, container, reference.name, servers)
         tree = ImageTree(root, site, server)
         tree.expect(packages, projects)
         image = Finding(reference.name, "the target's name")
-        hook_python = partial(find_hook_python, root, container.variables, site)
+        hook_python = partial(find_hook_python, root, container, site)
         yield Target(tree, container, image, python=python_of(site), hook_python=hook_python)
 
 
@@ -176,7 +176,7 @@ def _blob(descriptor: Any) -> Blob:
 
 
 def _container(config: Any) -> Container:
-    """The architecture, variables and labels in an image's configuration."""
+    """What an image's configuration says of it."""
     settings = config.get("config") or {}
     variables = {}
     for assignment in settings.get("Env") or []:
@@ -184,7 +184,9 @@ def _container(config: Any) -> Container:
         variables[name] = value
     labels = {key: str(value) for key, value in (settings.get("Labels") or {}).items()}
     machine = Finding(normal_arch(config["architecture"]), "the image's platform")
-    return Container(machine, variables, labels)
+    user, _, _group = (settings.get("User") or "").partition(":")
+    steps = tuple(str(step.get("created_by", "")) for step in config.get("history") or [])
+    return Container(machine, variables, labels, user, steps)
 
 
 def _no_platform(reference: Reference, wanted: str, offered: list[str]) -> UsageError:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import ONLY_VLLM, STATE_FOLDER, File
@@ -15,6 +15,7 @@ from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.record import Record, dist_infos
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 from vllm_patchkit.targets.base import python_of
+from vllm_patchkit.targets.identity import Container
 from vllm_patchkit.targets.image.rootfs import (
     Kind,
     Resolved,
@@ -34,6 +35,8 @@ _CACHE = re.compile(r"(^|/)(\.cache|pkgs|pip-[^/]+|(archive|builds|environments|
 _ENVIRONMENT = re.compile(r"env|conda|mamba|miniforge|python|vllm")
 # The system's Python loads packages from under any of these.
 _SYSTEM_PREFIXES = ("", "usr", "usr/local")
+# In a step of an image's build, the usual ways to fill a user's site-packages.
+_USER_INSTALL = re.compile(r"--user(\s|$)|\bPIP_USER\b|/\.local(/lib\b|/?(\s|$))")
 _VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
 _METADATA_SUFFIX = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
 _NOT_FILES = {
@@ -44,17 +47,17 @@ _NOT_FILES = {
 
 
 def find_site_packages(
-    root: RootFs, variables: Mapping[str, str], image: str, servers: Sequence[str] = ONLY_VLLM
+    root: RootFs, container: Container, image: str, servers: Sequence[str] = ONLY_VLLM
 ) -> tuple[str, str]:
     """The folder that the image would load a server from, and that server's package.
 
     It is the first of `servers` that the image has. `image` names the image in errors.
     """
     for server in servers:
-        if site := _site_of(_Search(root, variables, server), root, image):
+        if site := _site_of(_Search(root, container, server), root, image):
             return site, server
     message = f"has no {names_of(servers)} in any site-packages or dist-packages"
-    python = _Search(root, variables).hook_python()
+    python = _Search(root, container).hook_python()
     raise NoVllmError(Problem(message, "check the image's name", file=image), python=python)
 
 
@@ -79,12 +82,12 @@ def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
     return None
 
 
-def find_hook_python(root: RootFs, variables: Mapping[str, str], site: str) -> str | None:
+def find_hook_python(root: RootFs, container: Container, site: str) -> str | None:
     """The version of the Python that a setup script would find, as `Target.hook_python` gives it.
 
     `site` is vLLM's site-packages. More layers are read only if that does not tell the answer.
     """
-    search = _Search(root, variables)
+    search = _Search(root, container)
     return search.hook_python_by_site(site) or search.hook_python()
 
 
@@ -94,8 +97,10 @@ class _Search:
     `server` is the package that is sought, such as "vllm". A site is a folder of packages.
     """
 
-    def __init__(self, root: RootFs, variables: Mapping[str, str], server: str = "vllm") -> None:
+    def __init__(self, root: RootFs, container: Container, server: str = "vllm") -> None:
+        variables = container.variables
         self._root = root
+        self._container = container
         self._server = server
         self._path = _absolute_folders(variables.get("PATH") or _DEFAULT_PATH)
         self._python_path = _absolute_folders(variables.get("PYTHONPATH", ""))
@@ -123,21 +128,23 @@ class _Search:
             if any(self._in_same_environment(folder, site) for folder in self._path):
                 return site
             return None
-        python = self._python_of_vllm_command()
-        if python and (chosen := self._site_loaded_by(python, sites)):
+        python, flags = self._python_of_vllm_command()
+        if python and (chosen := self._site_loaded_by(python, sites, flags)):
             return chosen
-        if python := self._which("python3"):
-            return self._site_loaded_by(python, sites)
+        if python3 := self._which("python3"):
+            return self._site_loaded_by(python3, sites)
         return None
 
     def may_be_outranked(self, site: str) -> bool:
-        """Whether unread layers may hold a copy that PYTHONPATH or PATH prefers to this one."""
+        """Whether unread layers may hold a copy that Python prefers to this one."""
         for folder in self._python_path:
             if self._real_path(folder) == site:
                 return False
             package = resolve_so_far(self._root, f"{folder}/{self._server}/__init__.py")
             if not self._root.is_decided(package.path):
                 return True
+        if self._may_have_user_site():
+            return True
         for folder in self._path:
             if self._in_same_environment(folder, site):
                 return False
@@ -193,7 +200,8 @@ class _Search:
     def _default_version_beside(self, site: str) -> str | None:
         """The version in the site's path, unless `python3` there may be another Python."""
         # A distribution may install a Python beside its default one, as /usr/bin/python3.12.
-        if re.fullmatch(r"(usr/)?bin/python3\.\d+", self._python_of_vllm_command() or ""):
+        python, _flags = self._python_of_vllm_command()
+        if re.fullmatch(r"(usr/)?bin/python3\.\d+", python):
             return None
         version = python_of(site)
         system_python = resolve_so_far(self._root, "usr/bin/python3")
@@ -230,15 +238,18 @@ class _Search:
             return False
         return self._root.entry(f"{package.path}/__init__.py") is not None
 
-    def _python_of_vllm_command(self) -> str | None:
-        """The interpreter in the first line of `vllm` on PATH, or else the python3 beside it."""
+    def _python_of_vllm_command(self) -> tuple[str, str]:
+        """The interpreter and its flags in the first line of `vllm` on PATH.
+
+        If that line names none, it is the python3 beside it. Without the command, both are "".
+        """
         script = self._which("vllm")
         if script is None:
-            return None
-        shebang = re.match(r"#! */(\S*/python[\d.]*)\s", read_small_text(self._root, script))
-        if shebang:
-            return shebang[1]
-        return join(posixpath.dirname(script), "python3")
+            return "", ""
+        text = read_small_text(self._root, script)
+        if shebang := re.match(r"#! */(\S*/python[\d.]*)(?: +-(\w+))?\s", text):
+            return shebang[1], shebang[2] or ""
+        return join(posixpath.dirname(script), "python3"), ""
 
     def _which(self, program: str) -> str | None:
         """The first path of a program on the image's PATH."""
@@ -248,8 +259,58 @@ class _Search:
                 return join(folder, program)
         return None
 
-    def _site_loaded_by(self, python: str, sites: list[str]) -> str | None:
-        """The one of `sites` that an interpreter would load vLLM from, if that can be told."""
+    def _site_loaded_by(self, python: str, sites: list[str], flags: str = "") -> str | None:
+        """The one of `sites` that an interpreter would load vLLM from, if that can be told.
+
+        Python looks in a venv's own site, then in the user's, and then in the system's.
+        """
+        bin_folder = posixpath.dirname(python)
+        own = self._own_site(python, sites)
+        venv = read_small_text(self._root, join(posixpath.dirname(bin_folder), "pyvenv.cfg"))
+        if venv:
+            if own or not re.search(r"(?im)^include-system-site-packages *= *true", venv):
+                return own
+            own = self._own_site(resolve(self._root, python).path, sites)
+        if "s" in flags or "I" in flags or self._container.variables.get("PYTHONNOUSERSITE"):
+            return own
+        for site in filter(self._is_user_site, sites):
+            version = self._version_of(resolve(self._root, python), bin_folder)
+            if python_of(site) == (version or python_of(own or site)):
+                return site
+        return own
+
+    def _is_user_site(self, site: str) -> bool:
+        """Whether this is where `pip install --user` puts the packages of the image's user."""
+        match = _SITE.fullmatch(site)
+        if not match or not site.endswith("/site-packages"):
+            return False
+        variables = self._container.variables
+        base = variables.get("PYTHONUSERBASE") or f"{self._home()}/.local"
+        return match["prefix"] == self._real_path(base.strip("/"))
+
+    def _home(self) -> str:
+        """The home folder of the image's user."""
+        if home := self._container.variables.get("HOME"):
+            return home
+        if self._container.user in ("", "0", "root"):
+            return "/root"
+        for line in read_small_text(self._root, "etc/passwd").splitlines():
+            fields = line.split(":")
+            if len(fields) == 7 and self._container.user in (fields[0], fields[2]):
+                return fields[5]
+        return "/"
+
+    def _may_have_user_site(self) -> bool:
+        """Whether the image's variables, its build or its files so far hint at a user's site."""
+        if "PYTHONUSERBASE" in self._container.variables:
+            return True
+        if any(_USER_INSTALL.search(step) for step in self._container.build_steps):
+            return True
+        folders = [*self._path, *self._root.folders_with("site-packages")]
+        return any("/.local/" in f"/{folder}" for folder in folders)
+
+    def _own_site(self, python: str, sites: list[str]) -> str | None:
+        """The one of `sites` that belongs to an interpreter's own environment, or None."""
         bin_folder = posixpath.dirname(python)
         candidates = [site for site in sites if self._in_same_environment(bin_folder, site)]
         if len(candidates) > 1:
@@ -266,7 +327,7 @@ class _Search:
     def _in_same_environment(self, bin_folder: str, site: str) -> bool:
         """Whether these are `PREFIX/bin` and `PREFIX/lib/python*/site-packages` of one prefix."""
         match = _SITE.fullmatch(site)
-        if not match or posixpath.basename(bin_folder) != "bin":
+        if not match or posixpath.basename(bin_folder) != "bin" or self._is_user_site(site):
             return False
         bin_prefix = self._real_path(posixpath.dirname(bin_folder))
         if bin_prefix in _SYSTEM_PREFIXES:

@@ -50,10 +50,10 @@ def open_squashfs(
         variables = _parse_environment(read_small_text(root, "etc/environment"))
         labels = enroot_labels(read_small_text(root, "etc/rc"))
         container = Container(this_machine(), variables, labels)
-        site, server = find_site_packages(root, variables, path, servers)
+        site, server = find_site_packages(root, container, path, servers)
         tree = ImageTree(root, site, server)
         tree.expect(packages, projects)
-        hook_python = partial(find_hook_python, root, variables, site)
+        hook_python = partial(find_hook_python, root, container, site)
         yield Target(tree, container, python=python_of(site), hook_python=hook_python)
 
 
