@@ -52,6 +52,47 @@ def test_edits_need_the_very_originals(new, site, tmp_path, replayed):
     assert not (replayed().root / "vllm/old.py").exists()
 
 
+B, OLD_B, NEW_B = "flashinfer/b.py", "def g():\n    return 1\n", "def g():\n    return 2\n"
+
+
+@pytest.fixture
+def flashinfer(site, tmp_path, monkeypatch):
+    """Installs FlashInfer too, and puts both projects' wheels where pip finds them."""
+    files = {B: OLD_B, "flashinfer/k.so": b"\0"}
+    site.install(files, "0.6.12", project="flashinfer_python")
+    (tmp_path / "wheels").mkdir()
+    Site(tmp_path / "v").install(FILES).as_wheel(tmp_path / "wheels/vllm-9.0.0-py3-none-any.whl")
+    wheel = tmp_path / "wheels/flashinfer_python-0.6.12-py3-none-any.whl"
+    Site(tmp_path / "f").install(files, "0.6.12", project="flashinfer_python").as_wheel(wheel)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+
+
+@pytest.mark.parametrize("path", [B, "flashinfer/new.cu", "flashinfer/k.so"])
+def test_edits_of_another_package_are_taken_or_excluded(new, site, flashinfer, path):
+    site.write(path, NEW_B)
+    new("--from-edits", code=1).says(path, "--package flashinfer", "--exclude 'flashinfer/**'")
+    site.write(A, PATCHED)
+    new("--from-edits", code=1).says(path)
+    assert new("--from-edits", "--package", "flashinfer", "--json").json["changed"] == [path, A]
+
+
+def test_excluded_edits_of_another_package_are_named(new, site, flashinfer):
+    site.write(A, PATCHED)
+    (site.root / B).unlink()
+    result = new("--from-edits", "--exclude", "flashinfer/**", "--json").says(f"left out: {B}")
+    assert result.json["changed"] == [A]
+
+
+def test_what_patchkit_or_a_second_wheel_wrote_is_no_edit(new, site, catalog, flashinfer):
+    catalog.patch("x", replace("return 1", "return 2", file=B))
+    on("apply", site, catalog, "x").exits(0)
+    site.install({"shared/__init__.py": "one"}, project="one")
+    site.install({"shared/__init__.py": "two"}, project="two")
+    site.write(A, PATCHED)
+    assert new("--from-edits", "--json").json["changed"] == [A]
+
+
 def test_a_diff_is_split_into_rewrites_and_the_rest(new, saved, replayed):
     text = DIFF + KERNEL + diff_of("tests/t.py", "a", "b")
     new("--from-diff", "-", "--summary", "Mine", input=text).says("left out: tests/t.py")

@@ -14,6 +14,7 @@ from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
 
 _LEFTOVER = re.compile(r"(^|/)([.#]|__pycache__/)|(~|\.(bak|backup|orig|rej|old|pyc|swp|tmp))$")
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin)$")
 _MOST_LISTED = 5
 
 
@@ -41,6 +42,16 @@ def is_leftover(path: str) -> bool:
     return bool(_LEFTOVER.search(path))
 
 
+def is_library(path: str) -> bool:
+    """Whether the name is that of a compiled library, which may be very large."""
+    return bool(_LIBRARY.search(path))
+
+
+def is_excluded(path: str, exclude: Sequence[str]) -> bool:
+    """Whether one of the `--exclude` globs matches the path."""
+    return any(globs.matches(pattern, path) for pattern in exclude)
+
+
 def apply_exclude(paths: list[str], exclude: Sequence[str]) -> tuple[list[str], list[str]]:
     """The changed paths that no `--exclude` glob matches, and the report's notes on the others.
 
@@ -49,7 +60,7 @@ def apply_exclude(paths: list[str], exclude: Sequence[str]) -> tuple[list[str], 
     kept = []
     excluded = []
     for path in paths:
-        if any(globs.matches(pattern, path) for pattern in exclude):
+        if is_excluded(path, exclude):
             excluded.append(path)
         else:
             kept.append(path)

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from vllm_patchkit.model.options import Progress
-from vllm_patchkit.operations.new.change import Change, apply_exclude, is_leftover, listed
+from vllm_patchkit.operations.new.change import (
+    Change,
+    apply_exclude,
+    is_excluded,
+    is_leftover,
+    listed,
+)
+from vllm_patchkit.operations.new.other_edits import edits_outside
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import File, digest_of, package_of
-from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.record import Record, project_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import BASELINES, read_state
 from vllm_patchkit.runtime.trees import Layered, Tree, walk
 from vllm_patchkit.targets import open_target
+from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.wheel import open_release
 
 _GIVE_BASE = "name an unedited copy of this very build with --base TARGET"
 
@@ -27,18 +40,31 @@ class _Differences(NamedTuple):
     leftovers: list[str]  # new, and named like a backup or a marker
 
 
+class _Release(NamedTuple):
+    """A version of a project on the user's index."""
+
+    project: str
+    version: str
+
+    def __str__(self) -> str:
+        if self.project == "vllm":
+            return f"pypi:{self.version}"
+        return f"the wheel of {self.project} {self.version}"
+
+
 def change_from_edits(
     tree: Tree,
-    packages: Iterable[str],
+    packages: Sequence[str],
     exclude: Sequence[str],
     *,
-    base: str,
+    base: str | None,
     arch: str,
     progress: Progress,
 ) -> Change:
     """The change that was made to these packages since they were installed.
 
     `base` names a target with the original files, to be opened for the architecture `arch`.
+    Without it, they come from the released wheels.
     """
     record = Record(tree)
     edited = []
@@ -52,9 +78,11 @@ def change_from_edits(
         # Images drop binaries to save space, so a missing one is not an edit.
         if dropped := [path for path in missing if not path.endswith(".py")]:
             notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
+    others = edits_outside(tree, packages)
+    _refuse_other_edits([path for path in others if not is_excluded(path, exclude)])
     if not edited:
         raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
-    paths, exclusion_notes = apply_exclude(edited, exclude)
+    paths, exclusion_notes = apply_exclude(edited + others, exclude)
     notes += exclusion_notes
     if applied := _patches_applied_to(tree, paths):
         notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
@@ -64,6 +92,23 @@ def change_from_edits(
         summary=f"Edits of {listed(sorted(paths))}",
         notes=tuple(notes),
     )
+
+
+def _refuse_other_edits(paths: list[str]) -> None:
+    """Raises ConflictError for edits of other packages, which may be the user's or the image's."""
+    problems = []
+    for package in dict.fromkeys(map(package_of, paths)):
+        files = [path for path in paths if package_of(path) == package]
+        message = f"has edits too: {listed(files)}"
+        if files == [package]:  # a single module
+            remedy = f"leave it out with --exclude {package}, and write that edit by hand"
+        else:
+            remedy = (
+                f"take them with --package {package}, or leave them with --exclude '{package}/**'"
+            )
+        problems.append(Problem(message, remedy, file=package))
+    if problems:
+        raise ConflictError(*problems)
 
 
 def _compare_with_record(tree: Tree, record: Record, package: str) -> _Differences:
@@ -96,11 +141,12 @@ def _patches_applied_to(tree: Tree, paths: list[str]) -> list[str]:
 
 
 def _originals(
-    tree: Tree, record: Record, paths: list[str], base: str, arch: str, progress: Progress
+    tree: Tree, record: Record, paths: list[str], base: str | None, arch: str, progress: Progress
 ) -> dict[str, File | None]:
-    """Each file as it was installed, from the stored baseline or else `base`; None if it is new."""
+    """Each file as it was installed, from the stored baseline or else a base; None if it is new."""
     originals: dict[str, File | None] = {}
-    base_tree = None  # It may need the network, so it is opened only when a file is wanted from it.
+    # A base may need the network, so it is opened only when a file is wanted from it.
+    bases: dict[str | _Release, Tree] = {}
     with ExitStack() as cleanup:
         for path in paths:
             shipped_digest = record.shipped(path)
@@ -108,12 +154,13 @@ def _originals(
                 originals[path] = None
                 continue
             original = tree.read(f"{BASELINES}/{shipped_digest}")
+            name = base or _release_with(tree, path)
             if original is None:
-                if base_tree is None:
-                    base_tree = cleanup.enter_context(_open_base(base, arch, progress, paths))
-                original = base_tree.read(path)
+                if name not in bases:
+                    bases[name] = cleanup.enter_context(_open_base(name, arch, progress, paths))
+                original = bases[name].read(path)
             if original is None or digest_of(original) != shipped_digest:
-                message = f"in {base} is not the file that was installed here"
+                message = f"in {name} is not the file that was installed here"
                 raise ConflictError(Problem(message, _GIVE_BASE, file=path))
             # RECORD says nothing of modes, so the installed file's is taken for the original's.
             installed = tree.read(path) or original
@@ -121,15 +168,34 @@ def _originals(
     return originals
 
 
+def _release_with(tree: Tree, path: str) -> _Release:
+    """The installed release whose RECORD lists the file."""
+    row = re.compile(rb'(?m)^"?%b"?,' % re.escape(os.fsencode(path)))
+    folders = [name for name in tree.names("") if project_of(name)]
+    for folder in sorted(folders, key=lambda name: not name.startswith(package_of(path))):
+        record = tree.read(f"{folder}RECORD")
+        if record and row.search(record.data):
+            project, _, version = folder.removesuffix(".dist-info/").rpartition("-")
+            return _Release(canonicalize_name(project), version)
+    raise ConflictError(Problem("no RECORD says where it came from", _GIVE_BASE, file=path))
+
+
 @contextmanager
-def _open_base(name: str, arch: str, progress: Progress, paths: Iterable[str]) -> Iterator[Tree]:
-    """The unpatched files of a target. An error in opening it also says why it was wanted."""
+def _open_base(
+    base: str | _Release, arch: str, progress: Progress, paths: list[str]
+) -> Iterator[Tree]:
+    """The unpatched files of a base. An error in opening it also says why it was wanted."""
     with ExitStack() as cleanup:
-        servers = list(dict.fromkeys(["vllm", *map(package_of, paths)]))
         try:
-            target = cleanup.enter_context(open_target(name, arch, progress, servers=servers))
-            baseline = Baseline(target.tree)
+            if isinstance(base, _Release):
+                opened: AbstractContextManager[Target] = open_release(
+                    base.version, arch, progress, base.project
+                )
+            else:
+                servers = list(dict.fromkeys(["vllm", *map(package_of, paths)]))
+                opened = open_target(base, arch, progress, servers=servers)
+            baseline = Baseline(cleanup.enter_context(opened).tree)
         except PatchkitError as error:
-            why = Problem(f"the originals were to come from {name}", _GIVE_BASE)
+            why = Problem(f"the originals were to come from {base}", _GIVE_BASE)
             raise type(error)(*error.problems, why) from error
         yield baseline

@@ -70,7 +70,7 @@ class Source:
                 tree,
                 paths.packages,
                 paths.exclude,
-                base=self._base_of_edits(identity),
+                base=os.fspath(self.base) if self.base else None,
                 arch=identity.arch,
                 progress=self.progress,
             )
@@ -99,15 +99,6 @@ class Source:
         if not is_diff and self.work:
             warnings.append("--work has no effect without --from-diff or --from-pr")
         return warnings
-
-    def _base_of_edits(self, identity: Identity) -> str:
-        """The target that has the original files: --base, or else vLLM's released wheel."""
-        if self.base:
-            return os.fspath(self.base)
-        if identity.package != "vllm":
-            remedy = f"give --base the wheel that {identity.package} was installed from"
-            raise UsageError(Problem("the original files are not known", remedy))
-        return f"pypi:{identity.version}"
 
     def _bases_of_diff(self, identity: Identity, cleanup: ExitStack) -> Iterator[Tree]:
         """The target that --base names, opened only when a diff needs it."""

@@ -18,8 +18,13 @@ __all__ = ["open_commit", "open_release"]
 
 
 @contextmanager
-def open_release(version: str, arch: str | None, progress: Progress) -> Iterator[Target]:
-    """Opens `pypi:VERSION`: a release's wheel, found by the user's pip and uv settings."""
+def open_release(
+    version: str, arch: str | None, progress: Progress, project: str = "vllm"
+) -> Iterator[Target]:
+    """Opens `pypi:VERSION`: a release's wheel, found by the user's pip and uv settings.
+
+    `project` is spelt as an index spells it, such as "flashinfer-python".
+    """
     from vllm_patchkit.download.client import Client
     from vllm_patchkit.targets.wheel.choice import release_wheel
     from vllm_patchkit.targets.wheel.remote_wheel import open_wheel
@@ -27,7 +32,7 @@ def open_release(version: str, arch: str | None, progress: Progress) -> Iterator
 
     settings = index_settings()
     with Client(certificates=settings.certificates) as client:
-        link = release_wheel(version, arch, settings.sources, client)
+        link = release_wheel(project, version, arch, settings.sources, client)
         with open_wheel(link, client, progress) as wheel:
             yield Target(wheel, holds_other_packages=False)
 

@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from vllm_patchkit.download.addresses import Address, parse_address
 from vllm_patchkit.download.client import Client, Reply, failure
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.identity import this_machine
 from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, Link, wheel_name, wheels_in
@@ -24,19 +25,21 @@ _DEFAULT_COMMITS_SERVER = "https://wheels.vllm.ai"
 _ABSENT = (403, 404)  # a bucket answers 403 for what it lacks
 
 
-def release_wheel(text: str, arch: str | None, sources: Sequence[Source], client: Client) -> Link:
+def release_wheel(
+    project: str, text: str, arch: str | None, sources: Sequence[Source], client: Client
+) -> Link:
     """The wheel of version `text`, from the first source that has it. Later ones are not asked."""
     version = _parse_version(text)
     wanted_arch = arch or this_machine().value
     seen: list[Link] = []
     for source in sources:
-        seen += wheels_in(source, client)
+        seen += wheels_in(source, project, client)
         if link := _best_for(wanted_arch, _of_version(version, seen)):
             return link
     if links := _of_version(version, seen):
-        return _choose(links, arch, f"vLLM {version}")
+        return _choose(links, arch, f"{names_of([project])} {version}")
     known = sorted({link.name.version for link in seen})
-    raise _missing_version(version, known, sources)
+    raise _missing_version(names_of([project]), version, known, sources)
 
 
 def _parse_version(text: str) -> Version:
@@ -58,20 +61,20 @@ def _of_version(version: Version, links: Sequence[Link]) -> list[Link]:
 
 
 def _missing_version(
-    version: Version, known: list[Version], sources: Sequence[Source]
+    name: str, version: Version, known: list[Version], sources: Sequence[Source]
 ) -> SystemFailureError:
     """The error for a version that no source has. It suggests the nearest of the `known` ones."""
     places = ", ".join(str(source.address) for source in sources)
     if places:
-        message = f"there is no wheel of vLLM {version} at {places}"
+        message = f"there is no wheel of {name} {version} at {places}"
     else:
-        message = f"there is nowhere to look for vLLM {version}, since no-index is set"
+        message = f"there is nowhere to look for {name} {version}, since no-index is set"
     if known:
         position = bisect(known, version)
         nearest = known[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
         remedy = f"give a version that is there; the nearest are {', '.join(map(str, nearest))}"
     else:
-        remedy = "check pip's and uv's index settings: they lead to no vLLM at all"
+        remedy = f"check pip's and uv's index settings: they lead to no {name} at all"
     return SystemFailureError(Problem(message, remedy))
 
 
@@ -110,7 +113,8 @@ def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
     links = []
     try:
         for entry in json.loads(reply.body):
-            if name := wheel_name(entry["filename"]):
+            name = wheel_name(entry["filename"])
+            if name and name.project == "vllm":
                 links.append(Link(name, redirected.follow(entry["path"]), permanent=True))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         remedy = f"check {variable_for('wheels_url')}"

@@ -1,4 +1,4 @@
-"""Lists vLLM's wheels on a simple index, on a page of links or in a folder.
+"""Lists a project's wheels on a simple index, on a page of links or in a folder.
 
 A page is HTML (PEP 503) or JSON (PEP 691), and is read as leniently as pip reads it: only a file's
 address is needed, and any other field that is missing or malformed counts as unknown.
@@ -42,6 +42,7 @@ class WheelName:
     """A wheel's file name, and what it says."""
 
     text: str
+    project: str
     version: Version
     build: BuildTag
     architectures: frozenset[str]
@@ -67,7 +68,7 @@ class Link:
 
 
 def wheel_name(filename: str) -> WheelName | None:
-    """The parsed file name, or None for anything but a wheel of vLLM for Linux."""
+    """The parsed file name, or None for anything but a wheel for Linux."""
     try:
         project, version, build, tags = parse_wheel_filename(filename)
     except (InvalidWheelFilename, InvalidVersion):
@@ -77,16 +78,20 @@ def wheel_name(filename: str) -> WheelName | None:
         for arch in ARCHITECTURES:
             if tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith(arch)):
                 architectures.add(arch)
-    if project != "vllm" or not architectures:
+    if not architectures:
         return None
-    return WheelName(filename, version, build, frozenset(architectures))
+    return WheelName(filename, project, version, build, frozenset(architectures))
 
 
-def wheels_in(source: Source, client: Client) -> list[Link]:
-    """vLLM's wheels in the source, which may be none. A source that cannot be asked is an error."""
+def wheels_in(source: Source, project: str, client: Client) -> list[Link]:
+    """A project's wheels in the source, if any. A source that cannot be asked is an error."""
     page = source.address
     if source.kind != "find-links":
-        page = page.below("vllm/")
+        page = page.below(f"{project}/")
+    return [link for link in _wheels_on(page, source, client) if link.name.project == project]
+
+
+def _wheels_on(page: Address, source: Source, client: Client) -> list[Link]:
     if page.path:
         return _local_wheels(page.path)
     headers = {"Accept": _ACCEPT, **page.headers}
@@ -144,7 +149,7 @@ class _ListedFile:
 
 
 def _links(page: Address, final_url: str, body: bytes, content_type: str) -> list[Link]:
-    """vLLM's wheels on a page. `final_url` is where the page was found, after redirects."""
+    """The wheels on a page. `final_url` is where the page was found, after redirects."""
     try:
         if "json" in content_type.lower():
             files = _files_in_json(body)
@@ -160,7 +165,7 @@ def _links(page: Address, final_url: str, body: bytes, content_type: str) -> lis
         raise failure(final_url, "it is not a page of a simple index", remedy) from None
     links = []
     for file in files:
-        # An invalid link is skipped, like a file that is not a wheel of vLLM.
+        # An invalid link is skipped, like a file that is not a wheel.
         with suppress(ValueError):
             if name := _name_of(file):
                 address = page.follow(urljoin(base, file.url))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 
+from vllm_patchkit.operations.new.change import is_library
 from vllm_patchkit.operations.new.from_script.inside.channel import LONG_AGO
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.record import dist_infos, project_of
@@ -13,7 +13,6 @@ from vllm_patchkit.runtime.trees import Directory, Tree, walk
 
 # A library is large, and a script has no use for its bytes. Its copy holds this, and its path.
 PLACEHOLDER = b"\0vllm-patchkit left out the bytes of "
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin)$")
 _NEVER_COPIED = ("pip", "uv", "__pycache__")  # The real installers must not run.
 
 
@@ -47,13 +46,13 @@ class Copy:
         paths = [entry]
         if entry.endswith("/"):
             paths = list(walk(self._baseline, package))
-        if unless_compiled and any(_LIBRARY.search(path) for path in paths):
+        if unless_compiled and any(is_library(path) for path in paths):
             return
         self.copied.add(package)
         for folder in dist_infos(self._baseline, package):
             paths += walk(self._baseline, folder)
         for path in paths:
-            if _LIBRARY.search(path):
+            if is_library(path):
                 self._write(path, File(PLACEHOLDER + os.fsencode(path)))
             elif file := self._baseline.read(path):
                 self._write(path, file)
@@ -88,7 +87,7 @@ class Copy:
         if (now.st_mtime, now.st_mode) != (LONG_AGO, then.st_mode):
             return True
         # `cp -p` and `mv` keep the modification time.
-        if _LIBRARY.search(path):
+        if is_library(path):
             return (self.site / path).read_bytes() != PLACEHOLDER + os.fsencode(path)
         return (now.st_ctime_ns, now.st_ino) != (then.st_ctime_ns, then.st_ino)
 
