@@ -6,6 +6,7 @@ from tests.support.cli import on
 from tests.support.sites import Site
 from tests.support.system import needs
 
+pytestmark = needs("bwrap")
 A, PATCHED = "vllm/a.py", "def f():\n    return 2\n"
 IMAGE_PATH = "/usr/local/lib/python3.12/dist-packages"
 SED = "sed -i.bak 's/return /&1 + /; s/1 + 1/2/'"  # a second run would show
@@ -104,7 +105,6 @@ def test_the_targets_own_path_leads_to_the_copy(new, script, site):
     new(*script(f"{SED} {site.root}/{A}"))
 
 
-@needs("unshare", root=True)
 def test_so_does_a_path_that_cannot_be_seen_in_the_script(new, script, site):
     new(*script(f"{SED} $WHERE/{A}"), env={"WHERE": str(site.root)})
 

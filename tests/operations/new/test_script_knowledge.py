@@ -10,6 +10,7 @@ from tests.support.system import needs
 from vllm_patchkit.operations.new.header import Header, script_header
 from vllm_patchkit.operations.new.masking import masked
 
+pytestmark = needs("bwrap")
 VLLM = "/usr/local/lib/python3.12/dist-packages/vllm"
 EDIT = f"sed -i s/1/2/ {VLLM}/a.py\n"
 GITHUB = "https://github.com/vllm-project/vllm"

@@ -37,8 +37,13 @@ from vllm_patchkit.runtime.choices import Choices
 @click.option(
     "--from-script",
     metavar="FILE",
-    help="A shell or Python patch script. This RUNS it, as you, on a throw-away copy of the "
+    help="A shell or Python patch script. This runs it in a sandbox, on a throw-away copy of the "
     "target. Package installs are not captured: they belong in `bundle --before`.",
+)
+@click.option(
+    "--no-sandbox",
+    is_flag=True,
+    help="Run that script without bubblewrap. It can then change anything that you can.",
 )
 @click.option("--base", metavar="TARGET", help="The vLLM that the edits or the diff were made on.")
 @WORK_OPTION

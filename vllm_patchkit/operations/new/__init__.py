@@ -42,6 +42,7 @@ def new_patch(
     from_pr: int | str | None = None,
     from_edits: bool = False,
     from_script: StrPath | None = None,
+    no_sandbox: bool = False,
     base: StrPath | None = None,
     packages: Sequence[str] = (),
     exclude: Sequence[str] = (),
@@ -57,16 +58,18 @@ def new_patch(
 ) -> Report:
     """Saves a patch from one of the four sources in the last of `options.catalogs`.
 
-    The report's `saved` is the new patch.toml. `from_script` runs the user's code. A diff that was
-    made on `base` is merged, and its conflicts are left in `work`. A folder of diffs gives a patch
-    for each, whose id starts with `patch_id`.
+    The report's `saved` is the new patch.toml. `from_script` runs the user's code, in a sandbox
+    unless `no_sandbox` is set. A diff that was made on `base` is merged, and its conflicts are left
+    in `work`. A folder of diffs gives a patch for each, whose id starts with `patch_id`.
     """
     if isinstance(upstream, str):
         upstream = [upstream]
     description = _Description(summary, why, removal, upstream)
     with _suggesting_package(packages), error_report(Report()):
         paths = path_options(exclude, root, strip, packages)
-        source = Source(from_diff, from_pr, from_edits, from_script, base, work, paths, progress)
+        source = Source(
+            from_diff, from_pr, from_edits, from_script, base, work, paths, progress, no_sandbox
+        )
         source.validate()
         diffs: dict[str, Path] = {}
         notes: list[str] = []

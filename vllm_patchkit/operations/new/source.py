@@ -34,6 +34,7 @@ class Source:
     work: StrPath | None
     paths: PathOptions
     progress: Progress
+    no_sandbox: bool = False
 
     @property
     def folder(self) -> Path | None:
@@ -53,6 +54,8 @@ class Source:
         if given.count(True) != 1:
             remedy = "give one of --from-diff, --from-pr, --from-edits and --from-script"
             raise UsageError(Problem("a new patch needs exactly one source", remedy))
+        if self.no_sandbox and self.script is None:
+            raise UsageError(Problem("--no-sandbox is only for --from-script", "leave it out"))
         if self.folder and self.base:
             remedy = "give that vLLM to --target, and then carry the patches over with `port`"
             raise UsageError(Problem("a folder of diffs takes no --base", remedy))
@@ -78,7 +81,9 @@ class Source:
         if self.script is not None:
             script = Path(self.script)
             root = tree.root if isinstance(tree, Directory) else None
-            return change_from_script(script, baseline, root, paths.packages, paths.exclude)
+            return change_from_script(
+                script, baseline, root, paths.packages, paths.exclude, sandbox=not self.no_sandbox
+            )
         with ExitStack() as cleanup:
             bases = self._bases_of_diff(identity, cleanup)
             if self.diff is not None:

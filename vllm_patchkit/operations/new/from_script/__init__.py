@@ -1,14 +1,17 @@
 """--from-script: runs the user's script on a throw-away copy, and takes what it changed.
 
-`workspace` builds the copy, `running` runs the script there with the hooks of `inside/`, and
-`capturing` reads the changes. `hash_guards` and `installs` keep the script's hashes and package
-installs, and `omissions` lists what the patch lacks.
+`workspace` builds the copy, `running` runs the script there in the `sandbox` with the hooks of
+`inside/`, and `capturing` reads the changes. `hash_guards` and `installs` keep the script's hashes
+and package installs, and `omissions` lists what the patch lacks.
 """
 
 from __future__ import annotations
 
+import signal
 import tempfile
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from vllm_patchkit.download.addresses import public
@@ -26,6 +29,7 @@ from vllm_patchkit.operations.new.from_script.omissions import (
     omissions_of_run,
 )
 from vllm_patchkit.operations.new.from_script.running import Run, run_script
+from vllm_patchkit.operations.new.from_script.sandbox import require_sandbox
 from vllm_patchkit.operations.new.from_script.script import Script
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.operations.new.header import script_header
@@ -34,6 +38,7 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureEr
 from vllm_patchkit.runtime.scripts import is_python
 from vllm_patchkit.runtime.trees import Tree
 
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _SCRIPT_FOLDER = "original"
 _NOT_INSTALLED = (
     f"Its installs were not run. Give {BEFORE_FILE}, which has them, to `bundle --before`"
@@ -41,17 +46,26 @@ _NOT_INSTALLED = (
 
 
 def change_from_script(
-    script: Path, baseline: Tree, root: str | None, packages: Iterable[str], exclude: Sequence[str]
+    script: Path,
+    baseline: Tree,
+    root: str | None,
+    packages: Iterable[str],
+    exclude: Sequence[str],
+    *,
+    sandbox: bool,
 ) -> Change:
     """The change that a script makes to a copy of `packages`, and of those that it asks for itself.
 
     `root` is the target's folder, if it has one. The script is kept away from it.
     """
     source = Script.read(script)
-    with tempfile.TemporaryDirectory(prefix="vllm-patchkit-") as folder:
+    if sandbox:
+        require_sandbox()
+    # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
+    with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix=".vllm-patchkit-") as folder:
         workspace = Workspace(Path(folder).resolve(), source, baseline, root)
         workspace.create(packages)
-        run = run_script(workspace, as_python=is_python(script.name, source.text))
+        run = run_script(workspace, as_python=is_python(script.name, source.text), sandbox=sandbox)
         _refuse_bad_run(run, script)
         captured = capture(workspace, baseline)
         installs = install_commands(run.values("install"), workspace)
@@ -60,6 +74,30 @@ def change_from_script(
         remedy = "give --target a vLLM that it has not patched; name other packages with --package"
         raise ConflictError(Problem(message + _what_it_missed(run), remedy, file=str(script)))
     return _as_change(source, baseline, run, captured, installs, exclude)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Lets the block clean up before a signal ends the process."""
+    received = []
+
+    def unwind(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # A second signal must not cut the clean-up short.
+            raise SystemExit(128 + number)
+
+    fatal = []
+    if threading.current_thread() is threading.main_thread():
+        fatal = [each for each in _ENDING_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _refuse_bad_run(run: Run, script: Path) -> None:
@@ -76,7 +114,10 @@ def _refuse_bad_run(run: Run, script: Path) -> None:
         remedy = "run this where that address can be reached, or take the download out"
     elif run.exit_code:
         message = f"the script failed with exit code {run.exit_code}{_what_it_missed(run)}"
-        remedy = "read its output above, and check that --target is the build it was written for"
+        remedy = (
+            "read its output above; check that --target is the build it was written for, and that "
+            "it writes only to site-packages, its home and /tmp"
+        )
     else:
         return
     raise ConflictError(Problem(message, remedy, file=str(script)))

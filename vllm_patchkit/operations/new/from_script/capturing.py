@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from vllm_patchkit.operations.new.change import is_leftover
 from vllm_patchkit.operations.new.from_script.copying import PLACEHOLDER
@@ -31,6 +31,10 @@ class Capture:
 
 def capture(workspace: Workspace, baseline: Tree) -> Capture:
     """What the script has changed. Raises ConflictError if the container would get other bytes."""
+    if not any(workspace.site.glob("*/*")):
+        message = "the script has deleted the copy of the target"
+        raise ConflictError(Problem(message, "take out the step that empties that folder"))
+    _refuse_links_to_this_machine(workspace)
     changed = {}
     outside = _made_beside_the_copy(workspace)
     for path, written in workspace.copy.written_files().items():
@@ -51,6 +55,18 @@ def capture(workspace: Workspace, baseline: Tree) -> Capture:
         if file:
             _refuse_local_values(path, file, workspace)
     return Capture(files, leftovers, outside, workspace.copy.never_copied())
+
+
+def _refuse_links_to_this_machine(workspace: Workspace) -> None:
+    """Raises ConflictError for a link in the copy to a file that the container need not have."""
+    known = [workspace.folder, workspace.originals.resolve(), *workspace.linked_neighbours]
+    for folder, folders, files in os.walk(workspace.site):
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in (*folders, *files))):
+            if not any(Path(os.path.realpath(link)).is_relative_to(place) for place in known):
+                message = f"is a link to {link.readlink()}, which a patch cannot hold"
+                remedy = "have the script copy the file, or make the link in a chained script"
+                path = str(link.relative_to(workspace.site))
+                raise ConflictError(Problem(message, remedy, file=path))
 
 
 def _as_in_container(path: str, file: File, workspace: Workspace, baseline: Tree) -> File:
@@ -109,8 +125,8 @@ def _may_be_in_use(path: str, original: str, changed: Mapping[str, File | None])
 
 
 def _made_beside_the_copy(workspace: Workspace) -> list[str]:
-    """What the script made in /usr/local/lib, outside site-packages."""
-    found = []
+    """What the script made in its home, and in /usr/local/lib outside site-packages."""
+    found = [f"~/{entry.name}" for entry in workspace.home.glob("*")]
     for folder, folders, files in os.walk(workspace.library):
         if folder == str(workspace.site):
             folders.clear()

@@ -96,6 +96,8 @@ class Copy:
         copy = self.site / path
         if path in self._statuses or os.path.lexists(copy):
             return
+        if not Path(os.path.realpath(copy)).is_relative_to(self.site):
+            return  # The script has linked a folder to another place, and we are not sandboxed.
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.data)
         copy.chmod(file.mode)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vllm_patchkit.operations.new.from_script.sandbox import sandbox_prefix
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.runtime.trees import Directory, walk
 
@@ -34,24 +37,34 @@ class Run:
         return list(dict.fromkeys(self.values(kind)))
 
 
-def run_script(workspace: Workspace, *, as_python: bool) -> Run:
+def run_script(workspace: Workspace, *, as_python: bool, sandbox: bool) -> Run:
     """Runs the workspace's script, and copies the packages that it asks for meanwhile."""
+    command = [str(workspace.python) if as_python else "bash", str(workspace.script)]
+    if sandbox:
+        exit_code = _run([*sandbox_prefix(workspace), *command], workspace)
+        return Run(exit_code, False, _events(workspace))
     packages = sorted(workspace.copy.copied)
     target_before = _sizes_and_times(workspace.target_root, packages)
-    interpreter = str(workspace.python) if as_python else "bash"
+    exit_code = _run(command, workspace)
+    changed_the_target = _sizes_and_times(workspace.target_root, packages) != target_before
+    return Run(exit_code, changed_the_target, _events(workspace))
+
+
+def _run(command: list[str], workspace: Workspace) -> int:
+    """Runs the command, and returns its exit code. None of its processes outlives this call."""
     with subprocess.Popen(
-        [*_mount_prefix(workspace), interpreter, str(workspace.script)],
+        command,
         cwd=workspace.script.parent,
         env=workspace.environment(),
         stdin=subprocess.DEVNULL,
         stdout=_STDERR,  # Our own stdout may have to be one JSON document.
+        start_new_session=True,  # so it has a process group, and cannot type into our terminal
     ) as process:
         try:
-            exit_code = _serve_until_exit(workspace, process)
+            return _serve_until_exit(workspace, process)
         finally:
-            process.kill()  # After an error of ours, it would wait for its answer for ever.
-    changed_the_target = _sizes_and_times(workspace.target_root, packages) != target_before
-    return Run(exit_code, changed_the_target, _events(workspace))
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _serve_until_exit(workspace: Workspace, process: subprocess.Popen[bytes]) -> int:
@@ -83,30 +96,6 @@ def _lines(log: Path) -> list[str]:
     if not log.exists():
         return []
     return log.read_text(errors="replace").splitlines()
-
-
-def _mount_prefix(workspace: Workspace) -> list[str]:
-    """The words that run a command with the copy mounted over the target; none if that fails.
-
-    Under that mount, no path can reach the real target. It needs Linux and the right to `unshare`.
-    """
-    if workspace.target_root is None:
-        return []
-    prefix = ["unshare"]
-    if os.geteuid() != 0:
-        prefix.append("--map-root-user")
-    mount = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
-    prefix += ["--mount", "sh", "-c", mount, "-", str(workspace.site), workspace.target_root]
-    # The script or Python itself may lie within the target, where the mount would hide it.
-    open_script = "import sys; open(sys.argv[1])"
-    probe = [*prefix, str(workspace.python), "-Sc", open_script, str(workspace.script)]
-    try:
-        result = subprocess.run(probe, capture_output=True)
-    except OSError:
-        return []
-    if result.returncode != 0:
-        return []
-    return prefix
 
 
 def _sizes_and_times(root: str | None, packages: list[str]) -> dict[str, tuple[int, int]]:

@@ -1,11 +1,11 @@
 """A temporary folder that looks to a patch script like the container that it was written for.
 
-    usr/local/lib/python3.X/dist-packages/   the copy of the target's packages
-    venv/                                    a Python whose site-packages is that copy, and stubs
-    configs/                                 the script and its neighbours, with paths redirected
-    patchkit/                                the code of `inside/`, with its logs and requests
-
-It is no sandbox: what a script does by any other path, it really does.
+usr/local/lib/python3.X/dist-packages/   the copy of the target's packages
+venv/                                    a Python whose site-packages is that copy, and stubs
+configs/                                 the script and its neighbours, with paths redirected
+originals                                a link to the script's real folder
+home/, tmp/                              the script's HOME and TMPDIR
+patchkit/, requests/                     the code of `inside/` with its logs, and its requests
 """
 
 from __future__ import annotations
@@ -71,7 +71,10 @@ class Workspace:
         self.redirects = Redirects(self.site, self.library, self.configs, target_root)
         self.python = self._venv / "bin/python3"
         self.script = self.configs / script.path.relative_to(script.configs)
-        self.requests = self._own / "requests"
+        self.originals = folder / "originals"
+        self.linked_neighbours: list[Path] = []  # where the links beside the script lead
+        self.home = folder / "home"
+        self.requests = folder / "requests"
         self.event_log = self._own / "events"
         self.failed_log = self._own / "failed"
         self.not_found_log = self._own / "not-found"
@@ -92,14 +95,21 @@ class Workspace:
         self._create_venv()
         self._install_hooks()
         self._install_stubs()
+        self.home.mkdir()
+        (self.folder / "tmp").mkdir()
+        self.originals.symlink_to(self._source.configs)
         self.redirects.learn(text)
         self._mirror(self._source.configs, self.configs)
         self.script.unlink(missing_ok=True)  # It may be a link to the user's own file.
         self.script.write_bytes(self.redirects.apply(self._source.text))
 
     def environment(self) -> dict[str, str]:
-        """Our own environment, with the venv activated."""
-        environment = dict(os.environ)
+        """Our own environment, with the venv activated and a throw-away home."""
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("XDG_")
+        }
+        environment["HOME"] = str(self.home)
+        environment["TMPDIR"] = str(self.folder / "tmp")
         environment.pop("PYTHONPATH", None)
         environment.pop("PYTHONHOME", None)
         environment["PATH"] = os.pathsep.join([str(self.python.parent), *os.get_exec_path()])
@@ -171,8 +181,11 @@ class Workspace:
             elif entry.suffix in SCRIPT_SUFFIXES and is_small_file(entry):
                 mirrored.write_bytes(self.redirects.apply(entry.read_bytes()))
                 shutil.copymode(entry, mirrored)
+            elif entry.is_symlink():
+                self.linked_neighbours.append(Path(os.path.realpath(entry)))
+                mirrored.symlink_to(self.linked_neighbours[-1])
             else:
-                mirrored.symlink_to(entry)
+                mirrored.symlink_to(self.originals / entry.relative_to(self._source.configs))
 
 
 def _stub_code(program: str) -> str:
