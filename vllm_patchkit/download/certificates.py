@@ -1,7 +1,7 @@
 """The certificate authorities that a download trusts, and the advice when TLS fails.
 
 requests reads REQUESTS_CA_BUNDLE, while curl and enroot read SSL_CERT_FILE and SSL_CERT_DIR. A site
-may set either kind, so the authorities from both are trusted.
+may set either kind, so the authorities from both are trusted, and so are the system's.
 """
 
 from __future__ import annotations
@@ -11,14 +11,26 @@ import ssl
 from contextlib import suppress
 
 _FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# The system's store on Debian, Red Hat, SUSE and Alpine. Python's own default is not enough, and
+# neither is truststore, which goes by that: a Python from conda has a store of its own.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
 # OpenSSL's codes for a certificate that is refused whoever has signed it.
 _OUT_OF_DATE = (9, 10)
 _FOR_ANOTHER_HOST = (62, 64)
 
 
 def load_authorities(context: ssl.SSLContext, bundle: str) -> None:
-    """Trusts `bundle` and the site's own authorities. As in OpenSSL, a bad path is skipped."""
-    places = [bundle, os.environ.get("SSL_CERT_FILE", "")]
+    """Trusts `bundle`, and the system's and the site's authorities. A bad path is skipped."""
+    # As in curl. The strict rules of Python 3.13 refuse what a plain `openssl req -x509` makes.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    system_bundle = next(filter(os.path.isfile, _SYSTEM_BUNDLES), "")
+    places = [bundle, system_bundle, "/etc/ssl/certs", os.environ.get("SSL_CERT_FILE", "")]
     places += os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
     for place in filter(None, places):
         with suppress(OSError):
