@@ -138,15 +138,13 @@ def test_what_cannot_fit_is_not_kept_and_evicts_nothing(set_limit, tmp_path):
     assert small.exists()
 
 
-def test_the_entries_of_earlier_releases_are_read_and_evicted(set_limit):
-    line = sha256(b"data").encode() + b"\n"
-    plant(f"downloads/{sha256(b'key')}", line + b"data")
-    part = plant(f"{WHEEL_FOLDER}/0-4-of-9", b"0-4-of-9 " + line + b"data")
-    index = plant(f"{LAYER_FOLDER}/{sha256(SQLITE)}.sqlite", SQLITE)
-    plant(f"{LAYER_FOLDER}/0123456789ab.partial", SQLITE)
-    assert cached("key", bytes) == cache.load(part) == b"data"
-    assert find_database(layer_folder(LAYER)) == index
-    set_age(index, HOUR)
+def test_every_kind_of_entry_is_private_and_can_be_evicted(set_limit, tmp_path):
+    part = cache.wheel_folder("wheel") / "0-4-of-9"
+    cache.store(part, b"data")
+    paths = [part, put("key", 4), put_index(tmp_path, 4)]
+    for path in paths:
+        assert path.stat().st_mode & 0o777 == 0o600
+        set_age(path, HOUR)
     set_limit(0)
     put("new", 1)
     assert total_size() == 0

@@ -31,6 +31,7 @@ DEFAULT_LIMIT = 5 << 30
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 # For this long after its last use, an index or a half-written file may be needed by a process.
 _IN_USE_SECONDS = 600
+# For every entry, since a login may be in a header, an address, ~/.netrc or a proxy.
 _PRIVATE = 0o600
 _MOST_VERDICTS_TRIED = 64  # under one key
 
@@ -44,7 +45,7 @@ _OWN_PATH = (
     rf"|layers-1/sha\d+-[0-9a-f]+/({_HASH}\.sqlite|{_PARTIAL}|[0-9a-f]{{12}}\.partial)"
     rf"|verdicts-1/{_HASH}/({_HASH}|{_PARTIAL})"
 )
-_OWN_START = rf"({_RANGE} )?{_HASH}\n|SQLite format 3\x00".encode()
+_OWN_START = rf"{_HASH}\n|SQLite format 3\x00".encode()
 
 
 def cache_folder() -> Path:
@@ -81,19 +82,16 @@ def strip_checksum(stored: bytes) -> bytes | None:
     return None
 
 
-def cached(key: str, produce: Callable[[], bytes], *, private: bool = False) -> bytes:
+def cached(key: str, produce: Callable[[], bytes]) -> bytes:
     """The bytes cached under `key`, or else those from `produce`, which are then cached.
 
-    Nothing is cached if `produce` raises. A `private` entry can be read by this user alone.
+    Nothing is cached if `produce` raises.
     """
     path = _section("downloads") / digest(os.fsencode(key))
     data = load(path)
     if data is None:
         data = produce()
-        store(path, data, _PRIVATE if private else 0o666)
-    elif private:
-        with suppress(OSError):  # an earlier release left it readable by all
-            path.chmod(_PRIVATE)
+        store(path, data)
     return data
 
 
@@ -119,18 +117,17 @@ def load(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    # Earlier releases put a range's name before its checksum.
-    data = strip_checksum(stored.removeprefix(f"{path.name} ".encode()))
+    data = strip_checksum(stored)
     if data is not None:
         _mark_used(path)
     return data
 
 
-def store(path: Path, data: bytes, mode: int = 0o666) -> None:
+def store(path: Path, data: bytes) -> None:
     """Saves the data at `path` with its checksum, if the cache has room and can be written."""
     stored = add_checksum(data)
     if _reserve(len(stored)):
-        with suppress(OSError), atomic_write(path, mode) as stream:
+        with suppress(OSError), atomic_write(path, _PRIVATE) as stream:
             stream.write(stored)
 
 
@@ -150,7 +147,7 @@ def find_database(folder: Path) -> Path | None:
 
 
 def store_database(folder: Path, source: Path) -> Path | None:
-    """Copies an SQLite file into `folder`, for this user alone. None if it cannot be kept."""
+    """Copies an SQLite file into `folder`. None if it cannot be kept."""
     try:
         if not _reserve(source.stat().st_size):
             return None
@@ -182,8 +179,8 @@ def stored_verdicts(key: str) -> Iterator[bytes]:
 
 
 def store_verdict(key: str, data: bytes) -> None:
-    """Stores one more entry under `key`, for this user alone: it may quote an image's code."""
-    store(_verdict_folder(key) / digest(data), data, _PRIVATE)
+    """Stores one more entry under `key`."""
+    store(_verdict_folder(key) / digest(data), data)
 
 
 def mark_verdict_used(key: str, data: bytes) -> None:

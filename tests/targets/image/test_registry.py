@@ -187,16 +187,10 @@ def test_a_second_run_fetches_only_the_tag_which_may_have_moved(registry, proxy)
 
 
 def test_all_that_is_cached_of_an_image_is_for_this_user_alone(registry, tmp_path):
-    def modes():
-        with open_image(registry.name("binary"), None, silent) as target:
-            assert target.tree.read("vllm/a.so")
-        return [path.stat().st_mode & 0o777 for path in cached_files(tmp_path)]
-
     registry.push("binary", layer(installed({"vllm/a.so": bytes(100_000)})))
-    assert modes() == [0o600] * 3
-    for path in (tmp_path / "cache/downloads").iterdir():
-        path.chmod(0o644)  # as earlier releases left them
-    assert modes() == [0o600] * 3
+    with open_image(registry.name("binary"), None, silent) as target:
+        assert target.tree.read("vllm/a.so")
+    assert [path.stat().st_mode & 0o777 for path in cached_files(tmp_path)] == [0o600] * 3
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(registry, tmp_path, monkeypatch):

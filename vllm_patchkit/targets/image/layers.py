@@ -58,7 +58,7 @@ class Layer:
         if data is not None:
             return data
         key = f"layer {self._blob.digest} {entry.number}"
-        return cached(key, lambda: self._extract(entry), private=True)
+        return cached(key, lambda: self._extract(entry))
 
     @cached_property
     def _temporary_folder(self) -> Path:

@@ -92,7 +92,7 @@ class Registry:
         def fetch() -> bytes:
             return _verified(self._document(path).body, digest)
 
-        return cached(f"image {digest}", fetch, private=True)
+        return cached(f"image {digest}", fetch)
 
     def _document(self, path: str) -> Reply:
         """A small answer, read whole."""
