@@ -90,6 +90,20 @@ def test_credential_helpers(private, docker_config, tmp_path, monkeypatch, key):
     assert read(private.name("one")) == "right"
 
 
+def test_a_helpers_identity_token_is_not_sent_as_a_password(
+    proxy, docker_config, tmp_path, monkeypatch
+):
+    docker_config.write_text(json.dumps({"credsStore": "mock"}))
+    helper = tmp_path / "docker-credential-mock"
+    helper.write_text("""#!/bin/sh\necho '{"Username":"<token>","Secret":"s3cret"}'\n""")
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    proxy.serve(TAG, Answer(status=401, headers={"WWW-Authenticate": "Basic"}))
+    with pytest.raises(SystemFailureError, match=r"docker-credential-mock.*identity token"):
+        read(proxy.name("one"))
+    assert {headers["Authorization"] for _, headers in proxy.requests} == {None}
+
+
 def require_tokens(proxy, then):
     """Each token is good for one request."""
     valid = []

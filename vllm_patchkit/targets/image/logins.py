@@ -139,11 +139,22 @@ def _in_entry(entry: Any, source: str, host: str) -> Login | Problem | None:
 
     _user, _, password = secret.partition(b":")
     if password:
-        return Login(secret, source)
+        return _password_login(secret, source, host)
     if entry.get("identitytoken"):
-        message = f"the login for {host} is an identity token, which is not supported"
-        return Problem(message, "log in with a password or an access token", file=source)
+        return _identity_token(source, host)
     return None
+
+
+def _password_login(secret: bytes, source: str, host: str) -> Login | Problem:
+    """The login, unless its user is Docker's mark for an identity token, which is no password."""
+    if secret.startswith(b"<token>:"):
+        return _identity_token(source, host)
+    return Login(secret, source)
+
+
+def _identity_token(source: str, host: str) -> Problem:
+    message = f"the login for {host} is an identity token, which is not supported"
+    return Problem(message, "log in with a password or an access token", file=source)
 
 
 def _values_for(table: Any, host: str, repository: str) -> list[Any]:
@@ -182,7 +193,7 @@ def _ask_helper(program: str, host: str, source: str) -> Login | Problem | None:
         answer = json.loads(done.stdout)
         if not answer["Secret"]:
             return None
-        return Login(f"{answer['Username']}:{answer['Secret']}".encode(), program)
+        return _password_login(f"{answer['Username']}:{answer['Secret']}".encode(), program, host)
     except FileNotFoundError:
         fault = "is not on PATH"
     except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError):
