@@ -128,7 +128,7 @@ def test_recipes_as_people_write_them(cluster, monkeypatch, recipe):
         (RECIPE.replace("mine", "mien"), "did you mean 'mine'?"),
         ("base: {}\nzip_override_a: {a: [1, 2], b: [1, 2, 3]}", "no lists of one length"),
         ("base: {}\noverride_a: 1", "override_a is not a mapping"),
-        ("base: &a {x: *a}\noverride_a: *a", "nested more than"),
+        ("base: &a {x: *a}\noverride_a: *a", "holds itself"),
         ("model: {container: '{a}'}\nsweep: {a: 1}", "is not a list"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from vllm_patchkit.runtime.file_io import read_bytes
 Document = dict[Any, Any]
 
 _LARGEST_YAML = 4 << 20
+_NODE_SIZE = 2  # the least that a value takes beside its text, as in `[]` or `, `
 
 
 def load_yaml(path: Path) -> Document:
@@ -18,7 +20,9 @@ def load_yaml(path: Path) -> Document:
     import yaml  # late, since every TARGET is tested with `is_recipe` and few are recipes
 
     try:
-        document = yaml.safe_load(read_bytes(path, _LARGEST_YAML))
+        text = read_bytes(path, _LARGEST_YAML)
+        _refuse_growth(yaml.parse(text, yaml.SafeLoader), path)
+        document = yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError) as error:
         # Not the error's own text, which quotes a line that may hold a token.
         line = None
@@ -33,6 +37,32 @@ def load_yaml(path: Path) -> Document:
     if not isinstance(document, dict):
         raise invalid(path, "is not a YAML mapping", "name an srtctl recipe")
     return document
+
+
+def _refuse_growth(events: Iterable[Any], path: Path) -> None:
+    """Raises UsageError if the document, with its aliases written out, is too large or endless."""
+    import yaml
+
+    size = 0
+    sizes: dict[str, int] = {}  # of each anchor whose value has ended
+    unfinished = []  # each collection that has not ended: its anchor, and the size before it
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            size += _NODE_SIZE + len(event.value)
+            sizes[event.anchor or ""] = _NODE_SIZE + len(event.value)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor or "", size))
+            size += _NODE_SIZE
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, size_before = unfinished.pop()
+            sizes[anchor] = size - size_before
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unfinished):
+                raise invalid(path, "has a value that holds itself", "check its anchors")
+            size += sizes.get(event.anchor or "", 0)
+        if size > _LARGEST_YAML:
+            message = f"is larger than {_LARGEST_YAML >> 20} MiB with its aliases written out"
+            raise invalid(path, message, "check its anchors")
 
 
 def lookup(value: Any, *keys: Any) -> Any:

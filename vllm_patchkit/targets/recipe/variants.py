@@ -94,6 +94,9 @@ def _unzipped(group: Document, name: str, path: Path) -> list[Document]:
         remedy = "give each of its lists one item, or as many as the others"
         raise invalid(path, f"{name} has no lists of one length", remedy)
 
+    if max(lengths) > _MOST_JOBS:
+        raise invalid(path, f"{name} has over {_MOST_JOBS} jobs", "split it")
+
     def item(value: Any, number: int) -> Any:
         if isinstance(value, dict):
             return {key: item(each, number) for key, each in value.items()}
@@ -114,6 +117,6 @@ def _list_lengths(value: Any, path: Path, depth: int = 0) -> Iterator[int]:
 
 
 def _check_depth(depth: int, path: Path) -> None:
-    """Refuses deep nesting, since YAML's anchors can make a mapping that holds itself."""
+    """Refuses nesting that no recipe has, and that would overflow the stack."""
     if depth > _DEEPEST:
         raise invalid(path, f"is nested more than {_DEEPEST} deep", "check its anchors")
