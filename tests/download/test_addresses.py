@@ -1,8 +1,8 @@
-"""Which addresses count as secure. Nothing here is fetched."""
+"""Which addresses count as secure, and how one is shown. Nothing here is fetched."""
 
 import pytest
 
-from vllm_patchkit.download.addresses import is_secure
+from vllm_patchkit.download.addresses import is_secure, public
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,18 @@ def test_https_and_this_machine_are_secure(url):
 )
 def test_plain_http_to_another_host_is_not_secure(url):
     assert not is_secure(url)
+
+
+@pytest.mark.parametrize(
+    "token", ["aB3dE5gH7jK9mN1p", "qWeRtYuIoPaSdFgH", "ab-0f8fad5b-d9cb-469f-a165-70867728950e"]
+)
+def test_a_token_in_a_path_is_not_shown(token):
+    url = f"https://me:pw@index.example/{token}/simple/vllm/?key=1"
+    assert public(url) == "https://index.example/***/simple/vllm/"
+
+
+@pytest.mark.parametrize(
+    "path", ["a1" * 20, "device_communicators/a.py", "SmolLM2-135M-Instruct", f"sha256:{'a1' * 32}"]
+)
+def test_an_ordinary_path_is_shown(path):
+    assert public(f"https://files.example/{path}") == f"https://files.example/{path}"

@@ -12,6 +12,7 @@ from urllib.parse import quote_from_bytes, unquote, unquote_to_bytes, urljoin, u
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_PATH = re.compile(r"(https?://[^/\s]*)(/\S*)")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 
 
@@ -30,9 +31,27 @@ def is_secure(url: str) -> bool:
 
 
 def public(url: str) -> str:
-    """The address without its login and its query, either of which may hold a token."""
-    without_login = re.sub(r"(?<=://)[^/]*@", "", url)
-    return without_login.partition("?")[0]
+    """The address without its login, its query, and any folder that looks like a token."""
+    return _PATH.sub(_without_tokens, without_login_and_query(url))
+
+
+def without_login_and_query(url: str) -> str:
+    """The address without the two parts that most often hold a secret."""
+    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+def _without_tokens(address: re.Match[str]) -> str:
+    server, path = address.groups()
+    names = ["***" if _is_token(name) else name for name in path.split("/")]
+    return server + "/".join(names)
+
+
+def _is_token(name: str) -> bool:
+    """Whether a part of a path looks random, and is not a commit or a file's name."""
+    if not re.fullmatch(r"[\w=~-]{16,}", name) or re.fullmatch(r"[0-9a-f]{40}", name):
+        return False
+    runs = re.findall(r"[A-Za-z0-9]{12,}", name)
+    return any(not run.isalpha() or not (run.islower() or run.istitle()) for run in runs)
 
 
 def origin(url: str) -> tuple[str, str | None, int | None]:

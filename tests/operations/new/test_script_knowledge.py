@@ -29,11 +29,11 @@ def convert(new, catalog, tmp_path):
     return start
 
 
-def test_the_header_and_the_script_are_kept(convert, saved):
+def test_the_header_is_kept_and_the_script_is_not(convert, saved):
     why = "Return two. One is '''wrong''',\nsee vLLM PR #12.\n\n[[edit]]"
     header = "".join(f"# {line}\n" for line in why.split("\n"))
     text = f"#!/bin/bash\n# SPDX-License-Identifier: MIT\nset -e\n\n{header}{EDIT}# Not this.\n"
-    assert (convert(text) / "original/old.sh").read_text() == text
+    assert [path.name for path in convert(text).iterdir()] == ["patch.toml"]
     assert (saved()["summary"], saved()["why"]) == ("Return two", why)
     assert saved()["upstream"] == [f"{GITHUB}/pull/12"]
 
@@ -63,7 +63,7 @@ def test_a_hash_guard_becomes_base_sha256(convert, saved, site, catalog):
     folder = convert(f"{guards}{EDIT}echo two >> {VLLM}/sub/k.cu; echo x > {VLLM}/sub/new.cu")
     bases = [edit.get("base_sha256") for edit in saved()["edit"]]
     assert bases == [None, hashes[0], hashlib.sha256(kernel).hexdigest()]
-    assert f"old.sh:3: KNOWN={hashes[2]}" in (folder / "patch.toml").read_text()
+    assert "not checked:\n#     old.sh:3\n" in (folder / "patch.toml").read_text()
     site.write("vllm/a.py", a + b"x = 0\n")
     on("apply", site, catalog, "p").exits(1).says("base_sha256")
 
@@ -101,6 +101,49 @@ def test_a_secret_is_masked_and_a_variable_is_not(text):
     assert "REMOVED" not in masked(text.replace("s3cretvalue", "${SOME_VARIABLE}"))
 
 
+def test_no_secret_reaches_the_catalog_or_the_report(new, catalog, tmp_path):
+    (tmp_path / "old.sh").write_text(
+        f"""# Mend f. First run `docker login -u me -p s3cret0`, and
+    # set hf_token=s3cret1 for https://index.example/s3cret2/simple or use s3cret3.
+    export NGC_KEY=s3cret3 hf_token="s3cret4"
+    export ANY=s3cret5; HASH={"5ec2e7" * 6}0000
+    docker() {{ :; }}; docker login -u me -p s3cret6 --config /etc/docker
+    : "${{OTHER:-s3cret7}}"
+    PIP_INDEX_URL=https://index.example/s3cret8/team/simple pip install "--header=$hf_token" six
+    pip install -f https://index.example/$ANY https://index.example/t/s3cret9/whl/a-1.whl
+    {EDIT}""".replace("\n    ", "\n")
+    )
+    text = new("--from-script", tmp_path / "old.sh").text
+    text += "".join(file.read_text() for file in (catalog.root / "patches/p").iterdir())
+    assert "s3cret" not in text
+    assert "5ec2e7" not in text
+    assert '--header="${hf_token:?}" six' in text
+    assert 'https://index.example/"${INSTALL_SECRET_3:?}"/whl/a-1.whl' in text
+
+
+def test_a_secret_that_the_script_writes_into_a_file_is_refused(new, tmp_path):
+    (tmp_path / "old.sh").write_text(f'echo "# $MY_TOKEN" >> {VLLM}/a.py')
+    result = new("--from-script", tmp_path / "old.sh", env={"MY_TOKEN": "swordfish"}, code=1)
+    assert "swordfish" not in result.says("the value of MY_TOKEN").text
+
+
+def test_a_keyword_argument_is_no_secret(convert):
+    convert(f"echo 'D = dict(cache_key=f.__name__ )' >> {VLLM}/a.py")
+
+
+@needs("patch")
+def test_half_a_diff_is_refused_until_its_reject_is_excluded(new, tmp_path):
+    hunk = "@@ -1 +1 @@\n-absent\n+new\n"
+    (tmp_path / "old.sh").write_text(f"echo '{hunk}' | patch {VLLM}/old.py || true\n{EDIT}")
+    new("--from-script", tmp_path / "old.sh", code=1).says("rejected", "vllm/old.py.rej")
+    new("--from-script", tmp_path / "old.sh", "--exclude", "vllm/old.py.rej")
+
+
+def test_a_missing_editor_is_refused_even_if_the_script_goes_on(new, tmp_path):
+    (tmp_path / "old.sh").write_text(f"PATH=/absent perl -pi -e s/old/new/ {VLLM}/old.py\n{EDIT}")
+    new("--from-script", tmp_path / "old.sh", code=1).says("calls perl, which this machine lacks")
+
+
 def test_patch_toml_names_what_was_not_carried_over(convert, saved):
     text = f"""grep -q 9.0.0 {VLLM}/_version.py || exit 1
     export FAST=1
@@ -112,7 +155,7 @@ def test_patch_toml_names_what_was_not_carried_over(convert, saved):
     pip install $'a\\nformat = 2'
     {EDIT}"""
     comment = (convert(text) / "patch.toml").read_text().partition("Not carried over:")[2]
-    lines = ["old.sh:1: grep -q 9.0.0", "export FAST=1", "/etc/nothing", "old.sh:6\n"]
+    lines = ["old.sh:1: _version.py", "old.sh:2: export FAST\n", "old.sh:3: /etc/", "old.sh:6\n"]
     names = ["#     aiter\n", "no-such-smi", "#     /usr/local/lib/libfix.so", "vllm/.done"]
     for expected in (*lines, *names, "pip install 'a\\nformat = 2'"):
         assert expected in comment

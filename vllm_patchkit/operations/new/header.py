@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
-from vllm_patchkit.download.addresses import public
-from vllm_patchkit.operations.new.masking import masked
+from vllm_patchkit.download.addresses import without_login_and_query
+from vllm_patchkit.operations.new.masking import MASK, masked
 
 _LONGEST_SUMMARY = 120
 _VLLM = "vllm-project/vllm"
@@ -64,9 +65,9 @@ class Header:
     links: tuple[str, ...]
 
 
-def script_header(script: bytes) -> Header:
+def script_header(script: bytes, secrets: Iterable[str] = ()) -> Header:
     """Reads the comments and the docstring that stand before a script's first command."""
-    return _header_of(_leading_comments(script.decode(errors="replace")))
+    return _header_of(_leading_comments(script.decode(errors="replace")), secrets)
 
 
 def diff_header(diff: bytes) -> Header:
@@ -80,15 +81,17 @@ def diff_header(diff: bytes) -> Header:
     return header
 
 
-def _header_of(prose: str) -> Header:
+def _header_of(prose: str, secrets: Iterable[str] = ()) -> Header:
     """The parts of a text, which loses its licence and its secrets."""
     paragraphs = [part.strip("\n") for part in prose.split("\n\n") if not _LICENCE.search(part)]
-    text = masked("\n\n".join(filter(None, paragraphs)).strip())
+    text = masked("\n\n".join(filter(None, paragraphs)).strip(), secrets)
     if not text:
         return Header(None, None, ())
     links = dict.fromkeys(_address(match) for match in _LINK.finditer(text))
     for link in list(links):
-        if "/pull/" in link:
+        if MASK in link:
+            del links[link]
+        elif "/pull/" in link:
             links.pop(link.replace("/pull/", "/issues/"), None)
     return Header(_summary(text), text, tuple(links))
 
@@ -156,7 +159,7 @@ def _summary(text: str) -> str:
 def _address(link: re.Match[str]) -> str:
     """The address of a link, or of a mention such as `vLLM PR #123` or `owner/name#123`."""
     if link["url"]:
-        return public(link["url"])
+        return without_login_and_query(link["url"])
     repository = f"https://github.com/{link['repository'] or _VLLM}"
     if link["commit"]:
         return f"{repository}/commit/{link['commit']}"

@@ -7,15 +7,15 @@ and package installs, and `omissions` lists what the patch lacks.
 
 from __future__ import annotations
 
+import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from vllm_patchkit.download.addresses import public
-from vllm_patchkit.operations.new.change import Change, apply_exclude, listed
+from vllm_patchkit.operations.new.change import Change, apply_exclude, is_excluded, listed
 from vllm_patchkit.operations.new.from_script.capturing import Capture, capture
 from vllm_patchkit.operations.new.from_script.hash_guards import hash_guards
 from vllm_patchkit.operations.new.from_script.installs import (
@@ -33,13 +33,16 @@ from vllm_patchkit.operations.new.from_script.sandbox import require_sandbox
 from vllm_patchkit.operations.new.from_script.script import Script
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.operations.new.header import script_header
-from vllm_patchkit.operations.new.masking import MASK, masked
+from vllm_patchkit.operations.new.masking import masked_addresses, secret_variables
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
+from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.scripts import is_python
 from vllm_patchkit.runtime.trees import Tree
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_SCRIPT_FOLDER = "original"
+# A script that goes on without one of these has most likely skipped an edit.
+_EDITORS = ("patch", "git", "sed", "perl", "awk", "ed")
+_SHORTEST_WRITTEN_SECRET = 8
 _NOT_INSTALLED = (
     f"Its installs were not run. Give {BEFORE_FILE}, which has them, to `bundle --before`"
 )
@@ -59,6 +62,7 @@ def change_from_script(
     `root` is the target's folder, if it has one. The script is kept away from it.
     """
     source = Script.read(script)
+    secrets = secret_variables(source.all_text.decode(errors="replace"))
     if sandbox:
         require_sandbox()
     # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
@@ -68,12 +72,13 @@ def change_from_script(
         run = run_script(workspace, as_python=is_python(script.name, source.text), sandbox=sandbox)
         _refuse_bad_run(run, script)
         captured = capture(workspace, baseline)
-        installs = install_commands(run.values("install"), workspace)
+        installs = install_commands(run.values("install"), workspace, secrets)
+    _refuse_rejects(captured, exclude)
     if not captured.files:
         message = "the script changed nothing in the copy"
         remedy = "give --target a vLLM that it has not patched; name other packages with --package"
         raise ConflictError(Problem(message + _what_it_missed(run), remedy, file=str(script)))
-    return _as_change(source, baseline, run, captured, installs, exclude)
+    return _as_change(source, baseline, run, captured, installs, exclude, secrets)
 
 
 @contextmanager
@@ -109,9 +114,12 @@ def _refuse_bad_run(run: Run, script: Path) -> None:
     if needed := run.names("needed"):
         message = f"the script needs what cannot be had on this machine: {listed(needed)}"
         remedy = "take that step out of it; or run it in the container, and use --from-edits"
-    elif failed := [public(address) for address in run.names("failed download")]:
+    elif failed := [masked_addresses(address) for address in run.names("failed download")]:
         message = f"the script could not download {listed(failed)}"
         remedy = "run this where that address can be reached, or take the download out"
+    elif editors := [name for name in run.names("not found") if name in _EDITORS]:
+        message = f"the script calls {listed(editors)}, which this machine lacks"
+        remedy = "install that, and run again"
     elif run.exit_code:
         message = f"the script failed with exit code {run.exit_code}{_what_it_missed(run)}"
         remedy = (
@@ -121,6 +129,30 @@ def _refuse_bad_run(run: Run, script: Path) -> None:
     else:
         return
     raise ConflictError(Problem(message, remedy, file=str(script)))
+
+
+def _refuse_rejects(captured: Capture, exclude: Sequence[str]) -> None:
+    """Raises ConflictError if `patch` made only a part of a diff, and the script went on."""
+    for path in captured.leftovers:
+        if path.endswith(".rej") and not is_excluded(path, exclude):
+            message = "has hunks that `patch` rejected, so the patch would lack them"
+            remedy = f"check --target; if they are not needed, give --exclude '{path}'"
+            raise ConflictError(Problem(message, remedy, file=path))
+
+
+def _refuse_written_secrets(
+    files: Mapping[str, File | None], baseline: Tree, secrets: Mapping[str, str]
+) -> None:
+    """Raises ConflictError if the script has written a secret variable's value into a file."""
+    for path, file in files.items():
+        before = baseline.read(path) or File(b"")
+        for value, name in secrets.items():
+            secret = os.fsencode(value)
+            is_new = file is not None and secret in file.data and secret not in before.data
+            if is_new and len(secret) >= _SHORTEST_WRITTEN_SECRET:
+                message = f"would hold the value of {name}, and so would the catalog"
+                remedy = "have the code read that variable; if it is no secret, rename or unset it"
+                raise ConflictError(Problem(message, remedy, file=path))
 
 
 def _what_it_missed(run: Run) -> str:
@@ -142,17 +174,15 @@ def _as_change(
     captured: Capture,
     installs: list[str],
     exclude: Sequence[str],
+    secrets: Mapping[str, str],
 ) -> Change:
-    """The change of a run, with the script's header and text, and a list of what is left out."""
+    """The change of a run, with the script's header, and a list of what is left out."""
     paths, exclusion_notes = apply_exclude(list(captured.files), exclude)
     files = {path: captured.files[path] for path in paths}
+    _refuse_written_secrets(files, baseline, secrets)
     guards = hash_guards(script, baseline, files)
-    header = script_header(script.text)
-
-    kept_as = f"{_SCRIPT_FOLDER}/{script.path.name}"
-    text = script.text.decode(errors="surrogateescape")
-    kept_text = masked(text).encode(errors="surrogateescape")
-    attachments = {kept_as: kept_text}
+    header = script_header(script.text, secrets)
+    attachments: dict[str, bytes] = {}
     if installs:
         attachments[BEFORE_FILE] = before_script(installs)
 
@@ -162,8 +192,6 @@ def _as_change(
         Omission("These hashes or commits are not checked", guards.others),
         *omissions_in_text(script, captured),
     ]
-    if kept_text != script.text:
-        omissions.append(Omission(f"What looked like a secret reads {MASK} in", [kept_as]))
     omissions = [omission for omission in omissions if omission.items]
     notes = [f"not carried over: {omission.note()}" for omission in omissions]
     if excluded := [path for path in captured.files if path not in files]:
@@ -176,15 +204,15 @@ def _as_change(
         upstream=header.links,
         base_sha256=guards.base_sha256,
         attachments=attachments,
-        comment=_comment(kept_as, omissions),
+        comment=_comment(script.path.name, omissions),
         notes=(*notes, *exclusion_notes),
     )
 
 
-def _comment(kept_as: str, omissions: Sequence[Omission]) -> tuple[str, ...]:
+def _comment(name: str, omissions: Sequence[Omission]) -> tuple[str, ...]:
     """The lines for patch.toml that say where the patch came from, and what it lacks."""
     lines = [
-        f"Made from one run of {kept_as}. The patch has what that run changed in",
+        f"Made from one run of {name}. The patch has what that run changed in",
         "site-packages, and none of the script's conditions or other effects.",
     ]
     if omissions:

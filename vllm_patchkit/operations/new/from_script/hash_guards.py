@@ -20,16 +20,16 @@ class HashGuards:
     """The hashes in a script, by what became of them."""
 
     base_sha256: Mapping[str, str]  # by changed path, where the script names the original's hash
-    others: list[str]  # the lines with a hash that is neither of an original nor of a result
+    others: list[str]  # the places with a hash that is neither of an original nor of a result
 
 
 def hash_guards(script: Script, baseline: Tree, files: Mapping[str, File | None]) -> HashGuards:
     """Finds out which of the changed files the script's hashes belong to."""
-    lines = {}
+    places = {}
     for place, line in script.code_lines():
         for found in _HASH.findall(line):
-            lines[found.lower()] = f"{place}: {line}"
-    if not lines:
+            places[found.lower()] = place
+    if not places:
         return HashGuards({}, [])
 
     base_sha256 = {}
@@ -39,10 +39,10 @@ def hash_guards(script: Script, baseline: Tree, files: Mapping[str, File | None]
             continue
         explained |= _hashes(file)
         original = baseline.read(path)
-        if original and _hashes(original) & lines.keys():
+        if original and _hashes(original) & places.keys():
             base_sha256[path] = digest(original.data)
             explained |= _hashes(original)
-    others = [line for found, line in lines.items() if found not in explained]
+    others = [place for found, place in places.items() if found not in explained]
     return HashGuards(base_sha256, list(dict.fromkeys(others)))
 
 

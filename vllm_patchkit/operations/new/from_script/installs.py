@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
-from vllm_patchkit.operations.new.masking import SECRET_NAME
+from vllm_patchkit.operations.new.masking import SECRET_NAME, masked_addresses
 
 BEFORE_FILE = "before.sh"
 
@@ -20,15 +20,18 @@ _HEAD = """\
 set -euo pipefail
 
 """
-# The login or the query of an address, and the value of an option such as --password.
-_SECRET_PART = r"(?<=://)[^/\s]+(?=@)|(?<=\?)[\w.-]+=[^\s#]*|(?<=--password=).+|(?<=--token=).+"
 _SECRET_OPTIONS = ("--password", "--token")
-_SHORTEST_SECRET = 4
+_SECRET_OPTION_VALUE = re.compile(r"(?<=--password=).+|(?<=--token=).+")
 
 
-def install_commands(installs: Sequence[Mapping[str, Any]], workspace: Workspace) -> list[str]:
-    """A line of bash for each recorded install. A secret becomes a variable that must be set."""
-    writer = _CommandWriter(workspace)
+def install_commands(
+    installs: Sequence[Mapping[str, Any]], workspace: Workspace, secrets: Mapping[str, str]
+) -> list[str]:
+    """A line of bash for each recorded install. A secret becomes a variable that must be set.
+
+    `secrets` has the names of the variables whose values are known to be secret, by value.
+    """
+    writer = _CommandWriter(workspace, secrets)
     return [writer.command(install) for install in installs]
 
 
@@ -40,15 +43,11 @@ def before_script(commands: Sequence[str]) -> bytes:
 class _CommandWriter:
     """Writes commands as they would be in the container. A secret keeps its variable's name."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, secrets: Mapping[str, str]) -> None:
         self._workspace = workspace
-        self._variables = {  # by secret
-            value: name
-            for name, value in os.environ.items()
-            if re.fullmatch(SECRET_NAME, name) and len(value) >= _SHORTEST_SECRET
-        }
-        known = sorted(self._variables, key=len, reverse=True)
-        self._secret = re.compile(f"({'|'.join([_SECRET_PART, *map(re.escape, known)])})")
+        self._variables = dict(secrets)
+        known = [_SECRET_OPTION_VALUE.pattern, *map(re.escape, secrets)]
+        self._known_secret = re.compile("|".join([r"\0\w+\0", *known]))
         self._unnamed_count = 0
 
     def command(self, install: Mapping[str, Any]) -> str:
@@ -58,13 +57,13 @@ class _CommandWriter:
             if os.environ.get(name) == value:
                 continue  # The script did not set it.
             if re.fullmatch(SECRET_NAME, name):
-                words.append(f"{name}={self._variable(value)}")
+                words.append(f"{name}={_quoted(self._placeholder(value))}")
             else:
                 words.append(f"{name}={self._word(value)}")
         previous = ""
         for word in install["words"]:
             if previous in _SECRET_OPTIONS:
-                words.append(self._variable(word))
+                words.append(_quoted(self._placeholder(word)))
             else:
                 words.append(self._word(word))
             previous = word
@@ -75,24 +74,31 @@ class _CommandWriter:
 
     def _word(self, word: str) -> str:
         """The word quoted for bash, with a variable in place of each secret in it."""
-        parts = self._secret.split(self._in_container(word))
-        quoted = ""
-        for index, part in enumerate(parts):
-            if index % 2:  # `split` puts the matches at the odd places.
-                quoted += self._variable(part)
-            elif part:
-                quoted += shlex.quote(part)
-        return quoted or "''"
+        word = masked_addresses(self._in_container(word), self._placeholder)
+        return _quoted(self._known_secret.sub(lambda match: self._placeholder(match[0]), word))
 
-    def _variable(self, secret: str) -> str:
-        """The bash that reads a secret from its variable, and fails if that is not set."""
+    def _placeholder(self, secret: str) -> str:
+        """The name of a secret's variable, between two NULs, which no word of a command has."""
+        if secret.startswith("\0"):
+            return secret
         if secret not in self._variables:
             self._unnamed_count += 1
             self._variables[secret] = f"INSTALL_SECRET_{self._unnamed_count}"
-        return f'"${{{self._variables[secret]}:?}}"'
+        return f"\0{self._variables[secret]}\0"
 
     def _in_container(self, word: str) -> str:
         """The word with the container's paths in place of the workspace's."""
         word = os.fsdecode(self._workspace.redirects.undo(os.fsencode(word)))
         word = word.replace(str(self._workspace.python.parent) + "/", "")
         return word.replace(str(self._workspace.folder), "")
+
+
+def _quoted(word: str) -> str:
+    """The word for bash, which reads each placeholder's variable and fails if that is not set."""
+    quoted = ""
+    for index, part in enumerate(word.split("\0")):
+        if index % 2:
+            quoted += f'"${{{part}:?}}"'
+        elif part:
+            quoted += shlex.quote(part)
+    return quoted or "''"

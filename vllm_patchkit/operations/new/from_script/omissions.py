@@ -7,30 +7,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from vllm_patchkit.download.addresses import public
 from vllm_patchkit.operations.new.change import listed
 from vllm_patchkit.operations.new.from_script.capturing import Capture
 from vllm_patchkit.operations.new.from_script.running import Run
 from vllm_patchkit.operations.new.from_script.script import Script
-from vllm_patchkit.operations.new.masking import masked
+from vllm_patchkit.operations.new.masking import masked_addresses
 
 _LONGEST_ITEM = 200
 _NOT_IN_COPY = "It names files of the target that the copy lacks, so any change of those is missing"
 _SYSTEM_FOLDERS = "etc|opt|var|root|home|srv|mnt|logs|usr|proc|sys|[\\w-]*workspace"
 
-# What a run cannot show is searched for in the scripts' lines.
+# What a run cannot show is searched for in the scripts' lines. What a pattern matches is quoted, so
+# none may match a variable's value.
 _SEARCHES = {
     "Its checks of a version or a build are not made. A manifest says where the patch belongs": (
         r"__version__|__commit_id__|_version\.py|\b[vV]ersion\(|version_info|\bpip3? (show|list)"
-        r"|\b(\w+_)?(VERSION|COMMIT)\b|--version\b|\bvllm-\S*dist-info"
+        r"|\b(\w+_)?(VERSION|COMMIT)\b|--version\b|\bvllm-[\d*]\S*dist-info"
     ),
     "Its checks of the machine are not made. The patch has what the script did on this one": (
         r"\buname\b|\b(nvidia|rocm|amd)-smi\b|\brocminfo\b|\bplatform\.(machine|system)\("
     ),
     "It reads variables. The patch has what the script did with their values at the time": (
-        r"\$\{[A-Z_][A-Z0-9_]*:?[-+?=]|\benviron(\.get\(|\[)|\bgetenv\("
+        r"""(?<=\$\{)[A-Z_][A-Z0-9_]*(?=:?[-+?=])|\b(environ(\.get\(|\[)|getenv\()(["']\w+["'])?"""
     ),
-    "The variables that it exports are not set": r"^export\s+\w|\bputenv\(",
+    "The variables that it exports are not set": r"^export\s+\w+|\bputenv\(",
     "It names paths outside site-packages, and no change there is captured": (
         rf"(?<![\w./}})])/(?!\S*-packages|usr/bin/env)({_SYSTEM_FOLDERS})(/|\b)"
         r"|\$\{?HOME\b|(?<![\w.])~/|\bPath\.home\("
@@ -69,11 +69,9 @@ class Omission:
 
 def omissions_of_run(run: Run, captured: Capture) -> list[Omission]:
     """What the run has shown to be missing from the patch. Some may have no items."""
-    rejects = [path for path in captured.leftovers if path.endswith(".rej")]
-    downloads = [public(address) for address in run.names("download")]
+    downloads = [masked_addresses(address) for address in run.names("download")]
     return [
         *(Omission(sentence, run.names(kind)) for kind, sentence in _EVENTS.items()),
-        Omission("`patch` rejected hunks, so those are missing", rejects),
         Omission("It downloaded these. The patch holds what reached site-packages", downloads),
         Omission("Its changes outside the packages are not captured", captured.outside),
         Omission("Backups and markers are left out", captured.leftovers),
@@ -87,10 +85,8 @@ def omissions_in_text(script: Script, captured: Capture) -> list[Omission]:
     lines = [(place, line) for place, line in script.code_lines() if not _is_in(line, written)]
     omissions = []
     for sentence, pattern in _SEARCHES.items():
-        found = [f"{place}: {line}" for place, line in lines if re.search(pattern, line)]
+        found = [f"{place}: {hit[0]}" for place, line in lines if (hit := re.search(pattern, line))]
         omissions.append(Omission(sentence, found))
-    neighbours = [str(path.relative_to(script.configs)) for path in script.texts]
-    omissions.append(Omission("The files beside it that it names are not kept", neighbours[1:]))
     unseen = _named_in([line for _place, line in lines], captured.unseen)
     omissions.append(Omission(_NOT_IN_COPY, unseen))
     return omissions
@@ -110,8 +106,7 @@ def _is_in(line: str, written: bytes) -> bool:
 
 
 def _shown(item: str) -> str:
-    """The item without its secrets, and cut short if it is long."""
-    text = masked(item)
-    if len(text) > _LONGEST_ITEM:
-        return text[:_LONGEST_ITEM] + " ..."
-    return text
+    """The item, cut short if it is long."""
+    if len(item) > _LONGEST_ITEM:
+        return item[:_LONGEST_ITEM] + " ..."
+    return item
