@@ -171,6 +171,29 @@ def test_a_folder_gives_a_patch_for_each_diff_chained_where_needed(site, catalog
     assert site.read(CORE) == "x = 3\n"
 
 
+def test_a_series_file_gives_the_order_and_what_upstream_has_is_skipped(site, catalog, tmp_path):
+    folder = Site(tmp_path / "diffs")
+    folder.write("a.patch", change(CORE, "x = 2", "x = 3"))
+    folder.write("more/z", change(CORE))
+    folder.write("off.patch", change("vllm/a/u.py"))
+    folder.write("upstream.patch", change("vllm/b/u.py", "x = 0", "x = 1"))
+    words = ["new", "team", "--from-diff", folder, "--catalog", catalog, "--target", site]
+    for series, code, reason in [
+        ("a.patch -R", 2, "series:1"),
+        ("absent.patch", 2, "does not exist"),
+        ("upstream.patch", 1, "already in the target"),
+    ]:
+        folder.write("series", series)
+        patchkit(*words).exits(code).says(reason)
+
+    folder.write("series", "upstream.patch\nmore/z -p1 # first\n\n#off.patch\na.patch\n")
+    result = patchkit(*words, "--json").exits(0)
+    result.says("not in series, so left out: off.patch", "has upstream.patch already")
+    assert list(result.states) == ["team-z", "team-a"]
+    apply(Options(target=site, catalogs=[catalog], patches=["team-a"]))
+    assert site.read(CORE) == "x = 3\n"
+
+
 def test_the_words_reach_a_report_that_shows_each_diff(converted, site, catalog):
     catalog.write(
         "manifests/m.toml", '# Ours\nformat = 1\npatches = []\n[match]\nversions = ">=9"\n'

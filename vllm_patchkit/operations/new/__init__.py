@@ -22,8 +22,8 @@ from vllm_patchkit.operations.new.adding import ManifestAddition
 from vllm_patchkit.operations.new.change import Change
 from vllm_patchkit.operations.new.diff_paths import path_options
 from vllm_patchkit.operations.new.from_diff import change_from_diff
-from vllm_patchkit.operations.new.from_folder import Series, diffs_in
-from vllm_patchkit.operations.new.saving import CheckedPatch, checked_patch, save_all
+from vllm_patchkit.operations.new.from_folder import DiffFile, Series, diffs_in
+from vllm_patchkit.operations.new.saving import checked_patch, save_all
 from vllm_patchkit.operations.new.source import Source
 from vllm_patchkit.operations.new.work import Work, stored_options
 from vllm_patchkit.operations.planning import Request, error_report
@@ -32,6 +32,7 @@ from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
 from vllm_patchkit.runtime.locate import locate
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.trees import Tree
 
 
 def new_patch(
@@ -71,7 +72,7 @@ def new_patch(
             from_diff, from_pr, from_edits, from_script, base, work, paths, progress, no_sandbox
         )
         source.validate()
-        diffs: dict[str, Path] = {}
+        diffs: dict[str, DiffFile] = {}
         notes: list[str] = []
         if source.folder:
             diffs, notes = diffs_in(source.folder, patch_id)
@@ -86,7 +87,9 @@ def new_patch(
         identity = request.identify(tree)
         with error_report(replace(request.report(), target=identity)):
             if diffs:
-                patches = _series(diffs, source, description, request, Baseline(tree), identity)
+                series = _series(diffs, source, description, request, Baseline(tree), identity)
+                patches = series.patches
+                notes += [f"the target has {name} already, so skipped" for name in series.skipped]
             else:
                 change = description.added_to(source.read(tree, identity))
                 task = {"id": patch_id, "add_to": add_to, "servers": servers}
@@ -168,24 +171,33 @@ def _patches_folder(options: Options, ids: Sequence[str]) -> Path:
 
 
 def _series(
-    diffs: dict[str, Path],
+    diffs: dict[str, DiffFile],
     source: Source,
     description: _Description,
     request: Request,
     baseline: Baseline,
     identity: Identity,
-) -> list[CheckedPatch]:
-    """The patches for a folder's diffs."""
+) -> Series:
+    """The patches for a folder's diffs. Raises ConflictError if the target needs none."""
     paths = source.paths_for(identity)
+
+    def read(file: DiffFile, tree: Tree) -> Change:
+        options = paths if file.strip is None else paths._replace(strip=file.strip)
+        return description.added_to(change_from_diff(str(file.path), tree, options))
+
     series = Series(
         baseline,
         request.rules(identity),
-        read=lambda path, tree: description.added_to(change_from_diff(str(path), tree, paths)),
+        read=read,
         check=lambda name, change: checked_patch(name, change, request, identity),
     )
-    for name, path in diffs.items():
-        series.add(name, path)
-    return series.patches
+    for name, file in diffs.items():
+        series.add(name, file)
+    if not series.patches:
+        message = "each of its diffs is already in the target"
+        remedy = "give --target a vLLM without them"
+        raise ConflictError(Problem(message, remedy, file=str(source.folder)))
+    return series
 
 
 def _stop_on_conflicts(task: dict[str, Any], change: Change, options: Options, work: Work) -> None:

@@ -23,6 +23,10 @@ from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.trees import Tree
 
 
+class AlreadyThereError(ConflictError):
+    """The target has all of a diff's change."""
+
+
 def change_from_diff(
     source: str, baseline: Tree, paths: PathOptions, bases: Iterable[Tree] = ()
 ) -> Change:
@@ -77,7 +81,7 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
     if not change.files:
         message = "this change is already in the target"
         remedy = "give --target a vLLM without it; if you put it in by hand, use --from-edits"
-        raise ConflictError(Problem(message, remedy, file=edit.source))
+        raise AlreadyThereError(Problem(message, remedy, file=edit.source))
     if all(file == baseline.read(path) for path, file in change.files.items()):
         message = "changes nothing, since it adds the lines that it deletes"
         raise ConflictError(Problem(message, "check how it was made", file=edit.source))
