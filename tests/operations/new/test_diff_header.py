@@ -81,6 +81,22 @@ def test_commit_messages_are_kept_without_what_git_adds(new, saved, tmp_path, co
     assert description(saved()) == (subject, f"{subject}\n\nSee vLLM PR #12.\n\nMove it", LINKS[:1])
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"commit {'a' * 40}\nAuthor: Z <z@example.org>\nDate:   Mon\n\n    ",
+        f"From {'a' * 40} Mon\nFrom: Z <z@example.org>\nSubject: [PATCH] ",
+    ],
+    ids=["show", "format-patch"],
+)
+@pytest.mark.parametrize(("path", "links"), [(A, LINKS[:1]), ("flashinfer/a.py", None)])
+def test_the_number_after_a_subject_is_vllms_pull_request(new, site, saved, start, path, links):
+    site.install({"flashinfer/a.py": FILES[A]}, project="flashinfer_python")
+    text = f"{start}Return two (#12)\n\n    As in step (#3)\n\n{DIFF.replace(A, path)}"
+    new("--from-diff", "-", input=text.encode())
+    assert saved().get("upstream") == links
+
+
 def test_each_diff_of_a_folder_keeps_its_own_header(new, catalog, tmp_path):
     folder = Site(tmp_path / "diffs")
     folder.write("a.patch", f"First\n{DIFF}")

@@ -20,6 +20,7 @@ from vllm_patchkit.operations.new.from_github import fetch_pull_request, likely_
 from vllm_patchkit.operations.new.header import diff_header
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
+from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.trees import Tree
 
 
@@ -43,7 +44,7 @@ def change_from_diff(
             problem = Problem(str(error), "name a diff, or - for a pipe", file=source)
             raise UsageError(problem) from None
     change = _change_of(fitting_edit(name, text, paths, baseline), baseline, bases)
-    header = diff_header(text)
+    header = diff_header(text, is_of_vllm=set(map(package_of, change.files)) == {"vllm"})
     summary = header.summary or change.summary
     return replace(change, summary=summary, why=header.why, upstream=header.links)
 

@@ -53,6 +53,7 @@ _GIT_LINE = re.compile(
     r"|\d+\.\d+\.\d+\S*(?: \(.*\))?)\n",
     re.IGNORECASE | re.MULTILINE,
 )
+_MERGED_SUBJECT = re.compile(r"\s*.*\(#(\d+)\)$", re.MULTILINE)
 _SUBJECT = re.compile(r"^Subject: *(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
@@ -70,12 +71,20 @@ def script_header(script: bytes, secrets: Iterable[str] = ()) -> Header:
     return _header_of(_leading_comments(script.decode(errors="replace")), secrets)
 
 
-def diff_header(diff: bytes) -> Header:
-    """Reads the text that stands before and between a diff's files, such as commit messages."""
+def diff_header(diff: bytes, *, is_of_vllm: bool) -> Header:
+    """Reads the text that stands before and between a diff's files, such as commit messages.
+
+    GitHub ends a merged commit's subject with its pull request's number, but not its repository.
+    So that number is a link only if the diff `is_of_vllm`.
+    """
     text = diff.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     commits = _COMMIT_START.split(_BINARY_DATA.sub("", text))
     messages = [_message_in(_without_changes(commit)) for commit in commits]
     header = _header_of("\n\n".join(messages))
+    if is_of_vllm:
+        numbers = [found[1] for message in messages if (found := _MERGED_SUBJECT.match(message))]
+        pulls = [f"https://github.com/{_VLLM}/pull/{number}" for number in numbers]
+        header = replace(header, links=tuple(dict.fromkeys([*pulls, *header.links])))
     if header.why == header.summary:  # A subject alone gives no reason, so the user is asked.
         return replace(header, why=None)
     return header
