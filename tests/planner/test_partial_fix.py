@@ -46,6 +46,7 @@ def verify(site, catalog, tmp_path):
     [
         (REWRITES, "WARPS = 4", "[[edit]] 2 (replace in vllm/a.py)"),
         (REWRITES, "WARPS = 2 * 2", "[[edit]] 2 (replace in vllm/a.py)"),
+        ([replace("GRID = $N", "GRID = 4096"), REWRITES[1]], "WARPS = 4", "[[edit]] 2"),
         ([{"diff": "p.diff"}], "WARPS = 4", "[[edit]] 1 (diff in vllm/a.py)"),
     ],
 )

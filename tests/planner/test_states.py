@@ -244,6 +244,17 @@ def test_a_patch_is_never_silently_undone(site, catalog):
     on("apply", site, catalog, "more").exits(0)
 
 
+def test_a_later_patch_may_not_rewrite_what_upstream_has_of_a_diff(site, catalog):
+    site.install({A: "first = 1\nGRID = 4096\nlast = 1\n"})
+    rows = " first = 1\n-GRID = 512\n+GRID = 4096\n last = 1\n"
+    catalog.write("patches/d/p.diff", f"--- a/{A}\n+++ b/{A}\n@@ -1,3 +1,3 @@\n{rows}")
+    catalog.patch("d", {"diff": "p.diff"})
+    catalog.patch("grid", replace("GRID = 4096", "GRID = 64"))
+    refused(site, catalog, "d", "grid").says("would undo what d")
+    catalog.patch("neighbour", replace("last = 1", "last = 2"))
+    on("apply", site, catalog, "d", "neighbour").exits(0)
+
+
 def test_an_overlay_may_not_drop_the_upstream_fix_of_a_selected_patch(site, catalog):
     site.install({A: SOURCE, "vllm/b.py": "FIX = True\n"})
     catalog.patch("p", replace("x = 1", "x = 2"), fixed_when=FIXED_WHEN)

@@ -59,21 +59,18 @@ def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterat
 
 
 def undone(edit: TextEdit, path: str, data: bytes) -> bytes | None:
-    """The file without the edit's results, proven or not; None if it has no sign of them."""
-    from vllm_patchkit.edits import diff
-
+    """The file without the edit's results, proven or not; None if they cannot be taken out."""
     if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff
+
         return next(diff.earlier_versions(edit, path, data), None)
     return next(rewrite.earlier_versions(edit, data, ()), None)
 
 
-def leaves_a_sign(edit: Edit) -> bool:
-    """Whether `undone` can find the edit in a file. Deleted code leaves nothing to find."""
-    return isinstance(edit, Diff) or (isinstance(edit, Rewrite) and bool(edit.code.strip()))
-
-
 def may_hold(edit: Edit, path: str, data: bytes) -> bool:
     """Whether the edit may have been made in a file in which it is a conflict now."""
-    if isinstance(edit, Rewrite | Diff) and leaves_a_sign(edit):
+    if isinstance(edit, Diff):
         return undone(edit, path, data) is not None
-    return True
+    if isinstance(edit, Rewrite) and edit.code.strip():
+        return bool(rewrite.result_lines(edit, data, ()))
+    return True  # deleted code leaves nothing to find, and an overlay may have been edited since

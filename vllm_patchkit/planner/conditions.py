@@ -26,12 +26,7 @@ def fix_is_there(patch: Patch, tree: Tree) -> bool:
 
 def any_probe_fails(patch: Patch, tree: Tree) -> bool:
     """Whether the patch has a `fixed_when` entry that does not match."""
-    return any(not _probe_matches(probe, tree) for probe in patch.fixed_when)
-
-
-def any_probe_matches(patch: Patch, tree: Tree) -> bool:
-    """Whether the patch has a `fixed_when` entry that matches."""
-    return any(_probe_matches(probe, tree) for probe in patch.fixed_when)
+    return any(not probe_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
@@ -132,7 +127,8 @@ def within_wheel(patch: Patch, server: str) -> Patch:
     )
 
 
-def _probe_matches(probe: Probe, tree: Tree) -> bool:
+def probe_matches(probe: Probe, tree: Tree) -> bool:
+    """Whether one `fixed_when` entry matches."""
     file = tree.read(probe.file)
     if file is None:
         return False

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from vllm_patchkit.edits.editor import Editor, named_files
-from vllm_patchkit.edits.undoing import leaves_a_sign, undone
-from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Rewrite
-from vllm_patchkit.planner.conditions import any_probe_matches
+from vllm_patchkit.edits.undoing import may_hold, undone
+from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Probe, Removal, Rewrite
+from vllm_patchkit.planner.conditions import probe_matches
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.trees import Layered, Tree
@@ -22,27 +22,26 @@ def lacking_edits(patch: Patch, tree: Tree, editor: Editor) -> list[int]:
         return []
     earlier: dict[str, File | None] = {}
     before = Layered(tree, earlier)
-    found = []  # the edits of which some part is there
-    for edit in reversed(patch.edits):
-        if changes := _without(edit, before):
-            earlier.update(changes)
-            found.append(edit)
-    if any_probe_matches(patch, before):
-        return []
+    there = []  # the edits that may be there, wholly or in part
+    for edit in reversed(patch.edits):  # a later edit may have changed an earlier one's result
+        files = {path: file for path in named_files(edit) if (file := before.read(path))}
+        if any(may_hold(edit, path, file.data) for path, file in files.items()):
+            there.append(edit)
+        earlier.update(_without(edit, files))
+    for probe in patch.fixed_when:
+        if probe_matches(probe, before) and not any(_writes(edit, probe) for edit in there):
+            return []
     return [
         number
         for number, edit in enumerate(patch.edits, start=1)
-        if _is_lacking(edit, tree, editor, has_sign=edit in found)
+        if _is_lacking(edit, tree, editor, may_be_there=edit in there)
     ]
 
 
-def _without(edit: Edit, tree: Tree) -> dict[str, File | None]:
-    """The files that have a result of the edit, with that taken out."""
+def _without(edit: Edit, files: dict[str, File]) -> dict[str, File | None]:
+    """Those of the files that have a result of the edit, with that taken out."""
     changes: dict[str, File | None] = {}
-    for path in named_files(edit):
-        file = tree.read(path)
-        if file is None:
-            continue
+    for path, file in files.items():
         if isinstance(edit, Overlay) and digest(file.data) == _hash_of(edit):
             changes[path] = None
         elif isinstance(edit, Rewrite | Diff):
@@ -52,13 +51,21 @@ def _without(edit: Edit, tree: Tree) -> dict[str, File | None]:
     return changes
 
 
-def _is_lacking(edit: Edit, tree: Tree, editor: Editor, *, has_sign: bool) -> bool:
+def _writes(edit: Edit, probe: Probe) -> bool:
+    """Whether the entry quotes the edit's new code. This serves where an edit cannot be undone."""
+    if not isinstance(edit, Rewrite) or edit.file != probe.file:
+        return False
+    quoted = "".join((probe.find or probe.text or "").split())
+    return quoted in "".join(edit.code.split())
+
+
+def _is_lacking(edit: Edit, tree: Tree, editor: Editor, *, may_be_there: bool) -> bool:
     if isinstance(edit, Overlay):  # by its hash, since a fixed patch downloads nothing
         return _hash_of(edit) not in (None, digest_of(tree.read(edit.file)))
     try:
         return bool(editor.effect(edit, tree).changes)
     except ConflictError:
-        return not has_sign and leaves_a_sign(edit)
+        return not may_be_there and not isinstance(edit, Removal)
 
 
 def _hash_of(edit: Overlay) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.edits.editor import Editor, Effect
+from vllm_patchkit.edits.undoing import undone
 from vllm_patchkit.model.patches import Diff, Edit, Patch, Removal, Rewrite
 from vllm_patchkit.planner.conditions import fix_is_there
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -104,8 +105,10 @@ def _survives(
         return now is None or then is not None  # its own patch may have made the file anew
     if not isinstance(edit, Diff):
         return True  # other patches may edit an overlay's file
-    if path not in step.changes:
-        return _is_present(edit, final, editor) is not False
+    if path not in step.changes:  # the target had its result already
+        if then and (earlier := undone(edit, path, then.data)) is not None:
+            return _lines_survive(_lines(File(earlier)), _lines(then), _lines(now))
+        return _is_present(edit, final, editor) is True
     return _lines_survive(_lines(step.before[path]), _lines(then), _lines(now))
 
 
