@@ -25,6 +25,7 @@ def isolated(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "vllm-cache"))
+    monkeypatch.setenv("FLASHINFER_WORKSPACE_BASE", str(tmp_path / "flashinfer-cache"))
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", NOBODY_LISTENS)
     monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)

@@ -58,12 +58,6 @@ def test_a_copy_that_the_command_does_not_see_is_no_obstacle(venv, patch, site, 
     patch(command=[venv.vllm])
 
 
-def test_a_wrapper_script_gets_one_line_that_names_the_guard(venv, patch):
-    wrapper = venv.program("start.sh", f"#!/bin/bash\nexec {venv.vllm}\n")
-    [note] = patch(command=[wrapper]).notes
-    assert "cannot tell which vLLM" in note and "--guard" in note
-
-
 def test_a_shadow_without_a_command_says_that_nothing_uses_it(patch, tmp_path):
     [note] = patch(shadow=tmp_path / "shadow").notes
     assert "nothing uses the copy yet" in note
@@ -160,19 +154,8 @@ def test_a_command_with_a_vllm_is_no_container_without_one(venv, patch, tmp_path
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     with pytest.raises(SystemFailureError):
         patch(target=tmp_path / "empty", command=[venv.vllm], allow_no_vllm=True)
-    report = patch(target=None, command=["nice", venv.vllm], allow_no_vllm=True)
-    assert "cannot tell whether nice loads one" in report.notes[-1]
-
-
-def test_a_script_that_may_start_another_vllm_gets_a_note(venv, patch, tmp_path, monkeypatch):
-    on_path = Venv(tmp_path / "on-path")
-    monkeypatch.setenv("PATH", on_path.path["PATH"])
-    [note] = patch(target=None, command=[venv.python, "launch.py"]).notes
-    assert f"{on_path.site.root}, which is not patched" in note
-    assert patch(target=None, command=[venv.python, "-m", "vllm.a"]).notes == []
 
 
 def test_a_wrapper_whose_python_cannot_be_asked_still_runs(venv, patch):
     old = venv.program("python2", "#!/bin/sh\nexit 1\n")
-    [note] = patch(command=[venv.program("wrap", f"#!{old}\n")]).notes
-    assert "cannot tell" in note
+    assert patch(command=[venv.program("wrap", f"#!{old}\n")]).changed == (A,)

@@ -60,7 +60,8 @@ def apply_with_delivery(
             servers = servers_for(catalog, options)
             root = delivery.find_root(options.target, servers, locate_quickly)
         if root is None:
-            report = Report(notes=[*catalog.notes, *delivery.notes_without_vllm()], no_vllm=True)
+            notes = [*catalog.notes, *delivery.finish_without_vllm(servers)]
+            report = Report(notes=notes, no_vllm=True)
         else:
             report = deliver(Request(options, catalog, root, tuple(catalog.notes)), delivery)
     leave_receipt(delivery.receipts, report.to_json())

@@ -18,18 +18,22 @@ from vllm_patchkit.operations.planning import (
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.planner.selection import Selection, with_required
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.hiding import drop_stale_entries
+from vllm_patchkit.runtime.files import GUARD_PTH
+from vllm_patchkit.runtime.guard_files import starters_of
+from vllm_patchkit.runtime.guard_starters import remove_starters
 from vllm_patchkit.runtime.store.access import converge
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.trees import Directory
 
 
 def revert(options: Options = DEFAULT_OPTIONS) -> Report:
     """Restores the baseline of every file that patchkit has written, and takes the guard out."""
     request = installed_request(options)
+    with error_report(request.report()):
+        starters = starters_of(Directory(request.location).read(GUARD_PTH))
     report = plan_installed(request, converge, _plan_revert).report
-    with error_report(report):
-        notes = drop_stale_entries(request.location, (), report.changed)
-    return replace(report, notes=[*report.notes, *notes])
+    remove_starters(starters)
+    return report
 
 
 def _plan_revert(request: Request, baseline: Baseline) -> Outcome:

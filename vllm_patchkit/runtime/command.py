@@ -34,6 +34,7 @@ class Command:
         self.servers = servers
         self.name = words[0]
         self.shadow = shadow
+        self.guard_folder: str | None = None  # on PYTHONPATH, it starts the guard
 
     @cached_property
     def python(self) -> Python | None:
@@ -48,28 +49,19 @@ class Command:
         except SystemFailureError:  # a wrapper may be written for any Python
             return None
 
-    @property
-    def notes(self) -> list[str]:
-        """What the report says where it is not certain that the command loads the patched vLLM."""
-        if self.vllm_root:
-            return self._notes_on_vllm_command(self.vllm_root)
-        doubt = f"cannot tell which vLLM {self.name} loads"
-        if self.python:
-            doubt += f", since {self.python.executable} names none"
-        if self.shadow:
-            return [f"{doubt}: it must keep PYTHONPATH, and --guard cannot see to that"]
-        return [f"{doubt}; with --guard, a Python of this install stops on any other"]
+    def environment(self) -> dict[str, str]:
+        """This process's variables, with the guard's folder and the shadow first on PYTHONPATH."""
+        environment = dict(os.environ)
+        if self.guard_folder or self.shadow:
+            folders = [self.guard_folder, self.shadow, environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        return environment
 
-    def _notes_on_vllm_command(self, root: str) -> list[str]:
-        """A note if the command is a script that may start another install's `vllm` from PATH."""
-        of_vllm = python_of(["vllm"])
-        is_vllm = any(os.path.basename(word).partition(".")[0] == "vllm" for word in self.words)
-        if is_vllm or not of_vllm or (self.python and of_vllm.executable == self.python.executable):
-            return []
-        other = of_vllm.server_root(self.servers)
-        if other is None or same_vllm(other, root):
-            return []
-        return [f"if {self.name} starts the vllm on PATH, that loads {other}, which is not patched"]
+    def check_it_runs_guard(self) -> None:
+        """Refuses a command whose Python runs nothing as it starts."""
+        if self.python and "S" in self.python.flags:
+            message = f"{self.name} starts Python with -S, so the guard would not run"
+            raise SystemFailureError(Problem(message, "drop -S, or give --no-guard"))
 
     def root_to_patch(self, target: StrPath | None) -> str:
         """The site-packages that it loads vLLM from. Refuses if the target is another."""
@@ -89,8 +81,8 @@ class Command:
 
     def check_it_can_use_shadow(self, paths: Collection[str]) -> None:
         """Refuses, before the copies are made, a command that would not load them."""
-        python = python_of(self.words, environment_with(self.shadow))
-        if python is None or not paths:
+        python = python_of(self.words, self.environment())
+        if python is None:
             return
         on_path = python.environment.get("PYTHONPATH", "").split(os.pathsep)
         if self.shadow not in on_path or set(python.flags) & {"E", "I"}:
@@ -104,7 +96,7 @@ class Command:
 
     def check_it_loads_shadow(self, paths: Collection[str]) -> None:
         """Asks the command's Python whether it takes the copies, now that they are there."""
-        python = python_of(self.words, environment_with(self.shadow))
+        python = python_of(self.words, self.environment())
         if python and paths and self.vllm_root:
             roots, _ = python.find(paths)
             for package, root in roots.items():
@@ -120,24 +112,14 @@ class Command:
         """`root`, or its target if it is an old shadow and a new one is to be made."""
         return source_of(root) if self.shadow else root
 
-
-def environment_with(shadow: str | None) -> dict[str, str]:
-    """This process's variables, with the shadow first on PYTHONPATH if there is one."""
-    environment = dict(os.environ)
-    if shadow:
-        folders = [shadow, environment.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    return environment
-
-
-def become(words: Sequence[str], shadow: str | None) -> NoReturn:
-    """Replaces this process with the command, so that signals and the exit code are its own."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(words[0], list(words), environment_with(shadow))
-    except OSError as error:
-        message = f"the patches are in place, but {words[0]} did not start: {error.strerror}"
-        log(sys.stderr, [f"error: {message}"])
-        drop_unwritten_output()
-        sys.exit(SystemFailureError.exit_code)
+    def become(self) -> NoReturn:
+        """Replaces this process with the command, so that signals and the exit code are its own."""
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        try:
+            os.execvpe(self.name, list(self.words), self.environment())
+        except OSError as error:
+            message = f"the patches are in place, but {self.name} did not start: {error.strerror}"
+            log(sys.stderr, [f"error: {message}"])
+            drop_unwritten_output()
+            sys.exit(SystemFailureError.exit_code)

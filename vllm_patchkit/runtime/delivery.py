@@ -7,21 +7,25 @@ from __future__ import annotations
 
 import os
 
+from vllm_patchkit.runtime.caches import cached_code, date_sources
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
-from vllm_patchkit.runtime.hiding import drop_stale_entries
+from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_MODULE, GUARD_PTH
+from vllm_patchkit.runtime.guard_files import guard_for, starters_of
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.receipts import UNMATCHED, applied_files
+from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.access import converge, preview
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
+    from typing import Any, BinaryIO, NoReturn
 
     from vllm_patchkit.runtime.choices import Choices
     from vllm_patchkit.runtime.command import Command
     from vllm_patchkit.runtime.file_io import StrPath
+    from vllm_patchkit.runtime.guard_files import Guard
     from vllm_patchkit.runtime.pythons import Python
     from vllm_patchkit.runtime.store.access import Planner
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
@@ -29,7 +33,11 @@ if TYPE_CHECKING:
 
 
 class Delivery:
-    """The options that say how patches reach the server. `command` is the one that starts it."""
+    """The options that say how patches reach the server. `command` is the one that starts it.
+
+    `guard` is None for the default: the guard is added, unless it is all that there is to write
+    and the root is read-only.
+    """
 
     def __init__(
         self,
@@ -40,14 +48,23 @@ class Delivery:
         receipts: StrPath | None = None,
         allow_no_vllm: bool = False,
         dry_run: bool = False,
+        runs_command: bool = False,
     ) -> None:
         self.shadow = os.path.abspath(os.path.expanduser(shadow)) if shadow else None
-        self.guard = guard is not False
+        self.guard = guard
         self.receipts = os.fspath(receipts) if receipts else None
         self.allow_no_vllm = allow_no_vllm
         self.dry_run = dry_run
         self._words = [os.fspath(word) for word in command]
         self.command: Command | None = None  # set by `find_root`
+        self._runs_command = runs_command and bool(command) and not dry_run
+        self._target: StrPath | None = None
+        # `prepare` leaves these for `finish`.
+        self._guard: Guard | None = None
+        self._starter: str | None = None  # a file outside the transaction that starts the guard
+        self._old_starters: list[str] = []
+        self._notes: list[str] = []
+        self._shadow_hold: BinaryIO | None = None
 
     def find_root(
         self, target: StrPath | None, servers: Sequence[str], shortcut: Callable[[], str | None]
@@ -56,6 +73,7 @@ class Delivery:
 
         `shortcut` gives the place of vLLM, where that is known without starting a Python.
         """
+        self._target = target
         try:
             if self._words:
                 from vllm_patchkit.runtime import command as commands
@@ -76,12 +94,17 @@ class Delivery:
             return source_of(root)  # PYTHONPATH may lead with a shadow already
         return root
 
-    def notes_without_vllm(self) -> list[str]:
-        """The notes of a run for which `find_root` found nothing."""
-        notes = ["there is no vLLM here, which --allow-no-vllm lets pass"]
-        if self.command and self.command.python is None:
-            notes.append(f"cannot tell whether {self.command.name} loads one from elsewhere")
-        return notes
+    def finish_without_vllm(self, servers: Sequence[str]) -> list[str]:
+        """Ends a run for which `find_root` found nothing, and returns its notes."""
+        if self.guard is not False and self.command and self._runs_command:
+            from vllm_patchkit.runtime.guard_files import guard_against
+            from vllm_patchkit.runtime.guard_starters import folder_for_command
+
+            # The command may be a wrapper, which finds one all the same.
+            self.command.guard_folder = folder_for_command(
+                guard_against(servers, self.receipts), ""
+            )
+        return ["there is no vLLM here, which --allow-no-vllm lets pass"]
 
     def pythons(self, target: StrPath | None, root: str) -> list[Python]:
         """The Pythons that may be the server's, the most likely first."""
@@ -100,34 +123,121 @@ class Delivery:
         """The update with or without the guard. Refuses one that would not reach the server."""
         for path in update.files_elsewhere:
             self._refuse_unless_shadowed(path, update, report["target"]["location"])
-        if self.shadow:
-            return update
+        self._guard, self._starter, self._notes = None, None, []
+        self._old_starters = starters_of(baseline.current.read(GUARD_PTH))
         if UNMATCHED in report["notes"]:
+            if self.shadow:
+                return update
             return baseline.without_guard()  # the guard of an earlier build would stop this one
-        if not self.guard:
-            return baseline.with_guard(update, {})
-        from vllm_patchkit.runtime.guard_files import guard_files
-
-        return baseline.with_guard(update, guard_files(baseline, update, report, self.receipts))
+        if self.guard is False:
+            if cached := cached_code(applied_files(report)):
+                self._notes.append(
+                    f"with --no-guard, a warm cache may hide the edit of {cached[0]}"
+                )
+            return update if self.shadow else baseline.with_guard(update, {})
+        if self.command:
+            self.command.check_it_runs_guard()
+        if os.environ.get(SKIP_VARIABLE) == "1":
+            self._notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
+        in_shadow = bool(self.shadow)
+        self._guard = guard_for(baseline, update, report, self.receipts, in_shadow=in_shadow)
+        return update if in_shadow else self._with_guard(self._guard, baseline, update, report)
 
     def finish(self, update: Update, report: Document, timeout: float) -> dict[str, Any]:
-        """Writes the shadow and clears vLLM's caches. Returns new fields for the report."""
+        """Writes all that is outside the transaction. Returns new fields for the report."""
         root = report["target"]["location"]
-        notes = list(report["notes"])
-        if self.command:
-            notes += self.command.notes
-        if UNMATCHED in report["notes"]:
-            if self.guard:
-                notes.append("the guard is left out, since this build is not touched")
-            return {"notes": notes, "guard": update.guard}
-        if self.shadow:
-            notes += self._write_shadow(self.shadow, root, update, timeout)
-            return {"notes": notes, "guard": None, "shadow": self.shadow}
-        if self.guard:
-            notes += _doubts_about_guard(root)
-        if not self.dry_run:
-            notes += drop_stale_entries(root, applied_files(report), update.files)
-        return {"notes": notes, "guard": update.guard}
+        fields: dict[str, Any] = {"notes": [*report["notes"], *self._notes], "guard": update.guard}
+        if not self.shadow:
+            self._finish_in_place(root, update, report)
+        elif UNMATCHED not in report["notes"]:
+            from vllm_patchkit.runtime.shadowing import deliver_shadow
+
+            folder, self._shadow_hold = deliver_shadow(self, self._guard, root, update, timeout)
+            fields |= {"shadow": folder, "guard": "added" if self._guard else None}
+            if not self.command:
+                fields["notes"].append(
+                    f"nothing uses the copy yet: put {folder} first on PYTHONPATH"
+                )
+        if not self.command:
+            return fields
+        self.command.shadow = fields.get("shadow")
+        if self._guard and self._runs_command:
+            self._pass_guard_on(self._guard, self.command, root, update)
+            fields["guard"] = fields["guard"] or "added"
+        return fields
+
+    def become_command(self) -> NoReturn:
+        """Replaces this process with the command, once the run has succeeded."""
+        assert self.command
+        if self._shadow_hold:
+            os.set_inheritable(self._shadow_hold.fileno(), True)
+        self.command.become()
+
+    def _with_guard(
+        self, guard: Guard, baseline: Baseline, update: Update, report: Document
+    ) -> Update:
+        """The update with the guard's files, and a starter chosen if the root needs one."""
+        root = report["target"]["location"]
+        self._choose_starter(root, guard.settings["main"], baseline)
+        starters = sorted({*self._old_starters, *filter(None, [self._starter])})
+        guarded = baseline.with_guard(update, guard.files(starters))
+        is_alone = guarded.files and guarded.files.keys() <= set(GUARD_FILES)
+        if self.guard or not is_alone or os.access(root, os.W_OK, effective_ids=True):
+            return guarded
+        # The files are right, and nothing can replace them. A command gets a guard of its own.
+        if not self._runs_command:
+            old = baseline.current.read(GUARD_MODULE)
+            if not all(old and name.encode() in old.data for name in guard.cache_digests):
+                return guarded  # a cache would hide the patches, so the write must fail
+            self._notes.append(f"{root} is read-only, so no load leaves a receipt of this run")
+        self._starter = None
+        return update
+
+    def _choose_starter(self, root: str, server: str, baseline: Baseline) -> None:
+        """Finds the place from which Python will start the guard, if it reads no .pth in `root`."""
+        pythons = self.pythons(self._target, root)
+        is_site = root.endswith(("site-packages", "dist-packages"))
+        prefixes = [os.path.dirname(os.path.dirname(each.executable)) for each in pythons[:1]]
+        if is_site and any(root.startswith(f"{prefix}/") for prefix in prefixes):
+            return
+        is_checkout = not dist_infos(baseline.current, server)
+        is_on_path = root in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if is_checkout or not (is_on_path or root == os.fspath(self._target or "")):
+            from vllm_patchkit.runtime import guard_starters
+
+            if folders := guard_starters.site_folders(root, server, pythons):
+                if os.path.realpath(root) not in folders:
+                    self._starter = guard_starters.pth_for(root, folders, self._runs_command)
+                return
+            if is_checkout:
+                self._starter = guard_starters.sitecustomize_for(root)
+        if not (is_site or self._runs_command or (self._starter and is_on_path)):
+            self._notes.append(
+                f"no Python is known to start the guard in {root}: name the server's venv with "
+                "--target, or give its command after --"
+            )
+
+    def _finish_in_place(self, root: str, update: Update, report: Document) -> None:
+        if self.dry_run:
+            return
+        date_sources(root, applied_files(report), has_own_cache=bool(self._guard))
+        if self._starter or self._old_starters:
+            from vllm_patchkit.runtime.guard_starters import remove_starters, write_starter
+
+            if self._guard and self._starter:
+                write_starter(self._starter, self._guard, root)
+            elif update.guard == "removed":
+                remove_starters(self._old_starters)
+
+    def _pass_guard_on(self, guard: Guard, command: Command, root: str, update: Update) -> None:
+        """Has each Python that the command starts run the guard, whichever venv it is of."""
+        from vllm_patchkit.runtime.guard_starters import folder_for_command
+
+        try:
+            command.guard_folder = folder_for_command(guard, command.shadow or root)
+        except SystemFailureError:
+            if command.shadow or not (command.vllm_root and update.guard):
+                raise  # or else its one Python has the guard of the root
 
     def _has_vllm_outside(self, target: StrPath | None, servers: Sequence[str]) -> bool:
         """Whether the command or PATH has a vLLM, though the target has none."""
@@ -155,25 +265,6 @@ class Delivery:
             remedy += ", or patch copies of both with `--shadow DIR -- CMD`"
         raise SystemFailureError(Problem(message, remedy, file=path))
 
-    def _write_shadow(self, folder: str, root: str, update: Update, timeout: float) -> list[str]:
-        """Writes the copies, sees that the command loads them, and returns the notes."""
-        from vllm_patchkit.runtime.store.shadow import write_shadow
-
-        changes = update.files | update.files_elsewhere
-        notes = []
-        if self.guard:
-            notes.append("the guard is left out under --shadow, where the command is checked")
-        if self.command:
-            self.command.check_it_can_use_shadow(changes)
-        else:
-            notes.append(f"nothing uses the copy yet: put {folder} first on PYTHONPATH")
-        if self.dry_run:
-            return notes
-        changed = write_shadow(root, folder, changes, timeout, update.elsewhere)
-        if self.command:
-            self.command.check_it_loads_shadow(changes)
-        return notes + drop_stale_entries(folder, changes, changed)
-
 
 def delivery_from(
     choices: Choices, command: Sequence[str], shadow: str | None, *, dry_run: bool = False
@@ -186,15 +277,5 @@ def delivery_from(
         receipts=choices.text("receipts"),
         allow_no_vllm=choices.flag("allow_no_vllm"),
         dry_run=dry_run,
+        runs_command=True,
     )
-
-
-def _doubts_about_guard(root: str) -> list[str]:
-    """A note for each sign that the server would not be guarded."""
-    notes = []
-    is_on_pythonpath = root in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if is_on_pythonpath or not root.endswith(("site-packages", "dist-packages")):
-        notes.append(f"the guard holds only for a Python that reads the .pth files in {root}")
-    if os.environ.get(SKIP_VARIABLE) == "1":
-        notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
-    return notes

@@ -9,6 +9,7 @@ ONLY_VLLM = ("vllm",)  # the servers that a target may hold, unless a catalog na
 GUARD_MODULE = "_vllm_patchkit_guard.py"
 GUARD_PTH = "vllm_patchkit_guard.pth"
 GUARD_FILES = (GUARD_MODULE, GUARD_PTH)
+SITECUSTOMIZE = "sitecustomize.py"
 
 
 class File:

@@ -1,183 +1,444 @@
-"""vllm-patchkit's guard: stops a process that would load vLLM without its patches.
+"""vllm-patchkit's guard: a process loads the patched code, or it stops.
 
-`--guard` copies this file into site-packages, with its settings added at the end, and a .pth file
-beside it hands it the imports of the patched packages. `vllm-patchkit revert` takes both out.
-
-It runs where patchkit is not installed. So it needs only `tasks`, whose source takes the place of
-its import in the copy.
+This file is copied as it is, with one line of settings added at its end. A few lines that Python
+runs as it starts (see `guard_files`) hand it the imports of the patched packages. It runs where
+patchkit is not installed, so it imports nothing of patchkit's. `vllm-patchkit revert` takes it out.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import sys
-
-from vllm_patchkit.runtime.tasks import file_stem, new_receipt, save_receipt, sha256
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from importlib.machinery import ModuleSpec
     from types import FrameType, ModuleType
     from typing import Any, NoReturn
 
+    Problem = dict[str, Any]
+
 SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
 
-_ROOT = os.path.dirname(__file__)
 # These must work on a broken install, since they are what mends it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")
-_LOOKING = {"--version", "--help", "-h", "collect-env"}
+_WORDS_OF_A_PROBE = {"--version", "--help", "-h", "collect-env"}
+_SLURM_VARIABLES = {
+    "job_id": "SLURM_JOB_ID",
+    "step_id": "SLURM_STEP_ID",
+    "node_id": "SLURM_NODEID",
+    "proc_id": "SLURM_PROCID",
+}
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids from here on are of steps that srun did not start
+_OWN_CACHE = "patchkit-"  # a cache's folder for one set of patches has this, and then digests
+
 _being_found: set[str] = set()
+_in_charge: dict[str, bool] = {}
+_loaded: dict[str, bool] = {}  # each package that was seen to load, and whether it is watched now
+_refused_at_start: list[Problem] = []
+_chosen_caches: dict[str, str] = {}
+_shadow_locks: list[int] = []
 
 
-def find_spec(name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+# The import hook
+
+
+def find_spec(finder: Any, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
     """The spec that the other finders give, with a loader that checks before it loads."""
-    if name in _being_found:
+    if name in _being_found or not _is_in_charge(finder, name.partition(".")[0]):
+        return None
+    is_ray = name == "ray" and bool(SETTINGS["shadow"])
+    if name not in SETTINGS["packages"] and not is_ray:
+        _check_module(name)
         return None
     _being_found.add(name)
     try:
-        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+        finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
     finally:
         _being_found.discard(name)
-    if spec and spec.loader:
+    if spec and spec.loader and name in SETTINGS["packages"]:
         spec.loader = _CheckingLoader(spec.loader)  # type: ignore[assignment]
+    if spec and spec.loader and is_ray:
+        spec.loader = _RayLoader(spec.loader)  # type: ignore[assignment]
     return spec
 
 
-class _CheckingLoader:
-    """A package's own loader, with the check before it."""
+def _is_in_charge(finder: Any, package: str) -> bool:
+    """Whether this guard decides on a package, where the process has several.
+
+    The first on PYTHONPATH does, which the command was started with. Else the newest one does.
+    """
+    if package not in _in_charge:
+        guards = [
+            each
+            for each in reversed(sys.meta_path)
+            if package in getattr(each, "guarded_packages", ())
+        ]
+        _in_charge[package] = max(guards, key=_rank, default=finder) is finder
+    return _in_charge[package]
+
+
+def _rank(finder: Any) -> float:
+    if finder.comes_first:
+        return float("inf")
+    return os.path.getmtime(finder.file) if os.path.exists(finder.file) else -1
+
+
+class _Loader:
+    """A stand-in for a package's own loader."""
 
     def __init__(self, loader: Any) -> None:
-        self._loader = loader
+        self.own_loader = loader
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        return getattr(self.own_loader, name)
 
+
+class _CheckingLoader(_Loader):
     def create_module(self, spec: Any) -> ModuleType | None:
         if spec.loader is self:
-            spec.loader = self._loader
-        if not _is_switched_off():
-            _check(spec.name, spec.origin or "")
-        module: ModuleType | None = self._loader.create_module(spec)
+            spec.loader = self.own_loader
+        _check_package(spec.name, spec.origin or "")
+        module: ModuleType | None = self.own_loader.create_module(spec)
         return module
 
 
-def _is_switched_off() -> bool:
-    """Whether the variable says so, or pip or patchkit is what imports the package."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _NEVER_STOPPED:
-            return True
-        frame = frame.f_back
-    return os.environ.get("PATCHKIT_SKIP_GUARD") == "1"
+# The checks
 
 
-def _check(name: str, origin: str) -> None:
+def _check_package(name: str, origin: str) -> None:
     """Stops the process unless the package, and every patched file, is as it was patched."""
     place = origin
     if os.path.basename(origin).startswith("__init__."):
         place = os.path.dirname(origin)
+    _hold_shadow()
     path = SETTINGS["packages"][name]
-    if _is_same_place(place, os.path.join(_ROOT, path)):
-        if problems := list(_changed_files(())):
-            _stop(problems)
-        if name == SETTINGS["main"]:
+    is_patched_copy = bool(_home()) and _is_same_place(place, _location(path))
+    if is_patched_copy:
+        problems = list(_changed_files(SETTINGS["files"]))
+    else:
+        problems = list(_problems_of_other_copy(name, place))
+    is_on = not _is_switched_off()
+    if is_on and (problems or _refused_at_start):
+        _stop(problems or _refused_at_start)
+    _loaded[name] = is_on and is_patched_copy
+    if is_patched_copy and not problems:
+        _choose_caches(SETTINGS["caches"])
+        if is_on and name == SETTINGS["main"]:
+            _check_ray()
             _leave_receipt([])
+
+
+def _check_module(name: str) -> None:
+    """Checks a module as it is imported, which may be hours after its package was."""
+    package = next((each for each in SETTINGS["packages"] if name.startswith(f"{each}.")), None)
+    if package is None or package not in sys.modules:
         return
-    shadow = place.removesuffix(path)
-    copies = _shadow_copies(shadow)
-    if not copies.get(path.partition("/")[0]):
-        _stop([_other_copy(name, place)])
-    if problems := [*_changed_copies(shadow, copies), *_changed_files(tuple(copies))]:
+    if package not in _loaded:  # it came before the guard, or through a hook ahead of it
+        _check_package(package, getattr(sys.modules[package], "__file__", None) or "")
+    if not _loaded[package]:
+        return
+    stem = name.replace(".", "/")
+    paths = [path for path in (f"{stem}.py", f"{stem}/__init__.py") if path in SETTINGS["files"]]
+    problems = list(_changed_files(paths))
+    if problems and not _is_switched_off():
         _stop(problems)
+    # vLLM reads its variables at each use, so a launcher may set one after the import.
+    _choose_caches([cache for cache in SETTINGS["caches"] if cache["variable"].startswith("VLLM_")])
+
+
+def _is_switched_off() -> bool:
+    """Whether the variable says so, or pip or patchkit is what imports the package."""
+    if any(caller.partition(".")[0] in _NEVER_STOPPED for caller, _ in _callers()):
+        return True
+    return os.environ.get("PATCHKIT_SKIP_GUARD") == "1"
+
+
+def _callers() -> Iterator[tuple[str, str]]:
+    """The module and the function of each call that led here."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield str(frame.f_globals.get("__name__")), frame.f_code.co_name
+        frame = frame.f_back
+
+
+def _home() -> str:
+    """The patched folder, which is a root or its shadow. It is "" where nothing was patched."""
+    return _local(SETTINGS["home"]) if "home" in SETTINGS else os.path.dirname(__file__)
+
+
+def _root() -> str:
+    """The folder that the patching took for its target."""
+    return _local(SETTINGS["shadow"]["source"]) if SETTINGS["shadow"] else _home()
+
+
+def _location(path: str) -> str:
+    """Where a watched file lies."""
+    is_copied = SETTINGS["shadow"] and path.partition("/")[0] in SETTINGS["shadow"]["packages"]
+    return os.path.join(_home() if is_copied else _root(), _local(path))
+
+
+def _local(path: str) -> str:
+    """A path from the settings, as this process must spell it in whichever locale it has."""
+    return os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def _is_same_place(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _other_copy(name: str, place: str) -> dict[str, Any]:
-    """The problem of a package that would be loaded from `place`, where it is not patched."""
-    inside = SETTINGS["packages"][name]
-    watched = [ids for path, (_, ids) in SETTINGS["files"].items() if path.startswith(inside)]
-    message = (
-        f"this process would load {name} from here, and not from the patched {_ROOT}. The likely "
-        "cause is PYTHONPATH, the working folder, or an install made after the patching"
-    )
-    remedy = (
-        "take that copy off the path; if it is the one to serve, patch it, and take this guard out "
-        f"with `vllm-patchkit revert --target {_ROOT}`"
-    )
-    return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def _changed_files(skipped_packages: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """A problem for each watched file that no longer has its hash."""
-    remedy = "install packages before the patching (`bundle --before`), or patch again after them"
-    for path, (expected, ids) in SETTINGS["files"].items():
-        if path.partition("/")[0] in skipped_packages:
-            continue
-        location = os.path.join(_ROOT, path)
+def _changed_files(paths: Iterable[str]) -> Iterator[Problem]:
+    """A problem for each of these watched files that no longer has its hash."""
+    for path in paths:
+        expected, ids = SETTINGS["files"][path]
+        location = _location(path)
         try:
             with open(location, "rb") as stream:
-                found = sha256(stream.read())
+                found = _sha256(stream.read())
         except (FileNotFoundError, NotADirectoryError):
             found = None
         except OSError as error:
             message = f"cannot be read: {error.strerror}"
             yield _problem(location, ids, message, "give this user permission to read it")
             continue
-        if found != expected:
-            message = (
-                "is not as the patching left it. The likely cause is that pip or uv has replaced "
-                "its package since"
-            )
-            yield _problem(location, ids, message, remedy)
+        if found == expected:
+            continue
+        if SETTINGS["shadow"] and location.startswith(f"{_home()}/"):
+            yield _changed_in_shadow(location, ids, _home())
+            continue
+        message = (
+            "is not as the patching left it. The likely cause is that pip or uv has replaced its "
+            "package since"
+        )
+        remedy = (
+            "install packages before the patching (`bundle --before`), or patch again after them. "
+            "To run an edit of your own, set PATCHKIT_SKIP_GUARD=1"
+        )
+        yield _problem(location, ids, message, remedy)
 
 
-def _shadow_copies(folder: str) -> dict[str, Any]:
-    """What the index says of each package, if the folder is a patchkit shadow of this root."""
+def _problems_of_other_copy(name: str, place: str) -> Iterator[Problem]:
+    """Why a package may not be loaded from `place`. A whole shadow of the root may be."""
+    path = SETTINGS["packages"][name]
+    folder = place.removesuffix(path)
+    copies = {} if SETTINGS["shadow"] else _copies_in_shadow(folder)
+    if not copies.get(path.partition("/")[0]):
+        yield _other_copy(name, place)
+        return
+    for copy in filter(None, copies.values()):
+        for file, signature in copy["files"].items():
+            location = os.path.join(folder, _local(file))
+            status = os.stat(location) if os.path.exists(location) else None
+            if status is None or [status.st_size, status.st_mtime_ns] != signature:
+                yield _changed_in_shadow(location, [], folder)
+    yield from _changed_files(
+        file for file in SETTINGS["files"] if file.partition("/")[0] not in copies
+    )
+
+
+def _copies_in_shadow(folder: str) -> dict[str, Any]:
+    """What the index says of each package, if the folder is a shadow of this root."""
     try:
         with open(os.path.join(folder, ".vllm-patchkit/shadow.json"), "rb") as stream:
             index = json.load(stream)
-        return dict(index["packages"]) if _is_same_place(index["source"], _ROOT) else {}
+        is_ours = _home() and _is_same_place(_local(index["source"]), _home())
+        return dict(index["packages"]) if is_ours else {}
     except (OSError, ValueError, LookupError, TypeError):
         return {}
 
 
-def _changed_copies(shadow: str, copies: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A problem for each file of a shadow whose size or time is not the one in its index."""
-    for copy in filter(None, copies.values()):
-        for path, signature in copy["files"].items():
-            location = os.path.join(shadow, path)
-            status = os.stat(location) if os.path.exists(location) else None
-            if status is None or [status.st_size, status.st_mtime_ns] != signature:
-                message = "was changed after the shadow was made"
-                yield _problem(location, [], message, f"delete {shadow}, and patch again")
+def _other_copy(name: str, place: str) -> Problem:
+    """The problem of a package that would be loaded from `place`, where it is not patched."""
+    if not _home():
+        message = f"this process would load {name} from here, but the patching found none"
+        return _problem(place, [], message, "name this install with --target")
+    inside = SETTINGS["packages"][name]
+    watched = [ids for path, (_, ids) in SETTINGS["files"].items() if path.startswith(inside)]
+    message = (
+        f"this process would load {name} from here, and not from the patched {_home()}. The likely "
+        "cause is another venv, PYTHONPATH, the working folder, or an install after the patching"
+    )
+    remedy = "take that copy off the path; if it is the one to serve, patch it with --target"
+    if not SETTINGS["shadow"]:
+        remedy += f". `vllm-patchkit revert --target {_home()}` takes this guard out"
+    return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
 
 
-def _problem(file: str, ids: Sequence[str], message: str, remedy: str) -> dict[str, Any]:
+def _changed_in_shadow(location: str, ids: Sequence[str], shadow: str) -> Problem:
+    message = "was changed after the shadow was made"
+    return _problem(location, ids, message, f"delete {shadow}, and patch again")
+
+
+def _problem(file: str, ids: Sequence[str], message: str, remedy: str) -> Problem:
     patch = ", ".join(ids) or None
     return dict(message=message, remedy=remedy, patch=patch, file=file, line=None, excerpt=None)  # noqa: C408
 
 
-def _describe(problem: dict[str, Any]) -> str:
+def _describe(problem: Problem) -> str:
     return ": ".join(filter(None, (problem["patch"], problem["file"], problem["message"])))
 
 
-def _stop(problems: list[dict[str, Any]]) -> NoReturn:
+def _stop(problems: list[Problem]) -> NoReturn:
     """Ends the process at once. An exception could be caught around the import."""
+    if ("site", "main") in _callers():
+        # `sitecustomize` runs in every Python, pip's and patchkit's too. They go on without the
+        # package, and a program that asks for it again is stopped then.
+        _refused_at_start[:] = problems
+        raise ImportError(f"vllm-patchkit's guard refuses {_describe(problems[0])}")
     lines = [f"error: {_describe(problem)}" for problem in problems[:20]]
     lines.append(f"  next: {problems[0]['remedy']}")
     lines.append(f"vllm-patchkit: the guard stopped {_program()}, which would lack its patches\n")
     try:
-        _leave_receipt(problems)
-        os.write(2, os.fsencode("\n".join(lines)))
+        os.write(2, "\n".join(lines).encode("utf-8", "surrogateescape"))
         sys.stdout.flush()
     finally:
-        os._exit(1)
+        try:
+            _leave_receipt(problems)
+        finally:
+            os._exit(1)
+
+
+# Shadows, and Ray under one
+
+
+def _hold_shadow() -> None:
+    """Marks the shadow as in use while this process lives, so that no other run changes it."""
+    if not SETTINGS["shadow"] or _shadow_locks:
+        return
+    import fcntl
+
+    try:
+        _shadow_locks.append(os.open(os.path.join(_home(), ".vllm-patchkit/users"), os.O_RDONLY))
+        fcntl.flock(_shadow_locks[0], fcntl.LOCK_SH)
+    except OSError:
+        pass  # a copy of the shadow on a file system without locks, where no run can write it
+
+
+class _RayLoader(_Loader):
+    """Has `ray.init` end with the check of Ray's workers."""
+
+    def exec_module(self, module: Any) -> None:
+        import functools
+
+        self.own_loader.exec_module(module)
+        init = module.init
+
+        @functools.wraps(init)
+        def checked_init(*arguments: Any, **keywords: Any) -> Any:
+            context = init(*arguments, **keywords)
+            _check_ray()
+            return context
+
+        module.init = checked_init
+
+
+def _check_ray() -> None:
+    """Stops a server that has joined a Ray cluster in which some node lacks this shadow.
+
+    Ray's workers have the PYTHONPATH of `ray start`, whatever the server's is.
+    """
+    ray: Any = sys.modules.get("ray")
+    if not (SETTINGS["shadow"] and _loaded.get(SETTINGS["main"]) and hasattr(ray, "init")):
+        return
+    if not ray.is_initialized() or _program() == "default_worker.py":
+        return
+    digests_of_guards = ray.remote(
+        lambda: [getattr(each, "guarded_digest", None) for each in __import__("sys").meta_path]
+    )
+    on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    answers = {}
+    for node in ray.nodes():
+        if node["Alive"]:
+            there = {"num_cpus": 0, "scheduling_strategy": on_node(node["NodeID"], soft=False)}
+            answers[digests_of_guards.options(**there).remote()] = node["NodeManagerAddress"]
+    lacking = [host for ask, host in answers.items() if SETTINGS["digest"] not in ray.get(ask)]
+    if lacking:
+        message = f"Ray's workers on {', '.join(lacking)} were not started with these patches"
+        remedy = "on every node, patch with `--shadow DIR -- ray start ...`"
+        _stop([_problem(_home(), [], message, remedy)])
+
+
+# Caches
+
+
+def _choose_caches(caches: list[dict[str, Any]]) -> None:
+    """Points each cache's variable to the folder for these patches. See `caches.py`."""
+    for cache in caches:
+        variable = cache["variable"]
+        value = os.environ.get(variable, "")
+        if _chosen_caches.get(variable) == value:
+            continue
+        if _is_own_cache(os.path.basename(value)):  # inherited, perhaps from another machine
+            value = os.environ[variable] = os.path.dirname(value).removesuffix(cache["inside"])
+        defaults = [os.path.expandvars(each) for each in cache["defaults"]]
+        usual = value or next((each for each in defaults if not each.startswith("$")), None)
+        if usual and cache["own"]:
+            usual = os.path.abspath(os.path.expanduser(usual))
+            value = os.environ[variable] = _own_cache(cache, usual)
+        _chosen_caches[variable] = value
+
+
+def _is_own_cache(name: str) -> bool:
+    digests = name.removeprefix(_OWN_CACHE)
+    return digests != name and len(digests) >= 16 and not digests.strip("0123456789abcdef-")
+
+
+def _own_cache(cache: dict[str, Any], value: str) -> str:
+    """The value of a cache's variable for these patches, given its usual one."""
+    if all(digest in value for digest in cache["own"].values()):
+        return value  # it lies within a folder for these patches already
+    usual = value + cache["inside"]
+    try:
+        return _make_own_cache(cache, usual, usual)
+    except OSError as error:
+        if not any(os.path.exists(os.path.join(usual, part)) for part in cache["own"]):
+            return value  # it is empty and cannot be written, so it serves nobody's code
+        message = f"may hold other code's builds, and cannot be written: {error.strerror}"
+    try:
+        import tempfile
+
+        return _make_own_cache(cache, usual, tempfile.mkdtemp() + cache["inside"])
+    except OSError:
+        remedy = f"set {cache['variable']} to a folder that can be written"
+        _stop([_problem(usual, [], message, remedy)])
+
+
+def _make_own_cache(cache: dict[str, Any], usual: str, parent: str) -> str:
+    """Makes the folder for these patches, with links to what they leave valid in the usual one."""
+    own = cache["own"]
+    folder = os.path.join(parent, _OWN_CACHE + "-".join(own.values()))
+    inside = folder + cache["inside"]
+    os.makedirs(inside, exist_ok=True)
+    links = {name: os.path.join(usual, name) for name in cache["shared"]}
+    if "" not in own and os.path.isdir(usual):
+        names = [name for name in os.listdir(usual) if not _is_own_cache(name)]
+        links |= {name: os.path.join(usual, name) for name in names}
+    # Each part goes by its own digest, so that a patch to one leaves the others warm.
+    links |= {part: os.path.join(parent, _OWN_CACHE + own[part], part) for part in own if part}
+    for name, target in links.items():
+        link = os.path.join(inside, name)
+        try:
+            if not os.path.lexists(target):
+                os.makedirs(target, exist_ok=True)
+            if not os.path.lexists(link):
+                # It is relative, since the next container may mount the cache elsewhere.
+                there = os.path.join(os.path.realpath(os.path.dirname(target)), name)
+                os.symlink(os.path.relpath(there, os.path.realpath(inside)), link)
+        except OSError:
+            pass  # another process was quicker, or else that part starts cold
+    return folder
+
+
+# Receipts
 
 
 def _program() -> str:
@@ -194,11 +455,13 @@ def _program() -> str:
 
 def _is_probe() -> bool:
     """Whether the process only takes a look, as `python -c` and `vllm --version` do."""
+    if _program().partition(".")[0] in (*_NEVER_STOPPED, "pip3", "vllm-patchkit"):
+        return True  # its `sitecustomize` imports the package
     # A spawned worker starts with -c too, but has its parent's sys.argv by now.
-    return sys.argv[0] in ("", "-", "-c") or bool(_LOOKING.intersection(sys.argv[1:]))
+    return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_PROBE.intersection(sys.argv[1:]))
 
 
-def _leave_receipt(problems: list[dict[str, Any]]) -> None:
+def _leave_receipt(problems: list[Problem]) -> None:
     """Leaves a receipt of each failure, and of each program's first load in a task's patching.
 
     A load's receipt has the keys of a patching's, and:
@@ -209,24 +472,70 @@ def _leave_receipt(problems: list[dict[str, Any]]) -> None:
       tie a load to the patching of that root, in whichever step or task that took place.
     - `report.shadow`: the shadow's folder, as in the patching's report, if the load is from one.
     """
-    folder = SETTINGS["receipts"]
-    if not folder:
+    if not SETTINGS["receipts"]:
         return
-    report = {**SETTINGS["report"], "target": {**SETTINGS["report"]["target"], "location": _ROOT}}
+    folder = _local(SETTINGS["receipts"])
+    try:
+        receipt = _new_receipt(problems)
+        task = "-".join(filter(None, [receipt["host"], *receipt["slurm"].values()]))
+        task = "".join(char if char.isalnum() or char in "._-" else "_" for char in task)[:120]
+        root = _sha256(receipt["root"].encode("utf-8", "surrogateescape"))[:8]
+        os.makedirs(folder, exist_ok=True)
+        names = sorted(os.listdir(folder))
+        mark = os.urandom(6).hex()
+        partial = os.path.join(folder, f".patchkit-{mark}.partial")
+        if not problems:
+            # The name is the same for all of a program's processes, until the next patching.
+            of_root = [name for name in names if f"-{root}-patch-" in name]
+            of_task = [name for name in of_root if name.startswith(f"patchkit-{task}-{root}-")]
+            same = [of_task or of_root, _program(), _is_probe(), SETTINGS]
+            mark = _sha256(ascii(same).encode())[:12]
+        name = f"patchkit-{task}-{root}-load-{mark}.json"
+        if name not in names:
+            with open(partial, "x") as stream:
+                stream.write(json.dumps(receipt, indent=2) + "\n")
+            os.replace(partial, os.path.join(folder, name))
+    except OSError as error:
+        # The server is patched, and `audit` fails for want of this receipt.
+        print(f"warning: no receipt was written to {folder}: {error.strerror}", file=sys.stderr)
+
+
+def _new_receipt(problems: list[Problem]) -> dict[str, Any]:
+    """A receipt of this moment, in the form of `tasks.new_receipt`. A test compares the two."""
+    root = _root() or "/"
+    report = {**SETTINGS["report"], "target": {**SETTINGS["report"]["target"], "location": root}}
+    if SETTINGS["shadow"]:
+        report["shadow"] = _home()
     if problems:
         message = "\n".join(map(_describe, problems))
         report["error"] = {"exit_code": 1, "message": message, "problems": problems}
-    receipt = new_receipt("load", _ROOT, report, SETTINGS["digest"])
-    receipt |= {"program": _program(), "probe": _is_probe()}
-    try:
-        if problems:
-            save_receipt(folder, receipt)
-            return
-        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-        patchings = [name for name in names if name.startswith(file_stem(receipt, "patch"))]
-        # The name is the same for all processes of the task, until it is patched again.
-        mark = sha256(ascii([patchings, _program(), _is_probe(), SETTINGS]).encode())[:12]
-        if f"{file_stem(receipt, 'load')}{mark}.json" not in names:
-            save_receipt(folder, receipt, mark)
-    except OSError as error:
-        print(f"warning: no receipt was written to {folder}: {error.strerror}", file=sys.stderr)
+    now = time.time_ns()
+    status = os.stat(root)
+    real_root = os.fsencode(os.path.realpath(root)).decode("utf-8", "surrogateescape")
+    return {
+        "format": 1,
+        "stage": "load",
+        "host": os.uname().nodename,
+        "slurm": {key: os.environ.get(variable) for key, variable in _SLURM_VARIABLES.items()},
+        **_slurm_counts(),
+        "root": f"{status.st_dev}:{status.st_ino}:{real_root}",
+        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now // 10**9)),
+        "time_ns": now,
+        "exit_code": 1 if problems else 0,
+        "digest": None if problems else SETTINGS["digest"],
+        "report": report,
+        "program": _program(),
+        "probe": _is_probe(),
+    }
+
+
+def _slurm_counts() -> dict[str, int | None]:
+    step, tasks = _number("SLURM_STEP_ID"), None
+    if step is not None and step < _FIRST_SPECIAL_STEP:
+        tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")
+    return {"step_tasks": tasks, "job_nodes": _number("SLURM_JOB_NUM_NODES")}
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None

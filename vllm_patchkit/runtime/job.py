@@ -88,6 +88,7 @@ class Job:
                 del os.environ[name]
         self.choices = Choices(self.settings["options"])
         self.build: str | None = None  # which of the bundle's builds the target is
+        self._delivery: Delivery | None = None
 
     def check(self) -> None:
         """Raises if the bundle cannot patch here. It is called before any script starts."""
@@ -116,9 +117,8 @@ class Job:
             leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
             self.importer.keep_bytecode()
         if arguments.command and not arguments.dry_run and "error" not in report:
-            from vllm_patchkit.runtime.command import become
-
-            become(arguments.command, report.get("shadow"))
+            assert self._delivery
+            self._delivery.become_command()
         drop_unwritten_output()
         if "error" in report:
             return int(report["error"]["exit_code"])
@@ -131,7 +131,7 @@ class Job:
         try:
             as_json = self.choices.flag("json")
             self.choices.check()
-            delivery = delivery_from(
+            delivery = self._delivery = delivery_from(
                 self.choices, arguments.command, arguments.shadow, dry_run=arguments.dry_run
             )
             # With --allow-no-vllm there may be nothing to patch, so the check waits for a target.
@@ -144,7 +144,8 @@ class Job:
                 self.check()
                 report = self.patch(root, delivery)
             else:
-                report = {**report, "no_vllm": True, "notes": delivery.notes_without_vllm()}
+                notes = delivery.finish_without_vllm(self.servers())
+                report = {**report, "no_vllm": True, "notes": notes}
             if arguments.dry_run:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
             else:

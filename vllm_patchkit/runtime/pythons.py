@@ -6,17 +6,19 @@ import json
 import os
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any
 
 # The program that a Python runs to say where its packages are, without importing them.
 # Its arguments are the folder that leads the path, or "", and the paths to look up. A namespace
 # package is spread over several folders, so the search goes down until it meets a real one.
 _FIND_PACKAGES = """import sys
 sys.path[:] = filter(None, sys.path)
-import json, os
+import json, os, site
 from importlib.machinery import PathFinder
 if sys.argv[1] and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
     sys.path.insert(0, sys.argv[1])
@@ -33,7 +35,8 @@ for path in sys.argv[2:]:
     if spec and spec.has_location:
         up = depth + (spec.submodule_search_locations is not None)
         roots["/".join(parts[:depth])] = os.path.abspath(os.path.join(spec.origin, *[".."] * up))
-print("\\n" + json.dumps([roots, sys.path]))"""
+sites = site.getsitepackages() + [site.USER_SITE] * bool(site.ENABLE_USER_SITE)
+print("\\n" + json.dumps({"roots": roots, "path": sys.path, "sites": sites}))"""
 _ANSWER_SECONDS = 60
 _SHELL_LAUNCHER = "'''exec' "
 _FLAGS_THAT_CHANGE_THE_PATH = "EIPSs"
@@ -63,6 +66,11 @@ class Python:
 
         For `vllm/envs.py`, the first answer may be `{"vllm": "/usr/lib/python3/dist-packages"}`.
         """
+        answer = self.ask(paths)
+        return answer["roots"], answer["path"]
+
+    def ask(self, paths: Iterable[str]) -> dict[str, Any]:
+        """The answers of `find` as `roots` and `path`, and as `sites` where it reads .pth files."""
         import subprocess
 
         # Three names reach below a namespace such as nvidia/, and keep the question short.
@@ -78,7 +86,8 @@ class Python:
         try:
             answer = subprocess.run(
                 command,
-                env=self.environment,
+                # Its `sitecustomize` may import a package that a guard watches.
+                env={**self.environment, SKIP_VARIABLE: "1"},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_ANSWER_SECONDS,
@@ -87,11 +96,11 @@ class Python:
             raise self._cannot_ask(str(error)) from error
         try:
             # The answer is the last line: a .pth file may have printed others.
-            roots, path = json.loads(answer.stdout.splitlines()[-1])
+            found: dict[str, Any] = json.loads(answer.stdout.splitlines()[-1])
         except (ValueError, IndexError):
             complaint = os.fsdecode(answer.stderr).strip().rpartition("\n")[2]
             raise self._cannot_ask(complaint or f"exit code {answer.returncode}") from None
-        return roots, path
+        return found
 
     def server_root(self, servers: Sequence[str]) -> str | None:
         """The folder from which it would load the first of these packages that it has."""

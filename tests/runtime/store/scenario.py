@@ -4,7 +4,7 @@ import py_compile
 import shutil
 
 from tests.support.catalogs import CatalogFolder
-from tests.support.sites import Site
+from tests.support.sites import STATE_FOLDER, Site
 from vllm_patchkit import Options, apply, revert
 
 FILES = {"vllm/a.py": "a = 1\n", "vllm/b.py": "b = 1\n", "vllm/old/kernel.so": "\0binary"}
@@ -41,7 +41,7 @@ class Scenario:
     def arguments(self, selection):
         patches = [f"--patch={name}" for name in SELECTIONS[selection]]
         places = ["--target", self.site.root, "--catalog", self.catalog.root]
-        guard = ["--guard"] if selection == GUARDED else []
+        guard = ["--no-guard"] if patches and selection != GUARDED else []
         return ["apply" if patches else "revert", *places, *patches, *guard]
 
     def compile(self):
@@ -51,8 +51,9 @@ class Scenario:
             py_compile.compile(source, invalidation_mode=unchecked)
 
     def sources(self):
-        snapshot = self.site.snapshot(state=False)
-        return {path: file for path, file in snapshot.items() if "__pycache__" not in path}
+        snapshot = self.site.snapshot()
+        wanted = [path for path in snapshot if not path.startswith(STATE_FOLDER)]
+        return {path: snapshot[path] for path in wanted if "__pycache__" not in path}
 
     def assert_is(self, selection):
         """The right bytes, no litter and no stale bytecode."""

@@ -43,6 +43,4 @@ def apply(choices: Choices) -> None:
     report = apply_with_delivery(delivery, options, own_vllm)
     log_success(report.to_json(), as_json=as_json)
     if program:
-        from vllm_patchkit.runtime.command import become
-
-        become(program, report.shadow)
+        delivery.become_command()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import shutil
+from contextlib import ExitStack
 
+from vllm_patchkit.runtime.caches import date_sources, kernel_sources
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of, package_of
 from vllm_patchkit.runtime.store.disk import (
@@ -22,12 +25,13 @@ from vllm_patchkit.runtime.trees import Directory, walk
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
-    from typing import Any
+    from typing import Any, BinaryIO
 
     Changes = Mapping[str, File | None]
 
 INDEX = f"{STATE_FOLDER}/shadow.json"
 _FORMAT = 1
+_USERS = f"{STATE_FOLDER}/users"  # each process that runs on the shadow holds a shared lock on it
 _STAGING = f"{STATE_FOLDER}/copying"
 _SMALLEST_LINKED_BINARY = 4 << 20
 
@@ -39,22 +43,41 @@ def source_of(folder: str) -> str:
 
 
 def write_shadow(
-    root: str, folder: str, changes: Changes, timeout: float, elsewhere: Mapping[str, str]
-) -> set[str]:
+    root: str,
+    folder: str,
+    changes: Changes,
+    timeout: float,
+    elsewhere: Mapping[str, str],
+    *,
+    has_own_caches: bool,
+    may_move: bool,
+) -> tuple[str, BinaryIO]:
     """Makes `folder` hold exactly the packages that `changes` touch, with those made.
 
-    A package is copied from `root`, unless `elsewhere` has another folder for it. Returns the
-    paths that may now have other bytes than the last user of the shadow saw.
+    A package is copied from `root`, unless `elsewhere` has another folder for it. If a server is
+    using other copies there, these go into a folder within it, where `may_move` allows that.
+    Returns the folder, and a file that keeps it as it is while any process has that open.
     """
     by_package: dict[str, dict[str, File | None]] = {}
     for path, file in changes.items():
         by_package.setdefault(package_of(path), {})[path] = file
-    shadow = _Shadow(root, folder, elsewhere)
-    shadow.check_place(by_package)
+    _Shadow(root, folder, elsewhere, has_own_caches).check_place(by_package)
     try:
-        os.makedirs(folder, exist_ok=True)
-        with Lock(folder, timeout):
-            return shadow.update(by_package)
+        while True:
+            shadow = _Shadow(root, folder, elsewhere, has_own_caches)
+            keys = {name: shadow.key(name, files) for name, files in by_package.items()}
+            os.makedirs(folder, exist_ok=True)
+            with Lock(folder, timeout):
+                if hold := shadow.update(by_package, keys):
+                    return folder, hold
+            if not may_move:
+                message = (
+                    "is in use by a server with other patches or options, which keeps its code"
+                )
+                remedy = "name another folder, or give the server's command after --"
+                raise SystemFailureError(Problem(message, remedy, file=folder))
+            name = digest(json.dumps(keys, sort_keys=True).encode())[:16]
+            folder = os.path.join(folder, STATE_FOLDER, f"shadow-{name}")
     except OSError as error:
         remedy = "give --shadow a folder that this user can write, with room for the packages"
         message = f"cannot write the shadow: {error.strerror or error}"
@@ -67,10 +90,13 @@ class _Shadow:
     The index claims a package before it is made, so a kill leaves nothing unaccounted for.
     """
 
-    def __init__(self, root: str, folder: str, elsewhere: Mapping[str, str]) -> None:
+    def __init__(
+        self, root: str, folder: str, elsewhere: Mapping[str, str], has_own_caches: bool
+    ) -> None:
         self.root = root
         self.folder = folder
         self.elsewhere = elsewhere
+        self.has_own_caches = has_own_caches
         self.packages: dict[str, Any] = {}
         self.once_patched: set[str] = set()  # each path that any run has patched here
 
@@ -92,17 +118,32 @@ class _Shadow:
                 remedy = "patch a writable root instead"
                 raise ConflictError(Problem(message, remedy, file=deleted[0]))
 
-    def update(self, by_package: Mapping[str, Changes]) -> set[str]:
-        """Builds each package that is missing or out of date, and drops those not wanted.
+    def update(self, by_package: Mapping[str, Changes], keys: Mapping[str, str]) -> BinaryIO | None:
+        """Makes the shadow current, and returns the file that holds it so. None if it is in use.
 
-        The caller holds the lock. Returns the paths in those packages that were ever patched.
+        The caller holds the writer's lock.
         """
         index = _read_index(self.folder)
         self.packages = index.get("packages", {})
         self.once_patched = set(index.get("once_patched", ()))
-        keys = {name: self._key(name, changes) for name, changes in by_package.items()}
         names = sorted({*self.packages, *keys})
         outdated = [name for name in names if not self._is_current(name, keys.get(name))]
+        with ExitStack() as on_failure:
+            users = on_failure.enter_context(open(self._at(_USERS), "a+b"))
+            if outdated:
+                try:
+                    fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return None
+            self._rebuild(outdated, by_package, keys)
+            fcntl.flock(users, fcntl.LOCK_SH)
+            on_failure.pop_all()
+        return users
+
+    def _rebuild(
+        self, outdated: list[str], by_package: Mapping[str, Changes], keys: Mapping[str, str]
+    ) -> None:
+        """Builds each of these packages again, or drops it if it is not wanted."""
         for name in outdated:
             self.once_patched |= {*by_package.get(name, ()), *self._differing_from_source(name)}
             self._claim(name)
@@ -112,13 +153,12 @@ class _Shadow:
                 del self.packages[name]
             self._save()
         _delete(self._at(_STAGING))
-        return {path for path in self.once_patched if package_of(path) in outdated}
 
     def _source(self, package: str) -> str:
         """The folder that holds the package's original."""
         return self.elsewhere.get(package, self.root)
 
-    def _key(self, package: str, changes: Changes) -> str:
+    def key(self, package: str, changes: Changes) -> str:
         """A digest of all that the copy of a package is made from."""
         source = self._source(package)
         patched = [
@@ -126,7 +166,8 @@ class _Shadow:
             for path, file in sorted(changes.items())
         ]
         originals = _signatures(source, _files(source, package))
-        return digest(json.dumps([source, patched, originals]).encode())
+        dated = kernel_sources(sorted(changes)) if self.has_own_caches else []
+        return digest(json.dumps([source, patched, originals, *dated]).encode())
 
     def _is_current(self, name: str, key: str | None) -> bool:
         """Whether the copy is whole and current. Refuses rather than lose a user's file."""
@@ -164,6 +205,7 @@ class _Shadow:
         self._save()
         _delete(self._at(_STAGING))
         make_folder(self._at(_STAGING))
+        remove_bytecode(self._at(name))  # of a top-level module
         if os.path.lexists(self._at(name)):
             os.replace(self._at(name), self._at(f"{_STAGING}/.old"))
 
@@ -185,6 +227,7 @@ class _Shadow:
             else:
                 make_folder(os.path.dirname(location))
                 write_new(location, File(file.data, file.mode))
+        date_sources(staging, changes, has_own_cache=self.has_own_caches)
         files = _signatures(staging, _files(staging, name))
         os.replace(os.path.join(staging, name), self._at(name))
         self._link_bundled_libraries(name)
