@@ -182,6 +182,13 @@ def test_the_recipes_script_runs_first_and_beside_its_neighbours(cluster):
     cluster.start(bundle, cluster.main).exits(0).says("as submitted")
 
 
+def test_the_bundle_is_no_more_open_than_the_recipes_script(cluster):
+    cluster.own_script()
+    cluster.recipe(setup_script="deps.sh")
+    (cluster.home.root / "configs/deps.sh").chmod(0o600)
+    assert (cluster.home.root / cluster.plan().bundle).stat().st_mode & 0o077 == 0
+
+
 @in_containers
 def test_a_script_that_installs_another_vllm_stops_the_job(cluster):
     cluster.own_script(f"sed -i s/9.0.0/9.1.0/ {cluster.main.site.root}/vllm/_version.py")

@@ -24,6 +24,7 @@ from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.results import JSON_FORMAT, Report
 from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import freeze, frozen_contents
+from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bundle
 from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
 from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
 from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
@@ -31,7 +32,6 @@ from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import reachable, servers_for
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
@@ -86,6 +86,7 @@ def make_bundle(
     catalog = catalog_for(options)
     scripts_before = [_chained_script(Path(path), Path(output)) for path in before]
     scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
+    refuse_to_overwrite(Path(output))  # before any download
     warnings = list(catalog.notes)
     if targets:
         sources = [source for name in targets for source in sources_of(os.fspath(name))]
@@ -104,7 +105,7 @@ def make_bundle(
     allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
     baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)
     data = bundle_bytes(contents, catalog, baked, scripts_before, scripts_after)
-    save(Path(output), data, mode=0o777)
+    save_bundle(Path(output), data, catalog, map(Path, [*before, *after]))
     return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
 
 

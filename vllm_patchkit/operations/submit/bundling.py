@@ -22,6 +22,7 @@ from vllm_patchkit.operations.bundle.make import (
     bundle_bytes,
     checked_pythons,
 )
+from vllm_patchkit.operations.bundle.saving import save_bundle
 from vllm_patchkit.operations.bundle.script import Contents, is_bundle
 from vllm_patchkit.operations.planning import Request, error_report, plan_or_refuse
 from vllm_patchkit.operations.sources import Source, open_source, sources_in, without_followers
@@ -34,7 +35,6 @@ from vllm_patchkit.runtime.errors import (
     SystemFailureError,
     UsageError,
 )
-from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -105,7 +105,7 @@ def write_job_bundle(
     data = bundle_bytes(replace(contents, settings=settings), catalog, baked, before, [])
 
     path = recipe.cluster.configs / f"patchkit-{digest(data)[:16]}.sh"
-    save(path, data, mode=0o777)
+    save_bundle(path, data, catalog, [own_script] if own_script else [])
     warnings = (*contents.warnings, *_warnings(images, own_script))
     reports = tuple(image.report for image in images)
     return Bundle(str(path), contents.form, len(data), reports, warnings)
