@@ -63,7 +63,7 @@ serve() {
 
     show "Make a setup script that has the patch and the guard." \
         vllm-patchkit bundle -o "$job/patchkit.sh" --no-builtin-catalog --catalog "$catalog" \
-        --for "$job"/venv/lib/python*/site-packages --guard --receipts "$PWD/$job/receipts"
+        --for "$job"/venv/lib/python*/site-packages --receipts "$PWD/$job/receipts"
     PATH=$PWD/$job/venv/bin:$PATH show "Run it, as a job would." bash "$job/patchkit.sh"
     show "Now the server answers." ask_the_server
     show "The server's own process has left the proof." \
