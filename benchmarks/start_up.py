@@ -29,7 +29,7 @@ RIVALS = Path(__file__).with_name("rivals")
 def contestants(site, folder):
     """Each one's command, and the exit code of its rerun."""
     python = "{}.{}".format(*sys.version_info)
-    deployed = ["--ignore-fixed", "--guard", "--receipts", folder / "tmp/receipts"]
+    deployed = ["--ignore-fixed", "--receipts", folder / "tmp/receipts"]
     for name, words in {"frozen": ["--for", site], "engine": ["--python", python]}.items():
         patchkit("bundle", "-o", folder / name, *deployed, *words).exits(0)
     (folder / "diff").write_bytes(patchkit("diff", "--target", site, "--ignore-fixed").raw)
@@ -67,7 +67,7 @@ def idle_python(folder):
     """The milliseconds that `python -c pass` takes in a venv, without the guard and with it."""
     times = defaultdict(list)
     sites = {}
-    for name, words in {"plain": [], "guarded": ["--guard"]}.items():
+    for name, words in {"plain": ["--no-guard"], "guarded": []}.items():
         venv.create(folder / name, symlinks=True)
         sites[name] = Site(next(folder.glob(f"{name}/lib/*/site-packages")))
         patchkit("apply", "--target", sites[name].install_release("0.24.0"), *words).exits(0)
