@@ -23,7 +23,7 @@ def main() -> None:
     with TemporaryDirectory() as name, running_registry(Path(name)) as registry:
         size = push_large_layer(registry, Path(name), stored_gzip, os.urandom(1 << 20), SMALL_FILES)
         print(f"a gzip layer of {size / 1e9:.2f} GB: one 2 GiB binary, {SMALL_FILES} small files")
-        env = {"VLLM_PATCHKIT_CACHE": f"{name}/cache", "DOCKER_CONFIG": name}
+        env = {"PATCHKIT_CACHE": f"{name}/cache", "DOCKER_CONFIG": name}
         for cache in ("empty", "warm"):
             start = time.perf_counter()
             peak = peak_megabytes(registry.name("large"), env)

@@ -80,7 +80,7 @@ def edits_of(root):
 
 def measure(command, words, cache):
     """One whole run, with its workers."""
-    environment = {**os.environ, "PATCHKIT_CACHE": cache, "VLLM_PATCHKIT_CACHE": cache}
+    environment = {**os.environ, "PATCHKIT_CACHE": cache}
     if command != COMMAND:
         environment.pop("PYTHONPATH", None)
     with tempfile.TemporaryFile() as output:

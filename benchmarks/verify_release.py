@@ -30,7 +30,7 @@ def timed(*command, **variables):
 
 def verify(version):
     with tempfile.TemporaryDirectory() as cache:
-        return timed(COMMAND, "verify", f"pypi:{version}", "--json", VLLM_PATCHKIT_CACHE=cache)
+        return timed(COMMAND, "verify", f"pypi:{version}", "--json", PATCHKIT_CACHE=cache)
 
 
 def download_and_unzip(version):
@@ -57,7 +57,7 @@ def traffic(version):
             yield chunk
 
     with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, VLLM_PATCHKIT_CACHE=cache))
+        stack.enter_context(mock.patch.dict(os.environ, PATCHKIT_CACHE=cache))
         stack.enter_context(mock.patch.object(Client, "_chunks", counted))
         stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
         cli.main(["verify", f"pypi:{version}", "--json"], standalone_mode=False)

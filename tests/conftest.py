@@ -23,12 +23,12 @@ def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("VLLM_", "PATCHKIT_", "SLURM_", "GITHUB_TOKEN", "GH_TOKEN")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "vllm-cache"))
     monkeypatch.setenv("FLASHINFER_WORKSPACE_BASE", str(tmp_path / "flashinfer-cache"))
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", NOBODY_LISTENS)
-    monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
+    monkeypatch.setenv("PATCHKIT_GITHUB_API", NOBODY_LISTENS)
+    monkeypatch.setenv("PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
 
 
 @pytest.fixture(autouse=True)

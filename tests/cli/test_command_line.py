@@ -20,7 +20,7 @@ A = "vllm/a.py"
 def site(site, catalog, monkeypatch):
     catalog.patch("x", replace("x = 1", "x = 2"))
     catalog.manifest("m", ["x"], versions="==9.0.0")
-    monkeypatch.setenv("VLLM_PATCHKIT_CATALOG", str(catalog.root))
+    monkeypatch.setenv("PATCHKIT_CATALOG", str(catalog.root))
     return site.install({A: "x = 1\n"})
 
 
@@ -76,7 +76,7 @@ def test_revert_does_not_take_out_more_than_was_asked(site, catalog):
 def test_options_come_from_variables(site, catalog):
     catalog.patch("y", {"file": A, "append": "y = 1"})
     variables = {"TARGET": str(site.root), "PATCH": "y, x", "JSON": "1", "ARCH": "arm64"}
-    result = patchkit("status", env={f"VLLM_PATCHKIT_{k}": v for k, v in variables.items()})
+    result = patchkit("status", env={f"PATCHKIT_{k}": v for k, v in variables.items()})
     assert (list(result.states), result.json["target"]["arch"]) == (["y", "x"], "aarch64")
 
 

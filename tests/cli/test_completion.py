@@ -47,7 +47,7 @@ def test_offers(line, offered):
 
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
 def test_summaries_and_the_catalog_variable(shell):
-    offered = completed("apply --without mine", shell, VLLM_PATCHKIT_CATALOG="catalog")
+    offered = completed("apply --without mine", shell, PATCHKIT_CATALOG="catalog")
     assert "mine" in offered
     assert "Two lines" in offered
 

@@ -103,10 +103,10 @@ def test_the_minimum_of_every_dependency_works(sources, vllm_024, tmp_path):
         assert_patches(tmp_path / "engine", python, tmp_path / f"for-{python}")
 
     # The oldest libcst has no wheel for 3.14. Its stand-in is a fixed one, and not the newest.
-    empty_cache = {"VLLM_PATCHKIT_CACHE": str(tmp_path / "empty")}
+    empty_cache = {"PATCHKIT_CACHE": str(tmp_path / "empty")}
     run(command, "bundle", "-o", tmp_path / "again", env=empty_cache).exits(0)
     assert (tmp_path / "again").read_bytes() == (tmp_path / "engine").read_bytes()
-    offline = {"PIP_NO_INDEX": "1", "VLLM_PATCHKIT_CACHE": str(tmp_path / "offline")}
+    offline = {"PIP_NO_INDEX": "1", "PATCHKIT_CACHE": str(tmp_path / "offline")}
     run(command, "bundle", "-o", tmp_path / "no", env=offline).exits(4).says("libcst==1.8.4")
 
 

@@ -82,11 +82,11 @@ def test_an_option_without_its_value_stops_the_run(site, catalog, flag):
 
 
 def test_a_variable_for_another_command_is_no_warning():
-    assert patchkit("list", env={"VLLM_PATCHKIT_PATCH": "x"}).exits(0).err == ""
+    assert patchkit("list", env={"PATCHKIT_PATCH": "x"}).exits(0).err == ""
 
 
 def test_a_bad_variable_leaves_a_receipt(site, catalog, tmp_path):
-    words, variables = ["--receipts", tmp_path / "logs"], {"VLLM_PATCHKIT_NO_LINK_CHECK": "ture"}
+    words, variables = ["--receipts", tmp_path / "logs"], {"PATCHKIT_NO_LINK_CHECK": "ture"}
     on("apply", site, catalog, extra=words, env=variables).exits(2)
     patchkit("audit", tmp_path / "logs").exits(1).says("neither true nor false")
 

@@ -97,8 +97,8 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
         "MODEL": "m",
         "COMMIT": COMMIT,
         "IMAGE": f"{images[0]}:v0.24.0",
-        "VLLM_PATCHKIT_CACHE": CACHE / "libcst",
-        **dict.fromkeys(["VLLM_PATCHKIT_GITHUB_API", "VLLM_PATCHKIT_WHEELS_URL"], server.url),
+        "PATCHKIT_CACHE": CACHE / "libcst",
+        **dict.fromkeys(["PATCHKIT_GITHUB_API", "PATCHKIT_WHEELS_URL"], server.url),
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))

@@ -35,7 +35,7 @@ WHEEL_FOLDER = f"wheels/{sha256(b'wheel')}"
 
 @pytest.fixture
 def set_limit(monkeypatch):
-    return lambda size: monkeypatch.setenv("VLLM_PATCHKIT_CACHE_LIMIT", str(size))
+    return lambda size: monkeypatch.setenv("PATCHKIT_CACHE_LIMIT", str(size))
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_sizes(set_limit, text, size):
 def test_a_bad_limit_is_refused_even_when_nothing_is_written(set_limit, text):
     put("key", 1)
     set_limit(text)
-    with pytest.raises(UsageError, match=r"VLLM_PATCHKIT_CACHE_LIMIT is .* not a size"):
+    with pytest.raises(UsageError, match=r"PATCHKIT_CACHE_LIMIT is .* not a size"):
         put("key", 1)
 
 

@@ -49,7 +49,7 @@ class Release:
         self.python = bin_folder / "python"
 
     def __call__(self, *words, env=None, **options):
-        variables = {"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst"), **(env or {})}
+        variables = {"PATCHKIT_CACHE": str(CACHE / "libcst"), **(env or {})}
         return run(self.command, *words, env=variables, **options)
 
     def on(self, site, catalog, command, *words):
@@ -186,7 +186,7 @@ def test_old_and_new_receipts_are_audited_together(old, new, old_bundle, catalog
 
     def task(number):
         slurm = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": str(number)}
-        return {"VLLM_PATCHKIT_RECEIPTS": str(logs), **slurm}
+        return {"PATCHKIT_RECEIPTS": str(logs), **slurm}
 
     old("apply", "--target", sites[0], *only(catalog), env=task(0)).exits(0)
     launch(old_bundle, sites[1], **task(1)).exits(0)
@@ -303,7 +303,7 @@ def choices(site, catalog, tmp_path):
 
 
 def with_prefix(variables):
-    return {f"VLLM_PATCHKIT_{name}": value for name, value in variables.items()}
+    return {f"PATCHKIT_{name}": value for name, value in variables.items()}
 
 
 def outcome(result):
@@ -338,7 +338,7 @@ SELECTING = [
 
 
 def test_no_variable_of_the_last_release_is_left_out_here(old_help):
-    named = set(re.findall(r"VLLM_PATCHKIT_(\w+)", "".join(old_help.values())))
+    named = set(re.findall(r"PATCHKIT_(\w+)", "".join(old_help.values())))
     selecting = {name for name, _, _ in SELECTING}
     assert named == selecting | {"JSON", "LOCK_TIMEOUT", "RECEIPTS", "SHADOW"}
 
@@ -404,7 +404,7 @@ def test_the_variable_that_shows_a_traceback(either, tmp_path):
         return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True).stderr
 
     assert "Traceback" not in errors()
-    assert "Traceback" in errors(VLLM_PATCHKIT_DEBUG="1")
+    assert "Traceback" in errors(PATCHKIT_DEBUG="1")
 
 
 # The JSON documents

@@ -28,7 +28,7 @@ class Cluster:
 
     def patchkit(self, *words):
         sources = ["--no-builtin-catalog", "--catalog", self.catalog]
-        return patchkit(*words, *sources, env={"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst")})
+        return patchkit(*words, *sources, env={"PATCHKIT_CACHE": str(CACHE / "libcst")})
 
     def bundle(self, form, *words):
         kind = ["--for", self.site] if form == "frozen" else ["--python", THIS_PYTHON]

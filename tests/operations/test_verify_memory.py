@@ -317,7 +317,7 @@ def test_an_entry_under_another_key_is_not_believed(verifier, catalog):
 def test_a_cache_that_cannot_be_written_changes_no_result(either, tmp_path, monkeypatch):
     before = either.document()
     (tmp_path / "file").touch()
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path / "file/cache"))
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "file/cache"))
     assert either.document() == before
 
 
@@ -350,7 +350,7 @@ def test_the_limit_evicts_verdicts_but_not_the_users_files(verifier, catalog, mo
     notes = first.with_name("notes.txt")
     notes.write_text("mine")
     limit = 4 * first.stat().st_size
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE_LIMIT", str(limit))
+    monkeypatch.setenv("PATCHKIT_CACHE_LIMIT", str(limit))
     for number in range(3, 9):
         catalog.patch("p", replace("x = 1", f"x = {number}"))
         verifier.document()

@@ -65,7 +65,7 @@ def started(monkeypatch):
     monkeypatch.setattr(workers, "_Worker", Noted)
     monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(workers, "_WORK_WITHOUT_WORKERS", 0)
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE_LIMIT", "0")
+    monkeypatch.setenv("PATCHKIT_CACHE_LIMIT", "0")
     return found
 
 

@@ -18,7 +18,7 @@ GITHUB_PATH = f"/me/fork/{'a' * 40}/{A}"
 
 @pytest.fixture
 def site(site, catalog, server, monkeypatch):
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url + "/")
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url + "/")
     catalog.patch(
         "pinned",
         {"file": A, "overlay": server.url + GITHUB_PATH, "sha256": SHA256, **replacing(OLD)},
@@ -111,7 +111,7 @@ def test_a_damaged_or_unusable_cache_only_costs_a_download(site, catalog, server
     [entry] = (tmp_path / "cache/downloads").iterdir()
     entry.write_bytes(entry.read_bytes()[:-3])
     on("diff", site, catalog, "pinned").exits(0)
-    on("apply", site, catalog, "pinned", env={"VLLM_PATCHKIT_CACHE": "/dev/null/no"}).exits(0)
+    on("apply", site, catalog, "pinned", env={"PATCHKIT_CACHE": "/dev/null/no"}).exits(0)
     assert (len(server.requests), site.read(A)) == (3, BODY.decode())
 
 

@@ -81,11 +81,11 @@ def test_a_moved_tag_stops_the_run_but_a_wrong_hint_is_dropped(chosen, catalog, 
     monkeypatch.setenv("VLLM_IMAGE_TAG", IMAGE)
     assert (chosen().manifest, chosen().target.image) == ("any", None)
 
-    monkeypatch.setenv("VLLM_PATCHKIT_IMAGE", IMAGE)
+    monkeypatch.setenv("PATCHKIT_IMAGE", IMAGE)
     with pytest.raises(NoManifestError, match="expects commit 1234567"):
         chosen(allow_unmatched=True)
     catalog.manifest("new", images=[IMAGE], commits=[COMMIT])
-    assert (chosen().manifest, chosen().target.sources["image"]) == ("new", "VLLM_PATCHKIT_IMAGE")
+    assert (chosen().manifest, chosen().target.sources["image"]) == ("new", "PATCHKIT_IMAGE")
 
 
 def test_a_hint_can_select(chosen, catalog, monkeypatch):

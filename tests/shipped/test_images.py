@@ -52,7 +52,7 @@ def test_an_unknown_build_or_a_moved_tag_changes_nothing(vllm_024, commit, optio
 
 
 def test_nvfp4_is_refused_on_other_files_than_those_it_was_made_for(vllm_024, server, monkeypatch):
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url)
     before = as_image_build(vllm_024).fingerprint()
     result = patchkit("apply", "--target", vllm_024, "--profile", "nvfp4")
     result.exits(1).says("base_sha256 allows only", *NVFP4_FILES)
@@ -62,13 +62,13 @@ def test_nvfp4_is_refused_on_other_files_than_those_it_was_made_for(vllm_024, se
 def with_nvfp4_keys_dropped(catalog, monkeypatch, keys):
     """The stand-ins for the pull request's files, and 0.24.0's own, have other hashes."""
     catalog.write(NVFP4, re.sub(rf"(?m)^({keys}) = .*\n", "", (CHECKOUT / NVFP4).read_text()))
-    monkeypatch.setenv("VLLM_PATCHKIT_CATALOG", str(catalog.root))
+    monkeypatch.setenv("PATCHKIT_CATALOG", str(catalog.root))
 
 
 def test_nvfp4_takes_no_other_download_than_its_own(vllm_024, catalog, server, monkeypatch):
     with_nvfp4_keys_dropped(catalog, monkeypatch, "base_sha256")
     serve_nvfp4(server)
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url)
     result = patchkit("apply", "--target", as_image_build(vllm_024), "--profile", "nvfp4")
     assert result.exits(1).text.count("but the patch pins") == len(NVFP4_FILES)
 
@@ -76,14 +76,14 @@ def test_nvfp4_takes_no_other_download_than_its_own(vllm_024, catalog, server, m
 def test_nvfp4_comes_from_github_once(vllm_024, catalog, server, monkeypatch, tmp_path):
     with_nvfp4_keys_dropped(catalog, monkeypatch, "base_sha256|sha256")
     files = serve_nvfp4(server)
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_RAW", server.url)
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url)
     second = as_image_build(Site(tmp_path / "second").install_release("0.24.0"))
 
     first = patchkit("apply", "--target", as_image_build(vllm_024), "--profile", "nvfp4")
     assert first.exits(0).text.count('sha256 = "') == len(server.requests) == len(NVFP4_FILES)
     server.stop()
     patchkit("apply", "--target", second, "--profile", "nvfp4").exits(0)
-    no_cache = {"VLLM_PATCHKIT_CACHE": str(tmp_path / "empty")}
+    no_cache = {"PATCHKIT_CACHE": str(tmp_path / "empty")}
     rerun = patchkit("apply", "--target", vllm_024, "--profile", "nvfp4", env=no_cache)
     rerun.exits(0).says("nothing to do")
 

@@ -10,7 +10,7 @@ def headline_bundles(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundles")
     forms = {"engine": [], "frozen": ["--for", wheel("0.24.0")]}
     for form, words in forms.items():
-        cache = {"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst")}
+        cache = {"PATCHKIT_CACHE": str(CACHE / "libcst")}
         patchkit("bundle", "-o", folder / form, "--ignore-fixed", *words, env=cache).exits(0)
     return {form: folder / form for form in forms}
 
@@ -27,7 +27,7 @@ def bundle(form, site, catalog, tmp_path):
     def make(*words, code=0, name="hook.sh", **options):
         kind = ["--for", site] if form == "frozen" else ["--python", THIS_PYTHON]
         sources = ["--no-builtin-catalog", "--catalog", catalog]
-        cache = {"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst")}
+        cache = {"PATCHKIT_CACHE": str(CACHE / "libcst")}
         command = ["bundle", "-o", tmp_path / name, *kind, *sources, *words]
         result = patchkit(*command, env=cache, **options).exits(code)
         return result if code else tmp_path / name

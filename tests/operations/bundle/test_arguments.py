@@ -109,14 +109,6 @@ def test_a_container_without_vllm_passes_if_that_is_allowed(bundle, venv, site, 
     run("bash", lenient, env=venv.path).exits(0).says("there is no vLLM here")
 
 
-def test_both_spellings_of_a_variable_work_and_the_new_one_wins(bundle, venv):
-    script = bundle()
-    wrong = {**venv.path, "VLLM_PATCHKIT_JSON": "ture"}
-    run("bash", script, env=wrong).exits(2).says("VLLM_PATCHKIT_JSON is")
-    result = run("bash", script, env={**wrong, "PATCHKIT_JSON": "1", "PATCHKIT_GUARD": "1"})
-    assert result.exits(0).json["guard"] == "added"
-
-
 def test_a_dependency_in_another_folder_is_seen(bundle, venv, site, catalog, tmp_path):
     borrowed = Site(tmp_path / "borrowed").install({"dep/__init__.py": ""}, "2", project="dep")
     site.write("borrowed.pth", f"{borrowed.root}\n")

@@ -141,7 +141,7 @@ def test_a_conflict_or_a_wrong_option_gives_no_bundle(bundle, tmp_path):
 
 
 def test_a_wrong_variable_is_a_usage_error(bundle, launch):
-    launch(bundle(), VLLM_PATCHKIT_LOCK_TIMEOUT="5m").exits(2).says("is not a number")
+    launch(bundle(), PATCHKIT_LOCK_TIMEOUT="5m").exits(2).says("is not a number")
 
 
 @pytest.mark.parametrize(
@@ -159,14 +159,14 @@ def test_a_wrong_variable_is_a_usage_error(bundle, launch):
 def test_a_variable_means_what_it_means_to_apply(
     bundle, launch, site, catalog, variable, value, code
 ):
-    variables = {f"VLLM_PATCHKIT_{variable}": value}
+    variables = {f"PATCHKIT_{variable}": value}
     in_bundle = launch(bundle(), **variables).exits(code)
     by_apply = patchkit("apply", "--target", site, "--catalog", catalog, env=variables).exits(code)
     assert in_bundle.err == by_apply.err
 
 
 def test_a_misspelt_flag_stops_a_bundle_as_it_stops_apply(bundle, launch, site, catalog):
-    variables = {"VLLM_PATCHKIT_IGNORE_FIXED": "ture"}
+    variables = {"PATCHKIT_IGNORE_FIXED": "ture"}
     launch(bundle(), **variables).exits(2).says("neither true nor false")
     on("apply", site, catalog, env=variables).exits(2).says("neither true nor false")
     assert site.read(A) == SOURCE
@@ -190,9 +190,9 @@ def test_no_python_is_exit_4(bundle):
 @engine_only
 def test_variables_fill_in_what_was_not_chosen(bundle, launch, site):
     script = bundle()
-    result = launch(script, VLLM_PATCHKIT_PROFILE="more", VLLM_PATCHKIT_JSON="1")
+    result = launch(script, PATCHKIT_PROFILE="more", PATCHKIT_JSON="1")
     assert result.exits(0).states == {"x": "applied", "y": "applied"}
-    launch(script, VLLM_PATCHKIT_WITH="nope").exits(2)
+    launch(script, PATCHKIT_WITH="nope").exits(2)
     site.install({}, "8.0")
     launch(script).exits(3).says("no manifest")
 
@@ -236,7 +236,7 @@ def test_a_frozen_plan_rests_on_all_that_it_looked_at(bundle, launch, site, cata
     script = bundle()
     site.write(path, content)
     before = site.fingerprint()
-    assert json.loads(launch(script, VLLM_PATCHKIT_JSON="1").exits(1).out)["error"]
+    assert json.loads(launch(script, PATCHKIT_JSON="1").exits(1).out)["error"]
     assert site.fingerprint() == before
 
 

@@ -103,7 +103,7 @@ def test_the_head_of_a_frozen_bundle_shows_what_it_does(headline_bundles):
 
 
 def test_bundles_are_small(headline_bundles, tmp_path):
-    cache = {"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst")}
+    cache = {"PATCHKIT_CACHE": str(CACHE / "libcst")}
     patchkit("bundle", "-o", tmp_path / "one", "--python", "3.12", env=cache).exits(0)
     assert (tmp_path / "one").stat().st_size < 12_000_000
     assert headline_bundles["frozen"].stat().st_size < 250_000
@@ -111,7 +111,7 @@ def test_bundles_are_small(headline_bundles, tmp_path):
 
 @needs("micromamba")
 def test_a_python_that_is_not_carried_names_the_flag(launch, vllm_024, tmp_path):
-    cache = {"VLLM_PATCHKIT_CACHE": str(CACHE / "libcst")}
+    cache = {"PATCHKIT_CACHE": str(CACHE / "libcst")}
     patchkit("bundle", "-o", tmp_path / "one", "--python", "3.12", env=cache).exits(0)
     path = f"{bare_python('3.14')}:/bin"
     launch(tmp_path / "one", on=vllm_024, PATH=path).exits(4).says("--python 3.14")

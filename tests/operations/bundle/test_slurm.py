@@ -22,7 +22,7 @@ def srun(hook, tmp_path, root):
     exports = f"PYTHONPATH={root} PATH={bare_python('3.12')}:$PATH TMPDIR={tmp_path}"
     steps = ["hostname node$SLURM_PROCID", f"export {exports}", f"bash {hook}", "python3 server.py"]
     job = ["srun", "-n", "8", "unshare", "--uts", "bash", "-c", " && ".join(steps)]
-    receipts = {"VLLM_PATCHKIT_RECEIPTS": str(tmp_path / "logs")}
+    receipts = {"PATCHKIT_RECEIPTS": str(tmp_path / "logs")}
     result = in_a_cluster(*job, env=receipts, cwd=tmp_path)
     lines = result.out.splitlines()
     return result, sorted(line.split()[-1] for line in lines if line.startswith("serving on"))

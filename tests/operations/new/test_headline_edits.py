@@ -37,7 +37,7 @@ def test_they_come_out_as_rewrites_that_replay(way, vllm_024, edited, catalog, s
     }[way]
     before = target.fingerprint()
     words = ["new", "mine", "--target", target, "--catalog", catalog, *source]
-    patchkit(*words, input=diff, env={"VLLM_PATCHKIT_GITHUB_API": server.url}).exits(0)
+    patchkit(*words, input=diff, env={"PATCHKIT_GITHUB_API": server.url}).exits(0)
     assert target.fingerprint() == before
 
     edits = tomllib.loads((catalog.root / "patches/mine/patch.toml").read_text())["edit"]

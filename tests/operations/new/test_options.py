@@ -39,7 +39,7 @@ def source(request, site, base, server, tmp_path, monkeypatch):
         (site.root / OLD).unlink()
         return ["--from-edits", "--base", base]
     if request.param == "pr":
-        monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", server.url)
+        monkeypatch.setenv("PATCHKIT_GITHUB_API", server.url)
         server.serve(PULL, pull_request(DIFF))
         return ["--from-pr", "123"]
     (tmp_path / "fix.diff").write_bytes(DIFF)

@@ -139,7 +139,7 @@ def test_a_catalog_is_started_and_a_patch_is_never_overwritten(site, tmp_path):
 
 @pytest.fixture
 def github(server, monkeypatch):
-    monkeypatch.setenv("VLLM_PATCHKIT_GITHUB_API", server.url)
+    monkeypatch.setenv("PATCHKIT_GITHUB_API", server.url)
     monkeypatch.setenv("GITHUB_TOKEN", "secret")
     return server
 

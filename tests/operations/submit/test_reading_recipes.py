@@ -83,7 +83,7 @@ def test_each_image_that_runs_is_judged_reported_and_frozen(cluster):
 @pytest.mark.parametrize(("form", "gets"), [("engine", []), ("frozen", ["x"])])
 def test_verify_shows_what_the_recipes_variables_leave_the_job(cluster, form, gets):
     bundle(cluster, form)
-    cluster.recipe(setup_script="hook.sh", environment={"VLLM_PATCHKIT_WITHOUT": "x"})
+    cluster.recipe(setup_script="hook.sh", environment={"PATCHKIT_WITHOUT": "x"})
     verification = cluster.verify()
     assert (verification.exit_code, selected(verification)) == (0, [gets])
 

@@ -150,10 +150,10 @@ def test_no_variable_of_the_job_changes_the_patches(cluster, form, site):
 
 @in_containers
 def test_the_recipes_variables_choose_when_it_is_submitted(cluster, form):
-    cluster.recipe(environment={"VLLM_PATCHKIT_WITHOUT": "x"}, **form)
+    cluster.recipe(environment={"PATCHKIT_WITHOUT": "x"}, **form)
     submission = cluster.plan()
     assert selected(submission) == [[]]
-    assert "VLLM_PATCHKIT_WITHOUT" in submission.warnings[0]
+    assert "PATCHKIT_WITHOUT" in submission.warnings[0]
     cluster.start(submission.bundle, cluster.main).exits(0).says("serves 1")
     assert cluster.verify(setup_script=Path(submission.bundle).name).exit_code == 0
 

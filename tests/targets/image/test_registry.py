@@ -212,5 +212,5 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(registry, tmp_path, monke
     for path in cached_files(tmp_path):
         path.write_bytes(path.read_bytes()[:-1] + b"!")
     assert read(registry.name("one")) == "right"
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(cached_files(tmp_path)[0]))
+    monkeypatch.setenv("PATCHKIT_CACHE", str(cached_files(tmp_path)[0]))
     assert read(registry.name("one")) == "right"

@@ -31,8 +31,8 @@ def verify(target, *options):
 def expected(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("folder")).install_release("0.24.0")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLLM_PATCHKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("VLLM_PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
+        patch.setenv("PATCHKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PATCHKIT_GITHUB_RAW", NOBODY_LISTENS)
         states, planned = verify(site)
         applied = patchkit("apply", "--target", site, "--json", "--ignore-fixed").exits(0).json
     written = {path: (site.root / path).read_bytes() for path in applied["changed"]}

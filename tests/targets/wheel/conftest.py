@@ -17,7 +17,7 @@ def no_settings(monkeypatch, tmp_path):
     monkeypatch.delenv("NETRC", raising=False)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
+    monkeypatch.setenv("PATCHKIT_WHEELS_URL", NOBODY_LISTENS)
     monkeypatch.setattr(settings, "default_index", lambda: NOBODY_LISTENS)
     monkeypatch.chdir(tmp_path)
 

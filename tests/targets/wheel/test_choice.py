@@ -80,7 +80,7 @@ def test_a_server_cannot_point_at_a_local_file(index, tmp_path):
 
 @pytest.fixture
 def read_commit(server, monkeypatch):
-    monkeypatch.setenv("VLLM_PATCHKIT_WHEELS_URL", server.url)
+    monkeypatch.setenv("PATCHKIT_WHEELS_URL", server.url)
 
     def reader(commit=COMMIT, arch=None):
         with open_commit(commit, arch, silent) as target:

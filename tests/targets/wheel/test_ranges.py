@@ -120,7 +120,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(index, monkeypatch):
     for path in cached_files():
         path.write_bytes(path.read_bytes()[:-1] + b"?")
     assert read() == SOURCE
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE", str(cached_files()[0]))
+    monkeypatch.setenv("PATCHKIT_CACHE", str(cached_files()[0]))
     assert read() == SOURCE
 
 
@@ -165,7 +165,7 @@ def test_a_range_that_is_evicted_meanwhile_is_fetched_again(index):
 
 
 def test_ranges_keep_to_the_limit_of_the_cache(index, monkeypatch):
-    monkeypatch.setenv("VLLM_PATCHKIT_CACHE_LIMIT", "1M")
+    monkeypatch.setenv("PATCHKIT_CACHE_LIMIT", "1M")
     for version in ("7.0", "8.0", "9.0"):
         index.add(make_wheel(version.encode()), name=filename(version))
         assert read(version) == version.encode()
@@ -174,5 +174,5 @@ def test_ranges_keep_to_the_limit_of_the_cache(index, monkeypatch):
 
 def test_a_bad_limit_is_a_usage_error(index):
     index.add(WHEEL)
-    result = patchkit("verify", "pypi:9.0.0", env={"VLLM_PATCHKIT_CACHE_LIMIT": "lots"})
-    result.exits(2).says("VLLM_PATCHKIT_CACHE_LIMIT is 'lots'", "500M or 5G")
+    result = patchkit("verify", "pypi:9.0.0", env={"PATCHKIT_CACHE_LIMIT": "lots"})
+    result.exits(2).says("PATCHKIT_CACHE_LIMIT is 'lots'", "500M or 5G")
