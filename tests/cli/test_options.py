@@ -7,8 +7,11 @@ import subprocess
 import pytest
 
 from tests.support.catalogs import replace
-from tests.support.cli import COMMAND, on, patchkit, run
+from tests.support.cli import CHECKOUT, COMMAND, on, patchkit, run
+from vllm_patchkit import Options, UsageError, apply
+from vllm_patchkit.cli import options as shared
 from vllm_patchkit.cli.options import RECEIPTS, SHADOW, TARGET, USUAL_OPTIONS
+from vllm_patchkit.runtime.variables import SETTINGS
 
 A = "vllm/a.py"
 
@@ -57,15 +60,76 @@ def test_an_option_that_the_command_does_not_use_is_refused(
         (["bundle", "-o", "hook.sh", "--for", "site"], ["--python", "2.7"]),
     ],
 )
-def test_an_option_without_effect_is_a_warning(site, catalog, tmp_path, command, option):
-    result = patchkit(*command, "--catalog", catalog, *option, cwd=tmp_path).exits(0)
-    assert f"warning: {option[0]} has no effect" in result.err
+def test_an_option_without_effect_is_refused(site, catalog, tmp_path, command, option):
+    result = patchkit(*command, "--catalog", catalog, *option, cwd=tmp_path).exits(2)
+    result.says(f"{option[0]} has no effect")
 
 
-def test_port_continue_warns_that_it_keeps_the_first_runs_options(tmp_path):
+def test_port_continue_takes_no_option_that_selects(tmp_path):
     result = patchkit("port", "--continue", "--without", "x", "--json", cwd=tmp_path).exits(2)
-    assert "warning: --without has no effect with --continue" in result.err
-    assert "--json has no effect" not in result.err
+    result.says("--without has no effect with --continue")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(["apply", flag, ""] for flag in ("--target", "--shadow", "--image", "--manifest")),
+        ["apply", "--receipts", " "],
+        ["apply", "--catalog", ""],
+        ["audit", ""],
+        ["bundle", "-o", "hook.sh", "--for", ""],
+        ["verify", "site", "--setup-script", ""],
+    ],
+    ids=" ".join,
+)
+def test_an_empty_value_is_refused(site, catalog, tmp_path, words):
+    before = site.fingerprint(), sorted(tmp_path.iterdir())
+    variables = {"PATCHKIT_TARGET": str(site.root), "PATCHKIT_CATALOG": str(catalog.root)}
+    patchkit(*words, env=variables, cwd=tmp_path).exits(2).says("is empty")
+    assert (site.fingerprint(), sorted(tmp_path.iterdir())) == before
+
+
+@pytest.mark.parametrize("name", ["shadow", "receipts"])
+def test_the_api_refuses_an_empty_value(site, name):
+    with pytest.raises(UsageError, match="target is empty"):
+        Options(target="")
+    with pytest.raises(UsageError, match=f"{name} is empty"):
+        apply(Options(target=site), **{name: ""})
+
+
+@pytest.mark.parametrize(
+    ("variable", "remedy"),
+    [
+        ("PATCHKIT_PROFLE", "did you mean PATCHKIT_PROFILE?"),
+        ("VLLM_PATCHKIT_WITH", "did you mean PATCHKIT_WITH?"),
+        ("patchkit_without", "did you mean PATCHKIT_WITHOUT?"),
+        ("PATCH_KIT_SHADOW", "did you mean PATCHKIT_SHADOW?"),
+        ("PATCHKIT_DRY_RUN", "unset it"),
+    ],
+)
+def test_a_misspelt_variable_is_refused(site, catalog, tmp_path, variable, remedy):
+    logs = tmp_path / "logs"
+    result = on("apply", site, catalog, extra=["--receipts", logs], env={variable: "p"})
+    result.exits(2).says(variable, remedy)
+    assert site.read(A) == "x = 1\n"
+    patchkit("audit", logs).exits(1).says(variable)
+
+
+def test_every_variable_that_is_named_is_known():
+    paths = [*CHECKOUT.glob("vllm_patchkit/**/*.py"), *CHECKOUT.glob("docs/*.md")]
+    texts = [path.read_text() for path in paths]
+    named = {name.lower() for text in texts for name in re.findall(r"\bPATCHKIT_(\w+)", text)}
+    named |= {name for text in texts for name in re.findall(r'\bsetting\("(\w+)"', text)}
+    named |= {each.name for each in vars(shared).values() if isinstance(each, shared.SharedOption)}
+    assert named | {option.name for option in USUAL_OPTIONS} <= set(SETTINGS)
+
+
+def test_a_folder_of_receipts_that_cannot_be_made_stops_the_run(site, catalog, tmp_path):
+    (tmp_path / "file").touch()
+    words = ["--receipts", tmp_path / "file/logs", "--", "touch", tmp_path / "served"]
+    on("apply", site, catalog, extra=words).exits(4).says("no receipt can be written")
+    assert site.read(A) == "x = 1\n"
+    assert not (tmp_path / "served").exists()
 
 
 def test_the_list_of_commands_cuts_no_summary_short():

@@ -10,7 +10,14 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import completion
-from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices
+from vllm_patchkit.runtime.choices import (
+    LOCK_TIMEOUT,
+    Choices,
+    refuse_empty,
+    refuse_unknown_variables,
+)
+from vllm_patchkit.runtime.errors import UsageError
+from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
 from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]
@@ -41,7 +48,7 @@ class SharedOption:
             is_flag=True if self.metavar is None else None,
             multiple=self.repeatable,
             metavar=self.metavar,
-            help=f"{text}  [env var: {variable_for(self.name, {})}]",
+            help=f"{text}  [env var: {variable_for(self.name)}]",
             shell_complete=self.complete,
         )
         return add(command)
@@ -163,11 +170,12 @@ def python_option(text: str) -> Callable[[Command], Command]:
 
 
 def shared_options(
-    *options: SharedOption, without: Collection[str] = ()
+    *options: SharedOption, without: Collection[str] = (), leaves_receipts: bool = False
 ) -> Callable[[Command], Command]:
     """A decorator that adds these options, and hands them to the command as its first argument.
 
-    `without` has the flags of those that the command has no use for.
+    `without` has the flags of those that the command has no use for. Before the command runs, any
+    empty value and any unknown variable is refused: with a receipt, if it `leaves_receipts`.
     """
     used = [option for option in options if option.flag not in without]
 
@@ -175,7 +183,15 @@ def shared_options(
         @functools.wraps(command)
         def with_choices(**values: Any) -> Any:
             given = {option.name: values.pop(option.name) for option in used}
-            return command(Choices(given), **values)
+            choices = Choices(given)
+            try:
+                _refuse_empty_values(click.get_current_context())
+                refuse_unknown_variables()
+            except UsageError as error:
+                if leaves_receipts and (folder := choices.text("receipts") or "").strip():
+                    leave_receipt(folder, failure_report(error))
+                raise
+            return command(choices, **values)
 
         decorated: Command = with_choices
         for option in reversed(used):
@@ -183,3 +199,13 @@ def shared_options(
         return decorated
 
     return decorate
+
+
+def _refuse_empty_values(context: click.Context) -> None:
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        values = value if isinstance(value, tuple) else (value,)
+        if isinstance(parameter, click.Option):
+            refuse_empty(max(parameter.opts, key=len), *values)
+        else:
+            refuse_empty(parameter.human_readable_name.strip("[]."), *values)

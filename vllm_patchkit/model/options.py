@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices
+from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices, refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
 StrPath = str | os.PathLike[str]
@@ -43,6 +43,9 @@ class Options:
         for name in ("catalogs", "profiles", "with_patches", "without_patches", "patches"):
             if isinstance(getattr(self, name), str | os.PathLike):
                 raise UsageError(Problem(f"{name} is one value, not a list", "put it in a list"))
+            refuse_empty(f"a value of {name}", *getattr(self, name))
+        for name in ("target", "image", "arch", "manifest"):
+            refuse_empty(name, getattr(self, name))
 
 
 DEFAULT_OPTIONS = Options()

@@ -17,9 +17,10 @@ from vllm_patchkit.operations.planning import (
     plan_or_refuse,
 )
 from vllm_patchkit.planner.selection import servers_for
+from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.delivery import Delivery
-from vllm_patchkit.runtime.errors import Problem, UsageError, as_patchkit_error
-from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
+from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
+from vllm_patchkit.runtime.receipts import check_receipts_folder, failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.targets.identity import Install
 
@@ -41,6 +42,8 @@ def apply(
     """
     if isinstance(command, str):
         raise UsageError(Problem("command is one string, not a list", "put its words in a list"))
+    refuse_empty("shadow", shadow)
+    refuse_empty("receipts", receipts)
     delivery = Delivery(
         command=command, shadow=shadow, guard=guard, receipts=receipts, allow_no_vllm=allow_no_vllm
     )
@@ -54,6 +57,7 @@ def apply_with_delivery(
 
     `locate_quickly` returns vLLM's folder, if that is known without starting a Python.
     """
+    check_receipts_folder(delivery.receipts)
     with receipt_on_failure(delivery.receipts):
         catalog = catalog_for(options)
         with error_report(Report(notes=list(catalog.notes))):
@@ -64,7 +68,11 @@ def apply_with_delivery(
             report = Report(notes=notes, no_vllm=True)
         else:
             report = deliver(Request(options, catalog, root, tuple(catalog.notes)), delivery)
-    leave_receipt(delivery.receipts, report.to_json())
+    try:
+        leave_receipt(delivery.receipts, report.to_json())
+    except PatchkitError as error:
+        error.report = report
+        raise
     return report
 
 

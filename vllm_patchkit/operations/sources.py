@@ -93,6 +93,7 @@ def without_followers(sources: list[Source]) -> list[Source]:
 
 def job_options(choices: Choices) -> Options:
     """The options of a job's setup script, without its paths, which are the container's."""
+    choices.check()
     image = choices.text("image")
     return replace(
         options_from(choices), catalogs=(), builtin_catalog=True, target=None, image=image

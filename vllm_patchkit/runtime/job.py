@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.choices import Choices, refuse_unobeyed_variables
 from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
 from vllm_patchkit.runtime.delivery import Delivery, delivery_from
 from vllm_patchkit.runtime.errors import (
@@ -18,6 +18,7 @@ from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.receipts import (
     blank_report,
+    check_receipts_folder,
     failure_report,
     leave_receipt,
 )
@@ -60,7 +61,7 @@ class Arguments:
                 self.dry_run = True
             elif word.partition("=")[0] == "--shadow":
                 self.shadow = word.partition("=")[2] if "=" in word else next(rest, "")
-                if not self.shadow or self.shadow.startswith("-"):
+                if not self.shadow.strip() or self.shadow.startswith("-"):
                     raise _usage_error("--shadow takes a folder")
             elif word == "--":
                 self.command = list(rest)
@@ -114,7 +115,6 @@ class Job:
             return 0
         report = self._patch_and_log(arguments)
         if not arguments.dry_run:
-            leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
             self.importer.keep_bytecode()
         if arguments.command and not arguments.dry_run and "error" not in report:
             assert self._delivery
@@ -131,14 +131,17 @@ class Job:
         try:
             as_json = self.choices.flag("json")
             self.choices.check()
+            refuse_unobeyed_variables(self.settings, os.environ)
+            shadow = arguments.shadow or self.choices.text("shadow")
             delivery = self._delivery = delivery_from(
-                self.choices, arguments.command, arguments.shadow, dry_run=arguments.dry_run
+                self.choices, arguments.command, shadow, dry_run=arguments.dry_run
             )
             # With --allow-no-vllm there may be nothing to patch, so the check waits for a target.
             if not delivery.allow_no_vllm:
                 self.check()
             if not arguments.dry_run:
                 self._run_before_scripts()
+                check_receipts_folder(delivery.receipts)
             if root := delivery.find_root(self.choices.text("target"), self.servers(), own_vllm):
                 report = blank_report(root)
                 self.check()
@@ -150,12 +153,18 @@ class Job:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
             else:
                 self._run_after_scripts(report)
+                self._leave_receipt(report)
         except Exception as caught:  # noqa: BLE001 (every failure gets a message and a receipt)
             report = failure_report(as_patchkit_error(caught), report)
             log_failure(report, as_json=as_json)
+            if not arguments.dry_run:
+                self._leave_receipt(report)
         else:
             log_success(report, as_json=as_json, written=not arguments.dry_run)
         return report
+
+    def _leave_receipt(self, report: Document) -> None:
+        leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
 
     def _run_before_scripts(self) -> None:
         if self.settings["before"]:

@@ -8,7 +8,7 @@ import sys
 
 from vllm_patchkit.runtime import tasks
 from vllm_patchkit.runtime.console import log, warn
-from vllm_patchkit.runtime.errors import PatchkitError
+from vllm_patchkit.runtime.errors import PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import digest, digest_of, package_of
 from vllm_patchkit.runtime.trees import Directory
 
@@ -48,10 +48,25 @@ def failure_report(error: PatchkitError, known: Document | None = None) -> Docum
     return {**(known or blank_report()), "error": error.to_json()}
 
 
+def check_receipts_folder(folder: StrPath | None) -> None:
+    """Makes the folder, if one is given. Raises now if no receipt could be written later."""
+    if not folder:
+        return
+    trial = os.path.join(folder, f".{PREFIX}{os.urandom(6).hex()}.partial")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        open(trial, "x").close()
+        os.unlink(trial)
+    except OSError as error:
+        raise _no_receipt(folder, error) from error
+
+
 def leave_receipt(
     folder: StrPath | None, report: Document, bundle: str | None = None, build: str | None = None
 ) -> None:
-    """Writes a receipt of the report, if a folder is given. Failing that is only a warning.
+    """Writes a receipt of the report, if a folder is given.
+
+    Failing that is an error, unless the report has an error already, which must not be hidden.
 
     `bundle` is the checksum of the bundle that ran, and `build` says which of its builds it found.
     """
@@ -61,13 +76,20 @@ def leave_receipt(
         patched = None if "error" in report else patched_digest(report)
         receipt = tasks.new_receipt("patch", report["target"]["location"] or "/", report, patched)
         name = tasks.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
-    except OSError as error:
-        warn(f"no receipt was written to {os.fspath(folder)}: {error.strerror or error}")
-    except PatchkitError as error:
-        warn(f"no receipt was written to {os.fspath(folder)}: {error}")
+    except (OSError, PatchkitError) as error:
+        failure = _no_receipt(folder, error)
+        if "error" not in report:
+            raise failure from error
+        warn(failure.problems[0].message)
     else:
         # `audit` ties a log to its receipts by this line.
         log(sys.stderr, [f"vllm-patchkit: task {tasks.task_name(receipt)} left the receipt {name}"])
+
+
+def _no_receipt(folder: StrPath, error: Exception) -> SystemFailureError:
+    reason = getattr(error, "strerror", None) or error
+    message = f"no receipt can be written to {os.fspath(folder)}: {reason}"
+    return SystemFailureError(Problem(message, "give --receipts a folder that can be written"))
 
 
 def patched_digest(report: Document) -> str:

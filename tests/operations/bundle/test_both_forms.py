@@ -172,6 +172,46 @@ def test_a_misspelt_flag_stops_a_bundle_as_it_stops_apply(bundle, launch, site, 
     assert site.read(A) == SOURCE
 
 
+def test_a_variable_that_a_bundle_cannot_obey_stops_it(bundle, launch, site):
+    script = bundle("--profile", "more")
+    for name in ("PROFILE", "CATALOG", "PROFLE"):
+        launch(script, **{f"PATCHKIT_{name}": "other"}).exits(2).says(f"PATCHKIT_{name} is")
+    assert site.read(A) == SOURCE
+    launch(script, PATCHKIT_PROFILE="more", PATCHKIT_IGNORE_FIXED="0").exits(0)
+
+
+def test_a_selecting_variable_is_obeyed_or_refused(bundle, launch, form):
+    result = launch(bundle(), PATCHKIT_WITH="y", PATCHKIT_JSON="1")
+    if form == "frozen":
+        result.exits(2).says("PATCHKIT_WITH is 'y'")
+    else:
+        assert result.exits(0).states == {"x": "applied", "y": "applied"}
+
+
+def test_a_job_may_inherit_the_variables_that_made_its_bundle(bundle, launch, catalog, monkeypatch):
+    variables = {"PATCHKIT_CATALOG": str(catalog.root), "PATCHKIT_NO_BUILTIN_CATALOG": "1"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    script = bundle()
+    launch(script, **variables).exits(0)
+    launch(script, PATCHKIT_CATALOG="/another").exits(2)
+
+
+def test_the_variable_of_a_shadow_is_obeyed(bundle, launch, site, tmp_path):
+    launch(bundle(), PATCHKIT_SHADOW=str(tmp_path / "shadow")).exits(0)
+    assert (site.read(A), (tmp_path / "shadow" / A).read_text()) == (SOURCE, PATCHED)
+
+
+def test_a_receipt_that_cannot_be_written_stops_the_job(bundle, launch, site, tmp_path):
+    logs = tmp_path / "logs"
+    (tmp_path / "late.sh").write_text(f"rmdir {logs} && touch {logs}")
+    script = bundle("--receipts", logs, "--after", tmp_path / "late.sh")
+    launch(script).exits(4).says("no receipt can be written")
+    site.install({A: SOURCE})
+    launch(script).exits(4).says("no receipt can be written")
+    assert site.read(A) == SOURCE
+
+
 def test_a_time_out_that_is_accepted_when_bundling_works_in_the_job(bundle, launch):
     launch(bundle("--lock-timeout", "inf")).exits(0)
     bundle("--lock-timeout", "nan", code=2).says("is not a number")

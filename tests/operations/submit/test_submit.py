@@ -144,7 +144,8 @@ def test_each_image_gets_its_own_patches_and_any_other_build_stops(cluster, form
 @in_containers
 def test_no_variable_of_the_job_changes_the_patches(cluster, form, site):
     variables = {"WITHOUT": "x", "PATCH": "y", "TARGET": str(site.root), "JSON": "ture"}
-    variables = {f"{old}PATCHKIT_{k}": v for k, v in variables.items() for old in ("", "VLLM_")}
+    variables |= {"SHADOW": "/nowhere", "PROFLE": "more"}
+    variables = {f"PATCHKIT_{name}": value for name, value in variables.items()}
     cluster.start(cluster.plan().bundle, cluster.main, **variables).exits(0).says("serves 2")
 
 

@@ -26,7 +26,9 @@ from vllm_patchkit.runtime.locate import own_vllm
 
 
 @click.command(cls=CommandWithProgram)
-@shared_options(TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM)
+@shared_options(
+    TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM, leaves_receipts=True
+)
 def apply(choices: Choices) -> None:
     """Patch an installed vLLM, or change nothing and say why.
 

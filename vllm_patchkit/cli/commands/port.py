@@ -17,7 +17,6 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.console import warn
 
 
 @click.command(epilog=KINDS_OF_TARGET)
@@ -66,7 +65,9 @@ def port(
     if resume:
         for option in (*CATALOG_OPTIONS, *SELECTION_OPTIONS):
             if choices.given.get(option.name):
-                warn(f"{option.flag} has no effect with --continue, which keeps the first run's")
+                raise click.UsageError(
+                    f"{option.flag} has no effect with --continue, which keeps the first run's"
+                )
         result = continue_port(**keywords)
     elif source and target:
         result = port(ids, options_from(choices), source=source, target=target, **keywords)

@@ -13,7 +13,6 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.console import warn
 
 
 @click.command(epilog=KINDS_OF_TARGET)
@@ -57,9 +56,9 @@ def verify(
 
     as_json = choices.flag("json")
     if as_json and markdown:
-        warn("--markdown has no effect with --json")
+        raise click.UsageError("--markdown has no effect with --json")
     if details and (as_json or markdown):
-        warn("--details has no effect with --json or --markdown")
+        raise click.UsageError("--details has no effect with --json or --markdown")
     result = verify(
         targets,
         options_from(choices),

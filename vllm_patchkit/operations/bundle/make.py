@@ -30,11 +30,12 @@ from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_
 from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import reachable, servers_for
-from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.choices import Choices, refuse_empty, variable_digest
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
+from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
 
@@ -83,24 +84,28 @@ def make_bundle(
     progress: Progress = silent,
 ) -> Bundle:
     """Writes one self-contained setup script. With `targets`, it is frozen for those."""
+    refuse_empty("receipts", receipts)
+    if targets and pythons:
+        message = "--python has no effect with --for: a frozen bundle runs on any Python"
+        raise UsageError(Problem(message, "leave it out"))
     catalog = catalog_for(options)
     scripts_before = [_chained_script(Path(path), Path(output)) for path in before]
     scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
     refuse_to_overwrite(Path(output))  # before any download
     warnings = list(catalog.notes)
+    sources = [source for name in targets for source in sources_of(os.fspath(name))]
     if targets:
-        sources = [source for name in targets for source in sources_of(os.fspath(name))]
         contents = _frozen_for(without_followers(sources), catalog, options, progress)
         chained = [name for name, _ in scripts_before + scripts_after]
         warnings += _displaced_scripts(sources, chained)
-        if pythons:
-            warnings.append("--python has no effect with --for: a frozen bundle runs on any Python")
     else:
         versions = checked_pythons(pythons or DEFAULT_PYTHONS)
         contents = engine_contents(versions, catalog, *reachable(catalog, options))
         settings = {**contents.settings, "servers": servers_for(catalog, options)}
         contents = replace(contents, settings=settings)
     warnings += contents.warnings
+    if made_with := _variables_used(options, sources):
+        contents = replace(contents, settings={**contents.settings, "made_with": made_with})
 
     allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
     baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)
@@ -148,6 +153,24 @@ def baked_options(
     baked |= {name: value for name, value in others.items() if value}
     Choices(baked, variables={}).check()  # refuses now what the job would refuse later
     return baked
+
+
+def _variables_used(options: Options, sources: Sequence[Source]) -> list[str]:
+    """The digests of the variables that the bundle obeys without having their options baked in.
+
+    A job has them too: Slurm hands on this shell's variables, and srtctl the recipe's.
+    """
+    used = [
+        (name, setting(name, source.image.variables))
+        for source in sources
+        if source.image
+        for name in SELECTING_SETTINGS
+    ]
+    if tuple(os.fspath(each) for each in options.catalogs) == Choices({}).folders("catalog"):
+        used.append(("catalog", setting("catalog")))
+    if not options.builtin_catalog:
+        used.append(("no_builtin_catalog", setting("no_builtin_catalog")))
+    return sorted({variable_digest(name, value) for name, value in used if value})
 
 
 def _frozen_for(
