@@ -109,6 +109,7 @@ class Report:
     error: PatchkitError | None = None
     guard: str | None = None  # "added", "in place" or "removed"
     no_vllm: bool = False
+    unmatched: bool = False  # no manifest matches the build, and the run was let pass
     lock_problems: tuple[Problem, ...] = ()  # how the plan differs from the catalog's lock
 
     @property
@@ -150,6 +151,8 @@ class Report:
             document["lock_problems"] = [problem.to_json() for problem in self.lock_problems]
         if self.no_vllm:
             document["no_vllm"] = True
+        if self.unmatched:
+            document["unmatched"] = True
         if self.error is not None:
             document["error"] = self.error.to_json()
         return document

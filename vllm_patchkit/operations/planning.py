@@ -141,6 +141,7 @@ class Request:
             manifest=selection.manifest.name if selection.manifest else None,
             matched_by=selection.matched_by,
             notes=notes,
+            unmatched=selection.unmatched,
         )
 
 

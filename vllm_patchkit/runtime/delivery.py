@@ -12,7 +12,7 @@ from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureErro
 from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_MODULE, GUARD_PTH
 from vllm_patchkit.runtime.guard_files import guard_for, starters_of
 from vllm_patchkit.runtime.locate import likely_pythons, locate
-from vllm_patchkit.runtime.receipts import UNMATCHED, applied_files
+from vllm_patchkit.runtime.receipts import applied_files
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.access import converge, preview
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
@@ -125,7 +125,7 @@ class Delivery:
             self._refuse_unless_shadowed(path, update, report["target"]["location"])
         self._guard, self._starter, self._notes = None, None, []
         self._old_starters = starters_of(baseline.current.read(GUARD_PTH))
-        if UNMATCHED in report["notes"]:
+        if report.get("unmatched"):
             if self.shadow:
                 return update
             return baseline.without_guard()  # the guard of an earlier build would stop this one
@@ -149,7 +149,7 @@ class Delivery:
         fields: dict[str, Any] = {"notes": [*report["notes"], *self._notes], "guard": update.guard}
         if not self.shadow:
             self._finish_in_place(root, update, report)
-        elif UNMATCHED not in report["notes"]:
+        elif not report.get("unmatched"):
             from vllm_patchkit.runtime.shadowing import deliver_shadow
 
             folder, self._shadow_hold = deliver_shadow(self, self._guard, root, update, timeout)

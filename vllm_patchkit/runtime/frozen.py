@@ -8,7 +8,6 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.job import Job
 from vllm_patchkit.runtime.locate import names_of
-from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Update
 from vllm_patchkit.runtime.trees import Directory
@@ -107,7 +106,7 @@ class FrozenJob(Job):
             tree = AsLoaded(baseline, elsewhere)
         build, is_patched = recognise(self.settings["builds"], tree, os.uname().machine)
         files = {} if is_patched else self._planned_files(build, tree)
-        if UNMATCHED in build["report"]["notes"]:
+        if build["report"].get("unmatched"):
             return build, Update()
         update = baseline.update_to(files, build["patches_by_file"], build["memo"], elsewhere)
         update.premises = build["premises"]

@@ -124,7 +124,8 @@ def _read(path: Path) -> Record:
         program=_text(document.get("program")),
         guarded=report.get("guard") in ("added", "in place"),
         no_vllm=report.get("no_vllm") is True,
-        unmatched=UNMATCHED in notes,
+        # Up to 0.8.0, only the note said so.
+        unmatched=report.get("unmatched") is True or UNMATCHED in notes,
         shadow=_text(report.get("shadow")),
         shadow_is_unused=_UNUSED_SHADOW_NOTE in notes,
     )

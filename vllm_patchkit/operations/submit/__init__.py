@@ -17,7 +17,6 @@ from vllm_patchkit.operations.submit import srtctl
 from vllm_patchkit.operations.submit.bundling import write_job_bundle
 from vllm_patchkit.runtime.console import warn
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.targets.recipe import read_recipe
 
 _WAIT_SECONDS = 3600
@@ -107,7 +106,7 @@ def _audit_command(folder: str, results: Sequence[Report]) -> tuple[str, ...]:
     """The strictest audit that a job with these images can pass."""
     words = ["vllm-patchkit", "audit", folder, "--wait", str(_WAIT_SECONDS)]
     with_vllm = [report for report in results if not report.no_vllm]
-    if not any(UNMATCHED in report.notes for report in with_vllm):
+    if not any(report.unmatched for report in with_vllm):
         words.append("--loaded")
     in_every_image = set.intersection(*map(_needed_patches, with_vllm))
     for name in sorted(in_every_image):
