@@ -59,8 +59,11 @@ def print_after_writing(
 
 
 def print_diff(diff: bytes) -> None:
-    """Prints a diff byte for byte, and on a terminal in colour."""
+    """Prints a diff byte for byte, but on a terminal in colour and with its controls spelt out."""
     with _stdout(work_is_done=False) as stream:
+        if stream.isatty():
+            text = escape_controls(diff.decode(errors="backslashreplace").replace("\r\n", "\n"))
+            diff = text.encode()
         if wants_colour(stream):
             diff = b"\n".join(_coloured(line) for line in diff.split(b"\n"))
         stream.buffer.write(diff)

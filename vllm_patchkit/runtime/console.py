@@ -29,11 +29,19 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def write_lines(stream: TextIO, lines: Iterable[str]) -> None:
-    """Writes all lines at once, so that tasks that share a log do not mix. Raises OSError."""
-    text = "".join(f"{line}\n" for line in lines)
-    if not wants_colour(stream):
-        for code in STYLES.values():
-            text = text.replace(code, "")
+    """Writes all lines at once, so that tasks that share a log do not mix. Raises OSError.
+
+    No control character gets through, except in the codes of our own styles.
+    """
+    first, *pieces = "".join(f"{line}\n" for line in lines).split("\x1b")
+    text = escape_controls(first)
+    has_colour = wants_colour(stream)
+    for piece in pieces:
+        piece = f"\x1b{piece}"
+        style = next((code for code in STYLES.values() if piece.startswith(code)), "")
+        if has_colour:
+            text += style
+        text += escape_controls(piece.removeprefix(style))
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()

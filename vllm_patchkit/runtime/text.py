@@ -23,8 +23,19 @@ STYLES = {
 }
 _LABEL_WIDTH = 9
 _FILES_LISTED = 20
-# Every control character but the tab and the newline.
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+# Every control character but the tab and the newline, and those that reorder or hide text. The
+# joiners U+200C and U+200D stay, since some languages cannot be written without them.
+_CONTROLS = (
+    *range(9),
+    *range(11, 32),
+    *range(0x7F, 0xA0),
+    *(0x061C, 0x200B, 0x200E, 0x200F, 0xFEFF),
+    *range(0x2028, 0x202F),
+    *range(0x2060, 0x2070),
+    *range(0xFFF9, 0xFFFC),
+    *range(0xE0000, 0xE0080),
+)
+_ESCAPES = {code: f"\\x{code:02x}" if code < 256 else ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 
 def styled(text: str, style: str) -> str:
@@ -33,7 +44,7 @@ def styled(text: str, style: str) -> str:
 
 
 def escape_controls(text: str) -> str:
-    """A user's text, with the characters that would steer a terminal spelt out."""
+    """A user's text, with the characters that would steer a terminal or hide text spelt out."""
     return text.translate(_ESCAPES)
 
 
