@@ -77,7 +77,6 @@ def test_an_excluded_edit_needs_no_original_and_is_not_in_the_summary(new, sourc
     [
         ("diff", [NO_BASE, NO_PACKAGE]),
         ("pr", [NO_BASE, NO_PACKAGE]),
-        ("script", [NO_BASE]),
         ("edits", []),
     ],
     indirect=["source"],
@@ -90,7 +89,7 @@ def test_an_option_without_effect_is_a_warning(new, source, warnings, site, base
 
 @pytest.mark.parametrize("source", ["script", "edits"], indirect=True)
 def test_a_work_folder_is_of_no_use_without_a_diff(new, source, tmp_path):
-    new(*source, "--work", tmp_path / "work").says("--work has no effect")
+    new(*source, "--work", tmp_path / "work", code=2).says("--work has no effect")
 
 
 @pytest.mark.parametrize("source", ["diff", "pr", "script"], indirect=True)

@@ -59,6 +59,13 @@ class Source:
         if self.folder and self.base:
             remedy = "give that vLLM to --target, and then carry the patches over with `port`"
             raise UsageError(Problem("a folder of diffs takes no --base", remedy))
+        if self.script is not None and self.base:
+            raise UsageError(Problem("--base has no effect with --from-script", "leave it out"))
+        for_a_diff = {"--root": self.paths.root, "--strip": self.paths.strip, "--work": self.work}
+        for flag, value in for_a_diff.items():
+            if value is not None and (self.edits or self.script is not None):
+                message = f"{flag} has no effect without --from-diff or --from-pr"
+                raise UsageError(Problem(message, "leave it out"))
 
     def paths_for(self, identity: Identity) -> PathOptions:
         """The path options, with the target's own server first among the packages."""
@@ -99,10 +106,6 @@ class Source:
             warnings.append("--base has no effect without --from-edits, or a diff to merge")
         if is_diff and self.paths.packages and changed.isdisjoint(self.paths.packages):
             warnings.append("--package has no effect: the diff changes no such package")
-        if not is_diff and (self.paths.root or self.paths.strip is not None):
-            warnings.append("--root and --strip have no effect without --from-diff or --from-pr")
-        if not is_diff and self.work:
-            warnings.append("--work has no effect without --from-diff or --from-pr")
         return warnings
 
     def _bases_of_diff(self, identity: Identity, cleanup: ExitStack) -> Iterator[Tree]:
