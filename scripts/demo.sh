@@ -67,7 +67,7 @@ serve() {
     PATH=$PWD/$job/venv/bin:$PATH show "Run it, as a job would." bash "$job/patchkit.sh"
     show "Now the server answers." ask_the_server
     show "The server's own process has left the proof." \
-        vllm-patchkit audit "$job/receipts" --loaded
+        vllm-patchkit audit "$job/receipts"
 
     show "A reinstall of vLLM undoes the patch." scripts/server.sh reinstall "$job/venv"
     show_failure "The guard stops the server." ask_the_server

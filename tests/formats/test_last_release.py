@@ -191,13 +191,13 @@ def test_old_and_new_receipts_are_audited_together(old, new, old_bundle, catalog
     old("apply", "--target", sites[0], *only(catalog), env=task(0)).exits(0)
     launch(old_bundle, sites[1], **task(1)).exits(0)
     new("apply", "--target", sites[2], *only(catalog), env=task(2)).exits(0)
-    receipts = new("audit", logs, "--expect", "3", "--json").exits(0).json["receipts"]
+    receipts = new("audit", logs, "--no-loaded", "--expect", "3", "--json").exits(0).json["receipts"]
     assert [receipt["verdict"] for receipt in receipts] == ["ok", "ok", "ok"]
     assert len({receipt["digest"] for receipt in receipts}) == 1
 
     sites[3].write("vllm/k.cu", "drifted;\n")
     old("apply", "--target", sites[3], *only(catalog), env=task(3)).exits(1)
-    receipts = new("audit", logs, "--json").exits(1).json["receipts"]
+    receipts = new("audit", logs, "--no-loaded", "--json").exits(1).json["receipts"]
     assert [each["task"] for each in receipts if each["verdict"] == "failed"] == ["7.0.3"]
 
 
@@ -436,7 +436,7 @@ RUNS = [
     (2, "pin site --like absent --name other"),
     (0, "apply --shadow shadow"),
     (0, "apply --receipts logs"),
-    (0, "audit logs"),
+    (0, "audit served"),
     (1, "apply --receipts logs --target drifted"),
     (1, "audit logs"),
     (0, "revert"),
@@ -454,6 +454,7 @@ def json_runs(release, old_catalog, folder):
     fresh_site(folder / "site")
     fresh_site(folder / "drifted").write("vllm/k.cu", "drifted;\n")
     Site(folder / "unknown").install(ORIGINAL, "8.0.0", "123456789")
+    shutil.copytree(Path(__file__).with_name("receipts-1-counted"), folder / "served")
     work.write("fix.diff", DIFF)
     work.write("failed.log", "RuntimeError: it broke\n")
 

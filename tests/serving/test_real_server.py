@@ -52,14 +52,14 @@ def test_the_server_has_its_patch_or_does_not_start(venv, tmp_path):
     sources = ["--no-builtin-catalog", "--catalog", CATALOG, "--for", wheel("0.24.0")]
     patchkit("bundle", "-o", bundle, *sources, "--receipts", receipts).exits(0)
     run("bash", bundle, env={"PATH": f"{venv}/bin:/usr/bin:/bin"}).exits(0).says(PATCH)
-    patchkit("audit", receipts, "--loaded").exits(1).says("no process has loaded")
+    patchkit("audit", receipts).exits(1).says("no process has loaded")
 
     patched = server("ask", venv)
     assert patched.returncode == 0, patched.stderr
     answer = json.loads(patched.stdout)
     assert answer["version"] == "0.24.0"
     assert answer["token_ids"]
-    patchkit("audit", receipts, "--loaded", "--require", PATCH).exits(0)
+    patchkit("audit", receipts, "--require", PATCH).exits(0)
 
     reinstall = server("reinstall", venv)
     assert reinstall.returncode == 0, reinstall.stderr

@@ -214,7 +214,9 @@ def _audit_claims(audit: Audit) -> Iterator[str]:
         yield f"{without} without vLLM"
     if audit.workers is not None:
         yield f"srtctl started {counted(audit.workers, 'worker')}, and none is missing"
-    elif audit.expected is None:
+    elif audit.steps is not None:
+        yield f"no task is missing from {counted(audit.steps, 'Slurm step')}"
+    elif not audit.is_counted:
         yield "nothing says how many tasks there should be"
 
 

@@ -22,6 +22,7 @@ _SLURM_VARIABLES = {
     "node_id": "SLURM_NODEID",
     "proc_id": "SLURM_PROCID",
 }
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids from here on are of steps that srun did not start
 
 
 def new_receipt(stage: str, root: str, report: Any, digest: str | None) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def new_receipt(stage: str, root: str, report: Any, digest: str | None) -> dict[
         "stage": stage,
         "host": os.uname().nodename,
         "slurm": {key: os.environ.get(variable) for key, variable in _SLURM_VARIABLES.items()},
+        **_slurm_counts(),
         # Two containers have the same path, but not the same folder.
         "root": f"{status.st_dev}:{status.st_ino}:{os.path.realpath(root)}",
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now // 10**9)),
@@ -42,6 +44,20 @@ def new_receipt(stage: str, root: str, report: Any, digest: str | None) -> dict[
         "digest": None if error else digest,
         "report": report,
     }
+
+
+def _slurm_counts() -> dict[str, int | None]:
+    """How many tasks this step has, and how many nodes its job."""
+    step, tasks = _number("SLURM_STEP_ID"), None
+    # In a batch script or in salloc's shell, SLURM_NTASKS is what a later step may have.
+    if step is not None and step < FIRST_SPECIAL_STEP:
+        tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")
+    return {"step_tasks": tasks, "job_nodes": _number("SLURM_JOB_NUM_NODES")}
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
 
 
 def task_name(receipt: dict[str, Any]) -> str:

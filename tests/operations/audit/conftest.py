@@ -31,7 +31,11 @@ def pauses(monkeypatch):
         @staticmethod
         def sleep(seconds):
             assert events, "the wait should have ended"
-            events.pop(0)()
+            try:
+                events.pop(0)()
+            except pytest.skip.Exception:  # --quick leaves a test out when it starts a process
+                events.clear()
+                raise
 
     monkeypatch.setattr("vllm_patchkit.operations.audit.time", Clock)
     yield events

@@ -15,6 +15,7 @@ from vllm_patchkit.cli.views import audit_lines
 
 A = "vllm/a.py"
 SOURCE = "x = 1\n"
+IMPORT = "import site, sys; site.addsitedir(sys.argv[1]); import vllm"
 # The step of a container that runs the script, on srtctl's main and on its older branch.
 SCRIPT_STEPS = {
     "main": 'echo "Running setup script: $0 (fallback $0.other)" && if [ -f "$0" ]; then bash "$0";'
@@ -51,7 +52,7 @@ class Job:
     def options(self, **options):
         return Options(catalogs=[self.catalog], builtin_catalog=False, **options)
 
-    def bundle(self, name, *containers, guard=False, **options):
+    def bundle(self, name, *containers, guard=True, **options):
         """A frozen bundle for the builds of these containers."""
         path = self.folder / name
         targets = [container.site for container in containers]
@@ -80,6 +81,9 @@ class Job:
     def audit(self, *expect, **options):
         return audit(self.logs, *expect, **options)
 
+    def audit_patching(self, *expect, **options):
+        return self.audit(*expect, loaded=False, **options)
+
     def rewrite_receipts(self, change):
         for path in self.receipts.iterdir():
             receipt = json.loads(path.read_text())
@@ -100,7 +104,7 @@ class Container:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         return self.log.open("a")
 
-    def patch(self, guard=False, shadow=None, allow_no_vllm=False, host=None, **options):
+    def patch(self, guard=True, shadow=None, allow_no_vllm=False, host=None, **options):
         """Runs `apply` as the setup script. It may fail."""
         system = os.uname()
         system = os.uname_result((system.sysname, host or system.nodename, *system[2:]))
@@ -128,9 +132,19 @@ class Container:
         return self._run(command, PATH=path, PYTHONPATH=str(self.site.root))
 
     def load(self):
-        """Imports vLLM in a Python that has this root as its site-packages."""
-        code = "import site, sys; site.addsitedir(sys.argv[1]); import vllm"
-        return self._run([sys.executable, "-ISB", "-c", code, self.site.root])
+        """Runs a server in a Python that has this root as its site-packages."""
+        server = self.job.folder / "serve.py"
+        server.write_text(IMPORT)
+        return self._run([sys.executable, "-ISB", server, self.site.root])
+
+    def probe(self):
+        return self._run([sys.executable, "-ISB", "-c", IMPORT, self.site.root])
+
+    def next_step(self, **slurm):
+        """A task of the next step, in this container."""
+        task = self.job.container(**slurm)
+        task.site = self.site
+        return task
 
     def reinstall(self):
         self.site.install({A: SOURCE})

@@ -106,7 +106,7 @@ def test_users_text_stays_text(bundle, launch, site, catalog, tmp_path):
     catalog.patch("x", {"file": A, "append": f"z = 1  # {' '.join(evil.split())}"}, summary=evil)
     script = bundle("--image", evil, "--receipts", tmp_path / evil, name="a b'$(touch pwned).sh")
     launch(script).exits(0)
-    patchkit("audit", tmp_path / evil).exits(0)
+    patchkit("audit", tmp_path / evil, "--no-loaded").exits(0)
     assert not (tmp_path / "pwned").exists()
 
 

@@ -28,7 +28,7 @@ def task(catalog, tmp_path):
 
 
 def verdicts(tmp_path, *words, code):
-    result = patchkit("audit", tmp_path / "logs", "--json", *words).exits(code)
+    result = patchkit("audit", tmp_path / "logs", "--no-loaded", "--json", *words).exits(code)
     return [receipt["verdict"] for receipt in result.json["receipts"]]
 
 

@@ -32,7 +32,7 @@ def test_eight_tasks_on_a_shared_root(headline_bundles, form, vllm_024, tmp_path
     result, serving = srun(headline_bundles[form], tmp_path, vllm_024.root)
     assert len(serving) == 8, result.text
     assert result.exits(0).out.count("2 files changed") == 1
-    patchkit("audit", tmp_path / "logs", "--expect", "8").exits(0).says("8 receipts from 8 hosts")
+    patchkit("audit", tmp_path / "logs", "--no-loaded").exits(0).says("8 receipts from 8 hosts")
 
 
 def test_a_root_each_and_then_one_that_has_drifted(headline_bundles, form, tmp_path):
@@ -40,11 +40,11 @@ def test_a_root_each_and_then_one_that_has_drifted(headline_bundles, form, tmp_p
     roots = f"{tmp_path}/root$SLURM_PROCID"
     result, serving = srun(headline_bundles[form], tmp_path, roots)
     assert len(serving) == result.exits(0).out.count("2 files changed") == 8
-    patchkit("audit", tmp_path / "logs", "--expect", "8").exits(0)
+    patchkit("audit", tmp_path / "logs", "--no-loaded").exits(0)
 
     (tmp_path / "logs").rename(tmp_path / "first-logs")
     patchkit("revert", "--target", sites[5]).exits(0)
     sites[5].write(MSA, sites[5].read(MSA).replace("prefill_topk", "renamed"))
     result, serving = srun(headline_bundles[form], tmp_path, roots)
     assert (result.code, serving) == (1, [f"node{n}" for n in range(8) if n != 5])
-    patchkit("audit", tmp_path / "logs", "--expect", "8").exits(1).says("failed on node5\n")
+    patchkit("audit", tmp_path / "logs", "--no-loaded").exits(1).says("failed on node5\n")

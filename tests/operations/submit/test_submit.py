@@ -54,7 +54,7 @@ def test_it_runs_srtctl_with_the_bundle_and_prints_the_audit(cluster, srtctl):
         "applies   x",
         f"got apply -f job.yaml --setup-script {bundle.name} --tags a -o out with y "
         f"{home}/srtslurm.yaml .",
-        f"vllm-patchkit audit {home}/out/41/logs --wait 3600 --loaded --require x\n",
+        f"vllm-patchkit audit {home}/out/41/logs --job 41 --wait 3600 --require x\n",
         f"{home}/out/42/logs",
     )
     assert result.out.index("applies   x") < result.out.index("srtctl got")

@@ -31,17 +31,21 @@ from vllm_patchkit.runtime.errors import ConflictError
     help="Fail unless every task with vLLM has this patch, applied or fixed. Repeatable.",
 )
 @click.option(
-    "--loaded",
-    is_flag=True,
-    help="Fail unless every worker has loaded the patched vLLM. The job needs --guard for this.",
+    "--loaded/--no-loaded",
+    default=True,
+    help="With --no-loaded, check only the patching, and not that a server has loaded its result.",
 )
 @click.option(
     "--wait", type=float, metavar="SECONDS", help="Wait up to this long for the audit to pass."
 )
-@click.option("--job", metavar="ID", help="The Slurm job to check, if DIR has receipts of several.")
+@click.option(
+    "--job",
+    metavar="ID",
+    help="The Slurm job to check. Default: the one that this runs in, if any.",
+)
 @shared_options(JSON)
 def audit(choices: Choices, folder: str, expect: int | None, **keywords: Any) -> int:
-    """Check that every task of a job is patched.
+    """Check that every task of a job has loaded its patches.
 
     DIR is the folder that --receipts named when the job was patched, or srtctl's log folder.
     """

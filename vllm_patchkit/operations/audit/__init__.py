@@ -1,7 +1,8 @@
 """The `audit` command: checks in a job's receipts that every task has the right code.
 
 `folder` reads the receipts (`records`) and srtctl's logs (`logs`). `tasks` sorts the receipts into
-tasks, `containers` matches those with the logs, and `verdicts` judges them.
+tasks, `containers` matches those with the logs, `steps` with Slurm's counts, and
+`verdicts` judges them.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_patchkit.model.options import StrPath
+from vllm_patchkit.operations.audit import steps
 from vllm_patchkit.operations.audit.containers import (
     container_findings,
     count_workers,
@@ -25,7 +27,9 @@ from vllm_patchkit.operations.audit.records import Record
 from vllm_patchkit.operations.audit.results import Audit, Finding, Receipt
 from vllm_patchkit.operations.audit.tasks import Task, group_into_tasks, jobs_of, records_of_job
 from vllm_patchkit.operations.audit.verdicts import judge
+from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.text import counted
 
 __all__ = ["Audit", "Receipt", "audit"]
 
@@ -41,6 +45,8 @@ class _Criteria:
     required: tuple[str, ...]
     loaded: bool
     job: str | None
+    job_is_own: bool  # the job was not named, but is the one that this process runs in
+    waits: bool
 
 
 def audit(
@@ -48,20 +54,31 @@ def audit(
     expect: int | None = None,
     *,
     require: Iterable[str] = (),
-    loaded: bool = False,
+    loaded: bool = True,
     wait: float | None = None,
     job: str | None = None,
 ) -> Audit:
     """Checks the tasks of one job, from a folder of receipts or from srtctl's log folder.
 
     The audit fails if a task failed, if tasks differ that should not, if a receipt cannot be read,
-    or if there are fewer tasks than `expect` or than the logs show. Each task with vLLM must have
-    the patches in `require`, and with `loaded` it must have loaded them. The audit is repeated
-    until its verdict is certain, for up to `wait` seconds. `job` picks one Slurm job.
+    or if there are fewer tasks than `expect`, the logs or Slurm's steps say. Each task with vLLM
+    must have the patches in `require`, and unless `loaded` is false it must have loaded them. The
+    audit is repeated until its verdict is certain, for up to `wait` seconds. `job` picks one Slurm
+    job; inside a job, it is that one by default.
     """
     _check_numbers(expect, wait)
     _check_job_id(job)
-    criteria = _Criteria(os.fspath(folder), expect, _checked_patch_ids(require), loaded, job)
+    refuse_empty("folder", folder)
+    own_job = os.environ.get("SLURM_JOB_ID") or None
+    criteria = _Criteria(
+        folder=os.fspath(folder),
+        expect=expect,
+        required=_checked_patch_ids(require),
+        loaded=loaded,
+        job=job or own_job,
+        job_is_own=job is None and own_job is not None,
+        waits=bool(wait),
+    )
     deadline = time.monotonic() + (wait or 0)
     while True:
         started = time.monotonic()
@@ -122,6 +139,7 @@ def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
         findings += container_findings(tasks, contents.logs)
     if problem := _too_few_tasks(tasks, criteria):
         findings.append(Finding(problem))
+    findings += steps.step_findings(tasks)
 
     result = Audit(
         receipts=(*contents.unreadable, *receipts),
@@ -129,7 +147,11 @@ def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
         required=criteria.required,
         expected=criteria.expect or None,
         workers=_workers_started(contents),
+        steps=_steps_that_count(tasks, contents),
     )
+    if criteria.waits and result.passed and not result.is_counted:
+        findings = [_unknown_count(tasks, contents)]
+        result = replace(result, problems=(findings[0].problem,))
     has_ended = contents.sweep is not None and contents.sweep.has_ended
     return result, result.passed or has_ended or any(finding.is_final for finding in findings)
 
@@ -172,6 +194,25 @@ def _workers_started(contents: Contents) -> int | None:
     return count_workers(contents.logs)
 
 
+def _steps_that_count(tasks: Sequence[Task], contents: Contents) -> int | None:
+    """The number of Slurm's steps, if their sizes say how many tasks the whole job has."""
+    # srtctl starts a step for each worker, so only its log can say how many are to come.
+    if contents.has_logs or steps.silent_nodes(tasks) or not steps.are_all_counted(tasks):
+        return None
+    return len(steps.counted_steps(tasks))
+
+
+def _unknown_count(tasks: Sequence[Task], contents: Contents) -> Finding:
+    """Why a wait cannot end in a pass, though all tasks so far are good."""
+    message = "nothing says how many tasks there should be, so a later one would be missed"
+    remedy = "give their number with --expect"
+    silent = steps.silent_nodes(tasks)
+    if silent and steps.are_all_counted(tasks) and not contents.has_logs:
+        message += f": the job has {counted(silent, 'node')} without a receipt"
+        return Finding(Problem(message, remedy))
+    return Finding(Problem(message, remedy), is_final=True)
+
+
 def _too_few_tasks(tasks: Sequence[Task], criteria: _Criteria) -> Problem | None:
     """A problem if there are fewer tasks than expected, or none that the criteria apply to."""
     # Where some tasks patch, one that only loaded must not make up for one that left nothing.
@@ -185,6 +226,11 @@ def _too_few_tasks(tasks: Sequence[Task], criteria: _Criteria) -> Problem | None
         message = "is not a folder, so it holds no receipt"
     elif not found and criteria.job:
         message = f"holds no receipt of job {criteria.job}"
+        if criteria.job_is_own:
+            message += ", in which this audit runs"
+            remedy += (
+                ". Give --job for another job, or unset SLURM_JOB_ID if the tasks do not have it"
+            )
     elif not found:
         message = "holds no receipt"
     elif found < (criteria.expect or 0):

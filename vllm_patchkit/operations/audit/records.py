@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +18,7 @@ LOAD = "load"
 
 _LARGEST_RECEIPT = 64 << 20
 _SECOND = 1_000_000_000
-_UNUSED_SHADOW_NOTE = "nothing uses the copy yet"
+_BARE_PYTHON = re.compile(r"python[\d.]*t?")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Record:
     job: str | None
     step: str | None
     process: str | None
+    step_tasks: int | None
+    job_nodes: int | None
     failure: str | None
     version: str | None
     commit: str | None
@@ -45,11 +48,12 @@ class Record:
     bundle: str | None
     build: str | None
     program: str | None
+    is_probe: bool
+    found_root_unpatched: bool
     guarded: bool
     no_vllm: bool
     unmatched: bool
     shadow: str | None
-    shadow_is_unused: bool
 
 
 class _NewerReceiptError(Exception):
@@ -102,7 +106,6 @@ def _read(path: Path) -> Record:
     stage = document.get("stage", PATCH)
     if stage not in (PATCH, LOAD):
         raise _NewerReceiptError(f"stage {stage}")
-    notes = "\n".join(report.get("notes", ()))
     return Record(
         file=path.name,
         stage=stage,
@@ -113,6 +116,8 @@ def _read(path: Path) -> Record:
         job=_text(slurm["job_id"]),
         step=_text(slurm["step_id"]),
         process=_text(slurm["proc_id"]),
+        step_tasks=_count(document.get("step_tasks")),
+        job_nodes=_count(document.get("job_nodes")),
         failure=_failure(document),
         version=_text(report["target"]["version"]),
         commit=_text(report["target"]["commit"]),
@@ -122,12 +127,13 @@ def _read(path: Path) -> Record:
         bundle=_text(document.get("bundle")),
         build=_text(document.get("build")),
         program=_text(document.get("program")),
+        is_probe=_is_probe(document),
+        found_root_unpatched=bool(report.get("changed")) and "shadow" not in report,
         guarded=report.get("guard") in ("added", "in place"),
         no_vllm=report.get("no_vllm") is True,
         # Up to 0.8.0, only the note said so.
-        unmatched=report.get("unmatched") is True or UNMATCHED in notes,
+        unmatched=report.get("unmatched") is True or UNMATCHED in report.get("notes", ()),
         shadow=_text(report.get("shadow")),
-        shadow_is_unused=_UNUSED_SHADOW_NOTE in notes,
     )
 
 
@@ -136,6 +142,20 @@ def _text(value: object) -> str | None:
     if value is not None and not isinstance(value, str):
         raise TypeError(f"found {type(value).__name__} in place of a string")
     return value or None
+
+
+def _count(value: object) -> int | None:
+    if value is not None and not isinstance(value, int):
+        raise TypeError(f"found {type(value).__name__} in place of a number")
+    return value
+
+
+def _is_probe(document: dict[str, Any]) -> bool:
+    """Whether a load is that of a process that only took a look, such as `python -c`."""
+    if "probe" in document:
+        return bool(document["probe"])
+    # The guard of 0.8.0 named such a process after its Python.
+    return bool(_BARE_PYTHON.fullmatch(document.get("program") or ""))
 
 
 def _time_ns(document: dict[str, Any]) -> int:

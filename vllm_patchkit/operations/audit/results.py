@@ -57,7 +57,8 @@ class Audit:
     """The tasks of a job, and what is wrong with them.
 
     `required` and `expected` are what was asked. `workers` is the number of workers that srtctl
-    started, or None if no log gives it.
+    started, or None if no log gives it. `steps` is the number of Slurm's steps, if their sizes are
+    what says how many tasks the job should have.
     """
 
     receipts: tuple[Receipt, ...]
@@ -65,6 +66,12 @@ class Audit:
     required: tuple[str, ...] = ()
     expected: int | None = None
     workers: int | None = None
+    steps: int | None = None
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether anything says how many tasks there should be."""
+        return (self.expected, self.workers, self.steps) != (None, None, None)
 
     @property
     def passed(self) -> bool:
@@ -80,6 +87,7 @@ class Audit:
             "required": list(self.required),
             "expected": self.expected,
             "workers": self.workers,
+            "steps": self.steps,
         }
         if not self.passed:
             document["error"] = ConflictError(*self.problems).to_json()

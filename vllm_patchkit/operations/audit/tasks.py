@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from vllm_patchkit.operations.audit.records import LOAD, PATCH, Record
+from vllm_patchkit.operations.audit.results import WORKER
+from vllm_patchkit.runtime.tasks import FIRST_SPECIAL_STEP
 
 
 @dataclass(frozen=True)
 class Task:
-    """The receipts of one task, oldest first. `role` and `log` come from srtctl's logs."""
+    """The receipts of one task, oldest first. `role` and `log` come from srtctl's logs.
+
+    `later_loads` are those of other steps from the root that this task has patched.
+    """
 
     records: tuple[Record, ...]
     role: str | None = None
     log: str | None = None
+    later_loads: tuple[Record, ...] = ()
 
     @property
     def latest(self) -> Record:
@@ -37,9 +43,17 @@ class Task:
 
     @property
     def good_loads(self) -> list[Record]:
-        """Those of `loads` in which a process has loaded this task's code."""
-        digest = self.latest.digest
-        return [load for load in self.loads if not load.failure and load.digest == digest]
+        """The loads of this task's code by a process that may be the server."""
+        loads = self.loads
+        if self.role != WORKER:  # each of srtctl's workers is a server itself
+            loads += self.later_loads
+        same_code = [load for load in loads if load.digest == self.latest.digest]
+        return [load for load in same_code if not load.failure and not load.is_probe]
+
+    @property
+    def has_only_probed(self) -> bool:
+        """Whether it has neither patched nor served, and the guard has let its probes pass."""
+        return all(record.is_probe and not record.failure for record in self.records)
 
     @property
     def name(self) -> str | None:
@@ -53,7 +67,46 @@ def group_into_tasks(records: Iterable[Record]) -> list[Task]:
     groups = defaultdict(list)
     for record in sorted(records, key=_by_time):
         groups[_task_key(record)].append(record)
-    return sorted((Task(tuple(group)) for group in groups.values()), key=_by_host_and_name)
+    tasks = [Task(tuple(group)) for group in groups.values()]
+    # A step that only checks an import is not one of the job's tasks.
+    tasks = [task for task in tasks if not task.has_only_probed] or tasks
+    return sorted(_with_later_loads(tasks), key=_by_host_and_name)
+
+
+def _with_later_loads(tasks: Sequence[Task]) -> Iterator[Task]:
+    by_root = defaultdict(list)
+    for record in sorted((record for task in tasks for record in task.records), key=_by_time):
+        by_root[record.host, record.root].append(record)
+    for task in tasks:
+        if task.has_patched:
+            of_root = by_root[task.latest.host, task.latest.root]
+            task = replace(task, later_loads=tuple(_later_loads(task, of_root)))
+        yield task
+
+
+def _later_loads(task: Task, of_root: Sequence[Record]) -> Iterator[Record]:
+    for record in of_root:
+        if not _is_in_a_later_step(record, task.latest) or record in task.records:
+            continue
+        if record.found_root_unpatched:
+            return  # a fresh container may get the device and inode of one that has gone
+        if record.stage == LOAD:
+            yield record
+
+
+def _is_in_a_later_step(record: Record, patching: Record) -> bool:
+    if record.time_ns < patching.time_ns:
+        return False
+    if record.step is None or patching.step is None:  # a batch script, or a shell in the container
+        return True
+    return _step_order(record.step) > _step_order(patching.step)
+
+
+def _step_order(step: str) -> int:
+    """A step's number. salloc's shell has a huge id, but comes before the steps that it starts."""
+    if step.isdecimal() and int(step) < FIRST_SPECIAL_STEP:
+        return int(step)
+    return -1
 
 
 def _task_key(record: Record) -> tuple[str | None, ...]:

@@ -63,14 +63,14 @@ _PATCH_LACKING = _Complaint(
 _UNGUARDED = _Complaint(
     UNLOADED,
     "no guard can report a load on",
-    "patch in place, with --guard and --receipts, or audit without --loaded",
+    "patch without --no-guard, or audit with --no-loaded, which checks only the patching",
 )
 _NOT_LOADED = _Complaint(
     UNLOADED,
     "no process has loaded the patched vLLM on",
     "give a server that is still starting more time with --wait. One that is up runs in another "
-    "Slurm step than its patching, or in a Python that does not read the patched site-packages "
-    "and may be unpatched. A frontend is excused only in srtctl's log folder",
+    "container, or in a Python that does not read the patched site-packages, and may be unpatched. "
+    "A frontend is excused only in srtctl's log folder; --no-loaded checks only the patching",
 )
 
 
@@ -138,15 +138,15 @@ def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
 def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
     """The fault of a task that should have loaded its patched vLLM, but was not seen to."""
     latest = task.latest
-    if task.good_loads or latest.no_vllm or task.role in (FRONTEND, CLIENT):
+    has_nothing_to_load = latest.no_vllm or latest.unmatched
+    if task.good_loads or has_nothing_to_load or task.role in (FRONTEND, CLIENT):
         return None
-    if latest.guarded:
+    if latest.guarded or not task.has_patched:
         detail = "no process has loaded vLLM since the patching"
+        if any(load.is_probe for load in (*task.loads, *task.later_loads)):
+            detail = "only a probe, such as `python -c`, has loaded vLLM"
         return _Fault(_NOT_LOADED, detail, latest, is_final=False)
-    if latest.shadow:
-        detail = "a shadow has no guard, so no load leaves a receipt"
-    else:
-        detail = "patched without --guard, so no load leaves a receipt"
+    detail = "patched without the guard, so no load leaves a receipt"
     if remark := _remark(task):
         detail += f"; {remark}"
     # A log names a receipt only after it is written, so this may still turn out to be a frontend.
@@ -212,8 +212,8 @@ def _remark(task: Task) -> str | None:
         return "no vLLM in this container"
     if latest.unmatched:
         return _UNKNOWN_BUILD
-    if latest.shadow_is_unused:
-        return f"{patches or 'no patch needed'}, in a shadow: nothing uses the copy yet"
+    if latest.shadow and not task.good_loads:
+        return f"{patches or 'no patch needed'}, in a shadow that nothing was seen to load"
     if not task.has_patched:
         return f"{patches or 'no patch'}; patched before this task"
     return None

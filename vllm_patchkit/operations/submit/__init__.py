@@ -93,21 +93,21 @@ def submit(
 def run_srtctl(prepared: Submission, *, to_stderr: bool = False) -> Submission:
     """Submits what a dry run has prepared. With `to_stderr`, all of srtctl's output goes there."""
     exit_code, output = srtctl.run(prepared.command, prepared.environment, to_stderr=to_stderr)
-    folders = srtctl.log_folders(output, prepared.outputs)
-    submitted = bool(folders)
+    jobs = srtctl.job_ids(output)
+    submitted = bool(jobs)
     if exit_code == 0 and not submitted:
         warn("srtctl printed no job id, so check in its output whether it submitted a job")
-        folders = [os.path.join(prepared.outputs, "JOB_ID", "logs")]
-    audits = tuple(_audit_command(folder, prepared.results) for folder in folders)
+        jobs = ["JOB_ID"]
+    audits = tuple(_audit_command(job, prepared) for job in jobs)
     return replace(prepared, submitted=submitted, exit_code=exit_code, audits=audits)
 
 
-def _audit_command(folder: str, results: Sequence[Report]) -> tuple[str, ...]:
+def _audit_command(job: str, submission: Submission) -> tuple[str, ...]:
     """The strictest audit that a job with these images can pass."""
-    words = ["vllm-patchkit", "audit", folder, "--wait", str(_WAIT_SECONDS)]
-    with_vllm = [report for report in results if not report.no_vllm]
-    if not any(report.unmatched for report in with_vllm):
-        words.append("--loaded")
+    folder = os.path.join(submission.outputs, job, "logs")
+    # --job, since the user's shell may itself be in a job.
+    words = ["vllm-patchkit", "audit", folder, "--job", job, "--wait", str(_WAIT_SECONDS)]
+    with_vllm = [report for report in submission.results if not report.no_vllm]
     in_every_image = set.intersection(*map(_needed_patches, with_vllm))
     for name in sorted(in_every_image):
         words += ["--require", name]

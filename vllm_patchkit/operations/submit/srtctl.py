@@ -95,8 +95,7 @@ def run(
     return exit_code, output.decode(errors="replace")
 
 
-def log_folders(output: str, outputs: str) -> list[str]:
-    """The log folder of each job that srtctl says it has submitted."""
+def job_ids(output: str) -> list[str]:
+    """The id of each job that srtctl says it has submitted."""
     plain = re.sub(r"\x1b\[[\d;]*m", "", output)
-    jobs = dict.fromkeys("".join(groups) for groups in _SUBMITTED.findall(plain))
-    return [os.path.join(outputs, job, "logs") for job in jobs]
+    return list(dict.fromkeys("".join(groups) for groups in _SUBMITTED.findall(plain)))
