@@ -57,6 +57,7 @@ def test_an_option_that_the_command_does_not_use_is_refused(
     ("command", "option"),
     [
         (["verify", "site", "--json"], ["--markdown"]),
+        (["verify", "site"], ["--setup-script", "hook.sh"]),
         (["bundle", "-o", "hook.sh", "--for", "site"], ["--python", "2.7"]),
     ],
 )

@@ -25,10 +25,10 @@ EXAMPLES = {
 }
 SRTCTL = """#!/bin/sh
 for word; do [ "$last" = --setup-script ] && script=$word; last=$word; done
-export SLURM_JOB_ID=1 SLURM_STEP_ID=0
+export SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2
 for task in 0 1; do
     export SLURM_PROCID=$task
-    $CONTAINER sh -c 'bash "configs/$0" && python3 -c "$1"' "$script" "$LOAD" || exit
+    $CONTAINER sh -c 'bash "configs/$0" && python3 serve.py' "$script" || exit
 done
 """
 SYMPTOM = "The buffer size in the given workspace is insufficient for the given problem size"
@@ -72,6 +72,9 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
     home.write("fix.diff", fix)
     home.write("fix.sh", (CHECKOUT / "benchmarks/rivals/plain.sh").read_bytes())
     home.write("configs/install-deps.sh", "true\n")
+    # The guard is set off by the start of the import, and the rest would need torch.
+    load = f"site.addsitedir('{vllm_024.root}'); u.module_from_spec(u.find_spec('vllm'))"
+    home.write("serve.py", f"import importlib.util as u, site; {load}")
     home.write("recipe.yaml", f"model: {{container: {vllm_024.root}}}\n")
     home.write("logs/worker.out", f"RuntimeError: {SYMPTOM}\n")
     for name, text in {"srtctl": SRTCTL, "vllm": "#!/bin/sh\necho serving\n"}.items():
@@ -89,11 +92,9 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
         "PYTHONPATH": vllm_024.root,
         "TMPDIR": tmp_path,
         "LOG_DIR": home.root / "logs",
+        "NEW_LOG_DIR": home.root / "logs",
         "CONTAINERS": 2,
         "CONTAINER": " ".join(with_mounts({"/logs": home.root / "logs"})),
-        # The guard is set off by the start of the import, and the rest would need torch.
-        "LOAD": f"import importlib.util as u, site; site.addsitedir('{vllm_024.root}'); "
-        "u.module_from_spec(u.find_spec('vllm'))",
         "MODEL": "m",
         "COMMIT": COMMIT,
         "IMAGE": f"{images[0]}:v0.24.0",

@@ -191,7 +191,9 @@ def test_old_and_new_receipts_are_audited_together(old, new, old_bundle, catalog
     old("apply", "--target", sites[0], *only(catalog), env=task(0)).exits(0)
     launch(old_bundle, sites[1], **task(1)).exits(0)
     new("apply", "--target", sites[2], *only(catalog), env=task(2)).exits(0)
-    receipts = new("audit", logs, "--no-loaded", "--expect", "3", "--json").exits(0).json["receipts"]
+    receipts = (
+        new("audit", logs, "--no-loaded", "--expect", "3", "--json").exits(0).json["receipts"]
+    )
     assert [receipt["verdict"] for receipt in receipts] == ["ok", "ok", "ok"]
     assert len({receipt["digest"] for receipt in receipts}) == 1
 

@@ -47,7 +47,7 @@ def cluster(tmp_path, catalog, monkeypatch):
 def test_the_setup_script_must_exist(cluster):
     cluster.verify().exits(1).says("applies*", "hook.sh", "srtctl would only warn")
     cluster.home.write("configs/patches/hook.sh", "pip install x\n")
-    cluster.verify().exits(0).says("hook.sh is not a patchkit bundle", "some branches of srtctl")
+    cluster.verify().exits(0).says("hook.sh is not a patchkit bundle")
     cluster.verify("--setup-script", "other.sh").exits(1).says("hook.sh, which will not run")
 
 
@@ -147,7 +147,7 @@ def test_variants_with_scripts_of_their_own_are_each_checked(cluster):
     cluster.home.write("recipes/m3/job.yaml", variants)
     cluster.home.write("configs/a.sh", "true\n")
     cluster.verify().exits(1).says("b.sh: this setup script is not in", "1 of 2 targets failed")
-    cluster.verify("--setup-script", "a.sh").exits(0)
+    cluster.verify("--setup-script", "a.sh").exits(1).says("b.sh, which will not run")
 
 
 @needs("mksquashfs", "unsquashfs")

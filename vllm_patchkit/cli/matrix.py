@@ -124,11 +124,16 @@ def _note_lines(reports: Sequence[Report], builds: Builds, details: bool) -> Ite
 
 
 def _detail_notes(result: PatchResult) -> Iterator[str]:
-    """What --details adds about a patch: the reason for its state, and its warnings."""
+    """What --details adds about a patch: the reason for its state, and any warning not shown."""
     if result.reason and result.state is not State.UNKNOWN:
         yield f"{result.id} ({result.state}): {result.reason}"
-    if not result.is_fixed_in_part:  # those are shown without --details too
-        yield from (f"{result.id} has a warning: {warning}" for warning in result.warnings)
+    if not (result.selected or result.is_fixed_in_part):  # those are shown without --details too
+        yield from _warning_notes(result)
+
+
+def _warning_notes(result: PatchResult) -> Iterator[str]:
+    for warning in result.warnings:
+        yield f"{result.id} has a warning: {warning}"
 
 
 def _conflict_lines(
@@ -317,7 +322,9 @@ def _patch_notes(report: Report) -> Iterator[str]:
 
 
 def _state_notes(result: PatchResult) -> Iterator[str]:
-    """Why a patch is unknown, or which of its edits upstream has or lacks."""
+    """Why a patch is unknown, which edits upstream has or lacks, and if selected, its warnings."""
+    if result.selected and not result.is_fixed_in_part:
+        yield from _warning_notes(result)
     if result.state is State.UNKNOWN:
         yield f"{result.id} is unknown: it {result.reason}"
     elif result.is_fixed_in_part:

@@ -20,7 +20,7 @@ from vllm_patchkit.operations.planning import (
     error_report,
     plan_or_refuse,
 )
-from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
+from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
 from vllm_patchkit.operations.sources import open_source, sources_of
 from vllm_patchkit.planner.plan import in_working_order, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
@@ -34,6 +34,10 @@ _STATE_TEXTS = {
     State.FIXED: "not applied: this build has the fix",
     State.CONFLICT: "not applied: it does not fit this build",
     State.UNKNOWN: "applied before vLLM starts, but not checked on this target",
+}
+_STATE_TEXTS_WITHOUT_A_BUNDLE = _STATE_TEXTS | {
+    State.APPLIES: "would be applied by `vllm-patchkit submit`; the recipe alone does not do that",
+    State.UNKNOWN: "would be applied by `vllm-patchkit submit`, but is not checked on this target",
 }
 _NOT_STATED = "*not stated*"
 
@@ -51,6 +55,7 @@ def disclose(
     For a recipe it is the report on the first image, and the disclosure covers them all. With
     `strict`, a patch that is applied must say why, link upstream, and say when it can go.
     """
+    refuse_unused_name(setup_script, [target])
     catalog = catalog_for(options)
     reports = []
     for source in sources_of(os.fspath(target)):
@@ -58,9 +63,11 @@ def disclose(
             script = read_setup_script(source, setup_script, catalog, options)
         try:
             reports.append(_disclose_source(script, catalog, strict, progress))
-        except NoVllmError:
+        except NoVllmError as error:
             if not source.may_lack_vllm:
                 raise
+            if problems := script.misfits_without_vllm(error.python):
+                raise ConflictError(*problems) from None
     text = "\n".join(report.markdown or "" for report in reports)
     return replace(reports[0], markdown=text)
 
@@ -80,7 +87,8 @@ def _disclose_source(
             if strict and (problems := list(_missing_keys(outcome.report, catalog.patches))):
                 raise ConflictError(*problems)
         diffs = dict(_diffs(request, outcome, baseline))
-    return replace(outcome.report, markdown=_disclosure(outcome.report, catalog.patches, diffs))
+    text = _disclosure(outcome.report, catalog.patches, diffs, script)
+    return replace(outcome.report, markdown=text)
 
 
 def _missing_keys(report: Report, patches: Mapping[str, Patch]) -> Iterator[Problem]:
@@ -113,17 +121,23 @@ def _diffs(request: Request, outcome: Outcome, baseline: Baseline) -> Iterator[t
         yield patch.id, git_diff(before, {path: after.read(path) for path in paths})
 
 
-def _disclosure(report: Report, patches: Mapping[str, Patch], diffs: Mapping[str, bytes]) -> str:
+def _disclosure(
+    report: Report, patches: Mapping[str, Patch], diffs: Mapping[str, bytes], script: SetupScript
+) -> str:
     """The disclosure for one target, in Markdown."""
     server = names_of([report.target.package if report.target else "vllm"])
     lines = [f"# Patches to {server}", "", *markdown.table(list(_facts(report)))]
     if report.notes:
         lines += ["", *(f"- {markdown.text(note)}" for note in report.notes)]
     applied = [result for result in report.patches if result.state is not State.FIXED]
-    if not applied:
+    if not applied and script.may_edit:
+        lines += ["", f"No patch is applied, but the job's own script may change {server}."]
+    elif not applied:
         lines += ["", f"No patch is applied: {server} runs as the image shipped it."]
+    states = _STATE_TEXTS_WITHOUT_A_BUNDLE if script.needs_submit else _STATE_TEXTS
     for result in report.patches:
-        lines += ["", f"## {markdown.text(result.id)}", "", *_section(result, patches[result.id])]
+        lines += ["", f"## {markdown.text(result.id)}", ""]
+        lines += _section(result, patches[result.id], states)
         if diffs.get(result.id):
             lines += ["", *markdown.folded_diff("The diff", diffs[result.id])]
     return "\n".join(lines) + "\n"
@@ -138,16 +152,16 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "manifest", markdown.code(report.manifest) if report.manifest else "none"
 
 
-def _section(result: PatchResult, patch: Patch) -> Iterator[str]:
+def _section(result: PatchResult, patch: Patch, states: Mapping[State, str]) -> Iterator[str]:
     """The list of facts about one patch."""
-    state = _STATE_TEXTS[result.state]
+    state = states[result.state]
     if result.reason:
         state += f" ({markdown.text(result.reason)})"
     yield f"- **What:** {markdown.text(patch.summary)}"
     yield f"- **State:** {state}"
     if len({edit.state for edit in result.edits}) > 1:
         for number, edit in enumerate(result.edits, start=1):
-            text = _STATE_TEXTS[edit.state]
+            text = states[edit.state]
             if result.is_fixed_in_part and edit.state is State.APPLIES:
                 text = "not applied, although this build lacks it"
             yield f"  - edit {number}: {text}"

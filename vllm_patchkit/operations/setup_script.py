@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.options import Options, filled_in
+from vllm_patchkit.model.options import Options, StrPath, filled_in
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch, Variant
 from vllm_patchkit.operations.bundle.engine import carried_prose
 from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
+from vllm_patchkit.operations.recipe_checks import python_problems, submit_refusals
 from vllm_patchkit.operations.sources import Source, job_options
+from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import check_options, select, select_pinned
-from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
+from vllm_patchkit.runtime.choices import Choices, refuse_empty, refuse_unobeyed_variables
+from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.frozen import planned_hashes, recognise
 from vllm_patchkit.runtime.images import are_other_images
@@ -26,11 +29,13 @@ from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.provenance import PROVENANCE
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.targets.identity import Finding, identify
+from vllm_patchkit.targets.recipe import is_recipe
 
 Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
 
 _REMAKE = "make it again with `vllm-patchkit bundle`"
 _USE_SUBMIT = "start the job with `vllm-patchkit submit`"
+_AS_SUBMITTED = "this is what the job would get from `vllm-patchkit submit`"
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,8 @@ class SetupScript:
 
     `options` are the user's, with the job's in place of those that the user has not given.
     `variables` are those of the recipe that the bundle reads. `notes` say what was not simulated.
-    `problems` were found before any plan was made, and `risks` are problems only under --strict.
+    `problems` were found before any plan was made. Where a recipe runs no bundle, the job is taken
+    to be one that `submit` starts.
     """
 
     source: Source
@@ -49,7 +55,18 @@ class SetupScript:
     variables: Mapping[str, str] | None = None
     notes: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
-    risks: tuple[Problem, ...] = ()
+
+    @property
+    def needs_submit(self) -> bool:
+        """Whether this is a recipe that gets patches only if `submit` starts it."""
+        return self.source.recipe is not None and self.bundle is None
+
+    @property
+    def may_edit(self) -> bool:
+        """Whether the job runs a script of the user's, whose effect is not known."""
+        if self.bundle:
+            return bool(self.bundle.settings["before"] or self.bundle.settings["after"])
+        return self.name is not None
 
     @property
     def _choices(self) -> Choices:
@@ -69,6 +86,8 @@ class SetupScript:
 
     def misfits(self, request: Request, outcome: Outcome, baseline: Baseline) -> list[Problem]:
         """Each way in which the bundle would not do what `outcome` has planned."""
+        if self.source.recipe and (problems := python_problems(request.python, self.source)):
+            return problems
         if self.bundle is None:
             return []
         image = self._choices.text("image")
@@ -85,29 +104,36 @@ class SetupScript:
             for message in messages:
                 problems.append(_problem(self.name, message, _REMAKE))
         except PatchkitError as error:
-            for problem in error.problems:
-                message = f"would stop with exit {error.exit_code}: {problem.message}"
-                problems.append(problem.changed(message=message, file=self.name))
+            problems += _would_stop(self.name, error)
         return problems
 
-    def misfits_without_vllm(self) -> list[Problem]:
-        """The problem of a bundle that would stop in a frontend's image that has no vLLM."""
-        if self.bundle is None or self._choices.flag("allow_no_vllm"):
-            return []
-        message = "would stop the frontend, whose image has no vLLM"
-        return [_problem(self.name, message, "make it with --allow-no-vllm")]
+    def misfits_without_vllm(self, python: str | None) -> list[Problem]:
+        """Why the script would stop in a frontend's image that has this Python and no vLLM."""
+        problems = [*self.problems, *python_problems(python, self.source)]
+        if self.bundle and not self._choices.flag("allow_no_vllm"):
+            message = "would stop the frontend, whose image has no vLLM"
+            problems.append(_problem(self.name, message, "make it with --allow-no-vllm"))
+        return problems
 
-    def shortfalls(self, outcome: Outcome) -> list[Problem]:
-        """The problems of --strict: the job may not get its patches, or would lose its script."""
-        problems = list(self.risks)
-        if outcome.selection.unmatched:
+    def strict_problems(self, outcome: Outcome) -> list[Problem]:
+        """The problems of --strict: without `submit`, or on an older srtctl, patches may lack."""
+        problems = []
+        if outcome.report.unmatched:
             remedy = "write one with `vllm-patchkit pin`"
             problems.append(Problem("no manifest says which patches this build needs", remedy))
         needs_patching = outcome.plan.files and not outcome.report.is_settled
-        if self.source.image and self.bundle is None and needs_patching and not self.problems:
+        if self.needs_submit and needs_patching and not self.problems:
             message = "the job runs no patchkit bundle, so it would not get its patches"
             problems.append(Problem(message, _USE_SUBMIT))
+        if self.variables:
+            message = f"older branches of srtctl do not pass {', '.join(self.variables)} to it"
+            remedy = f"give those options to `bundle`, or {_USE_SUBMIT}"
+            problems.append(Problem(message, remedy, file=self.name))
         return problems
+
+    def with_problem(self, problem: Problem) -> SetupScript:
+        """A copy with one more problem."""
+        return replace(self, problems=(*self.problems, problem))
 
     def _contradicting_name(self, image: str, request: Request) -> str | None:
         """A name of the recipe's image that is certainly not `image`."""
@@ -118,26 +144,68 @@ class SetupScript:
         return None
 
 
+def refuse_unused_name(name: str | None, targets: Iterable[StrPath]) -> None:
+    """Refuses --setup-script where no target is a recipe."""
+    refuse_empty("setup_script", name)
+    if name and not any(is_recipe(os.fspath(target)) for target in targets):
+        message = "--setup-script has no effect, since no target is a recipe"
+        raise UsageError(Problem(message, "name the recipe, or leave it out"))
+
+
 def read_setup_script(
     source: Source, name: str | None, catalog: Catalog, options: Options
 ) -> SetupScript:
     """The script that a source would run. `name` stands for srtctl's --setup-script."""
     if source.recipe is None or source.image is None:
-        notes = ("--setup-script is checked only for a recipe",) if name else ()
-        return SetupScript(source, options, notes=notes)
-    own = source.image.setup_script
-    script = _read_file(SetupScript(source, options, name or own))
-    script = _with_options_of_job(script, catalog)
-    if script.name and source.recipe.mounts_configs:
-        warning = f"warning: another folder is mounted over /configs, and must hold {script.name}"
-        script = _with_risk(script, warning, "move that mount")
-    chained = []
-    if script.bundle:
-        chained = script.bundle.settings["before"] + script.bundle.settings["after"]
-    if own and own != script.name and Path(own).name not in chained:
-        loss = f"{script.name} takes the place of the recipe's {own}, which will not run"
-        script = _with_risk(script, loss, f"bundle it with --before, or {_USE_SUBMIT}")
-    return script
+        return SetupScript(source, options)
+    script = _read_file(SetupScript(source, options, name or source.image.setup_script))
+    problems = [*script.problems, *_lost_script(script)]
+    if script.bundle is None:
+        problems += submit_refusals(source, options)
+        as_submitted = source.leader.with_variables(options)
+        check_options(catalog, as_submitted)
+        return replace(script, options=as_submitted, problems=tuple(problems))
+    problems += _hidden_bundle(script)
+    return _with_options_of_job(replace(script, problems=tuple(problems)), catalog)
+
+
+def _lost_script(script: SetupScript) -> Iterator[Problem]:
+    """The problem of a recipe's own script that is replaced, and is not chained as it is now."""
+    assert script.source.recipe and script.source.image
+    own = script.source.image.setup_script
+    if own is None or own == script.name:
+        return
+    chained = _chained_scripts(script.bundle) if script.bundle else {}
+    path = script.source.recipe.cluster.script_path(own)
+    if Path(own).name not in chained:
+        message = f"{script.name} takes the place of the recipe's {own}, which will not run"
+        yield Problem(message, f"bundle it with --before, or {_USE_SUBMIT}")
+    elif path and read_script(path) != chained[Path(own).name]:
+        yield _problem(script.name, f"is out of date: it chains another version of {own}", _REMAKE)
+
+
+def _chained_scripts(bundle: BundleFile) -> dict[str, bytes]:
+    """The text of each script that a bundle chains, by its name."""
+    return {
+        name: bundle.payload.read(f"{when}/{number}")
+        for when in ("before", "after")
+        for number, name in enumerate(bundle.settings[when])
+    }
+
+
+def _hidden_bundle(script: SetupScript) -> Iterator[Problem]:
+    """Why the job may not find its bundle. srtctl then only warns, and runs vLLM unpatched."""
+    recipe = script.source.recipe
+    assert recipe
+    if recipe.mounts_configs:
+        message = "is hidden by another folder, which the recipe mounts over /configs"
+        yield _problem(script.name, message, "move that mount")
+    if not Path(f"{recipe.cluster.configs}/{script.name}").is_file():
+        message = (
+            "is in configs/patches/ alone, where some branches of srtctl do not look: they only "
+            "warn, and run vLLM unpatched"
+        )
+        yield _problem(script.name, message, "copy it into configs/")
 
 
 def _read_file(script: SetupScript) -> SetupScript:
@@ -145,63 +213,69 @@ def _read_file(script: SetupScript) -> SetupScript:
     assert script.source.recipe
     name, cluster = script.name, script.source.recipe.cluster
     if name is None:
-        note = "the recipe has no setup_script: give --setup-script if the launcher does"
+        note = f"the recipe has no setup_script, so {_AS_SUBMITTED}"
         return replace(script, notes=(note,))
     path = cluster.script_path(name)
     if path is None:
         message = f"is not in {cluster.configs}; srtctl would only warn, and run vLLM unpatched"
         problem = _problem(name, message, "copy it there, or correct its name")
         return replace(script, problems=(problem,))
-    if not Path(f"{cluster.configs}/{name}").is_file():
-        warning = (
-            f"warning: {name} is in configs/patches/ alone, where some branches of srtctl do not "
-            "look: they only warn, and run vLLM unpatched"
-        )
-        script = _with_risk(script, warning, "copy it into configs/")
     try:
         bundle = read_bundle(path)
     except ConflictError as error:
         return replace(script, problems=error.problems)
     if bundle is None:
-        note = f"{name} is not a patchkit bundle, and was not simulated"
-        return replace(script, notes=(*script.notes, note))
-    notes = (*script.notes, *_not_simulated(name, bundle.settings))
-    return replace(script, bundle=bundle, notes=notes)
+        note = f"{name} is not a patchkit bundle, and was not simulated; {_AS_SUBMITTED}"
+        return replace(script, notes=(note,))
+    return replace(script, bundle=bundle, notes=tuple(_not_simulated(name, bundle.settings)))
 
 
 def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
-    """The script with the options that it has baked in, and those that the recipe sets."""
-    settings = script.bundle.settings if script.bundle else {"form": None, "options": {}}
-    is_for_recipe = settings.get("for_recipe")  # then the variables were read when it was made
-    source = script.source.leader if is_for_recipe else script.source
-    assert source.image
-    variables = source.image.variables
-    reads_variables = settings["form"] != "frozen" and not settings.get("sealed")
-    notes = list(script.notes)
-    if variables and not reads_variables and not is_for_recipe:
-        notes.append(f"{script.name} does not select by the recipe's {', '.join(variables)}")
-        variables = {}
-    elif variables and reads_variables:
-        notes.append(
-            f"the recipe's {', '.join(variables)} is taken into account, but older branches of "
-            "srtctl do not pass it to the script"
-        )
-    script = replace(script, notes=tuple(notes), variables=variables if reads_variables else {})
+    """A bundle's script, with the options that it has baked in and those that the recipe sets."""
+    assert script.bundle and script.source.image
+    settings = script.bundle.settings
+    variables = script.source.image.variables
+    if settings.get("for_recipe"):  # the variables were read when it was made
+        assert script.source.leader.image
+        selecting = script.source.leader.image.variables
+    elif settings["form"] == "engine":
+        selecting = variables
+        script = _with_variables(script, variables)
+    else:
+        selecting = {}
+    # A bundle that was frozen for a recipe up to 0.8.0 does not say which variables it has read.
+    may_have_read = settings.get("for_recipe") and "made_with" not in settings
+    if not (settings.get("sealed") or may_have_read):
+        try:
+            Choices(settings["options"], variables).check()
+            refuse_unobeyed_variables(settings, variables)
+        except UsageError as error:
+            return replace(script, problems=(*script.problems, *_would_stop(script.name, error)))
     try:
         # The image is left to `with_image`, which knows the target's own name.
-        of_job = replace(job_options(Choices(settings["options"], variables)), image=None)
+        of_job = replace(job_options(Choices(settings["options"], selecting)), image=None)
         merged = filled_in(script.options, of_job)
         check_options(catalog, merged)
     except PatchkitError as error:
         message = f"does not fit the catalog: {error.problems[0].message}"
-        return replace(script, problems=(*script.problems, _problem(script.name, message, _REMAKE)))
+        return script.with_problem(_problem(script.name, message, _REMAKE))
     return replace(script, options=merged)
 
 
-def _with_risk(script: SetupScript, note: str, remedy: str) -> SetupScript:
-    """The script with a note, which is a problem under --strict."""
-    risk = Problem(note.removeprefix("warning: "), remedy)
-    return replace(script, notes=(*script.notes, note), risks=(*script.risks, risk))
+def _with_variables(script: SetupScript, variables: Mapping[str, str]) -> SetupScript:
+    if not variables:
+        return script
+    note = (
+        f"the recipe's {', '.join(variables)} is taken into account, but older branches of "
+        "srtctl do not pass it to the script"
+    )
+    return replace(script, variables=variables, notes=(*script.notes, note))
+
+
+def _would_stop(name: str | None, error: PatchkitError) -> Iterator[Problem]:
+    for problem in error.problems:
+        message = f"would stop with exit {error.exit_code}: {problem.message}"
+        yield problem.changed(message=message, file=name)
 
 
 def _not_simulated(name: str, settings: Settings) -> Iterator[str]:

@@ -66,12 +66,14 @@ class Cluster:
 
     def start(self, bundle, image, server=SERVER, **variables):
         """Runs the bundle and the server in an image, with /logs mounted."""
-        line = 'bash "$0" && python3 -Bc "$1"'
+        line = 'bash "$0" && python3 -B "$1"'
+        program = self.folder / "serve.py"
+        program.write_text(server)
         logs = self.folder / "logs"
         logs.mkdir(exist_ok=True)
         environment = {**image.path, "TMPDIR": str(self.folder), **variables}
         return run(
-            *with_mounts({"/logs": logs}), "bash", "-c", line, bundle, server, env=environment
+            *with_mounts({"/logs": logs}), "bash", "-c", line, bundle, program, env=environment
         )
 
 

@@ -80,12 +80,24 @@ def test_each_image_that_runs_is_judged_reported_and_frozen(cluster):
     assert "would stop the frontend" in messages(cluster.verify(setup_script="hook.sh"))
 
 
-@pytest.mark.parametrize(("form", "gets"), [("engine", []), ("frozen", ["x"])])
-def test_verify_shows_what_the_recipes_variables_leave_the_job(cluster, form, gets):
-    bundle(cluster, form)
+def test_verify_shows_what_the_recipes_variables_leave_the_job(cluster):
+    bundle(cluster, "engine")
     cluster.recipe(setup_script="hook.sh", environment={"PATCHKIT_WITHOUT": "x"})
     verification = cluster.verify()
-    assert (verification.exit_code, selected(verification)) == (0, [gets])
+    assert (verification.exit_code, selected(verification)) == (0, [[]])
+    assert "older branches of srtctl" in messages(cluster.verify(strict=True))
+
+
+def test_a_frozen_bundle_obeys_only_the_variables_of_the_recipe_that_it_was_made_for(cluster):
+    script = bundle(cluster, "frozen")
+    without = {"PATCHKIT_WITHOUT": "x"}
+    cluster.recipe(setup_script="hook.sh", environment=without)
+    assert "would stop with exit 2: PATCHKIT_WITHOUT" in messages(cluster.verify())
+
+    make_bundle(script, cluster.options(), targets=["job.yaml"])
+    assert cluster.verify().exit_code == 0
+    run("bash", script, env=cluster.main.path | without).exits(0)
+    run("bash", script, env=cluster.main.path | {"PATCHKIT_WITHOUT": "y"}).exits(2)
 
 
 def test_one_kind_of_worker_may_have_variables_of_its_own(cluster):
@@ -93,25 +105,57 @@ def test_one_kind_of_worker_may_have_variables_of_its_own(cluster):
     assert selected(cluster.verify()) == [["x"], []]
 
 
-def test_strict_fails_where_the_job_would_lack_its_patches_or_its_script(cluster):
-    def verdicts(**options):
-        return cluster.verify(**options).exit_code, messages(cluster.verify(strict=True, **options))
+def test_a_job_that_would_lose_its_script_or_not_find_its_bundle_fails(cluster):
+    def complaint(script):
+        verification = cluster.verify(setup_script=script)
+        assert verification.exit_code == bool(messages(verification))
+        return messages(verification)
 
-    assert verdicts(without_patches=["x"]) == (0, "")
     cluster.home.write("configs/deps.sh", "true\n")
     cluster.recipe(setup_script="deps.sh")
     path = Path(bundle(cluster, "frozen"))
-    shutil.copytree(cluster.configs, cluster.configs / "patches")
-    path.rename(path.with_name("top.sh"))
-    for script, reason in [
-        (None, "would not get its patches"),
-        ("top.sh", "deps.sh, which will not run"),
-        ("hook.sh", "some branches of srtctl"),
-    ]:
-        lenient, complaint = verdicts(setup_script=script)
-        assert lenient == 0 and reason in complaint
+    assert "deps.sh, which will not run" in complaint("hook.sh")
+
+    chained = [cluster.configs / "deps.sh"]
+    make_bundle(path, cluster.options(), targets=["job.yaml"], before=chained)
+    assert complaint("hook.sh") == ""
+    cluster.home.write("configs/patches/low.sh", path.read_bytes())
+    assert "some branches of srtctl" in complaint("low.sh")
+    cluster.home.write("configs/deps.sh", "pip install more\n")
+    assert "another version of deps.sh" in complaint("hook.sh")
+
+    cluster.recipe(setup_script="hook.sh", extra_mount=["/mine:/configs"])
+    assert "mounts over /configs" in complaint(None)
+    with pytest.raises(ConflictError, match="mounts over /configs"):
+        disclose("job.yaml", cluster.options())
+
+
+def test_a_recipe_without_a_bundle_is_judged_as_submit_would_run_it(cluster):
+    cluster.home.write("configs/patches/deps.sh", "true\n")
+    cluster.recipe(setup_script="deps.sh")
+    assert cluster.verify().exit_code == 0
+    assert "would not get its patches" in messages(cluster.verify(strict=True))
+    assert cluster.verify(strict=True, without_patches=["x"]).exit_code == 0
+    text = disclose("job.yaml", cluster.options()).markdown
+    assert "would be applied by" in text and "applied before vLLM starts" not in text
+    text = disclose("job.yaml", cluster.options(without_patches=["x"])).markdown
+    assert "own script may change vLLM" in text
+
+    for variable, reason in [("SKIP_GUARD", "guard off"), ("PROFLE", "did you mean")]:
+        cluster.recipe(environment={f"PATCHKIT_{variable}": "1"})
+        assert reason in str(cluster.verify().results[0].error)
+
+
+def test_an_unknown_build_fails_in_a_recipe_alone(cluster):
     cluster.main.site.install({A: "x = 1\n"}, "7.0")
-    cluster.patchkit("verify", "job.yaml", "--strict").exits(1).says("no manifest says")
+    assert cluster.verify().exit_code == cluster.verify(with_patches=["x"]).exit_code == 3
+    assert selected(cluster.verify()) == [[]]
+    assert cluster.verify(patches=["x"]).exit_code == 0
+    assert cluster.verify(cluster.main.folder).exit_code == 0
+    assert "no manifest says" in messages(cluster.verify(cluster.main.folder, strict=True))
+
+    bundle(cluster, "frozen", allow_unmatched=True)
+    assert cluster.verify(setup_script="hook.sh").exit_code == 0
 
 
 @needs("docker-registry")

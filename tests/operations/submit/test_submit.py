@@ -18,6 +18,7 @@ from vllm_patchkit import (
     SystemFailureError,
     UsageError,
     audit,
+    make_bundle,
     submit,
 )
 
@@ -250,6 +251,8 @@ def test_a_folder_and_a_sweep_are_read_whole(cluster):
         ({"extra_mount": ["/mine:/configs"]}, UsageError, "over /configs"),
         ({"container_mounts": {"/mine": "/configs"}}, UsageError, "over /configs"),
         ({"environment": {"PATCHKIT_SKIP_GUARD": 1}}, UsageError, "turns the guard off"),
+        ({"environment": {"PATCHKIT_SHADOW": "/s"}}, UsageError, "SHADOW, which a job from"),
+        ({"frontend": {"env": {"VLLM_PATCHKIT_WITH": "y"}}}, UsageError, "mean PATCHKIT_WITH"),
         ({"container": "127.0.0.1:1/a/b:c"}, UsageError, "no known architecture"),
         (
             {
@@ -295,7 +298,17 @@ def test_a_frontend_in_the_workers_image_gets_their_patches(cluster):
     assert cluster.verify(setup_script=Path(submission.bundle).name).exit_code == 0
 
 
-def test_an_image_for_other_nodes_gets_a_warning(cluster):
+def test_an_image_for_other_nodes_is_refused(cluster):
     cluster.recipe(resources={"gpu_type": "GB300"})
-    submission = cluster.plan()
-    assert "is for x86_64, but GB300 nodes are not" in submission.warnings[0]
+    with pytest.raises(ConflictError, match="for x86_64, but GB300 nodes are not"):
+        cluster.plan()
+    assert selected(cluster.plan(arch="x86_64")) == [["x"]]
+
+
+def test_the_patches_of_a_recipes_own_bundle_are_not_dropped(cluster):
+    options = cluster.options(patches=["y"])
+    make_bundle(cluster.configs / "old.sh", options, targets=[cluster.main.folder])
+    cluster.own_script((cluster.configs / "old.sh").read_bytes(), name="old.sh")
+    with pytest.raises(UsageError, match="was made with --patch"):
+        cluster.plan()
+    assert selected(cluster.plan(patches=["y"])) == [["y"]]

@@ -28,7 +28,7 @@ from vllm_patchkit.runtime.choices import Choices
 @click.option(
     "--strict",
     is_flag=True,
-    help="Also exit 1 where a job would not get its patches, or would lose its own script.",
+    help="Also exit 1 for a target without a manifest, and a recipe that needs `submit`.",
 )
 @click.option(
     "--markdown", is_flag=True, help="Print a Markdown table of each patch's state on each target."
@@ -37,7 +37,7 @@ from vllm_patchkit.runtime.choices import Choices
     "--details", is_flag=True, help="Explain every conflict, and give the reason for each state."
 )
 @SETUP_SCRIPT_OPTION
-@shared_options(*USUAL_OPTIONS, without=["--allow-unmatched", "--lock-timeout"])
+@shared_options(*USUAL_OPTIONS, without=["--lock-timeout"])
 def verify(
     choices: Choices,
     targets: tuple[str, ...],

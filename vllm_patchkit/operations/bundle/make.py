@@ -104,8 +104,8 @@ def make_bundle(
         settings = {**contents.settings, "servers": servers_for(catalog, options)}
         contents = replace(contents, settings=settings)
     warnings += contents.warnings
-    if made_with := _variables_used(options, sources):
-        contents = replace(contents, settings={**contents.settings, "made_with": made_with})
+    made_with = _variables_used(options, sources)
+    contents = replace(contents, settings={**contents.settings, "made_with": made_with})
 
     allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
     baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)

@@ -11,7 +11,7 @@ from typing import Any
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.options import Options, Progress
+from vllm_patchkit.model.options import Options, Progress, as_choices
 from vllm_patchkit.model.results import Report, State
 from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
@@ -23,9 +23,15 @@ from vllm_patchkit.operations.bundle.make import (
     checked_pythons,
 )
 from vllm_patchkit.operations.bundle.saving import save_bundle
-from vllm_patchkit.operations.bundle.script import Contents, is_bundle
+from vllm_patchkit.operations.bundle.script import Contents, read_bundle
 from vllm_patchkit.operations.planning import Request, error_report, plan_or_refuse
-from vllm_patchkit.operations.sources import Source, open_source, sources_in, without_followers
+from vllm_patchkit.operations.recipe_checks import RECEIPTS, python_problems, submit_refusals
+from vllm_patchkit.operations.sources import (
+    Source,
+    open_source,
+    sources_in,
+    without_followers,
+)
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select, servers_for
 from vllm_patchkit.runtime.errors import (
@@ -38,12 +44,9 @@ from vllm_patchkit.runtime.errors import (
 from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
-from vllm_patchkit.runtime.variables import SKIP_VARIABLE
+from vllm_patchkit.runtime.variables import SELECTING_SETTINGS
 from vllm_patchkit.targets.identity import identify
 from vllm_patchkit.targets.recipe import Recipe
-
-_RECEIPTS = "/logs/patchkit"
-_OLDEST_PYTHON = (3, 11)
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def write_job_bundle(
     options = replace(options, target=None)  # the job patches the vLLM that it will load
     _check_recipe(recipe, options)
     own_script = _own_script(recipe)
+    if own_script:
+        _refuse_to_undo_a_bundle(own_script, catalog, options)
     images = []
     for source in without_followers(sources_in(recipe)):
         try:
@@ -101,12 +106,12 @@ def write_job_bundle(
         before.append((own_script.name, read_script(own_script)))
         settings["beside"] = str(own_script.relative_to(recipe.cluster.configs))
     may_lack_vllm = any(each.request is None and each.source.may_lack_vllm for each in images)
-    baked = baked_options(options, receipts=_RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
+    baked = baked_options(options, receipts=RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
     data = bundle_bytes(replace(contents, settings=settings), catalog, baked, before, [])
 
     path = recipe.cluster.configs / f"patchkit-{digest(data)[:16]}.sh"
     save_bundle(path, data, catalog, [own_script] if own_script else [])
-    warnings = (*contents.warnings, *_warnings(images, own_script))
+    warnings = (*contents.warnings, *_warnings(images))
     reports = tuple(image.report for image in images)
     return Bundle(str(path), contents.form, len(data), reports, warnings)
 
@@ -127,18 +132,13 @@ def _check_recipe(recipe: Recipe, options: Options) -> None:
 
     if recipe.runs_nothing:
         raise error("has a base and no override, so srtctl runs nothing", "give FILE:base")
-    if recipe.mounts_configs:
-        raise error(
-            "mounts another folder over /configs, which hides the bundle", "move that mount"
-        )
     if not recipe.cluster.configs.is_dir():
         message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
         raise error(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
+    for source in sources_in(recipe):
+        if problems := list(submit_refusals(source, options)):
+            raise UsageError(*problems)
     for image in recipe.images:
-        if SKIP_VARIABLE in image.variables:
-            raise error(
-                f"sets {SKIP_VARIABLE}, which turns the guard off", "take it out of the recipe"
-            )
         if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
             message = f"its gpu_type, {image.gpu_type or 'unset'}, names no known architecture"
             raise error(message, "give --arch")
@@ -160,6 +160,30 @@ def _own_script(recipe: Recipe) -> Path | None:
     raise ConflictError(Problem(message, "copy it there, or correct its name", file=name))
 
 
+def _refuse_to_undo_a_bundle(script: Path, catalog: Catalog, options: Options) -> None:
+    """Refuses a recipe's own bundle that has other choices than ours, which runs last and wins."""
+    bundle = read_bundle(script)
+    if bundle is None:
+        return
+    theirs, ours = bundle.settings["options"], as_choices(options)
+    lost = []
+    for name in SELECTING_SETTINGS:
+        if name in ("image", "arch") or name not in theirs:  # those two come from the recipe
+            continue
+        is_narrower = isinstance(theirs[name], list) and set(theirs[name]) - set(ours.get(name, ()))
+        if name not in ours or is_narrower:
+            lost.append(f"--{name.replace('_', '-')}")
+    if bundle.settings["patches"].keys() - catalog.patches.keys():
+        lost.append("--catalog")
+    if lost:
+        message = (
+            f"the recipe's setup script is a bundle that was made with {', '.join(lost)}, and "
+            "submit's own bundle would replace its patches"
+        )
+        remedy = "give submit the same options, or take that script out of the recipe"
+        raise UsageError(Problem(message, remedy, file=script.name))
+
+
 def _read(source: Source, catalog: Catalog, options: Options, progress: Progress) -> _Image:
     """Plans on one image. Raises for a conflict, an unknown build, or too old a Python."""
     try:
@@ -171,6 +195,8 @@ def _read(source: Source, catalog: Catalog, options: Options, progress: Progress
                 python = target.python
             with error_report(outcome.report):
                 _check_python(python, source)
+                if not options.arch:
+                    _check_arch(outcome.selection.identity, source)
             frozen = None
             if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
                 frozen = freeze(outcome, baseline)
@@ -202,15 +228,17 @@ def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
 
 
 def _check_python(python: str | None, source: Source) -> None:
-    """Refuses an image in which no bundle can run. `python` is "" for none, and None if unknown."""
-    if python is None:
-        return
-    if python and tuple(map(int, python.split("."))) >= _OLDEST_PYTHON:
-        return
-    found = f"has Python {python}" if python else "has no python3"
-    message = f"{found}, but the setup script runs there and needs 3.11 or later"
-    problem = Problem(message, "use an image that has it", file=without_login(source.target))
-    raise ConflictError(problem)
+    if problems := python_problems(python, source):
+        raise ConflictError(*problems)
+
+
+def _check_arch(build: Identity, source: Source) -> None:
+    """Refuses an image that the job's nodes could not run."""
+    assert source.image
+    if source.image.arch not in (None, build.arch):
+        message = f"the image is for {build.arch}, but {source.image.gpu_type} nodes are not"
+        remedy = f"use an image for {source.image.arch}, or if they are, give --arch {build.arch}"
+        raise ConflictError(Problem(message, remedy, file=source.location))
 
 
 def _engine(
@@ -287,18 +315,13 @@ def _cannot_choose_in_job(why: str) -> UsageError:
     )
 
 
-def _warnings(images: list[_Image], own_script: Path | None) -> Iterator[str]:
+def _warnings(images: list[_Image]) -> Iterator[str]:
     """What the user should know of the job, besides the plans."""
     for image in images:
         assert image.source.image
         where, of_recipe = image.source.location, image.source.image
-        build = image.report.target
-        if build and of_recipe.arch not in (None, build.arch):
-            yield f"{where}: the image is for {build.arch}, but {of_recipe.gpu_type} nodes are not"
         if of_recipe.variables:
             names = ", ".join(of_recipe.variables)
             yield f"{where}: {names} is read now, for the plan; the job itself reads no variable"
         if image.is_unread:
             yield f"{where}: the image could not be read, so nothing was checked on it"
-    if own_script and is_bundle(own_script):
-        yield f"{own_script.name} is a bundle too: it runs first, and this one replaces its patches"

@@ -30,7 +30,7 @@ from vllm_patchkit.operations.planning import (
     judge,
     plan,
 )
-from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script
+from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
 from vllm_patchkit.operations.sources import Source, open_source, sources_of
 from vllm_patchkit.operations.verify.plans import Plans
 from vllm_patchkit.operations.verify.threads import SharedTree, map_in_threads
@@ -67,6 +67,7 @@ def verify(
     if isinstance(targets, str | os.PathLike) or not targets:
         message = "targets is not a list of one or more targets"
         raise UsageError(Problem(message, "put them in a list"))
+    refuse_unused_name(setup_script, targets)
     catalog = catalog_for(options)
     run = _Run(catalog, options, setup_script, strict, progress, Verdicts(), Workers())
 
@@ -114,7 +115,8 @@ def _verify_source(source: Source, run: _Run) -> Report:
     except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
         error = as_patchkit_error(caught)
         if isinstance(error, NoVllmError) and source.may_lack_vllm:
-            return _with_problems(source.report_without_vllm(), script.misfits_without_vllm())
+            problems = script.misfits_without_vllm(error.python)
+            return _with_problems(source.report_without_vllm(), problems)
         report = error.report or Report(location=source.location)
         return replace(report, error=type(error)(*error.problems, *script.problems))
 
@@ -137,7 +139,10 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
         return replace(report, patches=tuple(sorted(results, key=lambda result: result.id)))
 
     try:
-        outcome = _plan_selected(request, baseline)
+        if script.needs_submit and not script.problems:
+            outcome = plan(request, baseline)  # which raises for an unknown build, as `submit` does
+        else:
+            outcome = _plan_any(request, baseline)
     except PatchkitError as error:
         with suppress(PatchkitError):  # the first error is the one to report
             error.report = with_unselected(error.report or request.report())
@@ -149,17 +154,19 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
         report = replace(report, planned={path: digest_of(file) for path, file in files})
     misfits = script.misfits(request, outcome, baseline)
     if run.strict:
-        misfits += script.shortfalls(outcome)
+        misfits += script.strict_problems(outcome)
     return _with_problems(report, [*report.conflicts, *script.problems, *misfits])
 
 
-def _plan_selected(request: Request, baseline: Baseline) -> Outcome:
+def _plan_any(request: Request, baseline: Baseline) -> Outcome:
     """The plan of what is selected. A new image has no manifest yet, and that is no failure."""
     options = replace(request.options, allow_unmatched=True)
     outcome = plan(replace(request, options=options), baseline)
     if outcome.selection.unmatched and options.with_patches:
         options = replace(options, patches=options.with_patches, profiles=())
-        return plan(replace(request, options=options, notes=(*request.notes, UNMATCHED)), baseline)
+        notes = (*request.notes, UNMATCHED)
+        outcome = plan(replace(request, options=options, notes=notes), baseline)
+        return replace(outcome, report=replace(outcome.report, unmatched=True))
     return outcome
 
 
