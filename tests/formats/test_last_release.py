@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.catalogs import CatalogFolder, replace
+from tests.support.catalogs import CatalogFolder, replace, replacing
 from tests.support.cli import COMMAND, THIS_PYTHON, run
 from tests.support.last_release import last_release
 from tests.support.releases import CACHE
@@ -227,7 +227,7 @@ def test_what_an_old_bundle_applied_is_kept_and_reverted(new, old_bundle, site, 
 
 def test_an_old_bundle_runs_on_a_new_state(new, old_bundle, site, catalog):
     original = site.snapshot()
-    new.on(site, catalog, "apply").exits(0)
+    new.on(site, catalog, "apply", "--no-guard").exits(0)
     before = package_fingerprint(site)
     launch(old_bundle, site).exits(0).says("nothing to do")
     assert package_fingerprint(site) == before
@@ -244,12 +244,20 @@ def test_an_old_bundle_runs_on_a_new_state(new, old_bundle, site, catalog):
 # The API and the flags
 
 
+# These have changed on purpose, and CHANGELOG.md has the upgrade step for each.
+SAFER_DEFAULTS = {
+    "apply has the default guard=False",
+    "make_bundle has the default guard=False",
+    "audit has the default loaded=False",
+}
+
+
 def test_the_api_only_grows(old, new):
     script = Path(__file__).with_name("describe_api.py")
     before = run(old.python, script).exits(0).json
     after = run(new.python, script).exits(0).json
     assert before["package"] != after["package"]
-    assert set(before["promises"]) - set(after["promises"]) == set()
+    assert set(before["promises"]) - set(after["promises"]) == SAFER_DEFAULTS
     for function, parameters in before["required"].items():
         assert set(after["required"][function]) <= set(parameters), function
 
@@ -342,7 +350,14 @@ SELECTING = [
 def test_no_variable_of_the_last_release_is_left_out_here(old_help):
     named = set(re.findall(r"PATCHKIT_(\w+)", "".join(old_help.values())))
     selecting = {name for name, _, _ in SELECTING}
-    assert named == selecting | {"JSON", "LOCK_TIMEOUT", "RECEIPTS", "SHADOW"}
+    assert named == selecting | {
+        "JSON",
+        "LOCK_TIMEOUT",
+        "RECEIPTS",
+        "SHADOW",
+        "GUARD",
+        "ALLOW_NO_VLLM",
+    }
 
 
 @pytest.mark.parametrize(("name", "value", "others"), SELECTING)
@@ -366,6 +381,12 @@ def test_the_variables_of_apply(either, site, choices, tmp_path):
     assert contents(Site(tmp_path / "shadow")) == PATCHED
     assert len(list((tmp_path / "logs").glob("*.json"))) == 1
 
+    variables = with_prefix({**choices, "TARGET": "second", "ALLOW_NO_VLLM": "1"})
+    assert either("apply", env=variables, cwd=tmp_path).exits(0).json["no_vllm"]
+    guarded = fresh_site(tmp_path / "guarded")
+    variables = with_prefix({**choices, "TARGET": str(guarded.root), "GUARD": "1"})
+    assert either("apply", env=variables, cwd=tmp_path).exits(0).json["guard"] == "added"
+
     (site.root / STATE_FOLDER).mkdir()
     with (site.root / STATE_FOLDER / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -376,7 +397,12 @@ def test_the_variables_of_apply(either, site, choices, tmp_path):
 def test_the_variables_of_downloads(either, site, catalog, server, tmp_path):
     commit = "ab" * 20
     catalog.patch(
-        "remote", {"file": "vllm/b.py", "overlay": f"github:owner/repo@{commit}", "creates": True}
+        "remote",
+        {
+            "file": "vllm/b.py",
+            "overlay": f"github:owner/repo@{commit}",
+            **replacing(ORIGINAL["vllm/b.py"]),
+        },
     )
     server.serve(f"/raw/owner/repo/{commit}/vllm/b.py", b"b = 2\n")
     variables = {
@@ -436,6 +462,12 @@ RUNS = [
     (1, "new misfit --from-diff fix.diff --target drifted"),
     (0, "pin unknown --like pinned --name next"),
     (2, "pin site --like absent --name other"),
+    (0, "submit -f job.yaml --dry-run"),
+    (2, "submit -f absent.yaml --dry-run"),
+    (0, "port --from site --to unknown"),
+    (2, "port --from site"),
+    (0, "lock site"),
+    (2, "lock site --check"),
     (0, "apply --shadow shadow"),
     (0, "apply --receipts logs"),
     (0, "audit served"),
@@ -458,6 +490,9 @@ def json_runs(release, old_catalog, folder):
     Site(folder / "unknown").install(ORIGINAL, "8.0.0", "123456789")
     shutil.copytree(Path(__file__).with_name("receipts-1-counted"), folder / "served")
     work.write("fix.diff", DIFF)
+    work.write("job.yaml", f"model: {{container: {folder / 'site'}}}\n")
+    work.write("srtslurm.yaml", f"srtctl_root: {folder}\n")
+    (folder / "configs").mkdir()
     work.write("failed.log", "RuntimeError: it broke\n")
 
     env = with_prefix({"TARGET": "site", "CATALOG": "catalog", "NO_BUILTIN_CATALOG": "1"})

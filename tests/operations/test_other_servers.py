@@ -92,7 +92,7 @@ def test_a_bundle_patches_it_and_the_guard_watches_it(options, venv, form, tmp_p
     run("bash", script, env={**venv.path, "TMPDIR": str(tmp_path)}).exits(0).says(
         "package   sglang"
     )
-    venv.runs(SERVER).exits(0).says("serves 2")
+    run(venv.program("serve", f"#!{venv.python} -B\n{SERVER}\n")).exits(0).says("serves 2")
     assert audit(logs, loaded=True, require=["s"]).passed
     with_sglang(venv.site, "0.5.10", "x = 2\n")
     venv.runs(SERVER).exits(1).says("the guard stopped")

@@ -191,8 +191,9 @@ def test_one_receipt_for_each_task_and_patching_and_one_for_each_failure(venv, p
 
 
 def test_a_receipt_that_cannot_be_written_changes_no_verdict(venv, patch, tmp_path):
-    (tmp_path / "logs").touch()
     patch(receipts=tmp_path / "logs")
+    (tmp_path / "logs").rename(tmp_path / "moved")
+    (tmp_path / "logs").touch()
     venv.runs().exits(0).says("warning: no receipt", "serves 2")
     venv.site.write(A, "")
     venv.runs().exits(1).says(STOPPED)

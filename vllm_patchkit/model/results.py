@@ -109,8 +109,8 @@ class Report:
     error: PatchkitError | None = None
     guard: str | None = None  # "added", "in place" or "removed"
     no_vllm: bool = False
-    unmatched: bool = False  # no manifest matches the build, and the run was let pass
     lock_problems: tuple[Problem, ...] = ()  # how the plan differs from the catalog's lock
+    unmatched: bool = False  # no manifest matches the build, and the run was let pass
 
     @property
     def conflicts(self) -> list[Problem]:

@@ -77,7 +77,8 @@ def test_the_guard_holds_on_each_python(version, catalog, tmp_path):
     make_bundle(script, options, targets=[site], guard=True, receipts=logs)
 
     path = {"PATH": f"{venv.root}/bin:/usr/bin:/bin", "TMPDIR": str(tmp_path)}
-    server = ["python3", "-c", "import os, vllm.a; print(vllm.a.x, os.uname().machine)"]
+    (tmp_path / "serve.py").write_text("import os, vllm.a; print(vllm.a.x, os.uname().machine)")
+    server = ["python3", tmp_path / "serve.py"]
     result = run("bash", script, "--", *server, env=path).exits(0)
     assert result.out.endswith(f"2 {'aarch64' if emulator else platform.machine()}\n")
     assert audit(logs, loaded=True).passed

@@ -90,13 +90,8 @@ def test_no_receipt_or_a_broken_one_fails_the_audit(task, tmp_path):
     assert sorted(verdicts(tmp_path, code=1)) == ["ok", "unreadable"]
 
 
-def test_a_receipt_that_cannot_be_written_is_a_warning(task, tmp_path):
-    (tmp_path / "logs").touch()
-    assert "warning: no receipt" in task(0).exits(0).err
-
-
 def test_receipts_of_format_1_are_read():
     samples = Path(__file__).parents[2] / "formats/receipts-1"
-    receipts = patchkit("audit", samples, "--json").exits(1).json["receipts"]
+    receipts = patchkit("audit", samples, "--no-loaded", "--json").exits(1).json["receipts"]
     found = [(receipt["host"], receipt["task"], receipt["verdict"]) for receipt in receipts]
     assert found == [("node1", "77.0.0", "ok"), ("node2", "77.0.1", "failed")]
