@@ -8,6 +8,7 @@ from tests.support.cli import CHECKOUT, on, patchkit, run
 from tests.support.github import PULL, pull_request
 from tests.support.releases import wheel
 from tests.support.sites import MNNVL, MSA, Site
+from tests.support.system import needs
 
 OLD_SCRIPT = CHECKOUT / "benchmarks/rivals/plain.sh"
 NEIGHBOURS = {
@@ -25,7 +26,9 @@ def edited(tmp_path):
     return site
 
 
-@pytest.mark.parametrize("way", ["script", "edits", "diff", "pr"])
+@pytest.mark.parametrize(
+    "way", [pytest.param("script", marks=needs("bwrap")), "edits", "diff", "pr"]
+)
 def test_they_come_out_as_rewrites_that_replay(way, vllm_024, edited, catalog, server, tmp_path):
     diff = run("diff", "-ru", "release/vllm", "edited/vllm", cwd=tmp_path).raw
     server.serve(PULL, pull_request(diff))

@@ -5,8 +5,10 @@ import pytest
 from tests.operations.new.conftest import FILES
 from tests.support.github import PULL, pull_request
 from tests.support.sites import Site
+from tests.support.system import needs
 from vllm_patchkit import Options, new_patch
 
+pytestmark = needs("bwrap")
 A, PATCHED = "vllm/a.py", "def f():\n    return 2\n"
 KERNEL, OLD, SCRATCH = "vllm/sub/k.cu", "vllm/old.py", "vllm/sub/deep/scratch.py"
 DIFF = f"--- a/{A}\n+++ b/{A}\n@@ -1,2 +1,2 @@\n def f():\n-    return 1\n+    return 2\n".encode()
