@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 
 import click
 
-from vllm_patchkit.cli import output
+from vllm_patchkit.cli import completion, output
 from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
     TARGET,
     USUAL_OPTIONS,
     shared_options,
@@ -21,14 +23,22 @@ from vllm_patchkit.runtime.text import (
 )
 
 
-@click.command()
-@shared_options(TARGET, *USUAL_OPTIONS)
+@click.command(epilog=KINDS_OF_TARGET)
+@shared_options(
+    replace(
+        TARGET,
+        metavar="TARGET",
+        help="The vLLM to plan for. Default: the one on PATH.",
+        complete=completion.paths,
+    ),
+    *USUAL_OPTIONS,
+)
 def diff(choices: Choices) -> None:
     """Print what apply would change, as a git diff. Write nothing."""
     from vllm_patchkit.operations.diff import diff
 
     as_json = choices.flag("json")
-    report = diff(options_from(choices))
+    report = diff(options_from(choices), output.ProgressMeter())
     document = report.to_json()
     if as_json:
         output.print_json(document)
