@@ -95,6 +95,7 @@ def test_what_patchkit_or_a_second_wheel_wrote_is_no_edit(new, site, catalog, fl
     on("apply", site, catalog, "x").exits(0)
     site.install({"shared/__init__.py": "one"}, project="one")
     site.install({"shared/__init__.py": "two"}, project="two")
+    site.install({"pip/__init__.py": ""}, project="pip").write("pip/__init__.py", "patched")
     site.write(A, PATCHED)
     assert new("--from-edits", "--json").json["changed"] == [A]
 

@@ -28,6 +28,7 @@ class _Shipped:
 
 def edits_outside(tree: Tree, packages: Collection[str]) -> list[str]:
     """The paths in all other installed packages that differ from RECORD, unless a patch did it."""
+    packages = [*packages, "pip"]  # Distributors patch it, and no server loads it.
     present = _files_outside(tree, packages)
     shipped = _shipped_files(tree)
     installed = {package_of(path) for path in shipped} - set(packages)
