@@ -8,11 +8,8 @@ and package installs, and `omissions` lists what the patch lacks.
 from __future__ import annotations
 
 import os
-import signal
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from vllm_patchkit.operations.new.change import Change, apply_exclude, is_excluded, listed
@@ -31,6 +28,7 @@ from vllm_patchkit.operations.new.from_script.omissions import (
 from vllm_patchkit.operations.new.from_script.running import Run, run_script
 from vllm_patchkit.operations.new.from_script.sandbox import require_sandbox
 from vllm_patchkit.operations.new.from_script.script import Script
+from vllm_patchkit.operations.new.from_script.signals import postponed_signals
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.operations.new.header import script_header
 from vllm_patchkit.operations.new.masking import masked_addresses, secret_variables
@@ -39,7 +37,6 @@ from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.scripts import is_python
 from vllm_patchkit.runtime.trees import Tree
 
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 # A script that goes on without one of these has most likely skipped an edit.
 _EDITORS = ("patch", "git", "sed", "perl", "awk", "ed")
 _SHORTEST_WRITTEN_SECRET = 8
@@ -65,8 +62,11 @@ def change_from_script(
     secrets = secret_variables(source.all_text.decode(errors="replace"))
     if sandbox:
         require_sandbox()
-    # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
-    with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix=".vllm-patchkit-") as folder:
+    with (
+        postponed_signals(interrupt=True),
+        # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
+        tempfile.TemporaryDirectory(prefix=".vllm-patchkit-") as folder,
+    ):
         workspace = Workspace(Path(folder).resolve(), source, baseline, root)
         workspace.create(packages)
         run = run_script(workspace, as_python=is_python(script.name, source.text), sandbox=sandbox)
@@ -79,30 +79,6 @@ def change_from_script(
         remedy = "give --target a vLLM that it has not patched; name other packages with --package"
         raise ConflictError(Problem(message + _what_it_missed(run), remedy, file=str(script)))
     return _as_change(source, baseline, run, captured, installs, exclude, secrets)
-
-
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """Lets the block clean up before a signal ends the process."""
-    received = []
-
-    def unwind(number: int, _frame: object) -> None:
-        received.append(number)
-        if len(received) == 1:  # A second signal must not cut the clean-up short.
-            raise SystemExit(128 + number)
-
-    fatal = []
-    if threading.current_thread() is threading.main_thread():
-        fatal = [each for each in _ENDING_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, unwind)
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(received[0])
 
 
 def _refuse_bad_run(run: Run, script: Path) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.operations.new.from_script.sandbox import sandbox_prefix
+from vllm_patchkit.operations.new.from_script.signals import postponed_signals
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.runtime.trees import Directory, walk
 
@@ -52,28 +54,25 @@ def run_script(workspace: Workspace, *, as_python: bool, sandbox: bool) -> Run:
 
 def _run(command: list[str], workspace: Workspace) -> int:
     """Runs the command, and returns its exit code. None of its processes outlives this call."""
-    with subprocess.Popen(
-        command,
-        cwd=workspace.script.parent,
-        env=workspace.environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=_STDERR,  # Our own stdout may have to be one JSON document.
-        start_new_session=True,  # so it has a process group, and cannot type into our terminal
-    ) as process:
+    # An exception in the middle of `Popen` would leave the script running, with nobody to end it.
+    with postponed_signals(interrupt=False) as signals:
+        process = subprocess.Popen(
+            command,
+            cwd=workspace.script.parent,
+            env=workspace.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=_STDERR,  # Our own stdout may have to be one JSON document.
+            start_new_session=True,  # so it has a process group, and cannot type into our terminal
+        )
         try:
-            return _serve_until_exit(workspace, process)
+            while process.poll() is None and not signals:
+                _answer_requests(workspace)
+                time.sleep(_POLL_SECONDS)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-def _serve_until_exit(workspace: Workspace, process: subprocess.Popen[bytes]) -> int:
-    """Answers the script's requests until it ends, and returns its exit code."""
-    while True:
-        try:
-            return process.wait(_POLL_SECONDS)
-        except subprocess.TimeoutExpired:
-            _answer_requests(workspace)
+            process.wait()
+    return process.returncode
 
 
 def _answer_requests(workspace: Workspace) -> None:
