@@ -52,12 +52,6 @@ def test_edits_need_the_very_originals(new, site, tmp_path, replayed):
     assert not (replayed().root / "vllm/old.py").exists()
 
 
-def test_a_deleted_data_file_is_an_edit(new, site, tmp_path):
-    (site.root / "vllm/sub/k.cu").unlink()
-    base = Site(tmp_path / "base").install(FILES)
-    assert new("--from-edits", "--base", base, "--json").json["changed"] == ["vllm/sub/k.cu"]
-
-
 B, OLD_B, NEW_B = "flashinfer/b.py", "def g():\n    return 1\n", "def g():\n    return 2\n"
 
 

@@ -16,7 +16,6 @@ from vllm_patchkit.operations.new.change import (
     apply_exclude,
     is_excluded,
     is_leftover,
-    is_library,
     listed,
 )
 from vllm_patchkit.operations.new.other_edits import edits_outside
@@ -75,10 +74,10 @@ def change_from_edits(
         if leftovers:
             notes.append(f"new, but named like backups, so left out: {listed(leftovers)}")
         edited += changed
-        edited += [path for path in missing if not is_library(path)]
-        # Images drop libraries to save space, so a missing one is not an edit.
-        if dropped := [path for path in missing if is_library(path)]:
-            notes.append(f"missing, but libraries, so not taken for edits: {listed(dropped)}")
+        edited += [path for path in missing if path.endswith(".py")]
+        # Images drop binaries to save space, so a missing one is not an edit.
+        if dropped := [path for path in missing if not path.endswith(".py")]:
+            notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
     others = edits_outside(tree, packages)
     _refuse_other_edits([path for path in others if not is_excluded(path, exclude)])
     if not edited:

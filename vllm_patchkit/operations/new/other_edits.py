@@ -37,7 +37,7 @@ def edits_outside(tree: Tree, packages: Collection[str]) -> list[str]:
         if package_of(path) not in installed:
             continue
         if path not in present:
-            is_edited = not is_library(path)  # Images drop libraries to save space.
+            is_edited = path.endswith(".py")  # Images drop other files to save space.
         elif path not in shipped:
             is_edited = not is_leftover(path) and not is_library(path)
         else:
