@@ -1,10 +1,13 @@
 """Nothing is made twice, and no code is added where it cannot run."""
 
+import tomllib
+
 import pytest
 
 from tests.edits.diff.helpers import unified
 from tests.support.catalogs import replace
-from tests.support.cli import on
+from tests.support.cli import on, patchkit
+from tests.support.sites import Site
 
 A = "vllm/a.py"
 PICK = "def pick():\n    return 1"
@@ -32,6 +35,19 @@ TWICE = [
     (after("out = f(x)", "out *= s"), "def g():\n  out = f(x)\n  if s:\n    out *= s\n"),
     (after("a()", "if x:\n  sync()"), "a()\nif x and y:\n  sync()\n"),
     (after("a()", "p.add_argument('--n', type=int)"), "a()\nb()\np.add_argument('--n')\n"),
+    (after("a()", "register('new', 'a.b')"), "a()\nb()\nregister('new', 'a.c')\n"),
+    (after("a()", "MODELS['new'] = A"), "a()\nb()\nMODELS['new'] = B\n"),
+    (after("a()", "x = m.y"), "def f():\n  with c:\n    a()\n  x = m.y\n"),
+    (after("a()", "self.n = 1"), "def __init__(self):\n  a()\n  b()\n  self.n = 2\n"),
+    (
+        after("a()", "assert mode != 'none', 'no such mode here'"),
+        "a()\nif mode == 'none':\n  raise E('no such mode here')\n",
+    ),
+    (after("a()", "if n > m:\n  d[k] = [p, q],"), "a()\nif n > m:\n  d[k] = [p, q]\n"),
+    (
+        replace("if z:\n  c()", "if x:\n  b()\nelif z:\n  c()"),
+        "if x:\n  a()\nelif z:\n  c()\n",
+    ),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),
@@ -67,6 +83,10 @@ def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source)
         (after("a()", "if x:\n  return y"), "def f():\n  a()\n  b()\n  return y\n"),
         (after("a()", "x = 2"), "def f():\n  x = 1\n  a()\n"),
         (after("a()", "sync()\nb()\nsync()"), "a()\n"),
+        (after("a()", "self.n = 2"), "def reset(self):\n  self.n = 1\n  a()\n"),
+        (after("self.n = $N", "self.n = 2"), "def __init__(self):\n  self.n = 1\n"),
+        (after("a()", "k = Norm(size, eps=cfg.eps)"), "a()\nq = Norm(size, eps=cfg.eps)\n"),
+        (replace("f(a, b, c, d, e)", "f(a, b, c, d)"), "f(a, b, c, d, e)\nf(a, b, c, d, k=1)\n"),
         (after("LIMIT = $N", "LIMIT = min(8, $N)"), "LIMIT = 16\n"),
         (after("import a.b", "import a.c"), "import a.b\n"),
         (replace("{'a': 1}", "{'a': 1, 'k': 2}"), "d = {'a': 1}\ne = {'k': 3}\n"),
@@ -156,6 +176,38 @@ def test_a_diff_adds_no_second_key_or_definition(site, catalog, made, upstream):
     on("apply", site, catalog, "p").exits(1).says("twice", KEY)
     catalog.patch("p", {"diff": "p.diff", "repeats": True})
     assert on("status", site, catalog, "p", extra=["--no-link-check"]).states == {"p": "applies"}
+
+
+@pytest.mark.parametrize(("above", "state"), [("", "applies"), ("import a\n", "conflict")])
+def test_a_diff_may_rebind_an_assigned_name_only_where_it_was_made(site, catalog, above, state):
+    old = f"pick = make()\n{TABLE}"
+    site.install({A: above + old})
+    catalog.write("patches/p/p.diff", unified(old, f"{old}{PICK}\n"))
+    catalog.patch("p", {"diff": "p.diff"})
+    assert on("status", site, catalog, "p", extra=["--no-link-check"]).states == {"p": state}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "repeats"),
+    [("a()\nb()\n", "a()\nb()\na()\n", False), (f"{PICK}\n", f"{PICK}\n{PICK}0\n", True)],
+)
+def test_new_keeps_a_repetition_as_a_diff(site, catalog, tmp_path, old, new, repeats):
+    base = Site(tmp_path / "base").install({A: old})
+    site.install({A: old})
+    (site.root / A).write_text(new)
+    arguments = ["--from-edits", "--base", base, "--target", site, "--catalog", catalog]
+    patchkit("new", "p", *arguments).exits(0)
+    [edit] = tomllib.loads((catalog.root / "patches/p/patch.toml").read_text())["edit"]
+    assert "diff" in edit
+    assert edit.get("repeats", False) == repeats
+
+
+def test_new_refuses_a_diff_whose_key_the_target_has(site, catalog, tmp_path):
+    site.install({A: TABLE.replace("}", "    'k': 2,\n}")})
+    (tmp_path / "p.diff").write_text(unified(TABLE, TABLE.replace("{\n", "{\n    'k': 1,\n")))
+    arguments = ["--from-diff", tmp_path / "p.diff", "--target", site, "--catalog", catalog]
+    patchkit("new", "p", *arguments).exits(1).says("'k'", "twice")
+    assert not (catalog.root / "patches/p").exists()
 
 
 def test_a_diff_whose_result_is_overridden_is_not_fixed(site, catalog):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import duplicates
-from vllm_patchkit.edits.python.duplicates import Duplicate, Key, Kind
+from vllm_patchkit.edits.python.duplicates import Duplicate, Key
+from vllm_patchkit.edits.python.items import Kind
 from vllm_patchkit.edits.python.source import Source, load, parsed
 from vllm_patchkit.model.patches import Action, Diff, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -28,13 +30,15 @@ def duplicate_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
 
     The edits count as a whole, since one may add what another takes away from its old place.
     """
-    remaining = _new_duplicates(path, made[0].before, made[-1].after)
+    has_rewrite = any(isinstance(each.edit, Rewrite) for each in made)
+    remaining = _new_duplicates(path, made[0].before, made[-1].after, has_rewrite)
     if not remaining:
         return []
     problems = []
-    for edit, before, after in made:
-        own = [remaining[key] for key in _new_duplicates(path, before, after) if key in remaining]
-        if duplicate := next((each for each in own if _is_refused(edit, each)), None):
+    for each in made:
+        own = _new_duplicates(path, each.before, each.after, has_rewrite)
+        found = (remaining[key] for key in own if key in remaining)
+        if duplicate := next((pair for pair in found if _is_refused(each, path, pair)), None):
             remedy = (
                 "if upstream has this change, add a `fixed_when` that shows it, or use `replace` "
                 f"on upstream's code; if the repetition is meant, {_IF_MEANT}"
@@ -56,8 +60,8 @@ def refuse_if_overridden(
     if edit.repeats or source is None or not duplicates.has_overrides(source):
         return
     before = next(iter(earlier_versions), data)
-    for duplicate in _new_duplicates(path, before, data).values():
-        if duplicate.overrides and _is_refused(edit, duplicate):
+    for duplicate in _new_duplicates(path, before, data, with_statements=False).values():
+        if duplicate.overrides and _is_refused(MadeEdit(edit, before, data), path, duplicate):
             message = f"the edit's result is there, but {duplicate.describe(source)}"
             remedy = f"use `replace` on the one that counts; if both are meant, {_IF_MEANT}"
             raise ConflictError(_problem(path, source, duplicate.lines, message, remedy))
@@ -78,25 +82,44 @@ def refuse_result_beside_match(edit: Rewrite, data: bytes, results: list[int]) -
         raise ConflictError(_problem(edit.file, load(data), results, message, remedy))
 
 
-def _is_refused(edit: Rewrite | Diff, duplicate: Duplicate) -> bool:
+def _is_refused(made: MadeEdit, path: str, duplicate: Duplicate) -> bool:
+    edit = made.edit
     if edit.repeats:
         return False
-    # A diff's context keeps it from repeating a statement, and `add_import` leaves out the names
-    # that are imported in time.
-    if isinstance(edit, Diff) or edit.action is Action.ADD_IMPORT:
+    if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff
+
+        # Its context keeps a diff from repeating a statement.
+        if not duplicate.overrides:
+            return False
+        return not (_is_rebinding(duplicate) and diff.fits_in_place(edit, path, made.before))
+    if edit.action is Action.ADD_IMPORT:  # it leaves out the names that are imported in time
         return duplicate.overrides
-    if duplicate.overrides and duplicate.first.kind is duplicate.second.kind is Kind.ASSIGNMENT:
+    if duplicate.first.kind is duplicate.second.kind is Kind.ASSIGNMENT:
         # Whoever quotes the first assignment in `find` knows of it.
-        assigns = rf"(?m)^\s*{duplicate.first.label}\s*[:=]"
+        assigns = rf"(?m)^\s*{re.escape(str(duplicate.first.label))}\s*[:=]"
         return not re.search(assigns, edit.find or "")
     return True
 
 
-def _new_duplicates(path: str, before: bytes, after: bytes) -> dict[Key, Duplicate]:
+def _is_rebinding(duplicate: Duplicate) -> bool:
+    """Whether it is a kind of override that upstream's own releases make on purpose.
+
+    They bind an assigned name anew, and replace a definition or an import under a condition.
+    """
+    first, second = duplicate
+    if first.kind is Kind.ASSIGNMENT:
+        return not isinstance(first.holder, ast.ClassDef)
+    return first.kind is not second.kind and first.branches != second.branches
+
+
+def _new_duplicates(
+    path: str, before: bytes, after: bytes, with_statements: bool
+) -> dict[Key, Duplicate]:
     old, new = parsed(path, before), parsed(path, after)
     if old is None or new is None:
         return {}
-    return duplicates.new_duplicates(old, new)
+    return duplicates.new_duplicates(old, new, with_statements)
 
 
 def _problem(path: str, source: Source, lines: list[int], message: str, remedy: str) -> Problem:

@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.commits import apply_commits, changes_nothing, group_by_file
 from vllm_patchkit.edits.diff.hunks import apply_hunks
+from vllm_patchkit.edits.diff.matching import FileLines
 from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
 from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, Scope, find_scope
 from vllm_patchkit.edits.diff.values import FileDiff, MalformedError, matches_blob
@@ -39,6 +40,7 @@ __all__ = [
     "apply",
     "earlier_versions",
     "finds_its_files",
+    "fits_in_place",
     "is_made_on",
     "named_files",
     "only_creates_outside_vllm",
@@ -120,6 +122,15 @@ def is_made_on(edit: Diff, path: str, data: bytes) -> bool:
     """Whether git's hash in the diff shows that it was made on this very file."""
     entries = [entry for entry in _read(edit).installed if entry.old == path]
     return bool(entries) and matches_blob(data, entries[0].old_blob)
+
+
+def fits_in_place(edit: Diff, path: str, data: bytes) -> bool:
+    """Whether the diff may be made on this file: by its hash, or else by its line numbers."""
+    entry = next((entry for entry in _read(edit).installed if entry.old == path), None)
+    if entry is None or entry.old_blob:
+        return is_made_on(edit, path, data)
+    file = FileLines(data, entry.hunks)
+    return all(file.has_at(file.keys_of(hunk.old_lines()), hunk.old_start) for hunk in entry.hunks)
 
 
 def finds_its_files(edit: Diff, tree: Tree) -> bool:

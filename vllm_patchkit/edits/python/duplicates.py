@@ -1,45 +1,27 @@
-"""Finds what a scope has twice, and what a change of a file has made twice.
+"""Finds what a change of a file has made twice.
 
-A scope is a module, a class or a function. Its items are the names that it binds, its statements,
-and the entries of its literals. Two items are duplicates if they have one label and can both run.
+Two `items` of a scope are duplicates if they have one label and can both run. So are a new
+statement and an old one that has all of its words: the old one may be the new one, reworded.
 """
 
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from enum import Enum, auto
+from itertools import product
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.refusal import RefusalError, quote
+from vllm_patchkit.edits.python.items import Item, Kind, ScopePath, definition_texts, items_by_scope
+from vllm_patchkit.edits.python.refusal import quote
 from vllm_patchkit.edits.python.source import Source
 
+_FEWEST_WORDS_OF_A_REWORDING = 5
 
-class Kind(Enum):
-    """What an item is."""
-
-    DEFINITION = auto()
-    IMPORT = auto()
-    ASSIGNMENT = auto()
-    KEY = auto()
-    ENTRY = auto()  # of a list or a set; a decorator is one too
-    STATEMENT = auto()
-
-
-class Item(NamedTuple):
-    """One thing that a scope has. `holder` is its literal, or else its scope.
-
-    `branches` has the branch that it stands in, for each `if`, `try` and `match` around it.
-    """
-
-    kind: Kind
-    label: object
-    node: ast.AST
-    holder: ast.AST
-    branches: dict[ast.AST, int]
-    imported: str | None = None  # what an import loads
+Key = tuple[ScopePath, object]  # a scope and a label
+Words = frozenset[str]
 
 
 class Duplicate(NamedTuple):
@@ -60,6 +42,8 @@ class Duplicate(NamedTuple):
         item = self.first
         if item.kind is Kind.STATEMENT:
             what = f"{quote(source.code(item.node).partition(chr(10))[0])} stands"
+            if not nodes.same(item.node, self.second.node):
+                what += ", in much the same words,"
         elif item.kind is Kind.KEY:
             what = f"the key {quote(source.code(item.node))} stands"
         elif item.kind is Kind.ENTRY:
@@ -76,42 +60,45 @@ class Duplicate(NamedTuple):
         return [getattr(item.node, "lineno", 1) for item in self]
 
 
-Key = tuple[tuple[str, ...], object]  # the names of a scope and those around it, and a label
-
-
-def new_duplicates(before: Source, after: Source) -> dict[Key, Duplicate]:
+def new_duplicates(
+    before: Source, after: Source, with_statements: bool = True
+) -> dict[Key, Duplicate]:
     """The duplicates that a change has made of what `before` had.
 
     New code may repeat itself, and the duplicates that were there do not count.
     """
-    unchanged = _definition_texts(before) & _definition_texts(after)
-    new = _items(after, unchanged)
-    found = {key: pairs for key, items in new.items() if (pairs := _duplicates(items))}
-    if not found:
-        return {}
-    old = _items(before, unchanged)
+    unchanged = definition_texts(before) & definition_texts(after)
+    old_scopes = items_by_scope(before, unchanged, with_statements)
     made = {}
-    for key, pairs in found.items():
-        if 0 < len(old[key]) < len(new[key]) and len(pairs) > len(_duplicates(old[key])):
-            made[key] = max(pairs, key=lambda pair: pair.overrides)
+    for path, items in items_by_scope(after, unchanged, with_statements).items():
+        old = _by_label(old_scopes[path])
+        for label, new in _by_label(items).items():
+            if 0 < len(old[label]) < len(new):
+                pairs = _duplicates(new)
+                if len(pairs) > len(_duplicates(old[label])):
+                    made[path, label] = max(pairs, key=lambda pair: pair.overrides)
+        for words, pair in _rewordings(old_scopes[path], items):
+            made[path, words] = pair
     return made
-
-
-def refuse_new_duplicates(before: Source, after: Source) -> None:
-    """Raises RefusalError if the change has made anything twice."""
-    for duplicate in new_duplicates(before, after).values():
-        lines = duplicate.lines
-        message = f"in the result, {duplicate.describe(after)}"
-        raise RefusalError(message, "keep one of the two", lines[0], after.excerpt(lines))
 
 
 def has_overrides(source: Source) -> bool:
     """Whether anything in the file takes the place of something else."""
-    every_item = _items(source, set(), with_statements=False).values()
-    return any(pair.overrides for items in every_item for pair in _duplicates(items))
+    for items in items_by_scope(source, set(), with_statements=False).values():
+        for alike in _by_label(items).values():
+            if any(pair.overrides for pair in _duplicates(alike)):
+                return True
+    return False
 
 
-# Which items are duplicates
+def _by_label(items: list[Item]) -> dict[object, list[Item]]:
+    found = defaultdict(list)
+    for item in items:
+        found[item.label].append(item)
+    return found
+
+
+# Items with one label
 
 
 def _duplicates(items: list[Item]) -> list[Duplicate]:
@@ -139,7 +126,8 @@ def _is_meant(first: Item, second: Item) -> bool:
         return is_plain and first.imported != second.imported
     if first.kind is second.kind is Kind.ASSIGNMENT:
         is_loop = any(nodes.inner_clauses(item.node) for item in (first, second))
-        if is_loop or isinstance(first.holder, nodes.Function) or first.branches != second.branches:
+        is_local = isinstance(first.holder, nodes.Function) and "." not in str(first.label)
+        if is_loop or is_local or first.branches != second.branches:
             return True  # a variable, and no constant or field
     if isinstance(first.node, nodes.Definition) and _is_overload(first.node):
         return not (
@@ -166,163 +154,56 @@ def _is_overload(definition: nodes.Definition) -> bool:
 
 def _builds_on(statement: ast.AST, name: str) -> bool:
     """Whether the statement reads the name that it binds, as `@x.setter` and `f = wrap(f)` do."""
-    every_node = nodes.header_nodes(statement)
-    reads = (n for n in every_node if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
-    return any(node.id == name for node in reads)
-
-
-# The items of a file
-
-
-def _definition_texts(source: Source) -> set[tuple[str, ...]]:
-    every_clause = nodes.all_clauses(source.tree)
-    return {_text(source, each) for each in every_clause if isinstance(each, nodes.Definition)}
-
-
-def _text(source: Source, definition: nodes.Definition) -> tuple[str, ...]:
-    return tuple(source.lines[definition.lineno - 1 : definition.end_lineno])
-
-
-def _items(
-    source: Source, unchanged: set[tuple[str, ...]], with_statements: bool = True
-) -> dict[Key, list[Item]]:
-    """The items of each scope whose text is not among the `unchanged`, in the order of the file."""
-    items: dict[Key, list[Item]] = defaultdict(list)
-    scopes: list[tuple[tuple[str, ...], ast.AST]] = [((), source.tree)]
-    for path, scope in scopes:
-        for statement, branches in _statements(scope):
-            found = [*_bindings(statement, scope, branches), *_entries(statement)]
-            if with_statements:
-                for label in _labels(statement, source.owner(statement)):
-                    found.append(Item(Kind.STATEMENT, label, statement, scope, branches))
-            for item in found:
-                items[path, item.label].append(item)
-            if (
-                isinstance(statement, nodes.Definition)
-                and _text(source, statement) not in unchanged
-            ):
-                scopes.append(((*path, statement.name), statement))
-    return items
-
-
-def _statements(scope: ast.AST) -> Iterator[tuple[ast.stmt, dict[ast.AST, int]]]:
-    """The scope's own statements, each with the branches that it stands in."""
-    branches: dict[ast.AST, dict[ast.AST, int]] = defaultdict(dict)
-    for statement in nodes.own_statements(scope):
-        outer = branches[statement]
-        yield statement, outer
-        for block in nodes.blocks(statement):
-            branches.update(dict.fromkeys(block, outer))
-        for number, block in enumerate(_alternatives(statement)):
-            branches.update({inner: {**outer, statement: number} for inner in block})
-
-
-def _alternatives(statement: ast.stmt) -> list[list[ast.stmt]]:
-    """The blocks of a statement, of which only one runs to its end."""
-    match statement:
-        case ast.If():
-            return [statement.body, statement.orelse]
-        case ast.Try() | ast.TryStar():
-            return [statement.body + statement.orelse, *(each.body for each in statement.handlers)]
-        case ast.Match():
-            return [case.body for case in statement.cases]
-    return []
-
-
-def _bindings(statement: ast.stmt, scope: ast.AST, branches: dict[ast.AST, int]) -> Iterator[Item]:
-    """The names that a statement's header binds. `_` is a name that nobody reads."""
-    if isinstance(statement, nodes.Definition):
-        if statement.name != "_":
-            yield Item(Kind.DEFINITION, statement.name, statement, scope, branches)
-    elif isinstance(statement, ast.Import):
-        for alias in statement.names:
-            name = alias.asname or alias.name.partition(".")[0]
-            yield Item(Kind.IMPORT, name, alias, scope, branches, alias.name)
-    elif isinstance(statement, ast.ImportFrom):
-        module = "." * statement.level + (statement.module or "")
-        for alias in statement.names:
-            name = alias.asname or alias.name.replace("*", f"{module}.*")
-            yield Item(Kind.IMPORT, name, alias, scope, branches, f"{module}.{alias.name}")
-    else:
-        for name in sorted(_assigned_names(statement, scope) - {"_"}):
-            yield Item(Kind.ASSIGNMENT, name, statement, scope, branches)
-
-
-def _assigned_names(statement: ast.stmt, scope: ast.AST) -> set[str]:
-    targets: list[object] = []
-    match statement:
-        case ast.Assign():
-            targets += statement.targets
-        case ast.For() | ast.AsyncFor():
-            targets.append(statement.target)
-        case ast.With() | ast.AsyncWith():
-            targets += [item.optional_vars for item in statement.items]
-        # An annotation alone makes a field in a class, and nothing elsewhere.
-        case ast.AnnAssign() if statement.value or isinstance(scope, ast.ClassDef):
-            targets.append(statement.target)
-    names = (node for node in nodes.descendants(targets) if isinstance(node, ast.Name))
-    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
-
-
-def _entries(statement: ast.stmt) -> Iterator[Item]:
-    """The keys of the statement's dicts, its decorators, and the entries of its lists of names."""
-    for holder in nodes.header_nodes(statement):
-        kind = Kind.ENTRY
-        entries: list[ast.expr] = []
-        match holder:
-            case ast.Dict():
-                kind, entries = Kind.KEY, [key for key in holder.keys if key]
-            case ast.Set():
-                entries = holder.elts
-            case ast.List() | ast.Tuple():
-                entries = [entry for entry in holder.elts if _is_listed_once(entry, holder)]
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                entries = holder.decorator_list
-        for entry in entries:
-            yield Item(kind, (kind, nodes.fingerprint(entry)), entry, holder, {})
-
-
-def _is_listed_once(entry: ast.expr, holder: ast.AST) -> bool:
-    """Whether it is a word, or in a list a name such as `Kind.FP8`. Sizes and types may repeat."""
-    match entry:
-        case ast.Constant(str(text)):
-            return len(text) > 1
-        case ast.Name(name) | ast.Attribute(ast.Name(name)):
-            return isinstance(holder, ast.List) and name[0].isupper() and not name.isupper()
+    for node in nodes.header_nodes(statement):
+        match node:
+            case ast.Name(found, ast.Load()) if found == name:
+                return True
+            case ast.Attribute(ast.Name("self"), found, ast.Load()) if f"self.{found}" == name:
+                return True
     return False
 
 
-def _labels(statement: ast.stmt, owner: ast.AST) -> Iterator[object]:
-    """What makes two statements the same. `owner` is the clause that holds this one."""
-    match statement:
-        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
-            return
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return
-        case ast.Expr(ast.Call(callee, [ast.Constant(str(name)), *_])) if name.startswith("-"):
-            yield nodes.fingerprint(callee), name  # a command-line option
-    if _has_effect(statement):
-        yield nodes.fingerprint(statement)
-    else:
-        # `return x` or `x = None` under another condition is another thing.
-        yield nodes.fingerprint(statement), _condition(statement, owner)
+# Statements in other words
 
 
-def _has_effect(statement: ast.stmt) -> bool:
-    """Whether running the statement twice may differ from running it once."""
-    if isinstance(statement, ast.Return):
+def _rewordings(old: list[Item], new: list[Item]) -> Iterator[tuple[Words, Duplicate]]:
+    """Each new statement of a scope whose words all stand in one that it keeps, with that one."""
+    had, has = _by_words(old), _by_words(new)
+    removed = had.keys() - has.keys()
+    for words, alike in has.items():
+        is_new = len(alike) > len(had.get(words, ()))
+        if not is_new or len(words) < _FEWEST_WORDS_OF_A_REWORDING:
+            continue
+        if any(2 * len(words & other) >= len(words | other) for other in removed):
+            continue  # an old statement, changed
+        fuller = (other for other in had if words <= other and len(other) <= 2 * len(words))
+        for added, kept in product(
+            alike, [item for other in fuller for item in has.get(other, ())]
+        ):
+            if _may_repeat(added, kept):
+                in_order = sorted((kept, added), key=lambda item: getattr(item.node, "lineno", 0))
+                yield words, Duplicate(*in_order)
+                break
+
+
+def _may_repeat(added: Item, kept: Item) -> bool:
+    if added.node is kept.node or isinstance(added.node, ast.Return):
         return False
-    if isinstance(statement, ast.AugAssign) or nodes.inner_clauses(statement):
-        return True
-    if isinstance(statement, ast.Assign):
-        read = set(map(nodes.fingerprint, nodes.header_nodes(statement.value)))
-        if any(nodes.fingerprint(target) in read for target in statement.targets):
-            return True
-    return any(isinstance(node, ast.Call | ast.Await | ast.Yield) for node in ast.walk(statement))
+    return added.holder is kept.holder and _can_both_run(added, kept)
 
 
-def _condition(statement: ast.stmt, owner: ast.AST) -> object:
-    """What decides whether a statement runs: the header above it, and which block it is in."""
-    if isinstance(owner, ast.Module | nodes.Definition):
-        return None
-    return nodes.header_words(owner), statement in getattr(owner, "body", ())
+def _by_words(items: list[Item]) -> dict[Words, list[Item]]:
+    statements = {item.node: item for item in items if item.kind is Kind.STATEMENT}
+    found: dict[Words, list[Item]] = {}
+    for item in statements.values():
+        found.setdefault(_words(item.node), []).append(item)
+    return found
+
+
+def _words(statement: ast.AST) -> Words:
+    """The names of a statement and the words of its strings, less those of an `elif` or `else`."""
+    parts = [statement.test, *statement.body] if isinstance(statement, ast.If) else [statement]
+    words: set[object] = set()
+    for part in parts:
+        words.update(*map(nodes.header_words, nodes.all_clauses(part)))
+    return frozenset(re.findall(r"\w+", " ".join(map(str, words)))) - {"self"}

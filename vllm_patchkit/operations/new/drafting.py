@@ -87,8 +87,9 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
         files[folder + _DIFF_FILE] = b"".join(diffs)
         # A new module beside the packages would otherwise be taken for one of vLLM's own.
         has_top_level = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
-        table = {"diff": folder + _DIFF_FILE, "root": "." if has_top_level else None}
-        edits.append({**table, "repeats": _needs_repeats(before, changed, kinds) or None})
+        edit = Diff(folder + _DIFF_FILE, b"".join(diffs), root="." if has_top_level else None)
+        repeats = _needs_repeats(edit, before, changed) or None
+        edits.append({"diff": edit.source, "root": edit.root, "repeats": repeats})
     return Draft(edits, files, kinds)
 
 
@@ -124,7 +125,6 @@ def _is_same_file(left: File | None, right: File | None) -> bool:
 
 def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
     """A patch that is the user's diff as it came, so that its renames and messages are kept."""
-    kinds = dict.fromkeys(change.files, "a diff")
     name = _DIFF_FILE
     if given.source in change.attachments:
         name = given.source
@@ -133,22 +133,18 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
         "root": given.root,
         "strip": given.strip,
         "exclude": list(given.exclude) or None,
-        "repeats": _needs_repeats(change.before, change.files, kinds) or None,
+        "repeats": _needs_repeats(given, change.before, change.files) or None,
     }
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
-    return Draft([edit], files, kinds)
+    return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
 
 
-def _needs_repeats(
-    before: Tree, changed: Mapping[str, File | None], kinds: Mapping[str, str]
-) -> bool:
-    """Whether the files that a diff changes get a second definition or key of some name."""
-    for path, new in changed.items():
-        old = before.read(path)
-        if kinds[path] == "a diff" and old and new:
-            made = MadeEdit(Diff(_DIFF_FILE, b""), old.data, new.data)
-            if duplicate_problems(path, [made]):
-                return True
+def _needs_repeats(edit: Diff, before: Tree, changed: Mapping[str, File | None]) -> bool:
+    """Whether the diff gives one of its files a second definition or key of some name."""
+    for path in diff.named_files(edit):
+        old, new = before.read(path), changed.get(path)
+        if old and new and duplicate_problems(path, [MadeEdit(edit, old.data, new.data)]):
+            return True
     return False
 
 

@@ -1,0 +1,224 @@
+"""Lists what each scope of a file has: the names that it binds, its statements, and their entries.
+
+A scope is a module, a class or a function. Items with one label are the same thing to it.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import Enum, auto
+from types import UnionType
+from typing import NamedTuple
+
+from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.source import Source
+
+# The branch that a statement stands in, for each `if`, `try` and `match` around it.
+Branches = dict[ast.AST, int]
+# The names of a scope and of those around it, from the outside in.
+ScopePath = tuple[str, ...]
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+class Kind(Enum):
+    """What an item is."""
+
+    DEFINITION = auto()
+    IMPORT = auto()
+    ASSIGNMENT = auto()
+    KEY = auto()
+    ENTRY = auto()  # of a list or a set; also a decorator, or a test of an `elif` chain
+    STATEMENT = auto()
+
+
+class Item(NamedTuple):
+    """One thing that a scope has. `holder` is its literal, or else its scope."""
+
+    kind: Kind
+    label: object
+    node: ast.AST
+    holder: ast.AST
+    branches: Branches
+    imported: str | None = None  # what an import loads
+
+
+def definition_texts(source: Source) -> set[tuple[str, ...]]:
+    """The lines of each function and class."""
+    every_clause = nodes.all_clauses(source.tree)
+    return {_text(source, each) for each in every_clause if isinstance(each, nodes.Definition)}
+
+
+def items_by_scope(
+    source: Source, left_out: set[tuple[str, ...]], with_statements: bool = True
+) -> dict[ScopePath, list[Item]]:
+    """The items of each scope, in order. A definition whose text is `left_out` is no scope."""
+    items: dict[ScopePath, list[Item]] = defaultdict(list)
+    scopes: list[tuple[ScopePath, ast.AST]] = [((), source.tree)]
+    for path, scope in scopes:
+        for statement, branches in _statements(scope):
+            items[path] += _bindings(statement, scope, branches)
+            items[path] += _entries(statement, source)
+            if with_statements:
+                for label in _labels(statement, source):
+                    items[path].append(Item(Kind.STATEMENT, label, statement, scope, branches))
+            if isinstance(statement, nodes.Definition) and _text(source, statement) not in left_out:
+                scopes.append(((*path, statement.name), statement))
+    return items
+
+
+def _text(source: Source, definition: nodes.Definition) -> tuple[str, ...]:
+    return tuple(source.lines[definition.lineno - 1 : definition.end_lineno])
+
+
+def _statements(scope: ast.AST) -> Iterator[tuple[ast.stmt, Branches]]:
+    """The scope's own statements, each with the branches that it stands in."""
+    branches: dict[ast.AST, Branches] = defaultdict(dict)
+    for statement in nodes.own_statements(scope):
+        outer = branches[statement]
+        yield statement, outer
+        for block in nodes.blocks(statement):
+            branches.update(dict.fromkeys(block, outer))
+        for number, block in enumerate(_alternatives(statement)):
+            branches.update({inner: {**outer, statement: number} for inner in block})
+
+
+def _alternatives(statement: ast.stmt) -> list[list[ast.stmt]]:
+    """The blocks of a statement, of which only one runs to its end."""
+    match statement:
+        case ast.If():
+            return [statement.body, statement.orelse]
+        case ast.Try() | ast.TryStar():
+            return [statement.body + statement.orelse, *(each.body for each in statement.handlers)]
+        case ast.Match():
+            return [case.body for case in statement.cases]
+    return []
+
+
+def _bindings(statement: ast.stmt, scope: ast.AST, branches: Branches) -> Iterator[Item]:
+    """The names that a statement's header binds. `_` is a name that nobody reads."""
+    if isinstance(statement, nodes.Definition):
+        if statement.name != "_":
+            yield Item(Kind.DEFINITION, statement.name, statement, scope, branches)
+    elif isinstance(statement, ast.Import):
+        for alias in statement.names:
+            name = alias.asname or alias.name.partition(".")[0]
+            yield Item(Kind.IMPORT, name, alias, scope, branches, alias.name)
+    elif isinstance(statement, ast.ImportFrom):
+        module = "." * statement.level + (statement.module or "")
+        for alias in statement.names:
+            name = alias.asname or alias.name.replace("*", f"{module}.*")
+            yield Item(Kind.IMPORT, name, alias, scope, branches, f"{module}.{alias.name}")
+    else:
+        for name in sorted(_assigned_names(statement, scope) - {"_"}):
+            yield Item(Kind.ASSIGNMENT, name, statement, scope, branches)
+
+
+def _assigned_names(statement: ast.stmt, scope: ast.AST) -> set[str]:
+    """The names that it assigns; in a constructor also attributes, such as `self.size`."""
+    targets: list[object] = []
+    match statement:
+        case ast.Assign():
+            targets += statement.targets
+        case ast.For() | ast.AsyncFor():
+            targets.append(statement.target)
+        case ast.With() | ast.AsyncWith():
+            targets += [item.optional_vars for item in statement.items]
+        # An annotation alone makes a field in a class, and nothing elsewhere.
+        case ast.AnnAssign() if statement.value or isinstance(scope, ast.ClassDef):
+            targets.append(statement.target)
+    names = set()
+    for node in nodes.descendants(targets):
+        match node:
+            case ast.Name(name, ast.Store()):
+                names.add(name)
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                if getattr(scope, "name", None) in _CONSTRUCTORS:
+                    names.add(f"self.{name}")
+    return names
+
+
+def _entries(statement: ast.stmt, source: Source) -> Iterator[Item]:
+    """The statement's dict keys, decorators, listed names, and the tests of its `elif` chain."""
+    for holder in nodes.header_nodes(statement):
+        kind = Kind.ENTRY
+        entries: list[ast.expr] = []
+        match holder:
+            case ast.Dict():
+                kind, entries = Kind.KEY, [key for key in holder.keys if key]
+            case ast.Set():
+                entries = holder.elts
+            case ast.List() | ast.Tuple():
+                entries = [entry for entry in holder.elts if _is_listed_once(entry, holder)]
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                entries = holder.decorator_list
+            case ast.If() if getattr(source.owner(holder), "orelse", None) != [holder]:
+                entries = _tests(holder)
+        for entry in entries:
+            yield Item(kind, (kind, nodes.fingerprint(entry)), entry, holder, {})
+
+
+def _tests(statement: ast.If) -> list[ast.expr]:
+    tests = [statement.test]
+    while len(statement.orelse) == 1 and isinstance(statement.orelse[0], ast.If):
+        statement = statement.orelse[0]
+        tests.append(statement.test)
+    return tests
+
+
+def _is_listed_once(entry: ast.expr, holder: ast.AST) -> bool:
+    """Whether it is a word, or in a list a name such as `Kind.FP8`. Sizes and types may repeat."""
+    match entry:
+        case ast.Constant(str(text)):
+            return len(text) > 1
+        case ast.Name(name) | ast.Attribute(ast.Name(name)):
+            return isinstance(holder, ast.List) and name[0].isupper() and not name.isupper()
+    return False
+
+
+def _labels(statement: ast.stmt, source: Source) -> Iterator[object]:
+    """What makes two statements the same."""
+    match statement:
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
+            return
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return
+        case ast.Expr(ast.Call(callee, [ast.Constant(str(name)), *_])) if name.split() == [name]:
+            yield nodes.fingerprint(callee), name  # as in `add_argument("--size", ...)`
+        case ast.Assign([ast.Subscript(_, ast.Constant(str())) as target]):
+            if not isinstance(_nearest(statement, source, nodes.Definition), nodes.Function):
+                yield "key", nodes.fingerprint(target)  # as in `MODELS["new"] = ...`
+    if _has_effect(statement):
+        yield nodes.fingerprint(statement)
+    else:
+        # `return x` or `x = None` under another condition is another thing.
+        yield nodes.fingerprint(statement), _condition(statement, source)
+
+
+def _has_effect(statement: ast.stmt) -> bool:
+    """Whether running the statement twice may differ from running it once."""
+    if isinstance(statement, ast.Return):
+        return False
+    if isinstance(statement, ast.AugAssign) or nodes.inner_clauses(statement):
+        return True
+    if isinstance(statement, ast.Assign):
+        read = set(map(nodes.fingerprint, nodes.header_nodes(statement.value)))
+        if any(nodes.fingerprint(target) in read for target in statement.targets):
+            return True
+    return any(isinstance(node, ast.Call | ast.Await | ast.Yield) for node in ast.walk(statement))
+
+
+def _condition(statement: ast.stmt, source: Source) -> object:
+    """What decides whether a statement runs: the test above it, and which branch it is in."""
+    forks = ast.If | ast.While | ast.ExceptHandler | ast.match_case
+    fork = _nearest(statement, source, forks | nodes.Definition)
+    if not isinstance(fork, forks):
+        return None
+    return nodes.header_words(fork), statement.lineno <= source.last_line(fork.body[-1])
+
+
+def _nearest(statement: ast.stmt, source: Source, kinds: UnionType) -> ast.AST | None:
+    """The innermost clause of these kinds that holds the statement."""
+    return next((each for each in source.ancestors(statement)[1:] if isinstance(each, kinds)), None)
