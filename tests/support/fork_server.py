@@ -10,7 +10,7 @@ import socket
 import sys
 
 MODULES = ("vllm_patchkit.cli", "vllm_patchkit.operations.planning", "requests", "yaml")
-WHOLE_PACKAGES = ("vllm_patchkit.edits", "vllm_patchkit.planner")
+WHOLE_PACKAGES = ("vllm_patchkit.cli.commands", "vllm_patchkit.edits", "vllm_patchkit.planner")
 LARGEST_MESSAGE = 1 << 20
 
 

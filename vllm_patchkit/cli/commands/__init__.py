@@ -1,48 +1,38 @@
 """The subcommands, one to a module. Each calls the operation of its name and prints the result.
 
-An operation is imported when its command runs, so that `apply` does not load the others.
+Each is imported when it is asked for, so that `apply` does not load the others.
 """
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 
 import click
 
 from vllm_patchkit import __version__
-from vllm_patchkit.cli.commands.apply import apply
-from vllm_patchkit.cli.commands.audit import audit
-from vllm_patchkit.cli.commands.bundle import bundle
-from vllm_patchkit.cli.commands.diff import diff
-from vllm_patchkit.cli.commands.explain import explain
-from vllm_patchkit.cli.commands.list import list_catalog
-from vllm_patchkit.cli.commands.lock import lock
-from vllm_patchkit.cli.commands.new import new
-from vllm_patchkit.cli.commands.pin import pin
-from vllm_patchkit.cli.commands.port import port
-from vllm_patchkit.cli.commands.report import report
-from vllm_patchkit.cli.commands.revert import revert
-from vllm_patchkit.cli.commands.status import status
-from vllm_patchkit.cli.commands.submit import submit
-from vllm_patchkit.cli.commands.verify import verify
 
-_COMMANDS = [
-    apply,
-    diff,
-    status,
-    revert,
-    list_catalog,
-    bundle,
-    submit,
-    audit,
-    verify,
-    pin,
-    port,
-    lock,
-    report,
-    new,
-    explain,
-]
+_NAMES = (
+    "apply", "diff", "status", "revert", "list", "bundle", "submit", "audit",
+    "verify", "pin", "port", "lock", "report", "new", "explain",
+)  # fmt: skip
+
+
+class _Commands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in _NAMES:
+            raise KeyError(name)
+        module = import_module(f"{__name__}.{name}")
+        command: click.Command = getattr(module, "list_catalog" if name == "list" else name)
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
 
 
 @click.group(
-    commands=_COMMANDS,
+    commands=_Commands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="vllm-patchkit")
