@@ -11,6 +11,7 @@ import pytest
 from tests.support.cli import COMMAND, on, patchkit, run
 from tests.support.sites import Site
 from vllm_patchkit import ConflictError, Options, apply, check_lock, continue_port
+from vllm_patchkit.catalog.transaction import JOURNAL, Transaction
 from vllm_patchkit.operations.bundle.script import assemble
 
 SAMPLES = Path(__file__).parent
@@ -164,6 +165,22 @@ def test_a_work_folder_of_format_1_with_a_saved_patch_is_continued(tmp_path):
         stream.write('\n[[variant]]\ncommits = ["ddddddd"]\nfixed = "Upstream has it."\n')
     assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
     assert 'commit = "ddddddd"' in (tmp_path / "catalog/patchkit.lock").read_text()
+
+
+def test_a_work_folder_of_format_1_with_the_digests_of_its_edits_is_continued(tmp_path):
+    work = mended_work_from("work-1-edits.json", tmp_path)
+    assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
+
+
+def test_a_journal_of_format_1_is_finished(tmp_path):
+    catalog = Site(tmp_path)
+    catalog.write("kept.toml", "old\n")
+    journal = tmp_path / JOURNAL
+    journal.touch()
+    sample = json.loads((SAMPLES / "journal-1.json").read_text())
+    journal.write_text(json.dumps(sample | {"inode": journal.stat().st_ino}))
+    with Transaction(tmp_path, "lock"):
+        assert (catalog.read("kept.toml"), catalog.read("patches/x/patch.toml")) == ("new\n", "é\n")
 
 
 def test_a_work_folder_of_format_1_from_new_is_continued(tmp_path):

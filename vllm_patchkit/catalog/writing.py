@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -67,7 +66,8 @@ def read_back(patch_id: str, files: Mapping[str, bytes]) -> Patch:
     """The patch with these files as `apply` will see it: loaded from a temporary catalog."""
     with tempfile.TemporaryDirectory(prefix="vllm-patchkit-") as catalog:
         folder = Path(catalog, "patches", patch_id)
-        save_folder(files, folder)
+        for name, data in files.items():
+            save(folder / name, data)
         problems: list[Problem] = []
         table = Table.load(folder / "patch.toml", problems)
         if table is None:
@@ -76,17 +76,6 @@ def read_back(patch_id: str, files: Mapping[str, bytes]) -> Patch:
     if problems:
         raise UsageError(*problems)
     return patch
-
-
-def save_folder(files: Mapping[str, bytes], folder: Path) -> None:
-    """Writes a new folder under a hidden name first, so that it appears whole or not at all."""
-    partial = folder.with_name(f".{folder.name}.{os.urandom(6).hex()}")
-    try:
-        for name, data in files.items():
-            save(partial / name, data)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def to_toml(values: Mapping[str, Any], header: str = "") -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.lock_file import lock_text
+from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
 from vllm_patchkit.model.lock import LOCK_FILE, LockedBuild, LockedSelection
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
@@ -31,7 +32,6 @@ from vllm_patchkit.runtime.errors import (
     Problem,
     UsageError,
 )
-from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -77,7 +77,19 @@ def lock(targets: Sequence[StrPath], options: Options, *, progress: Progress = s
         raise UsageError(Problem("there is no target to lock", "name one, or give --check"))
     _refuse_adjustments(options)
     path = lock_path(options)
-    catalog = catalog_so_far(options)
+    with Transaction(last_catalog(options), "lock") as writes:
+        catalog = catalog_so_far(options)
+        builds, reports = _entries_for(targets, catalog, options, progress)
+        _refuse_lookalikes(builds)
+        entries = _save_entries(writes, path, catalog, builds)
+        writes.commit()
+    return Lock(str(path), _names(entries), tuple(reports))
+
+
+def _entries_for(
+    targets: Sequence[StrPath], catalog: Catalog, options: Options, progress: Progress
+) -> tuple[list[LockedBuild], list[Report]]:
+    """The entry of each build that the targets name, and the report on it."""
     builds = []
     reports = []
     sources = [source for name in targets for source in sources_of(os.fspath(name))]
@@ -91,8 +103,7 @@ def lock(targets: Sequence[StrPath], options: Options, *, progress: Progress = s
         else:
             builds.append(build)
             reports.append(report)
-    _refuse_lookalikes(builds)
-    return Lock(str(path), _names(_save_entries(path, catalog, builds)), tuple(reports))
+    return builds, reports
 
 
 def check_lock(options: Options = DEFAULT_OPTIONS) -> Lock:
@@ -143,7 +154,11 @@ def _entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Repor
 
 
 def update_entry(
-    path: Path, request: Request, baseline: Baseline, revised: Sequence[str] | None = None
+    writes: Transaction,
+    path: Path,
+    request: Request,
+    baseline: Baseline,
+    revised: Sequence[str] | None = None,
 ) -> list[str]:
     """Writes one target's entry if there is a lock at `path`, and returns a note that says so.
 
@@ -166,18 +181,20 @@ def update_entry(
                 f"the build's entry in {path} is not written, since an edit that this run did not "
                 f"make changes {', '.join(others)}: undo it, or run `lock` on the build"
             ]
-    _save_entries(path, request.catalog, [build])
+    _save_entries(writes, path, request.catalog, [build])
     return [f"the build's entry in {path} is written"]
 
 
-def _save_entries(path: Path, catalog: Catalog, builds: Sequence[LockedBuild]) -> list[LockedBuild]:
+def _save_entries(
+    writes: Transaction, path: Path, catalog: Catalog, builds: Sequence[LockedBuild]
+) -> list[LockedBuild]:
     """Puts these entries into the lock at `path`, and returns all the entries that it then has."""
     entries = {}
     for old in catalog.locks.values():
         if Path(old.origin) == path and not _is_replaced(old, builds, catalog):
             entries[old.key] = old
     entries |= {build.key: build for build in builds}
-    save(path, lock_text(entries.values()).encode())
+    writes.save(path, lock_text(entries.values()).encode())
     return list(entries.values())
 
 

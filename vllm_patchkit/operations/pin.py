@@ -9,7 +9,8 @@ from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.table import FORMAT
-from vllm_patchkit.catalog.writing import catalog_so_far, destination, to_toml
+from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog, to_toml
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Manifest
@@ -33,7 +34,7 @@ from vllm_patchkit.planner.selection import (
     servers_of_patches,
 )
 from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
-from vllm_patchkit.runtime.file_io import save
+from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -50,14 +51,25 @@ def pin(
 
     Without `like`, it starts from the manifest that matches the target now, or from none.
     """
-    with error_report(Report()):
-        path = destination(options, "manifests", name)
-        catalog = catalog_so_far(options)
-        _check_request(catalog, like, options)
+    with error_report(Report()), Transaction(last_catalog(options), f"pin {name}") as writes:
+        return _pin(os.fspath(target), options, like, name, progress, writes)
+
+
+def _pin(
+    target: str,
+    options: Options,
+    like: str | None,
+    name: str,
+    progress: Progress,
+    writes: Transaction,
+) -> Report:
+    path = destination(options, "manifests", name)
+    catalog = catalog_so_far(options)
+    _check_request(catalog, like, options)
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, options.with_patches)]
     if like:
         servers = [catalog.manifests[like].package]
-    with open_request(os.fspath(target), catalog, options, progress, servers) as (request, tree):
+    with open_request(target, catalog, options, progress, servers) as (request, tree):
         baseline = Baseline(tree)
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):
@@ -75,8 +87,10 @@ def pin(
             extended = replace(catalog, manifests={**catalog.manifests, manifest.name: manifest})
             selection = _selected_with(manifest, extended, identity)
             _refuse_taking_locked_builds(manifest, extended, identity)
-            save(path, _as_toml(manifest).encode())
-        lock_notes = update_entry(lock_path(options), replace(request, catalog=extended), baseline)
+            writes.save(path, _as_toml(manifest).encode())
+            request = replace(request, catalog=extended)
+            lock_notes = update_entry(writes, lock_path(options), request, baseline)
+            writes.commit()
 
     notes = [*judged.notes, *narrowing_notes, *lock_notes]
     if like is None:
@@ -98,7 +112,15 @@ def _check_request(catalog: Catalog, like: str | None, options: Options) -> None
     if options.patches or options.manifest:
         remedy = "start from --like, and adjust it with --with and --without"
         raise UsageError(Problem("pin takes no --patch or --manifest", remedy))
+    _check_image(options.image)
     check_options(catalog, options)
+
+
+def _check_image(image: str | None) -> None:
+    """Refuses a name that no container would ever be known by."""
+    if image and not image.isprintable():
+        message = f"the image's name {without_login(image)!r} has a line end or a control character"
+        raise UsageError(Problem(message, "give --image the name alone"))
 
 
 def _matching_now(catalog: Catalog, identity: Identity) -> Manifest | None:
@@ -165,6 +187,7 @@ def _new_manifest(
 ) -> Manifest:
     """The template less its fixed patches, matched as narrowly as the identity allows."""
     image = identity.image
+    _check_image(image)
     if identity.image_is_hint and identity.commit:
         image = None  # the name that a container gives itself is too unreliable to pin
     if not (image or identity.commit or identity.version):

@@ -353,3 +353,49 @@ def test_a_function_that_upstream_added_elsewhere_is_not_added_again(us):
     new = us.build(f"{SOURCE}\n\n{helper.rstrip()}\n")
     assert outcomes(us.port(new)) == {"size": "upstream"}
     assert patched(us, new).count("def doubled") == 1
+
+
+def test_a_patch_that_changes_while_its_conflict_is_open_is_not_saved(us):
+    us.port(us.build(REWRITTEN))
+    (us.work / A).write_text(REWRITTEN.replace("pick(value)", "8"))
+    us.catalog.patch("size", {"diff": "fix.diff"}, {"file": A, "append": "later = 1"})
+    for _ in range(2):
+        assert "its edits have changed" in str(us.resume().problems[0]) and us.variants() == []
+    us.catalog.patch("size", {"diff": "fix.diff"}, why="Prose may change.")
+    assert outcomes(us.resume()) == {"size": "merged"}
+
+
+def test_a_patch_that_changes_after_the_first_run_has_merged_it_is_merged_again(us):
+    us.old.install({A: SOURCE, B: "limit = 1\n"}, "9.1.0", us.old.commit)
+    us.catalog.patch("limit", replace("limit = 1", "limit = 2", file=B))
+    new = us.build(DRIFTED, {B: "limit = int()\n"})
+    us.port(new, "size", "limit")
+    gained = f'[[edit]]\nfile = "{A}"\nappend = "later = 1"\n\n'
+    us.file.write_text(us.file.read_text().replace("[[variant]]", gained + "[[variant]]"))
+    assert "delete its variant" in str(us.resume(fixed=["limit"]).problems[0])
+    us.file.write_text(PATCH + gained)
+    assert outcomes(us.resume()) == {"size": "merged"}
+    assert "later = 1" in patched(us, new)
+
+
+def test_a_patch_that_the_manifest_gains_meanwhile_is_ported_too(us):
+    us.port(us.build(REWRITTEN.replace("first = 1", "first = int()")))
+    us.catalog.patch("first", replace("first = 1", "first = 100"))
+    us.catalog.manifest("old", ["size", "first"], commits=[us.old.commit])
+    assert outcomes(us.resume(fixed=["size"]))["first"] == "conflict"
+
+
+@pytest.mark.parametrize("path", [A, B])
+@pytest.mark.parametrize("left", ["", " \n", "size = 4096\n"])
+def test_a_file_that_is_emptied_or_cut_short_is_refused(us, path, left):
+    filler = "".join(f"value_{number} = {number}\n" for number in range(20))
+    us.port(us.build(REWRITTEN + filler, {B: filler}))
+    (us.work / A).write_text(REWRITTEN.replace("pick(value)", "8") + filler)
+    (us.work / path).write_text(left)
+    assert "lost most of its lines" in str(us.resume().problems[0]) and us.variants() == []
+
+
+def test_the_next_command_can_be_pasted_into_a_shell(us, tmp_path):
+    us.work = tmp_path / "my work"
+    [problem] = us.port(us.build(REWRITTEN)).problems
+    assert f"`vllm-patchkit port --continue --work '{us.work}'`" in problem.remedy

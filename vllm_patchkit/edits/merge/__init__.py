@@ -20,7 +20,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from vllm_patchkit.edits.merge import checks, writing
-from vllm_patchkit.edits.merge.git import has_markers
+from vllm_patchkit.edits.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.edits.merge.placing import Placer
 from vllm_patchkit.edits.merge.search import Search
 from vllm_patchkit.edits.merge.source import Hunk, Source, hunks_between
@@ -29,7 +29,7 @@ from vllm_patchkit.edits.merge.values import Change, Lines, Merge, Step
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Change", "Merge", "has_markers", "merge"]
+__all__ = ["Change", "Merge", "has_markers", "lines_outside_markers", "merge"]
 
 _EXECUTE = 0o111
 

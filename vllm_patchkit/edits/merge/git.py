@@ -22,6 +22,11 @@ def has_markers(data: bytes) -> bool:
     return _MARKER.search(data) is not None
 
 
+def lines_outside_markers(data: bytes) -> int:
+    """How many lines of a file belong to no conflict."""
+    return re.sub(rb"(?ms)^<{7} .*?^>{7} [^\n]*\n", b"", data).count(b"\n")
+
+
 def merge_text(base: bytes, patched: bytes, new: bytes) -> bytes | None:
     """The merged text, or None for a conflict."""
     command = ["git", "merge-file", "--stdout"]

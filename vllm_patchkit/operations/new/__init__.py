@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.builds import Identity
@@ -66,7 +67,7 @@ def new_patch(
     if isinstance(upstream, str):
         upstream = [upstream]
     description = _Description(summary, why, removal, upstream)
-    with _suggesting_package(packages), error_report(Report()):
+    with _suggesting_package(packages), error_report(Report()), ExitStack() as stack:
         paths = path_options(exclude, root, strip, packages)
         source = Source(
             from_diff, from_pr, from_edits, from_script, base, work, paths, progress, no_sandbox
@@ -76,14 +77,15 @@ def new_patch(
         notes: list[str] = []
         if source.folder:
             diffs, notes = diffs_in(source.folder, patch_id)
+        writes = stack.enter_context(Transaction(last_catalog(options), f"new {patch_id}"))
         folder = _patches_folder(options, list(diffs) or [patch_id])
         catalog = catalog_so_far(options)
         addition = ManifestAddition(catalog, add_to, options) if add_to else None
         servers = [*servers_for(catalog, Options()), *packages]
         target = os.fspath(options.target or locate(None, servers))
 
-    opened = open_request(target, catalog, options, progress, servers)
-    with _suggesting_package(packages), opened as (request, tree):
+        opened = open_request(target, catalog, options, progress, servers)
+        request, tree = stack.enter_context(opened)
         identity = request.identify(tree)
         with error_report(replace(request.report(), target=identity)):
             if diffs:
@@ -93,18 +95,20 @@ def new_patch(
             else:
                 change = description.added_to(source.read(tree, identity))
                 task = {"id": patch_id, "add_to": add_to, "servers": servers}
-                _stop_on_conflicts(task, change, replace(options, target=target), Work(work))
+                options = replace(options, target=target)
+                _stop_on_conflicts(writes, task, change, options, Work(work))
                 patches = [checked_patch(patch_id, change, request, identity)]
-        report = save_all(patches, folder, request, identity)
-    if addition:
-        notes += addition.save([each.patch.id for each in patches])
+            report = save_all(writes, patches, folder, request, identity)
+            if addition:
+                notes += addition.save(writes, [each.patch.id for each in patches])
+            writes.commit()
     first, *others = report.patches
     unused = source.warnings([each.change for each in patches])
     first = replace(first, warnings=(*unused, *first.warnings))
     return replace(report, patches=(first, *others), notes=[*report.notes, *notes])
 
 
-def continue_new(work: Work, options: Options, progress: Progress) -> Report:
+def continue_new(work: Work, options: Options, progress: Progress, writes: Transaction) -> Report:
     """Saves the patch whose conflicts `new` has left in a work folder. The report has its diff."""
     task = work.task
     folder = _patches_folder(options, [task["id"]])
@@ -121,11 +125,11 @@ def continue_new(work: Work, options: Options, progress: Progress) -> Report:
         change = Change(baseline, files, summary="", comment=tuple(task.get("comment", ())))
         change = _Description(*task["words"]).added_to(change)
         patch = checked_patch(task["id"], change, request, identity)
-        report = save_all([patch], folder, request, identity)
+        report = save_all(writes, [patch], folder, request, identity)
         report = replace(report, diff=git_diff(baseline, files))
-    added = addition.save([task["id"]]) if addition else []
+    added = addition.save(writes, [task["id"]]) if addition else []
     work.finish(task["id"], files)
-    work.save(None)
+    work.commit(writes, None)
     return replace(report, notes=[*report.notes, *added, *report.patches[0].warnings])
 
 
@@ -200,19 +204,22 @@ def _series(
     return series
 
 
-def _stop_on_conflicts(task: dict[str, Any], change: Change, options: Options, work: Work) -> None:
+def _stop_on_conflicts(
+    writes: Transaction, task: dict[str, Any], change: Change, options: Options, work: Work
+) -> None:
     """Raises ConflictError if the change was merged with conflicts, and leaves those in `work`."""
     conflicted = {part.new_file for part in change.merged if part.outcome == "conflict"}
     if not conflicted:
         return
     work.leave(task["id"], change.files, conflicted, change.before)
-    work.save(
+    work.commit(
+        writes,
         {
             "command": "new",
             **task,
             "words": [change.summary, change.why, change.removal, change.upstream],
             "comment": change.comment,
             "options": stored_options(options),
-        }
+        },
     )
     raise ConflictError(*work.problems_of(task["id"], change.merged))

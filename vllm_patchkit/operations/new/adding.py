@@ -9,10 +9,10 @@ from pathlib import Path
 import tomlkit
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import last_catalog
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
-from vllm_patchkit.runtime.file_io import save
 
 
 class ManifestAddition:
@@ -26,7 +26,7 @@ class ManifestAddition:
         self._path = last_catalog(options) / "manifests" / self._origin.name
         self._is_locked = any(build.manifest == name for build in catalog.locks.values())
 
-    def save(self, ids: Sequence[str]) -> list[str]:
+    def save(self, writes: Transaction, ids: Sequence[str]) -> list[str]:
         """Writes the manifest into the last catalog, and returns the report's notes on that."""
         data = self._origin.read_bytes()
         document = tomlkit.parse(data.decode("utf-8-sig"))
@@ -36,7 +36,7 @@ class ManifestAddition:
         assert isinstance(listed, list)
         listed.extend(name for name in ids if name not in listed)
         bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        save(self._path.resolve(), bom + tomlkit.dumps(document).encode())
+        writes.save(self._path, bom + tomlkit.dumps(document).encode())
 
         notes = [f"{self._path} now lists {', '.join(ids)}"]
         if self._path != self._origin:

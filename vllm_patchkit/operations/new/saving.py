@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.catalog.writing import read_back, save_folder
+from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.catalog.writing import read_back
 from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
@@ -58,7 +59,11 @@ def checked_patch(
 
 
 def save_all(
-    patches: Sequence[CheckedPatch], folder: Path, request: Request, identity: Identity
+    writes: Transaction,
+    patches: Sequence[CheckedPatch],
+    folder: Path,
+    request: Request,
+    identity: Identity,
 ) -> Report:
     """Saves the patches into a catalog's `patches` folder, and reports on them."""
     report = replace(request.report(), target=identity)
@@ -72,9 +77,8 @@ def save_all(
         prefix = f"{each.patch.id}: " if len(patches) > 1 else ""
         notes += [prefix + note for note in _notes_on(each, request.catalog)]
     report = replace(report, patches=tuple(results))
-    with error_report(report):
-        for each in patches:
-            save_folder(each.drafted.files, folder / each.patch.id)
+    for each in patches:
+        writes.save_folder(folder / each.patch.id, each.drafted.files)
     changed = sorted({path for each in patches for path in each.change.files})
     saved = folder
     if len(patches) == 1:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from vllm_patchkit.edits.merge import Change, has_markers
+from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.edits.merge import Change, has_markers, lines_outside_markers
 from vllm_patchkit.model.options import Options, StrPath
 from vllm_patchkit.operations.new.change import is_leftover
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.files import File, digest_of, path_fault
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.disk import prune
@@ -25,10 +26,15 @@ DEFAULT_FOLDER = "patchkit-work"
 _STATE = ".patchkit-work.json"
 _FORMAT = 1
 _HAS_MARKERS = "still has conflict markers", "keep the lines that should stay, and delete the rest"
+_CUT_SHORT = (
+    "is empty or has lost most of its lines, which the patch would take out of the build too",
+    "put the whole file back and mend it; if this is meant, write the edit by hand",
+)
+_FEWEST_LINES_TO_JUDGE = 10
 
 
 class Work:
-    """A work folder. Nothing is written until `save`.
+    """A work folder. Nothing is written until `commit`.
 
     `task` says which command left it, with which arguments; it is empty if none has.
     """
@@ -37,12 +43,23 @@ class Work:
         self.folder = Path(os.path.expanduser(folder or DEFAULT_FOLDER)).absolute()
         self._tree = Directory(str(self.folder))
         self.task: dict[str, Any] = {}
-        # By patch and path: the file's hash in the new build and as it was left, and its mode.
+        # By patch and path: the file's hash in the new build and as it was left, and its mode,
+        # whether it had a conflict, and its number of lines outside the markers.
         self._patches: dict[str, dict[str, Any]] = {}
         # By path, the hash of each file that is here but belongs to no patch.
         self._ignored: dict[str, str | None] = {}
         self._to_write: dict[str, File] = {}
         self._to_delete: list[str] = []
+
+    @property
+    def job(self) -> str:
+        """The command that continues this work, for a shell."""
+        return f"port --continue --work {shlex.quote(str(self.folder))}"
+
+    @property
+    def next_command(self) -> str:
+        """That command as a remedy names it."""
+        return f"`vllm-patchkit {self.job}`"
 
     def resume(self) -> None:
         """Reads the state that an earlier run has left. Raises UsageError if there is none."""
@@ -77,7 +94,7 @@ class Work:
     ) -> None:
         """Puts a merge's files into the folder. `new` is what they were merged into."""
         if self._holds_other_work():
-            remedy = "finish it with `port --continue`, delete it, or name another with --work"
+            remedy = f"finish it with {self.next_command}, delete it, or name another with --work"
             raise UsageError(Problem("holds unfinished work", remedy, file=str(self.folder)))
         if not self.task:
             for path in self._added_files(new):  # left from earlier work
@@ -92,6 +109,7 @@ class Work:
                 "left": digest_of(file),
                 "mode": file.mode if file else None,
                 "conflict": path in conflicted,
+                "lines": lines_outside_markers(file.data) if file else 0,
             }
         self._to_write |= {path: file for path, file in files.items() if file}
 
@@ -116,6 +134,8 @@ class Work:
                 if has_markers(file.data):
                     problems.append(Problem(*_HAS_MARKERS, patch=patch, file=self._at(path)))
                 old = new.read(path)
+                if old and _is_cut_short(file, old, lines_outside_markers(old.data)):
+                    problems.append(Problem(*_CUT_SHORT, patch=patch, file=self._at(path)))
                 data = _without_editor_changes(file.data, old)
                 files[path] = old.with_data(data) if old else File(data)
         if problems:
@@ -131,42 +151,53 @@ class Work:
                 self._ignore(path)
         self._to_delete += used
 
-    def save(self, task: dict[str, Any] | None) -> None:
-        """Writes the changes. With no `task`, it deletes the state, and the folder if empty."""
+    def commit(self, writes: Transaction, task: dict[str, Any] | None) -> None:
+        """Makes the changes here and in the catalog, as one. With no `task`, the work is done."""
         for path in self._to_delete:
-            (self.folder / path).unlink(missing_ok=True)
-            prune(str(self.folder), os.path.dirname(path))
+            writes.delete(self.folder / path)
         for path, file in self._to_write.items():
-            save(self.folder / path, file.data)
-        if task:
-            if self._holds_other_work():
-                return  # `leave` has refused such a folder, so this run has no file in it.
+            writes.save(self.folder / path, file.data)
+        # `leave` refuses a folder with other work, so this run has no file in such a one.
+        if (task or self.task) and not self._holds_other_work():
             state = {
                 "format": _FORMAT,
-                "task": task,
+                "task": task or self.task,
                 "patches": self._patches,
                 "ignored": self._ignored,
             }
-            save(self.folder / _STATE, json.dumps(state, indent=2).encode())
-        elif self.task:
-            (self.folder / _STATE).unlink()
-            with suppress(OSError):
-                self.folder.rmdir()
+            writes.save(self.folder / _STATE, json.dumps(state, indent=2).encode())
+        writes.commit()
+        for path in self._to_delete:
+            prune(str(self.folder), os.path.dirname(path))
+        if self.task and not task:
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Deletes the state of finished work, and the folder if it is then empty.
+
+        The state goes late, since only it tells a rerun which catalog the work is for.
+        """
+        (self.folder / _STATE).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def problems_of(self, patch: str, changes: Iterable[Change]) -> list[Problem]:
-        """A problem for each conflict, which shows upstream's change beside the patch's."""
-        remedy = f"mend the markers, and run `vllm-patchkit port --continue --work {self.folder}`"
-        return [
-            Problem(
-                change.detail or "upstream has changed the same lines",
-                remedy,
-                patch=patch,
-                file=self._at(change.new_file),
-                excerpt=f"upstream did:\n{_indented(change.upstream_diff)}"
-                f"the patch does:\n{_indented(change.patch_diff)}",
-            )
+        """A problem for each marked place, which shows upstream's change beside the patch's."""
+        places = dict.fromkeys(
+            (change.new_file, change.detail, change.upstream_diff, change.patch_diff)
             for change in changes
             if change.outcome == "conflict"
+        )
+        return [
+            Problem(
+                detail or "upstream has changed the same lines",
+                f"mend the markers, and run {self.next_command}",
+                patch=patch,
+                file=self._at(path),
+                excerpt=f"upstream did:\n{_indented(upstream_diff)}"
+                f"the patch does:\n{_indented(patch_diff)}",
+            )
+            for path, detail, upstream_diff, patch_diff in places
         ]
 
     def _holds_other_work(self) -> bool:
@@ -230,7 +261,16 @@ def _fault_of(
         return _HAS_MARKERS
     if left["conflict"] and digest_of(file) == left["left"]:
         return "has a conflict, and is not mended", "put the right content there"
+    if new and digest_of(file) != left["left"] and _is_cut_short(file, new, left.get("lines", 0)):
+        return _CUT_SHORT
     return None
+
+
+def _is_cut_short(file: File, new: File, lines: int) -> bool:
+    """Whether a file was emptied, or lost most of the `lines` that no conflict was about."""
+    if not file.data.removeprefix(codecs.BOM_UTF8).strip():
+        return bool(new.data.strip())
+    return lines >= _FEWEST_LINES_TO_JUDGE and 2 * file.data.count(b"\n") < lines
 
 
 def _without_editor_changes(data: bytes, original: File | None) -> bytes:

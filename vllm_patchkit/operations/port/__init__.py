@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
@@ -63,7 +64,10 @@ def port(
     `fixed` are recorded as no longer needed, for the reason `why`.
     """
     names = os.fspath(source), os.fspath(target)
-    return _port(ids, options, names, Work(work), _reasons(fixed, why), progress)
+    reasons = _reasons(fixed, why)
+    folder = Work(work)
+    with error_report(Report()), Transaction(last_catalog(options), "port") as writes:
+        return _port(ids, options, names, folder, reasons, progress, writes)
 
 
 def continue_port(
@@ -76,21 +80,37 @@ def continue_port(
     """Takes up the conflicts that `port` or `new` has left in `work`, now that they are mended."""
     folder = Work(work)
     folder.resume()
+    catalog = last_catalog(Options(**folder.task["options"]))
+    with error_report(Report()), Transaction(catalog, folder.job) as writes:
+        folder.resume()  # Another run may have changed it while this one waited.
+        return _continue(folder, fixed, why, progress, writes)
+
+
+def _continue(
+    folder: Work, fixed: Sequence[str], why: str | None, progress: Progress, writes: Transaction
+) -> Port:
     task = folder.task
     options = Options(**task["options"])
     if task["command"] == "new":
         if fixed:
             message = "--fixed is for a patch of the catalog, and this one is not written yet"
             raise UsageError(Problem(message, f"delete {folder.folder}"))
-        report = continue_new(folder, options, progress)
+        if not folder.has_files_of(task["id"]):  # The last run died after it had saved the patch.
+            folder.tidy()
+            return Port(None, None, (PortedPatch(task["id"], MERGED, "it is written"),))
+        report = continue_new(folder, options, progress, writes)
         patch = PortedPatch(
             task["id"], MERGED, "it is written", diff=report.diff or b"", saved=report.saved
         )
         return Port(None, report.target, (patch,), tuple(report.notes))
     names = task["from"], task["to"]
-    result = _port(task["ids"], options, names, folder, _reasons(fixed, why), progress)
+    result = _port(task["ids"], options, names, folder, _reasons(fixed, why), progress, writes)
     open_ids = {*task["open"], *fixed}
-    shown = [each for each in result.patches if each.id in open_ids or each.outcome == CONFLICT]
+    shown = [
+        each
+        for each in result.patches
+        if each.id in open_ids or each.outcome == CONFLICT or each.saved
+    ]
     return replace(result, patches=tuple(shown))
 
 
@@ -110,12 +130,11 @@ def _port(
     work: Work,
     fixed: dict[str, str],
     progress: Progress,
+    writes: Transaction,
 ) -> Port:
     """Carries the patches from the first of `names` to the second, and saves the result."""
-    with error_report(Report()):
-        folder = last_catalog(options)
-        catalog = catalog_so_far(options)
-        check_options(catalog, options)
+    catalog = catalog_so_far(options)
+    check_options(catalog, options)
     # The options that select, and the image's name, are about the old build alone.
     new_options = Options(arch=options.arch, link_check=options.link_check)
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, ids)]
@@ -123,7 +142,9 @@ def _port(
         _opened(names[0], catalog, options, progress, servers) as old,
         _opened(names[1], catalog, new_options, progress, [old.identity.package]) as new,
     ):
-        patches = with_required(catalog, _chosen_ids(ids, catalog, old))
+        # A patch with files in the work folder is finished, even if it is no longer selected.
+        held = [name for name in work.task.get("open", []) if name in catalog.patches]
+        patches = with_required(catalog, [*_chosen_ids(ids, catalog, old), *held])
         _check_fixed_ids(fixed, [patch.id for patch in patches])
         carrier = Carrier(catalog, old, new, work)
         for patch in patches:
@@ -131,28 +152,30 @@ def _port(
         carrier.check_together()
         _refuse_reaching_other_builds(catalog, carrier.catalog, new)
 
-        results, notes = _save_revisions(carrier, folder)
+        results, notes = _save_revisions(writes, carrier, last_catalog(options))
         open_ids = [result.id for result in results if result.outcome == CONFLICT]
         revised = sorted({*work.task.get("revised", []), *carrier.revisions})
         if not open_ids:
-            work.save(None)
-            notes += _update_lock(options, new, revised)
-            return Port(old.identity, new.identity, results, tuple(notes))
-    work.save(
-        {
-            "command": "port",
-            "from": stored_target(names[0]),
-            "to": stored_target(names[1]),
-            "ids": [result.id for result in results],
-            "open": open_ids,
-            "revised": revised,
-            "options": stored_options(options),
-        }
-    )
-    return Port(old.identity, new.identity, results, tuple(notes), str(work.folder))
+            request = replace(new.request, catalog=carrier.catalog)
+            notes += update_entry(writes, lock_path(options), request, new.baseline, revised)
+    task = {
+        "command": "port",
+        "from": stored_target(names[0]),
+        "to": stored_target(names[1]),
+        "ids": [result.id for result in results] if ids else [],
+        "open": open_ids,
+        "revised": revised,
+        "edits": carrier.edits_digests,
+        "options": stored_options(options),
+    }
+    work.commit(writes, task if open_ids else None)
+    folder = str(work.folder) if open_ids else None
+    return Port(old.identity, new.identity, results, tuple(notes), folder)
 
 
-def _save_revisions(carrier: Carrier, folder: Path) -> tuple[tuple[PortedPatch, ...], list[str]]:
+def _save_revisions(
+    writes: Transaction, carrier: Carrier, folder: Path
+) -> tuple[tuple[PortedPatch, ...], list[str]]:
     """Writes the revised patches into a catalog's folder. Returns all outcomes, and the notes."""
     notes = list(carrier.catalog.notes)
     results = dict(carrier.results)
@@ -160,7 +183,7 @@ def _save_revisions(carrier: Carrier, folder: Path) -> tuple[tuple[PortedPatch, 
         place = folder / "patches" / name
         if not place.exists():
             notes.append(f"{name} is copied into {folder}, where it replaces the original")
-        revision.save(place)
+        revision.save(writes, place)
         results[name] = replace(results[name], saved=str(place / "patch.toml"))
     return tuple(results.values()), notes
 
@@ -215,9 +238,3 @@ def _refuse_reaching_other_builds(before: Catalog, after: Catalog, new: Build) -
     for problem in catalog_problems(replace(after, locks=locks)):
         if problem.message not in known:
             raise UsageError(problem.changed(remedy=remedy))
-
-
-def _update_lock(options: Options, new: Build, revised: Sequence[str]) -> list[str]:
-    """Writes the new build's entry, if the catalog has a lock and a manifest matches that build."""
-    request = replace(new.request, catalog=catalog_so_far(options))
-    return update_entry(lock_path(options), request, new.baseline, revised)

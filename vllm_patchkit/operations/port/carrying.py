@@ -9,6 +9,7 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.merge import Change
+from vllm_patchkit.model.patch_digest import edits_digest
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.operations.new.drafting import draft_edits, wrong_paths
@@ -37,6 +38,8 @@ class Carrier:
         self.work = work
         self.revisions: dict[str, Revision] = {}
         self.results: dict[str, PortedPatch] = {}
+        # By id, the digest of the edits that its variant or its files in `work` were merged from.
+        self.edits_digests: dict[str, str] = dict(work.task.get("edits", {}))
         self._mended: set[str] = set()  # the ids of those that a person has mended
 
     def carry(self, patch: Patch, fixed: str | None) -> None:
@@ -45,8 +48,11 @@ class Carrier:
         waits_for = [name for name in patch.requires if self.results[name].outcome == CONFLICT]
         if fixed:
             self.work.finish(patch.id)
+            self.edits_digests.pop(patch.id, None)
             self._keep(trial.reviser.with_variant({"fixed": fixed}, {}))
             result = PortedPatch(patch.id, UPSTREAM, f"recorded as fixed: {fixed}")
+        elif self._is_outdated(trial):
+            result = self._outdated_conflict(trial)
         elif waits_for:
             message = f"requires {waits_for[0]}, which has a conflict"
             result = _plain_conflict(patch, message, "mend that one")
@@ -54,6 +60,8 @@ class Carrier:
             result = self._as_mended(trial)
         else:
             result = self._without_merging(trial) or self._by_merging(trial)
+            if patch.id in self.revisions or self.work.has_files_of(patch.id):
+                self.edits_digests[patch.id] = edits_digest(trial.old_form)
         self.results[patch.id] = result
 
     def check_together(self) -> None:
@@ -73,6 +81,23 @@ class Carrier:
             )
             if clash.id not in self._mended:  # A person's work is kept.
                 self.revisions.pop(clash.id, None)
+
+    def _is_outdated(self, trial: Trial) -> bool:
+        """Whether an earlier run of this port has merged the patch, and its edits have changed."""
+        name = trial.patch.id
+        if name not in self.edits_digests:
+            return False
+        is_merged = self.work.has_files_of(name) or trial.new_number not in (0, trial.old_number)
+        return is_merged and self.edits_digests[name] != edits_digest(trial.old_form)
+
+    def _outdated_conflict(self, trial: Trial) -> PortedPatch:
+        message = "its edits have changed since `port` merged them"
+        if self.work.has_files_of(trial.patch.id):
+            remedy = f"undo that change, or move {self.work.folder} away and port again"
+        else:
+            variant = trial.new_form.variant
+            remedy = f"delete its variant for {variant}, and run {self.work.next_command}"
+        return _plain_conflict(trial.patch, message, remedy)
 
     def _without_merging(self, trial: Trial) -> PortedPatch | None:
         """The outcome if the patch's present forms decide it, or None if it needs a merge."""
@@ -158,7 +183,8 @@ class Carrier:
         if result.outcome == CONFLICT:
             if holder := self.work.holder_of(files):
                 message = f"has a conflict in a file where {holder} has one too"
-                return _plain_conflict(patch, message, f"mend {holder}, and run `port --continue`")
+                remedy = f"mend {holder}, and run {self.work.next_command}"
+                return _plain_conflict(patch, message, remedy)
             self.work.leave(patch.id, files, conflicted, trial.new_tree)
         return result
 
@@ -197,7 +223,7 @@ class Carrier:
         folder = self.work.folder
         return (
             f"delete this file, put the file where the change now belongs into {folder} with that "
-            f"change, and run `vllm-patchkit port --continue --work {folder}`; if the new build "
+            f"change, and run {self.work.next_command}; if the new build "
             f"does not need the patch, add --fixed {patch.id}"
         )
 
@@ -209,7 +235,7 @@ class Carrier:
         revision = reviser.with_variant({"edit": [*drafted.edits, *removals]}, drafted.files)
         plan = trial.plan_on_new(revision.patch.for_build(self.new.identity))
         if problems := plan.results[-1].problems:
-            remedy = f"mend its files in {self.work.folder}, and run `port --continue`"
+            remedy = f"mend its files in {self.work.folder}, and run {self.work.next_command}"
             problems = tuple(each.changed(remedy=remedy) for each in problems)
             return _conflict(patch, "the merged code does not fit the new build", problems)
         planned = {}

@@ -12,12 +12,12 @@ from typing import Any
 
 import tomlkit
 
-from vllm_patchkit.catalog.writing import read_back, save_folder, to_toml
+from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.catalog.writing import read_back, to_toml
 from vllm_patchkit.model.builds import Identity, normal_commit, same_commit
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
 from vllm_patchkit.runtime.trees import Directory, walk
 
 _PATCH_FILE = "patch.toml"
@@ -30,15 +30,13 @@ class Revision:
     patch: Patch
     files: Mapping[str, bytes]
 
-    def save(self, folder: Path) -> None:
-        """Writes it so that a kill leaves the old patch or the new one: patch.toml comes last."""
+    def save(self, writes: Transaction, folder: Path) -> None:
+        """Writes it so that a reader finds the old patch or the new one: patch.toml comes last."""
         if not folder.exists():  # The patch is another catalog's, and this copy replaces it.
-            save_folder(self.files, folder)
+            writes.save_folder(folder, self.files)
             return
         for name in sorted(self.files, key=lambda name: name == _PATCH_FILE):
-            path = (folder / name).resolve()
-            if not path.exists() or path.read_bytes() != self.files[name]:
-                save(path, self.files[name])
+            writes.save(folder / name, self.files[name])
 
 
 class Reviser:
