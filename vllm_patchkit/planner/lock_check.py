@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from vllm_patchkit.catalog import Catalog
@@ -10,10 +11,10 @@ from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patch_digest import effect_digest
-from vllm_patchkit.model.patches import Patch
+from vllm_patchkit.model.patches import Diff, Overlay, Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.conditions import declared_conflicts
-from vllm_patchkit.planner.plan import Plan
+from vllm_patchkit.planner.plan import Plan, in_working_order
 from vllm_patchkit.planner.selection import Selection, select
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
 from vllm_patchkit.runtime.files import digest_of
@@ -23,6 +24,11 @@ from vllm_patchkit.runtime.trees import Layered, Tree
 _REMEDY = (
     "if this was meant for another build, undo it and use `port`, which makes a variant; if it is "
     "meant for this one, run `vllm-patchkit lock` on its image and review the change"
+)
+_OTHER_LINE_ENDS = "have other line ends (CRLF or LF) than when it was locked"
+_LINE_ENDS_REMEDY = (
+    "git may have changed them: put `* -text` into the catalog's .gitattributes, and check the "
+    "files out again"
 )
 
 
@@ -120,8 +126,8 @@ def _digest_changes(build: LockedBuild, patches: Sequence[Patch]) -> Iterator[st
     locked: dict[str, str] = {}
     for entry in build.selections:
         locked.update(entry.patches)
-    found = digests_of(patch for patch in patches if patch.id in locked)
-    return _patch_changes({name: locked[name] for name in found}, found)
+    found = [patch for patch in patches if patch.id in locked]
+    return _patch_changes({patch.id: locked[patch.id] for patch in found}, found)
 
 
 def _plan_changes(
@@ -134,7 +140,7 @@ def _plan_changes(
             yield _unlocked_profile(profiles[0])
             return
         entry = build.profiles[profiles[0]]
-    changes = list(_patch_changes(entry.patches, digests_of(patches)))
+    changes = list(_patch_changes(entry.patches, patches))
     yield from changes
     if not changes and not plan.has_conflict:
         yield from _file_changes(entry, plan, tree)
@@ -176,13 +182,10 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
 
 def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
     """How the patches differ from an entry's: in their edits, their order or their other keys."""
-    yield from _patch_changes(entry.patches, digests_of(patches))
+    yield from _patch_changes(entry.patches, patches)
     locked = [patch for patch in patches if patch.id in entry.patches]
 
-    places = {name: place for place, name in enumerate(entry.patches)}
-    for first, second in combinations(locked, 2):
-        if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
-            yield f"it would get {first.id} before {second.id}, and both edit one file"
+    yield from _order_changes(entry, locked)
 
     active = [patch for patch in locked if not patch.fixed and patch.id not in entry.fixed]
     for name, other in declared_conflicts(active):
@@ -191,6 +194,20 @@ def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iter
     for patch in locked:
         yield from _lost_names(patch, "requires", entry.requires)
         yield from _lost_names(patch, "link_check_allows", entry.link_check_allows)
+
+
+def _order_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
+    """A change for each two patches of one file that the planner would now take in other order."""
+    by_id = {patch.id: patch for patch in patches}
+    as_locked = [
+        replace(by_id[name], requires=entry.requires.get(name, ()))
+        for name in entry.patches
+        if name in by_id
+    ]
+    places = {patch.id: place for place, patch in enumerate(in_working_order(as_locked))}
+    for first, second in combinations(in_working_order(patches), 2):
+        if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
+            yield f"it would get {first.id} before {second.id}, and both edit one file"
 
 
 def _lost_names(patch: Patch, key: str, locked: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -223,14 +240,38 @@ def _manifest_of(selection: Selection) -> str | None:
     return selection.manifest.name if selection.manifest else None
 
 
-def _patch_changes(locked: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
+def _patch_changes(locked: Mapping[str, str], patches: Sequence[Patch]) -> Iterator[str]:
+    found = {patch.id: patch for patch in patches}
     for name in sorted({*locked, *found}):
         if name not in found:
             yield f"it would no longer get {name}"
         elif name not in locked:
             yield f"it would also get {name}"
-        elif locked[name] != found[name]:
+        elif locked[name] == effect_digest(found[name]):
+            continue
+        elif locked[name] in _digests_with_other_line_ends(found[name]):
+            yield f"the files of {name} {_OTHER_LINE_ENDS}"
+        else:
             yield f"it would get another version of {name}"
+
+
+def _digests_with_other_line_ends(patch: Patch) -> Iterator[str]:
+    """The patch's digest with LF in all its diffs and overlays, and then with CRLF."""
+    for end in (b"\n", b"\r\n"):
+        edits = []
+        for edit in patch.edits:
+            if isinstance(edit, Diff):
+                edit = replace(edit, text=_with_line_end(edit.text, end))
+            elif isinstance(edit, Overlay) and edit.payload:
+                edit = replace(edit, payload=_with_line_end(edit.payload, end))
+            edits.append(edit)
+        yield effect_digest(replace(patch, edits=tuple(edits)))
+
+
+def _with_line_end(data: bytes, end: bytes) -> bytes:
+    if b"\0" in data:  # git leaves a binary file as it is
+        return data
+    return data.replace(b"\r\n", b"\n").replace(b"\n", end)
 
 
 def _other_manifest(name: str | None) -> str:
@@ -244,7 +285,8 @@ def _unlocked_profile(name: str) -> str:
 def _problems(build: LockedBuild, changes: Iterable[str]) -> list[Problem]:
     """A problem for each change to a locked build, without repeats."""
     locked = f"{build.identity.label} is locked under the manifest {build.manifest}"
-    return [
-        Problem(f"{locked}, but {change}", _REMEDY, file=build.origin)
-        for change in dict.fromkeys(changes)
-    ]
+    problems = []
+    for change in dict.fromkeys(changes):
+        remedy = _LINE_ENDS_REMEDY if change.endswith(_OTHER_LINE_ENDS) else _REMEDY
+        problems.append(Problem(f"{locked}, but {change}", remedy, file=build.origin))
+    return problems

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.operations.port.builds import DRIFTED, SOURCE, A, outcomes
+from tests.operations.port.builds import DIFF, DRIFTED, SOURCE, A, outcomes
 from tests.support.catalogs import replace
 from tests.support.cli import COMMAND, THIS_PYTHON, run
 from tests.support.network import needs_network
@@ -22,6 +22,7 @@ from vllm_patchkit import (
     status,
     verify,
 )
+from vllm_patchkit.runtime.files import digest
 
 FIRST, SECOND = replace("first = 1", "first = 10"), replace("second = 2", "second = 20")
 
@@ -331,3 +332,23 @@ def test_a_patch_chosen_by_hand_is_checked_against_each_entry_of_the_build(us):
     us.catalog.patch("more", {"file": A, "append": "more = 2"})
     with pytest.raises(ConflictError, match="another version of more"):
         apply(us.options(target=us.old, patches=["more"]))
+
+
+def test_a_new_requires_that_puts_an_overlay_after_an_edit_fails_the_check(us):
+    whole = {"file": A, "overlay": "./payload", "base_sha256": digest(SOURCE.encode())}
+    us.catalog.write("patches/whole/payload", SOURCE + "more = 1\n")
+    us.catalog.patch("whole", whole)
+    us.catalog.manifest("old", ["size", "whole"], commits=[us.old.commit])
+    us.lock(us.old)
+    us.catalog.patch("whole", whole, requires=["size"])
+    [problem] = check_lock(us.options()).problems
+    assert "size before whole" in problem.message
+
+
+@pytest.mark.parametrize("ends", [("\n", "\r\n"), ("\r\n", "\n")])
+def test_a_checkout_with_other_line_ends_is_named_as_that(us, ends):
+    us.catalog.write("patches/size/fix.diff", DIFF.replace("\n", ends[0]))
+    us.lock(us.old)
+    us.catalog.write("patches/size/fix.diff", DIFF.replace("\n", ends[1]))
+    us.patchkit("lock", "--check").exits(1).says("other line ends", ".gitattributes")
+    us.patchkit("verify", us.old).exits(1).says("other line ends")
