@@ -80,7 +80,7 @@ def test_line_ends_are_upstreams():
     assert merged(base, ours, theirs) == {A: both}
     assert merged(TEXT, OURS, theirs) == {A: both}
     assert merged(base, ours, THEIRS) == {A: BOTH}
-    assert merged("f(a)\r\n", "f(a, b=1)\r\n", "f(c)\r\n") == {A: "f(c, b=1)\r\n"}
+    assert merged("a = 1\r\n", "a = 1\r\nf()\r\n", "a = 2\r\n") == {A: "a = 2\r\nf()\r\n"}
 
 
 def test_a_missing_last_line_end():

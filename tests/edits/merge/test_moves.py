@@ -17,6 +17,7 @@ from tests.edits.merge.helpers import (
 )
 from tests.support.sites import record_row
 from vllm_patchkit.edits.merge import merge
+from vllm_patchkit.operations.new.work import Work
 
 BODY = code("""
     blocks = allocate(request)
@@ -76,11 +77,9 @@ def test_upstream_has_it_in_the_new_place():
     assert outcomes(run(OLD, fixed(OLD), {A: "", B: fixed(OLD)})) == ["upstream"]
 
 
-def test_twins_that_swap_places_are_told_apart():
+def test_twins_that_swap_places_are_not_mistaken_for_each_other():
     first, second = in_class("First", OLD), in_class("Second", OLD)
-    assert merged(first + second, fixed(first) + second, second + first) == {
-        A: second + fixed(first)
-    }
+    assert "more than one way" in conflict(first + second, fixed(first) + second, second + first)
 
 
 def test_a_twin_does_not_stand_in_for_a_removed_class():
@@ -180,7 +179,11 @@ def test_a_header_whose_body_went_to_another_function_is_a_conflict():
     assert "moved the body" in conflict("@traced\n" + OLD, OLD, "@traced\n" + new)
 
 
-def test_git_settles_a_method_whose_class_was_renamed_and_rewritten():
-    others = "".join(function(f"method_{n}", f"return compute_{n}()\n") for n in range(4))
-    old, new = in_class("First", OLD), in_class("Second", others + function("schedule_one"))
-    assert merged(old, fixed(old), new) == {A: fixed(new)}
+def test_changes_that_have_lost_one_place_are_marked_and_shown_once():
+    patched = fixed(OLD).replace("allocate", "reserve")
+    for new in ("x = 1\n", {}):
+        result = run(OLD, patched, new)
+        assert outcomes(result) == ["conflict", "conflict"]
+        assert result.files[A].data.count(b"build_table") == 2  # the old build's, and the patch's
+        [problem] = Work("work").problems_of("x", result.changes)
+        assert problem.excerpt.count("reserve") == 1

@@ -6,19 +6,34 @@ from tests.edits.merge.helpers import A, conflict, merged, outcomes, run
 
 FAR = "".join(f"step_{number}()\n" for number in range(5))
 FUNCTION = "def helper():\n    return 1\n"
+BLOCK = "if ready:\n    start_engine()\n    wait_for_engine()\n"
+CALL = "f(\n    a=1,\n    b=2,\n)\n"
+BOTH_ARGUMENTS = "f(\n    a=3,\n    b=4,\n)\n"
+ENTRIES = '    ("fused_proj", "first", 0),\n    ("fused_proj", "second", 1),\n'
 
 # The old build, the patch, the new build, and the answer.
 MERGES = {
     "two statements": ("a = 1\nb = 2\n", "a = 3\nb = 2\n", "a = 1\nb = 4\n", "a = 3\nb = 4\n"),
     "after a changed statement": ("a = 1\n", "a = 1\ng()\n", "a = 2\n", "a = 2\ng()\n"),
-    "two arguments": ("f(a, b)\n", "f(x, b)\n", "f(a, y)\n", "f(x, y)\n"),
-    "nested calls": ("f(g(a, b))\n", "f(g(a))\n", "f(g(x, b))\n", "f(g(x))\n"),
-    "f-strings": ('f(f"{a},", b)\n', 'f(f"{a},", c)\n', 'f(f"({x}", b)\n', 'f(f"({x}", c)\n'),
-    "a call that upstream spread out": (
-        "f(a, k=1)\n",
-        "f(a, k=1, z=2)\n",
-        "f(\n    x,  # why\n    k=1,\n)\n",
-        "f(\n    x,  # why\n    k=1,\n    z=2,\n)\n",
+    "two arguments": (CALL, CALL.replace("a=1", "a=3"), CALL.replace("b=2", "b=4"), BOTH_ARGUMENTS),
+    "a deleted block, and the next statement": (
+        BLOCK + "x = 1\n",
+        "x = 1\n",
+        BLOCK + "y = 1\n",
+        "y = 1\n",
+    ),
+    "a deleted block, and the next call": (BLOCK + CALL, CALL, BLOCK + "g" + CALL, "g" + CALL),
+    "a deleted block, and the next block": (
+        BLOCK + "if x:\n    y()\n",
+        "if x:\n    y()\n",
+        BLOCK + "if z:\n    y()\n",
+        "if z:\n    y()\n",
+    ),
+    "a repetition that the patch means": (
+        FAR,
+        "step_4()\n" + FAR,
+        FAR + "a()\n",
+        "step_4()\n" + FAR + "a()\n",
     ),
     "parameters": (
         "def f(\n    a: int,\n    b: int,\n): ...\n",
@@ -26,11 +41,9 @@ MERGES = {
         "def f(\n    a: int,\n    b: int = 3,\n): ...\n",
         "def f(\n    a: str,\n    b: int = 3,\n): ...\n",
     ),
-    "imported names": (
-        "from m import a\n",
-        "from m import a, c\n",
-        "from m import a, b\n",
-        "from m import a, b, c\n",
+    "imported names": tuple(
+        "from m import (\n" + "".join(f"    {name},\n" for name in names) + ")\n"
+        for names in ("a", "ac", "ab", "abc")
     ),
     "imports": (
         "import a\n",
@@ -49,6 +62,33 @@ MERGES = {
 
 CONFLICTS = {
     "one value": ("a = 1\n", "a = 2\n", "a = 3\n"),
+    "two arguments on one line": ("f(a, b)\n", "f(x, b)\n", "f(a, y)\n"),
+    "an argument of another callee": (CALL, CALL.replace("a=1", "a=3"), "g" + CALL),
+    "the next statement joins a deleted block": (
+        "if a:\n    b()\n" + BLOCK + "c()\n",
+        "if a:\n    b()\nc()\n",
+        "if a:\n    b()\n" + BLOCK + "    c()\n",
+    ),
+    "both move entries out of a list": (
+        f"names = [\n    0,\n{ENTRIES}]\n{FAR}",
+        f"names = [\n    0,\n]\nif fp4:\n  names += [\n{ENTRIES}  ]\n{FAR}",
+        f"names = [\n    0,\n]\n{FAR}always = [\n{ENTRIES}]\n",
+    ),
+    "the patch moves a line that upstream deleted": (
+        "first_call()\n" + FAR,
+        FAR + "first_call()\n",
+        FAR,
+    ),
+    "upstream added a line like the changed one": (
+        "def f():\n    launch(warps=4)\n    a()\n",
+        "def f():\n    launch(warps=8)\n    a()\n",
+        "def f():\n    launch(warps=4)\n    a()\n    launch(warps=4)\n",
+    ),
+    "upstream makes the call in the caller": (
+        f"def inner():\n    pass\n{FAR}def outer():\n    inner()\n",
+        f"def inner():\n    scale_output()\n{FAR}def outer():\n    inner()\n",
+        f"def inner():\n    pass\n{FAR}def outer():\n    inner()\n    scale_output()\n",
+    ),
     "one expression": ("a = b + c\n", "a = x + c\n", "a = b + y\n"),
     "another callee": ("f(a)\n", "f(a, k=1)\n", "g(a)\n"),
     "a comprehension": ("[a for a, b in c]\n", "[x for a, b in c]\n", "[a for a, b in y]\n"),

@@ -3,12 +3,11 @@
 This file merges whole files: those that are made, deleted, renamed or binary, and their modes.
 A text file passes through these modules:
 
-    texts        chooses between git's merge and the steps of `placing`
     placing      gives each hunk its place in the new build, and its outcome
     homes        finds what a class or function has become
     following    finds lines that have left their place; `search` reads the other files for it
     neighbours   merges changes that touch, by the statements and items of `units`
-    writing      turns the steps into a file, and has `checks` look for faults in it
+    writing      turns the steps into a file, and has `checks` and git look for faults in it
 
 In all of them, `base` or `old` is the old build, `patched` or `ours` is the old build with the
 patch, and `new` or `theirs` is the new build.
@@ -16,15 +15,14 @@ patch, and `new` or `theirs` is the new build.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 
 from vllm_patchkit.edits.merge import checks, writing
 from vllm_patchkit.edits.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.edits.merge.placing import Placer
 from vllm_patchkit.edits.merge.search import Search
-from vllm_patchkit.edits.merge.source import Hunk, Source, hunks_between
-from vllm_patchkit.edits.merge.texts import text_steps
+from vllm_patchkit.edits.merge.text_file import Hunk, TextFile, hunks_between
 from vllm_patchkit.edits.merge.values import Change, Lines, Merge, Step
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import Tree
@@ -55,7 +53,7 @@ class _Merger:
         self._search = Search(base, new)
         self._patch_adds: set[str] = set()  # the stripped lines that it adds, in all files
         for path, file in patched.items():
-            before, after = _source(path, self._old[path]), _source(path, file)
+            before, after = _as_text(path, self._old[path]), _as_text(path, file)
             for hunk in hunks_between(before.lines, after.lines):
                 self._patch_adds.update(after.stripped[hunk.new_start : hunk.new_stop])
         self._files: dict[str, File | None] = {}  # files that are taken or deleted whole
@@ -63,7 +61,7 @@ class _Merger:
         self._steps: dict[str, list[Step]] = defaultdict(list)
         self._executable: dict[str, bool] = {}
         self._lacks_last_newline: dict[str, bool] = {}
-        self._repeats: Counter[str] = Counter()  # what the patch itself has more than once
+        self._repeats: set[object] = set()  # what the patch itself has more than once
 
     def add(self, path: str) -> None:
         """Merges one of the patch's files."""
@@ -83,17 +81,19 @@ class _Merger:
         """The merge of the files that were added."""
         files = dict(self._files)
         changes = list(self._changes)
-        for path, steps in self._steps.items():
+        every_step = checks.keeping_moves_whole([s for each in self._steps.values() for s in each])
+        for path in self._steps:
+            steps = [step for step in every_step if step.new_file == path]
             theirs = self._new.read(path)
-            source = _source(path, theirs)
+            text = _as_text(path, theirs)
             if path in self._files:
                 reason = f"upstream moved it to {path}, which the patch replaces or deletes"
                 steps = [step.refused(reason) for step in steps]
-            steps = writing.checked(source, steps, self._repeats)
-            data = writing.write(source, steps)
+            steps = writing.checked(text, steps, self._repeats)
+            data = writing.write(text, steps)
             is_clean = all(step.outcome != "conflict" for step in steps)
-            if is_clean and self._lacks_last_newline.get(path, source.lacks_last_newline):
-                data = data.removesuffix(source.newline.encode())
+            if is_clean and self._lacks_last_newline.get(path, text.lacks_last_newline):
+                data = data.removesuffix(text.newline.encode())
             files[path] = (theirs or File(b"")).with_data(data)
             changes += _one_for_each_hunk(steps)
         for path, executable in self._executable.items():
@@ -110,7 +110,7 @@ class _Merger:
     def _conflict(self, path: str, detail: str) -> None:
         """Marks a whole file as a conflict. A binary file's bytes are not shown."""
         files = self._old[path], self._patched[path], self._new.read(path)
-        old, ours, theirs = (_source(path, file).lines for file in files)
+        old, ours, theirs = (_as_text(path, file).lines for file in files)
         whole = (Hunk(0, len(old), 0, len(ours)),)
         step = Step(path, whole, "", "", path, Lines(0, old), ours, Lines(0, theirs), [])
         self._steps[path].append(step.refused(detail))
@@ -129,7 +129,7 @@ class _Merger:
 
     def _delete(self, path: str, theirs: File | None) -> None:
         if theirs is None:
-            if place := self._moved_to(_source(path, self._old[path])):
+            if place := self._moved_to(_as_text(path, self._old[path])):
                 self._conflict(path, f"the patch deletes what upstream moved to {place}")
             else:
                 self._note(path, "upstream", "")
@@ -139,7 +139,7 @@ class _Merger:
         else:
             self._conflict(path, "upstream changed the file that the patch deletes")
 
-    def _moved_to(self, old: Source) -> str:
+    def _moved_to(self, old: TextFile) -> str:
         """The path that has the text of a file which both sides delete, or "" if it is gone."""
         for renamed in self._search.renamed(old):
             if renamed.path not in self._patched:
@@ -174,7 +174,7 @@ class _Merger:
             self._note(path, outcome, "the execute bit", new_file)
 
     def _merge_text(self, path: str, old: File, ours: File, theirs: File | None) -> None:
-        base, patched = Source(path, old.data), Source(path, ours.data)
+        base, patched = TextFile(path, old.data), TextFile(path, ours.data)
         new = self._search.new(path)
         if theirs is None:
             renamed = self._search.renamed(base)
@@ -193,11 +193,15 @@ class _Merger:
             base, patched = _with_line_ends_of(new, base, patched)
             if base.lacks_last_newline != patched.lacks_last_newline:
                 self._merge_last_newline(base, patched, new)
-        self._repeats += checks.repeats(patched) - checks.repeats(base)
-        for step in text_steps(Placer(base, patched, new, self._search, self._patch_adds)):
+        self._repeats |= checks.repeated_on_purpose(base, patched)
+        steps = Placer(base, patched, new, self._search, self._patch_adds).steps()
+        if new:
+            steps = checks.without_adding_again(base, new, steps)
+            steps = writing.compared_with_git(base, patched, new, steps)
+        for step in steps:
             self._steps[step.new_file].append(step)
 
-    def _merge_last_newline(self, base: Source, patched: Source, new: Source) -> None:
+    def _merge_last_newline(self, base: TextFile, patched: TextFile, new: TextFile) -> None:
         outcome = "upstream"
         if new.lacks_last_newline != patched.lacks_last_newline:
             outcome = "unchanged" if new.path == base.path else "merged"
@@ -216,24 +220,26 @@ def _one_for_each_hunk(steps: list[Step]) -> list[Change]:
     return list(changes.values())
 
 
-def _source(path: str, file: File | None) -> Source:
+def _as_text(path: str, file: File | None) -> TextFile:
     """The file as text. An absent one is empty, and a binary one is a line that describes it."""
     if file is None:
-        return Source(path, b"")
+        return TextFile(path, b"")
     if b"\0" in file.data:
-        return Source(path, b"a binary file with the SHA-256 %b\n" % digest(file.data).encode())
-    return Source(path, file.data)
+        return TextFile(path, b"a binary file with the SHA-256 %b\n" % digest(file.data).encode())
+    return TextFile(path, file.data)
 
 
-def _with_line_ends_of(new: Source, base: Source, patched: Source) -> tuple[Source, Source]:
+def _with_line_ends_of(
+    new: TextFile, base: TextFile, patched: TextFile
+) -> tuple[TextFile, TextFile]:
     """The two old versions with upstream's line ends, if upstream has changed them all."""
     old_end, new_end = base.newline.encode(), new.newline.encode()
     sides = (base, old_end), (patched, old_end), (new, new_end)
     if old_end == new_end or not all(_ends_all_lines(side.data, end) for side, end in sides):
         return base, patched
     return (
-        Source(base.path, base.data.replace(old_end, new_end)),
-        Source(base.path, patched.data.replace(old_end, new_end)),
+        TextFile(base.path, base.data.replace(old_end, new_end)),
+        TextFile(base.path, patched.data.replace(old_end, new_end)),
     )
 
 

@@ -3,106 +3,119 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
-from vllm_patchkit.edits.merge.source import DEFINITIONS, Definition, Hunk, Source, words
+from vllm_patchkit.edits.merge.text_file import Hunk, Region, TextFile, is_significant
+from vllm_patchkit.edits.merge.values import Step
+from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import compile_error
+from vllm_patchkit.edits.python.duplicates import new_duplicates
 
-_IMPORTS_AND_DEFINITIONS = (ast.Import, ast.ImportFrom, *DEFINITIONS)
+# Lines that say nothing of where code went: many places gain the same import or comment.
+_SAYS_NOTHING = re.compile(r"import |from \S+ import |# |//")
 
 
-def fault(merged: Source, new: Source, allowed: Counter[str], must_compile: bool) -> str:
+def telling(lines: Iterable[str]) -> Counter[str]:
+    """Those of the lines by which code can be traced, stripped."""
+    stripped = (line.strip() for line in lines)
+    return Counter(
+        line for line in stripped if is_significant(line) and not _SAYS_NOTHING.match(line)
+    )
+
+
+def repeated_on_purpose(base: TextFile, patched: TextFile) -> set[object]:
+    """The labels of what the patch makes twice on the old build too."""
+    if base.python is None or patched.python is None:
+        return set()
+    return {label for _, label in new_duplicates(base.python, patched.python)}
+
+
+def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: bool) -> str:
     """Why a merged file cannot be right, or "". `allowed` is what the patch itself repeats."""
     if not merged.is_python:
         return ""
     error = compile_error(merged.data)
     if error and must_compile:
         return f"the merged file does not compile: {getattr(error, 'msg', error)}"
-    if repeated := list(repeats(merged) - repeats(new) - allowed):
-        return f"upstream added {repeated[0]} too, in another place"
+    if merged.python and new.python:
+        for (_, label), duplicate in new_duplicates(new.python, merged.python).items():
+            if label not in allowed:
+                return f"with upstream's changes, {duplicate.describe(merged.python)}"
     return ""
 
 
-def repeats(source: Source) -> Counter[str]:
-    """What stands more than once in one block or one pair of brackets, and how many times more."""
-    found: Counter[str] = Counter()
-    if source.tree is None:
-        return found
-    for node in ast.walk(source.tree):
-        for entries in _entries(node, source):
-            found += Counter(entries) - Counter(set(entries))
-    return found
+def keeping_moves_whole(steps: Sequence[Step]) -> list[Step]:
+    """The steps, with a conflict for each that would make one half of a move of the patch's.
+
+    If upstream has taken the lines from their old place, it has deleted them or put them somewhere
+    else. The other half would then bring them back, or make them twice.
+    """
+    wanted: Counter[str] = Counter()
+    made: Counter[str] = Counter()
+    for step in steps:
+        wanted.update(_growth(step.base.lines, step.patched))
+        if step.outcome == "conflict":
+            made.update(_growth(step.base.lines, step.patched))
+        else:
+            made.update(_growth(step.new.lines, step.result))
+    checked = []
+    for step in steps:
+        for line, count in _growth(step.new.lines, step.result).items():
+            too_many = count > 0 and made[line] > max(wanted[line], 0)
+            too_few = count < 0 and made[line] < min(wanted[line], 0)
+            if step.outcome != "conflict" and (too_many or too_few):
+                step = step.refused(f"the patch moves `{line}`, and upstream has changed its place")
+        checked.append(step)
+    return checked
 
 
-def _entries(node: ast.AST, source: Source) -> Iterator[list[str]]:
-    """For each list that the node holds, its entries in words."""
-    if isinstance(node, ast.Dict):
-        yield [f"the key {ast.unparse(key)}" for key in node.keys if key]
-    elif isinstance(node, ast.List | ast.Set | ast.Tuple):
-        named = [each for each in node.elts if _is_name_or_string(each)]
-        yield [f"the item {ast.unparse(each)}" for each in named]
-    elif isinstance(node, DEFINITIONS):
-        yield [f"the decorator {ast.unparse(each)}" for each in node.decorator_list]
-    if isinstance(node, ast.expr):
-        return
-    declares = isinstance(node, ast.Module | ast.ClassDef)
-    for field in ("body", "orelse", "finalbody"):
-        if body := getattr(node, field, None):
-            yield [entry for each in body for entry in _statement_entries(each, declares, source)]
+def without_adding_again(base: TextFile, new: TextFile, steps: Sequence[Step]) -> list[Step]:
+    """One file's steps, with a conflict for each whose new lines upstream has added elsewhere."""
+    gained = _growth(base.lines, new.lines)
+    for step in steps:
+        gained.subtract(_growth(step.base.lines, step.new.lines))
+    checked = []
+    for step in steps:
+        added = +_growth(step.new.lines, step.result)
+        if step.outcome != "conflict" and added and all(gained[line] > 0 for line in added):
+            step = step.refused("upstream has added the same lines in another place")
+        checked.append(step)
+    return checked
 
 
-def _is_name_or_string(node: ast.expr) -> bool:
-    if isinstance(node, ast.Constant):
-        return isinstance(node.value, str)
-    return isinstance(node, ast.Name | ast.Attribute)
+def _growth(before: list[str], after: list[str]) -> Counter[str]:
+    """How much more often each telling line stands afterwards. It may be negative."""
+    growth = telling(after)
+    growth.subtract(telling(before))
+    return growth
 
 
-def _statement_entries(node: ast.stmt, declares: bool, source: Source) -> list[str]:
-    """What a statement defines, or else its text. With `declares`, an assignment defines too."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        return [f"the name {alias.asname or alias.name}" for alias in node.names]
-    if isinstance(node, DEFINITIONS):
-        return [f"the name {node.name}"]
-    targets: list[ast.expr] = []
-    if isinstance(node, ast.Assign):
-        targets = node.targets
-    elif isinstance(node, ast.AnnAssign):
-        targets = [node.target]
-    if declares and targets:
-        return [f"the name {ast.unparse(target)}" for target in targets]
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-        return []
-    return [f"`{' '.join(source.stripped[node.lineno - 1 : node.end_lineno])}`"]
-
-
-def is_defined_upstream(
-    base: Source, patched: Source, hunk: Hunk, old: Definition, source: Source, new: Definition
-) -> bool:
+def is_defined_upstream(patched: TextFile, hunk: Hunk, old: Region, new: Region) -> bool:
     """Whether the hunk only adds imports and definitions, which upstream added somewhere else."""
-    if hunk.start != hunk.stop:
-        return False
-    added = [
-        node for node in _body(patched, old.name) if hunk.new_start < node.lineno <= hunk.new_stop
-    ]
-    if not added or not all(isinstance(node, _IMPORTS_AND_DEFINITIONS) for node in added):
-        return False
-    covered = {line for node in added for line in _span(node)}
-    for line in range(hunk.new_start, hunk.new_stop):
-        if line not in covered and patched.stripped[line][:1] not in ("", "#"):
-            return False
-    if min(covered) < hunk.new_start or max(covered) >= hunk.new_stop:
-        return False
     # In a function, an import counts only from its own line on.
-    if old.name and not isinstance(_node(base, old.name), ast.ClassDef):
+    if hunk.start != hunk.stop or isinstance(old.node, nodes.Function) or patched.python is None:
         return False
-    return _bindings(added) <= _bindings(_body(source, new.name)) - _bindings(_body(base, old.name))
+    source = patched.python
+    own = set(range(hunk.new_start, hunk.new_stop))
+    added = [node for node in _body(patched.definitions.get(old.name)) if node.lineno - 1 in own]
+    if not added or not all(
+        isinstance(node, ast.Import | ast.ImportFrom | nodes.Definition) for node in added
+    ):
+        return False
+    covered = {
+        line
+        for node in added
+        for line in range(source.first_line(node) - 1, source.last_line(node))
+    }
+    if covered - own or any(patched.stripped[line][:1] not in ("", "#") for line in own - covered):
+        return False
+    return _bindings(added) <= _bindings(_body(new)) - _bindings(_body(old))
 
 
-def _span(node: ast.stmt) -> range:
-    """A statement's lines with its decorators, counted from 0."""
-    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
-    return range(first - 1, node.end_lineno or node.lineno)
+def _body(region: Region | None) -> list[ast.stmt]:
+    return region.node.body if region and region.node else []
 
 
 def _bindings(body: Iterable[ast.stmt]) -> set[str]:
@@ -113,46 +126,27 @@ def _bindings(body: Iterable[ast.stmt]) -> set[str]:
             found |= {ast.dump(alias) for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             found |= {f"{node.level} {node.module} {ast.dump(alias)}" for alias in node.names}
-        elif isinstance(node, DEFINITIONS):
+        elif isinstance(node, nodes.Definition):
             found.add(ast.dump(node))
     return found
 
 
-def _node(source: Source, name: tuple[str, ...]) -> ast.AST | None:
-    """The syntax tree of the definition with this name."""
-    if not name or source.tree is None:
-        return source.tree
-    if definition := source.definitions.get(name):
-        pending: list[ast.AST] = [source.tree]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, DEFINITIONS) and _span(node).start == definition.start:
-                return node
-            pending += [n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.expr)]
-    return None
-
-
-def _body(source: Source, name: tuple[str, ...]) -> list[ast.stmt]:
-    return list(getattr(_node(source, name), "body", []))
-
-
 def lost_variable(
-    base: Source, patched: Source, hunk: Hunk, old: Definition, source: Source, new: Definition
+    patched: TextFile, hunk: Hunk, old: Region, file: TextFile, new: Region
 ) -> str | None:
     """A variable of the old function that the hunk's new lines read, and the new function lacks."""
-    function = _node(base, old.name)
-    if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+    if not isinstance(old.node, nodes.Function) or patched.python is None:
         return None
-    missing = _variables(function) & words("".join(patched.lines[hunk.new_start : hunk.new_stop]))
+    missing = _variables(old.node)
     for length in range(1, len(new.name) + 1):
-        outer = _node(source, new.name[:length])
-        if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef):
+        outer = file.definitions[new.name[:length]].node
+        if isinstance(outer, nodes.Function):
             missing -= _variables(outer)
-    if not missing or patched.tree is None:
+    if not missing:
         return None
     names = [
         node
-        for node in ast.walk(patched.tree)
+        for node in ast.walk(patched.python.tree)
         if isinstance(node, ast.Name) and hunk.new_start < node.lineno <= hunk.new_stop
     ]
     read = {node.id for node in names if isinstance(node.ctx, ast.Load)}

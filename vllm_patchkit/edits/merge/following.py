@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from vllm_patchkit.edits.merge.homes import Home, describe
+from vllm_patchkit.edits.merge.homes import Home, Lost, describe
 from vllm_patchkit.edits.merge.search import Search
-from vllm_patchkit.edits.merge.source import (
-    Definition,
+from vllm_patchkit.edits.merge.text_file import (
     Hunk,
-    Source,
+    Region,
+    TextFile,
     indent_of,
     is_significant,
     words,
@@ -24,7 +24,7 @@ from vllm_patchkit.edits.merge.source import (
 
 # This many significant lines must have moved together.
 _FEWEST_LINES = 3
-# It takes more where no call or import leads to the new place.
+# It takes more outside Python, where no call shows the way to another file.
 _FEWEST_UNLINKED_LINES = 8
 # Two lines that are this similar are an edit of each other.
 _LIKE_A_LINE = 0.75
@@ -33,35 +33,26 @@ _LIKE_A_LINE = 0.75
 class Place(NamedTuple):
     """Where a hunk's old lines now start. `run` is the old lines that came along."""
 
-    source: Source
+    file: TextFile
     start: int
     old_indent: str
     new_indent: str
     run: range
 
 
-class Doubt(NamedTuple):
-    """Why lines are not followed. With `is_mild`, a clean merge of the file by git is taken."""
-
-    detail: str
-    is_mild: bool = False
-
-
 class LineFollower:
-    """Looks for one hunk's lines. `home` is what their definition has become, if anything."""
+    """Looks for the lines of a hunk, whose definition has become `home`."""
 
-    def __init__(
-        self, base: Source, hunk: Hunk, scope: Definition, home: Home | None, search: Search
-    ) -> None:
-        self._base = base
+    def __init__(self, hunk: Hunk, home: Home, search: Search) -> None:
+        self._base = home.base
         self._hunk = hunk
-        self._scope = scope
+        self._scope = home.old
         self._home = home
         self._search = search
         self._needed = self._needed_lines()
         self._gone = self._gone_lines()
 
-    def follow(self, new: Source | None) -> Place | Doubt | None:
+    def follow(self, new: TextFile | None) -> Place | Lost | None:
         """The lines' one new place; or a doubt, or None if they went nowhere.
 
         `new` is the file that the old one has become.
@@ -69,31 +60,30 @@ class LineFollower:
         if not self._gone:
             return None
         places = self._near_places()
-        sources = [new] if new else []
-        if self._home and self._home.source is not new:
-            sources.append(self._home.source)
+        files = [new] if new else []
+        if self._home.file is not new:
+            files.append(self._home.file)
         if not places and len(self._significant(self._gone)) >= _FEWEST_LINES:
-            sources += [s for s in self._search.others(self._base.path) if s not in sources]
-        for source in sources:
-            places += [place for place in self._far_places(source, new) if place not in places]
+            files += [each for each in self._search.others(self._base.path) if each not in files]
+        for file in files:
+            places += [place for place in self._far_places(file, new) if place not in places]
         if not places:
             return None
         place = max(places, key=lambda each: len(each.run))
-        name = describe(place.source, self._definition_at(place))
+        name = describe(place.file, self._definition_at(place))
         if (
             len(places) > 1
             or self._has_edited_copy(place)
-            or self._was_copied_or_joined(place, sources, new)
+            or self._was_copied_or_joined(place, files, new)
         ):
-            return Doubt(f"upstream moved these lines to {name}, and has others like them")
+            return Lost(f"upstream moved these lines to {name}, and has others like them")
         if not self._is_linked(place, new):
-            detail = f"these lines are gone, and {name} has some like them"
-            return Doubt(detail, is_mild=place.source is new)
+            return Lost(f"these lines are gone, and {name} has some like them")
         return place
 
-    def _definition_at(self, place: Place) -> Definition:
+    def _definition_at(self, place: Place) -> Region:
         shift = place.start - self._hunk.start
-        return place.source.around(self._needed.start + shift, self._needed.stop + shift)
+        return place.file.around(self._needed.start + shift, self._needed.stop + shift)
 
     def _significant(self, lines: range) -> list[int]:
         """Those of these old lines that help in recognising code."""
@@ -115,8 +105,6 @@ class LineFollower:
         """The lines around the hunk that upstream took away. Empty if the hunk's own are left."""
         if not self._needed:
             return range(0)
-        if self._home is None:
-            return range(self._scope.start, self._scope.stop)
         changed = self._home.changed
 
         def is_gone(line: int) -> bool:
@@ -133,27 +121,27 @@ class LineFollower:
             return range(0)
         return range(start, stop)
 
-    def _matches(self, source: Source) -> Iterator[Place]:
+    def _matches(self, file: TextFile) -> Iterator[Place]:
         """Each place that has the needed lines, at any one depth."""
         base, needed = self._base, self._needed
         key = max(needed, key=lambda line: len(base.stripped[line]))
-        if base.stripped[key] not in source.text:
+        if base.stripped[key] not in file.text:
             return
-        for index, line in enumerate(source.stripped):
+        for index, line in enumerate(file.stripped):
             if line != base.stripped[key]:
                 continue
-            old, new = _indents(base.lines[key], source.lines[index])
-            run = self._run(source, key, index - key, old, new)
+            old, new = _indents(base.lines[key], file.lines[index])
+            run = self._run(file, key, index - key, old, new)
             if run.start <= needed.start and needed.stop <= run.stop:
-                yield Place(source, self._hunk.start + index - key, old, new, run)
+                yield Place(file, self._hunk.start + index - key, old, new, run)
 
-    def _run(self, source: Source, key: int, shift: int, old: str, new: str) -> range:
-        """The gone lines around `key` that the source has `shift` lines further on."""
+    def _run(self, file: TextFile, key: int, shift: int, old: str, new: str) -> range:
+        """The gone lines around `key` that the file has `shift` lines further on."""
 
         def agrees(line: int) -> bool:
-            if line not in self._gone or not 0 <= line + shift < len(source.lines):
+            if line not in self._gone or not 0 <= line + shift < len(file.lines):
                 return False
-            before, after = self._base.lines[line], source.lines[line + shift]
+            before, after = self._base.lines[line], file.lines[line + shift]
             if before.strip() != after.strip():
                 return False
             return not before.strip() or _indents(before, after) == (old, new)
@@ -168,11 +156,9 @@ class LineFollower:
     def _near_places(self) -> list[Place]:
         """The places among the lines that upstream wrote in the same definition."""
         home = self._home
-        if home is None:
-            return []
         replacing = [hunk for hunk in home.hunks if hunk.touches(self._gone.start, self._gone.stop)]
         found = []
-        for place in self._matches(home.source):
+        for place in self._matches(home.file):
             shift = place.start - self._hunk.start
             significant = self._significant(place.run)
             if not significant or not all(line + shift in home.added for line in significant):
@@ -184,20 +170,20 @@ class LineFollower:
                 found.append(place)
         return found
 
-    def _far_places(self, source: Source, new: Source | None) -> Iterator[Place]:
+    def _far_places(self, file: TextFile, new: TextFile | None) -> Iterator[Place]:
         """The places in other definitions, except those that had the same lines before."""
-        for place in self._matches(source):
+        for place in self._matches(file):
             if len(self._significant(place.run)) < _FEWEST_LINES:
                 continue
             home = self._home
-            if home and source is home.source and home.new.start <= place.start < home.new.stop:
+            if file is home.file and home.new.start <= place.start < home.new.stop:
                 continue
             if not self._was_there_before(place, new):
                 yield place
 
-    def _was_there_before(self, place: Place, new: Source | None) -> bool:
+    def _was_there_before(self, place: Place, new: TextFile | None) -> bool:
         """Whether the place's definition had its own copy of the lines in the old build."""
-        before = self._before(place.source, new)
+        before = self._before(place.file, new)
         if before is None:
             return False
         name = self._definition_at(place).name
@@ -208,69 +194,55 @@ class LineFollower:
                 return True
         return False
 
-    def _before(self, source: Source, new: Source | None) -> Source | None:
+    def _before(self, file: TextFile, new: TextFile | None) -> TextFile | None:
         """The old version of a file of the new build."""
-        if source is new:
+        if file is new:
             return self._base
-        return self._search.old(source.path)
+        return self._search.old(file.path)
 
     def _has_edited_copy(self, place: Place) -> bool:
         """Whether upstream also wrote an edited form of a needed line into the old definition."""
         home = self._home
-        if home is None:
-            return False
         stripped = self._base.stripped
         shift = place.start - self._hunk.start
         needed = [stripped[line] for line in self._significant(self._needed)]
         for line in home.added:
-            if place.source is home.source and line - shift in place.run:
+            if place.file is home.file and line - shift in place.run:
                 continue
-            text = home.source.stripped[line]
+            text = home.file.stripped[line]
             if text not in stripped and any(is_like(text, each) for each in needed):
                 return True
         return False
 
     def _was_copied_or_joined(
-        self, place: Place, sources: list[Source], new: Source | None
+        self, place: Place, files: list[TextFile], new: TextFile | None
     ) -> bool:
         """Whether most of the lines now stand more often or less often than they did."""
         stripped = self._base.stripped
         lines = {stripped[line] for line in self._significant(place.run)}
         growth: Counter[str] = Counter()
-        for source in sources:
-            if source is new or any(line in source.text for line in lines):
-                growth.update(line for line in source.stripped if line in lines)
-                if before := self._before(source, new):
+        for file in files:
+            if file is new or any(line in file.text for line in lines):
+                growth.update(line for line in file.stripped if line in lines)
+                if before := self._before(file, new):
                     growth.subtract(line for line in before.stripped if line in lines)
         if new is None:
             growth.subtract(line for line in stripped if line in lines)
         differing = [line for line in lines if growth[line] != 0]
         return 2 * len(differing) > len(lines)
 
-    def _is_linked(self, place: Place, new: Source | None) -> bool:
+    def _is_linked(self, place: Place, new: TextFile | None) -> bool:
         """Whether the old place is known to lead to the new one, as by a call."""
         target = self._definition_at(place)
         home = self._home
         if not self._base.is_python:
-            return (
-                place.source is new or len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
-            )
-        if home and place.source is home.source and target == home.new:
+            return place.file is new or len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
+        if place.file is home.file and target == home.new:
             return True
-        if home and target.name:
-            return target.name[-1] in words(home.source.text_of(home.new))
-        if home:
-            module = re.split(r"[/.]", place.source.path.removesuffix("/__init__.py"))
-            return not words(home.source.text).isdisjoint(set(module[-2:]) - {"py"})
-        # The definition is gone: the new one called it, replaces it, or is named where it stood.
-        before = self._before(place.source, new)
-        if before and target.name and target.name in before.definitions:
-            old_text = before.text_of(before.definitions[target.name])
-            return not words(old_text).isdisjoint(self._scope.name[-1:])
-        if place.source is new and target.name[:-1] == self._scope.name[:-1] and target.name:
-            return True  # renamed, and rewritten too much to be known by its lines alone
-        is_named = new is not None and not words(new.text).isdisjoint(target.name[:1])
-        return is_named and len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
+        if target.name:
+            return target.name[-1] in words(home.file.text_of(home.new))
+        module = re.split(r"[/.]", place.file.path.removesuffix("/__init__.py"))
+        return not words(home.file.text).isdisjoint(set(module[-2:]) - {"py"})
 
 
 def is_like(first: str, second: str) -> bool:

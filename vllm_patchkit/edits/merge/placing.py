@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from vllm_patchkit.edits.merge import checks
-from vllm_patchkit.edits.merge.following import Doubt, LineFollower, Place, is_like
+from vllm_patchkit.edits.merge.following import LineFollower, Place, is_like
 from vllm_patchkit.edits.merge.homes import Home, Homes, Lost, describe
-from vllm_patchkit.edits.merge.neighbours import merge_statements
+from vllm_patchkit.edits.merge.neighbours import merge_units
 from vllm_patchkit.edits.merge.search import Search
-from vllm_patchkit.edits.merge.source import (
-    Definition,
+from vllm_patchkit.edits.merge.text_file import (
     Hunk,
-    Source,
+    Region,
+    TextFile,
     hunks_between,
     indent_of,
     is_significant,
     next_depth,
     reindent,
 )
+from vllm_patchkit.edits.merge.units import units_of
 from vllm_patchkit.edits.merge.values import Lines, Step
 
 _CONTEXT = 3  # a hunk is unchanged if upstream left this many lines on each side of it
@@ -35,9 +35,9 @@ class Placer:
 
     def __init__(
         self,
-        base: Source,
-        patched: Source,
-        new: Source | None,
+        base: TextFile,
+        patched: TextFile,
+        new: TextFile | None,
         search: Search,
         patch_adds: set[str],
     ) -> None:
@@ -45,31 +45,36 @@ class Placer:
         self.patched = patched
         self.new = new
         self.hunks = hunks_between(base.lines, patched.lines)
-        self.homes = Homes(base, new, search)
+        self._homes = Homes(base, new, search)
         self._search = search
         self._patch_adds = patch_adds
+        self._doubts: dict[Hunk, str] = {}  # why a hunk has no one place
 
     def steps(self) -> list[Step]:
         """One step for each hunk, or for several that lie in one change of upstream's."""
         steps = []
         staying: dict[Home, list[Hunk]] = defaultdict(list)
+        homeless = []
         for hunk in self.hunks:
-            if step := self._same_in_file(hunk):
-                steps.append(step)
+            scope = self._scope_of(hunk)
+            found = self._same_in_file(hunk) or self._homes.of(scope)
+            if isinstance(found, Home):
+                found = self._done_upstream(hunk, found) or self._follow(hunk, found) or found
+            if isinstance(found, Step):
+                steps.append(found)
                 continue
-            scope = self.scope_of(hunk)
-            home = self.homes.of(scope)
-            if isinstance(home, Lost):
-                steps.append(self._without_home(hunk, scope, home.doubt))
-            elif step := self._done_upstream(hunk, home) or self._follow(hunk, home.old, home):
-                steps.append(step)
-            else:
+            if isinstance(found, Lost):
+                self._doubts[hunk] = found.doubt or self._describe_loss(scope)
+            if home := self._nearest_home(scope):
                 staying[home].append(hunk)
+            else:
+                homeless.append(hunk)
         for home, hunks in staying.items():
             steps += self._in_place(home, hunks)
+        steps += self._without_file(homeless)
         return sorted(steps, key=lambda step: step.hunks)
 
-    def scope_of(self, hunk: Hunk) -> Definition:
+    def _scope_of(self, hunk: Hunk) -> Region:
         """The innermost definition that holds the hunk's old lines, and its new ones too."""
         lines = self.patched.lines
         depths = [
@@ -108,11 +113,10 @@ class Placer:
         new_start, new_stop = home.new_range(start, stop)
         return step._replace(
             detail=_BOTH_CHANGED,
-            new_file=home.source.path,
+            new_file=home.file.path,
             base=Lines(start, home.indented(step.base.lines)),
             patched=home.indented(step.patched),
-            new=Lines(new_start, home.source.lines[new_start:new_stop]),
-            overrules_git=home.source is not self.new,
+            new=Lines(new_start, home.file.lines[new_start:new_stop]),
         )
 
     # Hunks that upstream has
@@ -122,16 +126,16 @@ class Placer:
 
         This comes before the search for moved code, since the patch itself may be what moves it.
         """
-        home = self.homes.of(self.base.whole)
+        home = self._homes.of(self.base.whole)
         if not isinstance(home, Home):
             return None
         other = next(filter(hunk.has_same_old_lines, home.hunks), None)
         if other is None:
             return None
-        if home.source.lines[other.new_start : other.new_stop] != self._added(hunk):
+        if home.file.lines[other.new_start : other.new_stop] != self._added(hunk):
             return None
         ours = self.patched.around(hunk.new_start, hunk.new_stop)
-        if ours.name != home.source.around(other.new_start, other.new_stop).name:
+        if ours.name != home.file.around(other.new_start, other.new_stop).name:
             return None
         step = self._step_in(home, [hunk], hunk.start, hunk.stop)
         if not any(map(str.strip, step.patched)) and self._new_place_of_deleted(step, home):
@@ -141,17 +145,15 @@ class Placer:
     def _done_upstream(self, hunk: Hunk, home: Home) -> Step | None:
         """The step for a hunk that upstream has made too, in its place or in another."""
         step = self._step([hunk], hunk.start, hunk.stop)._replace(
-            outcome="upstream", new_file=home.source.path
+            outcome="upstream", new_file=home.file.path
         )
         added = home.indented(self._added(hunk))
         for other in home.hunks:
-            theirs = home.source.lines[other.new_start : other.new_stop]
+            theirs = home.file.lines[other.new_start : other.new_stop]
             if hunk.has_same_old_lines(other) and theirs == added and any(map(str.strip, added)):
                 return step._replace(new=Lines(other.new_start, theirs), result=theirs)
-        if checks.is_defined_upstream(
-            self.base, self.patched, hunk, home.old, home.source, home.new
-        ):
-            return step._replace(detail="upstream added it too", overrules_git=True)
+        if checks.is_defined_upstream(self.patched, hunk, home.old, home.new):
+            return step._replace(detail="upstream added it too")
         return None
 
     def _new_place_of_deleted(self, step: Step, home: Home) -> str:
@@ -164,9 +166,9 @@ class Placer:
         )
         deleted -= Counter(line.strip() for line in step.patched)
         for line in home.added - set(range(step.new.start, step.new.stop)):
-            text = home.source.stripped[line]
+            text = home.file.stripped[line]
             if text in deleted and text not in self._patch_adds and text[:1].isalpha():
-                return describe(home.source, home.source.around(line, line + 1))
+                return describe(home.file, home.file.around(line, line + 1))
         # Lines that were changed, not deleted, show by their new form that upstream has the change.
         lines = set(deleted) - self._patch_adds
         lines = {line for line in lines if not any(is_like(line, new) for new in step.patched)}
@@ -174,41 +176,60 @@ class Placer:
 
     # Hunks whose lines have left
 
-    def _without_home(self, hunk: Hunk, scope: Definition, doubt: str) -> Step:
-        """The step for a hunk whose definition is gone, or may be in several places."""
-        if doubt:
-            return self._gone(hunk, doubt)
-        return self._follow(hunk, scope, None) or self._gone(hunk, "")
+    def _describe_loss(self, scope: Region) -> str:
+        if self.new is None:
+            return "upstream deleted the file"
+        return f"upstream removed or rewrote {'.'.join(scope.name)}"
 
-    def _follow(self, hunk: Hunk, scope: Definition, home: Home | None) -> Step | None:
+    def _nearest_home(self, scope: Region) -> Home | None:
+        """What the definition has become, or else the innermost one around it that is left."""
+        while isinstance(home := self._homes.of(scope), Lost):
+            if not scope.name:
+                return None
+            scope = self.base.parent_of(scope)
+        return home
+
+    def _without_file(self, hunks: list[Hunk]) -> Iterator[Step]:
+        """The conflicts in a file that is gone, each with some lines around it."""
+        padded = [
+            Hunk(
+                max(hunk.start - _CONTEXT, 0), min(hunk.stop + _CONTEXT, len(self.base.lines)), 0, 0
+            )
+            for hunk in hunks
+        ]
+        for start, stop in sorted({_widened(each.start, each.stop, padded) for each in padded}):
+            own = [hunk for hunk in hunks if hunk.touches(start, stop)]
+            yield self._step(own, start, stop).refused(self._doubts[own[0]])
+
+    def _follow(self, hunk: Hunk, home: Home) -> Step | Lost | None:
         """The step for a hunk whose lines stand somewhere else now, or None if they do not."""
-        place = LineFollower(self.base, hunk, scope, home, self._search).follow(self.new)
-        if place is None:
-            return None
-        if isinstance(place, Doubt):
-            return self._gone(hunk, place.detail, home)._replace(overrules_git=not place.is_mild)
+        place = LineFollower(hunk, home, self._search).follow(self.new)
+        if not isinstance(place, Place):
+            return place
+        scope = home.old
         step = self._step([hunk], hunk.start, hunk.stop)
         stop = place.start + hunk.stop - hunk.start
-        target = place.source.owner_of(place.start, stop)
+        target = place.file.owner_of(place.start, stop)
         added = reindent(step.patched, place.old_indent, place.new_indent)
-        new = Lines(place.start, place.source.lines[place.start : stop])
-        detail = self._describe_move(scope, place.source, target)
+        new = Lines(place.start, place.file.lines[place.start : stop])
+        detail = self._describe_move(scope, place.file, target)
         if not detail and place.old_indent != place.new_indent:
             detail = "upstream indented it anew"
         step = step._replace(
             outcome="merged",
             detail=detail or "upstream moved it",
-            new_file=place.source.path,
+            new_file=place.file.path,
             base=Lines(hunk.start, new.lines),
             patched=added,
             new=new,
             result=added,
-            overrules_git=True,
         )
         if not self._has_sure_edges(hunk, place):
             doubt = f"{step.detail}, and the patch's new lines may belong to either place"
-            return step.refused(doubt)._replace(overrules_git=False)
-        return self._checked(step, scope, place.source, target, place.old_indent, place.new_indent)
+            return step.refused(doubt)
+        return self._checked(
+            step, scope, place.file, target, place.old_indent, place.new_indent, is_followed=True
+        )
 
     def _has_sure_edges(self, hunk: Hunk, place: Place) -> bool:
         """Whether the new lines belong to the moved code, and not to what stood beside it."""
@@ -225,50 +246,41 @@ class Placer:
             return indent_of(old[0]) == indent_of(new[0])  # one statement
         return (before or is_like(old[0], new[0])) and (after or is_like(old[-1], new[-1]))
 
-    def _gone(self, hunk: Hunk, doubt: str, home: Home | None = None) -> Step:
-        """The conflict for a hunk with no one place. Its markers go where its lines were."""
-        scope = self.scope_of(hunk)
-        detail = doubt or f"upstream removed or rewrote {'.'.join(scope.name) or 'the file'}"
-        while home is None and scope.name:
-            scope = self.base.parent_of(scope)
-            if isinstance(outer := self.homes.of(scope), Home):
-                home = outer
-        if home is None:
-            start = max(hunk.start - _CONTEXT, 0)
-            step = self._step([hunk], start, min(hunk.stop + _CONTEXT, len(self.base.lines)))
-            return step.refused(doubt or "upstream deleted the file")
-        step = self._step_in(home, [hunk], *_widened(hunk.start, hunk.stop, home.hunks))
-        return step._replace(detail=detail, overrules_git=step.overrules_git or bool(doubt))
-
-    def _describe_move(self, old: Definition, source: Source, new: Definition) -> str:
+    def _describe_move(self, old: Region, file: TextFile, new: Region) -> str:
         """Where upstream has moved code to, in words; "" if it is in the same definition."""
         name = ".".join(new.name)
-        if source.path != self.base.path:
+        if file.path != self.base.path:
             if new.name in (old.name, ()):
-                return f"upstream moved it to {source.path}"
-            return f"upstream moved it to {source.path}, into {name}"
+                return f"upstream moved it to {file.path}"
+            return f"upstream moved it to {file.path}, into {name}"
         if new.name != old.name:
             return f"upstream moved it into {name or 'the top level'}"
         return ""
 
     def _checked(
-        self, step: Step, old: Definition, source: Source, new: Definition, lost: str, gained: str
+        self,
+        step: Step,
+        old: Region,
+        file: TextFile,
+        new: Region,
+        lost: str,
+        gained: str,
+        *,
+        is_followed: bool = False,
     ) -> Step:
         """The step, or a conflict if its lines do not fit their new place.
 
-        They go from `old` to the definition `new` of `source`, with the indent `gained` for `lost`.
+        They go from `old` to the definition `new` of `file`, with the indent `gained` for `lost`.
         """
-        has_moved = source is not self.new or new.name != old.name
         is_reindented = lost != gained
         for hunk in step.hunks:
-            is_moved_by_upstream = step.overrules_git or is_reindented
-            if is_moved_by_upstream and self._is_moved_by_patch(hunk, counts_indent=is_reindented):
+            if (is_followed or is_reindented) and self._is_moved_by_patch(hunk, is_reindented):
                 return step.refused("both upstream and the patch move or indent these lines")
             if is_reindented and (fault := self._indent_fault(hunk, lost)):
                 return step.refused(f"upstream changed the indent, and {fault}")
-            if name := checks.lost_variable(self.base, self.patched, hunk, old, source, new):
-                detail = f"the patch uses {name}, which {describe(source, new)} does not have"
-                return step.refused(detail)._replace(overrules_git=has_moved)
+            if name := checks.lost_variable(self.patched, hunk, old, file, new):
+                detail = f"the patch uses {name}, which {describe(file, new)} does not have"
+                return step.refused(detail)
         return step
 
     def _indent_fault(self, hunk: Hunk, lost: str) -> str:
@@ -295,48 +307,57 @@ class Placer:
         for start, stop in self._stretches(home, hunks):
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
             step = self._step_in(home, own, start, stop)
-            if any(other.touches(start, stop) for other in home.hunks):
+            if doubts := [self._doubts[hunk] for hunk in own if hunk in self._doubts]:
+                step = step.refused(doubts[0])
+            elif any(other.touches(start, stop) for other in home.hunks):
                 step = self._beside_upstream(step, home)
             else:
                 step = self._apart_from_upstream(step, home)
+            if step.outcome in ("unchanged", "merged") and self._is_ambiguous(step, home):
+                step = step.refused("upstream has added lines like these, and may have moved them")
             yield self._after_move(step, home)
+
+    def _is_ambiguous(self, step: Step, home: Home) -> bool:
+        """Whether upstream wrote lines into the definition that the step may be meant for too."""
+        changed = checks.telling(step.base.lines) - checks.telling(step.patched)
+        before = checks.telling(self.base.lines[home.old.start : home.old.stop])
+        after = checks.telling(home.file.lines[home.new.start : home.new.stop])
+        return bool(home.old.name and changed) and all(after[n] > before[n] for n in changed)
 
     def _after_move(self, step: Step, home: Home) -> Step:
         """The step, allowing for upstream's move or new indent of its whole definition."""
         old, new = home.old, home.new
-        move = self._describe_move(old, home.source, new)
+        move = self._describe_move(old, home.file, new)
         if step.outcome not in ("unchanged", "merged"):
             return step._replace(detail="; ".join(filter(None, [move, step.detail])))
         if move:
-            step = step._replace(outcome="merged", detail=move, overrules_git=True)
+            step = step._replace(outcome="merged", detail=move)
         elif step.outcome == "unchanged" and old.indent != new.indent:
             step = step._replace(outcome="merged", detail="upstream indented it anew")
-        if place := self.homes.new_place_of_body(home):
+        if place := self._homes.new_place_of_body(home):
             detail = f"upstream moved the body to {place}, which may need the change too"
             return step._replace(outcome="conflict", detail=detail)
         if step.outcome == "merged":
-            return self._checked(step, old, home.source, new, old.indent, new.indent)
+            return self._checked(step, old, home.file, new, old.indent, new.indent)
         return step
 
     def _stretches(self, home: Home, hunks: list[Hunk]) -> list[tuple[int, int]]:
-        """The old lines of each step: a hunk, or the whole statements in which both sides meet."""
+        """The old lines of each step: a hunk, or the whole units in which both sides meet."""
         stretches: list[tuple[int, int]] = []
         for hunk in hunks:
             if stretches and hunk.start <= stretches[-1][1]:
                 continue
             start, stop = _widened(hunk.start, hunk.stop, home.hunks + hunks)
             if any(other.touches(start, stop) for other in home.hunks):
-                start, stop = self._whole_statements(home, hunks, start, stop)
+                start, stop = self._whole_units(home, hunks, start, stop)
             while stretches and start <= stretches[-1][1]:
                 start = min(start, stretches.pop()[0])
             stretches.append((start, stop))
         return stretches
 
-    def _whole_statements(
-        self, home: Home, hunks: list[Hunk], start: int, stop: int
-    ) -> tuple[int, int]:
-        """The old lines, widened until they start and end between statements in both builds."""
-        old, new = self.base.boundaries, home.source.boundaries
+    def _whole_units(self, home: Home, hunks: list[Hunk], start: int, stop: int) -> tuple[int, int]:
+        """The old lines, widened until they start and end between units in both builds."""
+        old, new = self.base.boundaries, home.file.boundaries
         if not old or not new:
             return start, stop
         while True:
@@ -362,7 +383,7 @@ class Placer:
             return step._replace(detail="upstream rewrote the lines around it")
         shift = len(home.new.indent) - len(home.old.indent)
         depth = max(next_depth(self.base.lines, stop) + shift, next_depth(step.patched, 0))
-        if step.patched and next_depth(home.source.lines, step.new.stop) > depth + 1:
+        if step.patched and next_depth(home.file.lines, step.new.stop) > depth + 1:
             return step.refused("upstream's new lines would become part of the patch's")
         detail = "upstream changed lines near it"
         return step._replace(outcome="merged", detail=detail, result=step.patched)
@@ -370,8 +391,8 @@ class Placer:
     def _beside_upstream(self, step: Step, home: Home) -> Step:
         """The step for hunks that touch or overlap a change of upstream's."""
         result: list[str] | None = step.new.lines
-        if step.patched != step.new.lines:
-            result = self._merge_statements(step, home)
+        if not self._has_same_code(step, home):
+            result = self._merge_units(step, home)
         if result is None:
             return step
         if place := self._new_place_of_deleted(step, home):
@@ -386,27 +407,29 @@ class Placer:
             detail = "upstream has a part of it"
         return step._replace(outcome="merged", detail=detail, result=result)
 
-    def _merge_statements(self, step: Step, home: Home) -> list[str] | None:
-        """The step's lines, merged statement by statement. None for a conflict."""
+    def _has_same_code(self, step: Step, home: Home) -> bool:
+        """Whether upstream has made the step's change, though perhaps in another layout."""
+        if step.patched == step.new.lines:
+            return True
+        new = step.new
+        with_ours = home.file.with_lines(new.start, new.stop, step.patched)
+        if not with_ours.has_same_code(home.file):
+            return False
+        return not home.file.with_lines(new.start, new.stop, step.base.lines).has_same_code(
+            with_ours
+        )
+
+    def _merge_units(self, step: Step, home: Home) -> list[str] | None:
+        """The step's lines, merged unit by unit. None for a conflict."""
         first = step.hunks[0]
-        patched_start = step.base.start + first.new_start - first.start
-        base = _statements(self.base, step.base)
-        patched = _statements(self.patched, Lines(patched_start, step.patched))
-        new = _statements(home.source, step.new)
+        base = units_of(self.base, *step.base)
+        patched = units_of(
+            self.patched, step.base.start + first.new_start - first.start, step.patched
+        )
+        new = units_of(home.file, *step.new)
         if base is None or patched is None or new is None:
             return None
-        text = merge_statements(base, patched, new)
-        if text is None:
-            return None
-        return [line + "\n" for line in text.split("\n")[:-1]]
-
-
-def _statements(source: Source, stretch: Lines) -> list[str] | None:
-    """The text of each statement in the stretch, or None if it starts or ends inside one."""
-    if not {stretch.start, stretch.stop} <= source.boundaries:
-        return None
-    cuts = [n for n in range(len(stretch.lines) + 1) if stretch.start + n in source.boundaries]
-    return ["".join(stretch.lines[start:stop]) for start, stop in pairwise(cuts)]
+        return merge_units(base, patched, new)
 
 
 def _widened(start: int, stop: int, hunks: list[Hunk]) -> tuple[int, int]:

@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from vllm_patchkit.edits.merge.source import Source, is_significant, likeness
+from vllm_patchkit.edits.merge.checks import telling
+from vllm_patchkit.edits.merge.text_file import TextFile, likeness
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.record import canonical, project_of
@@ -16,8 +17,6 @@ from vllm_patchkit.runtime.trees import Tree, folders_above, walk
 
 # A read may cost a request, so moved code is looked for in this many files, the nearest first.
 _MOST_FILES = 200
-# Lines that say nothing of where code went: many files gain the same import or comment.
-_NOT_MOVED = re.compile(r"import |from \S+ import |# |//")
 # Code moves only between files of one language.
 _LANGUAGES = ((".py",), (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".inl"))
 
@@ -28,46 +27,46 @@ class Search:
     def __init__(self, base: Tree, new: Tree) -> None:
         self._base = base
         self._new = new
-        self._old_sources: dict[str, Source | None] = {}
-        self._new_sources: dict[str, Source | None] = {}
+        self._old_files: dict[str, TextFile | None] = {}
+        self._new_files: dict[str, TextFile | None] = {}
         self._changed: dict[str, dict[str, bool]] = {}
 
-    def old(self, path: str) -> Source | None:
+    def old(self, path: str) -> TextFile | None:
         """The text file at this path of the old build."""
-        if path not in self._old_sources:
-            self._old_sources[path] = _read_text(self._base, path)
-        return self._old_sources[path]
+        if path not in self._old_files:
+            self._old_files[path] = _read_text(self._base, path)
+        return self._old_files[path]
 
-    def new(self, path: str) -> Source | None:
+    def new(self, path: str) -> TextFile | None:
         """The text file at this path of the new build."""
-        if path not in self._new_sources:
-            self._new_sources[path] = _read_text(self._new, path)
-        return self._new_sources[path]
+        if path not in self._new_files:
+            self._new_files[path] = _read_text(self._new, path)
+        return self._new_files[path]
 
-    def others(self, path: str, limit: int | None = _MOST_FILES) -> Iterator[Source]:
+    def others(self, path: str, limit: int | None = _MOST_FILES) -> Iterator[TextFile]:
         """The files of the new build that code from `path` may have gone to, the nearest first."""
         for other in self._nearest(path)[:limit]:
-            if source := self.new(other):
-                yield source
+            if file := self.new(other):
+                yield file
 
-    def renamed(self, old: Source) -> list[Source]:
+    def renamed(self, old: TextFile) -> list[TextFile]:
         """The new files that the old one may have become. More than one is a doubt."""
-        lines = old.significant_lines(old.whole)
+        lines = old.significant_lines()
         found = []
-        for source in self.others(old.path):
-            share = likeness(lines, source.significant_lines(source.whole))
+        for other in self.others(old.path):
+            share = likeness(lines, other.significant_lines())
             # Models share much of their code, so a Python file must also keep its names.
-            alike = share >= 0.9 or (share >= 0.5 and _keeps_names(old, source))
-            if alike and self.old(source.path) is None:
-                found.append(source)
+            alike = share >= 0.9 or (share >= 0.5 and _keeps_names(old, other))
+            if alike and self.old(other.path) is None:
+                found.append(other)
         return found
 
-    def path_that_gained(self, old: Source, new: Source | None, lines: set[str]) -> str:
+    def path_that_gained(self, old: TextFile, new: TextFile | None, lines: set[str]) -> str:
         """The path of a file that has gained most of these lines, which `old` has lost; or "".
 
         It decides whether deleted code is really gone, so it reads every file that has changed.
         """
-        lines = {line for line in lines if is_significant(line) and not _NOT_MOVED.match(line)}
+        lines = set(telling(lines))
         if not lines:
             return ""
         if new:
@@ -76,16 +75,16 @@ class Search:
             kept = [line for line in lines if growth[line] >= 0]
             if 2 * len(kept) >= len(lines):
                 return new.path
-        for source in self.others(old.path, limit=None):
-            found = {line for line in lines if line in source.text}
-            if source is new or 2 * len(found) < len(lines):
+        for other in self.others(old.path, limit=None):
+            found = {line for line in lines if line in other.text}
+            if other is new or 2 * len(found) < len(lines):
                 continue
-            counts = Counter(source.stripped)
-            if before := self.old(source.path):
+            counts = Counter(other.stripped)
+            if before := self.old(other.path):
                 counts.subtract(before.stripped)
             gained = [line for line in found if counts[line] > 0]
             if 2 * len(gained) >= len(lines):
-                return source.path
+                return other.path
         return ""
 
     def _nearest(self, path: str) -> list[str]:
@@ -110,8 +109,8 @@ class Search:
     def _imported_by(self, path: str) -> set[str]:
         """The paths of the modules that the file imports from in the new build."""
         found: set[str] = set()
-        if source := self.new(path):
-            for dots, module in re.findall(r"(?m)^\s*(?:from|import) (\.*)([\w.]*)", source.text):
+        if file := self.new(path):
+            for dots, module in re.findall(r"(?m)^\s*(?:from|import) (\.*)([\w.]*)", file.text):
                 parts = module.split(".")
                 if dots:
                     parts = path.split("/")[: -len(dots)] + parts
@@ -146,14 +145,14 @@ def _checksums(tree: Tree, package: str) -> dict[str, str]:
     return found
 
 
-def _read_text(tree: Tree, path: str) -> Source | None:
+def _read_text(tree: Tree, path: str) -> TextFile | None:
     try:
         file = tree.read(path)
     except ConflictError:  # a folder, a broken link or a huge file holds no moved code
         return None
     if file is None or b"\0" in file.data:
         return None
-    return Source(path, file.data)
+    return TextFile(path, file.data)
 
 
 def _stem(path: str) -> str:
@@ -161,7 +160,7 @@ def _stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path.removesuffix("/__init__.py")))[0]
 
 
-def _keeps_names(old: Source, new: Source) -> bool:
+def _keeps_names(old: TextFile, new: TextFile) -> bool:
     """Whether at least half of the old file's own classes and functions are in the new one."""
     names = [name for name in old.definitions if len(name) == 1]
     kept = [name for name in names if new.defines(name)]

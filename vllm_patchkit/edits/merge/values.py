@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vllm_patchkit.edits.merge.source import Hunk
+from vllm_patchkit.edits.merge.text_file import Hunk
 from vllm_patchkit.runtime.files import File
 
 
@@ -50,9 +50,7 @@ class Step(NamedTuple):
     patched: list[str]  # the same with the hunks
     new: Lines  # the stretch in the new build
     result: list[str]  # what takes its place, unless this is a conflict
-    # True if it rests on what git cannot see, such as a move. A clean merge by git is then ignored.
-    overrules_git: bool = False
 
     def refused(self, detail: str) -> Step:
         """This step as a conflict."""
-        return self._replace(outcome="conflict", detail=detail, overrules_git=True)
+        return self._replace(outcome="conflict", detail=detail)

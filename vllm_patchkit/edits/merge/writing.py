@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from difflib import unified_diff
 
 from vllm_patchkit.edits.merge import checks
-from vllm_patchkit.edits.merge.git import LABELS
-from vllm_patchkit.edits.merge.source import Source, encode
+from vllm_patchkit.edits.merge.git import LABELS, merge_text
+from vllm_patchkit.edits.merge.text_file import TextFile, encode
 from vllm_patchkit.edits.merge.values import Change, Lines, Step
 
 _MOST_DIFF_LINES = 40
 _MOST_SUSPECTS = 30  # finding the step that breaks a file compiles the file once for each step
 
 
-def write(new: Source, steps: list[Step]) -> bytes:
+def write(new: TextFile, steps: list[Step]) -> bytes:
     """The file after the steps, with markers for each conflict."""
     lines: list[str] = []
     position = 0
@@ -30,7 +29,7 @@ def write(new: Source, steps: list[Step]) -> bytes:
     return encode(lines + new.lines[position:])
 
 
-def checked(new: Source, steps: list[Step], allowed: Counter[str]) -> list[Step]:
+def checked(new: TextFile, steps: list[Step], allowed: set[object]) -> list[Step]:
     """The steps for one file. Those that overlap, or would break the file, become conflicts.
 
     `allowed` is what the patch itself repeats.
@@ -42,7 +41,7 @@ def checked(new: Source, steps: list[Step], allowed: Counter[str]) -> list[Step]
     must_compile = all(step.outcome != "conflict" for step in steps)
 
     def fault(some: list[Step]) -> str:
-        merged = Source(new.path, write(new, some))
+        merged = TextFile(new.path, write(new, some))
         return checks.fault(merged, new, allowed, must_compile)
 
     if not clean or not (reason := fault(clean)):
@@ -51,6 +50,23 @@ def checked(new: Source, steps: list[Step], allowed: Counter[str]) -> list[Step]
     if len(clean) <= _MOST_SUSPECTS:
         suspects = [step for step in clean if not fault([s for s in clean if s is not step])]
     return _refuse(steps, suspects or clean, reason)
+
+
+def compared_with_git(
+    base: TextFile, patched: TextFile, new: TextFile, steps: list[Step]
+) -> list[Step]:
+    """One file's steps, or conflicts if git merges the same three files to other code."""
+    if any(step.outcome == "conflict" or step.new_file != new.path for step in steps):
+        return steps
+    data = merge_text(encode(base.lines), encode(patched.lines), encode(new.lines))
+    if data is None:
+        return steps
+    by_git = TextFile(new.path, data)
+    if by_git.has_same_code(TextFile(new.path, write(new, steps))):
+        return steps
+    if checks.fault(by_git, new, checks.repeated_on_purpose(base, patched), must_compile=True):
+        return steps  # Git has added again what upstream has in another place.
+    return _refuse(steps, steps, "the lines repeat, so that the change fits in more than one way")
 
 
 def changes_of(step: Step) -> Iterator[Change]:
@@ -110,7 +126,7 @@ def _groups(steps: list[Step]) -> list[list[Step]]:
     return groups
 
 
-def _marked(new: Source, lines: list[str], group: list[Step]) -> list[str]:
+def _marked(new: TextFile, lines: list[str], group: list[Step]) -> list[str]:
     """One conflict in git's diff3 style, for a group of steps over these lines of upstream's."""
     old: list[str] = []
     patched: list[str] = []

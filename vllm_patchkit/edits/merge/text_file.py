@@ -1,21 +1,26 @@
-"""A text file as lines and definitions, and the hunks between two texts."""
+"""A text file as lines and regions, and the hunks between two texts.
+
+A line is counted from 0 here, and only LF ends one, as in git. What is known of Python comes from
+the file's `Source`.
+"""
 
 from __future__ import annotations
 
 import ast
 import re
-import tokenize
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from io import StringIO
+from itertools import pairwise
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.comparing import get_opcodes
-from vllm_patchkit.edits.python.compiling import REFUSALS, size_fault
+from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.source import Source, parsed
 
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+OPENERS = ("(", "[", "{")
+CLOSERS = (")", "]", "}")
 # A line with fewer letters and digits than this, such as `else:` or `)`, identifies no code.
 _FEWEST_LETTERS = 7
 
@@ -38,21 +43,21 @@ class Hunk(NamedTuple):
         return self.start <= stop and start <= self.stop
 
 
-class Definition(NamedTuple):
-    """A class or function with its decorators. The whole file is one too, with an empty name."""
+class Region(NamedTuple):
+    """The lines of a class or function, with its decorators; or, with no name, of a whole file."""
 
     name: Name
     start: int
     stop: int
     indent: str
-    is_class: bool = False
+    node: scope.Scope | None  # None unless the file is Python
 
     def holds(self, start: int, stop: int) -> bool:
         """Whether these lines lie within it."""
         return self.start <= start and stop <= self.stop
 
 
-class Source:
+class TextFile:
     """One version of a text file. Every line has a line end here, the last one too."""
 
     def __init__(self, path: str, data: bytes) -> None:
@@ -66,22 +71,31 @@ class Source:
         self.lacks_last_newline = bool(data) and not data.endswith(b"\n")
         if self.lacks_last_newline:
             self.lines[-1] += self.newline
-        self.whole = Definition((), 0, len(self.lines), "")
 
     @property
     def is_python(self) -> bool:
         return self.path.endswith((".py", ".pyi"))
 
     @cached_property
-    def tree(self) -> ast.Module | None:
-        """The syntax tree, if this is Python that parses and counts its lines as git does."""
-        if not self.is_python or size_fault(self.data) or re.search(r"\r(?!\n)", self.text):
+    def python(self) -> Source | None:
+        """The file as Python, if it parses and Python counts its lines as git does."""
+        if re.search(r"\r(?!\n)", self.text):
             return None
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.data)
-        except REFUSALS:
-            return None
+        return parsed(self.path, self.data)
+
+    @cached_property
+    def whole(self) -> Region:
+        return Region((), 0, len(self.lines), "", self.python.tree if self.python else None)
+
+    def has_same_code(self, other: TextFile) -> bool:
+        """Whether the two are equal, or are Python that differs in layout and comments alone."""
+        if self.lines == other.lines:
+            return True
+        return bool(self.python and other.python and nodes.same(self.whole.node, other.whole.node))
+
+    def with_lines(self, start: int, stop: int, lines: list[str]) -> TextFile:
+        """The file with other lines in place of those from `start` to `stop`."""
+        return TextFile(self.path, encode([*self.lines[:start], *lines, *self.lines[stop:]]))
 
     @cached_property
     def stripped(self) -> list[str]:
@@ -89,14 +103,22 @@ class Source:
         return [line.strip() for line in self.lines]
 
     @cached_property
-    def all_definitions(self) -> list[Definition]:
+    def all_definitions(self) -> list[Region]:
         """Every class and function, each before those that it holds."""
-        if self.tree is None:
+        source = self.python
+        if source is None:
             return []
-        return list(self._definitions_in(self.tree, ()))
+        found = []
+        for node in nodes.all_clauses(source.tree):
+            if isinstance(node, nodes.Definition):
+                outer = scope.enclosing(source, node)
+                name = (*scope.path_of(outer), node.name) if outer else (node.name,)
+                start, stop = source.first_line(node) - 1, source.last_line(node)
+                found.append(Region(name, start, stop, source.indent(node.lineno), node))
+        return found
 
     @cached_property
-    def definitions(self) -> dict[Name, Definition]:
+    def definitions(self) -> dict[Name, Region]:
         """The whole file, and the definitions whose name is theirs alone."""
         counts = Counter(each.name for each in self.all_definitions)
         found = {self.whole.name: self.whole}
@@ -109,45 +131,63 @@ class Source:
         """Whether it has a definition of this name, or several."""
         return any(each.name == name for each in self.all_definitions)
 
-    def around(self, start: int, stop: int) -> Definition:
+    def around(self, start: int, stop: int) -> Region:
         """The innermost definition that holds these lines."""
         holding = [each for each in self.definitions.values() if each.holds(start, stop)]
         return holding[-1]
 
-    def owner_of(self, start: int, stop: int) -> Definition:
+    def owner_of(self, start: int, stop: int) -> Region:
         """Like `around`, but an insertion belongs with the line before it."""
         if start == stop:
             return self.around(max(start - 1, 0), stop)
         return self.around(start, stop)
 
-    def parent_of(self, definition: Definition) -> Definition:
+    def parent_of(self, definition: Region) -> Region:
         """The class or function that holds a definition, or else the whole file."""
         return self.definitions[definition.name[:-1]]
 
-    def text_of(self, definition: Definition) -> str:
+    def text_of(self, definition: Region) -> str:
         return "".join(self.lines[definition.start : definition.stop])
 
-    def significant_lines(self, definition: Definition) -> Counter[str]:
-        """The lines by which a definition can be recognised."""
-        return Counter(filter(is_significant, self.stripped[definition.start : definition.stop]))
+    def significant_lines(self, definition: Region | None = None) -> Counter[str]:
+        """The lines by which a definition, or else the whole file, can be recognised."""
+        lines = self.stripped[definition.start : definition.stop] if definition else self.stripped
+        return Counter(filter(is_significant, lines))
+
+    @cached_property
+    def tokens_by_line(self) -> list[list[str]]:
+        """The tokens that start on each line, without comments. Empty unless Python."""
+        source = self.python
+        if source is None:
+            return []
+        starts = [source.offset_of_line(line + 1) for line in range(len(source.lines))]
+        spans = pairwise([*starts, len(source.text)])
+        return [[token.text for token in source.tokens(*span)] for span in spans]
 
     @cached_property
     def boundaries(self) -> set[int]:
-        """The lines that do not continue a statement, and the file's end. Empty unless Python."""
-        if self.tree is None:
+        """The lines at which a statement or an item may start, and the end. Empty unless Python."""
+        source = self.python
+        if source is None:
             return set()
-        found = {0}
-        in_statement = False
-        try:
-            for token in tokenize.generate_tokens(iter(self.lines).__next__):
-                if token.type == tokenize.NEWLINE:
-                    in_statement = False
-                if token.type in (tokenize.NEWLINE, tokenize.NL) and not in_statement:
-                    found.add(token.start[0])
-                elif token.type != tokenize.COMMENT and token.string.strip():
-                    in_statement = True
-        except (tokenize.TokenError, *REFUSALS):
-            return set()
+        found = {len(self.lines)}
+        depth, last = 0, ""
+        for line, tokens in enumerate(self.tokens_by_line):
+            is_continued = source.line_text(line).endswith("\\")
+            is_free = not is_continued and not source.is_in_string(source.offset_of_line(line + 1))
+            if is_free and (depth == 0 or last in (",", *OPENERS)):
+                found.add(line)
+            for last in tokens:
+                depth += (last in OPENERS) - (last in CLOSERS)
+        return found
+
+    @cached_property
+    def import_lines(self) -> set[int]:
+        """The lines of all imports."""
+        found: set[int] = set()
+        for node in nodes.all_clauses(self.python.tree) if self.python else []:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                found.update(range(node.lineno - 1, node.end_lineno or node.lineno))
         return found
 
     @cached_property
@@ -155,8 +195,8 @@ class Source:
         """The lines whose indent may be part of a string's value. Docstrings are left out."""
         found: set[int] = set()
         pending: list[ast.AST] = []
-        if self.tree is not None:
-            pending.append(self.tree)
+        if self.python:
+            pending.append(self.python.tree)
         while pending:
             node = pending.pop()
             if isinstance(node, ast.Constant | ast.JoinedStr):
@@ -166,18 +206,6 @@ class Source:
             elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
                 pending += ast.iter_child_nodes(node)
         return found
-
-    def _definitions_in(self, node: ast.AST, outer: Name) -> Iterator[Definition]:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, DEFINITIONS):
-                name = (*outer, child.name)
-                start = min(each.lineno for each in [child, *child.decorator_list]) - 1
-                indent = indent_of(self.lines[child.lineno - 1])
-                stop = child.end_lineno or child.lineno
-                yield Definition(name, start, stop, indent, isinstance(child, ast.ClassDef))
-                yield from self._definitions_in(child, name)
-            elif not isinstance(child, ast.expr):
-                yield from self._definitions_in(child, outer)
 
 
 def encode(lines: Iterable[str]) -> bytes:
@@ -256,7 +284,7 @@ def next_depth(lines: Sequence[str], start: int) -> int:
     """The width of the indent of the first line from `start` on that is not blank."""
     for index in range(start, len(lines)):
         line = lines[index]
-        if line.lstrip().startswith((")", "]", "}")):
+        if line.lstrip().startswith(CLOSERS):
             return len(indent_of(line)) + 1  # It belongs to the deeper lines before it.
         if line.strip():
             return len(indent_of(line))
