@@ -147,9 +147,7 @@ def _port(
         patches = with_required(catalog, [*_chosen_ids(ids, catalog, old), *held])
         _check_fixed_ids(fixed, [patch.id for patch in patches])
         carrier = Carrier(catalog, old, new, work)
-        for patch in patches:
-            carrier.carry(patch, fixed.get(patch.id))
-        carrier.check_together()
+        carrier.carry_all(patches, fixed)
         _refuse_reaching_other_builds(catalog, carrier.catalog, new)
 
         results, notes = _save_revisions(writes, carrier, last_catalog(options))

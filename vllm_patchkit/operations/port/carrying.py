@@ -11,7 +11,7 @@ from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.merge import Change
 from vllm_patchkit.model.patch_digest import edits_digest
 from vllm_patchkit.model.patches import Overlay, Patch
-from vllm_patchkit.model.results import State
+from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.new.drafting import draft_edits, wrong_paths
 from vllm_patchkit.operations.new.work import Work
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, UNCHANGED, UPSTREAM, PortedPatch
@@ -42,9 +42,36 @@ class Carrier:
         self.edits_digests: dict[str, str] = dict(work.task.get("edits", {}))
         self._mended: set[str] = set()  # the ids of those that a person has mended
 
-    def carry(self, patch: Patch, fixed: str | None) -> None:
-        """Carries a patch. `fixed` is the user's reason why the new build no longer needs it."""
-        trial = Trial(patch, self.catalog, self.old, self.new)
+    def carry_all(self, patches: Sequence[Patch], fixed: Mapping[str, str]) -> None:
+        """Carries the patches. `fixed` has the user's reasons why the new build can drop some."""
+        fitting = self._fitting_together(patches)
+        for patch in patches:
+            if any(name in self.revisions or name not in fitting for name in patch.requires):
+                fitting.pop(patch.id, None)
+            trial = Trial(patch, self.catalog, self.old, self.new, fitting.get(patch.id))
+            self._carry(trial, fixed.get(patch.id))
+        carried = [name for name, result in self.results.items() if result.outcome != CONFLICT]
+        if self.revisions or carried != list(fitting):
+            self._check_together(carried)
+
+    def _fitting_together(self, patches: Sequence[Patch]) -> dict[str, PatchResult]:
+        """The results of the patches that fit the new build side by side, as they are.
+
+        Most do, and a plan for each by itself would parse a file once for each of its patches.
+        """
+        forms = for_build(patches, self.new.identity)
+        while True:
+            results = self.new.plan(forms).results
+            left_out = {each.id for each in results if each.problems or _is_in_doubt(each)}
+            if not left_out:
+                return {result.id: result for result in results}
+            for form in forms:
+                if left_out.intersection(form.requires):
+                    left_out.add(form.id)
+            forms = tuple(form for form in forms if form.id not in left_out)
+
+    def _carry(self, trial: Trial, fixed: str | None) -> None:
+        patch = trial.patch
         waits_for = [name for name in patch.requires if self.results[name].outcome == CONFLICT]
         if fixed:
             self.work.finish(patch.id)
@@ -64,9 +91,8 @@ class Carrier:
                 self.edits_digests[patch.id] = edits_digest(trial.old_form)
         self.results[patch.id] = result
 
-    def check_together(self) -> None:
+    def _check_together(self, carried: Sequence[str]) -> None:
         """Makes a conflict of each patch that fitted beside the others, and now fits only alone."""
-        carried = [name for name, result in self.results.items() if result.outcome != CONFLICT]
         if len(carried) < 2:
             return
         patches = with_required(self.catalog, carried)
@@ -115,8 +141,6 @@ class Carrier:
             return _conflict(patch, message, [own, *on_new.problems])
         # A build that is in use keeps the form that works there.
         is_settled = fits and (new_has_variant or patch.id in self.new.selected)
-        if not is_settled and trial.repeats_upstream():
-            return None
         if not is_settled and old_has_variant and (shared := self._by_sharing_variant(trial)):
             return shared
         if not fits:
@@ -257,6 +281,11 @@ class Carrier:
         self.catalog = replace(self.catalog, patches=patches)
 
 
+def _is_in_doubt(result: PatchResult) -> bool:
+    """Whether the plan could not judge the patch, or another patch has made its change."""
+    return result.state is State.UNKNOWN or (result.state is State.APPLIES and bool(result.reason))
+
+
 def _nothing_to_merge(trial: Trial) -> PortedPatch:
     """The conflict of a patch that does not fit the new build, and changes no text of the old."""
     on_old = trial.on_old
@@ -266,6 +295,8 @@ def _nothing_to_merge(trial: Trial) -> PortedPatch:
         why = "it only removes files"
     message = f"gives no change to merge on the old build: {why}"
     remedy = "port it from a build that it applies to, or write the variant by hand"
+    if on_old.problems:
+        remedy += f". To make it apply to the old build: {on_old.problems[0].remedy}"
     problems = [*trial.on_new.problems, Problem(message, remedy)]
     return _conflict(trial.patch, "there is nothing to merge", problems)
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.merge import Merge, merge
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch, Removal
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded
-from vllm_patchkit.operations.port.results import UPSTREAM
 from vllm_patchkit.operations.port.revising import Reviser
 from vllm_patchkit.planner.plan import Plan, make_plan
 from vllm_patchkit.planner.selection import for_build, with_required
@@ -49,11 +47,14 @@ class Trial:
     """One patch on the two builds. Each plan, and the merge, is made when it is first needed.
 
     A form is the patch as one build gets it. The patch's own form has the number 0, and those of
-    its variants count from 1.
+    its variants count from 1. `known` is its result on the new build, if a plan has that already.
     """
 
-    def __init__(self, patch: Patch, catalog: Catalog, old: Build, new: Build) -> None:
+    def __init__(
+        self, patch: Patch, catalog: Catalog, old: Build, new: Build, known: PatchResult | None
+    ) -> None:
         self.patch = patch
+        self._known = known
         self._old = old
         self._new = new
         self._required = with_required(catalog, patch.requires)
@@ -83,10 +84,10 @@ class Trial:
         """The result of the old form on the old build, without its removals."""
         return self._old_plan.results[-1]
 
-    @property
+    @cached_property
     def on_new(self) -> PatchResult:
         """The result of the form that the new build gets today."""
-        return self._new_plan.results[-1]
+        return self._known or self.plan_on_new(self.new_form).results[-1]
 
     @cached_property
     def patched_files(self) -> dict[str, File | None]:
@@ -101,9 +102,9 @@ class Trial:
         """The merge of those files into the new build."""
         return merge(self.old_tree, self.patched_files, self.new_tree)
 
-    def plan_on_new(self, form: Patch, *, link_check: bool = True) -> Plan:
+    def plan_on_new(self, form: Patch) -> Plan:
         """The plan for a form on the new build. The form's own result is the last."""
-        return self._new.plan([*self._required_on(self._new), form], link_check=link_check)
+        return self._new.plan([*self._required_on(self._new), form])
 
     def upstream_changed(self, path: str) -> bool:
         """Whether the file differs between the two builds, or only one has it."""
@@ -116,33 +117,12 @@ class Trial:
         """Whether the old build has the file, and the new one lacks it."""
         return self.new_tree.read(path) is None and self.old_tree.read(path) is not None
 
-    def repeats_upstream(self) -> bool:
-        """Whether the old form applies to the new build, but adds again what upstream has added."""
-        paths = {path for edit in self.old_form.edits for path in named_files(edit)}
-        if not any(map(self.upstream_changed, paths)):
-            return False
-        if self.old_number == self.new_number:
-            plan = self._new_plan
-        else:
-            plan = self.plan_on_new(self.old_form, link_check=False)
-        if plan.results[-1].state is not State.APPLIES:
-            return False
-        if not any(change.outcome == UPSTREAM for change in self.merged.changes):
-            return False
-        applied = Layered(self.new_tree, plan.files)
-        merged = Layered(self.new_tree, self.merged.files)
-        return any(applied.read(path) != merged.read(path) for path in paths)
-
     @cached_property
     def _old_plan(self) -> Plan:
         # A removal is not merged: its globs are carried as they are, whatever became of the files.
         edits = tuple(edit for edit in self.old_form.edits if not isinstance(edit, Removal))
         form = replace(self.old_form, edits=edits)
         return self._old.plan([*self._required_on(self._old), form], link_check=False)
-
-    @cached_property
-    def _new_plan(self) -> Plan:
-        return self.plan_on_new(self.new_form)
 
     def _required_on(self, build: Build) -> tuple[Patch, ...]:
         return for_build(self._required, build.identity)
