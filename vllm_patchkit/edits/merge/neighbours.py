@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.comparing import get_opcodes
-from vllm_patchkit.edits.merge.text_file import CLOSERS, OPENERS
+from vllm_patchkit.edits.merge.text_file import CLOSERS
 from vllm_patchkit.edits.merge.units import Unit
 
 _MOST_PAIRS = 10_000  # Pairing old and new units takes quadratic time.
@@ -69,7 +69,7 @@ def _pairs(old: list[Unit], new: list[Unit]) -> list[tuple[int, int]]:
     """The old and new units that share a label with each other alone, if they are in order."""
     if len(old) * len(new) > _MOST_PAIRS:
         return []
-    before, after = ([(unit.indent, unit.label) for unit in side] for side in (old, new))
+    before, after = ([(u.indent, u.label, u.opens) for u in side] for side in (old, new))
     pairs = [
         (index, after.index(label))
         for index, label in enumerate(before)
@@ -84,16 +84,19 @@ def _are_apart(old: list[Unit], ours: _Edit, theirs: _Edit, is_shared: bool) -> 
     """Whether two edits can both be made. With `is_shared`, the patch has made `theirs` too."""
     if ours.start < theirs.stop and theirs.start < ours.stop:
         return False
+    if is_shared:
+        return True
+    if _is_entangled(old, *sorted((ours, theirs), key=lambda edit: (edit.start, edit.stop))):
+        return False
     old_units = old[ours.start : ours.stop] + old[theirs.start : theirs.stop]
-    if is_shared or _are_imports(ours.units + theirs.units + old_units):
+    if _are_imports(ours.units + theirs.units + old_units):
         return True
     for edit, other in ((ours, theirs), (theirs, ours)):
         # An insertion beside units that are gone has lost what it was meant to follow or precede.
         is_insertion = edit.start == edit.stop
         if is_insertion and edit.start in (other.start, other.stop) and not other.is_update:
             return False
-    first, second = sorted((ours, theirs), key=lambda edit: (edit.start, edit.stop))
-    return not _is_entangled(old, first, second) and not _may_be_same_fix(old, ours, theirs)
+    return not _may_be_same_fix(old, ours, theirs)
 
 
 def _is_entangled(old: list[Unit], first: _Edit, second: _Edit) -> bool:
@@ -103,9 +106,8 @@ def _is_entangled(old: list[Unit], first: _Edit, second: _Edit) -> bool:
         for edit in (first, second)
         for units in (old[edit.start : edit.stop], edit.units)
     )
-    for unit in first_old[-1:] + first_new[-1:]:
-        if not first.is_update and (unit.code[-1] in (":", *OPENERS) or unit.code[0] == "@"):
-            return True
+    if not first.is_update and any(unit.opens for unit in first_old[-1:] + first_new[-1:]):
+        return True
     if second.is_update or not second_new:
         return False
     goes_deeper = bool(second_old) and second_new[0].indent > second_old[0].indent

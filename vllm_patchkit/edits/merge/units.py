@@ -6,7 +6,7 @@ import keyword
 from itertools import pairwise
 from typing import NamedTuple
 
-from vllm_patchkit.edits.merge.text_file import TextFile, indent_of
+from vllm_patchkit.edits.merge.text_file import OPENERS, TextFile, indent_of
 
 
 class Unit(NamedTuple):
@@ -22,6 +22,11 @@ class Unit(NamedTuple):
     @property
     def indent(self) -> str:
         return indent_of(self.lines[0]) if self.code else ""
+
+    @property
+    def opens(self) -> bool:
+        """Whether the next line belongs to it, as to a header, a decorator or an open bracket."""
+        return bool(self.code) and (self.code[-1] in (":", *OPENERS) or self.code[0] == "@")
 
     @property
     def label(self) -> tuple[str, ...]:
