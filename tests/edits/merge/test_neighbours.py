@@ -89,6 +89,11 @@ CONFLICTS = {
         f"def inner():\n    scale_output()\n{FAR}def outer():\n    inner()\n",
         f"def inner():\n    pass\n{FAR}def outer():\n    inner()\n    scale_output()\n",
     ),
+    "upstream has it, and overrides it": (
+        FAR,
+        "from math import pow\n" + FAR,
+        "from math import pow\n" + FAR + "from operator import pow\n",
+    ),
     "one expression": ("a = b + c\n", "a = x + c\n", "a = b + y\n"),
     "another callee": ("f(a)\n", "f(a, k=1)\n", "g(a)\n"),
     "a comprehension": ("[a for a, b in c]\n", "[x for a, b in c]\n", "[a for a, b in y]\n"),

@@ -85,6 +85,21 @@ def without_adding_again(base: TextFile, new: TextFile, steps: Sequence[Step]) -
     return checked
 
 
+def without_overridden(patched: TextFile, new: TextFile, steps: Sequence[Step]) -> list[Step]:
+    """One file's steps, with a conflict for each that upstream has, but has also overridden."""
+    checked = list(steps)
+    source = new.python
+    if not any(step.outcome == "upstream" for step in steps) or not patched.python or not source:
+        return checked
+    for duplicate in new_duplicates(patched.python, source).values():
+        lines = {new.stripped[line - 1] for line in duplicate.lines if duplicate.overrides}
+        for index, step in enumerate(steps):
+            added = set(map(str.strip, step.patched)) - set(map(str.strip, step.base.lines))
+            if step.outcome == "upstream" and lines & added:
+                checked[index] = step.refused(f"upstream has it, but {duplicate.describe(source)}")
+    return checked
+
+
 def _growth(before: list[str], after: list[str]) -> Counter[str]:
     """How much more often each telling line stands afterwards. It may be negative."""
     growth = telling(after)
