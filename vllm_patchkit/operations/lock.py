@@ -30,6 +30,7 @@ from vllm_patchkit.runtime.errors import (
     NoVllmError,
     PatchkitError,
     Problem,
+    SystemFailureError,
     UsageError,
 )
 from vllm_patchkit.runtime.files import digest_of
@@ -170,6 +171,8 @@ def update_entry(
         build, _ = _entry_for(request, baseline)
     except NoManifestError:
         return ["the build has no manifest yet: `pin` writes one, and its entry in the lock"]
+    except SystemFailureError:  # such as a failed download, which a rerun may get
+        raise
     except PatchkitError as error:
         why = error.problems[0].changed(excerpt=None, remedy="mend that, and run `lock` on it")
         return [f"the build's entry in {path} is not written: {why}"]

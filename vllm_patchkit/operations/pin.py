@@ -13,7 +13,7 @@ from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog, to_toml
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
-from vllm_patchkit.model.patches import Manifest
+from vllm_patchkit.model.patches import Manifest, Overlay
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.planning import (
@@ -33,7 +33,13 @@ from vllm_patchkit.planner.selection import (
     servers_for,
     servers_of_patches,
 )
-from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    NoManifestError,
+    Problem,
+    UsageError,
+    did_you_mean,
+)
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -82,6 +88,7 @@ def _pin(
         judged = request.report(Selection(identity), results.values())
         refuse_conflicts(judged)
         with error_report(judged):
+            _refuse_unchecked_overlays(request, identity, results)
             manifest = _new_manifest(template, results, identity, options, path)
             manifest, narrowing_notes = _narrowed_if_commit_is_shared(manifest, catalog, identity)
             extended = replace(catalog, manifests={**catalog.manifests, manifest.name: manifest})
@@ -172,6 +179,27 @@ def _judge_template(
             if name not in results or result.problems:
                 results[name] = result
     return results
+
+
+def _refuse_unchecked_overlays(
+    request: Request, identity: Identity, results: Mapping[str, PatchResult]
+) -> None:
+    """Refuses an overlay that names no base, even where the planner could not judge it.
+
+    The new manifest names the build, and would so stand in for a base that nobody has checked.
+    """
+    pinned = request.rules(identity).pinned
+    for name in _not_fixed(results, results):
+        for edit in request.catalog.patches[name].for_build(identity).edits:
+            if isinstance(edit, Overlay) and not (
+                edit.base_sha256 or edit.creates or name in pinned
+            ):
+                message = "the overlay does not say which file it replaces, so it cannot be pinned"
+                remedy = (
+                    "add base_sha256 with the hash of the file that it was made from, or "
+                    "creates = true for a new file; or `port` the patch to this build"
+                )
+                raise ConflictError(Problem(message, remedy, patch=name, file=edit.file))
 
 
 def _not_fixed(ids: Iterable[str], results: Mapping[str, PatchResult]) -> tuple[str, ...]:

@@ -352,3 +352,25 @@ def test_a_checkout_with_other_line_ends_is_named_as_that(us, ends):
     us.catalog.write("patches/size/fix.diff", DIFF.replace("\n", ends[1]))
     us.patchkit("lock", "--check").exits(1).says("other line ends", ".gitattributes")
     us.patchkit("verify", us.old).exits(1).says("other line ends")
+
+
+@pytest.mark.parametrize("source", [SOURCE, DRIFTED])
+def test_an_overlay_without_a_base_reaches_another_build_only_by_port(us, source):
+    us.catalog.write("patches/size/payload", SOURCE.replace("512", "4096"))
+    us.catalog.patch("size", {"file": A, "overlay": "./payload"})
+    new = us.build(source)
+    with pytest.raises(ConflictError, match="base_sha256"):
+        pin(new, us.options(), like="old", name="next")
+    assert outcomes(us.port(new)) == {"size": "merged"}
+    pin(new, us.options(), like="old", name="next")
+    apply(us.options(target=new))
+    assert new.read(A) == source.replace("512", "4096")
+
+
+def test_pin_refuses_an_overlay_without_a_base_that_it_does_not_download(us):
+    us.catalog.patch("far", {"file": A, "overlay": f"github:org/repo@{'a' * 40}"})
+    us.catalog.manifest("old", [], profiles={"extra": ["far"]}, commits=[us.old.commit])
+    before = us.snapshot()
+    with pytest.raises(ConflictError, match="base_sha256"):
+        pin(us.build(DRIFTED), us.options(), like="old", name="next")
+    assert us.snapshot() == before

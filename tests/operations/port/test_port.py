@@ -399,3 +399,39 @@ def test_the_next_command_can_be_pasted_into_a_shell(us, tmp_path):
     us.work = tmp_path / "my work"
     [problem] = us.port(us.build(REWRITTEN)).problems
     assert f"`vllm-patchkit port --continue --work '{us.work}'`" in problem.remedy
+
+
+@pytest.mark.parametrize(
+    ("old", "edit", "new"),
+    [
+        (
+            'SIZES = {\n    "a": 1,\n    "b": 2,\n}\n',
+            {"find": '{"a": 1, $$$}', "add_item": '"c": 3'},
+            'SIZES = {\n    "a": 1,\n    "c": 30,\n    "b": 2,\n}\n',
+        ),
+        (
+            "Linear = cfg = 0\nup = Linear(1, quant=cfg.q)\ndown = Linear(2)\n",
+            {"find": "Linear($$$)", "add_argument": "quant=cfg.q", "repeats": True},
+            "Linear = RowLinear = cfg = 0\nup = Linear(1, quant=cfg.q)\ndown = RowLinear(2)\n",
+        ),
+        (
+            "import os\n\nx = 1\n",
+            {"add_import": "from math import pow"},
+            "import os\nfrom math import pow\n\nx = 1\nfrom operator import pow\n",
+        ),
+    ],
+    ids=["a key with a newer value", "a sibling that always had it", "an overridden import"],
+)
+def test_what_only_looks_done_is_a_conflict(us, old, edit, new):
+    us.catalog.patch("size", {"file": A, **edit})
+    [result] = us.port(us.build(new), "size", old=us.build(old)).patches
+    assert result.outcome == "conflict" and result.changes and us.variants() == []
+
+
+def test_a_kernel_that_only_the_new_build_has_prebuilt_is_a_conflict(us):
+    source, kernel = "flashinfer/jit/norm.py", "flashinfer/data/aot/norm/norm.so"
+    us.catalog.patch("size", replace("size = 512", "size = 4096", file=source))
+    us.old.install({source: SOURCE}, project="kernels")
+    new = us.build(SOURCE).install({source: SOURCE, kernel: ""}, project="kernels")
+    [result] = us.port(new).patches
+    assert result.outcome == "conflict" and kernel in str(result.problems[0])

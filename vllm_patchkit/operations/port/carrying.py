@@ -17,6 +17,7 @@ from vllm_patchkit.operations.new.work import Work
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, UNCHANGED, UPSTREAM, PortedPatch
 from vllm_patchkit.operations.port.revising import Revision
 from vllm_patchkit.operations.port.trial import Build, Trial
+from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.conditions import unmet_needs
 from vllm_patchkit.planner.selection import for_build, with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -51,8 +52,12 @@ class Carrier:
             trial = Trial(patch, self.catalog, self.old, self.new, fitting.get(patch.id))
             self._carry(trial, fixed.get(patch.id))
         carried = [name for name, result in self.results.items() if result.outcome != CONFLICT]
+        forms = for_build(with_required(self.catalog, carried), self.new.identity)
+        together: Sequence[PatchResult] = list(fitting.values())
         if self.revisions or carried != list(fitting):
-            self._check_together(carried)
+            together = self.new.plan(forms).results
+            self._check_clashes(together)
+        self._check_prebuilt(forms, together)
 
     def _fitting_together(self, patches: Sequence[Patch]) -> dict[str, PatchResult]:
         """The results of the patches that fit the new build side by side, as they are.
@@ -91,15 +96,25 @@ class Carrier:
                 self.edits_digests[patch.id] = edits_digest(trial.old_form)
         self.results[patch.id] = result
 
-    def _check_together(self, carried: Sequence[str]) -> None:
+    def _check_prebuilt(self, forms: Sequence[Patch], together: Sequence[PatchResult]) -> None:
+        """Makes a conflict of each patch that a kernel of the new build would hide."""
+        checked = prebuilt.checked(forms, together, self.new.tree_for(forms))
+        for before, after in zip(together, checked, strict=True):
+            if after.problems != before.problems:
+                detail = "a prebuilt kernel may run in its place"
+                self.results[after.id] = PortedPatch(
+                    after.id, CONFLICT, detail, problems=after.problems
+                )
+
+    def _check_clashes(self, together: Sequence[PatchResult]) -> None:
         """Makes a conflict of each patch that fitted beside the others, and now fits only alone."""
-        if len(carried) < 2:
+        patches = [self.catalog.patches[result.id] for result in together]
+        clashes = [result for result in together if result.problems]
+        if not clashes:
             return
-        patches = with_required(self.catalog, carried)
-        on_new = self.new.plan(for_build(patches, self.new.identity))
-        clashes = [result for result in on_new.results if result.problems]
-        if not clashes or self.old.plan(for_build(patches, self.old.identity)).has_conflict:
-            return
+        on_old = self.old.plan(for_build(patches, self.old.identity)).results
+        never_fitted = {result.id for result in on_old if result.problems}
+        clashes = [clash for clash in clashes if clash.id not in never_fitted]
         detail = "it fits alone, but not beside the other patches"
         for clash in clashes:
             self.results[clash.id] = PortedPatch(

@@ -38,9 +38,13 @@ class Build:
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
         """The tree that a patch is applied to: the baseline, with the patches that it requires."""
-        patches = [*required, patch]
-        tree, _, _ = as_loaded(self.request, self.baseline, patches, self.identity.package)
+        tree = self.tree_for([*required, patch])
         return Layered(tree, self.plan(required, link_check=False).files)
+
+    def tree_for(self, patches: Sequence[Patch]) -> Tree:
+        """The baseline, with the other packages that these patches are about."""
+        tree, _, _ = as_loaded(self.request, self.baseline, patches, self.identity.package)
+        return tree
 
 
 class Trial:
