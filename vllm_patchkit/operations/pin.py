@@ -13,7 +13,7 @@ from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog, to_toml
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
-from vllm_patchkit.model.patches import Manifest, Overlay
+from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.planning import (
@@ -23,7 +23,7 @@ from vllm_patchkit.operations.planning import (
     refuse_conflicts,
 )
 from vllm_patchkit.operations.sources import open_request
-from vllm_patchkit.planner.lock_check import manifest_now
+from vllm_patchkit.planner.lock_check import manifest_now, overlaid_without_base
 from vllm_patchkit.planner.selection import (
     Selection,
     check_options,
@@ -190,16 +190,14 @@ def _refuse_unchecked_overlays(
     """
     pinned = request.rules(identity).pinned
     for name in _not_fixed(results, results):
-        for edit in request.catalog.patches[name].for_build(identity).edits:
-            if isinstance(edit, Overlay) and not (
-                edit.base_sha256 or edit.creates or name in pinned
-            ):
-                message = "the overlay does not say which file it replaces, so it cannot be pinned"
-                remedy = (
-                    "add base_sha256 with the hash of the file that it was made from, or "
-                    "creates = true for a new file; or `port` the patch to this build"
-                )
-                raise ConflictError(Problem(message, remedy, patch=name, file=edit.file))
+        paths = overlaid_without_base(request.catalog.patches[name].for_build(identity))
+        if paths and name not in pinned:
+            message = "the overlay does not say which file it replaces, so it cannot be pinned"
+            remedy = (
+                "add base_sha256 with the hash of the file that it was made from, or "
+                "creates = true for a new file; or `port` the patch to this build"
+            )
+            raise ConflictError(Problem(message, remedy, patch=name, file=paths[0]))
 
 
 def _not_fixed(ids: Iterable[str], results: Mapping[str, PatchResult]) -> tuple[str, ...]:

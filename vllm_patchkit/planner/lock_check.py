@@ -15,7 +15,7 @@ from vllm_patchkit.model.patches import Diff, Overlay, Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.conditions import declared_conflicts
 from vllm_patchkit.planner.plan import Plan, in_working_order
-from vllm_patchkit.planner.selection import Selection, select
+from vllm_patchkit.planner.selection import Selection, pinned_patches, select
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.images import same_image
@@ -35,6 +35,12 @@ _LINE_ENDS_REMEDY = (
 def digests_of(patches: Iterable[Patch]) -> dict[str, str]:
     """The digest that the lock keeps of each patch, by id."""
     return {patch.id: effect_digest(patch) for patch in patches}
+
+
+def overlaid_without_base(form: Patch) -> list[str]:
+    """The files that the patch overlays, and does not say what they were."""
+    overlays = [edit for edit in form.edits if isinstance(edit, Overlay)]
+    return [edit.file for edit in overlays if not edit.base_sha256 and not edit.creates]
 
 
 def catalog_problems(catalog: Catalog) -> list[Problem]:
@@ -156,9 +162,12 @@ def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[st
 # The catalog against the lock
 
 
+def _options_for(build: LockedBuild, *profiles: str) -> Options:
+    return Options(manifest=build.manifest if build.by_name else None, profiles=profiles)
+
+
 def _select_for(catalog: Catalog, build: LockedBuild, *profiles: str) -> Selection:
-    options = Options(manifest=build.manifest if build.by_name else None, profiles=profiles)
-    return select(catalog, build.identity, options)
+    return select(catalog, build.identity, _options_for(build, *profiles))
 
 
 def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
@@ -169,18 +178,21 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
         if selection.manifest.name != build.manifest:
             yield _other_manifest(selection.manifest.name)
             return
-        yield from _selection_changes(build.own, _to_compare(catalog, build, selection))
+        pinned = pinned_patches(catalog, build.identity, _options_for(build))
+        yield from _selection_changes(build.own, _to_compare(catalog, build, selection), pinned)
         for name in sorted({*build.profiles, *selection.manifest.profiles}):
             if name not in build.profiles:
                 yield _unlocked_profile(name)
             else:
                 patches = _to_compare(catalog, build, _select_for(catalog, build, name))
-                yield from _selection_changes(build.profiles[name], patches)
+                yield from _selection_changes(build.profiles[name], patches, pinned)
     except PatchkitError as error:
         yield f"it would now stop: {error.problems[0].message}"
 
 
-def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
+def _selection_changes(
+    entry: LockedSelection, patches: Sequence[Patch], pinned: Sequence[str]
+) -> Iterator[str]:
     """How the patches differ from an entry's: in their edits, their order or their other keys."""
     yield from _patch_changes(entry.patches, patches)
     locked = [patch for patch in patches if patch.id in entry.patches]
@@ -190,6 +202,9 @@ def _selection_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iter
     active = [patch for patch in locked if not patch.fixed and patch.id not in entry.fixed]
     for name, other in declared_conflicts(active):
         yield f"it would now stop: {name} conflicts with {other}"
+    for patch in active:
+        if patch.id not in pinned and (paths := overlaid_without_base(patch)):
+            yield f"it would now stop: the overlay of {paths[0]} in {patch.id} needs base_sha256"
 
     for patch in locked:
         yield from _lost_names(patch, "requires", entry.requires)

@@ -374,3 +374,12 @@ def test_pin_refuses_an_overlay_without_a_base_that_it_does_not_download(us):
     with pytest.raises(ConflictError, match="base_sha256"):
         pin(us.build(DRIFTED), us.options(), like="old", name="next")
     assert us.snapshot() == before
+
+
+def test_a_manifest_that_no_longer_stands_in_for_an_overlays_base_fails_the_check(us):
+    us.catalog.write("patches/size/payload", DRIFTED)
+    us.catalog.patch("size", {"file": A, "overlay": "./payload"})
+    us.lock(us.old)
+    assert check_lock(us.options()).passed
+    us.catalog.manifest("old", ["size"], versions=">=9")
+    assert "needs base_sha256" in check_lock(us.options()).problems[0].message
