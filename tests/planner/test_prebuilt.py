@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.catalogs import replacing
 from tests.support.cli import on, patchkit, run
+from tests.support.sites import Site
 
 NORM = "flashinfer/data/csrc/norm.cu"
 OLD_PLACE = "flashinfer_jit_cache/jit_cache/{0}/{0}.so"
@@ -86,3 +87,16 @@ def test_a_kernel_that_comes_later_stops_a_rerun_and_a_frozen_bundle(site, catal
     site.write(AOT.format("norm"), "")
     run("bash", script, env={"PATCHKIT_TARGET": str(site.root)}).exits(1).says(AOT.format("norm"))
     on("apply", site, catalog, "k").exits(1).says(AOT.format("norm"))
+
+
+def test_new_and_port_do_not_say_that_it_fits(site, catalog, tmp_path):
+    install(site, NORM, AOT.format("norm"))
+    text = f"--- a/{NORM}\n+++ b/{NORM}\n@@ -1 +1 @@\n-old = 1\n+new = 1\n"
+    diff = catalog.write("k.diff", text)
+    made = patchkit("new", "k", "--from-diff", diff, "--target", site, "--catalog", catalog)
+    made.exits(0).says("allow_prebuilt = true")
+
+    old = Site(tmp_path / "old").install({}, "8.0").install({NORM: "old = 1\n"}, project="kernels")
+    catalog.manifest("m", ["k"], versions="==8.0")
+    words = ["--from", old, "--to", site, "--catalog", catalog, "--work", tmp_path / "work"]
+    patchkit("port", *words).exits(1).says("a prebuilt kernel")

@@ -16,6 +16,7 @@ from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations.new.change import Change, listed
 from vllm_patchkit.operations.new.drafting import Draft, draft, wrong_paths
 from vllm_patchkit.operations.planning import Request, error_report, local_overlay, refuse_conflicts
+from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -30,7 +31,7 @@ class CheckedPatch:
     patch: Patch
     drafted: Draft
     change: Change
-    result: PatchResult  # its warnings are the link check's findings
+    result: PatchResult  # its warnings say what would stop `apply`
 
 
 def checked_patch(
@@ -50,7 +51,8 @@ def checked_patch(
             raise ConflictError(Problem(message, "write this patch by hand"))
 
     # A finding is no reason to lose the work, since the patch may be meant to follow another.
-    warnings = []
+    [hidden] = prebuilt.checked([alone], plan.results, change.before)
+    warnings = [f"it is a conflict as it is: {p.message}; {p.remedy}" for p in hidden.problems]
     if rules.link_check:
         for problem in plan_on(change.before, [alone], rules).results[0].problems:
             place = f"{problem.file}:{problem.line}"

@@ -13,6 +13,7 @@ from vllm_patchkit.model.patches import Patch, Removal
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded
 from vllm_patchkit.operations.port.revising import Reviser
+from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.plan import Plan, make_plan
 from vllm_patchkit.planner.selection import for_build, with_required
 from vllm_patchkit.runtime.files import File
@@ -34,7 +35,10 @@ class Build:
         rules = self.request.rules(self.identity)
         rules = replace(rules, link_check=link_check and rules.link_check)
         tree, record, _ = as_loaded(self.request, self.baseline, forms, self.identity.package)
-        return make_plan(tree, record, forms, rules, self.request.fetch)
+        plan = make_plan(tree, record, forms, rules, self.request.fetch)
+        if not link_check:  # such a plan is a step on the way, and may lack the removals
+            return plan
+        return replace(plan, results=prebuilt.checked(forms, plan.results, tree))
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
         """The tree that a patch is applied to: the baseline, with the patches that it requires."""
