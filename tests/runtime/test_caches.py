@@ -112,6 +112,25 @@ def test_a_child_process_gets_the_folder_for_its_own_patches(venv, patch, usual)
     assert variables_of(venv, **own)["VLLM_CACHE_ROOT"] == str(usual)
 
 
+def test_giving_up_the_guard_does_not_bring_the_old_cache_back(venv, patch, usual):
+    patch("pass")
+    own = variables_of(venv)
+    assert [patch("pass", guard=False).guard for _ in range(2)] == ["removed", None]
+    assert variables_of(venv) == own
+    venv.site.write(PASS, "x = 1\n")
+    assert variables_of(venv) == {}
+    patch("x", guard=False)
+    assert not list(venv.site.root.glob("*guard*"))
+
+
+def test_a_kernel_source_keeps_its_new_time_where_no_guard_may_run(site, catalog, patch):
+    site.install({KERNEL: "old\n"}, project="flashinfer_python")
+    catalog.overlay("k", KERNEL, "new\n")
+    before = (site.root / KERNEL).stat().st_mtime
+    patch("k", target=site)
+    assert (site.root / KERNEL).stat().st_mtime >= before
+
+
 def test_aiter_gets_its_own_folder_without_vllm(venv, patch, usual, tmp_path):
     venv.site.install({"aiter/__init__.py": "", AITER: "x = 1\n"}, project="aiter")
     patch("aiter")
@@ -137,20 +156,17 @@ def test_each_job_runs_its_own_kernel_and_a_repeat_is_warm(catalog, usual, tmp_p
         catalog.write(f"patches/{name}/fix.diff", hunk)
         catalog.patch(name, {"diff": "./fix.diff"})
 
-    def job(name, *words, fresh=True):
+    def job(name, *words):
         """What a fresh container of one image runs. Only its home folder is kept."""
-        nonlocal container
-        if fresh:
-            shutil.rmtree(tmp_path / "container", ignore_errors=True)
-            container = Venv(tmp_path / "container")
-            files = {"flashinfer/__init__.py": BUILDER, KERNEL: "old\n"}
-            container.site.install(files, project="flashinfer_python")
-            os.utime(container.site.root / KERNEL, (10**9, 10**9))
+        shutil.rmtree(tmp_path / "container", ignore_errors=True)
+        container = Venv(tmp_path / "container")
+        files = {"flashinfer/__init__.py": BUILDER, KERNEL: "old\n"}
+        container.site.install(files, project="flashinfer_python")
+        os.utime(container.site.root / KERNEL, (10**9, 10**9))
         extra = [*words, *["--shadow", tmp_path / "container/shadow"] * shadowed]
         extra += ["--", container.python, "-c", "import flashinfer"]
         return on("apply", container, catalog, name, extra=extra).exits(0).out.splitlines()[-1]
 
-    container = None
     found = [job(name) for name in ("x", "one", "x", "two", "one")]
     assert found == ["old cold", "one cold", "old warm", "two cold", "one warm"]
-    assert job("one", "--no-guard", fresh=False) == "one cold"
+    assert job("one", "--no-guard") == "one warm"

@@ -36,7 +36,7 @@ class Delivery:
     """The options that say how patches reach the server. `command` is the one that starts it.
 
     `guard` is None for the default: the guard is added, unless it is all that there is to write
-    and the root is read-only.
+    and the root is read-only. With False, all that stays of it is the choice of caches.
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class Delivery:
         # `prepare` leaves these for `finish`.
         self._guard: Guard | None = None
         self._starter: str | None = None  # a file outside the transaction that starts the guard
+        self._is_started = True  # false where no Python is known to start the guard
         self._old_starters: list[str] = []
         self._notes: list[str] = []
         self._shadow_hold: BinaryIO | None = None
@@ -129,18 +130,17 @@ class Delivery:
             if self.shadow:
                 return update
             return baseline.without_guard()  # the guard of an earlier build would stop this one
-        if self.guard is False:
-            if cached := cached_code(applied_files(report)):
-                self._notes.append(
-                    f"with --no-guard, a warm cache may hide the edit of {cached[0]}"
-                )
+        checks = self.guard is not False
+        if not checks and not cached_code(applied_files(report)):
             return update if self.shadow else baseline.with_guard(update, {})
-        if self.command:
+        if self.command and checks:
             self.command.check_it_runs_guard()
-        if os.environ.get(SKIP_VARIABLE) == "1":
+        if checks and os.environ.get(SKIP_VARIABLE) == "1":
             self._notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
         in_shadow = bool(self.shadow)
-        self._guard = guard_for(baseline, update, report, self.receipts, in_shadow=in_shadow)
+        self._guard = guard_for(
+            baseline, update, report, self.receipts, in_shadow=in_shadow, checks=checks
+        )
         return update if in_shadow else self._with_guard(self._guard, baseline, update, report)
 
     def finish(self, update: Update, report: Document, timeout: float) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class Delivery:
             from vllm_patchkit.runtime.shadowing import deliver_shadow
 
             folder, self._shadow_hold = deliver_shadow(self, self._guard, root, update, timeout)
-            fields |= {"shadow": folder, "guard": "added" if self._guard else None}
+            fields |= {"shadow": folder, "guard": None if self.guard is False else "added"}
             if not self.command:
                 fields["notes"].append(
                     f"nothing uses the copy yet: put {folder} first on PYTHONPATH"
@@ -163,7 +163,8 @@ class Delivery:
         self.command.shadow = fields.get("shadow")
         if self._guard and self._runs_command:
             self._pass_guard_on(self._guard, self.command, root, update)
-            fields["guard"] = fields["guard"] or "added"
+            if self.guard is not False:
+                fields["guard"] = fields["guard"] or "added"
         return fields
 
     def become_command(self) -> NoReturn:
@@ -189,7 +190,7 @@ class Delivery:
             old = baseline.current.read(GUARD_MODULE)
             if not all(old and name.encode() in old.data for name in guard.cache_digests):
                 return guarded  # a cache would hide the patches, so the write must fail
-            self._notes.append(f"{root} is read-only, so no load leaves a receipt of this run")
+            self._notes.append(f"{root} is read-only, so its guard, if any, is left as it is")
         self._starter = None
         return update
 
@@ -212,6 +213,7 @@ class Delivery:
             if is_checkout:
                 self._starter = guard_starters.sitecustomize_for(root)
         if not (is_site or self._runs_command or (self._starter and is_on_path)):
+            self._is_started = False
             self._notes.append(
                 f"no Python is known to start the guard in {root}: name the server's venv with "
                 "--target, or give its command after --"
@@ -220,13 +222,13 @@ class Delivery:
     def _finish_in_place(self, root: str, update: Update, report: Document) -> None:
         if self.dry_run:
             return
-        date_sources(root, applied_files(report), has_own_cache=bool(self._guard))
+        date_sources(root, applied_files(report), has_own_cache=self._is_started)
         if self._starter or self._old_starters:
             from vllm_patchkit.runtime.guard_starters import remove_starters, write_starter
 
             if self._guard and self._starter:
                 write_starter(self._starter, self._guard, root)
-            elif update.guard == "removed":
+            elif GUARD_PTH in update.files and not self._guard:
                 remove_starters(self._old_starters)
 
     def _pass_guard_on(self, guard: Guard, command: Command, root: str, update: Update) -> None:

@@ -9,6 +9,7 @@ ONLY_VLLM = ("vllm",)  # the servers that a target may hold, unless a catalog na
 GUARD_MODULE = "_vllm_patchkit_guard.py"
 GUARD_PTH = "vllm_patchkit_guard.pth"
 GUARD_FILES = (GUARD_MODULE, GUARD_PTH)
+CACHES_ONLY = b"# It checks nothing, and only keeps caches apart.\n"  # a line of such a GUARD_PTH
 SITECUSTOMIZE = "sitecustomize.py"
 
 

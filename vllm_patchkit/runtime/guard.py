@@ -38,7 +38,7 @@ _OWN_CACHE = "patchkit-"  # a cache's folder for one set of patches has this, an
 
 _being_found: set[str] = set()
 _in_charge: dict[str, bool] = {}
-_loaded: dict[str, bool] = {}  # each package that was seen to load, and whether it is watched now
+_loaded: dict[str, bool] = {}  # each package that was seen to load, and whether as it was patched
 _refused_at_start: list[Problem] = []
 _chosen_caches: dict[str, str] = {}
 _shadow_locks: list[int] = []
@@ -126,8 +126,8 @@ def _check_package(name: str, origin: str) -> None:
     is_on = not _is_switched_off()
     if is_on and (problems or _refused_at_start):
         _stop(problems or _refused_at_start)
-    _loaded[name] = is_on and is_patched_copy
-    if is_patched_copy and not problems:
+    _loaded[name] = is_patched_copy and not problems
+    if _loaded[name]:
         _choose_caches(SETTINGS["caches"])
         if is_on and name == SETTINGS["main"]:
             _check_ray()
@@ -153,7 +153,9 @@ def _check_module(name: str) -> None:
 
 
 def _is_switched_off() -> bool:
-    """Whether the variable says so, or pip or patchkit is what imports the package."""
+    """Whether the user has said so, or pip or patchkit is what imports the package."""
+    if not SETTINGS["checks"]:
+        return True
     if any(caller.partition(".")[0] in _NEVER_STOPPED for caller, _ in _callers()):
         return True
     return os.environ.get("PATCHKIT_SKIP_GUARD") == "1"
@@ -349,7 +351,7 @@ def _check_ray() -> None:
     ray: Any = sys.modules.get("ray")
     if not (SETTINGS["shadow"] and _loaded.get(SETTINGS["main"]) and hasattr(ray, "init")):
         return
-    if not ray.is_initialized() or _program() == "default_worker.py":
+    if not ray.is_initialized() or _program() == "default_worker.py" or _is_switched_off():
         return
     digests_of_guards = ray.remote(
         lambda: [getattr(each, "guarded_digest", None) for each in __import__("sys").meta_path]

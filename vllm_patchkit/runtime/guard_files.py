@@ -11,6 +11,7 @@ import os
 
 from vllm_patchkit.runtime.caches import BUILDERS, cache_settings
 from vllm_patchkit.runtime.files import (
+    CACHES_ONLY,
     GUARD_MODULE,
     GUARD_PTH,
     File,
@@ -92,6 +93,8 @@ class Guard:
         notes = "".join(f"{_STARTER}{json.dumps(starter)}\n" for starter in starters)
         # `sitedir` is the folder of the .pth file, in the function of `site` that runs this line.
         pth = self.pth(f"os.path.join(sitedir, {GUARD_MODULE!a})").data + notes.encode()
+        if not self.settings["checks"]:
+            pth += CACHES_ONLY
         return {GUARD_MODULE: self.module(), GUARD_PTH: File(pth)}
 
     def module(self, home: str | None = None) -> File:
@@ -122,9 +125,18 @@ class Guard:
 
 
 def guard_for(
-    baseline: Baseline, update: Update, report: Document, receipts: str | None, *, in_shadow: bool
+    baseline: Baseline,
+    update: Update,
+    report: Document,
+    receipts: str | None,
+    *,
+    in_shadow: bool,
+    checks: bool,
 ) -> Guard:
-    """The guard for the target as `update` leaves it. `report` has the patches' states by then."""
+    """The guard for the target as `update` leaves it. `report` has the patches' states by then.
+
+    Without `checks`, it only gives the server its own caches.
+    """
     changes = update.files | update.files_elsewhere
     current: Tree = baseline.current
     if update.elsewhere:
@@ -152,6 +164,7 @@ def guard_for(
     builders = [path for path in builders if not update.root_elsewhere(path)]
     settings = {
         "main": server,
+        "checks": checks,
         "packages": _packages_of(tree, [*files, *sorted(filter(tree.read, builders))]),
         "files": files,
         "shadow": shadow,
@@ -164,7 +177,13 @@ def guard_for(
 def guard_against(servers: Sequence[str], receipts: str | None) -> Guard:
     """The guard for a run that has found no server: it stops a process that loads one."""
     packages = {server: server for server in servers}
-    settings = {"main": servers[0], "packages": packages, "files": {}, "shadow": None}
+    settings = {
+        "main": servers[0],
+        "packages": packages,
+        "files": {},
+        "shadow": None,
+        "checks": True,
+    }
     return Guard(
         settings | {"caches": [], "digest": None} | _for_receipts(blank_report(), receipts)
     )

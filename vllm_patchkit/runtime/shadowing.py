@@ -38,7 +38,7 @@ def deliver_shadow(
         command.check_it_can_use_shadow(changes)
         if command.python is None:
             _refuse_lost_pythonpath(command.words, folder)
-        if guard:
+        if delivery.guard is not False:
             _refuse_ray_without(folder, command.words)
     if guard and SITECUSTOMIZE in changes and not command:
         message = "is patched, so it cannot start the guard of the shadow"
@@ -55,7 +55,6 @@ def deliver_shadow(
         files | changes,
         timeout,
         update.elsewhere,
-        has_own_caches=bool(guard),
         may_move=bool(command),
     )
     if command:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_PTH, File, digest, digest_of
+from vllm_patchkit.runtime.files import CACHES_ONLY, GUARD_FILES, GUARD_PTH, File, digest, digest_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.formats import BASELINES, damaged, read_state, sha256_of, stamp
 from vllm_patchkit.runtime.trees import amend_names, root_among
@@ -70,7 +70,7 @@ class Baseline:
                 edited.append(_edited(path, entry, file))
         if edited:
             raise ConflictError(*edited)
-        self.has_guard = GUARD_PTH in self.entries
+        self.has_guard = GUARD_PTH in self.entries and _is_whole_guard(current.read(GUARD_PTH))
 
     @property
     def patched_entries(self) -> dict[str, Entry]:
@@ -133,7 +133,7 @@ class Baseline:
 
     def without_guard(self) -> Update:
         """The update that takes the guard out, if there is one, and leaves all else as it is."""
-        if not self.has_guard:
+        if GUARD_PTH not in self.entries:
             return Update()
         kept = Update()
         kept.entries = self.entries
@@ -146,10 +146,13 @@ class Baseline:
             update.entries.pop(path, None)
             # These never have an original, not even once the state folder was deleted.
             self._add(update, path, None, files.get(path), [])
-        if update.files.keys() & GUARD_FILES:
-            update.guard = "added" if files else "removed"
+        changes = update.files.keys() & GUARD_FILES
+        if _is_whole_guard(files.get(GUARD_PTH)):
+            update.guard = "added" if changes else "in place"
+        elif changes and _is_whole_guard(self.current.read(GUARD_PTH)):
+            update.guard = "removed"
         else:
-            update.guard = "in place" if files else None
+            update.guard = None
         update.state_is_outdated = self._is_outdated_by(update)
         return update
 
@@ -201,6 +204,11 @@ class Baseline:
         if stored is None or digest(stored.data) != sha256:
             raise damaged(f"{BASELINES}/{sha256}", f"the original of {path} is lost or changed")
         return stored.data
+
+
+def _is_whole_guard(pth: File | None) -> bool:
+    """Whether this .pth file starts a guard that checks the loads."""
+    return pth is not None and CACHES_ONLY not in pth.data
 
 
 def _patch_ids(entries: Mapping[str, Entry]) -> set[str]:

@@ -49,7 +49,6 @@ def write_shadow(
     timeout: float,
     elsewhere: Mapping[str, str],
     *,
-    has_own_caches: bool,
     may_move: bool,
 ) -> tuple[str, BinaryIO]:
     """Makes `folder` hold exactly the packages that `changes` touch, with those made.
@@ -61,10 +60,10 @@ def write_shadow(
     by_package: dict[str, dict[str, File | None]] = {}
     for path, file in changes.items():
         by_package.setdefault(package_of(path), {})[path] = file
-    _Shadow(root, folder, elsewhere, has_own_caches).check_place(by_package)
+    _Shadow(root, folder, elsewhere).check_place(by_package)
     try:
         while True:
-            shadow = _Shadow(root, folder, elsewhere, has_own_caches)
+            shadow = _Shadow(root, folder, elsewhere)
             keys = {name: shadow.key(name, files) for name, files in by_package.items()}
             os.makedirs(folder, exist_ok=True)
             with Lock(folder, timeout):
@@ -90,13 +89,10 @@ class _Shadow:
     The index claims a package before it is made, so a kill leaves nothing unaccounted for.
     """
 
-    def __init__(
-        self, root: str, folder: str, elsewhere: Mapping[str, str], has_own_caches: bool
-    ) -> None:
+    def __init__(self, root: str, folder: str, elsewhere: Mapping[str, str]) -> None:
         self.root = root
         self.folder = folder
         self.elsewhere = elsewhere
-        self.has_own_caches = has_own_caches
         self.packages: dict[str, Any] = {}
         self.once_patched: set[str] = set()  # each path that any run has patched here
 
@@ -166,7 +162,7 @@ class _Shadow:
             for path, file in sorted(changes.items())
         ]
         originals = _signatures(source, _files(source, package))
-        dated = kernel_sources(sorted(changes)) if self.has_own_caches else []
+        dated = kernel_sources(sorted(changes))  # an earlier release did not date them
         return digest(json.dumps([source, patched, originals, *dated]).encode())
 
     def _is_current(self, name: str, key: str | None) -> bool:
@@ -227,7 +223,7 @@ class _Shadow:
             else:
                 make_folder(os.path.dirname(location))
                 write_new(location, File(file.data, file.mode))
-        date_sources(staging, changes, has_own_cache=self.has_own_caches)
+        date_sources(staging, changes, has_own_cache=True)
         files = _signatures(staging, _files(staging, name))
         os.replace(os.path.join(staging, name), self._at(name))
         self._link_bundled_libraries(name)
