@@ -48,6 +48,19 @@ def test_a_wrapper_serves_the_patched_vllm_or_stops(venv, catalog, tmp_path, sha
     assert not audit(tmp_path / "logs", 1).passed
 
 
+@pytest.mark.parametrize("line", ["export PYTHONPATH=/app; python", "python -I"])
+def test_a_wrapper_that_would_keep_the_guard_out_of_another_venv_is_refused(
+    venv, catalog, tmp_path, line
+):
+    def start(activated):
+        script = wrapper(venv, f"source {activated.folder}/bin/activate", f'{line} -c "{SERVER}"')
+        return on("apply", venv, catalog, extra=["--", script])
+
+    start(Venv(tmp_path / "other")).exits(4).says("other, which is not patched")
+    assert venv.site.read(A) == "x = 1\n"
+    start(venv).exits(0).says("serves 2")
+
+
 def test_another_venvs_own_guard_does_not_let_it_pass(venv, patch, catalog, tmp_path):
     other = Venv(tmp_path / "other")
     catalog.patch("three", replace("x = 1", "x = 3"))

@@ -91,3 +91,29 @@ def test_a_server_keeps_its_code_when_another_run_wants_its_shadow(
             patch("three", shadow=shadow)
         assert first.communicate("\n")[0] == "serves 2\n"
     assert patch("three", shadow=shadow).shadow == str(shadow)
+
+
+# What the guard uses of Ray. Its worker is this process, or else one with no guard.
+SMALL_RAY = """\
+import os, types
+joined = []
+def init(): joined.append(True)
+def is_initialized(): return bool(joined)
+def nodes(): return [{"Alive": True, "NodeID": "1", "NodeManagerAddress": "node1"}]
+def remote(function):
+    task = types.SimpleNamespace(remote=lambda: function)
+    return types.SimpleNamespace(options=lambda **_: task)
+def get(function): return function() if os.environ["STARTED_UNDER_SHADOW"] else [None]
+strategies = types.SimpleNamespace(NodeAffinitySchedulingStrategy=lambda node, soft: None)
+util = types.SimpleNamespace(scheduling_strategies=strategies)
+"""
+
+
+@pytest.mark.parametrize("start", ["import vllm, ray; ray.init()", "import ray; ray.init()"])
+def test_a_server_that_joins_workers_without_the_shadow_is_stopped(venv, patch, shadow, start):
+    venv.site.write("ray/__init__.py", SMALL_RAY)
+    patch(shadow=shadow)
+    variables = {"PYTHONPATH": str(shadow), "STARTED_UNDER_SHADOW": "1"}
+    venv.runs(f"{start}; {SERVER}", env=variables).exits(0).says("serves 2")
+    variables["STARTED_UNDER_SHADOW"] = ""
+    venv.runs(f"{start}; {SERVER}", env=variables).exits(1).says("Ray's workers on node1")

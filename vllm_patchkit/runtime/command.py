@@ -57,9 +57,13 @@ class Command:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         return environment
 
-    def check_it_runs_guard(self) -> None:
-        """Refuses a command whose Python runs nothing as it starts."""
-        if self.python and "S" in self.python.flags:
+    def check_it_runs_guard(self, root: str, server: str) -> None:
+        """Refuses a command that would start a Python in which no guard runs."""
+        if self.python is None:
+            from vllm_patchkit.runtime.wrappers import refuse_lost_guard
+
+            refuse_lost_guard(self.words, root, server)
+        elif "S" in self.python.flags:
             message = f"{self.name} starts Python with -S, so the guard would not run"
             raise SystemFailureError(Problem(message, "drop -S, or give --no-guard"))
 

@@ -134,7 +134,8 @@ class Delivery:
         if not checks and not cached_code(applied_files(report)):
             return update if self.shadow else baseline.with_guard(update, {})
         if self.command and checks:
-            self.command.check_it_runs_guard()
+            target = report["target"]
+            self.command.check_it_runs_guard(target["location"], target.get("package", "vllm"))
         if checks and os.environ.get(SKIP_VARIABLE) == "1":
             self._notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
         in_shadow = bool(self.shadow)

@@ -351,6 +351,8 @@ def _check_ray() -> None:
     ray: Any = sys.modules.get("ray")
     if not (SETTINGS["shadow"] and _loaded.get(SETTINGS["main"]) and hasattr(ray, "init")):
         return
+    if not SETTINGS["shadow"]["packages"]:
+        return  # nothing needed a copy
     if not ray.is_initialized() or _program() == "default_worker.py" or _is_switched_off():
         return
     digests_of_guards = ray.remote(

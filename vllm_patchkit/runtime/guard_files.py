@@ -177,16 +177,15 @@ def guard_for(
 def guard_against(servers: Sequence[str], receipts: str | None) -> Guard:
     """The guard for a run that has found no server: it stops a process that loads one."""
     packages = {server: server for server in servers}
-    settings = {
+    settings: dict[str, Any] = {
         "main": servers[0],
         "packages": packages,
         "files": {},
         "shadow": None,
         "checks": True,
     }
-    return Guard(
-        settings | {"caches": [], "digest": None} | _for_receipts(blank_report(), receipts)
-    )
+    settings |= {"caches": [], "digest": None}
+    return Guard(settings | _for_receipts(blank_report(), receipts))
 
 
 def starters_of(pth: File | None) -> list[str]:

@@ -7,9 +7,9 @@ import re
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import GUARD_MODULE, SITECUSTOMIZE, File, package_of
-from vllm_patchkit.runtime.pythons import which
 from vllm_patchkit.runtime.store.shadow import write_shadow
 from vllm_patchkit.runtime.trees import Directory
+from vllm_patchkit.runtime.wrappers import refuse_lost_shadow, shell_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 _IN_PLACE = "patch a writable root, without --shadow"
 _ASKS_FOR_RAY = r"(--(distributed.executor|data.parallel).backend|-dpb)[=\s]+[\"']?ray\b"
-_SETS_PYTHONPATH = r"(?<![\w-])(?:PYTHONPATH=(\S*)|(?:unset|env -u) PYTHONPATH\b)"
-_LARGEST_SCRIPT = 1 << 20
 
 
 def deliver_shadow(
@@ -37,7 +35,7 @@ def deliver_shadow(
     if command and changes:
         command.check_it_can_use_shadow(changes)
         if command.python is None:
-            _refuse_lost_pythonpath(command.words, folder)
+            refuse_lost_shadow(command.words, folder)
         if delivery.guard is not False:
             _refuse_ray_without(folder, command.words)
     if guard and SITECUSTOMIZE in changes and not command:
@@ -93,40 +91,18 @@ def _pth_that_leads_into(root: str, package: str) -> str | None:
     return None
 
 
-def _refuse_lost_pythonpath(words: Sequence[str], shadow: str) -> None:
-    """Refuses a wrapper that replaces PYTHONPATH. That drops the shadow, and its guard with it."""
-    for match in re.finditer(_SETS_PYTHONPATH, _shell_text(words)):
-        value = match[1] or ""
-        if "PYTHONPATH" not in value and shadow not in value:
-            message = f"{words[0]} has `{match[0]}`, so it would not use the shadow"
-            remedy = "keep the variable's value, as in PYTHONPATH=$PYTHONPATH:FOLDER"
-            raise SystemFailureError(Problem(message, remedy))
-
-
 def _refuse_ray_without(shadow: str, words: Sequence[str]) -> None:
     """Refuses a command that asks for Ray, unless Ray runs here under the shadow.
 
     The guard checks the other nodes once the server has joined them.
     """
-    if not re.search(_ASKS_FOR_RAY, _shell_text(words)) or "ray start" in _shell_text(words):
+    text = shell_text(words)
+    if not re.search(_ASKS_FOR_RAY, text) or "ray start" in text:
         return
     if not any(f"{folder}/".startswith(f"{shadow}/") for folder in _pythonpath_of_raylets()):
         message = "Ray's workers would not load the shadow, since Ray was not started under it"
         remedy = f"on every node, first patch with `--shadow {shadow} -- ray start ...`"
         raise SystemFailureError(Problem(message, remedy))
-
-
-def _shell_text(words: Sequence[str]) -> str:
-    """The command line, and the text of each shell script on it, without comments."""
-    texts = [" ".join(words)]
-    for number, word in enumerate(words):
-        location = (which(word) if number == 0 else None) or word
-        if os.path.isfile(location) and os.access(location, os.R_OK):
-            with open(location, "rb") as stream:
-                text = os.fsdecode(stream.read(_LARGEST_SCRIPT))
-            if word.endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", text):
-                texts.append(re.sub(r"(?m)(^|\s)#.*", "", text))
-    return "\n".join(texts)
 
 
 def _pythonpath_of_raylets() -> Iterator[str]:
