@@ -435,3 +435,17 @@ def test_a_kernel_that_only_the_new_build_has_prebuilt_is_a_conflict(us):
     new = us.build(SOURCE).install({source: SOURCE, kernel: ""}, project="kernels")
     [result] = us.port(new).patches
     assert result.outcome == "conflict" and kernel in str(result.problems[0])
+
+
+def test_continue_takes_the_first_runs_catalog_again_and_no_other(us, tmp_path):
+    us.port(us.build(REWRITTEN))
+    words = ["--continue", "--work", us.work, "--fixed", "size"]
+    us.patchkit("port", *words, "--catalog", tmp_path).exits(2).says("keeps the first run's")
+    us.patchkit("port", *words).exits(0)
+
+
+def test_each_marked_place_is_shown_once(us):
+    us.catalog.patch("size", replace("size = 512", "size = 8"), replace("second = 2", "second = 3"))
+    [result] = us.port(us.build("def scale(value):\n    return value\n")).patches
+    assert (len(result.changes), len(result.problems)) == (2, 1)
+    assert (us.work / A).read_text().count("<<<<<<<") == 1

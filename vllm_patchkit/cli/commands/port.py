@@ -63,12 +63,13 @@ def port(
             "or --to"
         )
     if resume:
-        for option in (*CATALOG_OPTIONS, *SELECTION_OPTIONS):
+        for option in SELECTION_OPTIONS:
             if choices.given.get(option.name):
                 raise click.UsageError(
                     f"{option.flag} has no effect with --continue, which keeps the first run's"
                 )
-        result = continue_port(**keywords)
+        has_catalog = any(choices.given.get(option.name) for option in CATALOG_OPTIONS)
+        result = continue_port(options=options_from(choices) if has_catalog else None, **keywords)
     elif source and target:
         result = port(ids, options_from(choices), source=source, target=target, **keywords)
     else:

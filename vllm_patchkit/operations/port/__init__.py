@@ -6,6 +6,7 @@ Conflicts are left in a work folder, from which `continue_port` takes them up.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from pathlib import Path
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
-from vllm_patchkit.model.options import Options, Progress, StrPath, silent
+from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
@@ -75,15 +76,26 @@ def continue_port(
     *,
     fixed: Sequence[str] = (),
     why: str | None = None,
+    options: Options | None = None,
     progress: Progress = silent,
 ) -> Port:
-    """Takes up the conflicts that `port` or `new` has left in `work`, now that they are mended."""
+    """Takes up the conflicts that `port` or `new` has left in `work`, now that they are mended.
+
+    It keeps the first run's options. `options` may repeat them, and must not differ.
+    """
     folder = Work(work)
     folder.resume()
-    catalog = last_catalog(Options(**folder.task["options"]))
-    with error_report(Report()), Transaction(catalog, folder.job) as writes:
+    first = Options(**folder.task["options"])
+    if options and _as_json(filled_in(options, first)) != _as_json(first):
+        message = "--continue keeps the first run's catalogs and selection, and these are others"
+        raise UsageError(Problem(message, f"leave them out: run {folder.next_command}"))
+    with error_report(Report()), Transaction(last_catalog(first), folder.job) as writes:
         folder.resume()  # Another run may have changed it while this one waited.
         return _continue(folder, fixed, why, progress, writes)
+
+
+def _as_json(options: Options) -> str:
+    return json.dumps(stored_options(options))
 
 
 def _continue(

@@ -231,9 +231,10 @@ class Carrier:
         """The outcome of a merge that has conflicts in these files."""
         deleted = {path for path in conflicted if trial.upstream_deleted(path)}
         problems = []
-        for change in trial.merged.changes:
-            for problem in self.work.problems_of(trial.patch.id, [change]):
-                if change.new_file in deleted:
+        for path in sorted(conflicted):
+            changes = [change for change in trial.merged.changes if change.new_file == path]
+            for problem in self.work.problems_of(trial.patch.id, changes):
+                if path in deleted:
                     problem = problem.changed(remedy=self._remedy_for_deleted(trial.patch))
                 problems.append(problem)
         detail = "both changed the same lines"
