@@ -132,6 +132,14 @@ def test_a_statement_at_the_edge_of_a_new_block_is_a_conflict():
     assert conflict(OLD, OLD + "    log(table)\n", MOVES["under an if"])
 
 
+def test_an_insertion_does_not_follow_a_closing_bracket():
+    first = "out = allocate(\n    request,\n)\n"
+    old = function("schedule", first + BODY)
+    patched = function("schedule", first + "out = alias\n" + BODY)
+    loop = "for chunk in chunks:\n" + indent("part = cut(\n    out,\n)\n" + BODY, "    ")
+    assert conflict(old, patched, function("schedule", "out = allocate(request)\n" + loop))
+
+
 def test_cuda_is_followed_too():
     lines = "".join(f"  accumulate(value_{number});\n" for number in range(9))
     old = {"vllm/k.cu": f"void f() {{\n{lines}}}\n"}

@@ -94,6 +94,11 @@ CONFLICTS = {
         "from math import pow\n" + FAR,
         "from math import pow\n" + FAR + "from operator import pow\n",
     ),
+    "two insertions that a bracket keeps apart": (
+        "def f():\n    out = make(\n        size,\n    )\n\n    launch(out)\n",
+        "def f():\n    out = make(\n        size,\n    )\n    out = alias\n\n    launch(out)\n",
+        "def f():\n    out = make(size)\n    part = cut(\n        out,\n    )\n\n    launch(out)\n",
+    ),
     "one expression": ("a = b + c\n", "a = x + c\n", "a = b + y\n"),
     "another callee": ("f(a)\n", "f(a, k=1)\n", "g(a)\n"),
     "a comprehension": ("[a for a, b in c]\n", "[x for a, b in c]\n", "[a for a, b in y]\n"),

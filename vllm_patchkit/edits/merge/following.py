@@ -90,13 +90,13 @@ class LineFollower:
         return [line for line in lines if is_significant(self._base.stripped[line])]
 
     def _needed_lines(self) -> range:
-        """The hunk's old lines. An insertion needs the lines on both sides of it."""
+        """The hunk's old lines. An insertion needs a significant line on each side of it."""
         start, stop = self._hunk.start, self._hunk.stop
         stripped = self._base.stripped
         if any(stripped[start:stop]):
             return range(start, stop)
-        before = [line for line in range(self._scope.start, start) if stripped[line]]
-        after = [line for line in range(stop, self._scope.stop) if stripped[line]]
+        before = self._significant(range(self._scope.start, start))
+        after = self._significant(range(stop, self._scope.stop))
         if not before or not after:
             return range(0)
         return range(before[-1], after[0] + 1)

@@ -22,6 +22,7 @@ from vllm_patchkit.edits.merge.text_file import (
 )
 from vllm_patchkit.edits.merge.units import units_of
 from vllm_patchkit.edits.merge.values import Lines, Step
+from vllm_patchkit.edits.python.nodes import Function
 
 _CONTEXT = 3  # a hunk is unchanged if upstream left this many lines on each side of it
 _BOTH_CHANGED = "upstream changed the same lines"
@@ -381,12 +382,26 @@ class Placer:
         is_between = first is not None and last is not None
         if is_between and not any(map(is_significant, self.base.stripped[first:last])):
             return step._replace(detail="upstream rewrote the lines around it")
+        if self._has_other_neighbours(step, home):
+            return step.refused("upstream has other statements where the patch adds its own")
         shift = len(home.new.indent) - len(home.old.indent)
         depth = max(next_depth(self.base.lines, stop) + shift, next_depth(step.patched, 0))
         if step.patched and next_depth(home.file.lines, step.new.stop) > depth + 1:
             return step.refused("upstream's new lines would become part of the patch's")
         detail = "upstream changed lines near it"
         return step._replace(outcome="merged", detail=detail, result=step.patched)
+
+    def _has_other_neighbours(self, step: Step, home: Home) -> bool:
+        """Whether new lines of a function would stand between other statements than they did.
+
+        The unchanged line beside them may be no more than a blank line or a closing bracket.
+        """
+        is_insertion = not any(map(is_significant, step.base.lines))
+        if not is_insertion or not isinstance(home.old.node, Function) or not home.new.node:
+            return False
+        old = self.base.statements_around(home.old, step.base.start)
+        new = home.file.statements_around(home.new, step.new.start)
+        return not all(map(is_like, old, new))
 
     def _beside_upstream(self, step: Step, home: Home) -> Step:
         """The step for hunks that touch or overlap a change of upstream's."""

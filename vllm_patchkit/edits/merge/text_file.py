@@ -181,6 +181,14 @@ class TextFile:
                 depth += (last in OPENERS) - (last in CLOSERS)
         return found
 
+    def statements_around(self, region: Region, line: int) -> tuple[str, str]:
+        """The first lines of the region's last statement above a line, and of its next one."""
+        assert self.python and region.node
+        starts = [self.python.line(each) - 1 for each in nodes.all_clauses(region.node)]
+        above = [self.stripped[start] for start in starts if start < line]
+        below = [self.stripped[start] for start in starts if start >= line]
+        return "".join(above[-1:]), "".join(below[:1])
+
     @cached_property
     def import_lines(self) -> set[int]:
         """The lines of all imports."""
