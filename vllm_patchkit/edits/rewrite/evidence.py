@@ -17,6 +17,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes, scope
+from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
 from vllm_patchkit.edits.rewrite.matching import Match, search
@@ -89,15 +90,16 @@ def _renamed_sibling(action: BaseAction, result: Match, others: list[ast.AST]) -
     if targets - _mentions(others).keys():
         return None
     for node in others:
-        if isinstance(node, ast.expr) and type(node) is type(found) and _is_like(node, found):
-            has_the_change = not action.adds_statements and _entries(found) <= _entries(node)
-            if not has_the_change:
-                return node
+        if not isinstance(node, ast.expr) or type(node) is not type(found):
+            continue
+        has_the_change = not action.adds_statements and _entries(found) <= _entries(node)
+        if not has_the_change and _is_like(node, found, action.source):
+            return node
     return None
 
 
-def _is_like(other: ast.expr, result: ast.expr) -> bool:
-    """Whether one's name is a part of the other's, or the two have much the same entries."""
+def _is_like(other: ast.expr, result: ast.expr, source: Source) -> bool:
+    """Whether one's name holds the other's, or they have much the same entries and the same use."""
     if isinstance(other, ast.Call) and isinstance(result, ast.Call):
         if _dotted(other.func) == _dotted(result.func):
             return False  # `find` tells the two apart by their arguments
@@ -106,7 +108,9 @@ def _is_like(other: ast.expr, result: ast.expr) -> bool:
         if len(shorter) >= _SHORTEST_NAME_PART and shorter in longer:
             return True
     theirs, ours = _entries(other), _entries(result)
-    return 3 * len(theirs & ours) >= 2 * len(theirs) > 0 and len(ours - theirs) <= 1
+    if not theirs or 3 * len(theirs & ours) < 2 * len(theirs) or len(ours - theirs) > 1:
+        return False
+    return type(source.parents[other]) is type(source.parents[result])
 
 
 def _entries(container: ast.expr) -> set[object]:
