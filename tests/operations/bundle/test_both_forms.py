@@ -43,7 +43,7 @@ def test_bundles_and_apply_converge_on_one_stored_state(bundle, launch, site, ca
 
 
 def test_a_tree_that_has_the_result_is_left_alone(bundle, launch, site):
-    script = bundle()
+    script = bundle("--no-guard")
     site.write(A, PATCHED)
     before = site.fingerprint()
     launch(script).exits(0).says("nothing to do")
