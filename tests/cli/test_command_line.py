@@ -49,7 +49,7 @@ def test_a_wrong_command_changes_nothing(site, words, code):
 
 
 def test_allow_unmatched_touches_nothing_and_runs_the_command(site, catalog):
-    on("apply", site, catalog).exits(0)
+    on("apply", site, catalog, extra=["--no-guard"]).exits(0)
     catalog.manifest("m", ["x"], versions="==1")
     before = site.fingerprint()
     patchkit("apply", "--target", site, "--allow-unmatched", "--", "echo", "up").exits(0).says(

@@ -54,7 +54,7 @@ def test_an_empty_selection_takes_everything_out(site, catalog):
     before = site.snapshot()
     on("apply", site, catalog, "x").exits(0)
     catalog.manifest("none", versions="==9.0.0")
-    assert on("apply", site, catalog).exits(0).json["removed"] == ["x"]
+    assert on("apply", site, catalog, extra=["--no-guard"]).exits(0).json["removed"] == ["x"]
     assert site.snapshot() == before
 
 

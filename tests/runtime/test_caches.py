@@ -125,7 +125,7 @@ def test_giving_up_the_guard_does_not_bring_the_old_cache_back(venv, patch, usua
 
 def test_a_kernel_source_keeps_its_new_time_where_no_guard_may_run(site, catalog, patch):
     site.install({KERNEL: "old\n"}, project="flashinfer_python")
-    catalog.overlay("k", KERNEL, "new\n")
+    catalog.overlay("k", KERNEL, "new\n", over="old\n")
     before = (site.root / KERNEL).stat().st_mtime
     patch("k", target=site)
     assert (site.root / KERNEL).stat().st_mtime >= before

@@ -254,7 +254,8 @@ def test_pip_and_patchkit_may_import_a_broken_package(venv, patch):
         run(venv.python, "-Pm", name).exits(0).says("serves 1")
 
 
-def test_a_target_whose_pth_files_may_not_be_read_says_so(site, patch):
+def test_a_target_whose_pth_files_may_not_be_read_says_so(site, patch, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(site.root))
     site.install({A: "x = 1\n"})
     assert "no Python is known to start the guard" in patch(target=site).notes[0]
 

@@ -213,8 +213,9 @@ class Delivery:
                 return
             if is_checkout:
                 self._starter = guard_starters.sitecustomize_for(root)
-        if not (is_site or self._runs_command or (self._starter and is_on_path)):
-            self._is_started = False
+        self._is_started = is_site or self._runs_command or bool(self._starter and is_on_path)
+        # Any other folder is no Python's yet, as when an image is being put together.
+        if not self._is_started and (is_on_path or is_checkout):
             self._notes.append(
                 f"no Python is known to start the guard in {root}: name the server's venv with "
                 "--target, or give its command after --"
