@@ -16,6 +16,12 @@ MERGES = {
     "two statements": ("a = 1\nb = 2\n", "a = 3\nb = 2\n", "a = 1\nb = 4\n", "a = 3\nb = 4\n"),
     "after a changed statement": ("a = 1\n", "a = 1\ng()\n", "a = 2\n", "a = 2\ng()\n"),
     "two arguments": (CALL, CALL.replace("a=1", "a=3"), CALL.replace("b=2", "b=4"), BOTH_ARGUMENTS),
+    "the same argument in another call": (
+        CALL + FAR + "g" + CALL,
+        CALL.replace("a=1", "quantized=True,\n    a=1") + FAR + "g" + CALL,
+        CALL + FAR + "g" + CALL.replace("a=1", "quantized=True,\n    a=1"),
+        (CALL + FAR + "g" + CALL).replace("a=1", "quantized=True,\n    a=1"),
+    ),
     "a deleted block, and the next statement": (
         BLOCK + "x = 1\n",
         "x = 1\n",

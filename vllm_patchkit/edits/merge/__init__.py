@@ -196,7 +196,7 @@ class _Merger:
         self._repeats |= checks.repeated_on_purpose(base, patched)
         steps = Placer(base, patched, new, self._search, self._patch_adds).steps()
         if new:
-            steps = checks.without_adding_again(base, new, steps)
+            steps = checks.without_adding_again(base, patched, new, steps)
             steps = checks.without_overridden(patched, new, steps)
             steps = writing.compared_with_git(base, patched, new, steps)
         for step in steps:

@@ -71,16 +71,25 @@ def keeping_moves_whole(steps: Sequence[Step]) -> list[Step]:
     return checked
 
 
-def without_adding_again(base: TextFile, new: TextFile, steps: Sequence[Step]) -> list[Step]:
-    """One file's steps, with a conflict for each whose new lines upstream has added elsewhere."""
+def without_adding_again(
+    base: TextFile, patched: TextFile, new: TextFile, steps: Sequence[Step]
+) -> list[Step]:
+    """One file's steps, with a conflict for each that inserts what upstream has added elsewhere.
+
+    That is about statements. The same argument in another call is not the same thing.
+    """
     gained = _growth(base.lines, new.lines)
     for step in steps:
         gained.subtract(_growth(step.base.lines, step.new.lines))
     checked = []
     for step in steps:
-        added = +_growth(step.new.lines, step.result)
-        if step.outcome != "conflict" and added and all(gained[line] > 0 for line in added):
-            step = step.refused("upstream has added the same lines in another place")
+        growth = _growth(step.new.lines, step.result)
+        added = [line for line, count in growth.items() if count > 0]
+        is_insertion = step.outcome != "conflict" and bool(added) and not -growth
+        if is_insertion and all(gained[line] > 0 for line in added):
+            lines = [n for hunk in step.hunks for n in range(hunk.new_start, hunk.new_stop)]
+            if not patched.python or not patched.statement_lines.isdisjoint(lines):
+                step = step.refused("upstream has added the same lines in another place")
         checked.append(step)
     return checked
 

@@ -397,7 +397,7 @@ class Placer:
         The unchanged line beside them may be no more than a blank line or a closing bracket.
         """
         is_insertion = not any(map(is_significant, step.base.lines))
-        if not is_insertion or not isinstance(home.old.node, Function) or not home.new.node:
+        if not is_insertion or not isinstance(home.old.node, Function):
             return False
         old = self.base.statements_around(home.old, step.base.start)
         new = home.file.statements_around(home.new, step.new.start)

@@ -181,10 +181,17 @@ class TextFile:
                 depth += (last in OPENERS) - (last in CLOSERS)
         return found
 
+    @cached_property
+    def statement_lines(self) -> set[int]:
+        """The lines on which a statement starts."""
+        source = self.python
+        return (
+            {source.line(each) - 1 for each in nodes.all_clauses(source.tree)} if source else set()
+        )
+
     def statements_around(self, region: Region, line: int) -> tuple[str, str]:
         """The first lines of the region's last statement above a line, and of its next one."""
-        assert self.python and region.node
-        starts = [self.python.line(each) - 1 for each in nodes.all_clauses(region.node)]
+        starts = sorted(self.statement_lines.intersection(range(region.start, region.stop)))
         above = [self.stripped[start] for start in starts if start < line]
         below = [self.stripped[start] for start in starts if start >= line]
         return "".join(above[-1:]), "".join(below[:1])
