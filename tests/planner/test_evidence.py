@@ -194,6 +194,11 @@ def test_fixed_when_retires_a_patch_that_cannot_prove_itself(site, catalog):
         ),
         ({"find": "['a', $$$]", "add_item": "'z'"}, "x = ['a', 'b', 'z']\ny = ['b', 'a']\n"),
         ({"find": "launch($$$)", "insert_after": "sync()"}, "launch(a)\nsync()\nlaunch_v2(b)\n"),
+        (replace("GRID = 512", "GRID = 4096"), "if a:\n  GRID = 4096\nelse:\n  from b import *\n"),
+        (
+            {"find": "$Y = run($X)", "insert_after": "sync()", "repeats": True},
+            "x = run(a)\nsync()\nuse(run(b))\n",
+        ),
         ({"find": "f($$$)", "add_argument": "k=1", "repeats": True}, "f(a, k=1)\ng(b)\n"),
     ],
 )
@@ -240,6 +245,14 @@ def test_an_edit_by_hand_is_proved_by_undoing_it(site, catalog, kind, also, stat
     short_patch(catalog, kind)
     (site.root / A).write_text(SHIPPED.replace("g(a)", "False") + also)
     assert on("status", site, catalog, "p").states == {"p": state}
+
+
+@pytest.mark.parametrize("new", ["return False  # patched", "# patched\n    return False"])
+def test_a_scripts_marker_is_undone_with_its_edit(site, catalog, new):
+    site.install({A: SHIPPED})
+    short_patch(catalog, "rewrite")
+    (site.root / A).write_text(SHIPPED.replace("return g(a)", new))
+    assert on("status", site, catalog, "p").states == {"p": "applied"}
 
 
 def test_the_other_edits_of_an_old_script_are_undone_too(site, catalog):

@@ -48,6 +48,14 @@ TWICE = [
         replace("if z:\n  c()", "if x:\n  b()\nelif z:\n  c()"),
         "if x:\n  a()\nelif z:\n  c()\n",
     ),
+    (after("out = f(x)", "out *= s"), "def g():\n  out = f(x)\n  out = out * s\n"),
+    (after("a()", "assert m.ok, 'it is not ready yet'"), "a()\nassert k, 'it is not ready yet'\n"),
+    (after("a()", "p.add_argument('--n')"), "a()\ng.add_argument('-n', '--n', type=int)\n"),
+    (after("a()", "MAX = 64"), "a()\nif big:\n  MAX = 128\nelse:\n  MAX = 256\n"),
+    (after("c = C(\n  size=1)", "size = 2"), "c = C(size=1)\nz()\nsize = 3\n"),
+    (replace("[a, $$$]", "[a, Pass(), $$$]"), "passes = [a, b, Pass()]\n"),
+    ({"find": "M = {$$$}", "add_item": "'new': 1"}, "M = {'a': 0}\nM['new'] = 2\n"),
+    ({"append": "M['new'] = 1"}, "M = {'new': 2}\n"),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),
@@ -87,6 +95,13 @@ def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source)
         (after("self.n = $N", "self.n = 2"), "def __init__(self):\n  self.n = 1\n"),
         (after("a()", "k = Norm(size, eps=cfg.eps)"), "a()\nq = Norm(size, eps=cfg.eps)\n"),
         (replace("f(a, b, c, d, e)", "f(a, b, c, d)"), "f(a, b, c, d, e)\nf(a, b, c, d, k=1)\n"),
+        (after("a()", "if big:\n  MAX = 128"), "MAX = 64\na()\n"),
+        (after("a()", "MAX = None"), "a()\nif big:\n  MAX = 128\n"),
+        (after("A, B = f()", "A = 2"), "A, B = f()\n"),
+        (after("a()", "return False"), "def f():\n  a()\n  b()\n  return False\n"),
+        (after("a()", "if b:\n  end()\n  raise E()"), "if c:\n  end()\n  raise E()\na()\n"),
+        (after("a()", "log('%s', y)"), "log('%s', x)\na()\n"),
+        (replace("has_fi()", "False"), "def f():\n  run(inplace=False)\n  return has_fi()\n"),
         (after("LIMIT = $N", "LIMIT = min(8, $N)"), "LIMIT = 16\n"),
         (after("import a.b", "import a.c"), "import a.b\n"),
         (replace("{'a': 1}", "{'a': 1, 'k': 2}"), "d = {'a': 1}\ne = {'k': 3}\n"),
@@ -128,6 +143,7 @@ def test_a_definition_that_upstream_has_elsewhere_is_fixed(apply):
             "from math import pow\nfrom operator import pow\n",
         ),
         ({"add_import": "from math import pow"}, "from math import e, pow\ndef pow(): ...\n"),
+        ({"add_import": "from math import e, pow"}, "from math import pow\nfrom op import pow\n"),
         ({"append": PICK}, f"{PICK}\nif a:\n    pick = other\n"),
         (after("a = 1", PICK), f"a = 1\n{PICK}\nfrom b import pick\n"),
         ({"find": "d = {$$$}", "add_item": "'k': 2"}, "d = {'k': 1, 'a': 0, 'k': 2}\n"),
@@ -210,6 +226,14 @@ def test_new_refuses_a_diff_whose_key_the_target_has(site, catalog, tmp_path):
     assert not (catalog.root / "patches/p").exists()
 
 
+@pytest.mark.parametrize("below", ["MAX = 128\n", "if big:\n    MAX = 128\n"])
+def test_line_numbers_do_not_let_a_diff_add_what_upstream_sets_further_down(site, catalog, below):
+    site.install({A: TABLE + below})
+    catalog.write("patches/p/p.diff", unified(TABLE, f"MAX = 64\n{TABLE}"))
+    catalog.patch("p", {"diff": "p.diff"})
+    on("apply", site, catalog, "p").exits(1).says("`MAX` is defined twice")
+
+
 def test_a_diff_whose_result_is_overridden_is_not_fixed(site, catalog):
     made = TABLE.replace("{\n", "{\n    'k': 1,\n")
     site.install({A: made.replace("}", "    'k': 2,\n}")})
@@ -257,3 +281,21 @@ def test_new_code_that_can_run_is_added(apply, body):
 )
 def test_old_code_may_be_cut_off_and_a_yield_need_not_run(apply, edit):
     apply("def f():\n  a()\n", edit).exits(0)
+
+
+def test_a_statement_that_is_moved_to_where_it_cannot_run_is_a_conflict(apply):
+    edits = replace("sync()\nprep()", "prep(1)"), after("run($X)", "sync()")
+    apply("def f():\n  sync()\n  prep()\n  return run(x)\n", *edits).exits(1).says("cannot run")
+
+
+def test_a_result_that_cannot_run_is_not_fixed(apply):
+    source = "def f():\n  return run(x)\n  sync()\n"
+    apply(source, after("run($X)", "sync()")).exits(1).says("cannot run")
+
+
+def test_a_diff_adds_no_code_that_cannot_run(site, catalog):
+    source = "def f():\n  return run(x)\n"
+    site.install({A: source})
+    catalog.write("patches/p/p.diff", unified(source, f"{source}  sync()\n"))
+    catalog.patch("p", {"diff": "p.diff"})
+    on("apply", site, catalog, "p").exits(1).says("cannot run")

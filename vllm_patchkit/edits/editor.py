@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from vllm_patchkit.edits import overlay, removal, repeats, rewrite, undoing
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.edits.python.dead_code import dead_code_problems
 from vllm_patchkit.model.patches import Diff, Edit, Overlay, Patch, Removal, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.record import Record
-from vllm_patchkit.runtime.trees import Layered, Tree
+from vllm_patchkit.runtime.trees import Tree
 
 
 @dataclass(frozen=True)
@@ -56,27 +55,6 @@ def kind_of(edit: Edit) -> str:
             return "overlay"
         case Removal():
             return "remove"
-
-
-def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
-    """What one patch, with these effects on the tree `before`, makes twice or adds in vain."""
-    changes: dict[str, File | None] = {}
-    tree = Layered(before, changes)
-    made: dict[str, list[repeats.MadeEdit]] = {}
-    for edit, effect in effects:
-        for path, new in effect.changes.items():
-            if isinstance(edit, Rewrite | Diff) and new and (old := tree.read(path)):
-                made.setdefault(path, []).append(repeats.MadeEdit(edit, old.data, new.data))
-        changes.update(effect.changes)
-    return [problem for path in made for problem in file_problems(path, made[path])]
-
-
-def file_problems(path: str, made: Sequence[repeats.MadeEdit]) -> list[Problem]:
-    """The same for one file, and the edits that one patch has made in it."""
-    problems = repeats.duplicate_problems(path, made)
-    if any(isinstance(each.edit, Rewrite) for each in made):
-        problems += dead_code_problems(path, made[0].before, made[-1].after)
-    return problems
 
 
 class Editor:
@@ -149,8 +127,6 @@ class Editor:
                 raise
             data = file.data
         if data == file.data:
-            earlier = rewrite.earlier_versions(edit, data, neighbours)
-            repeats.refuse_if_overridden(edit, edit.file, data, earlier)
             return Effect((edit.file,))
         repeats.refuse_result_beside_match(edit, file.data, results)
         self._check_base(edit.file, edit.base_sha256)
@@ -190,6 +166,9 @@ class Editor:
             "read that code; if upstream has the fix, add a `fixed_when` that shows it, and "
             "otherwise update `find` for this version"
         )
+        if self._record.shows_change(edit.file, self._baseline.read(edit.file)):
+            message += "; the file differs from RECORD, and by more than the selected edits"
+            remedy = f"if a script has made this change, drop it from the script; or {remedy}"
         text = file.data.splitlines()[doubt.line - 1].decode(errors="replace")
         excerpt = f"{doubt.line:4} | {text[:160]}"
         problem = Problem(message, remedy, file=edit.file, line=doubt.line, excerpt=excerpt)
@@ -205,12 +184,8 @@ class Editor:
             if not by_hand:
                 raise
             result = diff.apply(edit, tree, by_hand)
-        for path in result.paths:
-            if path in result.changes:
-                self._check_base(path, edit.base_sha256)
-            elif file := tree.read(path):
-                earlier = diff.earlier_versions(edit, path, file.data)
-                repeats.refuse_if_overridden(edit, path, file.data, earlier)
+        for path in result.changes:
+            self._check_base(path, edit.base_sha256)
         return Effect(
             result.paths, result.changes, warnings=result.warnings, left_out=result.left_out
         )

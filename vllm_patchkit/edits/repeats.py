@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from vllm_patchkit.edits.python import duplicates
+from vllm_patchkit.edits.python import duplicates, nodes
 from vllm_patchkit.edits.python.duplicates import Duplicate, Key
 from vllm_patchkit.edits.python.items import Kind
 from vllm_patchkit.edits.python.source import Source, load, parsed
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.model.patches import Action, Diff, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
@@ -49,31 +49,26 @@ def duplicate_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     return problems
 
 
-def refuse_if_overridden(
-    edit: Rewrite | Diff, path: str, data: bytes, earlier_versions: Iterable[bytes]
-) -> None:
-    """Refuses a result that is there already, but shares a name or a key with other code.
-
-    `earlier_versions` are the file without the result. They are asked for only if need be.
-    """
-    source = parsed(path, data)
-    if edit.repeats or source is None or not duplicates.has_overrides(source):
-        return
-    before = next(iter(earlier_versions), data)
-    for duplicate in _new_duplicates(path, before, data, with_statements=False).values():
-        if duplicate.overrides and _is_refused(MadeEdit(edit, before, data), path, duplicate):
-            message = f"the edit's result is there, but {duplicate.describe(source)}"
+def override_problems(path: str, made: MadeEdit) -> list[Problem]:
+    """A problem if other code takes the place of a result that the file has already."""
+    for pair in _new_duplicates(path, made.before, made.after, with_statements=False).values():
+        may_lose = pair.is_first_new or pair.first.kind is Kind.KEY
+        if pair.overrides and may_lose and _is_refused(made, path, pair):
+            source = load(made.after)
+            message = f"the edit's result is there, but {pair.describe(source)}"
             remedy = f"use `replace` on the one that counts; if both are meant, {_IF_MEANT}"
-            raise ConflictError(_problem(path, source, duplicate.lines, message, remedy))
+            return [_problem(path, source, pair.lines, message, remedy)]
+    return []
 
 
 def refuse_result_beside_match(edit: Rewrite, data: bytes, results: list[int]) -> None:
     """Refuses to edit a match of `find` while the edit's result stands on these lines.
 
     Upstream may have made the change and added new code that matches. The file alone cannot tell
-    that from a patch which makes one place like its sibling.
+    that from a patch which makes one place like its sibling. A result with no name in it, such as
+    `False`, is everywhere, and says nothing of upstream.
     """
-    if results and not edit.repeats:
+    if results and not edit.repeats and _has_a_name(edit):
         message = f"`find` matches, but the edit's result stands at line {results[0]} already"
         remedy = (
             "if upstream has made the change there, add a `fixed_when`; otherwise narrow the edit "
@@ -86,31 +81,41 @@ def _is_refused(made: MadeEdit, path: str, duplicate: Duplicate) -> bool:
     edit = made.edit
     if edit.repeats:
         return False
-    if isinstance(edit, Diff):
-        from vllm_patchkit.edits import diff
-
-        # Its context keeps a diff from repeating a statement.
-        if not duplicate.overrides:
-            return False
-        return not (_is_rebinding(duplicate) and diff.fits_in_place(edit, path, made.before))
+    if isinstance(edit, Diff):  # its context keeps it from repeating a statement
+        return duplicate.overrides and not _is_rebinding(edit, path, made.before, duplicate)
     if edit.action is Action.ADD_IMPORT:  # it leaves out the names that are imported in time
         return duplicate.overrides
     if duplicate.first.kind is duplicate.second.kind is Kind.ASSIGNMENT:
-        # Whoever quotes the first assignment in `find` knows of it.
-        assigns = rf"(?m)^\s*{re.escape(str(duplicate.first.label))}\s*[:=]"
-        return not re.search(assigns, edit.find or "")
+        # Whoever quotes an assignment in `find` knows of it.
+        quoted = ast.walk(parse_pattern(edit.find or "").tree)
+        targets = (node for node in quoted if isinstance(getattr(node, "ctx", None), ast.Store))
+        return str(duplicate.first.label) not in map(ast.unparse, targets)
     return True
 
 
-def _is_rebinding(duplicate: Duplicate) -> bool:
-    """Whether it is a kind of override that upstream's own releases make on purpose.
+def _is_rebinding(edit: Diff, path: str, data: bytes, duplicate: Duplicate) -> bool:
+    """Whether a diff overrides a name as upstream's releases do, in the file that it was made on.
 
     They bind an assigned name anew, and replace a definition or an import under a condition.
     """
-    first, second = duplicate
+    from vllm_patchkit.edits import diff
+
+    first, second = duplicate.first, duplicate.second
     if first.kind is Kind.ASSIGNMENT:
-        return not isinstance(first.holder, ast.ClassDef)
-    return first.kind is not second.kind and first.branches != second.branches
+        is_usual = not isinstance(first.holder, ast.ClassDef) or first.branches != second.branches
+    else:
+        is_usual = first.kind is not second.kind and first.branches != second.branches
+    # Line numbers say nothing of what upstream has added further down.
+    if duplicate.is_first_new and (first.kind, second.kind) != (Kind.ASSIGNMENT, Kind.DEFINITION):
+        return is_usual and diff.is_made_on(edit, path, data)
+    return is_usual and diff.fits_in_place(edit, path, data)
+
+
+def _has_a_name(edit: Rewrite) -> bool:
+    if edit.action is not Action.REPLACE:
+        return True  # the result of an addition holds its anchor
+    clauses = nodes.all_clauses(parse_pattern(edit.code).tree)
+    return any(isinstance(word, str) for each in clauses for word in nodes.header_words(each))
 
 
 def _new_duplicates(

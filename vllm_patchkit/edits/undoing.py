@@ -24,6 +24,18 @@ class _Guess(NamedTuple):
     left: Sequence[TextEdit]
 
 
+def earlier_versions(
+    edit: TextEdit, path: str, data: bytes, edits: Sequence[TextEdit]
+) -> Iterator[bytes]:
+    """The ways in which the file may have read before one of its `edits` was made."""
+    if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff  # late, since most plans have no diff
+
+        return diff.earlier_versions(edit, path, data)
+    others = [other for other in edits if isinstance(other, Rewrite) and other is not edit]
+    return rewrite.earlier_versions(edit, data, others)
+
+
 def made_by_hand(edits: Sequence[TextEdit], path: str, data: bytes, shipped: str) -> list[TextEdit]:
     """Those of the edits that, if undone, leave the file with the hash `shipped`; or none."""
     # The search goes on where it has passed over the fewest guesses, and then from the latest.
@@ -46,25 +58,14 @@ def made_by_hand(edits: Sequence[TextEdit], path: str, data: bytes, shipped: str
 def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterator[_Guess]:
     """The last edit that is left, undone in each way, and then kept as it is."""
     *left, edit = guess.left
-    if isinstance(edit, Diff):
-        from vllm_patchkit.edits import diff  # late, since most plans have no diff
-
-        versions = diff.earlier_versions(edit, path, guess.data)
-    else:
-        others = [other for other in edits if isinstance(other, Rewrite) and other is not edit]
-        versions = rewrite.earlier_versions(edit, guess.data, others)
-    for version in versions:
+    for version in earlier_versions(edit, path, guess.data, edits):
         yield _Guess(version, [*guess.undone, edit], left)
     yield guess._replace(left=left)
 
 
 def undone(edit: TextEdit, path: str, data: bytes) -> bytes | None:
     """The file without the edit's results, proven or not; None if they cannot be taken out."""
-    if isinstance(edit, Diff):
-        from vllm_patchkit.edits import diff
-
-        return next(diff.earlier_versions(edit, path, data), None)
-    return next(rewrite.earlier_versions(edit, data, ()), None)
+    return next(earlier_versions(edit, path, data, ()), None)
 
 
 def may_hold(edit: Edit, path: str, data: bytes) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files, result_problems
+from vllm_patchkit.edits.checks import result_problems
+from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
 from vllm_patchkit.model.results import EditResult, PatchResult, State

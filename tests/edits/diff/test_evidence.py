@@ -90,3 +90,15 @@ def test_a_moved_hunk_does_not_land_in_a_twin_of_its_changed_code(line):
     text = unified(old, f"{head}k = fixed(3){tail}")
     head, _, tail = old.rpartition(line)
     conflicts(text, f"{PAD}{head}{line} + 1{tail}", "may be its own code, changed")
+
+
+def test_a_twin_that_has_slid_to_the_stated_line_is_no_place(tmp_path):
+    body = "".join(f"        {name} = step({n})\n" for n, name in enumerate("hijklmn"))
+
+    def module(*methods):
+        return "class M:\n" + "".join(f"    def {name}(s):\n{code}\n" for name, code in methods)
+
+    old = module(("prefill", body), ("decode", body))
+    new = module(("prefill", body), ("decode", body.replace("step(3)", "fixed(3)")))
+    swapped = module(("decode", body.replace("step(3)", "step(3, 1)")), ("prefill", body))
+    conflicts(Repository(tmp_path / "r", old, new).diff(), swapped, "may be its own code")

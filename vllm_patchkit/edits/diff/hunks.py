@@ -182,9 +182,9 @@ class _Placer:
         [match] = matches
         if match.applied:
             self._check_result(index, match, has_moved=not in_place)
-        elif not in_place and not self._next_hunk_confirms(index, match):
+        elif not in_place or self._may_be_in_place_by_chance(index, match):
             rival = self.evidence.drifted_old_code(matcher, match, self._room_for(index, match))
-            if rival is not None:
+            if rival is not None and not self._next_hunk_confirms(index, match):
                 raise messages.look_alike(matcher, match, rival)
         if not match.applied and not matcher.old and not self.trusts_line_numbers:
             reason = "has no context, and was made from another version of this file"
@@ -207,10 +207,18 @@ class _Placer:
                 raise messages.unproven_result(matcher, match, old_code=None)
             if max(matcher.leading, matcher.trailing) < USUAL_CONTEXT:
                 old_code = self.evidence.similar_line_nearby(matcher, match)
-        elif has_moved:
+        elif has_moved or not self.trusts_line_numbers:
             old_code = self.evidence.drifted_old_code(matcher, match, self._room_for(index, match))
         if old_code is not None:
             raise messages.unproven_result(matcher, match, old_code)
+
+    def _may_be_in_place_by_chance(self, index: int, match: Match) -> bool:
+        """Whether a twin may have slid to the hunk's line. Among equal twins, the line decides."""
+        matcher = self.matchers[index]
+        if self.trusts_line_numbers or matcher.is_anchored:
+            return False
+        room = self._room_for(index, match)
+        return len(matcher.matches_within(room.start, room.stop)) == 1
 
     def _room_for(self, index: int, match: Match) -> range:
         """The lines between the hunks before and after this one."""

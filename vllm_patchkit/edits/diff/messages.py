@@ -64,7 +64,7 @@ def unproven_result(matcher: HunkMatcher, match: Match, old_code: int | None) ->
 
 
 def look_alike(matcher: HunkMatcher, match: Match, rival: int) -> ConflictError:
-    """The error for a hunk that fits away from its stated line, while like code is at `rival`."""
+    """The error for a hunk that fits, while code much like it is at `rival`."""
     reason = f"fits at line {match.start + 1}, but this may be its own code, changed"
     return conflict(matcher, reason, rival, MORE_CONTEXT)
 

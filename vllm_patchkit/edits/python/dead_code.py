@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.source import parsed
+from vllm_patchkit.edits.python.source import Source, parsed
 from vllm_patchkit.runtime.errors import Problem
+
+_CATCHING = re.compile("suppress|ignore|catch|raises|ExitStack")
 
 
 def dead_code_problems(path: str, old: bytes, new: bytes) -> list[Problem]:
@@ -16,17 +19,17 @@ def dead_code_problems(path: str, old: bytes, new: bytes) -> list[Problem]:
 
     It may well make old code dead, as an early `return` does.
     """
-    before, after = parsed(path, old), parsed(path, new)
+    after = parsed(path, new)
+    dead = _dead_statements(after.tree) if after else {}
+    before = parsed(path, old) if dead else None
     if before is None or after is None:
         return []
-    dead = _dead_statements(after.tree)
-    if not dead:
-        return []
-    added = _counted(nodes.all_clauses(after.tree)) - _counted(nodes.all_clauses(before.tree))
-    newly_dead = _counted(dead) - _counted(_dead_statements(before.tree))
+    had, has = _counted(nodes.all_clauses(before.tree)), _counted(nodes.all_clauses(after.tree))
+    now_dead, was_dead = _counted(dead), _counted(_dead_statements(before.tree))
     for statement, cause in dead.items():
-        key = nodes.fingerprint(statement)
-        if added[key] and newly_dead[key]:
+        key, cause_key = nodes.fingerprint(statement), nodes.fingerprint(cause)
+        is_cut_off = now_dead[key] <= had[key] and has[cause_key] > had[cause_key]
+        if now_dead[key] > was_dead[key] and not is_cut_off:
             word = type(cause).__name__.lower().removeprefix("async").removesuffix("star")
             message = f"the new code cannot run, since it follows the `{word}` at line "
             message += str(after.line(cause))
@@ -36,6 +39,11 @@ def dead_code_problems(path: str, old: bytes, new: bytes) -> list[Problem]:
             excerpt = after.excerpt([after.line(cause), after.line(statement)])
             return [Problem(message, remedy, file=path, line=after.line(cause), excerpt=excerpt)]
     return []
+
+
+def has_dead_code(source: Source) -> bool:
+    """Whether any statement of the file cannot run."""
+    return bool(_dead_statements(source.tree))
 
 
 def _counted(clauses: Iterable[ast.AST]) -> Counter[object]:
@@ -55,8 +63,8 @@ def _dead_statements(tree: ast.Module) -> dict[ast.stmt, ast.stmt]:
 
 
 def _is_yield(statement: ast.stmt) -> bool:
-    """A `yield` makes its function a generator, though it never runs."""
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Yield)
+    """A bare `yield` makes its function a generator, though it never runs."""
+    return nodes.same(statement, ast.Expr(ast.Yield(None)))
 
 
 def _always_leaves(statement: ast.stmt) -> bool:
@@ -67,7 +75,7 @@ def _always_leaves(statement: ast.stmt) -> bool:
         case ast.If():
             return _block_always_leaves(statement.body) and _block_always_leaves(statement.orelse)
         case ast.With() | ast.AsyncWith():
-            may_catch = nodes.header_words(statement) & {"suppress", "raises", "ExitStack"}
+            may_catch = any(_CATCHING.search(str(word)) for word in nodes.header_words(statement))
             return _block_always_leaves(statement.body) and not may_catch
         case ast.Try() | ast.TryStar():
             branches = [statement.body + statement.orelse, *(h.body for h in statement.handlers)]

@@ -29,6 +29,7 @@ class Duplicate(NamedTuple):
 
     first: Item
     second: Item
+    is_first_new: bool = False
 
     @property
     def overrides(self) -> bool:
@@ -44,9 +45,7 @@ class Duplicate(NamedTuple):
             what = f"{quote(source.code(item.node).partition(chr(10))[0])} stands"
             if not nodes.same(item.node, self.second.node):
                 what += ", in much the same words,"
-        elif item.kind is Kind.KEY:
-            what = f"the key {quote(source.code(item.node))} stands"
-        elif item.kind is Kind.ENTRY:
+        elif item.kind in (Kind.KEY, Kind.ENTRY):
             what = f"{quote(source.code(item.node))} stands"
         elif item.kind is self.second.kind is Kind.IMPORT:
             what = f"`{item.label}` is imported"
@@ -57,7 +56,7 @@ class Duplicate(NamedTuple):
     @property
     def lines(self) -> list[int]:
         """The lines of the two."""
-        return [getattr(item.node, "lineno", 1) for item in self]
+        return [getattr(item.node, "lineno", 1) for item in (self.first, self.second)]
 
 
 def new_duplicates(
@@ -73,10 +72,8 @@ def new_duplicates(
     for path, items in items_by_scope(after, unchanged, with_statements).items():
         old = _by_label(old_scopes[path])
         for label, new in _by_label(items).items():
-            if 0 < len(old[label]) < len(new):
-                pairs = _duplicates(new)
-                if len(pairs) > len(_duplicates(old[label])):
-                    made[path, label] = max(pairs, key=lambda pair: pair.overrides)
+            if 0 < len(old[label]) < len(new) and (pair := _new_duplicate(old[label], new)):
+                made[path, label] = pair
         for words, pair in _rewordings(old_scopes[path], items):
             made[path, words] = pair
     return made
@@ -101,6 +98,23 @@ def _by_label(items: list[Item]) -> dict[object, list[Item]]:
 # Items with one label
 
 
+def _new_duplicate(old: list[Item], new: list[Item]) -> Duplicate | None:
+    """The worst duplicate among the items of one label, if there are more than before."""
+    pairs = _duplicates(new)
+    if len(pairs) <= len(_duplicates(old)):
+        return None
+    known = {(nodes.fingerprint(item.node), item.imported) for item in old}
+    found = []
+    for first, second, _ in pairs:
+        is_first_new = (nodes.fingerprint(first.node), first.imported) not in known
+        added, other = (first, second) if is_first_new else (second, first)
+        # A new value under a further condition refines the old one.
+        is_refinement = not added.branches.items() <= other.branches.items()
+        if not (is_refinement and added.kind is other.kind is Kind.ASSIGNMENT):
+            found.append(Duplicate(first, second, is_first_new))
+    return max(found, key=lambda pair: pair.overrides, default=None)
+
+
 def _duplicates(items: list[Item]) -> list[Duplicate]:
     """Each of these items of one label that duplicates an earlier one, with that one."""
     found = []
@@ -119,7 +133,9 @@ def _can_both_run(first: Item, second: Item) -> bool:
 
 
 def _is_meant(first: Item, second: Item) -> bool:
-    """Whether Python code usually binds one name twice in this way."""
+    """Whether Python code usually has one thing twice in this way."""
+    if first.kind is Kind.ENTRY and isinstance(first.holder, ast.List | ast.Tuple):
+        return len(first.holder.elts) == 2  # a pair, such as the two sides of a square
     if first.kind is second.kind is Kind.IMPORT:
         # `import a.b` and `import a.c` both bind `a`, to the same module.
         is_plain = all(_is_plain_import(item) for item in (first, second))
@@ -127,8 +143,10 @@ def _is_meant(first: Item, second: Item) -> bool:
     if first.kind is second.kind is Kind.ASSIGNMENT:
         is_loop = any(nodes.inner_clauses(item.node) for item in (first, second))
         is_local = isinstance(first.holder, nodes.Function) and "." not in str(first.label)
-        if is_loop or is_local or first.branches != second.branches:
+        if is_loop or is_local:
             return True  # a variable, and no constant or field
+        if first.branches != second.branches and _is_default(first.node):
+            return True
     if isinstance(first.node, nodes.Definition) and _is_overload(first.node):
         return not (
             isinstance(second.node, nodes.Definition) and nodes.same(first.node, second.node)
@@ -138,6 +156,12 @@ def _is_meant(first: Item, second: Item) -> bool:
         decorators = getattr(first.node, "decorator_list", None)
         return not nodes.same(decorators, second.node.decorator_list)
     return second.kind is Kind.ASSIGNMENT and _builds_on(second.node, str(second.label))
+
+
+def _is_default(assignment: ast.AST) -> bool:
+    """Whether it sets `None`, `False` or the like, which a later branch is to replace."""
+    value = getattr(assignment, "value", None)
+    return value is None or (isinstance(value, ast.Constant) and value.value in (None, 0, 1, ""))
 
 
 def _is_plain_import(item: Item) -> bool:
@@ -182,7 +206,7 @@ def _rewordings(old: list[Item], new: list[Item]) -> Iterator[tuple[Words, Dupli
         ):
             if _may_repeat(added, kept):
                 in_order = sorted((kept, added), key=lambda item: getattr(item.node, "lineno", 0))
-                yield words, Duplicate(*in_order)
+                yield words, Duplicate(in_order[0], in_order[1])
                 break
 
 

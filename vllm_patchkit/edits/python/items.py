@@ -6,6 +6,7 @@ A scope is a module, a class or a function. Items with one label are the same th
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -21,6 +22,9 @@ Branches = dict[ast.AST, int]
 ScopePath = tuple[str, ...]
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
+_EXITS = ast.Return | ast.Raise | ast.Continue | ast.Break
+_NAME = re.compile(r"\w[\w.:-]*")
+_WORDS_OF_A_MESSAGE = 5  # an error's text of this length is not there twice by chance
 
 
 class Kind(Enum):
@@ -29,7 +33,7 @@ class Kind(Enum):
     DEFINITION = auto()
     IMPORT = auto()
     ASSIGNMENT = auto()
-    KEY = auto()
+    KEY = auto()  # of a dict, or an option of a parser
     ENTRY = auto()  # of a list or a set; also a decorator, or a test of an `elif` chain
     STATEMENT = auto()
 
@@ -61,6 +65,8 @@ def items_by_scope(
         for statement, branches in _statements(scope):
             items[path] += _bindings(statement, scope, branches)
             items[path] += _entries(statement, source)
+            for parser, option in _options(statement):
+                items[path].append(Item(Kind.KEY, (parser, option.value), option, scope, branches))
             if with_statements:
                 for label in _labels(statement, source):
                     items[path].append(Item(Kind.STATEMENT, label, statement, scope, branches))
@@ -169,45 +175,80 @@ def _tests(statement: ast.If) -> list[ast.expr]:
 
 
 def _is_listed_once(entry: ast.expr, holder: ast.AST) -> bool:
-    """Whether it is a word, or in a list a name such as `Kind.FP8`. Sizes and types may repeat."""
-    match entry:
-        case ast.Constant(str(text)):
-            return len(text) > 1
-        case ast.Name(name) | ast.Attribute(ast.Name(name)):
-            return isinstance(holder, ast.List) and name[0].isupper() and not name.isupper()
-    return False
+    """Whether it is a word, or in a list anything but a constant. Sizes and types may repeat."""
+    if isinstance(entry, ast.Constant):
+        return isinstance(entry.value, str) and len(entry.value) > 1
+    return isinstance(holder, ast.List) and not isinstance(entry, ast.UnaryOp)
+
+
+def _options(statement: ast.stmt) -> Iterator[tuple[str, ast.Constant]]:
+    """The parser and the names of the command-line option that the statement adds."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(parser, "add_argument"), arguments)):
+            names = (each for each in arguments if isinstance(each, ast.Constant))
+            yield from ((ast.unparse(parser), name) for name in names)
 
 
 def _labels(statement: ast.stmt, source: Source) -> Iterator[object]:
-    """What makes two statements the same."""
+    """Each thing that makes another statement the same as this one."""
     match statement:
         case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
             return
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return
-        case ast.Expr(ast.Call(callee, [ast.Constant(str(name)), *_])) if name.split() == [name]:
-            yield nodes.fingerprint(callee), name  # as in `add_argument("--size", ...)`
-        case ast.Assign([ast.Subscript(_, ast.Constant(str())) as target]):
-            if not isinstance(_nearest(statement, source, nodes.Definition), nodes.Function):
-                yield "key", nodes.fingerprint(target)  # as in `MODELS["new"] = ...`
-    if _has_effect(statement):
-        yield nodes.fingerprint(statement)
+        case ast.Expr(ast.Call(callee, [ast.Constant(str(name)), *_])) if _NAME.fullmatch(name):
+            yield nodes.fingerprint(callee), name  # as in `register("new", ...)`
+        case ast.Return() if _condition(statement, source) is None:
+            return  # only the first of them runs
+    if not isinstance(_nearest(statement, source, nodes.Definition), nodes.Function):
+        yield from (("key", nodes.fingerprint(each)) for each in _keys_set(statement))
+    # Two groups of one parser cannot have the same option either.
+    yield from (("option", option.value) for _, option in _options(statement))
+    if isinstance(statement, ast.Raise | ast.Assert):
+        texts = sorted(word for word in nodes.header_words(statement) if isinstance(word, str))
+        if message := [text for text in texts if len(text.split()) >= _WORDS_OF_A_MESSAGE]:
+            yield "message", *message
+
+    code: ast.AST = statement
+    if isinstance(statement, ast.AugAssign):  # `x *= 2` is `x = x * 2`
+        value = ast.BinOp(statement.target, statement.op, statement.value)
+        code = ast.Assign([statement.target], value)
+    if _has_effect(code) and not _is_on_a_way_out(statement, source):
+        yield nodes.fingerprint(code)
     else:
         # `return x` or `x = None` under another condition is another thing.
-        yield nodes.fingerprint(statement), _condition(statement, source)
+        yield nodes.fingerprint(code), _condition(statement, source)
 
 
-def _has_effect(statement: ast.stmt) -> bool:
+def _keys_set(statement: ast.stmt) -> list[ast.Subscript]:
+    """`MODELS["new"]`, for an assignment to that and for `MODELS = {"new": ...}` alike."""
+    match statement:
+        case ast.Assign([ast.Subscript(_, ast.Constant(str())) as target]):
+            return [target]
+        case ast.Assign([table], ast.Dict(keys)) | ast.AnnAssign(table, _, ast.Dict(keys)):
+            return [ast.Subscript(table, key, ast.Store()) for key in keys if key]
+    return []
+
+
+def _has_effect(statement: ast.AST) -> bool:
     """Whether running the statement twice may differ from running it once."""
-    if isinstance(statement, ast.Return):
+    if isinstance(statement, _EXITS):
         return False
-    if isinstance(statement, ast.AugAssign) or nodes.inner_clauses(statement):
+    if nodes.inner_clauses(statement):
         return True
     if isinstance(statement, ast.Assign):
         read = set(map(nodes.fingerprint, nodes.header_nodes(statement.value)))
         if any(nodes.fingerprint(target) in read for target in statement.targets):
             return True
     return any(isinstance(node, ast.Call | ast.Await | ast.Yield) for node in ast.walk(statement))
+
+
+def _is_on_a_way_out(statement: ast.stmt, source: Source) -> bool:
+    """Whether it is directly under an `if` that ends by leaving, so that no later copy runs."""
+    owner = source.owner(statement)
+    if not isinstance(owner, ast.If) or statement.lineno > source.last_line(owner.body[-1]):
+        return False
+    return isinstance(owner.body[-1], _EXITS)
 
 
 def _condition(statement: ast.stmt, source: Source) -> object:

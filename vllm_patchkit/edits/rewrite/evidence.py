@@ -51,9 +51,9 @@ def doubt_about(action: BaseAction) -> Doubt | None:
     edit, results, module = action.rewrite, action.results, action.source.tree
     if not action.has_find or not results:
         return None
-    if edit.repeats and not action.adds_statements:
-        return Doubt(results[0].line, "may have been there all along, as the edit has `repeats`")
     scopes = scope.lookup(action.source, edit.inside)
+    if edit.repeats and not _repeats_its_code(action, scopes):
+        return Doubt(results[0].line, "may have been there all along, as the edit has `repeats`")
     find = parse_pattern(edit.find or "")
     others = _other_nodes(action, scopes)
     for result in results:
@@ -66,9 +66,19 @@ def doubt_about(action: BaseAction) -> Doubt | None:
     for result in results:
         if reason := _why_it_may_be_a_default(find, code, result, scopes, module):
             return Doubt(result.line, reason)
+        if _sets_a_constant_in_one_branch(result, action.source):
+            return Doubt(result.line, "is in one of two branches, which need not be that of `find`")
     if reason := _why_it_is_not_distinctive(find, code, results[0], others):
         return Doubt(results[0].line, reason)
     return None
+
+
+def _repeats_its_code(action: BaseAction, scopes: Sequence[ast.AST]) -> bool:
+    """Whether the scope has an insertion's code elsewhere too, which explains its `repeats`."""
+    if not action.adds_statements:
+        return False
+    found = search(parse_pattern(action.rewrite.code), scopes, as_statements=True)
+    return len(found) > len(action.results)
 
 
 def _look_alike_reason(node: ast.stmt | ast.expr) -> str:
@@ -99,7 +109,7 @@ def _renamed_sibling(action: BaseAction, result: Match, others: list[ast.AST]) -
 
 
 def _is_like(other: ast.expr, result: ast.expr, source: Source) -> bool:
-    """Whether one's name holds the other's, or they have much the same entries and the same use."""
+    """Whether they have like names, or one target, or much the same entries and the same use."""
     if isinstance(other, ast.Call) and isinstance(result, ast.Call):
         if _dotted(other.func) == _dotted(result.func):
             return False  # `find` tells the two apart by their arguments
@@ -107,6 +117,9 @@ def _is_like(other: ast.expr, result: ast.expr, source: Source) -> bool:
         shorter, longer = sorted(names, key=len)
         if len(shorter) >= _SHORTEST_NAME_PART and shorter in longer:
             return True
+    targets = [getattr(source.parents[each], "targets", None) for each in (other, result)]
+    if targets[0] and nodes.same(*targets):
+        return True
     theirs, ours = _entries(other), _entries(result)
     if not theirs or 3 * len(theirs & ours) < 2 * len(theirs) or len(ours - theirs) > 1:
         return False
@@ -209,6 +222,15 @@ def _why_it_may_be_a_default(
             lines = ", ".join(map(str, found))
             return f"may only be a default, since lines {lines} all assign `{name}`"
     return None
+
+
+def _sets_a_constant_in_one_branch(result: Match, source: Source) -> bool:
+    """Whether the result is one `NAME = constant` directly under an `if` that has an `else`."""
+    match result.nodes:
+        case [ast.Assign(value=ast.Constant()) as statement]:
+            owner = source.owner(statement)
+            return isinstance(owner, ast.If) and bool(owner.orelse)
+    return False
 
 
 def _target_of_default(statement: ast.stmt) -> ast.expr | None:

@@ -12,8 +12,10 @@ from typing import Any
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load
+from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.edits.rewrite import state
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
+from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.splices import spliced
 from vllm_patchkit.edits.rewrite.validation import validate
 from vllm_patchkit.model.patches import Action, Rewrite
@@ -29,6 +31,8 @@ def earlier_versions(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite]) 
             return
         if edit.action is Action.REPLACE:
             yield from _with_old_code(edit, source)
+            for unmarked in _without_markers(source, action.results):
+                yield from _with_old_code(edit, load(unmarked))
             return
         for chosen in combinations(action.added, edit.count):
             for cuts in zip(*(_cuts(source, added) for added in chosen), strict=False):
@@ -47,6 +51,20 @@ def _with_old_code(edit: Rewrite, source: Source) -> Iterator[bytes]:
     for chosen in combinations(matches, edit.count):
         action.anchors = list(chosen)
         yield spliced(source, splices_of(source, action.edit))
+
+
+def _without_markers(source: Source, results: Sequence[Match]) -> Iterator[bytes]:
+    """The file without a comment such as `# patched`, which scripts leave at a result."""
+    for result in results:
+        end = source.end(result.nodes[-1])
+        rest = source.text[end : source.line_end(end)]
+        for comment in comments_in(rest):
+            code = rest[: comment.start].rstrip()
+            yield _without(source, [range(end + len(code), end + len(rest))])
+        statement = source.statement_of(result.clause)
+        line = source.first_line(statement)
+        for top in range(source.top_of_comments(statement), line):
+            yield _without(source, [range(source.offset_of_line(top), source.offset_of_line(line))])
 
 
 def _cuts(source: Source, added: Sequence[Any]) -> list[range]:

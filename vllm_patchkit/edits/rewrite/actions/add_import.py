@@ -58,8 +58,9 @@ class AddImport(BaseAction):
         self._new = new
         found = {alias: self._import_in_time(alias) for alias in new.names}
         self._missing = [alias for alias in new.names if found[alias] is None]
-        added = [] if self._missing else [each for each in found.values() if each]
-        self.note_only_place(self.source.tree, added[:1])
+        present = [] if self._missing else [each for each in dict.fromkeys(found.values()) if each]
+        self.note_only_place(self.source.tree, present[:1])
+        self.added += [[each] for each in present[1:]]
 
     def _import_in_time(self, alias: ast.alias) -> ast.AST | None:
         """What imports the name in time: a statement, or one name of a longer one."""

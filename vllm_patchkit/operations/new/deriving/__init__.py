@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.editor import file_problems
+from vllm_patchkit.edits.checks import file_problems
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load

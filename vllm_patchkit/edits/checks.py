@@ -1,0 +1,68 @@
+"""Checks what one patch, as a whole, makes of each file: nothing twice, and nothing in vain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from vllm_patchkit.edits import repeats, undoing
+from vllm_patchkit.edits.editor import Effect
+from vllm_patchkit.edits.python.dead_code import dead_code_problems, has_dead_code
+from vllm_patchkit.edits.python.duplicates import has_overrides
+from vllm_patchkit.edits.python.source import parsed
+from vllm_patchkit.edits.repeats import MadeEdit
+from vllm_patchkit.model.patches import Action, Diff, Edit, Rewrite
+from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Layered, Tree
+
+# An import has a way to be undone for each of its names, and each way has a few layouts.
+_MOST_WAYS_TO_UNDO = 16
+
+
+def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
+    """The problems of the patch whose edits have these effects on the tree `before`."""
+    changes: dict[str, File | None] = {}
+    tree = Layered(before, changes)
+    made: dict[str, list[MadeEdit]] = {}
+    for edit, effect in effects:
+        if isinstance(edit, Rewrite | Diff):
+            for path in effect.paths:
+                old = tree.read(path)
+                if old and (new := effect.changes.get(path, old)):
+                    made.setdefault(path, []).append(MadeEdit(edit, old.data, new.data))
+        changes.update(effect.changes)
+    return [problem for path in made for problem in file_problems(path, made[path])]
+
+
+def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
+    """The problems in one file, from the patch's edits of it in their order."""
+    before, after = made[0].before, made[-1].after
+    problems = []
+    if before != after:
+        problems += repeats.duplicate_problems(path, made)
+        problems += dead_code_problems(path, before, after)
+    return problems or _problems_of_earlier_results(path, made)
+
+
+def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
+    """Judges the results that the file had already, all or in part, as if they were just made."""
+    data = made[-1].after
+    unsure = [each.edit for each in made if each.before == each.after or _has_parts(each.edit)]
+    source = parsed(path, data) if unsure else None
+    if source is None or not (has_overrides(source) or has_dead_code(source)):
+        return []
+    edits = [each.edit for each in made]
+    for edit in unsure:
+        for earlier in islice(
+            undoing.earlier_versions(edit, path, data, edits), _MOST_WAYS_TO_UNDO
+        ):
+            problems = repeats.override_problems(path, MadeEdit(edit, earlier, data))
+            if problems := problems or dead_code_problems(path, earlier, data):
+                return problems
+    return []
+
+
+def _has_parts(edit: Rewrite | Diff) -> bool:
+    """Whether a file may have some of the edit: some hunks, or some names of an import."""
+    return isinstance(edit, Diff) or (edit.action is Action.ADD_IMPORT and "," in edit.code)
