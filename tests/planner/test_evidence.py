@@ -53,6 +53,7 @@ def test_a_distinctive_result_is_proof(state, find, code, source):
         ("self.x = make()", "self.x = None", "self.x = None\nif a:\n  self.x = make(1)\n"),
         ("x = make()", "x = None", "x = None\nx, y = make()\n"),
         ("x = Box(a)", "x = Box(None)", "x = Box(None)\nif a:\n  x = Crate(a)\n"),
+        ("import a\nimport b\nimport c\nx = 1", "import b\nx = 1", "import a\nimport b\nx = 1\n"),
         ("d['k'] = a", "d['k'] = 0", "d['k'] = 0\nd['k'] = b\n"),
         ("go(a)", "go(None)", "go(None)\ngo(a, b)\n"),
         ("return m if m else Plain()", "return Plain()", "def f():\n  return Plain()\n"),

@@ -56,6 +56,10 @@ TWICE = [
     (replace("[a, $$$]", "[a, Pass(), $$$]"), "passes = [a, b, Pass()]\n"),
     ({"find": "M = {$$$}", "add_item": "'new': 1"}, "M = {'a': 0}\nM['new'] = 2\n"),
     ({"append": "M['new'] = 1"}, "M = {'new': 2}\n"),
+    (
+        after("a()", "if n:\n  raise ValueError('n is set but m is not')"),
+        "a()\nif n and z:\n  raise UserError('n is set but m or k is not')\n",
+    ),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),

@@ -230,4 +230,6 @@ def _words(statement: ast.AST) -> Words:
     words: set[object] = set()
     for part in parts:
         words.update(*map(nodes.header_words, nodes.all_clauses(part)))
-    return frozenset(re.findall(r"\w+", " ".join(map(str, words)))) - {"self"}
+    found = re.findall(r"\w+", " ".join(map(str, words)))
+    # Upstream often changes which kind of error it raises.
+    return frozenset(word for word in found if word != "self" and not word.endswith("Error"))

@@ -20,7 +20,7 @@ from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
-from vllm_patchkit.edits.rewrite.matching import Match, search
+from vllm_patchkit.edits.rewrite.matching import Match, Matcher, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
 from vllm_patchkit.model.patches import Action
 
@@ -68,6 +68,8 @@ def doubt_about(action: BaseAction) -> Doubt | None:
             return Doubt(result.line, reason)
         if _sets_a_constant_in_one_branch(result, action.source):
             return Doubt(result.line, "is in one of two branches, which need not be that of `find`")
+    if left := _undeleted(find, code, others):
+        return Doubt(results[0].line, f"does not show that line {left.lineno} was deleted")
     if reason := _why_it_is_not_distinctive(find, code, results[0], others):
         return Doubt(results[0].line, reason)
     return None
@@ -79,6 +81,23 @@ def _repeats_its_code(action: BaseAction, scopes: Sequence[ast.AST]) -> bool:
         return False
     found = search(parse_pattern(action.rewrite.code), scopes, as_statements=True)
     return len(found) > len(action.results)
+
+
+def _undeleted(find: Pattern, code: Pattern, others: list[ast.AST]) -> ast.stmt | None:
+    """A statement that the edit deletes from the start or the end of `find`, if it is still there.
+
+    The new code matches with or without such a statement beside it.
+    """
+    old, new = find.statements, code.statements
+    deleted = []
+    for edge, rest in ((0, old[1:]), (-1, old[:-1])):
+        if not nodes.same(old[edge], new[edge]) and any(nodes.same(new[edge], s) for s in rest):
+            deleted.append(old[edge])
+    matcher = Matcher(find)
+    for node in others:
+        if isinstance(node, ast.stmt) and any(matcher.node(each, node, {}) for each in deleted):
+            return node
+    return None
 
 
 def _look_alike_reason(node: ast.stmt | ast.expr) -> str:
