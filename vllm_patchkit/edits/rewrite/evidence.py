@@ -48,21 +48,28 @@ class _Mention(NamedTuple):
 
 def doubt_about(action: BaseAction) -> Doubt | None:
     """Why the results of this surveyed action prove nothing, or None if they are proof."""
-    edit, results, module = action.rewrite, action.results, action.source.tree
+    edit, results = action.rewrite, action.results
     if not action.has_find or not results:
         return None
     scopes = scope.lookup(action.source, edit.inside)
     if edit.repeats and not _repeats_its_code(action, scopes):
         return Doubt(results[0].line, "may have been there all along, as the edit has `repeats`")
-    find = parse_pattern(edit.find or "")
     others = _other_nodes(action, scopes)
     for result in results:
         if renamed := _renamed_sibling(action, result, others):
             return Doubt(result.line, _look_alike_reason(renamed))
-    if edit.action is not Action.REPLACE:
-        return None
+    if edit.action is Action.REPLACE:
+        return _doubt_about_replacement(action, scopes, others)
+    return None
 
-    code = parse_pattern(edit.code)
+
+def _doubt_about_replacement(
+    action: BaseAction, scopes: Sequence[ast.AST], others: list[ast.AST]
+) -> Doubt | None:
+    """Why the results of a `replace`, which need not hold its anchor, prove nothing."""
+    results, module = action.results, action.source.tree
+    find = parse_pattern(action.rewrite.find or "")
+    code = parse_pattern(action.rewrite.code)
     for result in results:
         if reason := _why_it_may_be_a_default(find, code, result, scopes, module):
             return Doubt(result.line, reason)
