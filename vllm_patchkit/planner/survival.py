@@ -98,7 +98,8 @@ def _survives(
         if then is None or now is None:
             return False
         # Some results, such as a deletion, are never recognised, so compare the two answers.
-        return editor.is_present(edit, then) == editor.is_present(edit, now)
+        is_present = editor.is_present(edit, now)
+        return bool(is_present) or is_present == editor.is_present(edit, then)
     if any(other.discards(path) for other in suspects):
         return _is_present(edit, final, editor) is True
     if isinstance(edit, Removal):

@@ -14,7 +14,13 @@ from itertools import product
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.items import Item, Kind, ScopePath, definition_texts, items_by_scope
+from vllm_patchkit.edits.python.items import (
+    Item,
+    Kind,
+    ScopePath,
+    items_by_scope,
+    unchanged_definitions,
+)
 from vllm_patchkit.edits.python.refusal import quote
 from vllm_patchkit.edits.python.source import Source
 
@@ -66,7 +72,7 @@ def new_duplicates(
 
     New code may repeat itself, and the duplicates that were there do not count.
     """
-    unchanged = definition_texts(before) & definition_texts(after)
+    unchanged = unchanged_definitions(before, after)
     old_scopes = items_by_scope(before, unchanged, with_statements)
     made = {}
     for path, items in items_by_scope(after, unchanged, with_statements).items():
@@ -81,7 +87,7 @@ def new_duplicates(
 
 def has_overrides(source: Source) -> bool:
     """Whether anything in the file takes the place of something else."""
-    for items in items_by_scope(source, set(), with_statements=False).values():
+    for items in items_by_scope(source, with_statements=False).values():
         for alike in _by_label(items).values():
             if any(pair.overrides for pair in _duplicates(alike)):
                 return True

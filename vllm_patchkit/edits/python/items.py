@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from types import UnionType
 from typing import NamedTuple
@@ -49,34 +49,49 @@ class Item(NamedTuple):
     imported: str | None = None  # what an import loads
 
 
-def definition_texts(source: Source) -> set[tuple[str, ...]]:
-    """The lines of each function and class."""
-    every_clause = nodes.all_clauses(source.tree)
-    return {_text(source, each) for each in every_clause if isinstance(each, nodes.Definition)}
-
-
 def items_by_scope(
-    source: Source, left_out: set[tuple[str, ...]], with_statements: bool = True
+    source: Source, left_out: Collection[str] = (), with_statements: bool = True
 ) -> dict[ScopePath, list[Item]]:
-    """The items of each scope, in order. A definition whose text is `left_out` is no scope."""
+    """The items of each scope, in order. A definition whose text is `left_out` is just a name."""
     items: dict[ScopePath, list[Item]] = defaultdict(list)
     scopes: list[tuple[ScopePath, ast.AST]] = [((), source.tree)]
     for path, scope in scopes:
         for statement, branches in _statements(scope):
             items[path] += _bindings(statement, scope, branches)
+            if isinstance(statement, nodes.Definition):
+                if _text(source, statement) in left_out:
+                    continue
+                scopes.append(((*path, statement.name), statement))
             items[path] += _entries(statement, source)
             for parser, option in _options(statement):
                 items[path].append(Item(Kind.KEY, (parser, option.value), option, scope, branches))
             if with_statements:
                 for label in _labels(statement, source):
                     items[path].append(Item(Kind.STATEMENT, label, statement, scope, branches))
-            if isinstance(statement, nodes.Definition) and _text(source, statement) not in left_out:
-                scopes.append(((*path, statement.name), statement))
     return items
 
 
-def _text(source: Source, definition: nodes.Definition) -> tuple[str, ...]:
-    return tuple(source.lines[definition.lineno - 1 : definition.end_lineno])
+def unchanged_definitions(before: Source, after: Source) -> set[str]:
+    """The texts of the functions and classes that both files have, but not of those within."""
+    unchanged: set[str] = set()
+    old: list[ast.AST] = [before.tree]
+    new: list[ast.AST] = [after.tree]
+    while old and new:
+        had, has = _inner_definitions(before, old), _inner_definitions(after, new)
+        unchanged |= had.keys() & has.keys()
+        old = [had[text] for text in had.keys() - unchanged]
+        new = [has[text] for text in has.keys() - unchanged]
+    return unchanged
+
+
+def _inner_definitions(source: Source, scopes: list[ast.AST]) -> dict[str, ast.AST]:
+    statements = (each for scope in scopes for each in nodes.own_statements(scope))
+    return {_text(source, each): each for each in statements if isinstance(each, nodes.Definition)}
+
+
+def _text(source: Source, definition: nodes.Definition) -> str:
+    first = min(each.lineno for each in (definition, *definition.decorator_list))
+    return "".join(source.lines[first - 1 : definition.end_lineno])
 
 
 def _statements(scope: ast.AST) -> Iterator[tuple[ast.stmt, Branches]]:
