@@ -10,6 +10,7 @@ from functools import cached_property
 from vllm_patchkit.runtime.console import drop_unwritten_output, log
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.guard_starters import folder_for_command
 from vllm_patchkit.runtime.locate import locate, names_of, same_vllm
 from vllm_patchkit.runtime.pythons import python_of, which
 from vllm_patchkit.runtime.store.shadow import source_of
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from vllm_patchkit.runtime.file_io import StrPath
+    from vllm_patchkit.runtime.guard_files import Guard
     from vllm_patchkit.runtime.pythons import Python
 
 
@@ -66,6 +68,14 @@ class Command:
         elif "S" in self.python.flags:
             message = f"{self.name} starts Python with -S, so the guard would not run"
             raise SystemFailureError(Problem(message, "drop -S, or give --no-guard"))
+
+    def pass_guard_on(self, guard: Guard, root: str, *, root_has_guard: bool) -> None:
+        """Has each Python that the command starts run the guard, whichever venv it is of."""
+        try:
+            self.guard_folder = folder_for_command(guard, self.shadow or root)
+        except SystemFailureError:
+            if self.shadow or not (self.vllm_root and root_has_guard):
+                raise  # or else its one Python has the guard of the root
 
     def root_to_patch(self, target: StrPath | None) -> str:
         """The site-packages that it loads vLLM from. Refuses if the target is another."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.caches import cached_code, date_sources
-from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import NoVllmError
 from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_MODULE, GUARD_PTH
-from vllm_patchkit.runtime.guard_files import guard_for, starters_of
+from vllm_patchkit.runtime.guard_files import guard_against, guard_for, starters_of
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.receipts import applied_files
 from vllm_patchkit.runtime.record import dist_infos
@@ -98,12 +98,10 @@ class Delivery:
     def finish_without_vllm(self, servers: Sequence[str]) -> list[str]:
         """Ends a run for which `find_root` found nothing, and returns its notes."""
         if self.guard is not False and self.command and self._runs_command:
-            from vllm_patchkit.runtime.guard_files import guard_against
-            from vllm_patchkit.runtime.guard_starters import folder_for_command
-
             # The command may be a wrapper, which finds one all the same.
-            self.command.guard_folder = folder_for_command(
-                guard_against(servers, self.receipts), ""
+            self.command.shadow = None
+            self.command.pass_guard_on(
+                guard_against(servers, self.receipts), "", root_has_guard=False
             )
         return ["there is no vLLM here, which --allow-no-vllm lets pass"]
 
@@ -122,8 +120,11 @@ class Delivery:
 
     def prepare(self, baseline: Baseline, update: Update, report: Document) -> Update:
         """The update with or without the guard. Refuses one that would not reach the server."""
+        target = report["target"]
         for path in update.files_elsewhere:
-            self._refuse_unless_shadowed(path, update, report["target"]["location"])
+            from vllm_patchkit.runtime.other_packages import refuse_change_elsewhere
+
+            refuse_change_elsewhere(path, update, target["location"], in_shadow=bool(self.shadow))
         self._guard, self._starter, self._notes = None, None, []
         self._old_starters = starters_of(baseline.current.read(GUARD_PTH))
         if report.get("unmatched"):
@@ -134,7 +135,6 @@ class Delivery:
         if not checks and not cached_code(applied_files(report)):
             return update if self.shadow else baseline.with_guard(update, {})
         if self.command and checks:
-            target = report["target"]
             self.command.check_it_runs_guard(target["location"], target.get("package", "vllm"))
         if checks and os.environ.get(SKIP_VARIABLE) == "1":
             self._notes.append(f"{SKIP_VARIABLE} is set, so the guard checks nothing")
@@ -163,7 +163,7 @@ class Delivery:
             return fields
         self.command.shadow = fields.get("shadow")
         if self._guard and self._runs_command:
-            self._pass_guard_on(self._guard, self.command, root, update)
+            self.command.pass_guard_on(self._guard, root, root_has_guard=bool(update.guard))
             if self.guard is not False:
                 fields["guard"] = fields["guard"] or "added"
         return fields
@@ -233,16 +233,6 @@ class Delivery:
             elif GUARD_PTH in update.files and not self._guard:
                 remove_starters(self._old_starters)
 
-    def _pass_guard_on(self, guard: Guard, command: Command, root: str, update: Update) -> None:
-        """Has each Python that the command starts run the guard, whichever venv it is of."""
-        from vllm_patchkit.runtime.guard_starters import folder_for_command
-
-        try:
-            command.guard_folder = folder_for_command(guard, command.shadow or root)
-        except SystemFailureError:
-            if command.shadow or not (command.vllm_root and update.guard):
-                raise  # or else its one Python has the guard of the root
-
     def _has_vllm_outside(self, target: StrPath | None, servers: Sequence[str]) -> bool:
         """Whether the command or PATH has a vLLM, though the target has none."""
         if self.command and self.command.vllm_root:
@@ -254,20 +244,6 @@ class Delivery:
         except NoVllmError:
             return False
         return True
-
-    def _refuse_unless_shadowed(self, path: str, update: Update, root: str) -> None:
-        """Refuses a change outside the target: one transaction cannot cover two folders."""
-        can_be_copied = path.partition("/")[0] in update.elsewhere
-        if self.shadow and can_be_copied:
-            return
-        message = (
-            f"is loaded from {update.root_elsewhere(path)}, and vLLM from {root}. One run writes "
-            "one folder, and a copy beside vLLM would not be used"
-        )
-        remedy = "install its package beside vLLM, ahead of that copy"
-        if can_be_copied:
-            remedy += ", or patch copies of both with `--shadow DIR -- CMD`"
-        raise SystemFailureError(Problem(message, remedy, file=path))
 
 
 def delivery_from(

@@ -109,7 +109,10 @@ class Guard:
 
     def pth(self, module: str) -> File:
         """A .pth file that starts the guard. `module` is an expression for its path."""
-        return _with_header(f"import os; {self._start(module, comes_first=False)}\n")
+        # In a venv, Python reads each .pth file twice.
+        is_started = f'getattr(sys.meta_path[0], "file", None) == {module}'
+        start = self._start(module, comes_first=False)
+        return _with_header(f"import os, sys; {is_started} or {start}\n")
 
     def sitecustomize(self, *, comes_first: bool) -> File:
         """A `sitecustomize.py` that starts the guard beside it."""

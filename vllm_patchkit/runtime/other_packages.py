@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 
+from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.locate import same_vllm
 from vllm_patchkit.runtime.record import canonical, project_of
 from vllm_patchkit.runtime.store.shadow import source_of
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from vllm_patchkit.runtime.files import File
     from vllm_patchkit.runtime.pythons import Python
+    from vllm_patchkit.runtime.store.baseline import Update
     from vllm_patchkit.runtime.trees import Tree
 
 
@@ -43,6 +45,21 @@ def find_elsewhere(
     if packages or set(map(project_of, dist_infos)) & set(map(canonical, projects)):
         return packages | dist_infos
     return {}
+
+
+def refuse_change_elsewhere(path: str, update: Update, root: str, *, in_shadow: bool) -> None:
+    """Refuses a change outside the target: one transaction cannot cover two folders."""
+    can_be_copied = path.partition("/")[0] in update.elsewhere
+    if in_shadow and can_be_copied:
+        return
+    message = (
+        f"is loaded from {update.root_elsewhere(path)}, and vLLM from {root}. One run writes "
+        "one folder, and a copy beside vLLM would not be used"
+    )
+    remedy = "install its package beside vLLM, ahead of that copy"
+    if can_be_copied:
+        remedy += ", or patch copies of both with `--shadow DIR -- CMD`"
+    raise SystemFailureError(Problem(message, remedy, file=path))
 
 
 def _is_target(folder: str, root: str) -> bool:
