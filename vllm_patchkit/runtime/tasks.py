@@ -1,6 +1,6 @@
 """Which task this process belongs to, and how a receipt of it is made, named and saved.
 
-The guard carries a copy of this source, so it imports nothing of patchkit's.
+The guard, which stands alone, makes its receipts in the same form. A test compares the two.
 """
 
 from __future__ import annotations
