@@ -303,3 +303,14 @@ def test_a_diff_adds_no_code_that_cannot_run(site, catalog):
     catalog.write("patches/p/p.diff", unified(source, f"{source}  sync()\n"))
     catalog.patch("p", {"diff": "p.diff"})
     on("apply", site, catalog, "p").exits(1).says("cannot run")
+
+
+@pytest.mark.parametrize(("files", "state"), [(2, "conflict"), (100, "applies")])
+def test_a_diff_between_releases_may_have_upstreams_own_flaws(site, catalog, files, state):
+    paths = [f"vllm/m{number}.py" for number in range(files)]
+    site.install(dict.fromkeys(paths, f"{PICK}\n"))
+    flawed = f"{PICK}\n    never()\n{PICK}0\n"
+    diffs = [unified(f"{PICK}\n", flawed, names=(f"a/{path}", f"b/{path}")) for path in paths]
+    catalog.write("patches/p/p.diff", "".join(diffs))
+    catalog.patch("p", {"diff": "p.diff"})
+    assert on("status", site, catalog, "p", extra=["--no-link-check"]).states == {"p": state}

@@ -38,11 +38,22 @@ def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> lis
 def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     """The problems in one file, from the patch's edits of it in their order."""
     before, after = made[0].before, made[-1].after
+    if len(made) == 1 and _is_upstreams_own(made[0], path):
+        return []
     problems = []
     if before != after:
         problems += repeats.duplicate_problems(path, made)
         problems += dead_code_problems(path, before, after)
     return problems or _problems_of_earlier_results(path, made)
+
+
+def _is_upstreams_own(made: MadeEdit, path: str) -> bool:
+    """Whether the result is a release's file, whose flaws are not the patch's to answer for."""
+    if not isinstance(made.edit, Diff):
+        return False
+    from vllm_patchkit.edits import diff  # late, since most plans have no diff
+
+    return diff.leads_to_a_release(made.edit, path, made.before)
 
 
 def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Problem]:

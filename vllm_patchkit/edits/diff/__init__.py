@@ -42,6 +42,7 @@ __all__ = [
     "finds_its_files",
     "fits_in_place",
     "is_made_on",
+    "leads_to_a_release",
     "named_files",
     "only_creates_outside_vllm",
     "validate",
@@ -49,6 +50,7 @@ __all__ = [
 
 USUAL_ROOTS = ("vllm", FLASHINFER_DATA)
 _MOST_PATHS_LISTED = 5
+_FILES_OF_A_RELEASE = 100
 
 
 class DiffResult(NamedTuple):
@@ -127,8 +129,21 @@ def is_made_on(edit: Diff, path: str, data: bytes) -> bool:
 def fits_in_place(edit: Diff, path: str, data: bytes) -> bool:
     """Whether the diff may be made on this file: by its hash, or else by its line numbers."""
     entry = next((entry for entry in _read(edit).installed if entry.old == path), None)
-    if entry is None or entry.old_blob:
-        return is_made_on(edit, path, data)
+    return entry is not None and _fits_in_place(entry, data)
+
+
+def leads_to_a_release(edit: Diff, path: str, data: bytes) -> bool:
+    """Whether the diff is as large as one between two releases, and this file is of one of them."""
+    entries = _read(edit).installed
+    if len(entries) < _FILES_OF_A_RELEASE:
+        return False
+    own = [entry for entry in entries if entry.names == (path,)]
+    return any(_fits_in_place(side, data) for entry in own for side in (entry, entry.reversed()))
+
+
+def _fits_in_place(entry: FileDiff, data: bytes) -> bool:
+    if entry.old_blob:
+        return matches_blob(data, entry.old_blob)
     file = FileLines(data, entry.hunks)
     return all(file.has_at(file.keys_of(hunk.old_lines()), hunk.old_start) for hunk in entry.hunks)
 

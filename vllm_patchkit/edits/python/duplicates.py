@@ -112,7 +112,10 @@ def _new_duplicate(old: list[Item], new: list[Item]) -> Duplicate | None:
     known = {(nodes.fingerprint(item.node), item.imported) for item in old}
     found = []
     for first, second, _ in pairs:
-        is_first_new = (nodes.fingerprint(first.node), first.imported) not in known
+        is_known = [
+            (nodes.fingerprint(each.node), each.imported) in known for each in (first, second)
+        ]
+        is_first_new = is_known == [False, True]
         added, other = (first, second) if is_first_new else (second, first)
         # A new value under a further condition refines the old one.
         is_refinement = not added.branches.items() <= other.branches.items()
