@@ -65,6 +65,7 @@ def test_litter_is_ignored(catalog):
         for folder in ("manifests", "patches", "patches/p"):
             catalog.write(f"{folder}/{name}", b"\0\xff")
     catalog.write("patches/p.orig/patch.toml", "broken")
+    catalog.write("manifests/README.md", "Ours.")
     assert load_catalog([catalog]) == clean
 
 
@@ -72,6 +73,12 @@ def refusal(catalog):
     with pytest.raises(UsageError) as raised:
         load_catalog([catalog])
     return str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["m.tml", "m.toml.txt", "m.yaml", "m", "gb300/m.toml"])
+def test_a_manifest_that_would_not_be_read_is_an_error(catalog, name):
+    catalog.write(f"manifests/{name}", MANIFEST)
+    assert f"manifests/{name.partition('/')[0]}: " in refusal(catalog)
 
 
 @pytest.mark.parametrize(

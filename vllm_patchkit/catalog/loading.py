@@ -107,8 +107,14 @@ class _Loader:
             if self._check_folder(path):
                 self._add_patch(path)
         for path in self._list(folder / "manifests"):
-            if path.suffix.lower() == ".toml":
+            if os.path.isdir(path):
+                remedy = "move its manifests up into manifests/, or start its name with a dot"
+                self._fail(path, "is a folder, and no manifest in one is read", remedy)
+            elif path.suffix.lower() == ".toml":
                 self._add_manifest(path, layer)
+            elif path.stem.lower() != "readme":
+                remedy = "rename it to NAME.toml, or move it out of manifests/"
+                self._fail(path, "would not be read, since its name does not end in .toml", remedy)
         if os.path.lexists(folder / LOCK_FILE):
             self._add_lock(folder / LOCK_FILE)
 
