@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tests.support.catalogs import replace
 from tests.support.cli import on, run
 from tests.support.releases import release
 from tests.support.system import READ_ONLY, needs
-from vllm_patchkit import Options, revert
+from vllm_patchkit import Options, audit, revert
 from vllm_patchkit.runtime.caches import CACHES
 
 PASS = "vllm/compilation/passes/fusion.py"
@@ -121,6 +122,44 @@ def test_giving_up_the_guard_does_not_bring_the_old_cache_back(venv, patch, usua
     assert variables_of(venv) == {}
     patch("x", guard=False)
     assert not list(venv.site.root.glob("*guard*"))
+
+
+def test_a_cache_dir_must_be_named_for_the_patches(venv, patch, catalog, tmp_path):
+    patch()
+    config = tmp_path / "serve.yaml"
+    config.write_text("compilation-config:\n  # cache_dir: /old\n  cache_dir: /c\n")
+    for words in (
+        ["--compilation-config", '{"mode": 3, "cache_dir": "/c"}'],
+        ['-cc={"cache_dir":"/c"}'],
+        ["--compilation_config.cache_dir", "/c"],
+        ["--config", config],
+        ["-cc.cache_dir=/c"],
+    ):
+        result = run(venv.vllm, "serve", *words).exits(1).says("x: /c: this cache_dir")
+    named = re.search(r"set it to (\S+)", result.text)[1]
+    run(venv.vllm, "serve", f"-cc.cache_dir={named}").exits(0).says("serves 2")
+    others = ["-cc", '{"cache_dir": ""}', "--hf-overrides", '{"cache_dir": "/c"}', "-cc.mode=3"]
+    run(venv.vllm, "serve", *others).exits(0)
+
+    catalog.patch("three", replace("x = 1", "x = 3"))
+    patch("three")
+    run(venv.vllm, "serve", f"-cc.cache_dir={named}").exits(1)
+    venv.site.install({"vllm/a.py": "x = 1\n", "vllm/entrypoints/api.py": "x = 1\n"})
+    catalog.patch("api", replace("x = 1", "x = 2", file="vllm/entrypoints/api.py"))
+    patch("api")
+    run(venv.vllm, "serve", "-cc.cache_dir=/c").exits(0)
+
+
+def test_a_snapshot_must_be_named_for_the_patches(venv, patch, catalog, tmp_path):
+    restore = [venv.vllm, "snapshot", "restore"]
+    patch(receipts=tmp_path / "logs")
+    result = run(*restore, "/s").exits(1).says("may lack these patches")
+    assert not audit(tmp_path / "logs").passed
+    run(*restore, "/s/" + re.search(r"in a folder (\S+)", result.text)[1]).exits(0)
+    run(venv.vllm, "snapshot", "create", "/s").exits(0)
+    catalog.manifest("m", [], versions=">=9")
+    patch()
+    run(*restore, "/s").exits(0)
 
 
 def test_a_kernel_source_keeps_its_new_time_where_no_guard_may_run(site, catalog, patch):

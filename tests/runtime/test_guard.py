@@ -346,9 +346,21 @@ def test_a_load_names_its_task_and_root_as_the_patching_does(venv, catalog, tmp_
 def test_a_probe_is_told_from_the_server_and_does_not_take_its_place(venv, patch, tmp_path):
     patch(receipts=tmp_path / "logs")
     venv.runs().exits(0)
-    run(venv.vllm, "--version").exits(0)
-    run(venv.vllm, "serve").exits(0)
+    for words in ("--version", "-v", "serve --help=all", "bench serve", "chat", "serve chat"):
+        run(venv.vllm, *words.split()).exits(0)
     assert [load["probe"] for load in load_receipts(tmp_path / "logs")] == [True, True, False]
+
+
+def test_its_lines_cannot_steer_a_terminal(venv, patch, tmp_path):
+    name, spelt = "é\x1b[2J\u202e\nnext", r"é\x1b[2J\u202e\nnext"
+    patch(receipts=tmp_path / name / "logs")
+    shutil.rmtree(tmp_path / name)
+    Site(tmp_path / name).write("logs", "")
+    venv.runs().exits(0).says(f"no receipt was written to {tmp_path}/{spelt}/logs")
+    Site(tmp_path / name).write("vllm/__init__.py", "")
+    for locale in ({}, ASCII_LOCALE):
+        result = venv.runs(env={"PYTHONPATH": str(tmp_path / name), **locale})
+        assert not {"\x1b", "\u202e"} & set(result.exits(1).says(f"{spelt}/vllm:").text)
 
 
 def test_a_file_that_is_replaced_under_a_running_server_is_not_loaded(venv, patch):

@@ -27,6 +27,7 @@ SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
 # These must work on a broken install, since they are what mends it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")
 _WORDS_OF_A_PROBE = {"--version", "--help", "-h", "collect-env"}
+_CLIENTS = (["-v"], ["chat"], ["complete"], ["bench", "serve"])  # `vllm` serves nothing with these
 _SLURM_VARIABLES = {
     "job_id": "SLURM_JOB_ID",
     "step_id": "SLURM_STEP_ID",
@@ -35,6 +36,8 @@ _SLURM_VARIABLES = {
 }
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids from here on are of steps that srun did not start
 _OWN_CACHE = "patchkit-"  # a cache's folder for one set of patches has this, and then digests
+# A model's compiled graph may have traced any module of vLLM's but these.
+_NEVER_COMPILED = ("entrypoints/", "reasoning/", "tokenizers/", "tool_parsers/", "v1/core/")
 
 _being_found: set[str] = set()
 _in_charge: dict[str, bool] = {}
@@ -131,6 +134,7 @@ def _check_package(name: str, origin: str) -> None:
         _choose_caches(SETTINGS["caches"])
         if is_on and name == SETTINGS["main"]:
             _check_ray()
+            _check_named_caches()
             _leave_receipt([])
 
 
@@ -289,18 +293,24 @@ def _describe(problem: Problem) -> str:
     return ": ".join(filter(None, (problem["patch"], problem["file"], problem["message"])))
 
 
+def _printable(line: str) -> str:
+    """The line with each character that would steer a terminal or hide text spelt out."""
+    line = line.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
 def _stop(problems: list[Problem]) -> NoReturn:
     """Ends the process at once. An exception could be caught around the import."""
     if ("site", "main") in _callers():
         # `sitecustomize` runs in every Python, pip's and patchkit's too. They go on without the
         # package, and a program that asks for it again is stopped then.
         _refused_at_start[:] = problems
-        raise ImportError(f"vllm-patchkit's guard refuses {_describe(problems[0])}")
+        raise ImportError(f"vllm-patchkit's guard refuses {_printable(_describe(problems[0]))}")
     lines = [f"error: {_describe(problem)}" for problem in problems[:20]]
     lines.append(f"  next: {problems[0]['remedy']}")
-    lines.append(f"vllm-patchkit: the guard stopped {_program()}, which would lack its patches\n")
+    lines.append(f"vllm-patchkit: the guard stopped {_program()}, which would lack its patches")
     try:
-        os.write(2, "\n".join(lines).encode("utf-8", "surrogateescape"))
+        os.write(2, "".join(f"{_printable(line)}\n" for line in lines).encode())
         sys.stdout.flush()
     finally:
         try:
@@ -442,6 +452,56 @@ def _make_own_cache(cache: dict[str, Any], usual: str, parent: str) -> str:
     return folder
 
 
+def _check_named_caches() -> None:
+    """Stops a server whose command line names stored code, unless the name has these patches'.
+
+    vLLM takes a snapshot, or the graphs in a `cache_dir`, whatever sources they were made from.
+    """
+    applied = {each["id"] for each in SETTINGS["report"]["patches"] if each["state"] == "applied"}
+    if not applied or _is_probe():
+        return
+    mark = _OWN_CACHE + SETTINGS["digest"][:16]
+    words = sys.argv[1:]
+    if words[:2] == ["snapshot", "restore"] and not any(mark in word for word in words):
+        message = "a snapshot has the code that it was made with, which may lack these patches"
+        remedy = f"use `vllm serve`, or make the snapshot with these patches in a folder {mark}"
+        _stop([_problem("", sorted(applied), message, remedy)])
+    compiled = {
+        each
+        for path, (_, ids) in SETTINGS["files"].items()
+        if path.startswith("vllm/") and not path.removeprefix("vllm/").startswith(_NEVER_COMPILED)
+        for each in applied.intersection(ids)
+    }
+    for folder in _cache_dirs(words) if compiled else ():
+        if mark not in folder:
+            message = "this cache_dir may hold graphs that were compiled without these patches"
+            remedy = (
+                "take cache_dir out of the compilation config (VLLM_CACHE_ROOT moves the cache "
+                f"too), or set it to {os.path.join(folder, mark)}"
+            )
+            _stop([_problem(folder, sorted(compiled), message, remedy)])
+
+
+def _cache_dirs(words: Sequence[str]) -> Iterator[str]:
+    """Each `cache_dir` that vLLM's options, or the file of its `--config`, give to the compiler."""
+    import re
+
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        option, equals, value = word.partition("=")
+        option, _, key = option.partition(".")
+        value = value if equals else following
+        text = ""
+        if option.replace("_", "-") in ("--compilation-config", "-cc"):
+            text = f"{key}: {value}" if key else value
+        elif option == "--config" and os.path.isfile(value) and os.access(value, os.R_OK):
+            with open(value, "rb") as stream:
+                text = re.sub(r"(?m)(^|\s)#.*", "", os.fsdecode(stream.read()))
+            text = text.partition("compilation")[2]
+        for folder in re.findall(r"""(?<![\w-])cache_dir["']?\s*: *["']?([^"',}\n]*)""", text):
+            if folder.strip():
+                yield folder.strip()
+
+
 # Receipts
 
 
@@ -461,8 +521,11 @@ def _is_probe() -> bool:
     """Whether the process only takes a look, as `python -c` and `vllm --version` do."""
     if _program().partition(".")[0] in (*_NEVER_STOPPED, "pip3", "vllm-patchkit"):
         return True  # its `sitecustomize` imports the package
+    words = [word.partition("=")[0] for word in sys.argv[1:]]
+    if _program() == "vllm" and any(words[: len(start)] == start for start in _CLIENTS):
+        return True
     # A spawned worker starts with -c too, but has its parent's sys.argv by now.
-    return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_PROBE.intersection(sys.argv[1:]))
+    return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_PROBE.intersection(words))
 
 
 def _leave_receipt(problems: list[Problem]) -> None:
@@ -501,7 +564,8 @@ def _leave_receipt(problems: list[Problem]) -> None:
             os.replace(partial, os.path.join(folder, name))
     except OSError as error:
         # The server is patched, and `audit` fails for want of this receipt.
-        print(f"warning: no receipt was written to {folder}: {error.strerror}", file=sys.stderr)
+        warning = f"warning: no receipt was written to {folder}: {error.strerror}"
+        print(_printable(warning), file=sys.stderr)
 
 
 def _new_receipt(problems: list[Problem]) -> dict[str, Any]:
