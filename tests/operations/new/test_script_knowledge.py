@@ -121,6 +121,16 @@ def test_no_secret_reaches_the_catalog_or_the_report(new, catalog, tmp_path):
     assert 'https://index.example/"${INSTALL_SECRET_3:?}"/whl/a-1.whl' in text
 
 
+def test_a_key_is_kept_out_of_the_installs_whatever_its_variable_is_called(convert):
+    text = f"""LICENCE=s3cretAbCdEfGhIjKl; COMMIT={"5ec2e7" * 6}0000; NAME=nvidia-cutlass-dsl-cu13
+    pip install -C a=$LICENCE -C b=${{TEAM_ID}} -C c=$COMMIT $NAME
+    {EDIT}"""
+    folder = convert(text, env={"TEAM_ID": "x-s3cretMnOpQrStUv"})
+    assert not any("s3cret" in file.read_text() for file in folder.iterdir())
+    kept = f"-C c={'5ec2e7' * 6}0000 nvidia-cutlass-dsl-cu13"
+    assert 'a="${LICENCE:?}" -C b="${TEAM_ID:?}" ' + kept in (folder / "before.sh").read_text()
+
+
 def test_a_secret_that_the_script_writes_into_a_file_is_refused(new, tmp_path):
     (tmp_path / "old.sh").write_text(f'echo "# $MY_TOKEN" >> {VLLM}/a.py')
     result = new("--from-script", tmp_path / "old.sh", env={"MY_TOKEN": "swordfish"}, code=1)

@@ -9,10 +9,12 @@ from itertools import groupby
 
 MASK = "REMOVED"
 SECRET_NAME = (
-    r"(?i:\w*(?:token|password|passwd|secret|credentials?|apikey)"
+    r"(?i:\w*(?:token|password|passwd|secret|credentials?|creds?|apikey)"
     r"|(?:\w+_)?(?:key|pass|pat|auth)|\w+_pwd)"
 )
 _SHORTEST_SECRET = 6
+# A long run of letters and digits, as a key has. One of hex digits alone is a commit or a hash.
+_LIKE_A_KEY = re.compile(r"\b(?![0-9a-f]+\b)(?=\w*?\d)\w*?[A-Za-z0-9]{16}")
 
 # Each has one group: the secret. A value with `$` or `{` in it is a variable's name, and stays.
 _VALUE = r"[^\s\"'$`{}]"
@@ -50,6 +52,17 @@ def secret_variables(script: str) -> dict[str, str]:
             pairs.append((name, value))
     pairs.sort(key=lambda pair: -len(pair[1]))  # One value may be a part of another.
     return {value: name for name, value in pairs if len(value) >= _SHORTEST_SECRET}
+
+
+def key_like_variables(script: str) -> dict[str, str]:
+    """The name of each variable that the script expands and whose value looks like a key."""
+    pairs = [*os.environ.items(), *re.findall(r"\b(\w+)=[\"']?([\w./:+=-]+)", script)]
+    expanded = set(re.findall(r"\$\{?(\w+)", script))
+    return {
+        value: name
+        for name, value in pairs
+        if name in expanded and "/" not in value and _LIKE_A_KEY.search(value)
+    }
 
 
 def masked(text: str, secrets: Iterable[str] = ()) -> str:

@@ -31,7 +31,11 @@ from vllm_patchkit.operations.new.from_script.script import Script
 from vllm_patchkit.operations.new.from_script.signals import postponed_signals
 from vllm_patchkit.operations.new.from_script.workspace import Workspace
 from vllm_patchkit.operations.new.header import script_header
-from vllm_patchkit.operations.new.masking import masked_addresses, secret_variables
+from vllm_patchkit.operations.new.masking import (
+    key_like_variables,
+    masked_addresses,
+    secret_variables,
+)
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.scripts import is_python
@@ -59,7 +63,8 @@ def change_from_script(
     `root` is the target's folder, if it has one. The script is kept away from it.
     """
     source = Script.read(script)
-    secrets = secret_variables(source.all_text.decode(errors="replace"))
+    text = source.all_text.decode(errors="replace")
+    secrets = secret_variables(text)
     if sandbox:
         require_sandbox()
     with (
@@ -72,7 +77,9 @@ def change_from_script(
         run = run_script(workspace, as_python=is_python(script.name, source.text), sandbox=sandbox)
         _refuse_bad_run(run, script)
         captured = capture(workspace, baseline)
-        installs = install_commands(run.values("install"), workspace, secrets)
+        # A model's class may look like a key too, so such a value may be written to a file.
+        private = secrets | key_like_variables(text)
+        installs = install_commands(run.values("install"), workspace, private)
     _refuse_rejects(captured, exclude)
     if not captured.files:
         message = "the script changed nothing in the copy"
