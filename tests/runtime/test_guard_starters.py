@@ -9,7 +9,7 @@ from tests.support.catalogs import replace
 from tests.support.cli import COMMAND, on, patchkit, run
 from tests.support.sites import Site
 from tests.support.system import READ_ONLY, needs
-from vllm_patchkit import Options, audit, revert
+from vllm_patchkit import Options, SystemFailureError, audit, revert
 
 STOPPED = "the guard stopped"
 FINDER = """\
@@ -59,6 +59,27 @@ def test_a_wrapper_that_would_keep_the_guard_out_of_another_venv_is_refused(
     start(Venv(tmp_path / "other")).exits(4).says("other, which is not patched")
     assert venv.site.read(A) == "x = 1\n"
     start(venv).exits(0).says("serves 2")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'V="$(dirname "$0")/../../{name}"; . "${{V}}/bin/activate"',
+        'export PATH="{folder}/bin:$PATH"',
+        'cd "$(echo {folder}/..)"; . {name}/bin/activate',
+        "conda activate {name}",
+    ],
+)
+def test_the_venv_of_a_wrapper_is_found_however_it_is_spelt(venv, patch, tmp_path, line):
+    (tmp_path / "env.sh").write_text(f"export PYTHONPATH=/app\n. {tmp_path}/env.sh\n")
+
+    def script(named):
+        spelt = line.format(name=named.folder.name, folder=named.folder)
+        return wrapper(venv, f"source {tmp_path}/env.sh", spelt, "vllm serve")
+
+    with pytest.raises(SystemFailureError, match=r"other, which .* keeps the guard"):
+        patch(command=[script(Venv(tmp_path / "other"))])
+    assert patch(command=[script(venv)]).changed == (A,)
 
 
 def test_another_venvs_own_guard_does_not_let_it_pass(venv, patch, catalog, tmp_path):

@@ -53,6 +53,16 @@ def test_a_wrapper_that_drops_the_shadow_is_refused(venv, patch, shadow, line):
     patch(shadow=shadow, command=[venv.program("run", keeps)])
 
 
+def test_a_script_that_a_wrapper_sources_must_keep_the_shadow_too(venv, patch, shadow):
+    run_sh = venv.program("run", '#!/bin/sh\n. "$(dirname "$0")/env.sh"\nvllm\n')
+    venv.program("env.sh", "export PYTHONPATH=/app\n")
+    with pytest.raises(SystemFailureError, match="would not use the shadow"):
+        patch(shadow=shadow, command=[run_sh])
+    either = 'if [ -z "$PYTHONPATH" ]; then PYTHONPATH=/app; else PYTHONPATH=/app:$PYTHONPATH; fi'
+    venv.program("env.sh", either)
+    assert patch(shadow=shadow, command=[run_sh]).changed == (A,)
+
+
 def test_ray_must_have_been_started_under_the_shadow(venv, patch, shadow, tmp_path):
     for command in ([venv.vllm, *RAY], ["bash", "-c", "vllm serve --data_parallel_backend=ray"]):
         with pytest.raises(SystemFailureError, match="-- ray start"):
