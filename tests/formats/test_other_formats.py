@@ -64,6 +64,26 @@ def test_the_settings_of_a_submitted_bundle_of_format_1_are_verified(site, tmp_p
     patchkit(*command).exits(1).says("another version of x")
 
 
+def test_a_bundle_of_format_1_knows_the_variables_that_it_was_made_with(site, tmp_path):
+    """The sample is the settings of a bundle for a recipe that sets PATCHKIT_PROFILE=lean."""
+    settings = (SAMPLES / "bundle-1-made-with.json").read_bytes()
+    home = Site(tmp_path / "home")
+    home.write("configs/hook.sh", assemble("frozen", [], {"settings.json": settings}, {}))
+    catalog = shutil.copytree(LOCKED, tmp_path / "catalog")
+    (catalog / "patchkit.lock").unlink()
+    site.install({A: "x = 1\n", "vllm/k.so": ""}, "9.0.0", "a" * 7)
+
+    def verified(variables):
+        recipe = f"model: {{container: {site.root}}}\nsetup_script: hook.sh\n"
+        home.write("job.yaml", f"{recipe}environment: {json.dumps(variables)}\n")
+        return patchkit(
+            "verify", home.root / "job.yaml", "--no-builtin-catalog", "--catalog", catalog
+        )
+
+    verified({"PATCHKIT_PROFILE": "lean"}).exits(0)
+    verified({"PATCHKIT_PROFILE": "lean", "PATCHKIT_WITH": "x"}).exits(1).says("not made with")
+
+
 def shadow_from(sample, folder):
     """A shadow with the sample as its index, and files of the sizes and times that it lists."""
     shadow, index = Site(folder), (SAMPLES / sample).read_text()
