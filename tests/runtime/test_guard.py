@@ -351,6 +351,16 @@ def test_a_probe_is_told_from_the_server_and_does_not_take_its_place(venv, patch
     assert [load["probe"] for load in load_receipts(tmp_path / "logs")] == [True, True, False]
 
 
+def test_a_server_that_skips_the_guard_and_lacks_its_patch_fails_the_audit(venv, patch, tmp_path):
+    patch(receipts=tmp_path / "logs")
+    run(venv.vllm).exits(0)
+    venv.site.install({A: "x = 1\n"})
+    venv.runs(env={"PATCHKIT_SKIP_GUARD": "1"}).exits(0)
+    assert audit(tmp_path / "logs").passed
+    run(venv.vllm, env={"PATCHKIT_SKIP_GUARD": "1"}).exits(0).says("serves 1")
+    assert [task.verdict for task in audit(tmp_path / "logs").receipts] == ["differs"]
+
+
 def test_its_lines_cannot_steer_a_terminal(venv, patch, tmp_path):
     name, spelt = "é\x1b[2J\u202e\nnext", r"é\x1b[2J\u202e\nnext"
     patch(receipts=tmp_path / name / "logs")

@@ -135,7 +135,10 @@ def _check_package(name: str, origin: str) -> None:
         if is_on and name == SETTINGS["main"]:
             _check_ray()
             _check_named_caches()
-            _leave_receipt([])
+            _leave_receipt([], SETTINGS["digest"])
+    elif problems and name == SETTINGS["main"] and SETTINGS["checks"] and not _is_probe():
+        # It was let through with other code, which an earlier good load must not hide from `audit`.
+        _leave_receipt([], _sha256(ascii(problems).encode()))
 
 
 def _check_module(name: str) -> None:
@@ -314,7 +317,7 @@ def _stop(problems: list[Problem]) -> NoReturn:
         sys.stdout.flush()
     finally:
         try:
-            _leave_receipt(problems)
+            _leave_receipt(problems, None)
         finally:
             os._exit(1)
 
@@ -528,7 +531,7 @@ def _is_probe() -> bool:
     return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_PROBE.intersection(words))
 
 
-def _leave_receipt(problems: list[Problem]) -> None:
+def _leave_receipt(problems: list[Problem], digest: str | None) -> None:
     """Leaves a receipt of each failure, and of each program's first load in a task's patching.
 
     A load's receipt has the keys of a patching's, and:
@@ -537,13 +540,14 @@ def _leave_receipt(problems: list[Problem]) -> None:
     - `probe`: true if the process is no server (see `_is_probe`). Earlier guards left it out.
     - `root` and `digest`: exactly those of the patching, under a shadow too. So with `host` they
       tie a load to the patching of that root, in whichever step or task that took place.
+      Other code, which PATCHKIT_SKIP_GUARD has let through, has another digest.
     - `report.shadow`: the shadow's folder, as in the patching's report, if the load is from one.
     """
     if not SETTINGS["receipts"]:
         return
     folder = _local(SETTINGS["receipts"])
     try:
-        receipt = _new_receipt(problems)
+        receipt = _new_receipt(problems, digest)
         task = "-".join(filter(None, [receipt["host"], *receipt["slurm"].values()]))
         task = "".join(char if char.isalnum() or char in "._-" else "_" for char in task)[:120]
         root = _sha256(receipt["root"].encode("utf-8", "surrogateescape"))[:8]
@@ -555,7 +559,7 @@ def _leave_receipt(problems: list[Problem]) -> None:
             # The name is the same for all of a program's processes, until the next patching.
             of_root = [name for name in names if f"-{root}-patch-" in name]
             of_task = [name for name in of_root if name.startswith(f"patchkit-{task}-{root}-")]
-            same = [of_task or of_root, _program(), _is_probe(), SETTINGS]
+            same = [of_task or of_root, _program(), _is_probe(), digest, SETTINGS]
             mark = _sha256(ascii(same).encode())[:12]
         name = f"patchkit-{task}-{root}-load-{mark}.json"
         if name not in names:
@@ -568,7 +572,7 @@ def _leave_receipt(problems: list[Problem]) -> None:
         print(_printable(warning), file=sys.stderr)
 
 
-def _new_receipt(problems: list[Problem]) -> dict[str, Any]:
+def _new_receipt(problems: list[Problem], digest: str | None) -> dict[str, Any]:
     """A receipt of this moment, in the form of `tasks.new_receipt`. A test compares the two."""
     root = _root() or "/"
     report = {**SETTINGS["report"], "target": {**SETTINGS["report"]["target"], "location": root}}
@@ -590,7 +594,7 @@ def _new_receipt(problems: list[Problem]) -> dict[str, Any]:
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now // 10**9)),
         "time_ns": now,
         "exit_code": 1 if problems else 0,
-        "digest": None if problems else SETTINGS["digest"],
+        "digest": digest,
         "report": report,
         "program": _program(),
         "probe": _is_probe(),
