@@ -130,6 +130,16 @@ def test_a_pinned_overlay_of_a_moved_file_names_the_new_place(site, catalog):
     refused(site.install(files, commit=COMMIT), catalog).says("moved to vllm/new/a.py")
 
 
+def test_a_pinned_overlay_with_a_misspelt_name_is_a_conflict(site, catalog):
+    catalog.write("patches/p/payload", MODULE.replace("return 3", "return 30"))
+    catalog.patch("p", UNNAMED | {"file": "vllm/modelop.py"})
+    catalog.manifest("m", ["p"], commits=[COMMIT])
+    site.install({"vllm/modelopt.py": MODULE}, commit=COMMIT)
+    refused(site, catalog).says("meant for vllm/modelopt.py", "add creates = true")
+    site.install({"vllm/modelopt.py": "unrelated = 1\n"}, commit=COMMIT)
+    on("apply", site, catalog).exits(0)
+
+
 def test_an_overlay_that_creates_replaces_only_the_file_that_it_names(site, catalog):
     catalog.patch("p", UNNAMED | replacing(None))
     refused(site, catalog, "--patch", "p").says("exists already")

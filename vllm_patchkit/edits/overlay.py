@@ -72,6 +72,9 @@ def check_creating(edit: Overlay, data: bytes, tree: Tree, *, is_pinned: bool) -
     if moved_to := _new_place(edit.file, data, tree):
         message += f": it seems to have moved to {moved_to}"
         remedy = "make the overlay again for that file"
+    elif meant := _misspelt(edit.file, data, tree):
+        message += f": it seems to be meant for {meant}"
+        remedy = "correct the path"
     elif is_pinned:
         return f"{edit.file} is a new file; if that is meant, add to its [[edit]]: creates = true"
     remedy += "; if this is a new one, add creates = true"
@@ -87,17 +90,36 @@ def pin_warning(edit: Overlay, data: bytes) -> str | None:
 
 def _new_place(path: str, data: bytes, tree: Tree) -> str | None:
     """The package's one other file of the same name whose text is much the same, if it has one."""
+    name = path.rpartition("/")[2]
+    others = [other for other in walk(tree, package_of(path)) if other.endswith(f"/{name}")]
+    alike = _much_the_same(others, data, tree)
+    return alike[0] if len(alike) == 1 else None
+
+
+def _misspelt(path: str, data: bytes, tree: Tree) -> str | None:
+    """A file of the same folder with nearly this name, and much the same text."""
+    from difflib import get_close_matches
+
+    if path.endswith(".json"):  # a new tuned config is a near copy of another, in name and text
+        return None
+    folder, _, name = path.rpartition("/")
+    names = get_close_matches(name, list(tree.names(folder)), cutoff=0.85)
+    others = [f"{folder}/{each}".lstrip("/") for each in names if not each.endswith("/")]
+    return next(iter(_much_the_same(others, data, tree)), None)
+
+
+def _much_the_same(paths: list[str], data: bytes, tree: Tree) -> list[str]:
+    """Those of the files whose text is much the same as `data`."""
     lines = _code_lines(data)
     if len(lines) < _FEWEST_LINES_TO_COMPARE:
-        return None
-    name = path.rpartition("/")[2]
+        return []
     alike = []
-    for other in walk(tree, package_of(path)):
-        if other.endswith(f"/{name}") and (file := tree.read(other)):
+    for path in paths:
+        if file := tree.read(path):
             theirs = _code_lines(file.data)
             if 2 * len(lines & theirs) >= _SAME_FILE_SHARE * (len(lines) + len(theirs)):
-                alike.append(other)
-    return alike[0] if len(alike) == 1 else None
+                alike.append(path)
+    return alike
 
 
 def _code_lines(data: bytes) -> set[bytes]:
