@@ -104,7 +104,9 @@ def pinned(catalog):
 
 
 def test_pin_drops_what_is_fixed_from_profiles_too(command, site, catalog):
-    catalog.patch("remote", {"file": "vllm/b.py", "overlay": f"github:a/b@{'a' * 40}"})
+    catalog.patch(
+        "remote", {"file": "vllm/b.py", "overlay": f"github:a/b@{'a' * 40}", "creates": True}
+    )
     catalog.manifest("m", ["y", "x"], {"one": ["y"], "two": ["remote"]}, versions="==1")
     command("pin", site, "--like", "m", "--name", "new").exits(0).says("remote is kept")
     assert pinned(catalog)["patches"] == ["x"]

@@ -72,7 +72,8 @@ def test_git_apply_makes_of_the_diff_what_apply_makes(vllm_024, tmp_path):
 def test_0_25_0_has_all_three_fixed_and_the_msa_rewrite_still_fits(tmp_path):
     site = Site(tmp_path / "site").install_release("0.25.0")
     before = site.fingerprint()
-    result = patchkit("apply", "--target", site, "--json", *(f"--with={p}" for p in ALL_THREE))
+    selection = [f"--with={name}" for name in ALL_THREE]
+    result = patchkit("apply", "--target", site, "--json", "--no-guard", *selection)
     assert result.exits(0).states == dict.fromkeys(ALL_THREE, "fixed")
     assert site.fingerprint() == before
 
