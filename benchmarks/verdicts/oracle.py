@@ -81,6 +81,9 @@ class Oracle:
         for scope, what in made.repeats - (had.repeats | self._new.repeats):
             return Finding(TWICE, f"{what} stands again in {scope or 'the module'}")
         has, why = self.has_change(version)
+        gained = made.parts - had.parts
+        if has and gained <= self._old.parts and gained.keys() - had.parts.keys():
+            return Finding(UNSURE_APPLIES, "it adds what the commit moved, and the version lacks")
         if has:
             return Finding(TWICE, f"the version has the change already: {why}")
         if has is None:

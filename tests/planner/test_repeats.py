@@ -60,6 +60,9 @@ TWICE = [
         after("a()", "if n:\n  raise ValueError('n is set but m is not')"),
         "a()\nif n and z:\n  raise UserError('n is set but m or k is not')\n",
     ),
+    (after("a()", "start(config)"), "a()\nstart(config, cache)\n"),
+    (after("a()", "x = make(n)"), "def f():\n  a()\n  x = make(n, k=1)\n"),
+    (after("a()", "@overload\ndef f(n): ..."), "a()\n@overload\n@more\ndef f(n): ...\n"),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),
@@ -106,6 +109,7 @@ def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source)
         (after("a()", "if b:\n  end()\n  raise E()"), "if c:\n  end()\n  raise E()\na()\n"),
         (after("a()", "log('%s', y)"), "log('%s', x)\na()\n"),
         (replace("has_fi()", "False"), "def f():\n  run(inplace=False)\n  return has_fi()\n"),
+        (after("a()", "found.add(x)"), "a()\nfound.add(x.y)\n"),
         (after("LIMIT = $N", "LIMIT = min(8, $N)"), "LIMIT = 16\n"),
         (after("import a.b", "import a.c"), "import a.b\n"),
         (replace("{'a': 1}", "{'a': 1, 'k': 2}"), "d = {'a': 1}\ne = {'k': 3}\n"),
@@ -236,6 +240,15 @@ def test_line_numbers_do_not_let_a_diff_add_what_upstream_sets_further_down(site
     catalog.write("patches/p/p.diff", unified(TABLE, f"MAX = 64\n{TABLE}"))
     catalog.patch("p", {"diff": "p.diff"})
     on("apply", site, catalog, "p").exits(1).says("`MAX` is defined twice")
+
+
+def test_a_diff_does_not_repeat_a_statement_that_ends_as_its_context_does(site, catalog):
+    first, added = (f"if {test}:\n    stop(\n        n,\n        m,\n    )\n" for test in "ab")
+    old = f"{first}end()\n"
+    site.install({A: f"import z\n{added}end()\n"})
+    catalog.write("patches/p/p.diff", unified(old, f"{first}{added}end()\n"))
+    catalog.patch("p", {"diff": "p.diff"})
+    on("apply", site, catalog, "p").exits(1).says("`if b:` stands twice")
 
 
 def test_a_diff_whose_result_is_overridden_is_not_fixed(site, catalog):

@@ -30,13 +30,12 @@ def duplicate_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
 
     The edits count as a whole, since one may add what another takes away from its old place.
     """
-    has_rewrite = any(isinstance(each.edit, Rewrite) for each in made)
-    remaining = _new_duplicates(path, made[0].before, made[-1].after, has_rewrite)
+    remaining = _new_duplicates(path, made[0].before, made[-1].after)
     if not remaining:
         return []
     problems = []
     for each in made:
-        own = _new_duplicates(path, each.before, each.after, has_rewrite)
+        own = _new_duplicates(path, each.before, each.after)
         found = (remaining[key] for key in own if key in remaining)
         if duplicate := next((pair for pair in found if _is_refused(each, path, pair)), None):
             remedy = (
@@ -81,7 +80,12 @@ def _is_refused(made: MadeEdit, path: str, duplicate: Duplicate) -> bool:
     edit = made.edit
     if edit.repeats:
         return False
-    if isinstance(edit, Diff):  # its context keeps it from repeating a statement
+    if isinstance(edit, Diff):
+        from vllm_patchkit.edits import diff
+
+        # Its context keeps it from repeating a statement, unless that context is the statement's.
+        if duplicate.is_in_a_row:
+            return not diff.fits_in_place(edit, path, made.before)
         return duplicate.overrides and not _is_rebinding(edit, path, made.before, duplicate)
     if edit.action is Action.ADD_IMPORT:  # it leaves out the names that are imported in time
         return duplicate.overrides
@@ -119,7 +123,7 @@ def _has_a_name(edit: Rewrite) -> bool:
 
 
 def _new_duplicates(
-    path: str, before: bytes, after: bytes, with_statements: bool
+    path: str, before: bytes, after: bytes, with_statements: bool = True
 ) -> dict[Key, Duplicate]:
     old, new = parsed(path, before), parsed(path, after)
     if old is None or new is None:

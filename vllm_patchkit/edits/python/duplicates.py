@@ -10,7 +10,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
@@ -43,6 +43,16 @@ class Duplicate(NamedTuple):
         if self.first.kind is self.second.kind is Kind.IMPORT:
             return self.first.imported != self.second.imported
         return self.first.kind not in (Kind.ENTRY, Kind.STATEMENT)
+
+    @property
+    def is_in_a_row(self) -> bool:
+        """Whether it is one statement, twice in a row."""
+        first, second = self.first.node, self.second.node
+        if self.first.kind is not Kind.STATEMENT or not nodes.same(first, second):
+            return False
+        owners = (self.first.holder, *nodes.all_clauses(self.first.holder))
+        blocks = (block for owner in owners for block in nodes.blocks(owner))
+        return any(pair == (first, second) for block in blocks for pair in pairwise(block))
 
     def describe(self, source: Source) -> str:
         """Words such as "`f` is defined twice (lines 3 and 9)"."""
@@ -157,9 +167,10 @@ def _is_meant(first: Item, second: Item) -> bool:
         if first.branches != second.branches and _is_default(first.node):
             return True
     if isinstance(first.node, nodes.Definition) and _is_overload(first.node):
-        return not (
-            isinstance(second.node, nodes.Definition) and nodes.same(first.node, second.node)
-        )
+        # An overload goes before the function, and beside those with other parameters.
+        if not isinstance(second.node, nodes.Definition) or not _is_overload(second.node):
+            return True
+        return not nodes.same(getattr(first.node, "args", None), getattr(second.node, "args", None))
     if isinstance(second.node, nodes.Definition) and _builds_on(second.node, str(second.label)):
         # A setter follows its property, but not another setter.
         decorators = getattr(first.node, "decorator_list", None)
@@ -204,19 +215,27 @@ def _rewordings(old: list[Item], new: list[Item]) -> Iterator[tuple[Words, Dupli
     had, has = _by_words(old), _by_words(new)
     removed = had.keys() - has.keys()
     for words, alike in has.items():
-        is_new = len(alike) > len(had.get(words, ()))
-        if not is_new or len(words) < _FEWEST_WORDS_OF_A_REWORDING:
+        if len(alike) <= len(had.get(words, ())):
             continue
         if any(2 * len(words & other) >= len(words | other) for other in removed):
             continue  # an old statement, changed
-        fuller = (other for other in had if words <= other and len(other) <= 2 * len(words))
-        for added, kept in product(
-            alike, [item for other in fuller for item in has.get(other, ())]
-        ):
-            if _may_repeat(added, kept):
+        fuller = [(other, kept) for other in had if words <= other for kept in has.get(other, ())]
+        for added, (other, kept) in product(alike, fuller):
+            is_long = len(words) >= _FEWEST_WORDS_OF_A_REWORDING and len(other) <= 2 * len(words)
+            if (is_long or _has_more_arguments(kept, added)) and _may_repeat(added, kept):
                 in_order = sorted((kept, added), key=lambda item: getattr(item.node, "lineno", 0))
                 yield words, Duplicate(in_order[0], in_order[1])
                 break
+
+
+def _has_more_arguments(kept: Item, added: Item) -> bool:
+    """Whether the two statements are one call, to which `kept` passes further arguments."""
+    longer, shorter = (getattr(item.node, "value", None) for item in (kept, added))
+    if not isinstance(longer, ast.Call) or not isinstance(shorter, ast.Call):
+        return False
+    targets = [getattr(item.node, "targets", None) for item in (kept, added)]
+    theirs, ours = (set(map(nodes.fingerprint, nodes.fields(c)["elts"])) for c in (longer, shorter))
+    return nodes.same(*targets) and nodes.same(longer.func, shorter.func) and ours < theirs
 
 
 def _may_repeat(added: Item, kept: Item) -> bool:
