@@ -21,7 +21,7 @@ SIZES, RUNS = (30, 300), 3
 
 
 def edits_of(site):
-    """Gives one function of each file a new parameter and statement, and the file an import."""
+    """Gives one function of each file a new parameter, and the file an import and a statement."""
     paths = sorted(site.root.glob("vllm/**/*.py"))
     random.Random(0).shuffle(paths)
     for path in paths:
@@ -32,7 +32,7 @@ def edits_of(site):
             yield [
                 {"file": file, "add_import": "from os import getpid as bench_pid"},
                 {"file": file, "inside": names[0], "add_parameter": "bench_flag: bool = False"},
-                {"file": file, "inside": names[0], "append": "bench_pid()"},
+                {"file": file, "append": "bench_pid()"},
             ]
 
 
