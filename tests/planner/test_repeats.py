@@ -63,6 +63,14 @@ TWICE = [
     (after("a()", "start(config)"), "a()\nstart(config, cache)\n"),
     (after("a()", "x = make(n)"), "def f():\n  a()\n  x = make(n, k=1)\n"),
     (after("a()", "@overload\ndef f(n): ..."), "a()\n@overload\n@more\ndef f(n): ...\n"),
+    (replace("class C($$$): ...", "class C($$$, LoRA): ..."), "class C(A, LoRA, B): ...\n"),
+    (replace("run($$$)", "run($$$, mask)"), "run(q, mask, k)\n"),
+    (replace("isinstance(x, ($$$))", "isinstance(x, ($$$, B))"), "isinstance(x, (B, A))\n"),
+    (replace("$A and $B", "$A and $B and ok"), "y = ok and z\n"),
+    (
+        replace("if TYPE_CHECKING:\n  from a import B", "from a import B\nuse(B)"),
+        "if TYPE_CHECKING:\n  from a import B\nfrom c import B\n",
+    ),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),
@@ -83,7 +91,7 @@ TWICE = [
 
 @pytest.mark.parametrize(("edit", "source"), TWICE)
 def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source):
-    apply(source, edit).exits(1).says("twice (lines", KEY)
+    apply(source, edit).exits(1).says("twice", KEY)
     assert site.read(A) == source
     apply(source, {**edit, "repeats": True}).exits(0)
     assert site.read(A) != source
@@ -110,6 +118,8 @@ def test_a_second_one_is_a_conflict_until_it_is_meant(apply, site, edit, source)
         (after("a()", "log('%s', y)"), "log('%s', x)\na()\n"),
         (replace("has_fi()", "False"), "def f():\n  run(inplace=False)\n  return has_fi()\n"),
         (after("a()", "found.add(x)"), "a()\nfound.add(x.y)\n"),
+        (replace("attend(q, k, v)", "attend(q, k, k)"), "attend(q, k, v)\n"),
+        (replace("pad($$$, x)", "pad($$$, x, 0)"), "pad(0, x)\n"),
         (after("LIMIT = $N", "LIMIT = min(8, $N)"), "LIMIT = 16\n"),
         (after("import a.b", "import a.c"), "import a.b\n"),
         (replace("{'a': 1}", "{'a': 1, 'k': 2}"), "d = {'a': 1}\ne = {'k': 3}\n"),

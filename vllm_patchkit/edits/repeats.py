@@ -6,15 +6,21 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.python import duplicates, nodes
 from vllm_patchkit.edits.python.duplicates import Duplicate, Key
 from vllm_patchkit.edits.python.items import Kind
+from vllm_patchkit.edits.python.refusal import quote
 from vllm_patchkit.edits.python.source import Source, load, parsed
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.model.patches import Action, Diff, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 _IF_MEANT = "add `repeats = true` to this [[edit]]"
+_REMEDY = (
+    "if upstream has this change, add a `fixed_when` that shows it, or use `replace` on "
+    f"upstream's code; if the repetition is meant, {_IF_MEANT}"
+)
 
 
 class MadeEdit(NamedTuple):
@@ -32,19 +38,27 @@ def duplicate_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     """
     remaining = _new_duplicates(path, made[0].before, made[-1].after)
     if not remaining:
-        return []
+        return _repeated_entries(path, made)
     problems = []
     for each in made:
         own = _new_duplicates(path, each.before, each.after)
         found = (remaining[key] for key in own if key in remaining)
         if duplicate := next((pair for pair in found if _is_refused(each, path, pair)), None):
-            remedy = (
-                "if upstream has this change, add a `fixed_when` that shows it, or use `replace` "
-                f"on upstream's code; if the repetition is meant, {_IF_MEANT}"
-            )
             source = load(made[-1].after)
             message = f"after the edit, {duplicate.describe(source)}"
-            problems.append(_problem(path, source, duplicate.lines, message, remedy))
+            problems.append(_problem(path, source, duplicate.lines, message, _REMEDY))
+    return problems or _repeated_entries(path, made)
+
+
+def _repeated_entries(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
+    """A problem for each `replace` that adds an entry to a run which has it."""
+    problems = []
+    for edit, before, after in made:
+        if isinstance(edit, Diff) or edit.repeats or before == after:
+            continue
+        if entry := rewrite.repeated_entry(edit, before):
+            message = f"after the edit, {quote(ast.unparse(entry))} stands twice in its list"
+            problems.append(_problem(path, load(before), [entry.lineno], message, _REMEDY))
     return problems
 
 

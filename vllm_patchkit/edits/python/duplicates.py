@@ -88,7 +88,11 @@ def new_duplicates(
     for path, items in items_by_scope(after, unchanged, with_statements).items():
         old = _by_label(old_scopes[path])
         for label, new in _by_label(items).items():
-            if 0 < len(old[label]) < len(new) and (pair := _new_duplicate(old[label], new)):
+            if len(new) < 2:
+                continue
+            # Code that leaves its `if` is new to the code that always runs.
+            always = [[item for item in side if not item.branches] for side in (old[label], new)]
+            if pair := _new_duplicate(old[label], new) or _new_duplicate(*always):
                 made[path, label] = pair
         for words, pair in _rewordings(old_scopes[path], items):
             made[path, words] = pair
@@ -116,6 +120,8 @@ def _by_label(items: list[Item]) -> dict[object, list[Item]]:
 
 def _new_duplicate(old: list[Item], new: list[Item]) -> Duplicate | None:
     """The worst duplicate among the items of one label, if there are more than before."""
+    if not 0 < len(old) < len(new):
+        return None
     pairs = _duplicates(new)
     if len(pairs) <= len(_duplicates(old)):
         return None

@@ -34,7 +34,7 @@ class Kind(Enum):
     IMPORT = auto()
     ASSIGNMENT = auto()
     KEY = auto()  # of a dict, or an option of a parser
-    ENTRY = auto()  # of a list or a set; also a decorator, or a test of an `elif` chain
+    ENTRY = auto()  # of a list, a set, an `and` or an `elif` chain; also a decorator or a base
     STATEMENT = auto()
 
 
@@ -162,7 +162,7 @@ def _assigned_names(statement: ast.stmt, scope: ast.AST) -> set[str]:
 
 
 def _entries(statement: ast.stmt, source: Source) -> Iterator[Item]:
-    """The statement's dict keys, decorators, listed names, and the tests of its `elif` chain."""
+    """The statement's dict keys, and the entries of its lists in which none may repeat."""
     for holder in nodes.header_nodes(statement):
         kind = Kind.ENTRY
         entries: list[ast.expr] = []
@@ -173,8 +173,12 @@ def _entries(statement: ast.stmt, source: Source) -> Iterator[Item]:
                 entries = holder.elts
             case ast.List() | ast.Tuple():
                 entries = [entry for entry in holder.elts if _is_listed_once(entry, holder)]
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            case ast.BoolOp():
+                entries = holder.values
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
                 entries = holder.decorator_list
+            case ast.ClassDef():
+                entries = holder.decorator_list + holder.bases
             case ast.If() if getattr(source.owner(holder), "orelse", None) != [holder]:
                 entries = _tests(holder)
         for entry in entries:

@@ -10,6 +10,7 @@ from vllm_patchkit.edits.rewrite.rewriter import (
     doubt_about,
     draft,
     is_present,
+    repeated_entry,
     result_lines,
 )
 from vllm_patchkit.edits.rewrite.undoing import earlier_versions
@@ -22,6 +23,7 @@ __all__ = [
     "draft",
     "earlier_versions",
     "is_present",
+    "repeated_entry",
     "result_lines",
     "validate",
     "validate_pattern",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,10 +12,11 @@ from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load
 from vllm_patchkit.edits.rewrite import evidence, expected, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
+from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.splices import Splice, spliced
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 
@@ -57,6 +59,15 @@ def doubt_about(
     """Why the result of an edit that `is_present` may be chance, or None if it is proof."""
     with _as_conflict(edit.file):
         return evidence.doubt_about(state.surveyed(edit, load(data), neighbours))
+
+
+def repeated_entry(edit: Rewrite, data: bytes) -> ast.expr | None:
+    """An argument, base or item of the file that a `replace` which applies would add once more."""
+    if edit.action is not Action.REPLACE or "$$$" not in edit.code:
+        return None
+    action = Replace(edit, load(data), ())
+    action.survey()
+    return action.repeated_entry()
 
 
 def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:

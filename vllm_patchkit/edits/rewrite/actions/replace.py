@@ -76,6 +76,21 @@ class Replace(BaseAction):
         """The matches of the old or the new code: as statements, unless both are expressions."""
         return search(pattern, scopes, as_statements=_is_of_statements(self.find, self.code))
 
+    def repeated_entry(self) -> ast.expr | None:
+        """An entry of a run that the new code writes again beside it, as `C($$$, Base)` may."""
+        old = nodes.descendants(self.find.statements)
+        for holder in ast.walk(self.code.tree):
+            entries = nodes.fields(holder).get("elts", [])
+            names = [name for name in map(run_name, entries) if name]
+            runs = [anchor.captures[name] for anchor in self.anchors for name in names]
+            for item in (item for run in runs for item in run.spread().items):
+                if not isinstance(item, ast.expr) or isinstance(item, ast.Constant):
+                    continue
+                is_written = any(nodes.same(item, entry) for entry in entries)
+                if is_written and not any(nodes.same(item, each) for each in old):
+                    return item
+        return None
+
     def expect(self, expectation: Expectation) -> None:
         """Each anchor becomes the new code as a whole."""
         for anchor in self.anchors:
