@@ -14,10 +14,10 @@ from vllm_patchkit.runtime.choices import (
     LOCK_TIMEOUT,
     Choices,
     refuse_empty,
-    refuse_unknown_variables,
 )
 from vllm_patchkit.runtime.errors import UsageError
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
+from vllm_patchkit.runtime.variable_checks import refuse_unknown_variables
 from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]

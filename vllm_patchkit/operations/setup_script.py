@@ -20,7 +20,7 @@ from vllm_patchkit.operations.recipe_checks import python_problems, submit_refus
 from vllm_patchkit.operations.sources import Source, job_options
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import check_options, select, select_pinned
-from vllm_patchkit.runtime.choices import Choices, refuse_empty, refuse_unobeyed_variables
+from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.frozen import planned_hashes, recognise
@@ -28,6 +28,7 @@ from vllm_patchkit.runtime.images import are_other_images
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.provenance import PROVENANCE
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.variable_checks import refuse_unobeyed_variables
 from vllm_patchkit.targets.identity import Finding, identify
 from vllm_patchkit.targets.recipe import is_recipe
 

@@ -5,12 +5,7 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.variables import (
-    CATALOG_SETTINGS,
-    PREFIX,
-    SELECTING_SETTINGS,
-    SETTINGS,
     is_ours,
     setting,
     variable_for,
@@ -22,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOCK_TIMEOUT = 300.0
-_SWITCHES = (
+SWITCHES = (
     "json",
     "ignore_fixed",
     "allow_unmatched",
@@ -49,8 +44,11 @@ class Choices:
 
     def check(self) -> None:
         """Raises for any name or value that makes no sense, whether or not this run reads it."""
-        refuse_unknown_variables(self._variables)
-        for name in _SWITCHES:
+        if any(map(is_ours, self._variables)):
+            from vllm_patchkit.runtime.variable_checks import refuse_unknown_variables
+
+            refuse_unknown_variables(self._variables)
+        for name in SWITCHES:
             self.flag(name)
         self.guard()
         self.lock_timeout()
@@ -115,59 +113,3 @@ def refuse_empty(option: str, *values: object) -> None:
     if any(isinstance(value, str) and not value.strip() for value in values):
         remedy = "give it a value or leave it out; in a script, check the variable that fills it"
         raise UsageError(Problem(f"{option} is empty", remedy))
-
-
-def refuse_unknown_variables(variables: Mapping[str, str] = os.environ) -> None:
-    """Refuses each variable that is meant for patchkit, but that nothing would read."""
-    known = [variable_for(name) for name in SETTINGS]
-    unknown = [name for name in variables if is_ours(name) and name not in known]
-    problems = [
-        Problem(f"{name} is not a variable of vllm-patchkit", _right_spelling(name))
-        for name in sorted(unknown)
-        if variables[name]
-    ]
-    if problems:
-        raise UsageError(*problems)
-
-
-def _right_spelling(variable: str) -> str:
-    from difflib import get_close_matches
-
-    # Without the prefix, which would make every name look like every other.
-    name = variable.lower().partition("kit")[2].strip("_")
-    if matches := get_close_matches(name, SETTINGS, n=1):
-        return f"did you mean {variable_for(matches[0])}?"
-    return f"unset it, or give it a name without {PREFIX}; `COMMAND --help` shows the variables"
-
-
-def refuse_unobeyed_variables(bundle: Mapping[str, Any], variables: Mapping[str, str]) -> None:
-    """Refuses each variable that asks for other patches than a bundle with these settings gives."""
-    baked, asked = Choices(bundle["options"], {}), Choices({}, variables)
-    problems = []
-    for name in (*CATALOG_SETTINGS, *SELECTING_SETTINGS):
-        value = setting(name, variables)
-        if not value or variable_digest(name, value) in bundle.get("made_with", ()):
-            continue
-        is_open = name in SELECTING_SETTINGS and name not in baked.given
-        if bundle["form"] == "engine" and is_open:
-            continue
-        if _meaning(asked, name) != _meaning(baked, name):
-            message = f"{variable_for(name)} is {value!r}, but the bundle was not made with that"
-            remedy = "unset it, or make the bundle again with it set and without its option"
-            problems.append(Problem(message, remedy))
-    if problems:
-        raise UsageError(*problems)
-
-
-def variable_digest(name: str, value: str) -> str:
-    """How a bundle stores a variable that it was made with, whose value may be a private path."""
-    return digest(os.fsencode(f"{variable_for(name)}={value}"))
-
-
-def _meaning(choices: Choices, name: str) -> object:
-    """An option's value, in a form that is equal for all ways to write it."""
-    if name in _SWITCHES:
-        return choices.flag(name)
-    if name in ("profile", "with", "without", "patch"):
-        return set(choices.names(name))
-    return choices.text(name)

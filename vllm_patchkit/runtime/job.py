@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from vllm_patchkit.runtime.choices import Choices, refuse_unobeyed_variables
+from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
 from vllm_patchkit.runtime.delivery import Delivery, delivery_from
 from vllm_patchkit.runtime.errors import (
@@ -131,7 +131,7 @@ class Job:
         try:
             as_json = self.choices.flag("json")
             self.choices.check()
-            refuse_unobeyed_variables(self.settings, os.environ)
+            self._refuse_unobeyed_variables()
             shadow = arguments.shadow or self.choices.text("shadow")
             delivery = self._delivery = delivery_from(
                 self.choices, arguments.command, shadow, dry_run=arguments.dry_run
@@ -162,6 +162,12 @@ class Job:
         else:
             log_success(report, as_json=as_json, written=not arguments.dry_run)
         return report
+
+    def _refuse_unobeyed_variables(self) -> None:
+        if any(map(is_ours, os.environ)):
+            from vllm_patchkit.runtime.variable_checks import refuse_unobeyed_variables
+
+            refuse_unobeyed_variables(self.settings, os.environ)
 
     def _leave_receipt(self, report: Document) -> None:
         leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)

@@ -255,11 +255,13 @@ def _has_effect(statement: ast.AST) -> bool:
         return False
     if nodes.inner_clauses(statement):
         return True
-    if isinstance(statement, ast.Assign):
-        read = set(map(nodes.fingerprint, nodes.header_nodes(statement.value)))
-        if any(nodes.fingerprint(target) in read for target in statement.targets):
-            return True
-    return any(isinstance(node, ast.Call | ast.Await | ast.Yield) for node in ast.walk(statement))
+    every_node = nodes.header_nodes(statement)
+    if any(isinstance(node, ast.Call | ast.Await | ast.Yield) for node in every_node):
+        return True
+    if not isinstance(statement, ast.Assign):
+        return False
+    read = nodes.header_nodes(statement.value)
+    return any(nodes.same(target, node) for target in statement.targets for node in read)
 
 
 def _is_on_a_way_out(statement: ast.stmt, source: Source) -> bool:

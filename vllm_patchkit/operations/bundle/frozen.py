@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.bundle.hints import without_hints
 from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
 from vllm_patchkit.operations.planning import Outcome, error_report, refuse_unknown
 from vllm_patchkit.planner.conditions import projects_of
@@ -49,9 +50,17 @@ def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
         settings={"builds": builds, "servers": list(dict.fromkeys(servers))},
         packed={name: data for plan in plans for name, data in plan.entries.items()},
         # The package's own __init__ is the public API, which a frozen bundle does not have.
-        readable={"vllm_patchkit/__init__.py": b"", **own_sources(PACKAGE / "runtime")},
+        readable={"vllm_patchkit/__init__.py": b"", **_runtime_sources()},
         reports=tuple(plan.report for plan in plans),
     )
+
+
+def _runtime_sources() -> dict[str, bytes]:
+    """The code that a frozen bundle carries. The guard is the same file as that of `apply`."""
+    return {
+        name: code if name.endswith("/guard.py") else without_hints(code)
+        for name, code in own_sources(PACKAGE / "runtime").items()
+    }
 
 
 def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:

@@ -30,11 +30,12 @@ from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_
 from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
 from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import reachable, servers_for
-from vllm_patchkit.runtime.choices import Choices, refuse_empty, variable_digest
+from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
 from vllm_patchkit.runtime.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
+from vllm_patchkit.runtime.variable_checks import variable_digest
 from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
