@@ -6,7 +6,6 @@ import re
 from urllib.parse import quote
 
 from vllm_patchkit.download.addresses import is_secure, public
-from vllm_patchkit.download.cache import cached
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
 from vllm_patchkit.model.patches import Overlay
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
@@ -52,6 +51,8 @@ def content(edit: Overlay) -> bytes:
         return data
 
     # An entry under the bare address was not checked to be whole.
+    from vllm_patchkit.download.cache import cached  # late, since most runs download nothing
+
     return cached(edit.sha256 or f"whole {url}", fetch)
 
 

@@ -58,6 +58,8 @@ def items_by_scope(
     for path, scope in scopes:
         for statement, branches in _statements(scope):
             items[path] += _bindings(statement, scope, branches)
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                continue
             if isinstance(statement, nodes.Definition):
                 if _text(source, statement) in left_out:
                     continue
@@ -66,7 +68,7 @@ def items_by_scope(
             for parser, option in _options(statement):
                 items[path].append(Item(Kind.KEY, (parser, option.value), option, scope, branches))
             if with_statements:
-                for label in _labels(statement, source):
+                for label in _labels(statement, scope, source):
                     items[path].append(Item(Kind.STATEMENT, label, statement, scope, branches))
     return items
 
@@ -208,10 +210,10 @@ def _options(statement: ast.stmt) -> Iterator[tuple[str, ast.Constant]]:
             yield from ((ast.unparse(parser), name) for name in names)
 
 
-def _labels(statement: ast.stmt, source: Source) -> Iterator[object]:
+def _labels(statement: ast.stmt, scope: ast.AST, source: Source) -> Iterator[object]:
     """Each thing that makes another statement the same as this one."""
     match statement:
-        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
+        case ast.Pass() | ast.Expr(ast.Constant()):
             return
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return
@@ -219,7 +221,7 @@ def _labels(statement: ast.stmt, source: Source) -> Iterator[object]:
             yield nodes.fingerprint(callee), name  # as in `register("new", ...)`
         case ast.Return() if _condition(statement, source) is None:
             return  # only the first of them runs
-    if not isinstance(_nearest(statement, source, nodes.Definition), nodes.Function):
+    if not isinstance(scope, nodes.Function):
         yield from (("key", nodes.fingerprint(each)) for each in _keys_set(statement))
     # Two groups of one parser cannot have the same option either.
     yield from (("option", option.value) for _, option in _options(statement))

@@ -18,7 +18,6 @@ from functools import partial
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
-from vllm_patchkit.edits.python.newer_syntax import explain
 from vllm_patchkit.planner.linkcheck import excuses
 from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
@@ -190,6 +189,8 @@ class ReferenceChecker:
 
 def _does_not_compile(source: bytes, error: Exception) -> Fault:
     """The fault for a compiler's error. For newer syntax, it names the Python that is needed."""
+    from vllm_patchkit.edits.python.newer_syntax import explain  # late, since most code compiles
+
     remedy = "correct the patch"
     if not isinstance(error, SyntaxError | ValueError):
         return Fault(frozenset(), "does not compile: it is nested too deeply", remedy)
