@@ -13,7 +13,6 @@ from tests.support.catalogs import replace, replacing
 from tests.support.cli import run
 from tests.support.sites import Site
 from vllm_patchkit import Options
-from vllm_patchkit.catalog import overlays
 from vllm_patchkit.download import cache
 from vllm_patchkit.operations.verify import questions, toolkit, verify
 
@@ -184,7 +183,7 @@ def test_an_overlay_that_no_hash_pins(verifier, catalog, monkeypatch):
     catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}", **replacing(FILES[A])})
     assert verifier.state() == "unknown"
     for content, state in ((b"x = 2\n", "applies"), (b"x = nothing\n", "conflict")):
-        monkeypatch.setattr(overlays, "cached", lambda *_, content=content: content)
+        monkeypatch.setattr(cache, "cached", lambda *_, content=content: content)
         assert verifier.state(patches=["p"]) == state
 
 
@@ -193,9 +192,9 @@ def test_a_failed_download_is_not_remembered(verifier, catalog, monkeypatch):
         raise OSError("no network")
 
     catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}", **replacing(FILES[A])})
-    monkeypatch.setattr(overlays, "cached", refuse)
+    monkeypatch.setattr(cache, "cached", refuse)
     assert verifier.document(patches=["p"])["error"]["exit_code"] == 4
-    monkeypatch.setattr(overlays, "cached", lambda *_: b"x = 2\n")
+    monkeypatch.setattr(cache, "cached", lambda *_: b"x = 2\n")
     assert verifier.state(patches=["p"]) == "applies"
 
 
@@ -339,7 +338,7 @@ def test_no_entry_holds_the_token_in_an_overlays_address(verifier, catalog, monk
         "p",
         {"file": A, "overlay": source, "sha256": cache.digest(b"x = 2\n"), **replacing(FILES[A])},
     )
-    monkeypatch.setattr(overlays, "cached", lambda *_: b"x = 2\n")
+    monkeypatch.setattr(cache, "cached", lambda *_: b"x = 2\n")
     assert verifier.state(patches=["p"]) == "applies"
     assert not any(b"secret" in entry.read_bytes() for entry in verifier.entries())
 

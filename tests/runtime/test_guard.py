@@ -354,7 +354,8 @@ def test_a_probe_is_told_from_the_server_and_does_not_take_its_place(venv, patch
 def test_a_server_that_skips_the_guard_and_lacks_its_patch_fails_the_audit(venv, patch, tmp_path):
     patch(receipts=tmp_path / "logs")
     run(venv.vllm).exits(0)
-    venv.site.install({A: "x = 1\n"})
+    # Of another size, or Python would take the patched file's bytecode of the same second.
+    venv.site.install({A: "x = 1  # as shipped\n"})
     venv.runs(env={"PATCHKIT_SKIP_GUARD": "1"}).exits(0)
     assert audit(tmp_path / "logs").passed
     run(venv.vllm, env={"PATCHKIT_SKIP_GUARD": "1"}).exits(0).says("serves 1")
