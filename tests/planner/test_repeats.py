@@ -71,6 +71,7 @@ TWICE = [
         replace("if TYPE_CHECKING:\n  from a import B", "from a import B\nuse(B)"),
         "if TYPE_CHECKING:\n  from a import B\nfrom c import B\n",
     ),
+    (after("a()", "seen: dict = f(n)"), "def g():\n  a()\n  seen: dict = h(m)\n"),
     (after("import a", "from b import c"), "import a\nimport z\nfrom b import c, d\n"),
     (after("a = 1", PICK), "a = 1\nb = 2\ndef pick():\n    return 2\n"),
     (after("a: int", "b: int = 1"), "class C:\n  a: int\n  z: int\n  b: int = 2\n"),

@@ -168,7 +168,8 @@ def _is_meant(first: Item, second: Item) -> bool:
     if first.kind is second.kind is Kind.ASSIGNMENT:
         is_loop = any(nodes.inner_clauses(item.node) for item in (first, second))
         is_local = isinstance(first.holder, nodes.Function) and "." not in str(first.label)
-        if is_loop or is_local:
+        are_declarations = all(isinstance(item.node, ast.AnnAssign) for item in (first, second))
+        if is_loop or (is_local and not are_declarations):
             return True  # a variable, and no constant or field
         if first.branches != second.branches and _is_default(first.node):
             return True
