@@ -18,6 +18,8 @@ from vllm_patchkit.runtime.trees import Layered, Tree
 
 # An import has a way to be undone for each of its names, and each way has a few layouts.
 _MOST_WAYS_TO_UNDO = 16
+# These add no statement, and themselves refuse a keyword or a parameter that is there.
+_NAMED_ENTRIES = (Action.ADD_ARGUMENT, Action.ADD_PARAMETER)
 
 
 def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
@@ -39,6 +41,8 @@ def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     """The problems in one file, from the patch's edits of it in their order."""
     before, after = made[0].before, made[-1].after
     if len(made) == 1 and _is_upstreams_own(made[0], path):
+        return []
+    if all(isinstance(each.edit, Rewrite) and each.edit.action in _NAMED_ENTRIES for each in made):
         return []
     problems = []
     if before != after:
