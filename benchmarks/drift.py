@@ -10,8 +10,8 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-from tests.operations.new.deriving import drifting, verdicts, workarounds
-from tests.operations.new.deriving.drifting import Case
+from tests.authoring.derive import drifting, verdicts, workarounds
+from tests.authoring.derive.drifting import Case
 from tests.support.releases import release
 from vllm_patchkit.catalog.writing import to_toml
 

@@ -21,7 +21,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from vllm_patchkit.edits.merge import merge
+from vllm_patchkit.authoring.merge import merge
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import amend_names
 

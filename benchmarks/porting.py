@@ -22,8 +22,8 @@ from benchmarks.porting_cases import KINDS, Case, sample
 from benchmarks.small_changes import RELEASES
 from tests.support.releases import release
 from tests.support.sites import record_row
+from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.edits.diff.writing import file_diff
-from vllm_patchkit.edits.merge import Merge, merge
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Directory, Layered
 

@@ -7,7 +7,7 @@ import argparse
 import re
 from statistics import mean, median
 
-from tests.operations.new.deriving.sampling import Outcome, judge, sample
+from tests.authoring.derive.sampling import Outcome, judge, sample
 from vllm_patchkit.model.patches import Rewrite
 
 RELEASES = ["0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]

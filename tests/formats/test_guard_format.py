@@ -9,7 +9,7 @@ from tests.support.cli import on, run
 from tests.support.last_release import last_release
 from vllm_patchkit import Options, apply, revert
 from vllm_patchkit.runtime.files import GUARD_PTH
-from vllm_patchkit.runtime.guard_files import starters_of
+from vllm_patchkit.runtime.guard.files import starters_of
 from vllm_patchkit.runtime.trees import Directory
 
 SAMPLES = Path(__file__).parent

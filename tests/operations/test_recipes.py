@@ -8,7 +8,7 @@ from tests.support.releases import CACHE
 from tests.support.sites import Site
 from tests.support.system import needs
 from vllm_patchkit.operations.bundle.script import assemble
-from vllm_patchkit.runtime.loader import Payload
+from vllm_patchkit.runtime.hook.loader import Payload
 
 A = "vllm/a.py"
 RECIPE = "name: job\nmodel:\n  container: mine\nsetup_script: hook.sh\n"

@@ -18,8 +18,8 @@ from vllm_patchkit.operations.planning import (
 )
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.choices import refuse_empty
-from vllm_patchkit.runtime.delivery import Delivery
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
+from vllm_patchkit.runtime.hook.delivery import Delivery
 from vllm_patchkit.runtime.receipts import check_receipts_folder, failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.targets.identity import Install

@@ -19,8 +19,8 @@ from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.planner.selection import Selection, with_required
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import GUARD_PTH
-from vllm_patchkit.runtime.guard_files import starters_of
-from vllm_patchkit.runtime.guard_starters import remove_starters
+from vllm_patchkit.runtime.guard.files import starters_of
+from vllm_patchkit.runtime.guard.starters import remove_starters
 from vllm_patchkit.runtime.store.access import converge
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Directory

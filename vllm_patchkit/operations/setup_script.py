@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.user_script import read_script
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, StrPath, filled_in
 from vllm_patchkit.model.patch_digest import patch_digest
@@ -18,19 +19,18 @@ from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
 from vllm_patchkit.operations.recipe_checks import python_problems, submit_refusals
 from vllm_patchkit.operations.sources import Source, job_options
-from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import check_options, select, select_pinned
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
 from vllm_patchkit.runtime.files import digest_of
-from vllm_patchkit.runtime.frozen import planned_hashes, recognise
+from vllm_patchkit.runtime.hook.frozen import planned_hashes, recognise
 from vllm_patchkit.runtime.images import are_other_images
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.provenance import PROVENANCE
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variable_checks import refuse_unobeyed_variables
+from vllm_patchkit.srtctl.recipe import is_recipe
 from vllm_patchkit.targets.identity import Finding, identify
-from vllm_patchkit.targets.recipe import is_recipe
 
 Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
 

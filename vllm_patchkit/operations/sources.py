@@ -22,10 +22,10 @@ from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.access import interrupted
 from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.srtctl.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Finding, given_arch
-from vllm_patchkit.targets.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 
 
 @dataclass(frozen=True)

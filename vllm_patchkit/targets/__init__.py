@@ -1,6 +1,6 @@
 """Opens a TARGET: a folder, a wheel (`wheel/`) or a container image (`image/`).
 
-`recipe/` reads which targets an srtctl recipe names. `identity` reads which vLLM a target holds.
+`identity` reads which vLLM a target holds.
 
 Each kind is imported only when it is opened. The hook imports this package on every run, also
 from a bundle that lacks the libraries which those kinds need.

@@ -9,7 +9,7 @@ import pytest
 from tests.support.catalogs import replace
 from tests.support.cli import on, patchkit, run
 from tests.support.sites import Site
-from vllm_patchkit.runtime.loader import Payload
+from vllm_patchkit.runtime.hook.loader import Payload
 
 A = "vllm/a.py"
 SOURCE, PATCHED = "x = dict()\n", "x = dict(k=1)\n"

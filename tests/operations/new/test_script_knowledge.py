@@ -7,8 +7,8 @@ import pytest
 from tests.operations.new.conftest import FILES
 from tests.support.cli import on, run
 from tests.support.system import needs
-from vllm_patchkit.operations.new.header import Header, script_header
-from vllm_patchkit.operations.new.masking import masked
+from vllm_patchkit.authoring.header import Header, script_header
+from vllm_patchkit.authoring.masking import masked
 
 pytestmark = needs("bwrap")
 VLLM = "/usr/local/lib/python3.12/dist-packages/vllm"

@@ -14,7 +14,7 @@ from tests.support.system import needs
 from tests.targets.image.registries import installed, layer, running_registry
 from vllm_patchkit import ConflictError, UsageError, disclose, make_bundle, pin
 from vllm_patchkit.runtime.images import are_other_images
-from vllm_patchkit.targets.recipe import read_recipe
+from vllm_patchkit.srtctl.recipe import read_recipe
 
 VARIANTS = {
     "base": {"model": {"container": "a/b:base"}, "setup_script": "s.sh"},

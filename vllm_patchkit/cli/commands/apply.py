@@ -21,7 +21,7 @@ from vllm_patchkit.cli.trailing_words import (
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log_success
-from vllm_patchkit.runtime.delivery import delivery_from
+from vllm_patchkit.runtime.hook.delivery import delivery_from
 from vllm_patchkit.runtime.locate import own_vllm
 
 

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vllm_patchkit.operations.audit.logs import Log, Sweep
 from vllm_patchkit.operations.audit.records import PATCH
-from vllm_patchkit.operations.audit.results import WORKER, Finding
+from vllm_patchkit.operations.audit.results import Finding
 from vllm_patchkit.operations.audit.tasks import Task
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.text import counted
+from vllm_patchkit.srtctl.logs import WORKER, Log, Sweep
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_patchkit.operations.audit.logs import (
+from vllm_patchkit.operations.audit.records import Record, read_records
+from vllm_patchkit.operations.audit.results import Receipt
+from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.receipts import PREFIX
+from vllm_patchkit.srtctl.logs import (
     Log,
     Sweep,
     is_srtctl_log,
@@ -14,10 +18,6 @@ from vllm_patchkit.operations.audit.logs import (
     read_sweep,
     sweep_logs,
 )
-from vllm_patchkit.operations.audit.records import Record, read_records
-from vllm_patchkit.operations.audit.results import Receipt
-from vllm_patchkit.runtime.errors import Problem
-from vllm_patchkit.runtime.receipts import PREFIX
 
 _RECEIPTS = "patchkit"
 _LOGS = "logs"

@@ -15,11 +15,6 @@ LACKING = "lacking"
 UNLOADED = "unloaded"
 UNREADABLE = "unreadable"
 
-# The roles that srtctl's logs give a task.
-WORKER = "worker"
-FRONTEND = "frontend"
-CLIENT = "client"
-
 
 @dataclass(frozen=True)
 class Receipt:

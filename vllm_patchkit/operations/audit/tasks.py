@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_patchkit.operations.audit.records import LOAD, PATCH, Record
-from vllm_patchkit.operations.audit.results import WORKER
 from vllm_patchkit.runtime.tasks import FIRST_SPECIAL_STEP
+from vllm_patchkit.srtctl.logs import WORKER
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,17 @@ from dataclasses import dataclass
 
 from vllm_patchkit.operations.audit.records import Record
 from vllm_patchkit.operations.audit.results import (
-    CLIENT,
     DIFFERS,
     FAILED,
-    FRONTEND,
     LACKING,
     OK,
     UNLOADED,
-    WORKER,
     Finding,
     Receipt,
 )
 from vllm_patchkit.operations.audit.tasks import Task
 from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.srtctl.logs import CLIENT, FRONTEND, WORKER
 
 _UNKNOWN_BUILD = "unknown build, not patched"
 

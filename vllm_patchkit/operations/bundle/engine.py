@@ -23,15 +23,16 @@ from vllm_patchkit.runtime.text import one_line
 
 # The large folders that `apply` has no use for.
 _NOT_CARRIED = (
+    "vllm_patchkit/authoring/",
     "vllm_patchkit/builtin/",
     "vllm_patchkit/cli/",
-    "vllm_patchkit/edits/merge/",
     "vllm_patchkit/operations/audit/",
     "vllm_patchkit/operations/explain/",
     "vllm_patchkit/operations/new/",
     "vllm_patchkit/operations/port/",
     "vllm_patchkit/operations/submit/",
     "vllm_patchkit/operations/verify/",
+    "vllm_patchkit/srtctl/",
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )

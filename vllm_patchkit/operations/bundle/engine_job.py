@@ -10,12 +10,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.job import Job
+from vllm_patchkit.runtime.hook.job import Job
 
 if TYPE_CHECKING:
     from vllm_patchkit.model.patches import Overlay
-    from vllm_patchkit.runtime.delivery import Delivery
-    from vllm_patchkit.runtime.loader import Importer, Payload
+    from vllm_patchkit.runtime.hook.delivery import Delivery
+    from vllm_patchkit.runtime.hook.loader import Importer, Payload
     from vllm_patchkit.runtime.text import Document
 
 CATALOG = "catalog.pickle"
@@ -102,7 +102,7 @@ class _NativeImporter(ExtensionFileLoader):
         return ModuleSpec(name, self) if name == _NATIVE_MODULE else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        from vllm_patchkit.runtime.scripts import scratch_folder  # a rerun needs no parser
+        from vllm_patchkit.runtime.hook.scripts import scratch_folder  # a rerun needs no parser
 
         # The file is needed only until the library is mapped.
         with scratch_folder(for_a_library=True) as folder:

@@ -26,7 +26,7 @@ from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU
 
 if TYPE_CHECKING:
-    from vllm_patchkit.runtime.frozen import Build, PlannedFile
+    from vllm_patchkit.runtime.hook.frozen import Build, PlannedFile
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
 def _runtime_sources() -> dict[str, bytes]:
     """The code that a frozen bundle carries. The guard is the same file as that of `apply`."""
     return {
-        name: code if name.endswith("/guard.py") else without_hints(code)
+        name: code if name.endswith("/in_server.py") else without_hints(code)
         for name, code in own_sources(PACKAGE / "runtime").items()
     }
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.user_script import read_script
 from vllm_patchkit.model.options import (
     DEFAULT_OPTIONS,
     Options,
@@ -28,11 +29,10 @@ from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bun
 from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
 from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
 from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
-from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import reachable, servers_for
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
-from vllm_patchkit.runtime.job import SETTINGS
+from vllm_patchkit.runtime.hook.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
 from vllm_patchkit.runtime.variable_checks import variable_digest

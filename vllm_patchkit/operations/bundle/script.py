@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.model.results import Report
-from vllm_patchkit.runtime import loader
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import digest
-from vllm_patchkit.runtime.job import SETTINGS
+from vllm_patchkit.runtime.hook import loader
+from vllm_patchkit.runtime.hook.job import SETTINGS
 from vllm_patchkit.runtime.text import escape_controls
 
 PACKAGE = Path(__file__).parents[2]
@@ -24,7 +24,7 @@ _SIGNATURE = b"error: the bundle $0 is damaged"
 _LARGEST_BUNDLE = 1 << 30
 _ENTRY_MODULES = {
     "engine": "vllm_patchkit.operations.bundle.engine_job",
-    "frozen": "vllm_patchkit.runtime.frozen",
+    "frozen": "vllm_patchkit.runtime.hook.frozen",
 }
 
 # A script that is cut short among its comments would otherwise succeed, and vLLM would start

@@ -13,6 +13,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vllm_patchkit.authoring.change import Change
+from vllm_patchkit.authoring.diff_paths import path_options
+from vllm_patchkit.authoring.from_diff import change_from_diff
+from vllm_patchkit.authoring.work_folder import Work, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
 from vllm_patchkit.edits.diff.writing import git_diff
@@ -20,13 +24,9 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.new.adding import ManifestAddition
-from vllm_patchkit.operations.new.change import Change
-from vllm_patchkit.operations.new.diff_paths import path_options
-from vllm_patchkit.operations.new.from_diff import change_from_diff
 from vllm_patchkit.operations.new.from_folder import DiffFile, Series, diffs_in
 from vllm_patchkit.operations.new.saving import checked_patch, save_all
 from vllm_patchkit.operations.new.source import Source
-from vllm_patchkit.operations.new.work import Work, stored_options
 from vllm_patchkit.operations.planning import Request, error_report
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.selection import servers_for

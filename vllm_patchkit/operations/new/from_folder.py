@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from vllm_patchkit.authoring.change import Change
+from vllm_patchkit.authoring.drafting import wrong_paths
+from vllm_patchkit.authoring.from_diff import AlreadyThereError
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.operations.new.change import Change
-from vllm_patchkit.operations.new.drafting import wrong_paths
-from vllm_patchkit.operations.new.from_diff import AlreadyThereError
 from vllm_patchkit.operations.new.saving import CheckedPatch, plan_on
 from vllm_patchkit.planner.plan import Rules
 from vllm_patchkit.planner.selection import with_required

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vllm_patchkit.authoring.change import Change, listed
+from vllm_patchkit.authoring.drafting import Draft, draft, wrong_paths
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import read_back
@@ -13,8 +15,6 @@ from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
-from vllm_patchkit.operations.new.change import Change, listed
-from vllm_patchkit.operations.new.drafting import Draft, draft, wrong_paths
 from vllm_patchkit.operations.planning import Request, error_report, local_overlay, refuse_conflicts
 from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan

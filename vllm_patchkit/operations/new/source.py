@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_patchkit.authoring.change import Change
+from vllm_patchkit.authoring.convert import change_from_script
+from vllm_patchkit.authoring.diff_paths import PathOptions
+from vllm_patchkit.authoring.from_diff import change_from_diff, change_from_pr
+from vllm_patchkit.authoring.from_edits import change_from_edits
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Progress, StrPath
-from vllm_patchkit.operations.new.change import Change
-from vllm_patchkit.operations.new.diff_paths import PathOptions
-from vllm_patchkit.operations.new.from_diff import change_from_diff, change_from_pr
-from vllm_patchkit.operations.new.from_edits import change_from_edits
-from vllm_patchkit.operations.new.from_script import change_from_script
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.store.baseline import Baseline

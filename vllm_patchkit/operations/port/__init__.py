@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from vllm_patchkit.authoring.work_folder import Work, stored_options, stored_target
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
@@ -20,7 +21,6 @@ from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, s
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
-from vllm_patchkit.operations.new.work import Work, stored_options, stored_target
 from vllm_patchkit.operations.planning import error_report
 from vllm_patchkit.operations.port.carrying import Carrier
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch

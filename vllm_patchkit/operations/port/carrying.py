@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from vllm_patchkit.authoring.drafting import draft_edits, wrong_paths
+from vllm_patchkit.authoring.merge import Change
+from vllm_patchkit.authoring.work_folder import Work
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.edits.merge import Change
 from vllm_patchkit.model.patch_digest import edits_digest
 from vllm_patchkit.model.patches import Overlay, Patch
 from vllm_patchkit.model.results import PatchResult, State
-from vllm_patchkit.operations.new.drafting import draft_edits, wrong_paths
-from vllm_patchkit.operations.new.work import Work
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, UNCHANGED, UPSTREAM, PortedPatch
 from vllm_patchkit.operations.port.revising import Revision
 from vllm_patchkit.operations.port.trial import Build, Trial

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vllm_patchkit.edits.merge import Change
+from vllm_patchkit.authoring.merge import Change
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.runtime.errors import ConflictError, Problem

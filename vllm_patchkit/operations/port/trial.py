@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.merge import Merge, merge
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch, Removal
 from vllm_patchkit.model.results import PatchResult, State

@@ -13,11 +13,11 @@ from pathlib import Path
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import JSON_FORMAT, Report, State
 from vllm_patchkit.operations.planning import catalog_for
-from vllm_patchkit.operations.submit import srtctl
 from vllm_patchkit.operations.submit.bundling import write_job_bundle
 from vllm_patchkit.runtime.console import warn
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.targets.recipe import read_recipe
+from vllm_patchkit.srtctl import command_line as srtctl
+from vllm_patchkit.srtctl.recipe import read_recipe
 
 _WAIT_SECONDS = 3600
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.user_script import read_script
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, as_choices
 from vllm_patchkit.model.results import Report, State
@@ -32,7 +33,6 @@ from vllm_patchkit.operations.sources import (
     sources_in,
     without_followers,
 )
-from vllm_patchkit.operations.user_script import read_script
 from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select, servers_for
 from vllm_patchkit.runtime.errors import (
     ConflictError,
@@ -45,8 +45,8 @@ from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variables import SELECTING_SETTINGS
+from vllm_patchkit.srtctl.recipe import Recipe
 from vllm_patchkit.targets.identity import identify
-from vllm_patchkit.targets.recipe import Recipe
 
 
 @dataclass(frozen=True)

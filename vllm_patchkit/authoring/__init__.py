@@ -1,0 +1,1 @@
+"""What runs only on a laptop, to write a patch: deriving, merging, converting old scripts."""

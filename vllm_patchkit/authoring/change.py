@@ -1,0 +1,80 @@
+"""The change that a new patch is to make, whatever its source, and the rules that sources share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vllm_patchkit.authoring import merge
+from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.runtime import globs
+from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.trees import Tree
+
+_LEFTOVER = re.compile(r"(^|/)([.#]|__pycache__/)|(~|\.(bak|backup|orig|rej|old|pyc|swp|tmp))$")
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin)$")
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Change:
+    """The files that a new patch must change, and what is known about them."""
+
+    before: Tree  # the target without the change
+    files: Mapping[str, File | None]  # each changed file as it should be; None if deleted
+    summary: str
+    upstream: tuple[str, ...] = ()
+    why: str | None = None
+    removal: str | None = None
+    requires: tuple[str, ...] = ()
+    diff: Diff | None = None  # the user's own diff, if that is the source
+    attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
+    base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, to guard its edits
+    comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
+    notes: tuple[str, ...] = ()  # for the report
+    merged: tuple[merge.Change, ...] = ()  # what became of each part, if it was made on other code
+
+
+def is_leftover(path: str) -> bool:
+    """Whether the name is that of a backup or a marker, as editors and patch scripts leave them."""
+    return bool(_LEFTOVER.search(path))
+
+
+def is_library(path: str) -> bool:
+    """Whether the name is that of a compiled library, which may be very large."""
+    return bool(_LIBRARY.search(path))
+
+
+def is_excluded(path: str, exclude: Sequence[str]) -> bool:
+    """Whether one of the `--exclude` globs matches the path."""
+    return any(globs.matches(pattern, path) for pattern in exclude)
+
+
+def apply_exclude(paths: list[str], exclude: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The changed paths that no `--exclude` glob matches, and the report's notes on the others.
+
+    Raises ConflictError if the globs match every path.
+    """
+    kept = []
+    excluded = []
+    for path in paths:
+        if is_excluded(path, exclude):
+            excluded.append(path)
+        else:
+            kept.append(path)
+    if not excluded:
+        return kept, []
+    if not kept:
+        message = f"--exclude leaves out every changed file: {listed(excluded)}"
+        raise ConflictError(Problem(message, "narrow the glob, or drop it"))
+    return kept, [f"excluded, so left out: {listed(excluded)}"]
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    text = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED} more"
+    return text

@@ -1,0 +1,216 @@
+"""Chooses for each changed file the most durable kind of edit that gives exactly its bytes."""
+
+from __future__ import annotations
+
+import glob
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vllm_patchkit.authoring.change import Change
+from vllm_patchkit.authoring.derive import derive
+from vllm_patchkit.catalog.table import FORMAT
+from vllm_patchkit.catalog.writing import to_toml
+from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.diff.writing import file_diff
+from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
+from vllm_patchkit.model.patches import Diff, Rewrite
+from vllm_patchkit.runtime.errors import PatchkitError
+from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.trees import Layered, Tree
+
+_DIFF_FILE = "change.diff"
+# The keys that `report` and `explain` use, each with the example that asks for it.
+_TO_FILL_IN = {
+    "why": '"What fails without this patch."',
+    "removal": '"When it can go."',
+    "symptoms": '["Text that the bug puts in a log"]',
+}
+
+# One [[edit]] of patch.toml. A key whose value is None is not written.
+_EditTable = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Edits that are neither checked nor saved yet."""
+
+    edits: list[_EditTable]
+    files: Mapping[str, bytes]  # for the patch's folder; in a whole patch, with its patch.toml
+    kinds: Mapping[str, str]  # by changed path, its kind of edit in words, such as "a rewrite"
+
+
+def draft(change: Change) -> Draft:
+    """A whole patch for the change, with its patch.toml."""
+    drafted = _draft_with_hashes(change)
+    if change.diff and "a rewrite" not in drafted.kinds.values():
+        return _draft_of_given_diff(change, change.diff)
+    files = {
+        **change.attachments,
+        **drafted.files,
+        "patch.toml": _patch_toml(change, drafted.edits),
+    }
+    return replace(drafted, files=files)
+
+
+def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = "") -> Draft:
+    """Edits that give these files: rewrites where possible, else a diff, overlays and removals.
+
+    The names of the files that they need start with `folder`.
+    """
+    edits: list[_EditTable] = []
+    kinds = {}
+    for path, file in changed.items():
+        if rewrites := _rewrites(path, before.read(path), file):
+            edits += [_as_table(rewrite) for rewrite in rewrites]
+            kinds[path] = "a rewrite"
+
+    files = {}
+    diffs = []
+    for path, file in changed.items():
+        if path in kinds:
+            continue
+        old = before.read(path)
+        text = file_diff(path, old, file)
+        if _diff_replays(text, before, path, file):
+            diffs.append(text)
+            kinds[path] = "a diff"
+        elif file is None:
+            edits.append({"remove": [glob.escape(path)]})
+            kinds[path] = "a removal"
+        else:
+            files[f"{folder}files/{path}"] = file.data
+            edits.append(_overlay_table(path, f"./{folder}files/{path}", old))
+            kinds[path] = "an overlay"
+    if diffs:
+        files[folder + _DIFF_FILE] = b"".join(diffs)
+        # A new module beside the packages would otherwise be taken for one of vLLM's own.
+        has_top_level = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
+        edit = Diff(folder + _DIFF_FILE, b"".join(diffs), root="." if has_top_level else None)
+        repeats = _needs_repeats(edit, before, changed) or None
+        edits.append({"diff": edit.source, "root": edit.root, "repeats": repeats})
+    return Draft(edits, files, kinds)
+
+
+def _draft_with_hashes(change: Change) -> Draft:
+    """The change's edits. A file with a `base_sha256` shares no edit with another file."""
+    others = {path: file for path, file in change.files.items() if path not in change.base_sha256}
+    drafted = draft_edits(change.before, others)
+    edits, files, kinds = list(drafted.edits), dict(drafted.files), dict(drafted.kinds)
+    for number, (path, sha256) in enumerate(change.base_sha256.items(), 1):
+        folder = f"{number}/" if _DIFF_FILE in files else ""
+        drafted = draft_edits(change.before, {path: change.files[path]}, folder)
+        edits += [{**edit, "base_sha256": sha256} for edit in drafted.edits]
+        files.update(drafted.files)
+        kinds.update(drafted.kinds)
+    return Draft(edits, files, kinds)
+
+
+def wrong_paths(planned: Mapping[str, File | None], wanted: Mapping[str, File | None]) -> list[str]:
+    """The paths that only one of the two changes, or that they change differently."""
+    wrong = planned.keys() ^ wanted.keys()
+    for path in planned.keys() & wanted.keys():
+        if not _is_same_file(planned[path], wanted[path]):
+            wrong.add(path)
+    return sorted(wrong)
+
+
+def _is_same_file(left: File | None, right: File | None) -> bool:
+    """Whether both are absent, or agree in all that a patch carries: bytes and the execute bit."""
+    if left is None or right is None:
+        return left is right
+    return left.data == right.data and left.mode & stat.S_IXUSR == right.mode & stat.S_IXUSR
+
+
+def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
+    """A patch that is the user's diff as it came, so that its renames and messages are kept."""
+    name = _DIFF_FILE
+    if given.source in change.attachments:
+        name = given.source
+    edit = {
+        "diff": name,
+        "root": given.root,
+        "strip": given.strip,
+        "exclude": list(given.exclude) or None,
+        "repeats": _needs_repeats(given, change.before, change.files) or None,
+    }
+    files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
+    return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
+
+
+def _needs_repeats(edit: Diff, before: Tree, changed: Mapping[str, File | None]) -> bool:
+    """Whether the diff gives one of its files a second definition or key of some name."""
+    for path in diff.named_files(edit):
+        old, new = before.read(path), changed.get(path)
+        if old and new and duplicate_problems(path, [MadeEdit(edit, old.data, new.data)]):
+            return True
+    return False
+
+
+def _rewrites(path: str, old: File | None, new: File | None) -> list[Rewrite] | None:
+    """The rewrites for a Python file whose text alone changes a little; None for any other."""
+    if not path.endswith(".py") or old is None or new is None or old.mode != new.mode:
+        return None
+    return derive(path, old.data, new.data)
+
+
+def _as_table(edit: Rewrite) -> _EditTable:
+    table: _EditTable = {
+        "file": edit.file,
+        "inside": edit.inside,
+        "find": edit.find,
+        edit.action.value: edit.code,
+    }
+    if edit.count > 1:
+        table["count"] = edit.count
+    return table
+
+
+def _overlay_table(path: str, source: str, old: File | None) -> _EditTable:
+    """An overlay that names the file that it replaces, or says that it makes a new one."""
+    table: _EditTable = {"file": path, "overlay": source}
+    if old is None:
+        table["creates"] = True
+    else:
+        table["base_sha256"] = digest_of(old)
+    return table
+
+
+def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bool:
+    """Whether the diff gives the changed file, and changes nothing when it is applied again.
+
+    A binary file has no diff, and a diff of repeated lines may fit its own result again.
+    """
+    edit = Diff(_DIFF_FILE, text)
+    try:
+        first_run = diff.apply(edit, before).changes
+        second_run = diff.apply(edit, Layered(before, first_run)).changes
+    except PatchkitError:
+        return False
+    if second_run or path not in first_run:
+        return False
+    return digest_of(first_run[path]) == digest_of(file)
+
+
+def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:
+    """The text of patch.toml, with a comment that asks for the keys we cannot know."""
+    head = {
+        "format": FORMAT,
+        "summary": change.summary,
+        "why": change.why,
+        "removal": change.removal,
+        "upstream": change.upstream or None,
+        "requires": change.requires or None,
+    }
+    asked = "".join(f"# {key} = {text}\n" for key, text in _TO_FILL_IN.items() if not head.get(key))
+    comment = f"\n# For `report` and `explain`, say more here:\n{asked}"
+    if change.comment:
+        comment = "\n" + "".join(map(_comment_line, change.comment)) + comment
+    return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits})}".encode()
+
+
+def _comment_line(text: str) -> str:
+    """The text as one line of comment. A line end or a control character in it is escaped."""
+    printable = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return f"# {printable}".rstrip() + "\n"

@@ -1,0 +1,201 @@
+"""--from-edits: the installed files that differ from RECORD."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from vllm_patchkit.authoring.change import (
+    Change,
+    apply_exclude,
+    is_excluded,
+    is_leftover,
+    listed,
+)
+from vllm_patchkit.authoring.other_edits import edits_outside
+from vllm_patchkit.model.options import Progress
+from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
+from vllm_patchkit.runtime.files import File, digest_of, package_of
+from vllm_patchkit.runtime.record import Record, project_of
+from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.store.formats import BASELINES, read_state
+from vllm_patchkit.runtime.trees import Layered, Tree, walk
+from vllm_patchkit.targets import open_target
+from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.wheel import open_release
+
+_GIVE_BASE = "name an unedited copy of this very build with --base TARGET"
+
+
+class _Differences(NamedTuple):
+    """The paths at which a package differs from RECORD."""
+
+    changed: list[str]  # edited or new
+    missing: list[str]
+    leftovers: list[str]  # new, and named like a backup or a marker
+
+
+class _Release(NamedTuple):
+    """A version of a project on the user's index."""
+
+    project: str
+    version: str
+
+    def __str__(self) -> str:
+        if self.project == "vllm":
+            return f"pypi:{self.version}"
+        return f"the wheel of {self.project} {self.version}"
+
+
+def change_from_edits(
+    tree: Tree,
+    packages: Sequence[str],
+    exclude: Sequence[str],
+    *,
+    base: str | None,
+    arch: str,
+    progress: Progress,
+) -> Change:
+    """The change that was made to these packages since they were installed.
+
+    `base` names a target with the original files, to be opened for the architecture `arch`.
+    Without it, they come from the released wheels.
+    """
+    record = Record(tree)
+    edited = []
+    notes = []
+    for package in dict.fromkeys(packages):
+        changed, missing, leftovers = _compare_with_record(tree, record, package)
+        if leftovers:
+            notes.append(f"new, but named like backups, so left out: {listed(leftovers)}")
+        edited += changed
+        edited += [path for path in missing if path.endswith(".py")]
+        # Images drop binaries to save space, so a missing one is not an edit.
+        if dropped := [path for path in missing if not path.endswith(".py")]:
+            notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
+    others = edits_outside(tree, packages)
+    _refuse_other_edits([path for path in others if not is_excluded(path, exclude)])
+    if not edited:
+        raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
+    paths, exclusion_notes = apply_exclude(edited + others, exclude)
+    notes += exclusion_notes
+    if applied := _patches_applied_to(tree, paths):
+        notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
+    return Change(
+        before=Layered(tree, _originals(tree, record, paths, base, arch, progress)),
+        files={path: tree.read(path) for path in paths},
+        summary=f"Edits of {listed(sorted(paths))}",
+        notes=tuple(notes),
+    )
+
+
+def _refuse_other_edits(paths: list[str]) -> None:
+    """Raises ConflictError for edits of other packages, which may be the user's or the image's."""
+    problems = []
+    for package in dict.fromkeys(map(package_of, paths)):
+        files = [path for path in paths if package_of(path) == package]
+        message = f"has edits too: {listed(files)}"
+        if files == [package]:  # a single module
+            remedy = f"leave it out with --exclude {package}, and write that edit by hand"
+        else:
+            remedy = (
+                f"take them with --package {package}, or leave them with --exclude '{package}/**'"
+            )
+        problems.append(Problem(message, remedy, file=package))
+    if problems:
+        raise ConflictError(*problems)
+
+
+def _compare_with_record(tree: Tree, record: Record, package: str) -> _Differences:
+    """The files of the package that differ from RECORD. Bytecode does not count."""
+    if not record.covers(f"{package}/"):
+        remedy = "in a checkout, pipe `git diff` into --from-diff -"
+        raise ConflictError(Problem("no RECORD says what was installed", remedy, file=package))
+    present = set(walk(tree, package))
+    recorded = {path for path in record.listed(package) if path.startswith(f"{package}/")}
+    changed = []
+    leftovers = []
+    for path in sorted(present):
+        if path not in recorded and is_leftover(path):
+            if not path.endswith(".pyc"):
+                leftovers.append(path)
+        elif not record.agrees(path, tree.read(path)):
+            changed.append(path)
+    missing = [path for path in sorted(recorded - present) if not path.endswith(".pyc")]
+    return _Differences(changed, missing, leftovers)
+
+
+def _patches_applied_to(tree: Tree, paths: list[str]) -> list[str]:
+    """The ids of the patches that the stored state lists for any of these files."""
+    stored = read_state(tree)["files"]
+    ids: set[str] = set()
+    for path in paths:
+        if path in stored:
+            ids.update(stored[path]["patches"])
+    return sorted(ids)
+
+
+def _originals(
+    tree: Tree, record: Record, paths: list[str], base: str | None, arch: str, progress: Progress
+) -> dict[str, File | None]:
+    """Each file as it was installed, from the stored baseline or else a base; None if it is new."""
+    originals: dict[str, File | None] = {}
+    # A base may need the network, so it is opened only when a file is wanted from it.
+    bases: dict[str | _Release, Tree] = {}
+    with ExitStack() as cleanup:
+        for path in paths:
+            shipped_digest = record.shipped(path)
+            if shipped_digest is None:
+                originals[path] = None
+                continue
+            original = tree.read(f"{BASELINES}/{shipped_digest}")
+            name = base or _release_with(tree, path)
+            if original is None:
+                if name not in bases:
+                    bases[name] = cleanup.enter_context(_open_base(name, arch, progress, paths))
+                original = bases[name].read(path)
+            if original is None or digest_of(original) != shipped_digest:
+                message = f"in {name} is not the file that was installed here"
+                raise ConflictError(Problem(message, _GIVE_BASE, file=path))
+            # RECORD says nothing of modes, so the installed file's is taken for the original's.
+            installed = tree.read(path) or original
+            originals[path] = installed.with_data(original.data)
+    return originals
+
+
+def _release_with(tree: Tree, path: str) -> _Release:
+    """The installed release whose RECORD lists the file."""
+    row = re.compile(rb'(?m)^"?%b"?,' % re.escape(os.fsencode(path)))
+    folders = [name for name in tree.names("") if project_of(name)]
+    for folder in sorted(folders, key=lambda name: not name.startswith(package_of(path))):
+        record = tree.read(f"{folder}RECORD")
+        if record and row.search(record.data):
+            project, _, version = folder.removesuffix(".dist-info/").rpartition("-")
+            return _Release(canonicalize_name(project), version)
+    raise ConflictError(Problem("no RECORD says where it came from", _GIVE_BASE, file=path))
+
+
+@contextmanager
+def _open_base(
+    base: str | _Release, arch: str, progress: Progress, paths: list[str]
+) -> Iterator[Tree]:
+    """The unpatched files of a base. An error in opening it also says why it was wanted."""
+    with ExitStack() as cleanup:
+        try:
+            if isinstance(base, _Release):
+                opened: AbstractContextManager[Target] = open_release(
+                    base.version, arch, progress, base.project
+                )
+            else:
+                servers = list(dict.fromkeys(["vllm", *map(package_of, paths)]))
+                opened = open_target(base, arch, progress, servers=servers)
+            baseline = Baseline(cleanup.enter_context(opened).tree)
+        except PatchkitError as error:
+            why = Problem(f"the originals were to come from {base}", _GIVE_BASE)
+            raise type(error)(*error.problems, why) from error
+        yield baseline

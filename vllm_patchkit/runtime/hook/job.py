@@ -1,0 +1,189 @@
+"""The course of a bundle's run: the scripts before, the patches, the scripts after, the receipt."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
+from vllm_patchkit.runtime.errors import (
+    Problem,
+    UsageError,
+    as_patchkit_error,
+)
+from vllm_patchkit.runtime.files import ONLY_VLLM
+from vllm_patchkit.runtime.hook.delivery import Delivery, delivery_from
+from vllm_patchkit.runtime.locate import own_vllm
+from vllm_patchkit.runtime.receipts import (
+    blank_report,
+    check_receipts_folder,
+    failure_report,
+    leave_receipt,
+)
+from vllm_patchkit.runtime.variables import is_ours
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from vllm_patchkit.runtime.hook.loader import Importer
+    from vllm_patchkit.runtime.text import Document
+
+SETTINGS = "settings.json"
+_USAGE = """\
+Usage: bash FILE [--dry-run] [--shadow DIR] [-- CMD...]
+
+This {form} bundle of vllm-patchkit patches the vLLM on PATH: exactly, or not at all. The comments
+at the top of the file say what it holds.
+
+  --dry-run     Say what would change. Write nothing, and run no script and no CMD.
+  --shadow DIR  Leave the install alone. Patch copies in DIR, first on CMD's PYTHONPATH.
+  -- CMD...     Patch the vLLM that CMD loads, and then become CMD.
+  --help        Show this text."""
+
+
+class Arguments:
+    """A bundle's command line. Raises UsageError for a word that it does not take."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.wants_help = False
+        self.dry_run = False
+        self.shadow: str | None = None
+        self.command: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word in ("-h", "--help"):
+                self.wants_help = True
+            elif word == "--dry-run":
+                self.dry_run = True
+            elif word.partition("=")[0] == "--shadow":
+                self.shadow = word.partition("=")[2] if "=" in word else next(rest, "")
+                if not self.shadow.strip() or self.shadow.startswith("-"):
+                    raise _usage_error("--shadow takes a folder")
+            elif word == "--":
+                self.command = list(rest)
+                if not self.command:
+                    raise _usage_error("no command follows --")
+            else:
+                raise _usage_error(f"a bundle does not take {word!r}")
+
+
+def _usage_error(message: str) -> UsageError:
+    remedy = "see `bash FILE --help`; other options are given to `vllm-patchkit bundle`"
+    return UsageError(Problem(message, remedy))
+
+
+class Job:
+    """One run of a bundle. Each form of bundle is a subclass that says how to patch."""
+
+    def __init__(self, importer: Importer, bash: str) -> None:
+        self.importer = importer
+        self.payload = importer.payload
+        self.bash = bash
+        self.settings: dict[str, Any] = json.loads(self.payload.read(SETTINGS))
+        if self.settings.get("sealed"):  # the job gets what `submit` showed, whatever it sets
+            for name in list(filter(is_ours, os.environ)):
+                del os.environ[name]
+        self.choices = Choices(self.settings["options"])
+        self.build: str | None = None  # which of the bundle's builds the target is
+        self._delivery: Delivery | None = None
+
+    def check(self) -> None:
+        """Raises if the bundle cannot patch here. It is called before any script starts."""
+
+    def servers(self) -> Sequence[str]:
+        """The packages of which the container must have one."""
+        servers: Sequence[str] = self.settings.get("servers", ONLY_VLLM)
+        return servers
+
+    def patch(self, root: str, delivery: Delivery) -> Document:
+        """Patches the site-packages at `root`, and returns the JSON report."""
+        raise NotImplementedError
+
+    def run(self, words: Sequence[str]) -> int:
+        """Does what the command line asks. Returns the exit code, or becomes the command."""
+        try:
+            arguments = Arguments(words)
+        except UsageError as error:
+            log_failure(failure_report(error), as_json=False)
+            return error.exit_code
+        if arguments.wants_help:
+            log(sys.stdout, [_USAGE.format(form=self.settings["form"])])
+            return 0
+        report = self._patch_and_log(arguments)
+        if not arguments.dry_run:
+            self.importer.keep_bytecode()
+        if arguments.command and not arguments.dry_run and "error" not in report:
+            assert self._delivery
+            self._delivery.become_command()
+        drop_unwritten_output()
+        if "error" in report:
+            return int(report["error"]["exit_code"])
+        return 0
+
+    def _patch_and_log(self, arguments: Arguments) -> Document:
+        """Runs the scripts and patches between them. Returns the report, of a failure too."""
+        report = blank_report()
+        as_json = False
+        try:
+            as_json = self.choices.flag("json")
+            self.choices.check()
+            self._refuse_unobeyed_variables()
+            shadow = arguments.shadow or self.choices.text("shadow")
+            delivery = self._delivery = delivery_from(
+                self.choices, arguments.command, shadow, dry_run=arguments.dry_run
+            )
+            # With --allow-no-vllm there may be nothing to patch, so the check waits for a target.
+            if not delivery.allow_no_vllm:
+                self.check()
+            if not arguments.dry_run:
+                self._run_before_scripts()
+                check_receipts_folder(delivery.receipts)
+            if root := delivery.find_root(self.choices.text("target"), self.servers(), own_vllm):
+                report = blank_report(root)
+                self.check()
+                report = self.patch(root, delivery)
+            else:
+                notes = delivery.finish_without_vllm(self.servers())
+                report = {**report, "no_vllm": True, "notes": notes}
+            if arguments.dry_run:
+                report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
+            else:
+                self._run_after_scripts(report)
+                self._leave_receipt(report)
+        except Exception as caught:  # noqa: BLE001 (every failure gets a message and a receipt)
+            report = failure_report(as_patchkit_error(caught), report)
+            log_failure(report, as_json=as_json)
+            if not arguments.dry_run:
+                self._leave_receipt(report)
+        else:
+            log_success(report, as_json=as_json, written=not arguments.dry_run)
+        return report
+
+    def _refuse_unobeyed_variables(self) -> None:
+        if any(map(is_ours, os.environ)):
+            from vllm_patchkit.runtime.variable_checks import refuse_unobeyed_variables
+
+            refuse_unobeyed_variables(self.settings, os.environ)
+
+    def _leave_receipt(self, report: Document) -> None:
+        leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
+
+    def _run_before_scripts(self) -> None:
+        if self.settings["before"]:
+            from vllm_patchkit.runtime.hook import scripts
+
+            scripts.run_before(self)
+
+    def _run_after_scripts(self, report: Document) -> None:
+        if self.settings["after"]:
+            from vllm_patchkit.runtime.hook import scripts
+
+            scripts.run_after(self, report)
+
+    def _notes_on_scripts(self) -> list[str]:
+        names = [*self.settings["before"], *self.settings["after"]]
+        return [f"the chained script {name} was not run" for name in names]

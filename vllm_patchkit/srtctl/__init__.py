@@ -1,0 +1,1 @@
+"""All that patchkit knows of srtctl: its recipes, its command line and its logs."""

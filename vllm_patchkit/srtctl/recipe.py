@@ -1,0 +1,214 @@
+"""Reads from an srtctl recipe each image that its jobs run, and how they start it.
+
+`variants` expands a recipe into its jobs, and `cluster` resolves their aliases and folders.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
+from vllm_patchkit.runtime.variables import is_ours
+from vllm_patchkit.srtctl.cluster import CLUSTER_FILE, Cluster, find_cluster
+from vllm_patchkit.srtctl.documents import (
+    Document,
+    invalid,
+    load_yaml,
+    lookup,
+    mapping_at,
+    string_at,
+)
+from vllm_patchkit.srtctl.variants import sweep_values, variants_of
+
+_RECIPE = re.compile(r"(.*\.ya?ml)(?::([^:/]*))?", re.DOTALL)
+_FRONTEND = "frontend"
+_DISAGGREGATED_KEYS = ("prefill_nodes", "prefill_environment", "decode_nodes", "decode_environment")
+# The GPUs that come with a Grace or Vera CPU, and those that sit in x86 machines.
+_ARCH_OF_GPU = {"aarch64": r"(gb|gh|vr)\d", "x86_64": r"([abhlv]|mi)\d|rtx"}
+
+
+@dataclass(frozen=True)
+class RecipeImage:
+    """One image, as some of a recipe's containers start it."""
+
+    target: str  # the name of a TARGET
+    alias: str | None  # the recipe's own name for it, if that is an image's name too
+    gpu_type: str | None
+    setup_script: str | None
+    variables: Mapping[str, str]  # patchkit's own, from the recipe's environment
+    users: tuple[str, ...]  # the variants and roles that run it, such as "override_a prefill"
+    serves: bool  # false where only a frontend runs it, which need not have vLLM
+
+    @property
+    def arch(self) -> str | None:
+        """The architecture of the nodes that have this GPU, if it is a known one."""
+        for arch, pattern in _ARCH_OF_GPU.items():
+            if re.match(pattern, (self.gpu_type or "").lower()):
+                return arch
+        return None
+
+    @property
+    def names(self) -> list[str]:
+        """Its alias and its target, where those are spelt like an image's name."""
+        names = []
+        if self.alias:
+            names.append(self.alias)
+        if self.target.startswith(DOCKER_SCHEME) or self.target.endswith(SQUASHFS_SUFFIXES):
+            names.append(without_login(self.target))
+        return names
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What srtctl runs for the value of its `-f`.
+
+    `runs_nothing` is true for a file with a `base` alone, whose images are those of `base`.
+    """
+
+    name: str
+    images: tuple[RecipeImage, ...]
+    cluster: Cluster
+    runs_nothing: bool
+    mounts_configs: bool  # whether another folder is mounted over /configs
+
+    def label(self, image: RecipeImage) -> str:
+        """What a report calls one of the images."""
+        if len(self.images) == 1:
+            return self.name
+        users = ", ".join(image.users[:2])
+        if len(image.users) > 2:
+            users += ", ..."
+        return f"{self.name} ({users})"
+
+
+def is_recipe(name: str) -> bool:
+    """Whether a TARGET is a recipe: `FILE.yaml`, or `FILE.yaml:SELECTOR`."""
+    return bool(_RECIPE.fullmatch(name)) and not name.startswith(DOCKER_SCHEME)
+
+
+def read_recipe(name: str) -> Recipe:
+    """Reads a recipe, some of its variants, or each recipe in a folder."""
+    path, selector = _split_selector(name)
+    if path.is_dir():
+        labels = {file: str(file.relative_to(path)) for file in _recipes_in(path)}
+        cluster = find_cluster(path)
+    else:
+        labels = {path: ""}
+        cluster = find_cluster(path.parent)
+
+    images: list[RecipeImage] = []
+    mounts = list(mapping_at(cluster.settings, "default_mounts").values())
+    runs_nothing = False
+    for file, label in labels.items():
+        document = load_yaml(file)
+        variants = variants_of(document, selector, file)
+        if not variants:
+            runs_nothing = True
+            variants = variants_of(document, "base", file)
+        for variant_name, variant in variants.items():
+            images += _images_of(variant, [label, variant_name], file, cluster)
+            mounts += _mount_points(variant)
+    mounts_configs = any(re.fullmatch("/configs/?(:.*)?", str(mount)) for mount in mounts)
+    return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs)
+
+
+def _split_selector(name: str) -> tuple[Path, str | None]:
+    """The absolute path and the selector in `FILE[:SELECTOR]`, or in the name of a folder."""
+    selector = None
+    if match := _RECIPE.fullmatch(name):
+        name, selector = match.groups()
+    return Path(name).expanduser().absolute(), selector
+
+
+def _recipes_in(folder: Path) -> list[Path]:
+    found = [path for pattern in ("*.yaml", "*.yml") for path in folder.rglob(pattern)]
+    files = sorted(path for path in found if path.name != CLUSTER_FILE)
+    if not files:
+        raise invalid(folder, "holds no recipe", "name a .yaml file, or a folder of them")
+    return files
+
+
+def _mount_points(variant: Document) -> list[object]:
+    """The places in the container at which a variant mounts something."""
+    points = list(mapping_at(variant, "container_mounts").values())
+    extra_mounts = variant.get("extra_mount")
+    if isinstance(extra_mounts, list):
+        points += [str(mount).partition(":")[2] for mount in extra_mounts]
+    return points
+
+
+def _merge_alike(images: Iterable[RecipeImage]) -> tuple[RecipeImage, ...]:
+    """The images, with those that are started in the same way merged into one."""
+    merged: dict[object, RecipeImage] = {}
+    for image in images:
+        variables = frozenset(image.variables.items())
+        key = (image.target, image.alias, image.arch, image.setup_script, variables)
+        first = merged.get(key, image)
+        users = tuple(dict.fromkeys(first.users + image.users))
+        merged[key] = replace(first, users=users, serves=first.serves or image.serves)
+    return tuple(merged.values())
+
+
+def _images_of(
+    variant: Document, labels: list[str], path: Path, cluster: Cluster
+) -> Iterator[RecipeImage]:
+    """An image for each role of one variant, and for each run of its sweep.
+
+    `labels` are the names of the file and of the variant, or "" for one that needs no name.
+    """
+    gpu_type = string_at(variant, path, "resources", "gpu_type") or ""
+    script = string_at(variant, path, "setup_script") or ""
+    for role, container, environment in _roles(variant, path):
+        if container is None:
+            raise invalid(path, "has no model.container", "name an srtctl recipe")
+        ours = {name: str(value) for name, value in environment.items() if is_ours(str(name))}
+        user = " ".join(word for word in [*labels, role] if word)
+        for filled in sweep_values([container, gpu_type, script, *ours.values()], variant, path):
+            name, gpu, setup_script, *values = filled
+            yield RecipeImage(
+                target=cluster.target_for(name, path),
+                alias=name if _is_alias_and_image(name, cluster) else None,
+                gpu_type=gpu or None,
+                setup_script=setup_script or None,
+                variables=dict(zip(ours, values, strict=True)),
+                users=(user,),
+                serves=role != _FRONTEND,
+            )
+
+
+def _roles(variant: Document, path: Path) -> Iterator[tuple[str, str | None, Document]]:
+    """Each kind of container that runs the setup script, with its image and its variables."""
+    default = string_at(variant, path, "model", "container")
+    shared = mapping_at(variant, "environment")
+    roles = mapping_at(variant, "roles")
+    for role in roles:
+        container = string_at(variant, path, "roles", role, "container") or default
+        yield str(role), container, mapping_at(roles, role, "env") | shared
+    if not roles:
+        for mode in _modes(variant):
+            yield mode, default, mapping_at(variant, "backend", f"{mode}_environment") | shared
+
+    own_image = string_at(variant, path, _FRONTEND, "container_image")
+    # Of the frontends in the workers' image, only Dynamo's runs the script.
+    if own_image or (default and lookup(variant, _FRONTEND, "type") in (None, "dynamo")):
+        yield _FRONTEND, own_image or default, shared | mapping_at(variant, _FRONTEND, "env")
+
+
+def _modes(variant: Document) -> list[str]:
+    """The kinds of worker in a recipe without `roles`."""
+    resources = mapping_at(variant, "resources")
+    backend = mapping_at(variant, "backend")
+    if resources.get("agg_nodes") or resources.get("agg_workers"):
+        return ["aggregated"]
+    if any(key in resources or key in backend for key in _DISAGGREGATED_KEYS):
+        return ["prefill", "decode"]
+    return ["aggregated"]
+
+
+def _is_alias_and_image(container: str, cluster: Cluster) -> bool:
+    """Whether the container is an alias that is spelt like an image, as InferenceX's are."""
+    is_alias = container in mapping_at(cluster.settings, "containers")
+    return is_alias and bool(re.fullmatch(r"\w\S*[/#]\S+:\S+", container))
