@@ -16,6 +16,7 @@ from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff.writing import file_diff
 from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
 from vllm_patchkit.model.patches import Diff, Rewrite
+from vllm_patchkit.model.progress import with_progress
 from vllm_patchkit.runtime.errors import PatchkitError
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.trees import Layered, Tree
@@ -61,8 +62,8 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
     """
     edits: list[_EditTable] = []
     kinds = {}
-    for path, file in changed.items():
-        if rewrites := _rewrites(path, before.read(path), file):
+    for path in with_progress("drafting the edits of", changed):
+        if rewrites := _rewrites(path, before.read(path), changed[path]):
             edits += [_as_table(rewrite) for rewrite in rewrites]
             kinds[path] = "a rewrite"
 

@@ -1,4 +1,4 @@
-"""Prints results on stdout, and progress on stderr.
+"""Prints results on stdout.
 
 A result is what the user asked for, so losing it is an error. The log of `apply` may be lost
 without harm, and `runtime/console.py` writes that.
@@ -9,19 +9,15 @@ from __future__ import annotations
 import errno
 import json
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TextIO
 
 from vllm_patchkit.runtime.console import log, wants_colour, write_lines
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.text import escape_controls, one_line, report_lines, warning_lines
+from vllm_patchkit.runtime.text import escape_controls, report_lines, warning_lines
 
 _DIFF_COLOURS = {b"+": b"\x1b[32m", b"-": b"\x1b[31m", b"@": b"\x1b[36m"}
-_LONG_DOWNLOAD = 8_000_000  # bytes
-_SECONDS_APART_ON_A_TERMINAL = 2.0
-_SECONDS_APART_IN_A_LOG = 15.0
 
 
 class OutputError(SystemFailureError):
@@ -83,28 +79,6 @@ def _stdout(*, work_is_done: bool) -> Iterator[TextIO]:
         yield sys.stdout
     except OSError as error:
         raise OutputError(error, work_is_done=work_is_done) from error
-
-
-class ProgressMeter:
-    """A `Progress` that logs long downloads, in whole lines, since several can run at once."""
-
-    def __init__(self) -> None:
-        self._last_shown: dict[str, float] = {}
-        self._seconds_apart = _SECONDS_APART_IN_A_LOG
-        if sys.stderr and sys.stderr.isatty():
-            self._seconds_apart = _SECONDS_APART_ON_A_TERMINAL
-
-    def __call__(self, name: str, done: int, total: int | None) -> None:
-        if (total or done) < _LONG_DOWNLOAD:
-            return
-        now = time.monotonic()
-        last = self._last_shown.get(name)
-        if last is None or done == total or now - last >= self._seconds_apart:
-            self._last_shown[name] = now
-            size = f"{done / 1e6:.0f}"
-            if total:
-                size += f" of {total / 1e6:.0f}"
-            log(sys.stderr, [f"downloading {one_line(name)[:48]}: {size} MB"])
 
 
 def print_saved(document: dict[str, Any], *, as_json: bool) -> None:

@@ -19,6 +19,7 @@ from vllm_patchkit.cli.options import (
     python_option,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import warn
@@ -70,7 +71,7 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
         receipts=choices.text("receipts"),
         guard=choices.guard(),
         allow_no_vllm=choices.flag("allow_no_vllm"),
-        progress=output.ProgressMeter(),
+        progress=show_progress(),
         **keywords,
     )
     for warning in made.warnings:

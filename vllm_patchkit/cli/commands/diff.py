@@ -14,6 +14,7 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log
@@ -38,7 +39,7 @@ def diff(choices: Choices) -> None:
     from vllm_patchkit.operations.diff import diff
 
     as_json = choices.flag("json")
-    report = diff(options_from(choices), output.ProgressMeter())
+    report = diff(options_from(choices), show_progress())
     document = report.to_json()
     if as_json:
         output.print_json(document)

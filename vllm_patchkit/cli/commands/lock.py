@@ -10,6 +10,7 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import ConflictError
@@ -49,6 +50,6 @@ def lock(choices: Choices, targets: tuple[str, ...], check: bool) -> int:
     if check:
         result = check_lock(options_from(choices))
     else:
-        result = lock(targets, options_from(choices), progress=output.ProgressMeter())
+        result = lock(targets, options_from(choices), progress=show_progress())
     output.print_after_writing(result.to_json(), lock_lines(result), as_json=as_json)
     return 0 if result.passed else ConflictError.exit_code

@@ -15,6 +15,7 @@ from vllm_patchkit.cli.options import (
     WORK_OPTION,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 
@@ -106,5 +107,5 @@ def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
     from vllm_patchkit.operations.new import new_patch
 
     as_json = choices.flag("json")
-    report = new_patch(patch_id, options_from(choices), progress=output.ProgressMeter(), **keywords)
+    report = new_patch(patch_id, options_from(choices), progress=show_progress(), **keywords)
     output.print_saved(report.to_json(), as_json=as_json)

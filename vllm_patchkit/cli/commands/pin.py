@@ -10,6 +10,7 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 
@@ -35,6 +36,6 @@ def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None
     from vllm_patchkit.operations.pin import pin
 
     as_json = choices.flag("json")
-    progress = output.ProgressMeter()
+    progress = show_progress()
     report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)
     output.print_saved(report.to_json(), as_json=as_json)

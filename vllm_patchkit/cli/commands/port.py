@@ -15,6 +15,7 @@ from vllm_patchkit.cli.options import (
     WORK_OPTION,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 
@@ -56,7 +57,7 @@ def port(
     from vllm_patchkit.operations.port import continue_port, port
 
     as_json = choices.flag("json")
-    keywords["progress"] = output.ProgressMeter()
+    keywords["progress"] = show_progress()
     if resume and (ids or source or target):
         raise click.UsageError(
             "--continue goes on with the patches and builds in --work, so it takes no ID, --from "

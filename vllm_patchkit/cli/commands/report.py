@@ -11,6 +11,7 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 
@@ -29,7 +30,7 @@ def report(choices: Choices, target_name: str, setup_script: str | None, strict:
     from vllm_patchkit.operations.report import disclose
 
     as_json = choices.flag("json")
-    progress = output.ProgressMeter()
+    progress = show_progress()
     made = disclose(
         target_name,
         options_from(choices),

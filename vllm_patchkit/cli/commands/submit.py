@@ -12,6 +12,7 @@ from vllm_patchkit.cli.options import (
     python_option,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.cli.trailing_words import (
     CommandWithSrtctlOptions,
     trailing_words,
@@ -54,7 +55,7 @@ def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int
         options_from(choices),
         srtctl_options=trailing_words(),
         dry_run=True,  # the plan is shown before srtctl runs
-        progress=output.ProgressMeter(),
+        progress=show_progress(),
         **keywords,
     )
     for warning in submission.warnings:

@@ -11,6 +11,7 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
+from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.runtime.choices import Choices
 
@@ -65,7 +66,7 @@ def verify(
         fail_on_fixed=fail_on == "fixed",
         setup_script=setup_script,
         strict=strict,
-        progress=output.ProgressMeter(),
+        progress=show_progress(),
     )
     if as_json:
         output.print_json(result.to_json())
