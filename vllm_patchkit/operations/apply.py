@@ -13,6 +13,7 @@ from vllm_patchkit.operations.planning import (
     Request,
     catalog_for,
     error_report,
+    installed_target,
     plan_installed,
     plan_or_refuse,
 )
@@ -22,7 +23,6 @@ from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_
 from vllm_patchkit.runtime.hook.delivery import Delivery
 from vllm_patchkit.runtime.receipts import check_receipts_folder, failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
-from vllm_patchkit.targets.identity import Install
 
 
 def apply(
@@ -67,7 +67,9 @@ def apply_with_delivery(
             notes = [*catalog.notes, *delivery.finish_without_vllm(servers)]
             report = Report(notes=notes, no_vllm=True)
         else:
-            report = deliver(Request(options, catalog, root, tuple(catalog.notes)), delivery)
+            target = installed_target(root, delivery.pythons(options.target, root))
+            request = Request(options, catalog, target, root, tuple(catalog.notes))
+            report = deliver(request, delivery)
     try:
         leave_receipt(delivery.receipts, report.to_json())
     except PatchkitError as error:
@@ -85,8 +87,7 @@ def deliver(request: Request, delivery: Delivery) -> Report:
             update = delivery.prepare(baseline, outcome.update, outcome.report.applied().to_json())
         return replace(outcome, update=update)
 
-    install = Install(request.location, delivery.pythons(request.options.target, request.location))
-    outcome = plan_installed(replace(request, install=install), delivery.access, plan)
+    outcome = plan_installed(request, delivery.access, plan)
     report = outcome.report if delivery.dry_run else outcome.report.applied()
     # In place, the patches are written by now. A shadow is written only by `finish`.
     report_on_failure = outcome.report if delivery.shadow else report

@@ -12,7 +12,6 @@ from vllm_patchkit.operations.planning import (
     Outcome,
     Request,
     catalog_for,
-    error_report,
     installed_request,
     plan_installed,
     plan_or_refuse,
@@ -42,8 +41,8 @@ def diff(options: Options = DEFAULT_OPTIONS, progress: Progress = silent) -> Rep
         )
     with open_request(name, catalog_for(options), options, progress) as (request, tree):
         report = _plan_with_diff(request, Baseline(tree)).report
-    with error_report(replace(report, diff=None)):
-        refuse_unknown(report, "name the image, or leave that patch out with --without")
+    remedy = "name the image, or leave that patch out with --without"
+    refuse_unknown(replace(report, diff=None), remedy)
     return report
 
 

@@ -18,16 +18,14 @@ from vllm_patchkit.operations.planning import (
     Outcome,
     Request,
     catalog_for,
-    error_report,
     plan_or_refuse,
     refuse_unknown,
 )
-from vllm_patchkit.operations.sources import open_source, sources_of
+from vllm_patchkit.operations.sources import FrontendOnly, sources_of, work_on
 from vllm_patchkit.planner.lock_check import catalog_problems, digests_of, manifest_now
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoManifestError,
-    NoVllmError,
     PatchkitError,
     Problem,
     SystemFailureError,
@@ -95,13 +93,9 @@ def _entries_for(
     reports = []
     sources = [source for name in targets for source in sources_of(os.fspath(name))]
     for source in sources:
-        try:
-            with open_source(source, catalog, options, progress) as (request, target):
-                build, report = _entry_for(request, Baseline(target.tree))
-        except NoVllmError:
-            if not source.may_lack_vllm:
-                raise
-        else:
+        found = work_on(source, catalog, options, progress, _entry_for)
+        if not isinstance(found, FrontendOnly):
+            build, report = found
             builds.append(build)
             reports.append(report)
     return builds, reports
@@ -224,8 +218,7 @@ def _ids_and_digests(build: LockedBuild) -> set[tuple[str, str]]:
 
 def _locked_selection(outcome: Outcome, baseline: Baseline) -> LockedSelection:
     """What the lock keeps of a plan."""
-    with error_report(outcome.report):
-        refuse_unknown(outcome.report, "lock the image itself, or an install of it")
+    refuse_unknown(outcome.report, "lock the image itself, or an install of it")
     fixed = []
     paths: set[str] = set()
     for result in outcome.plan.results:

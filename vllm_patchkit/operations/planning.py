@@ -7,12 +7,11 @@ A `Request` says what to plan and for which target. `plan` turns it into an `Out
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
@@ -26,12 +25,13 @@ from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projec
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
+    StoredSelection,
     check_options,
     for_build,
     identity_to_patch,
     pinned_patches,
     select,
-    select_pinned,
+    select_submitted,
     servers_for,
     with_required,
 )
@@ -46,14 +46,15 @@ from vllm_patchkit.runtime.files import digest, digest_of, package_of
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.provenance import check_provenance
+from vllm_patchkit.runtime.pythons import Python
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.access import Planner
 from vllm_patchkit.runtime.store.baseline import Baseline, Update
-from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.trees import Directory, Tree
 from vllm_patchkit.runtime.variables import variable_for
+from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import (
-    Container,
     Finding,
     Install,
     identify,
@@ -74,33 +75,30 @@ def planner_digest() -> str:
 
 @dataclass(frozen=True)
 class Request:
-    """What to plan, and all that is known of the target besides its files."""
+    """What to plan, and for which target. Its reports start with `location` and `notes`."""
 
     options: Options
     catalog: Catalog
+    target: Target
     location: str
     notes: tuple[str, ...] = ()
-    container: Container = field(default_factory=this_container)
-    image: Finding | None = None  # the image, if the target's own name shows it
-    python: str | None = None  # the version of the Python whose site-packages this is
-    vllm_alone: bool = False  # a wheel, which holds none of an image's other packages
-    fetch: OverlaySource = overlays.content
-    code: str = field(default_factory=planner_digest)  # identifies the planner in a memo's key
-    install: Install | None = None  # for a vLLM in a folder of this machine
     servers: Sequence[str] = ()  # the packages that may be the server; by default, by the options
-    pins: Sequence[Mapping[str, Any]] = ()  # selections that `submit` has made already
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
+    # An engine bundle brings these three along.
+    fetch: OverlaySource = overlays.content
+    planner_hash: str = field(default_factory=planner_digest)
+    submitted: Sequence[StoredSelection] = ()
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
-        image = given_image(self.options) or self.image
+        image = given_image(self.options) or self.target.image
         servers = self.servers or servers_for(self.catalog, self.options)
         if len(servers) > 1:
             present = [server for server in servers if tree.names(server)]
             servers = present or servers[:1]
-        arch = self.options.arch
+        container, arch = self.target.container, self.options.arch
         with error_report(self.report()):
-            found = [identify(tree, self.container, image, arch, server) for server in servers]
+            found = [identify(tree, container, image, arch, server) for server in servers]
             return identity_to_patch(self.catalog, self.options, found)
 
     def rules(self, identity: Identity) -> Rules:
@@ -109,9 +107,9 @@ class Request:
             vllm_version=identity.version if identity.package == "vllm" else None,
             ignore_fixed=self.options.ignore_fixed,
             link_check=self.options.link_check,
-            vllm_alone=self.vllm_alone,
+            vllm_alone=not self.target.holds_other_packages,
             server=identity.package,
-            pinned=pinned_patches(self.catalog, identity, self.options, self.pins),
+            pinned=pinned_patches(self.catalog, identity, self.options, self.submitted),
         )
 
     def report(
@@ -132,15 +130,12 @@ class Request:
         )
         if selection is None:
             return report
-        notes = list(self.notes)
-        if selection.unmatched:
-            notes.append(UNMATCHED)
         return replace(
             report,
             target=selection.identity,
             manifest=selection.manifest.name if selection.manifest else None,
             matched_by=selection.matched_by,
-            notes=notes,
+            notes=[*self.notes, UNMATCHED] if selection.unmatched else report.notes,
             unmatched=selection.unmatched,
         )
 
@@ -157,7 +152,10 @@ class Outcome:
 
 @contextmanager
 def error_report(report: Report) -> Iterator[None]:
-    """Gives `report` to an error that the block raises without one of its own."""
+    """Gives `report` to an error of the layers below, which know nothing of reports.
+
+    An OSError becomes a SystemFailureError. An error that has a report already keeps it.
+    """
     try:
         yield
     except (PatchkitError, OSError) as caught:
@@ -188,8 +186,13 @@ def installed_request(options: Options) -> Request:
     catalog = catalog_for(options)
     with error_report(Report(notes=list(catalog.notes))):
         root = locate(options.target, servers_for(catalog, options))
-    install = Install(root, likely_pythons(options.target, root))
-    return Request(options, catalog, root, tuple(catalog.notes), install=install)
+    target = installed_target(root, likely_pythons(options.target, root))
+    return Request(options, catalog, target, root, tuple(catalog.notes))
+
+
+def installed_target(root: str, pythons: Sequence[Python]) -> Target:
+    """The site-packages `root` of this container, which one of these Pythons may load."""
+    return Target(Directory(root), this_container(), install=Install(root, pythons))
 
 
 def plan(request: Request, baseline: Baseline) -> Outcome:
@@ -203,7 +206,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     rules = request.rules(identity)
     with error_report(request.report(selection)):
         tree, record, elsewhere = as_loaded(request, baseline, patches, identity.package)
-        key = memo.plan_key(baseline, patches, rules, request.code)
+        key = memo.plan_key(baseline, patches, rules, request.planner_hash)
         planned = None
         if not elsewhere:  # a memo says nothing of files outside the target
             planned = memo.recall(baseline, key)
@@ -227,9 +230,9 @@ def _select(request: Request, baseline: Baseline) -> Selection:
     identity = request.identify(baseline)
     with error_report(request.report(Selection(identity))):
         if identity.image and not identity.image_is_hint:
-            check_provenance(identity.image, request.container.labels)
-        if request.pins:
-            return select_pinned(request.catalog, identity, request.pins)
+            check_provenance(identity.image, request.target.container.labels)
+        if request.submitted:
+            return select_submitted(request.catalog, identity, request.submitted)
         return select(request.catalog, identity, request.options)
 
 
@@ -264,10 +267,10 @@ def as_loaded(
     """
     paths = {path for path in other_paths_of(patches) if package_of(path) != server}
     projects = {project for patch in patches for project in projects_of(patch)} - {server}
-    if request.install and (paths or projects):
+    if request.target.install and (paths or projects):
         from vllm_patchkit.runtime.other_packages import AsLoaded, find_elsewhere
 
-        if elsewhere := find_elsewhere(*request.install, paths, projects, server):
+        if elsewhere := find_elsewhere(*request.target.install, paths, projects, server):
             tree = AsLoaded(baseline, elsewhere)
             return tree, Record(tree), elsewhere
     return baseline, baseline.record, {}
@@ -282,20 +285,20 @@ def plan_or_refuse(request: Request, baseline: Baseline) -> Outcome:
 
 def refuse_conflicts(report: Report) -> None:
     """Raises ConflictError, with the report, if a selected patch has a conflict."""
-    if report.conflicts:
-        with error_report(report):
-            raise ConflictError(*report.conflicts)
+    refuse(report, report.conflicts)
 
 
 def refuse_unknown(report: Report, remedy: str) -> None:
-    """Raises ConflictError if the state of a patch is `unknown`."""
-    problems = [
-        Problem(patch.reason or "", remedy, patch=patch.id)
-        for patch in report.patches
-        if patch.state is State.UNKNOWN
-    ]
+    """Raises ConflictError, with the report, if the state of a patch is `unknown`."""
+    unknown = [patch for patch in report.patches if patch.state is State.UNKNOWN]
+    refuse(report, [Problem(patch.reason or "", remedy, patch=patch.id) for patch in unknown])
+
+
+def refuse(report: Report, problems: Sequence[Problem]) -> None:
+    """Raises ConflictError, with the report, if there are any problems."""
     if problems:
-        raise ConflictError(*problems)
+        with error_report(report):
+            raise ConflictError(*problems)
 
 
 def plan_installed(
@@ -362,7 +365,7 @@ def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tr
     A frozen bundle then refuses an image that was baked with one of them.
     """
     paths = without.files_of(_left_out(request, identity))
-    if request.vllm_alone:
+    if not request.target.holds_other_packages:
         paths = [path for path in paths if package_of(path) == identity.package]
     hashes = {path: digest_of(tree.read(path)) for path in paths}
     return replace(planned, rests_on=hashes | planned.rests_on)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_patchkit.model.options import Options
-from vllm_patchkit.operations.sources import Source
+from vllm_patchkit.operations.sources import TargetSource
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.images import without_login
@@ -16,7 +16,7 @@ RECEIPTS = "/logs/patchkit"  # in the container, where srtctl mounts the job's l
 _OLDEST_PYTHON = (3, 11)
 
 
-def submit_refusals(source: Source, options: Options) -> Iterator[Problem]:
+def submit_refusals(source: TargetSource, options: Options) -> Iterator[Problem]:
     """Each setting of the recipe that a bundle from `submit` could not live with, or not obey."""
     assert source.recipe and source.image
     file = source.recipe.name
@@ -46,7 +46,7 @@ def submit_refusals(source: Source, options: Options) -> Iterator[Problem]:
             yield Problem(message, f"{remedy}, or make the bundle by hand", file=file)
 
 
-def python_problems(python: str | None, source: Source) -> list[Problem]:
+def python_problems(python: str | None, source: TargetSource) -> list[Problem]:
     """The problem of an image where no bundle can run. `python` is "" for none, None if unknown."""
     if python is None:
         return []

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Patch
@@ -19,11 +19,12 @@ from vllm_patchkit.operations.planning import (
     catalog_for,
     error_report,
     plan_or_refuse,
+    refuse,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
-from vllm_patchkit.operations.sources import open_source, sources_of
+from vllm_patchkit.operations.sources import FrontendOnly, sources_of, work_on
 from vllm_patchkit.planner.plan import in_working_order, make_plan
-from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
+from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered
@@ -61,33 +62,28 @@ def disclose(
     for source in sources_of(os.fspath(target)):
         with error_report(Report()):
             script = read_setup_script(source, setup_script, catalog, options)
-        try:
-            reports.append(_disclose_source(script, catalog, strict, progress))
-        except NoVllmError as error:
-            if not source.may_lack_vllm:
-                raise
-            if problems := script.misfits_without_vllm(error.python):
-                raise ConflictError(*problems) from None
+        work = partial(_report_with_disclosure, script, strict)
+        found = work_on(source, catalog, script.options, progress, work, script.notes)
+        if not isinstance(found, FrontendOnly):
+            reports.append(found)
+        elif problems := script.mismatches_without_vllm(found.python):
+            raise ConflictError(*problems)
     text = "\n".join(report.markdown or "" for report in reports)
     return replace(reports[0], markdown=text)
 
 
-def _disclose_source(
-    script: SetupScript, catalog: Catalog, strict: bool, progress: Progress
+def _report_with_disclosure(
+    script: SetupScript, strict: bool, request: Request, baseline: Baseline
 ) -> Report:
     """The report on the script's source. Raises if the job would not get those patches."""
-    opened = open_source(script.source, catalog, script.options, progress, script.notes)
-    with opened as (request, target):
-        request = script.with_image(request)
-        baseline = Baseline(target.tree)
-        outcome = plan_or_refuse(request, baseline)
-        with error_report(outcome.report):
-            if problems := [*script.problems, *script.misfits(request, outcome, baseline)]:
-                raise ConflictError(*problems)
-            if strict and (problems := list(_missing_keys(outcome.report, catalog.patches))):
-                raise ConflictError(*problems)
-        diffs = dict(_diffs(request, outcome, baseline))
-    text = _disclosure(outcome.report, catalog.patches, diffs, script)
+    request = script.with_image(request)
+    patches = request.catalog.patches
+    outcome = plan_or_refuse(request, baseline)
+    refuse(outcome.report, [*script.problems, *script.mismatches(request, outcome, baseline)])
+    if strict:
+        refuse(outcome.report, list(_missing_keys(outcome.report, patches)))
+    diffs = dict(_diffs(request, outcome, baseline))
+    text = _disclosure(outcome.report, patches, diffs, script)
     return replace(outcome.report, markdown=text)
 
 

@@ -18,8 +18,8 @@ from vllm_patchkit.operations.bundle.engine import carried_prose
 from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
 from vllm_patchkit.operations.recipe_checks import python_problems, submit_refusals
-from vllm_patchkit.operations.sources import Source, job_options
-from vllm_patchkit.planner.selection import check_options, select, select_pinned
+from vllm_patchkit.operations.sources import TargetSource, job_options
+from vllm_patchkit.planner.selection import check_options, select, select_submitted
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
 from vllm_patchkit.runtime.files import digest_of
@@ -49,7 +49,7 @@ class SetupScript:
     to be one that `submit` starts.
     """
 
-    source: Source
+    source: TargetSource
     options: Options
     name: str | None = None
     bundle: BundleFile | None = None
@@ -81,13 +81,14 @@ class SetupScript:
         The target's name comes first, since after a bump the bundle may name the old image.
         """
         image = self._choices.text("image")
-        if image and not request.image and not self._contradicting_name(image, request):
-            return replace(request, image=Finding(image, "the bundle's --image"))
+        if image and not request.target.image and not self._contradicting_name(image, request):
+            target = replace(request.target, image=Finding(image, "the bundle's --image"))
+            return replace(request, target=target)
         return request
 
-    def misfits(self, request: Request, outcome: Outcome, baseline: Baseline) -> list[Problem]:
+    def mismatches(self, request: Request, outcome: Outcome, baseline: Baseline) -> list[Problem]:
         """Each way in which the bundle would not do what `outcome` has planned."""
-        if self.source.recipe and (problems := python_problems(request.python, self.source)):
+        if self.source.recipe and (problems := python_problems(request.target.python, self.source)):
             return problems
         if self.bundle is None:
             return []
@@ -96,9 +97,9 @@ class SetupScript:
             message = f"is out of date: it has --image {image}, but the recipe runs {name}"
             return [_problem(self.name, message, _REMAKE)]
         if self.bundle.settings["form"] == "frozen":
-            messages = _frozen_misfits(self.bundle.settings, outcome, baseline)
+            messages = _frozen_mismatches(self.bundle.settings, outcome, baseline)
         else:
-            messages = _engine_misfits(self.bundle, self._choices, request, outcome, baseline)
+            messages = _engine_mismatches(self.bundle, self._choices, request, outcome, baseline)
         problems = []
         try:
             # The generator raises where the job would stop. Its earlier messages still count.
@@ -108,7 +109,7 @@ class SetupScript:
             problems += _would_stop(self.name, error)
         return problems
 
-    def misfits_without_vllm(self, python: str | None) -> list[Problem]:
+    def mismatches_without_vllm(self, python: str | None) -> list[Problem]:
         """Why the script would stop in a frontend's image that has this Python and no vLLM."""
         problems = [*self.problems, *python_problems(python, self.source)]
         if self.bundle and not self._choices.flag("allow_no_vllm"):
@@ -139,7 +140,7 @@ class SetupScript:
     def _contradicting_name(self, image: str, request: Request) -> str | None:
         """A name of the recipe's image that is certainly not `image`."""
         names = self.source.image.names if self.source.image else []
-        for name in (*names, request.container.labels.get(PROVENANCE)):
+        for name in (*names, request.target.container.labels.get(PROVENANCE)):
             if name and are_other_images(image, name):
                 return name
         return None
@@ -154,7 +155,7 @@ def refuse_unused_name(name: str | None, targets: Iterable[StrPath]) -> None:
 
 
 def read_setup_script(
-    source: Source, name: str | None, catalog: Catalog, options: Options
+    source: TargetSource, name: str | None, catalog: Catalog, options: Options
 ) -> SetupScript:
     """The script that a source would run. `name` stands for srtctl's --setup-script."""
     if source.recipe is None or source.image is None:
@@ -292,7 +293,7 @@ def _problem(name: str | None, message: str, remedy: str) -> Problem:
     return Problem(f"this setup script {message}", remedy, file=name)
 
 
-def _frozen_misfits(settings: Settings, outcome: Outcome, baseline: Baseline) -> Iterator[str]:
+def _frozen_mismatches(settings: Settings, outcome: Outcome, baseline: Baseline) -> Iterator[str]:
     """How a frozen bundle's bytes differ from the plan's. Raises if it is for other builds."""
     tree = AsLoaded(baseline, outcome.update.elsewhere)
     build, _ = recognise(settings["builds"], tree, outcome.selection.identity.arch)
@@ -302,13 +303,13 @@ def _frozen_misfits(settings: Settings, outcome: Outcome, baseline: Baseline) ->
         yield f"is out of date: the catalog now gives other bytes for {', '.join(sorted(stale))}"
 
 
-def _engine_misfits(
+def _engine_mismatches(
     bundle: BundleFile, choices: Choices, request: Request, outcome: Outcome, baseline: Baseline
 ) -> Iterator[str]:
     """How an engine bundle would differ from the plan. Raises if it would select nothing."""
     settings = bundle.settings
-    if request.python and request.python not in settings["pythons"]:
-        yield f"does not carry the image's Python: it needs --python {request.python}"
+    if request.target.python and request.target.python not in settings["pythons"]:
+        yield f"does not carry the image's Python: it needs --python {request.target.python}"
     if request.options.ignore_fixed and not choices.flag("ignore_fixed"):
         yield "was made without --ignore-fixed"
     ids = _ids_in_job(settings, job_options(choices), request, baseline)
@@ -355,9 +356,9 @@ def _ids_in_job(
     catalog = Catalog(patches, manifests)
     image = Finding(options.image, "--image") if options.image else None
     server = request.identify(baseline).package
-    identity = identify(baseline, request.container, image, options.arch, server)
+    identity = identify(baseline, request.target.container, image, options.arch, server)
     if pins := settings.get("pins"):
-        selection = select_pinned(catalog, identity, pins)
+        selection = select_submitted(catalog, identity, pins)
     else:
         selection = select(catalog, identity, options)
     return [patch.id for patch in selection.patches]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import TypeVar
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import Options, Progress, filled_in, options_from
@@ -20,16 +21,18 @@ from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, are_other_images, same_image, without_login
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.access import interrupted
+from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.srtctl.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 from vllm_patchkit.targets import open_target
-from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Finding, given_arch
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Source:
+class TargetSource:
     """A TARGET to open, or one `image` of a `recipe`. `location` is its name in reports."""
 
     target: str
@@ -43,7 +46,7 @@ class Source:
         return self.image is not None and not self.image.serves
 
     @property
-    def leader(self) -> Source:
+    def leader(self) -> TargetSource:
         """The source whose patches this one gets in a bundle.
 
         That is itself, except for a frontend, which follows the workers that run the same image.
@@ -67,26 +70,31 @@ class Source:
             return options
         return filled_in(options, job_options(Choices({}, self.image.variables)))
 
-    def report_without_vllm(self) -> Report:
-        """The report on a frontend's image that has no vLLM."""
-        notes = [*self.notes, "it has no vLLM, which a frontend does not need"]
-        return Report(location=self.location, notes=notes, no_vllm=True)
+
+@dataclass(frozen=True)
+class FrontendOnly:
+    """A frontend's image that has no vLLM. `python` is as in NoVllmError."""
+
+    report: Report
+    python: str | None
 
 
-def sources_of(name: str) -> list[Source]:
+def sources_of(name: str) -> list[TargetSource]:
     """The sources that a TARGET stands for."""
     if not is_recipe(name):
-        return [Source(name, without_login(name))]
+        return [TargetSource(name, without_login(name))]
     with error_report(Report(location=name)):
         return sources_in(read_recipe(name))
 
 
-def sources_in(recipe: Recipe) -> list[Source]:
+def sources_in(recipe: Recipe) -> list[TargetSource]:
     """A source for each image of a recipe."""
-    return [Source(image.target, recipe.label(image), recipe, image) for image in recipe.images]
+    return [
+        TargetSource(image.target, recipe.label(image), recipe, image) for image in recipe.images
+    ]
 
 
-def without_followers(sources: list[Source]) -> list[Source]:
+def without_followers(sources: list[TargetSource]) -> list[TargetSource]:
     """The sources that need a plan of their own in a bundle."""
     return [source for source in sources if source.leader is source]
 
@@ -98,6 +106,26 @@ def job_options(choices: Choices) -> Options:
     return replace(
         options_from(choices), catalogs=(), builtin_catalog=True, target=None, image=image
     )
+
+
+def work_on(
+    source: TargetSource,
+    catalog: Catalog,
+    options: Options,
+    progress: Progress,
+    work: Callable[[Request, Baseline], Result],
+    notes: Sequence[str] = (),
+) -> Result | FrontendOnly:
+    """Opens a source and returns what `work` makes of it, unless it rightly has no vLLM."""
+    try:
+        with open_source(source, catalog, options, progress, notes) as request:
+            return work(request, Baseline(request.target.tree))
+    except NoVllmError as error:
+        if not source.may_lack_vllm:
+            raise
+        notes = [*source.notes, "it has no vLLM, which a frontend does not need"]
+        report = Report(location=source.location, notes=notes, no_vllm=True)
+        return FrontendOnly(report, error.python)
 
 
 @contextmanager
@@ -115,20 +143,20 @@ def open_request(
         message = "this recipe runs its image on several architectures"
         remedy = "pick a variant with RECIPE:VARIANT, or give --arch"
         raise UsageError(Problem(message, remedy, file=name))
-    with open_source(source, catalog, options, progress, servers=servers) as (request, target):
-        yield request, target.tree
+    with open_source(source, catalog, options, progress, servers=servers) as request:
+        yield request, request.target.tree
 
 
 @contextmanager
 def open_source(
-    source: Source,
+    source: TargetSource,
     catalog: Catalog,
     options: Options,
     progress: Progress,
     notes: Sequence[str] = (),
     servers: Sequence[str] = (),
-) -> Iterator[tuple[Request, Target]]:
-    """The request and the opened target for a source, which is read and never written.
+) -> Iterator[Request]:
+    """The request for a source, whose target is read and never written.
 
     It must hold one of `servers`; by default, of those that the catalog and the options name.
     """
@@ -143,28 +171,21 @@ def open_source(
         if not arch and source.image and source.target.startswith(DOCKER_SCHEME):
             notes.append("the recipe's gpu_type names no architecture, so this machine's is read")
         arch_name = arch.value if arch else None
-        with open_target(source.target, arch_name, progress, packages, projects, servers) as target:
-            if not any(map(target.tree.names, servers)):
+        with open_target(source.target, arch_name, progress, packages, projects, servers) as opened:
+            if not any(map(opened.tree.names, servers)):
                 message, remedy = f"holds no {names_of(servers)}", "name a vLLM wheel or image"
                 raise NoVllmError(Problem(message, remedy, file=source.location))
-            if has_journal(target.tree):
+            if has_journal(opened.tree):
                 raise interrupted(source.location)
-            request = Request(
-                options,
-                catalog,
-                source.location,
-                tuple(notes),
-                container=_with_arch_of_recipe(target.container, source),
-                image=target.image or _image_by_file_or_alias(source, catalog),
-                python=target.python,
-                vllm_alone=not target.holds_other_packages,
-                install=target.install,
-                servers=servers,
+            target = replace(
+                opened,
+                container=_with_arch_of_recipe(opened.container, source),
+                image=opened.image or _image_by_file_or_alias(source, catalog),
             )
-            yield request, target
+            yield Request(options, catalog, target, source.location, tuple(notes), servers)
 
 
-def _refuse_contradicting_names(source: Source, options: Options) -> None:
+def _refuse_contradicting_names(source: TargetSource, options: Options) -> None:
     """Refuses a recipe's image if two of its names certainly belong to different images."""
     if source.image is None:
         return
@@ -178,13 +199,13 @@ def _refuse_contradicting_names(source: Source, options: Options) -> None:
             raise NoManifestError(Problem(message, remedy))
 
 
-def _arch_of_recipe(source: Source) -> Finding | None:
+def _arch_of_recipe(source: TargetSource) -> Finding | None:
     if source.image and source.image.arch:
         return Finding(source.image.arch, f"{RECIPE_GPU} {source.image.gpu_type}")
     return None
 
 
-def _with_arch_of_recipe(container: Container, source: Source) -> Container:
+def _with_arch_of_recipe(container: Container, source: TargetSource) -> Container:
     """The container with the recipe's architecture, if its own was only that of this machine."""
     arch = _arch_of_recipe(source)
     if arch and container.machine.source == MACHINE:
@@ -192,7 +213,7 @@ def _with_arch_of_recipe(container: Container, source: Source) -> Container:
     return container
 
 
-def _image_by_file_or_alias(source: Source, catalog: Catalog) -> Finding | None:
+def _image_by_file_or_alias(source: TargetSource, catalog: Catalog) -> Finding | None:
     """The image that the source's file or alias is named after.
 
     Those may be called anything, so only an image that a manifest knows counts.

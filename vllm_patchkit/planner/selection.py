@@ -26,6 +26,9 @@ from vllm_patchkit.runtime.provenance import PROVENANCE
 # From the least specific to the most.
 _RANKS = ("version", "image", "commit", "image+commit")
 
+# A selection that `submit` has made, as its bundle stores it: see `to_stored`.
+StoredSelection = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -114,7 +117,7 @@ def for_build(patches: Iterable[Patch], identity: Identity) -> tuple[Patch, ...]
     return tuple(patch.for_build(identity) for patch in patches)
 
 
-def as_pin(selection: Selection) -> dict[str, Any]:
+def to_stored(selection: Selection) -> StoredSelection:
     """A selection as a bundle stores it, so that its build gets these patches and no others."""
     return {
         "build": selection.identity.label,
@@ -126,17 +129,17 @@ def as_pin(selection: Selection) -> dict[str, Any]:
     }
 
 
-def select_pinned(
-    catalog: Catalog, identity: Identity, pins: Sequence[Mapping[str, Any]]
+def select_submitted(
+    catalog: Catalog, identity: Identity, submitted: Sequence[StoredSelection]
 ) -> Selection:
     """The selection that was made for this build earlier. Raises NoManifestError for another."""
-    for pin in pins:
-        if pin["build"] == identity.label:
-            patches = for_build((catalog.patches[name] for name in pin["patches"]), identity)
-            manifest = catalog.manifests.get(pin["manifest"])
-            return Selection(identity, patches, manifest, pin["matched_by"], pin["unmatched"])
-    submitted = " or ".join(dict.fromkeys(pin["build"] for pin in pins))
-    message = f"this is {identity.label}, but the job was submitted for {submitted}"
+    for stored in submitted:
+        if stored["build"] == identity.label:
+            patches = for_build((catalog.patches[name] for name in stored["patches"]), identity)
+            manifest = catalog.manifests.get(stored["manifest"])
+            return Selection(identity, patches, manifest, stored["matched_by"], stored["unmatched"])
+    builds = " or ".join(dict.fromkeys(stored["build"] for stored in submitted))
+    message = f"this is {identity.label}, but the job was submitted for {builds}"
     remedy = (
         "submit again if the image has changed; if the recipe's script installs this vLLM, write "
         "the setup script with `bundle --before` instead"
@@ -145,7 +148,10 @@ def select_pinned(
 
 
 def pinned_patches(
-    catalog: Catalog, identity: Identity, options: Options, pins: Sequence[Mapping[str, Any]] = ()
+    catalog: Catalog,
+    identity: Identity,
+    options: Options,
+    submitted: Sequence[StoredSelection] = (),
 ) -> tuple[str, ...]:
     """The ids of the patches that the catalog gives to this very build, by commit or image.
 
@@ -155,19 +161,19 @@ def pinned_patches(
     for patch in catalog.patches.values():
         if any(_has_commit(variant.commits, identity) for variant in patch.variants):
             ids.add(patch.id)
-    if manifest := _manifest_naming(catalog, identity, options, pins):
+    if manifest := _manifest_naming(catalog, identity, options, submitted):
         listed = _listed_ids(manifest, list(manifest.profiles))
         ids.update(patch.id for patch in with_required(catalog, listed))
     return tuple(sorted(ids))
 
 
 def _manifest_naming(
-    catalog: Catalog, identity: Identity, options: Options, pins: Sequence[Mapping[str, Any]]
+    catalog: Catalog, identity: Identity, options: Options, submitted: Sequence[StoredSelection]
 ) -> Manifest | None:
     """The manifest that the build gets, if it names that very build."""
-    for pin in pins:
-        if pin["build"] == identity.label:
-            return catalog.manifests[pin["manifest"]] if pin.get("named") else None
+    for stored in submitted:
+        if stored["build"] == identity.label:
+            return catalog.manifests[stored["manifest"]] if stored.get("named") else None
     try:
         selection = select(catalog, identity, replace(options, profiles=()))
     except PatchkitError:

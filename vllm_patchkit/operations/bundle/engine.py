@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_fi
 from vllm_patchkit.operations.bundle.script import PACKAGE, BundleFile, Contents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
 from vllm_patchkit.planner.lock_check import catalog_problems
+from vllm_patchkit.planner.selection import StoredSelection
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import one_line
 
@@ -45,14 +46,14 @@ def engine_contents(
     catalog: Catalog,
     manifests: list[Manifest],
     patches: list[Patch],
-    pins: Sequence[Mapping[str, Any]] = (),
+    submitted: Sequence[StoredSelection] = (),
 ) -> Contents:
     """The contents of an engine bundle that can select these manifests and patches.
 
-    With `pins`, it runs on those builds alone, and selects nothing itself.
+    With `submitted`, it runs on those builds alone, and selects nothing itself.
     """
-    # Pinned builds need no check against the lock here: they were planned just now.
-    if not pins and (problems := catalog_problems(catalog)):
+    # Submitted builds need no check against the lock here: they were planned just now.
+    if not submitted and (problems := catalog_problems(catalog)):
         raise ConflictError(*problems)
     portable = _without_local_paths(catalog)
     packed = {CATALOG: _pickled(portable)}
@@ -76,9 +77,10 @@ def engine_contents(
     if with_variants:
         settings["variants"] = {patch.id: _variants_of(patch) for patch in with_variants}
     head = list(_head(pythons, manifests, patches))
-    if pins:
-        settings["pins"] = list(pins)
-        head += [f"build     {pin['build']}: {', '.join(pin['patches']) or 'none'}" for pin in pins]
+    if submitted:
+        settings["pins"] = list(submitted)
+    for stored in submitted:
+        head.append(f"build     {stored['build']}: {', '.join(stored['patches']) or 'none'}")
     return Contents(
         form="engine",
         head=head,

@@ -49,25 +49,25 @@ class EngineJob(Job):
         # Imported once `check` has passed: the carried libraries may not suit another Python.
         from vllm_patchkit.model.options import options_from
         from vllm_patchkit.operations.apply import deliver
-        from vllm_patchkit.operations.planning import Request
+        from vllm_patchkit.operations.planning import Request, installed_target
 
         sys.meta_path.insert(0, _NativeImporter(self.payload, self._native_entry()))
         # Safe to unpickle: it is part of the program, like the code beside it.
         catalog = pickle.loads(self.payload.read(CATALOG))
         options = options_from(self.choices)
-        code = self.settings["planner"]
-        pins = self.settings.get("pins", ())
+        submitted = self.settings.get("pins", ())
         request = Request(
             options,
             catalog,
+            installed_target(root, delivery.pythons(options.target, root)),
             root,
+            servers=self.servers() if submitted else (),
             fetch=self._overlay,
-            code=code,
-            pins=pins,
-            servers=self.servers() if pins else (),
+            planner_hash=self.settings["planner"],
+            submitted=submitted,
         )
         report = deliver(request, delivery)
-        if pins and report.target:
+        if submitted and report.target:
             self.build = report.target.label
         return report.to_json()
 

@@ -73,8 +73,8 @@ def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
         removed=(),
         guard=None,
     )
+    refuse_unknown(report, "freeze for the image or an install of it, or make an engine bundle")
     with error_report(report):
-        refuse_unknown(report, "freeze for the image or an install of it, or make an engine bundle")
         loaded = AsLoaded(baseline, outcome.update.elsewhere)
         build = _build(outcome, report, loaded)
         diff = git_diff(loaded, files)

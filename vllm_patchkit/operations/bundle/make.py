@@ -24,14 +24,20 @@ from vllm_patchkit.model.options import (
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.results import JSON_FORMAT, Report
 from vllm_patchkit.operations.bundle.engine import engine_contents
-from vllm_patchkit.operations.bundle.frozen import freeze, frozen_contents
+from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
 from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bundle
 from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
-from vllm_patchkit.operations.planning import catalog_for, given_image, plan_or_refuse
-from vllm_patchkit.operations.sources import Source, open_source, sources_of, without_followers
+from vllm_patchkit.operations.planning import Request, catalog_for, given_image, plan_or_refuse
+from vllm_patchkit.operations.sources import (
+    FrontendOnly,
+    TargetSource,
+    sources_of,
+    without_followers,
+    work_on,
+)
 from vllm_patchkit.planner.selection import reachable, servers_for
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
-from vllm_patchkit.runtime.errors import NoVllmError, Problem, UsageError
+from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.hook.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
@@ -156,7 +162,7 @@ def baked_options(
     return baked
 
 
-def _variables_used(options: Options, sources: Sequence[Source]) -> list[str]:
+def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[str]:
     """The digests of the variables that the bundle obeys without having their options baked in.
 
     A job has them too: Slurm hands on this shell's variables, and srtctl the recipe's.
@@ -175,29 +181,25 @@ def _variables_used(options: Options, sources: Sequence[Source]) -> list[str]:
 
 
 def _frozen_for(
-    sources: list[Source], catalog: Catalog, options: Options, progress: Progress
+    sources: list[TargetSource], catalog: Catalog, options: Options, progress: Progress
 ) -> Contents:
     """The contents of a frozen bundle, with a report on each source."""
-    plans = []
-    reports = []
-    for source in sources:
-        try:
-            chosen = source.with_variables(options)
-            with open_source(source, catalog, chosen, progress) as (request, target):
-                baseline = Baseline(target.tree)
-                plans.append(freeze(plan_or_refuse(request, baseline), baseline))
-            reports.append(plans[-1].report)
-        except NoVllmError:
-            if not source.may_lack_vllm:
-                raise
-            reports.append(source.report_without_vllm())
-    contents = replace(frozen_contents(plans), reports=tuple(reports))
+
+    def plan_and_freeze(request: Request, baseline: Baseline) -> FrozenPlan:
+        return freeze(plan_or_refuse(request, baseline), baseline)
+
+    found = [
+        work_on(source, catalog, source.with_variables(options), progress, plan_and_freeze)
+        for source in sources
+    ]
+    plans = [each for each in found if not isinstance(each, FrontendOnly)]
+    contents = replace(frozen_contents(plans), reports=tuple(each.report for each in found))
     if any(source.recipe for source in sources):
         return replace(contents, settings={**contents.settings, "for_recipe": True})
     return contents
 
 
-def _displaced_scripts(sources: list[Source], chained: list[str]) -> list[str]:
+def _displaced_scripts(sources: list[TargetSource], chained: list[str]) -> list[str]:
     """A warning for each script of a recipe's own that the bundle does not chain."""
     warnings = []
     for source in sources:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -25,15 +26,16 @@ from vllm_patchkit.operations.bundle.make import (
 )
 from vllm_patchkit.operations.bundle.saving import save_bundle
 from vllm_patchkit.operations.bundle.script import Contents, read_bundle
-from vllm_patchkit.operations.planning import Request, error_report, plan_or_refuse
+from vllm_patchkit.operations.planning import Request, plan_or_refuse, refuse
 from vllm_patchkit.operations.recipe_checks import RECEIPTS, python_problems, submit_refusals
 from vllm_patchkit.operations.sources import (
-    Source,
-    open_source,
+    FrontendOnly,
+    TargetSource,
     sources_in,
     without_followers,
+    work_on,
 )
-from vllm_patchkit.planner.selection import Selection, as_pin, reachable, select, servers_for
+from vllm_patchkit.planner.selection import Selection, reachable, select, servers_for, to_stored
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
@@ -53,7 +55,7 @@ from vllm_patchkit.targets.identity import identify
 class _Image:
     """What was found in one image. One without `request` has no vLLM, or could not be read."""
 
-    source: Source
+    source: TargetSource
     report: Report
     python: str | None = None
     request: Request | None = None
@@ -184,34 +186,36 @@ def _refuse_to_undo_a_bundle(script: Path, catalog: Catalog, options: Options) -
         raise UsageError(Problem(message, remedy, file=script.name))
 
 
-def _read(source: Source, catalog: Catalog, options: Options, progress: Progress) -> _Image:
+def _read(source: TargetSource, catalog: Catalog, options: Options, progress: Progress) -> _Image:
     """Plans on one image. Raises for a conflict, an unknown build, or too old a Python."""
-    try:
-        with open_source(source, catalog, options, progress) as (request, target):
-            baseline = Baseline(target.tree)
-            outcome = plan_or_refuse(request, baseline)
-            python = target.hook_python()
-            if python is None:
-                python = target.python
-            with error_report(outcome.report):
-                _check_python(python, source)
-                if not options.arch:
-                    _check_arch(outcome.selection.identity, source)
-            frozen = None
-            if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
-                frozen = freeze(outcome, baseline)
-            report = frozen.report if frozen else outcome.report
-            server = outcome.selection.identity.package
-            from_inside = identify(baseline, request.container, None, options.arch, server)
-    except NoVllmError as error:
-        if not source.may_lack_vllm:
-            raise
-        _check_python(error.python, source)
-        return _Image(source, source.report_without_vllm())
+    found = work_on(source, catalog, options, progress, partial(_plan, source))
+    if not isinstance(found, FrontendOnly):
+        return found
+    if problems := python_problems(found.python, source):
+        raise ConflictError(*problems)
+    return _Image(source, found.report)
+
+
+def _plan(source: TargetSource, request: Request, baseline: Baseline) -> _Image:
+    """What an image with vLLM gets."""
+    outcome = plan_or_refuse(request, baseline)
+    target, arch = request.target, request.options.arch
+    identity = outcome.selection.identity
+    python = target.hook_python()
+    if python is None:
+        python = target.python
+    refuse(outcome.report, python_problems(python, source))
+    if not arch:
+        refuse(outcome.report, _arch_problems(identity, source))
+    frozen = None
+    if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
+        frozen = freeze(outcome, baseline)
+    report = frozen.report if frozen else outcome.report
+    from_inside = identify(baseline, target.container, None, arch, identity.package)
     return _Image(source, report, python, request, outcome.selection, frozen, from_inside)
 
 
-def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
+def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _Image:
     """A placeholder for an image that cannot be read from here. Raises unless that is `allowed`."""
     was_identified = error.report is not None and error.report.target is not None
     if was_identified or isinstance(error, NoVllmError):
@@ -227,18 +231,14 @@ def _unread(source: Source, error: SystemFailureError, allowed: bool) -> _Image:
     raise refusal from error
 
 
-def _check_python(python: str | None, source: Source) -> None:
-    if problems := python_problems(python, source):
-        raise ConflictError(*problems)
-
-
-def _check_arch(build: Identity, source: Source) -> None:
-    """Refuses an image that the job's nodes could not run."""
+def _arch_problems(build: Identity, source: TargetSource) -> list[Problem]:
+    """The problem of an image that the job's nodes could not run."""
     assert source.image
-    if source.image.arch not in (None, build.arch):
-        message = f"the image is for {build.arch}, but {source.image.gpu_type} nodes are not"
-        remedy = f"use an image for {source.image.arch}, or if they are, give --arch {build.arch}"
-        raise ConflictError(Problem(message, remedy, file=source.location))
+    if source.image.arch in (None, build.arch):
+        return []
+    message = f"the image is for {build.arch}, but {source.image.gpu_type} nodes are not"
+    remedy = f"use an image for {source.image.arch}, or if they are, give --arch {build.arch}"
+    return [Problem(message, remedy, file=source.location)]
 
 
 def _engine(
@@ -264,24 +264,24 @@ def _engine(
     selections = [image.selection for image in images if image.selection]
     _refuse_lookalikes(selections)
     patches = {patch.id: patch for selection in selections for patch in selection.patches}
-    pins = [as_pin(selection) for selection in selections]
+    stored = [to_stored(selection) for selection in selections]
     if options_differ:  # the job would check every image against the lock with the same options
         catalog = replace(catalog, locks={})
-    return engine_contents(versions, catalog, [], list(patches.values()), pins), options
+    return engine_contents(versions, catalog, [], list(patches.values()), stored), options
 
 
 def _pythons(image: _Image) -> Sequence[str]:
     """The versions of Python that the engine may meet in an image."""
     if image.python:
         return [image.python]
-    if image.request and image.request.install:  # a folder of this machine
+    if image.request and image.request.target.install:  # a folder of this machine
         return [*DEFAULT_PYTHONS, f"{sys.version_info.major}.{sys.version_info.minor}"]
     return DEFAULT_PYTHONS
 
 
 def _refuse_lookalikes(selections: list[Selection]) -> None:
     """Refuses two images that get different patches, but are the same build to the engine."""
-    for one, other in combinations(map(as_pin, selections), 2):
+    for one, other in combinations(map(to_stored, selections), 2):
         if one["build"] == other["build"] and set(one["patches"]) != set(other["patches"]):
             message = (
                 f"two images look alike from inside ({one['build']}), but get different patches"

@@ -31,14 +31,18 @@ from vllm_patchkit.operations.planning import (
     plan,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
-from vllm_patchkit.operations.sources import Source, open_source, sources_of
+from vllm_patchkit.operations.sources import (
+    FrontendOnly,
+    TargetSource,
+    sources_of,
+    work_on,
+)
 from vllm_patchkit.operations.verify.plans import Plans
 from vllm_patchkit.operations.verify.threads import SharedTree, map_in_threads
 from vllm_patchkit.operations.verify.verdicts import Verdicts
 from vllm_patchkit.operations.verify.workers import Workers
 from vllm_patchkit.runtime.errors import (
     ConflictError,
-    NoVllmError,
     PatchkitError,
     Problem,
     UsageError,
@@ -71,7 +75,7 @@ def verify(
     catalog = catalog_for(options)
     run = _Run(catalog, options, setup_script, strict, progress, Verdicts(), Workers())
 
-    def verify_one(source: Source | Report) -> Report:
+    def verify_one(source: TargetSource | Report) -> Report:
         if isinstance(source, Report):
             return source
         report = _verify_source(source, run)
@@ -80,7 +84,7 @@ def verify(
             return _with_problems(report, _fixed_problems(report, catalog))
         return report
 
-    sources: list[Source | Report] = []  # a report stands for a recipe that cannot be read
+    sources: list[TargetSource | Report] = []  # a report stands for a recipe that cannot be read
     for target in targets:
         name = os.fspath(target)
         try:
@@ -104,19 +108,21 @@ class _Run:
     workers: Workers
 
 
-def _verify_source(source: Source, run: _Run) -> Report:
+def _verify_source(source: TargetSource, run: _Run) -> Report:
     """The report on one source, with any error in it."""
     script = SetupScript(source, run.options)
+
+    def judge_all(request: Request, _: Baseline) -> Report:
+        return _judge_all(script.with_image(request), SharedTree(request.target.tree), script, run)
+
     try:
         script = read_setup_script(source, run.script_name, run.catalog, run.options)
-        opened = open_source(source, run.catalog, script.options, run.progress, script.notes)
-        with opened as (request, target):
-            return _judge_all(script.with_image(request), SharedTree(target.tree), script, run)
+        found = work_on(source, run.catalog, script.options, run.progress, judge_all, script.notes)
+        if isinstance(found, FrontendOnly):
+            return _with_problems(found.report, script.mismatches_without_vllm(found.python))
+        return found
     except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
         error = as_patchkit_error(caught)
-        if isinstance(error, NoVllmError) and source.may_lack_vllm:
-            problems = script.misfits_without_vllm(error.python)
-            return _with_problems(source.report_without_vllm(), problems)
         report = error.report or Report(location=source.location)
         return replace(report, error=type(error)(*error.problems, *script.problems))
 
@@ -152,10 +158,10 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
     if not (outcome.selection.unmatched or outcome.plan.has_conflict):
         files = sorted(outcome.plan.files.items())
         report = replace(report, planned={path: digest_of(file) for path, file in files})
-    misfits = script.misfits(request, outcome, baseline)
+    mismatches = script.mismatches(request, outcome, baseline)
     if run.strict:
-        misfits += script.strict_problems(outcome)
-    return _with_problems(report, [*report.conflicts, *script.problems, *misfits])
+        mismatches += script.strict_problems(outcome)
+    return _with_problems(report, [*report.conflicts, *script.problems, *mismatches])
 
 
 def _plan_any(request: Request, baseline: Baseline) -> Outcome:
