@@ -1,4 +1,7 @@
-"""Shell completion: click's `shell_complete` callbacks, each of which offers one kind of value."""
+"""Shell completion: click's `shell_complete` callbacks, each of which offers one kind of value.
+
+`click.shell_completion` is imported late, since `apply` loads this module at every start.
+"""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from vllm_patchkit.cli.views import table_lines
+from vllm_patchkit.cli.tables import table_lines
 from vllm_patchkit.model.overview import Builds, PatchOverview, overviews
 from vllm_patchkit.model.results import PatchResult, Report, State, Verification
 from vllm_patchkit.operations import markdown

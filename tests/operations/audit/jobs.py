@@ -11,7 +11,7 @@ from unittest import mock
 from tests.support import quick
 from tests.support.sites import Site
 from vllm_patchkit import Options, PatchkitError, apply, audit, make_bundle
-from vllm_patchkit.cli.views import audit_lines
+from vllm_patchkit.cli.commands.audit import audit_lines
 
 A = "vllm/a.py"
 SOURCE = "x = 1\n"

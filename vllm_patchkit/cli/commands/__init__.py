@@ -16,12 +16,13 @@ _NAMES = (
 )  # fmt: skip
 
 
-class _Commands(Mapping[str, click.Command]):
+class _LazyCommands(Mapping[str, click.Command]):
+    """The `command` of each module here, by its name."""
+
     def __getitem__(self, name: str) -> click.Command:
         if name not in _NAMES:
             raise KeyError(name)
-        module = import_module(f"{__name__}.{name}")
-        command: click.Command = getattr(module, "list_catalog" if name == "list" else name)
+        command: click.Command = import_module(f"{__name__}.{name}").command
         return command
 
     def __iter__(self) -> Iterator[str]:
@@ -32,7 +33,7 @@ class _Commands(Mapping[str, click.Command]):
 
 
 @click.group(
-    commands=_Commands(),
+    commands=_LazyCommands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="vllm-patchkit")

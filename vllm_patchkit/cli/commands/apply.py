@@ -14,29 +14,25 @@ from vllm_patchkit.cli.options import (
     USUAL_OPTIONS,
     shared_options,
 )
-from vllm_patchkit.cli.trailing_words import (
-    CommandWithProgram,
-    trailing_words,
-)
+from vllm_patchkit.cli.trailing_words import CommandWithProgram, trailing_words
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.apply import apply_with_delivery, receipt_on_failure
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log_success
 from vllm_patchkit.runtime.hook.delivery import delivery_from
 from vllm_patchkit.runtime.locate import own_vllm
 
 
-@click.command(cls=CommandWithProgram)
+@click.command("apply", cls=CommandWithProgram)
 @shared_options(
     TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM, leaves_receipts=True
 )
-def apply(choices: Choices) -> None:
+def command(choices: Choices) -> None:
     """Patch an installed vLLM, or change nothing and say why.
 
     Patches from an earlier run that are no longer selected are taken out. With CMD, the vLLM that
     CMD would load is patched, and on success CMD runs in place of this process.
     """
-    from vllm_patchkit.operations.apply import apply_with_delivery, receipt_on_failure
-
     program = trailing_words()
     with receipt_on_failure(choices.text("receipts")):
         as_json = choices.flag("json")

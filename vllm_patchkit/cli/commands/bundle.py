@@ -1,7 +1,8 @@
-"""The command `bundle`."""
+"""The command `bundle`, and what it prints."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +22,13 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import warn
+from vllm_patchkit.runtime.text import escape_controls, report_lines
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("bundle", epilog=KINDS_OF_TARGET)
 @click.option("-o", "--output", "file", required=True, metavar="FILE", help="The script to write.")
 @click.option(
     "--for",
@@ -54,16 +57,13 @@ from vllm_patchkit.runtime.console import warn
     ),
     *USUAL_OPTIONS,
 )
-def bundle(choices: Choices, file: str, **keywords: Any) -> None:
+def command(choices: Choices, file: str, **keywords: Any) -> None:
     """Write one self-contained setup script, which needs no network.
 
     Run it in the container with `bash FILE`. By default it is an engine bundle, which plans there
     for whichever build it finds. With --for it is a frozen bundle, which is much smaller: it holds
     the planned changes, and stops on any other build.
     """
-    from vllm_patchkit.cli.views import bundle_lines
-    from vllm_patchkit.operations.bundle.make import make_bundle
-
     as_json = choices.flag("json")
     made = make_bundle(
         file,
@@ -77,3 +77,14 @@ def bundle(choices: Choices, file: str, **keywords: Any) -> None:
     for warning in made.warnings:
         warn(warning)
     output.print_after_writing(made.to_json(), bundle_lines(made), as_json=as_json)
+
+
+def bundle_lines(bundle: Bundle) -> Iterator[str]:
+    """What `bundle` prints: the plan for each target of a frozen bundle, and the file."""
+    for report in bundle.reports:
+        yield from report_lines(report.to_json(), written=False)
+        yield ""
+    size = f"{bundle.size / 1e3:.0f} KB"
+    if bundle.size >= 1e6:
+        size = f"{bundle.size / 1e6:.1f} MB"
+    yield f"vllm-patchkit: wrote the {bundle.form} bundle {escape_controls(bundle.path)} ({size})"

@@ -8,23 +8,16 @@ from dataclasses import replace
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import (
-    KINDS_OF_TARGET,
-    TARGET,
-    USUAL_OPTIONS,
-    shared_options,
-)
+from vllm_patchkit.cli.options import KINDS_OF_TARGET, TARGET, USUAL_OPTIONS, shared_options
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.diff import diff
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log
-from vllm_patchkit.runtime.text import (
-    report_lines,
-    summary,
-)
+from vllm_patchkit.runtime.text import report_lines, summary
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("diff", epilog=KINDS_OF_TARGET)
 @shared_options(
     replace(
         TARGET,
@@ -34,10 +27,8 @@ from vllm_patchkit.runtime.text import (
     ),
     *USUAL_OPTIONS,
 )
-def diff(choices: Choices) -> None:
+def command(choices: Choices) -> None:
     """Print what apply would change, as a git diff. Write nothing."""
-    from vllm_patchkit.operations.diff import diff
-
     as_json = choices.flag("json")
     report = diff(options_from(choices), show_progress())
     document = report.to_json()

@@ -17,10 +17,11 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.new import new_patch
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("new", epilog=KINDS_OF_TARGET)
 @click.argument("patch_id", metavar="ID")
 @click.option(
     "--from-diff", metavar="FILE", help="A unified or git diff, or a folder of them; - reads stdin."
@@ -99,13 +100,11 @@ from vllm_patchkit.runtime.choices import Choices
         "--lock-timeout",
     ],
 )
-def new(choices: Choices, patch_id: str, **keywords: Any) -> None:
+def command(choices: Choices, patch_id: str, **keywords: Any) -> None:
     """Write a new patch into --catalog DIR.
 
     Give its source with one of the --from options. The target is not changed.
     """
-    from vllm_patchkit.operations.new import new_patch
-
     as_json = choices.flag("json")
     report = new_patch(patch_id, options_from(choices), progress=show_progress(), **keywords)
     output.print_saved(report.to_json(), as_json=as_json)

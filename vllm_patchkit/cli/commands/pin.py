@@ -5,17 +5,14 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import (
-    KINDS_OF_TARGET,
-    USUAL_OPTIONS,
-    shared_options,
-)
+from vllm_patchkit.cli.options import KINDS_OF_TARGET, USUAL_OPTIONS, shared_options
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.pin import pin
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("pin", epilog=KINDS_OF_TARGET)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @click.option(
     "--like",
@@ -28,13 +25,11 @@ from vllm_patchkit.runtime.choices import Choices
     *USUAL_OPTIONS,
     without=["--allow-unmatched", "--lock-timeout", "--manifest", "--patch"],
 )
-def pin(choices: Choices, target_name: str, like: str | None, name: str) -> None:
+def command(choices: Choices, target_name: str, like: str | None, name: str) -> None:
     """Write a new image's manifest into --catalog DIR.
 
     It gets the patches of the manifest that it starts from, except those that upstream has fixed.
     """
-    from vllm_patchkit.operations.pin import pin
-
     as_json = choices.flag("json")
     progress = show_progress()
     report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)

@@ -1,7 +1,9 @@
-"""The command `port`."""
+"""The command `port`, and what it prints."""
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -17,10 +19,19 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.port import Port, continue_port, port
 from vllm_patchkit.runtime.choices import Choices
+from vllm_patchkit.runtime.text import escape_controls, one_line, problem_lines, styled
+
+_OUTCOME_STYLES = {
+    "unchanged": "applied",
+    "upstream": "fixed",
+    "merged": "applies",
+    "conflict": "conflict",
+}
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("port", epilog=KINDS_OF_TARGET)
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=completion.patch_ids)
 @click.option("--from", "source", metavar="TARGET", help="The build that the patches are for.")
 @click.option("--to", "target", metavar="TARGET", help="The build to carry them to.")
@@ -40,7 +51,7 @@ from vllm_patchkit.runtime.choices import Choices
 )
 @click.option("--why", metavar="TEXT", help="For --fixed: how upstream has fixed the bug.")
 @shared_options(*USUAL_OPTIONS, without=["--allow-unmatched", "--lock-timeout"])
-def port(
+def command(
     choices: Choices,
     ids: tuple[str, ...],
     source: str | None,
@@ -53,9 +64,6 @@ def port(
     Without an ID, it carries the patches that are selected for --from. What that build gets never
     changes.
     """
-    from vllm_patchkit.cli.views import port_lines
-    from vllm_patchkit.operations.port import continue_port, port
-
     as_json = choices.flag("json")
     keywords["progress"] = show_progress()
     if resume and (ids or source or target):
@@ -77,3 +85,33 @@ def port(
         raise click.UsageError("port needs --from and --to, or --continue")
     output.print_after_writing(result.to_json(), port_lines(result), as_json=as_json)
     return result.exit_code
+
+
+def port_lines(result: Port) -> Iterator[str]:
+    """What `port` prints: each patch's outcome, changes and new diff, and then the conflicts."""
+    for label, build in (("from", result.source), ("to", result.target)):
+        if build:
+            yield f"{label:<9} {one_line(build.label)}"
+    width = max((len(patch.id) for patch in result.patches), default=0)
+    for patch in result.patches:
+        outcome = styled(f"{patch.outcome:<9}", _OUTCOME_STYLES[patch.outcome])
+        yield f"{outcome} {patch.id:<{width}}  {one_line(patch.detail)}"
+        for change in patch.changes:
+            place = f"{change.file}:{change.line}  {change.detail}"
+            yield f"{'':<9} {change.outcome:<9} {one_line(place)}"
+        for line in patch.diff.decode(errors="backslashreplace").splitlines():
+            yield f"    {escape_controls(line)}"
+    for note in result.notes:
+        yield f"note: {escape_controls(note)}"
+    yield from problem_lines(problem.to_json() for problem in result.problems)
+    for patch in result.patches:
+        if patch.saved:
+            yield f"vllm-patchkit: wrote {escape_controls(patch.saved)}"
+    if result.work:
+        command = escape_controls(
+            f"vllm-patchkit port --continue --work {shlex.quote(result.work)}"
+        )
+        yield f"vllm-patchkit: once the conflicts are resolved, run `{command}`"
+        yield "vllm-patchkit: for a patch that is no longer needed, add `--fixed ID --why TEXT`"
+    else:
+        yield f"vllm-patchkit: every patch fits the new build ({len(result.patches)} in all)"

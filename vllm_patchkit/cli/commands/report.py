@@ -13,10 +13,11 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.report import disclose
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("report", epilog=KINDS_OF_TARGET)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @SETUP_SCRIPT_OPTION
 @click.option(
@@ -25,18 +26,15 @@ from vllm_patchkit.runtime.choices import Choices
     help="Exit 1 if a patch to apply lacks the key why, upstream or removal.",
 )
 @shared_options(*USUAL_OPTIONS, without=["--lock-timeout"])
-def report(choices: Choices, target_name: str, setup_script: str | None, strict: bool) -> None:
+def command(choices: Choices, target_name: str, setup_script: str | None, strict: bool) -> None:
     """Print a Markdown disclosure of the patches that a target gets."""
-    from vllm_patchkit.operations.report import disclose
-
     as_json = choices.flag("json")
-    progress = show_progress()
     made = disclose(
         target_name,
         options_from(choices),
         setup_script=setup_script,
         strict=strict,
-        progress=progress,
+        progress=show_progress(),
     )
     if as_json:
         output.print_json(made.to_json())

@@ -5,33 +5,25 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import output
-from vllm_patchkit.cli.options import (
-    TARGET,
-    USUAL_OPTIONS,
-    shared_options,
-)
+from vllm_patchkit.cli.options import TARGET, USUAL_OPTIONS, shared_options
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.revert import revert
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.text import (
-    report_lines,
-    summary,
-)
+from vllm_patchkit.runtime.text import report_lines, summary
 
 
-@click.command()
+@click.command("revert")
 @shared_options(
     TARGET,
     *USUAL_OPTIONS,
     without=["--manifest", "--profile", "--ignore-fixed", "--allow-unmatched", "--no-link-check"],
 )
-def revert(choices: Choices) -> None:
+def command(choices: Choices) -> None:
     """Take every patch out, and restore the original files.
 
     To take out only one, run `apply --without ID`. If --patch or --without asks to keep a patch,
     revert exits 2 and changes nothing.
     """
-    from vllm_patchkit.operations.revert import revert
-
     as_json = choices.flag("json")
     document = revert(options_from(choices)).to_json()
     lines = [*report_lines(document, written=True), summary(document, written=True)]

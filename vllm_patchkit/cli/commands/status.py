@@ -7,30 +7,21 @@ from dataclasses import replace
 import click
 
 from vllm_patchkit.cli import output
-from vllm_patchkit.cli.options import (
-    TARGET,
-    USUAL_OPTIONS,
-    shared_options,
-)
+from vllm_patchkit.cli.options import TARGET, USUAL_OPTIONS, shared_options
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.status import status
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.text import (
-    problem_lines,
-    report_lines,
-    summary,
-)
+from vllm_patchkit.runtime.text import problem_lines, report_lines, summary
 
 
-@click.command()
+@click.command("status")
 @shared_options(TARGET, *USUAL_OPTIONS)
 @click.option(
     "--check", is_flag=True, help="Exit 1 if apply would change a file, or would meet a conflict."
 )
-def status(choices: Choices, check: bool) -> int:
+def command(choices: Choices, check: bool) -> int:
     """Show which vLLM is installed, and the state of each patch. Write nothing."""
-    from vllm_patchkit.operations.status import status
-
     as_json = choices.flag("json")
     report = status(options_from(choices))
     if check and not report.is_settled:

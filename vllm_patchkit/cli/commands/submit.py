@@ -1,28 +1,25 @@
-"""The command `submit`."""
+"""The command `submit`, and what it prints."""
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import (
-    USUAL_OPTIONS,
-    python_option,
-    shared_options,
-)
+from vllm_patchkit.cli.options import USUAL_OPTIONS, python_option, shared_options
 from vllm_patchkit.cli.progress import show_progress
-from vllm_patchkit.cli.trailing_words import (
-    CommandWithSrtctlOptions,
-    trailing_words,
-)
+from vllm_patchkit.cli.trailing_words import CommandWithSrtctlOptions, trailing_words
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.submit import Submission, run_srtctl, submit
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import warn
+from vllm_patchkit.runtime.text import escape_controls, report_lines
 
 
-@click.command(cls=CommandWithSrtctlOptions)
+@click.command("submit", cls=CommandWithSrtctlOptions)
 @click.option(
     "-f",
     "--file",
@@ -40,15 +37,12 @@ from vllm_patchkit.runtime.console import warn
 )
 @python_option("A Python that an unreadable image may have, besides 3.12 and 3.14. Repeatable.")
 @shared_options(*USUAL_OPTIONS)
-def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int:
+def command(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int:
     """Submit an srtctl recipe as a patched job.
 
     This plans on each image of the recipe, writes a setup script (a bundle) into srtctl's configs
     folder, and runs `srtctl apply`. The job has exactly the patches shown, or it stops.
     """
-    from vllm_patchkit.cli.views import srtctl_result_lines, submission_lines
-    from vllm_patchkit.operations.submit import run_srtctl, submit
-
     as_json = choices.flag("json")
     submission = submit(
         recipe,
@@ -67,3 +61,25 @@ def submit(choices: Choices, recipe: str, dry_run: bool, **keywords: Any) -> int
     lines = srtctl_result_lines(submission, dry_run=dry_run)
     output.print_after_writing(submission.to_json(), lines, as_json=as_json)
     return submission.exit_code
+
+
+def submission_lines(submission: Submission) -> Iterator[str]:
+    """What `submit` prints before srtctl runs: the plan for each image, the bundle, the command."""
+    for report in submission.results:
+        yield from report_lines(report.to_json(), written=False)
+        yield ""
+    yield f"vllm-patchkit: wrote the {submission.form} bundle {escape_controls(submission.bundle)}"
+    variables = [f"{name}={shlex.quote(value)}" for name, value in submission.environment.items()]
+    yield escape_controls(f"$ {' '.join(variables)} {shlex.join(submission.command)}")
+
+
+def srtctl_result_lines(submission: Submission, *, dry_run: bool) -> Iterator[str]:
+    """What `submit` prints last: how srtctl ended, and how to check each job."""
+    if dry_run:
+        yield "vllm-patchkit: that command was not run, since this is a dry run"
+    if submission.exit_code:
+        yield f"vllm-patchkit: srtctl ended with exit code {submission.exit_code}"
+    if submission.audits:
+        yield "vllm-patchkit: to see that every task has loaded its patches, run"
+    for command in submission.audits:
+        yield f"  {escape_controls(shlex.join(command))}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
 from vllm_patchkit.cli.options import (
     KINDS_OF_TARGET,
     SETUP_SCRIPT_OPTION,
@@ -13,10 +14,11 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
+from vllm_patchkit.operations.verify import verify
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command(epilog=KINDS_OF_TARGET)
+@click.command("verify", epilog=KINDS_OF_TARGET)
 @click.argument(
     "targets", metavar="TARGET...", nargs=-1, required=True, shell_complete=completion.paths
 )
@@ -39,7 +41,7 @@ from vllm_patchkit.runtime.choices import Choices
 )
 @SETUP_SCRIPT_OPTION
 @shared_options(*USUAL_OPTIONS, without=["--lock-timeout"])
-def verify(
+def command(
     choices: Choices,
     targets: tuple[str, ...],
     fail_on: str | None,
@@ -52,9 +54,6 @@ def verify(
 
     They need not be installed, and are not changed.
     """
-    from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
-    from vllm_patchkit.operations.verify import verify
-
     as_json = choices.flag("json")
     if as_json and markdown:
         raise click.UsageError("--markdown has no effect with --json")
