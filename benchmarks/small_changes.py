@@ -8,7 +8,7 @@ import re
 from statistics import mean, median
 
 from tests.authoring.derive.sampling import Outcome, judge, sample
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 
 RELEASES = ["0.24.0", "0.25.0", "0.25.1", "0.26.0", "0.27.0", "0.27.1"]
 RELEASES += [f"0.{minor}.0" for minor in range(28, 36)]

@@ -131,7 +131,7 @@ def test_a_wrong_manifest_names_its_file_and_key(catalog, old, new, expected):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("github:me/fork@main", "not pinned to a full commit"),
+        ("github:me/fork@main", "does not name a full commit"),
         ("https://example.org/a.py", "has no sha256"),
         ("http://example.org/a.py", "not an https address"),
         ("./absent.py", "does not exist"),

@@ -8,8 +8,11 @@ from tests.support.catalogs import replace, toml
 from tests.support.cli import CHECKOUT
 from vllm_patchkit.catalog import load_catalog
 from vllm_patchkit.catalog.manifest_file import MANIFEST_KEYS, MATCH_KEYS, PROFILE_KEYS
-from vllm_patchkit.catalog.patch_file import EDIT_KINDS, PATCH_KEYS, PROBE_KEYS, VARIANT_KEYS
+from vllm_patchkit.catalog.patch_file import PATCH_KEYS, VARIANT_KEYS
+from vllm_patchkit.edits.kinds import KINDS, keys_of_kind
 from vllm_patchkit.model.builds import ARCHITECTURES
+from vllm_patchkit.model.keys import keys_of
+from vllm_patchkit.model.patches import Probe
 from vllm_patchkit.runtime.errors import UsageError
 
 PATCH, MANIFEST = (
@@ -89,8 +92,8 @@ def test_the_keys_are_the_readers_and_are_described():
     tables = [
         (PATCH, PATCH_KEYS),
         (PATCH["definitions"]["variant"], VARIANT_KEYS),
-        (PATCH["definitions"]["edit"], set(EDIT_KINDS).union(*EDIT_KINDS.values())),
-        (PATCH["definitions"]["probe"], PROBE_KEYS),
+        (PATCH["definitions"]["edit"], set().union(*map(keys_of_kind, KINDS))),
+        (PATCH["definitions"]["probe"], keys_of(Probe)),
         (MANIFEST, MANIFEST_KEYS),
         (MANIFEST["definitions"]["match"], MATCH_KEYS),
         (MANIFEST["definitions"]["profile"], PROFILE_KEYS),
@@ -103,7 +106,7 @@ def test_the_keys_are_the_readers_and_are_described():
 def test_each_kind_of_edit_takes_the_readers_keys():
     rules = PATCH["definitions"]["edit"]["dependencies"]
     allowed = {kind: set(rule["propertyNames"]["enum"]) for kind, rule in rules.items()}
-    assert allowed == {kind: {kind, *keys} for kind, keys in EDIT_KINDS.items()}
+    assert allowed == {kind: keys_of_kind(kind) for kind in KINDS}
 
 
 def test_the_shipped_catalog_is_valid():

@@ -6,9 +6,8 @@ import atheris
 from harness import fuzz
 
 with atheris.instrument_imports(include=["vllm_patchkit"]):
-    from vllm_patchkit.edits import diff
+    from vllm_patchkit.edits.diff import Diff
     from vllm_patchkit.edits.diff.writing import file_diff
-    from vllm_patchkit.model.patches import Diff
     from vllm_patchkit.runtime.errors import PatchkitError
     from vllm_patchkit.runtime.files import File
     from vllm_patchkit.runtime.trees import Layered
@@ -44,8 +43,8 @@ def one_input(data):
     edit = Diff("p.diff", text)
     tree = Layered(Empty(), dict.fromkeys(TARGETS, File(target)))
     try:
-        diff.named_files(edit)
-        diff.apply(edit, Layered(tree, diff.apply(edit, tree).changes))
+        edit.parse()
+        edit.apply(Layered(tree, edit.apply(tree).changes))
     except PatchkitError as error:
         str(error)
 

@@ -7,7 +7,7 @@ from harness import fuzz
 
 with atheris.instrument_imports(include=["vllm_patchkit"]):
     from vllm_patchkit.edits import rewrite
-    from vllm_patchkit.model.patches import Action, Rewrite
+    from vllm_patchkit.edits.rewrite import Action, Rewrite
     from vllm_patchkit.runtime.errors import PatchkitError
 
 SOURCE = b"""import os

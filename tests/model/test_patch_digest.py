@@ -1,13 +1,15 @@
 """The patch digest is a format. The hashes here are those that release 22391da computes."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import field, make_dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from vllm_patchkit import load_catalog
 from vllm_patchkit.model import patch_digest
+from vllm_patchkit.model.keys import key
 from vllm_patchkit.model.patches import Patch
+from vllm_patchkit.model.table import Table
 
 PATCHES = load_catalog([Path(__file__).parents[1] / "formats/catalog-1"], builtin=False).patches
 RELEASED = {
@@ -28,24 +30,33 @@ def test_the_digests_are_those_of_the_release(name):
     assert (patch_digest.patch_digest(patch), patch_digest.edits_digest(patch)) == RELEASED[name]
 
 
-def test_a_renamed_class_with_a_new_optional_field_keeps_the_digest(monkeypatch):
-    @dataclass(frozen=True)
-    class Fix(Patch):
-        owner: str | None = None
+def test_the_keys_that_came_later_keep_their_digests():
+    """These two hashes are those of the code that first had all these keys."""
+    later = {"repeats": True, "creates": True, "root": "vllm", "strip": 0}
+    edits = [
+        replace(edit, **{name: later[name] for name in later if hasattr(edit, name)})
+        for edit in PATCHES["all-kinds"].edits
+    ]
+    patch = replace(
+        PATCHES["all-kinds"],
+        edits=tuple(edits),
+        needs=("torch>=2",),
+        link_check_allows=("a",),
+        fixed="why",
+        allow_prebuilt=True,
+    )
+    assert (patch_digest.patch_digest(patch), patch_digest.effect_digest(patch)) == (
+        "2f2ccd6c1f8a8e21376cc883400202e8d461bb7d71d7d1dab5690404199be8ad",
+        "27019b0ffd933caa5abacddedb1c62b0dc49bf873af933c9e028fee6d783ef13",
+    )
 
-    monkeypatch.setitem(patch_digest._RECORDS, Fix, patch_digest._RECORDS[Patch])
-    monkeypatch.setitem(patch_digest._OPTIONAL_KEYS, Fix, "link_check_allows owner")
-    fix = Fix(**vars(PATCHES["x"]))
-    assert patch_digest.patch_digest(fix) == RELEASED["x"][0]
-    assert patch_digest.patch_digest(replace(fix, owner="me")) != RELEASED["x"][0]
 
-
-def test_no_field_is_left_out_of_the_digest():
-    for kind, (_, required) in patch_digest._RECORDS.items():
-        keys = f"{required} {patch_digest._OPTIONAL_KEYS.get(kind, '')}".split()
-        if kind is Patch:
-            keys += ["variants", "variant"]  # each variant's form has a digest of its own
-        assert sorted(keys) == sorted(field.name for field in fields(kind)), kind
+@pytest.mark.parametrize("digest", [patch_digest.patch_digest, patch_digest.effect_digest])
+def test_a_new_key_changes_the_digests_only_where_it_is_set(digest):
+    owner = ("owner", str, field(default=None, metadata=key(Table.text)))
+    patch = make_dataclass("Patch", [owner], bases=(Patch,), frozen=True)(**vars(PATCHES["x"]))
+    assert digest(patch) == digest(PATCHES["x"])
+    assert len({digest(replace(patch, owner=name)) for name in (None, "me", "you")}) == 3
 
 
 def test_the_place_of_the_catalog_is_not_in_the_digest():

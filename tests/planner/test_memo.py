@@ -57,6 +57,7 @@ def test_a_whole_memo_saves_the_planning(site, catalog, monkeypatch):
 def test_a_changed_planner_plans_afresh_under_the_same_version(site, catalog, tmp_path):
     shutil.copytree(CHECKOUT / "vllm_patchkit", tmp_path / "copy/vllm_patchkit")
     with (tmp_path / "copy/vllm_patchkit/edits/editor.py").open("a") as source:
+        source.write("from vllm_patchkit.runtime.files import File")
         source.write(f"\nEditor.effect = lambda *_: Effect(({A!r},), {{{A!r}: File(b'new')}})\n")
     words = [*arguments_for("apply", site, catalog, "x"), "--no-builtin-catalog", "--no-link-check"]
     on("apply", site, catalog, "x", extra=["--no-link-check"]).exits(0)

@@ -75,7 +75,7 @@ def test_a_pinned_overlay_that_is_there_is_not_downloaded(site, catalog, server)
         ("by-commit", Answer(BODY, cut_at=5), 4, "cut short"),
         ("by-commit", Answer(BODY[:-4]), 4, "cut short"),
         ("by-commit", Answer(b"half = 1\n", headers=NO_LENGTH), 4, "cut short"),
-        ("pinned", Answer(BODY + b"#\n"), 1, f"pins {SHA256}"),
+        ("pinned", Answer(BODY + b"#\n"), 1, f"expects {SHA256}"),
         ("pinned", Answer(status=404), 4, "404"),
         ("pinned", Answer(status=503), 4, "4 attempts"),
         ("pinned", Answer(status=429, headers={"Retry-After": 3600}), 4, "3600 s"),

@@ -70,7 +70,7 @@ def test_nvfp4_takes_no_other_download_than_its_own(vllm_024, catalog, server, m
     serve_nvfp4(server)
     monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url)
     result = patchkit("apply", "--target", as_image_build(vllm_024), "--profile", "nvfp4")
-    assert result.exits(1).text.count("but the patch pins") == len(NVFP4_FILES)
+    assert result.exits(1).text.count("but the patch expects") == len(NVFP4_FILES)
 
 
 def test_nvfp4_comes_from_github_once(vllm_024, catalog, server, monkeypatch, tmp_path):

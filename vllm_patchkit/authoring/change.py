@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vllm_patchkit.authoring import merge
-from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File

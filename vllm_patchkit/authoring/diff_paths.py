@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vllm_patchkit.edits import diff
-from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import package_of, path_fault
 from vllm_patchkit.runtime.trees import Tree, walk
@@ -75,8 +75,8 @@ def _normalized_root(root: str) -> str:
 
 def _fitting_readings(edit: Diff, tree: Tree, packages: Sequence[str]) -> list[Diff]:
     """The simplest readings under which the tree has the diff's files."""
-    if diff.finds_its_files(edit, tree):
-        if edit.root is None and diff.only_creates_outside_vllm(edit):
+    if edit.finds_its_files(tree):
+        if edit.root is None and edit.only_creates_outside_vllm():
             return _distinct((replace(edit, root=root) for root in (".", "vllm")), tree)
         return [edit]
     if edit.root is not None:
@@ -108,15 +108,15 @@ def _distinct(readings: Iterable[Diff], tree: Tree) -> list[Diff]:
     """The first reading for each set of files that the tree has."""
     by_files: dict[tuple[str, ...], Diff] = {}
     for reading in readings:
-        if diff.finds_its_files(reading, tree):
-            by_files.setdefault(diff.named_files(reading), reading)
+        if reading.finds_its_files(tree):
+            by_files.setdefault(reading.files, reading)
     return list(by_files.values())
 
 
 def _named_files(edit: Diff) -> tuple[str, ...]:
     """The files that the diff names, or none if its paths cannot be read as they are."""
     try:
-        return diff.named_files(edit)
+        return edit.files
     except UsageError:  # such as an absolute path, which `strip` may mend
         return ()
 
@@ -131,7 +131,7 @@ def _folders_with(path: str, tree: Tree, packages: Sequence[str]) -> Iterator[st
 
 def _applies(edit: Diff, tree: Tree) -> bool:
     try:
-        diff.apply(edit, tree)
+        edit.apply(tree)
     except ConflictError:
         return False
     return True
@@ -139,4 +139,4 @@ def _applies(edit: Diff, tree: Tree) -> bool:
 
 def _edits_a_file(edit: Diff, tree: Tree) -> bool:
     """Whether the diff applies, and not only by making new files."""
-    return any(map(tree.read, diff.named_files(edit))) and _applies(edit, tree)
+    return any(map(tree.read, edit.files)) and _applies(edit, tree)

@@ -10,15 +10,17 @@ from typing import Any
 
 from vllm_patchkit.authoring.change import Change
 from vllm_patchkit.authoring.derive import derive
-from vllm_patchkit.catalog.table import FORMAT
 from vllm_patchkit.catalog.writing import to_toml
-from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.diff.writing import file_diff
+from vllm_patchkit.edits.overlay import Overlay
+from vllm_patchkit.edits.removal import Removal
 from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
-from vllm_patchkit.model.patches import Diff, Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.model.progress import with_progress
+from vllm_patchkit.model.table import FORMAT
 from vllm_patchkit.runtime.errors import PatchkitError
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, digest, digest_of
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 _DIFF_FILE = "change.diff"
@@ -64,7 +66,7 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
     kinds = {}
     for path in with_progress("drafting the edits of", changed):
         if rewrites := _rewrites(path, before.read(path), changed[path]):
-            edits += [_as_table(rewrite) for rewrite in rewrites]
+            edits += [rewrite.to_table() for rewrite in rewrites]
             kinds[path] = "a rewrite"
 
     files = {}
@@ -78,7 +80,7 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
             diffs.append(text)
             kinds[path] = "a diff"
         elif file is None:
-            edits.append({"remove": [glob.escape(path)]})
+            edits.append(Removal((glob.escape(path),)).to_table())
             kinds[path] = "a removal"
         else:
             files[f"{folder}files/{path}"] = file.data
@@ -142,7 +144,7 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
 
 def _needs_repeats(edit: Diff, before: Tree, changed: Mapping[str, File | None]) -> bool:
     """Whether the diff gives one of its files a second definition or key of some name."""
-    for path in diff.named_files(edit):
+    for path in edit.files:
         old, new = before.read(path), changed.get(path)
         if old and new and duplicate_problems(path, [MadeEdit(edit, old.data, new.data)]):
             return True
@@ -156,26 +158,11 @@ def _rewrites(path: str, old: File | None, new: File | None) -> list[Rewrite] | 
     return derive(path, old.data, new.data)
 
 
-def _as_table(edit: Rewrite) -> _EditTable:
-    table: _EditTable = {
-        "file": edit.file,
-        "inside": edit.inside,
-        "find": edit.find,
-        edit.action.value: edit.code,
-    }
-    if edit.count > 1:
-        table["count"] = edit.count
-    return table
-
-
 def _overlay_table(path: str, source: str, old: File | None) -> _EditTable:
     """An overlay that names the file that it replaces, or says that it makes a new one."""
-    table: _EditTable = {"file": path, "overlay": source}
     if old is None:
-        table["creates"] = True
-    else:
-        table["base_sha256"] = digest_of(old)
-    return table
+        return Overlay(path, source, creates=True).to_table()
+    return Overlay(path, source, base_sha256=(digest(old.data),)).to_table()
 
 
 def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bool:
@@ -185,8 +172,8 @@ def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bo
     """
     edit = Diff(_DIFF_FILE, text)
     try:
-        first_run = diff.apply(edit, before).changes
-        second_run = diff.apply(edit, Layered(before, first_run)).changes
+        first_run = edit.apply(before).changes
+        second_run = edit.apply(Layered(before, first_run)).changes
     except PatchkitError:
         return False
     if second_run or path not in first_run:

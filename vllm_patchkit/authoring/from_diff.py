@@ -16,8 +16,9 @@ from vllm_patchkit.authoring.header import diff_header
 from vllm_patchkit.authoring.merge import merge
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
-from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.model.edit import Effect
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import package_of
@@ -71,7 +72,7 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
     """
     summary = f"The changes of {edit.source}"
     try:
-        result = diff.apply(edit, baseline)
+        result = edit.apply(baseline)
         change = Change(baseline, result.changes, summary, diff=edit)
     except ConflictError as error:
         base, result = _applied_to_base(edit, bases, error)
@@ -89,19 +90,19 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
     return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
 
 
-def _refuse_duplicates(edit: Diff, result: diff.DiffResult, baseline: Tree) -> None:
+def _refuse_duplicates(edit: Diff, result: Effect, baseline: Tree) -> None:
     """Refuses a diff that defines something twice in a file other than the one it was made on."""
     problems = []
     for path, new in result.changes.items():
         old = baseline.read(path)
-        if old and new and not diff.is_made_on(edit, path, old.data):
+        if old and new and not edit.is_made_on(path, old.data):
             problems += duplicate_problems(path, [MadeEdit(edit, old.data, new.data)])
     remedy = "see if the target has this change; if both are meant, edit it and use --from-edits"
     if problems:
         raise ConflictError(*(problem.changed(remedy=remedy) for problem in problems))
 
 
-def _notes(edit: Diff, result: diff.DiffResult, change: Change) -> tuple[str, ...]:
+def _notes(edit: Diff, result: Effect, change: Change) -> tuple[str, ...]:
     """The report's notes on how the diff was read, and on what became of its parts."""
     notes = []
     if flags := as_flags(edit):
@@ -117,7 +118,7 @@ def _notes(edit: Diff, result: diff.DiffResult, change: Change) -> tuple[str, ..
     return tuple(notes)
 
 
-def _comment(edit: Diff, result: diff.DiffResult) -> tuple[str, ...]:
+def _comment(edit: Diff, result: Effect) -> tuple[str, ...]:
     """The lines for patch.toml that name every file of the diff that is left out."""
     if not result.left_out:
         return ()
@@ -127,7 +128,7 @@ def _comment(edit: Diff, result: diff.DiffResult) -> tuple[str, ...]:
 
 def _applied_to_base(
     edit: Diff, bases: Iterable[Tree], conflict: ConflictError
-) -> tuple[Tree, diff.DiffResult]:
+) -> tuple[Tree, Effect]:
     """The first base that the whole diff changes, with its result.
 
     If there is none, it raises `conflict`, which the diff has on the target, with advice.
@@ -140,7 +141,7 @@ def _applied_to_base(
     try:
         for base in bases:
             with suppress(ConflictError):
-                result = diff.apply(edit, base)
+                result = edit.apply(base)
                 if set(result.paths) == set(result.changes):
                     return base, result
     except SystemFailureError as error:

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from vllm_patchkit.catalog.overlays import LARGEST_OVERLAY, github_address
+from vllm_patchkit.catalog.overlays import github_address
 from vllm_patchkit.download.addresses import is_secure
 from vllm_patchkit.download.client import Client, Stream, TransientError, failure, retry_after
 from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.overlay import LARGEST_OVERLAY
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree

@@ -13,9 +13,9 @@ from typing import TypeVar
 from vllm_patchkit.catalog.lock_file import read_lock
 from vllm_patchkit.catalog.manifest_file import read_manifest
 from vllm_patchkit.catalog.patch_file import read_patch
-from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.model.lock import LOCK_FILE, LockedBuild
 from vllm_patchkit.model.patches import Manifest, Patch
+from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
 
 # A patch's id or a manifest's name.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from vllm_patchkit.catalog.table import FORMAT, Table
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
+from vllm_patchkit.model.table import FORMAT, Table
 
 _BUILD_KEYS = ("manifest", "package", "version", "commit", "arch", "image", "by_name", "profiles")
 _SELECTION_KEYS = ("patches", "files", "fixed", "requires", "link_check_allows")

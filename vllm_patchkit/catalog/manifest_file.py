@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from vllm_patchkit.catalog.table import Table
 from vllm_patchkit.model.builds import ARCHITECTURES, normal_arch, normal_commit
 from vllm_patchkit.model.patches import Manifest
+from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import did_you_mean
 
 MANIFEST_KEYS = ("format", "summary", "patches", "match", "profiles")

@@ -5,35 +5,15 @@ from __future__ import annotations
 import re
 from urllib.parse import quote
 
-from vllm_patchkit.download.addresses import is_secure, public
+from vllm_patchkit.download.addresses import public
+from vllm_patchkit.edits.overlay import GITHUB_SOURCE, LARGEST_OVERLAY, Overlay
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
-from vllm_patchkit.model.patches import Overlay
-from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
+from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import digest
 from vllm_patchkit.runtime.variables import setting
 
-LARGEST_OVERLAY = 64 << 20
-_GITHUB = re.compile(r"github:([\w.-]+/[\w.-]+)@([0-9a-fA-F]{40})")
 _GITHUB_RAW = "https://raw.githubusercontent.com"
 _HTML = re.compile(rb"\s*(<!doctype html|<html|<head|<body)", re.IGNORECASE)
-
-
-def is_remote(source: str) -> bool:
-    """Whether an overlay's source is downloaded, rather than a file in the patch's folder."""
-    return source.startswith("github:") or "://" in source
-
-
-def validate(edit: Overlay) -> None:
-    """Raises UsageError unless a remote source is secure, and pinned by a commit or a hash."""
-    shown = f"overlay = {public(edit.source)!r}"
-    if edit.source.startswith("github:"):
-        if not _GITHUB.fullmatch(edit.source):
-            remedy = 'write "github:owner/repo@<40 hex digits>": a branch or a tag can move'
-            raise UsageError(Problem(f"{shown} is not pinned to a full commit", remedy))
-    elif not is_secure(edit.source):
-        raise UsageError(Problem(f"{shown} is not an https address", "use https"))
-    elif edit.sha256 is None:
-        raise UsageError(Problem(f"{shown} has no sha256", "add the sha256 of that file"))
 
 
 def content(edit: Overlay) -> bytes:
@@ -58,7 +38,7 @@ def content(edit: Overlay) -> bytes:
 
 def _url(edit: Overlay) -> str:
     """The address of a remote overlay. A `github:` source means the same path at that commit."""
-    github = _GITHUB.fullmatch(edit.source)
+    github = GITHUB_SOURCE.fullmatch(edit.source)
     if github is None:
         return edit.source
     return github_address(github[1], github[2], edit.file)
@@ -80,7 +60,7 @@ def _check_download(edit: Overlay, url: str, data: bytes) -> None:
         message = f"{address} gave an HTML page, not the file"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))
     if edit.sha256:
-        message = f"{address} has sha256 {digest(data)}, but the patch pins {edit.sha256}"
+        message = f"{address} has sha256 {digest(data)}, but the patch expects {edit.sha256}"
         raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
     # A proxy may give a body that was cut short a length of its own.
     if edit.file.endswith(".py") and not size_fault(data) and (fault := compile_error(data)):

@@ -1,4 +1,5 @@
-"""The four kinds of edit: rewrite, diff, overlay and removal. None writes or downloads anything.
+"""The kinds of edit: rewrite, diff, overlay and removal. None writes or downloads anything.
 
-Start at `editor`, which hands each edit to the module of its kind.
+Each kind is one subclass of `model.edit.Edit`, and `kinds` lists them. `editor` runs the edits of a
+selection, and `checks` judges what a whole patch has made of each file.
 """

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from vllm_patchkit.edits import repeats, undoing
-from vllm_patchkit.edits.editor import Effect
+from vllm_patchkit.edits import repeats
 from vllm_patchkit.edits.python.dead_code import dead_code_problems, has_dead_code
 from vllm_patchkit.edits.python.duplicates import has_overrides
 from vllm_patchkit.edits.python.source import parsed
 from vllm_patchkit.edits.repeats import MadeEdit
-from vllm_patchkit.model.patches import Action, Diff, Edit, Rewrite
+from vllm_patchkit.edits.text_edit import TextEdit
+from vllm_patchkit.model.edit import Edit, Effect
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 # An import has a way to be undone for each of its names, and each way has a few layouts.
 _MOST_WAYS_TO_UNDO = 16
-# These add no statement, and themselves refuse a keyword or a parameter that is there.
-_NAMED_ENTRIES = (Action.ADD_ARGUMENT, Action.ADD_PARAMETER)
 
 
 def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> list[Problem]:
@@ -28,7 +26,7 @@ def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> lis
     tree = Layered(before, changes)
     made: dict[str, list[MadeEdit]] = {}
     for edit, effect in effects:
-        if isinstance(edit, Rewrite | Diff):
+        if isinstance(edit, TextEdit):
             for path in effect.paths:
                 old = tree.read(path)
                 if old and (new := effect.changes.get(path, old)):
@@ -40,9 +38,8 @@ def result_problems(effects: Iterable[tuple[Edit, Effect]], before: Tree) -> lis
 def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     """The problems in one file, from the patch's edits of it in their order."""
     before, after = made[0].before, made[-1].after
-    if len(made) == 1 and _is_upstreams_own(made[0], path):
-        return []
-    if all(isinstance(each.edit, Rewrite) and each.edit.action in _NAMED_ENTRIES for each in made):
+    is_alone = len(made) == 1
+    if not any(each.edit.needs_checks(path, each.before, is_alone=is_alone) for each in made):
         return []
     problems = []
     if before != after:
@@ -51,33 +48,17 @@ def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     return problems or _problems_of_earlier_results(path, made)
 
 
-def _is_upstreams_own(made: MadeEdit, path: str) -> bool:
-    """Whether the result is a release's file, whose flaws are not the patch's to answer for."""
-    if not isinstance(made.edit, Diff):
-        return False
-    from vllm_patchkit.edits import diff  # late, since most plans have no diff
-
-    return diff.leads_to_a_release(made.edit, path, made.before)
-
-
 def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
     """Judges the results that the file had already, all or in part, as if they were just made."""
     data = made[-1].after
-    unsure = [each.edit for each in made if each.before == each.after or _has_parts(each.edit)]
+    unsure = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
     source = parsed(path, data) if unsure else None
     if source is None or not (has_overrides(source) or has_dead_code(source)):
         return []
     edits = [each.edit for each in made]
     for edit in unsure:
-        for earlier in islice(
-            undoing.earlier_versions(edit, path, data, edits), _MOST_WAYS_TO_UNDO
-        ):
+        for earlier in islice(edit.earlier_versions(path, data, edits), _MOST_WAYS_TO_UNDO):
             problems = repeats.override_problems(path, MadeEdit(edit, earlier, data))
             if problems := problems or dead_code_problems(path, earlier, data):
                 return problems
     return []
-
-
-def _has_parts(edit: Rewrite | Diff) -> bool:
-    """Whether a file may have some of the edit: some hunks, or some names of an import."""
-    return isinstance(edit, Diff) or (edit.action is Action.ADD_IMPORT and "," in edit.code)

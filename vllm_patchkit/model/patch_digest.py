@@ -1,43 +1,35 @@
 """The patch digest, format 1: a SHA-256 of a patch's content, wherever its catalog lies.
 
 Bundles and the state folder store these digests, so the text that is hashed must never change.
-Every name in it is therefore written out here, and none is taken from a class. docs/formats.md
-describes the text.
+It is made of the names of classes and fields, in their order, and tests/model/ holds those still.
+docs/formats.md describes the text.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import fields, replace
+from enum import Enum
+from typing import Any
 
-from vllm_patchkit.model.patches import Action, Diff, Overlay, Patch, Probe, Removal, Rewrite
+from vllm_patchkit.model.keys import given_keys, keys_of
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.runtime.files import digest
 
-# For each kind of value: its label in the text, and the keys that are always written.
-_RECORDS: Mapping[type, tuple[str, str]] = {
-    Patch: (
-        "Patch",
-        "id summary edits origin why removal upstream symptoms requires conflicts needs fixed_when",
-    ),
-    Rewrite: ("Rewrite", "file action code find inside count base_sha256"),
-    Overlay: ("Overlay", "file source sha256 payload base_sha256"),
-    Diff: ("Diff", "source text exclude base_sha256"),
-    Removal: ("Removal", "patterns"),
-    Probe: ("Probe", "file find inside text"),
-}
-
-# A key that a later release adds goes here. It is written only where a patch sets it, so that the
-# digests of the patches that do not use it stay as they are.
-_OPTIONAL_KEYS: Mapping[type, str] = {
-    Patch: "link_check_allows fixed allow_prebuilt",
-    Rewrite: "repeats",
-    Overlay: "creates",
-    Diff: "root strip repeats",
+# A field is written only where it differs from its default, so a new key changes no stored digest.
+# The first release wrote these even at their defaults. Nothing is ever added here.
+_ALWAYS_WRITTEN = {
+    "Patch": "why removal upstream symptoms requires conflicts needs fixed_when",
+    "Rewrite": "find inside count base_sha256",
+    "Overlay": "sha256 payload base_sha256",
+    "Diff": "exclude base_sha256",
+    "Probe": "find inside text",
 }
 
 
 def patch_digest(patch: Patch) -> str:
     """The digest of everything that the patch says. Each variant's form has one of its own."""
-    return digest(as_text(patch.portable()).encode())
+    form = replace(patch, variants=(), variant=None)
+    return digest(as_text(form.portable()).encode())
 
 
 def edits_digest(patch: Patch) -> str:
@@ -48,17 +40,24 @@ def edits_digest(patch: Patch) -> str:
 def effect_digest(patch: Patch) -> str:
     """The digest of all that decides which bytes a patch's form gives, for the lock."""
     effect: tuple[object, ...] = (patch.portable().edits, patch.fixed_when)
-    if patch.needs:
-        effect += (patch.needs,)
-    if patch.allow_prebuilt:
-        effect += ("allow_prebuilt",)
+    keys = keys_of(patch)
+    for name, value in given_keys(patch).items():
+        if not keys[name].metadata["in_lock"]:
+            continue
+        if name == "needs":  # locks hold it without its name
+            effect += (value,)
+        elif value is True:
+            effect += (name,)
+        else:
+            effect += ((name, value),)
     return digest(as_text(effect).encode())
 
 
-def as_text(value: object) -> str:
+def as_text(value: Any) -> str:
     """The ASCII text that stands for a patch, or for a part of one."""
-    if isinstance(value, Action):
-        return f"<Action.{value.value.upper()}: '{value.value}'>"
+    label = type(value).__name__
+    if isinstance(value, Enum):
+        return f"<{label}.{value.name}: '{value.value}'>"
     if isinstance(value, tuple):
         items = [as_text(item) for item in value]
         if len(items) == 1:
@@ -66,14 +65,10 @@ def as_text(value: object) -> str:
         return f"({', '.join(items)})"
     if value is None or isinstance(value, str | bytes | int):
         return ascii(value)
-    label, required = _RECORDS[type(value)]
-    keys = required.split()
-    optional = _OPTIONAL_KEYS.get(type(value), "").split()
-    keys += [key for key in optional if _is_set(getattr(value, key))]
-    fields = ", ".join(f"{key}={as_text(getattr(value, key))}" for key in keys)
-    return f"{label}({fields})"
-
-
-def _is_set(value: object) -> bool:
-    """Whether an optional key was given. The number 0 counts, as in `strip = 0`."""
-    return bool(value) or type(value) is int
+    always_written = _ALWAYS_WRITTEN.get(label, "").split()
+    parts = []
+    for field in fields(value):
+        content = getattr(value, field.name)
+        if field.name in always_written or content != field.default:
+            parts.append(f"{field.name}={as_text(content)}")
+    return f"{label}({', '.join(parts)})"

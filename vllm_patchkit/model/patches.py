@@ -4,93 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from typing import NamedTuple
 
 from vllm_patchkit.model.builds import Identity, in_range, same_commit
+from vllm_patchkit.model.edit import Edit
+from vllm_patchkit.model.keys import key
+from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
 
-class Action(StrEnum):
-    """What a rewrite does. The values are the keys of patch.toml."""
-
-    REPLACE = "replace"
-    INSERT_BEFORE = "insert_before"
-    INSERT_AFTER = "insert_after"
-    ADD_ARGUMENT = "add_argument"
-    ADD_ITEM = "add_item"
-    ADD_PARAMETER = "add_parameter"
-    ADD_IMPORT = "add_import"
-    APPEND = "append"
+def _read_needs(table: Table, name: str) -> tuple[str, ...]:
+    """The `needs` key: the versions of other packages that must be installed."""
+    needs = table.texts(name)
+    for need in needs:
+        if not _is_name_and_range(need):
+            message = f"needs = {need!r} is not a package with a version range"
+            table.fail(message, 'write it as "flashinfer-python>=0.6.12"')
+    return needs
 
 
-@dataclass(frozen=True)
-class Rewrite:
-    """A structural edit of one Python file. `code` is the value of the action's key.
+def _is_name_and_range(need: str) -> bool:
+    """Whether this is a requirement as pip writes it, with no marker, address or extras."""
+    # This is slow to import, and few patches have `needs`.
+    from packaging.requirements import InvalidRequirement, Requirement
 
-    `repeats` says that it is meant to add what its scope has already.
-    """
-
-    file: str
-    action: Action
-    code: str
-    find: str | None = None
-    inside: str | None = None
-    count: int = 1
-    base_sha256: tuple[str, ...] = ()
-    repeats: bool = False
-
-
-@dataclass(frozen=True)
-class Overlay:
-    """An edit that writes a whole file. `payload` holds a local source; any other is downloaded.
-
-    `creates` says that the file is meant to be a new one.
-    """
-
-    file: str
-    source: str
-    sha256: str | None = None
-    payload: bytes | None = None
-    base_sha256: tuple[str, ...] = ()
-    creates: bool = False
-
-
-@dataclass(frozen=True)
-class Diff:
-    """A unified or git diff. `source` is its file's name, and `exclude` holds globs.
-
-    Its paths start from the folder `root` in site-packages, once `strip` names are taken off.
-    `repeats` says that it is meant to add what a scope has already.
-    """
-
-    source: str
-    text: bytes
-    exclude: tuple[str, ...] = ()
-    base_sha256: tuple[str, ...] = ()
-    root: str | None = None
-    strip: int | None = None
-    repeats: bool = False
-
-
-@dataclass(frozen=True)
-class Removal:
-    """An edit that takes away the files that match its globs."""
-
-    patterns: tuple[str, ...]
-
-
-Edit = Rewrite | Overlay | Diff | Removal
+    try:
+        requirement = Requirement(need)
+    except InvalidRequirement:
+        return False
+    return not (requirement.marker or requirement.url or requirement.extras)
 
 
 @dataclass(frozen=True)
 class Probe:
     """One `fixed_when` entry: code (`find`) or `text` that a fixed file holds."""
 
-    file: str
-    find: str | None = None
-    inside: str | None = None
-    text: str | None = None
+    file: str = field(metadata=key(Table.file))
+    find: str | None = field(default=None, metadata=key(Table.code))
+    inside: str | None = field(default=None, metadata=key(Table.text))
+    text: str | None = field(default=None, metadata=key(Table.text))
 
 
 class Variant(NamedTuple):
@@ -107,26 +59,26 @@ class Patch:
     """One fix: its edits and what patch.toml says of it. `origin` is the path of that file.
 
     `for_build` gives its form for one build, which has no `variants`. In such a form, `variant`
-    and `fixed` come from the chosen variant. A new field must also be listed in `patch_digest`.
+    and `fixed` come from the chosen variant. A new key comes last: see `keys`.
     """
 
     id: str
-    summary: str
+    summary: str = field(metadata=key(Table.text, in_lock=False))
     edits: tuple[Edit, ...]
     origin: str
-    why: str | None = None
-    removal: str | None = None
-    upstream: tuple[str, ...] = ()
-    symptoms: tuple[str, ...] = ()
-    requires: tuple[str, ...] = ()
-    conflicts: tuple[str, ...] = ()
-    needs: tuple[str, ...] = ()
-    fixed_when: tuple[Probe, ...] = ()
-    link_check_allows: tuple[str, ...] = ()
-    allow_prebuilt: bool = False
     variants: tuple[Variant, ...] = ()
     variant: str | None = None
+    why: str | None = field(default=None, metadata=key(Table.text, in_lock=False))
+    removal: str | None = field(default=None, metadata=key(Table.text, in_lock=False))
+    upstream: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
+    symptoms: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
+    requires: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
+    conflicts: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
+    needs: tuple[str, ...] = field(default=(), metadata=key(_read_needs))
+    fixed_when: tuple[Probe, ...] = ()
+    link_check_allows: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
     fixed: str | None = None
+    allow_prebuilt: bool = field(default=False, metadata=key(Table.flag))
 
     @property
     def forms(self) -> list[Patch]:
@@ -159,30 +111,18 @@ class Patch:
             raise UsageError(Problem(message, "narrow one of them", file=self.origin))
         return next(iter(matches.items()), (0, None))
 
-    @property
-    def downloads(self) -> tuple[Overlay, ...]:
-        """The overlays whose bytes are not in the catalog."""
-        edits = [edit for form in self.forms for edit in form.edits]
-        return tuple(e for e in edits if isinstance(e, Overlay) and e.payload is None)
-
     def portable(self) -> Patch:
         """A copy without its local path or its overlays' addresses, which may hold a token."""
         return replace(
             self,
-            edits=_without_addresses(self.edits),
-            variants=tuple(v._replace(edits=_without_addresses(v.edits)) for v in self.variants),
+            edits=_portable(self.edits),
+            variants=tuple(v._replace(edits=_portable(v.edits)) for v in self.variants),
             origin=f"patches/{self.id}/patch.toml",
         )
 
 
-def _without_addresses(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
-    """The edits, with an empty `source` in each overlay that its hash identifies."""
-    portable = []
-    for edit in edits:
-        if isinstance(edit, Overlay) and edit.sha256:
-            edit = replace(edit, source="")
-        portable.append(edit)
-    return tuple(portable)
+def _portable(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+    return tuple(edit.portable() for edit in edits)
 
 
 @dataclass(frozen=True)

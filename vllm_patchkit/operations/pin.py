@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.catalog.table import FORMAT
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog, to_toml
+from vllm_patchkit.edits.overlay import downloads_of
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
 from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.model.results import PatchResult, Report, State
+from vllm_patchkit.model.table import FORMAT
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.planning import (
     Request,
@@ -169,7 +170,7 @@ def _judge_template(
     """
     results = judge(request, baseline, template.patches, download=True)
     needed = _not_fixed(template.patches, results)
-    local = [name for name in needed if not request.catalog.patches[name].downloads]
+    local = [name for name in needed if not downloads_of(request.catalog.patches[name])]
     for profile, ids in template.profiles.items():
         if profile in request.options.profiles:
             together = judge(request, baseline, [*needed, *ids], download=True)

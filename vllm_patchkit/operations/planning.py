@@ -15,10 +15,10 @@ from pathlib import Path
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
-from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.edits.overlay import Overlay, OverlaySource
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options
-from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo, prebuilt, without
 from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of

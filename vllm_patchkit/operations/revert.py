@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import (
@@ -70,6 +69,6 @@ def _differing_from_record(catalog: Catalog, baseline: Baseline) -> tuple[str, .
     for patch in catalog.patches.values():
         for form in patch.forms:
             for edit in form.edits:
-                paths.update(named_files(edit))
+                paths.update(edit.files)
     record = baseline.record
     return tuple(path for path in sorted(paths) if record.shows_change(path, baseline.read(path)))

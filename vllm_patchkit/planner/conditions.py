@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.model.builds import in_range
-from vllm_patchkit.model.patches import Edit, Patch, Probe, Removal
+from vllm_patchkit.model.edit import Edit
+from vllm_patchkit.model.patches import Patch, Probe
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.planner.prebuilt import prebuilt_folders
 from vllm_patchkit.runtime.errors import Problem
@@ -84,7 +84,7 @@ def other_paths_of(patches: Iterable[Patch]) -> set[str]:
         paths |= {probe.file for probe in patch.fixed_when}
         for form in patch.forms:
             for edit in form.edits:
-                paths.update(_paths_or_globs(edit))
+                paths.update(edit.files, edit.globs)
     paths |= set(prebuilt_folders(paths))
     return {path for path in paths if package_of(path) != "vllm"}
 
@@ -156,13 +156,7 @@ def _has_text(content: str, text: str, *, is_python: bool) -> bool:
 
 
 def _edited_packages(edit: Edit) -> set[str]:
-    return {package_of(path) for path in _paths_or_globs(edit)}
-
-
-def _paths_or_globs(edit: Edit) -> tuple[str, ...]:
-    if isinstance(edit, Removal):
-        return edit.patterns
-    return named_files(edit)
+    return {package_of(path) for path in edit.files + edit.globs}
 
 
 def _project_of(need: str) -> str:

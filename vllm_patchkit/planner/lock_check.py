@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import combinations
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.editor import named_files
+from vllm_patchkit.edits.overlay import Overlay
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patch_digest import effect_digest
-from vllm_patchkit.model.patches import Diff, Overlay, Patch
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.conditions import declared_conflicts
 from vllm_patchkit.planner.plan import Plan, in_working_order
@@ -233,7 +233,7 @@ def _lost_names(patch: Patch, key: str, locked: Mapping[str, Sequence[str]]) -> 
 
 
 def _files_of(patch: Patch) -> set[str]:
-    return {path for edit in patch.edits for path in named_files(edit)}
+    return {path for edit in patch.edits for path in edit.files}
 
 
 # What both checks use
@@ -275,11 +275,9 @@ def _digests_with_other_line_ends(patch: Patch) -> Iterator[str]:
     for end in (b"\n", b"\r\n"):
         edits = []
         for edit in patch.edits:
-            if isinstance(edit, Diff):
-                edit = replace(edit, text=_with_line_end(edit.text, end))
-            elif isinstance(edit, Overlay) and edit.payload:
-                edit = replace(edit, payload=_with_line_end(edit.payload, end))
-            edits.append(edit)
+            files = {name: data for name, data in vars(edit).items() if isinstance(data, bytes)}
+            changes = {name: _with_line_end(data, end) for name, data in files.items()}
+            edits.append(replace(edit, **changes))
         yield effect_digest(replace(patch, edits=tuple(edits)))
 
 

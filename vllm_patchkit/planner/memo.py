@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vllm_patchkit.model.patch_digest import edits_digest, patch_digest
-from vllm_patchkit.model.patches import Patch, Removal
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner.conditions import unmet_needs
 from vllm_patchkit.planner.plan import Plan, Rules
@@ -38,8 +38,7 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: s
 
 def removal_patterns(patches: Sequence[Patch]) -> list[str]:
     """The globs of all the patches' removals."""
-    removals = [edit for patch in patches for edit in patch.edits if isinstance(edit, Removal)]
-    return [pattern for edit in removals for pattern in edit.patterns]
+    return [pattern for patch in patches for edit in patch.edits for pattern in edit.globs]
 
 
 def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) -> dict[str, Any]:

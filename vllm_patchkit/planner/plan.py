@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.checks import result_problems
-from vllm_patchkit.edits.editor import Editor, Effect, kind_of, named_files
+from vllm_patchkit.edits.editor import Editor
 from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.model.patches import Edit, Overlay, Patch, Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
+from vllm_patchkit.model.edit import Edit, Effect
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
 from vllm_patchkit.planner.partial_fix import lacking_edits
@@ -42,7 +44,7 @@ class Rules:
     def relevant_to(self, patches: Sequence[Patch]) -> Rules:
         """The rules, without what these patches cannot depend on. Only `needs` reads a version."""
         has_needs = any(patch.needs for patch in patches)
-        with_overlays = {p.id for p in patches for edit in p.edits if isinstance(edit, Overlay)}
+        with_overlays = {p.id for p in patches for edit in p.edits if edit.overwrites}
         return replace(
             self,
             vllm_version=self.vllm_version if has_needs else None,
@@ -94,8 +96,8 @@ def in_working_order(patches: Sequence[Patch]) -> list[Patch]:
     overlays_by_file: dict[str, set[str]] = {}
     for patch in patches:
         for edit in patch.edits:
-            if isinstance(edit, Overlay):
-                overlays_by_file.setdefault(edit.file, set()).add(patch.id)
+            for path in edit.overwrites:
+                overlays_by_file.setdefault(path, set()).add(patch.id)
     waits_for = {patch.id: _predecessors(patch, overlays_by_file) for patch in patches}
 
     pending = list(patches)
@@ -113,8 +115,8 @@ def _predecessors(patch: Patch, overlays_by_file: dict[str, set[str]]) -> set[st
     """The ids of the patches that it requires, or that overlay a file that it edits."""
     ids = set(patch.requires)
     for edit in patch.edits:
-        if not isinstance(edit, Overlay):
-            for path in named_files(edit):
+        if not edit.overwrites:
+            for path in edit.files:
                 ids |= overlays_by_file.get(path, set())
     return ids - {patch.id}
 
@@ -320,12 +322,12 @@ class _Planner:
         for edit in step.patch.edits:
             effect = effects.get(id(edit))
             if effect is None:
-                yield EditResult(kind_of(edit), State.CONFLICT, named_files(edit))
+                yield EditResult(edit.kind, State.CONFLICT, edit.files)
             elif effect.changes:
-                yield EditResult(kind_of(edit), State.APPLIES, effect.paths)
+                yield EditResult(edit.kind, State.APPLIES, effect.paths)
             else:
                 state, _ = self._state_of_present_edits([edit], effect.paths, step.changes)
-                yield EditResult(kind_of(edit), state, effect.paths)
+                yield EditResult(edit.kind, state, effect.paths)
 
     def _state_of_present_edits(
         self, edits: Sequence[Edit], paths: Collection[str], drafted: Collection[str] = ()
@@ -362,7 +364,7 @@ class _Planner:
             if not isinstance(edit, Rewrite):
                 continue
             file = step.changes.get(edit.file)
-            if file and self.editor.is_present(edit, file) is False:
+            if file and edit.is_present(file, self.editor.context_of(edit)) is False:
                 yield Problem(
                     f"[[edit]] {number} would apply a second time, after the patch's other edits",
                     "merge the edits that touch the same code",
@@ -413,7 +415,7 @@ class _Planner:
 
 def _uniform_result(patch: Patch, state: State, reason: str | None = None) -> PatchResult:
     """The result of a patch whose edits all have its own state, with the files that they name."""
-    edits = tuple(EditResult(kind_of(edit), state, named_files(edit)) for edit in patch.edits)
+    edits = tuple(EditResult(edit.kind, state, edit.files) for edit in patch.edits)
     files = tuple(dict.fromkeys(path for edit in edits for path in edit.files))
     return PatchResult(patch.id, state, patch.summary, reason=reason, files=files, edits=edits)
 

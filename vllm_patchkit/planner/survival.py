@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from vllm_patchkit.edits.editor import Editor, Effect
-from vllm_patchkit.edits.undoing import undone
-from vllm_patchkit.model.patches import Diff, Edit, Patch, Removal, Rewrite
+from vllm_patchkit.edits.editor import Editor
+from vllm_patchkit.model.edit import Edit, Effect, FileHistory
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.planner.conditions import fix_is_there
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
@@ -92,25 +91,18 @@ def _survives(
     edit: Edit, step: Step, path: str, suspects: list[Step], final: Tree, editor: Editor
 ) -> bool:
     """Whether the result of one edit of `step` is still in the final file at `path`."""
-    then = step.after[path]
-    now = final.read(path)
-    if isinstance(edit, Rewrite):
-        if then is None or now is None:
-            return False
-        # Some results, such as a deletion, are never recognised, so compare the two answers.
-        is_present = editor.is_present(edit, now)
-        return bool(is_present) or is_present == editor.is_present(edit, then)
-    if any(other.discards(path) for other in suspects):
+    history = FileHistory(
+        path,
+        before=step.before.get(path, step.after[path]),
+        after=step.after[path],
+        final=final.read(path),
+        is_changed=path in step.changes,
+        is_discarded=any(other.discards(path) for other in suspects),
+    )
+    survives = edit.survives(history, editor.context_of(edit))
+    if survives is None:
         return _is_present(edit, final, editor) is True
-    if isinstance(edit, Removal):
-        return now is None or then is not None  # its own patch may have made the file anew
-    if not isinstance(edit, Diff):
-        return True  # other patches may edit an overlay's file
-    if path not in step.changes:  # the target had its result already
-        if then and (earlier := undone(edit, path, then.data)) is not None:
-            return _lines_survive(_lines(File(earlier)), _lines(then), _lines(now))
-        return _is_present(edit, final, editor) is True
-    return _lines_survive(_lines(step.before[path]), _lines(then), _lines(now))
+    return survives
 
 
 def _has_lost_fix(patch: Patch, baseline: Tree, final: Tree) -> bool:
@@ -127,41 +119,6 @@ def _is_present(edit: Edit, tree: Tree, editor: Editor) -> bool | None:
         return not editor.effect(edit, tree).changes
     except (ConflictError, UndecidedError):
         return None
-
-
-def _lines(file: File | None) -> list[bytes]:
-    """A file's lines, without their indents and without the blank ones."""
-    if file is None:
-        return []
-    return [line.strip() for line in file.data.split(b"\n") if line.strip()]
-
-
-def _lines_survive(before: list[bytes], after: list[bytes], now: list[bytes]) -> bool:
-    """Whether a diff's added lines are still there now, and its removed ones still gone.
-
-    Its context may have changed: that is another patch's edit of a neighbouring line.
-    """
-    later_changes = _differences(after, now)
-    starts = [lines.start for lines, _ in later_changes]
-    stops = [lines.stop for lines, _ in later_changes]
-    for ours, removed in _differences(after, before):
-        touching = later_changes[bisect_left(stops, ours.start) : bisect_right(starts, ours.stop)]
-        for theirs, added in touching:
-            if set(ours) & set(theirs) or set(removed) & set(added):
-                return False
-    return True
-
-
-def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, list[bytes]]]:
-    """Each run of `lines` that `other` lacks, with what stands in its place there."""
-    from vllm_patchkit.edits.diff.comparing import get_opcodes
-
-    opcodes = get_opcodes(lines, other)
-    return [
-        (range(start, stop), other[other_start:other_stop])
-        for kind, start, stop, other_start, other_stop in opcodes
-        if kind != "equal"
-    ]
 
 
 def _undone(victim: Step, culprit: Step, path: str) -> Problem:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from vllm_patchkit.edits.editor import named_files
-from vllm_patchkit.edits.undoing import may_hold
-from vllm_patchkit.model.patches import Patch, Removal
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -21,7 +19,7 @@ _NO_ORIGINAL = (
 
 def files_of(patches: Iterable[Patch]) -> list[str]:
     """The files that the patches' edits name."""
-    return [path for patch in patches for edit in patch.edits for path in named_files(edit)]
+    return [path for patch in patches for edit in patch.edits for path in edit.files]
 
 
 def held_by_baseline(
@@ -51,7 +49,7 @@ def written_earlier(patches: Iterable[Patch], baseline: Baseline) -> Iterator[Pa
 
 def _is_as_shipped(patch: Patch, baseline: Baseline) -> bool:
     """Whether RECORD shows that nobody has made any of the patch's edits."""
-    if any(isinstance(edit, Removal) for edit in patch.edits):
+    if any(edit.globs for edit in patch.edits):
         return False
     return all(baseline.record.agrees(path, baseline.read(path)) for path in files_of([patch]))
 
@@ -63,10 +61,10 @@ def _state_in_baseline(patch: Patch, result: PatchResult, baseline: Baseline) ->
     for edit, edit_result in zip(patch.edits, result.edits, strict=True):
         if edit_result.state not in (State.CONFLICT, State.UNKNOWN):
             continue
-        for path in named_files(edit):
+        for path in edit.files:
             file = baseline.read(path)
             is_changed = baseline.record.shows_change(path, file)
-            if file and is_changed and may_hold(edit, path, file.data):
+            if file and is_changed and edit.may_be_in(path, file.data):
                 return State.UNKNOWN
     return None
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from tests.authoring.derive.helpers import replayed
 from tests.support.releases import release
 from vllm_patchkit.authoring.derive import derive
-from vllm_patchkit.edits import diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.diff.writing import file_diff
-from vllm_patchkit.model.patches import Diff, Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Directory, Layered
@@ -89,7 +89,7 @@ def by_diff(text, path, before):
     """The file after the diff `text` is applied to it."""
     with tempfile.TemporaryDirectory() as empty:
         tree = Layered(Directory(empty), {path: File(before)})
-        changes = diff.apply(Diff("p.diff", text), tree).changes
+        changes = Diff("p.diff", text).apply(tree).changes
     if not changes:
         return before
     return changes[path].data

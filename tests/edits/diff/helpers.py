@@ -7,8 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.sites import as_bytes
-from vllm_patchkit.edits import diff
-from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Layered
@@ -36,7 +35,7 @@ def as_files(files):
 
 
 def applied(text, files, exclude=()):
-    return diff.apply(Diff("p.diff", as_bytes(text), exclude), Layered(OnlyVllm(), as_files(files)))
+    return Diff("p.diff", as_bytes(text), exclude).apply(Layered(OnlyVllm(), as_files(files)))
 
 
 def after(text, files, exclude=()):

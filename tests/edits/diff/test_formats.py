@@ -16,7 +16,7 @@ from tests.edits.diff.helpers import (
     write_files,
 )
 from vllm_patchkit.edits import diff
-from vllm_patchkit.model.patches import Diff
+from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.runtime.errors import UsageError
 from vllm_patchkit.runtime.files import File
 
@@ -90,7 +90,7 @@ def test_two_folders(tmp_path, tool, old, new, within):
 )
 def test_names(names):
     text = unified(OLD, NEW, names=names)
-    assert diff.named_files(Diff("p.diff", text.encode())) == (A,)
+    assert Diff("p.diff", text.encode()).files == (A,)
     changes_once(text, OLD, NEW)
 
 
@@ -199,10 +199,10 @@ def test_only_the_execute_bits_change(tmp_path):
 )
 def test_refused(text, line, phrase):
     with pytest.raises(UsageError, match=phrase) as caught:
-        diff.validate(Diff("p.diff", text if isinstance(text, bytes) else text.encode()))
+        Diff("p.diff", text if isinstance(text, bytes) else text.encode()).parse()
     assert [(p.file, p.line) for p in caught.value.problems] == [("p.diff", line)]
 
 
 def test_the_size_limit():
     with pytest.raises(UsageError, match="64 MiB"):
-        diff.validate(Diff("p.diff", b"x" * (diff.LARGEST_DIFF + 1)))
+        Diff("p.diff", b"x" * (diff.LARGEST_DIFF + 1)).parse()

@@ -3,7 +3,7 @@
 import pytest
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.rewrite import Action, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError
 
 

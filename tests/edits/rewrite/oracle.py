@@ -16,7 +16,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
 # These follow from a node's place or spelling. `str` is the source text of a t-string's field.

@@ -31,7 +31,7 @@ from tests.edits.rewrite.oracle import (
 from tests.support import effort
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Action
+from vllm_patchkit.edits.rewrite import Action
 
 SEED = os.environ.get("REWRITE_TEST_SEED", "0")
 ROUNDS = int(os.environ.get("REWRITE_TEST_ROUNDS", "1"))

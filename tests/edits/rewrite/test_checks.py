@@ -11,11 +11,11 @@ from tests.support.catalogs import replace
 from tests.support.cli import COMMAND, arguments_for, on
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.python.compiling import MOST_PIECES
+from vllm_patchkit.edits.rewrite import Action
 from vllm_patchkit.edits.rewrite.cst import trees
 from vllm_patchkit.edits.rewrite.cst.region import Region
 from vllm_patchkit.edits.rewrite.rewriter import _splices
 from vllm_patchkit.edits.rewrite.splices import spliced
-from vllm_patchkit.model.patches import Action
 from vllm_patchkit.runtime.errors import ConflictError
 
 A = "vllm/a.py"

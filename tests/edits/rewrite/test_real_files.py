@@ -11,7 +11,7 @@ from tests.edits.rewrite.helpers import edit, leaves_alone
 from tests.support.effort import cases
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Action
+from vllm_patchkit.edits.rewrite import Action
 from vllm_patchkit.runtime.errors import ConflictError
 
 FILES = int(os.environ.get("REWRITE_TEST_FILES", cases(8, long=20)))

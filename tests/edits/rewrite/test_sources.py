@@ -91,8 +91,8 @@ def test_libcst_is_not_imported_without_an_edit_to_make():
     program = """
 import sys
 from vllm_patchkit.edits import rewrite
-from vllm_patchkit.model.patches import Action
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite import Action
+from vllm_patchkit.edits.rewrite import Rewrite
 rule = Rewrite("m.py", Action.ADD_ARGUMENT, "k=1", "f($$$)")
 rewrite.validate(rule), rewrite.is_present(rule, b"f()"), rewrite.apply(rule, b"f(k=1)")
 assert "libcst" not in sys.modules

@@ -1,7 +1,8 @@
 """Summaries that are shared between checks change no finding."""
 
 from tests.support.sites import Site
-from vllm_patchkit.model.patches import Action, Patch, Rewrite
+from vllm_patchkit.edits.rewrite import Action, Rewrite
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.planner.linkcheck import Summaries
 from vllm_patchkit.planner.plan import Rules, make_plan
 from vllm_patchkit.runtime.record import Record

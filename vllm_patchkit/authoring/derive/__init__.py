@@ -25,7 +25,7 @@ from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.edits.repeats import MadeEdit
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, UsageError
 
 MOST_FIND_LINES = 40

@@ -22,7 +22,7 @@ from vllm_patchkit.authoring.derive.patterns import (
 )
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.rewrite import Action, Rewrite
 
 # How many unchanged statements above and below a change its `find` may take in.
 _CONTEXTS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.rewrite import Action, Rewrite
 
 Block = list[ast.stmt]
 

@@ -12,7 +12,7 @@ from vllm_patchkit.authoring.derive.comparison import Comparison
 from vllm_patchkit.authoring.derive.places import Change, Place
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite import Rewrite
 
 
 class Repeat(NamedTuple):

@@ -22,7 +22,7 @@ from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
 from vllm_patchkit.edits.rewrite.matching import Match, Matcher, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.model.patches import Action
+from vllm_patchkit.edits.rewrite.rule import Action
 
 _MIN_WORDS_OF_LONG_RESULT = 10  # a word is a name or a constant
 _CHARACTERS_OF_A_WORD = 40  # a long string counts as several words

@@ -15,12 +15,12 @@ from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
+from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.rewrite.splices import Splice, spliced
-from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 
-def apply(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes:
+def apply(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()) -> bytes:
     """The edited file, or `data` itself if the result is there. Raises ConflictError.
 
     `neighbours` are the other rewrites of that file.
@@ -38,13 +38,15 @@ def apply(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> byt
         return edited
 
 
-def is_present(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> bool:
+def is_present(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()) -> bool:
     """True if the result is there, False if the edit applies; otherwise ConflictError."""
     with _as_conflict(edit.file):
         return state.is_present(state.surveyed(edit, load(data), neighbours))
 
 
-def result_lines(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> list[int]:
+def result_lines(
+    edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()
+) -> list[int]:
     """The lines on which the edit's result stands, whether or not `find` matches too."""
     try:
         action = state.surveyed(edit, load(data), neighbours)
@@ -54,14 +56,14 @@ def result_lines(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ())
 
 
 def doubt_about(
-    edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()
+    edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()
 ) -> evidence.Doubt | None:
     """Why the result of an edit that `is_present` may be chance, or None if it is proof."""
     with _as_conflict(edit.file):
         return evidence.doubt_about(state.surveyed(edit, load(data), neighbours))
 
 
-def repeated_entry(edit: Rewrite, data: bytes) -> ast.expr | None:
+def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:
     """An argument, base or item of the file that a `replace` which applies would add once more."""
     if edit.action is not Action.REPLACE or "$$$" not in edit.code:
         return None
@@ -76,7 +78,7 @@ def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:
         return bool(search(parse_pattern(find), scope.lookup(load(data), inside)))
 
 
-def draft(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite] = ()) -> bytes | None:
+def draft(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()) -> bytes | None:
     """What `apply` would write, without its costly checks; None unless the edit applies."""
     with _as_conflict(edit.file):
         action = state.surveyed(edit, load(data), neighbours)
@@ -105,7 +107,7 @@ def _splices(action: BaseAction) -> list[Splice]:
     return splices_of(action.source, action.edit)
 
 
-def _require_compiles(edit: Rewrite, data: bytes, edited: bytes) -> None:
+def _require_compiles(edit: RewriteRule, data: bytes, edited: bytes) -> None:
     error = compile_error(edited)
     if error is None:
         return

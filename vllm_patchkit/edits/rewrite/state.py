@@ -13,12 +13,12 @@ from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite.rule import RewriteRule
 
 _UPDATE_FIND = "update `find` for this version; if upstream has the fix, add a `fixed_when`"
 
 
-def surveyed(edit: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> BaseAction:
+def surveyed(edit: RewriteRule, source: Source, neighbours: Sequence[RewriteRule]) -> BaseAction:
     """The edit's action on this source, with its anchors and results found."""
     action = action_for(edit.action)(edit, source, neighbours)
     try:
@@ -56,11 +56,11 @@ def lines_of(source: Source, matches: Sequence[Match]) -> list[int]:
     return sorted(lines)
 
 
-def _where(edit: Rewrite) -> str:
+def _where(edit: RewriteRule) -> str:
     return f" inside `{edit.inside.strip()}`" if edit.inside else ""
 
 
-def _not_found(edit: Rewrite) -> str:
+def _not_found(edit: RewriteRule) -> str:
     return f"{quote(edit.find or '')} is not found{_where(edit)}"
 
 
@@ -132,7 +132,7 @@ def _refuse_if_moved(action: BaseAction, message: str) -> None:
     raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
 
 
-def _absent(edit: Rewrite, source: Source) -> RefusalError:
+def _absent(edit: RewriteRule, source: Source) -> RefusalError:
     """The error for no anchor and no result."""
     line = _nearest_line(edit, source)
     if line is None:
@@ -141,7 +141,7 @@ def _absent(edit: Rewrite, source: Source) -> RefusalError:
     return RefusalError(message, _UPDATE_FIND, line, source.excerpt(range(line - 1, line + 4)))
 
 
-def _nearest_line(edit: Rewrite, source: Source) -> int | None:
+def _nearest_line(edit: RewriteRule, source: Source) -> int | None:
     """The line of the scope that has most in common with the start of `find`."""
     first_line = parse_pattern(edit.find or "").text.partition("\n")[0]
     wanted = _trigrams(re.sub(r"\$+\w*", "", first_line))

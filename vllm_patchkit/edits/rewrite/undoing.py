@@ -16,13 +16,15 @@ from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.edits.rewrite import state
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import Match
+from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.rewrite.splices import spliced
 from vllm_patchkit.edits.rewrite.validation import validate
-from vllm_patchkit.model.patches import Action, Rewrite
 from vllm_patchkit.runtime.errors import UsageError
 
 
-def earlier_versions(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite]) -> Iterator[bytes]:
+def earlier_versions(
+    edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]
+) -> Iterator[bytes]:
     """The file with the edit undone, in each likely layout. It has none while the edit applies."""
     with suppress(RefusalError, UsageError, RecursionError, MemoryError):
         source = load(data)
@@ -39,7 +41,7 @@ def earlier_versions(edit: Rewrite, data: bytes, neighbours: Sequence[Rewrite]) 
                 yield _without(source, cuts)
 
 
-def _with_old_code(edit: Rewrite, source: Source) -> Iterator[bytes]:
+def _with_old_code(edit: RewriteRule, source: Source) -> Iterator[bytes]:
     """The file with `find` in place of each choice of `count` matches of the new code."""
     # Imported late, so that a run with no edit to make does not load libcst.
     from vllm_patchkit.edits.rewrite.cst.draft import splices_of

@@ -9,7 +9,7 @@ from vllm_patchkit.edits.python import scope
 from vllm_patchkit.edits.python.refusal import RefusalError, quote
 from vllm_patchkit.edits.rewrite.actions import action_for
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite.rule import RewriteRule
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
 
@@ -23,7 +23,7 @@ def _checking(key: str, value: object, problems: list[Problem]) -> Iterator[None
         problems.append(Problem(f"`{key}`{shown} {error.message}", error.remedy))
 
 
-def validate(edit: Rewrite) -> None:
+def validate(edit: RewriteRule) -> None:
     """Raises UsageError with all that is wrong with the edit."""
     action = action_for(edit.action)
     problems: list[Problem] = []
@@ -71,7 +71,7 @@ def _anchor(find: str) -> Pattern:
     return pattern
 
 
-def _find_of(edit: Rewrite) -> Pattern | None:
+def _find_of(edit: RewriteRule) -> Pattern | None:
     """The edit's checked `find`, or None if its action has none."""
     action = action_for(edit.action)
     if not action.has_find:
@@ -103,7 +103,7 @@ def _check_path(inside: str | None) -> None:
         raise RefusalError("is not a dotted path of names", "write it as `Class.method`")
 
 
-def _check_count(edit: Rewrite) -> None:
+def _check_count(edit: RewriteRule) -> None:
     if edit.count < 1:
         raise RefusalError("is less than 1", "give the number of matches to edit")
     if edit.count != 1 and not action_for(edit.action).has_find:

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from vllm_patchkit.catalog import Catalog, overlays
-from vllm_patchkit.edits.overlay import pin_warning
+from vllm_patchkit.edits.overlay import downloads_of, no_hash_warning
 from vllm_patchkit.model.lock import LOCK_FILE
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
@@ -59,9 +59,9 @@ def engine_contents(
     packed = {CATALOG: _pickled(portable)}
     warnings = []
     for patch in patches:
-        for edit in patch.downloads:
+        for edit in downloads_of(patch):
             data = packed[overlay_entry(edit)] = overlays.content(edit)
-            if warning := pin_warning(edit, data):
+            if warning := no_hash_warning(edit, data):
                 warnings.append(f"{patch.id}: {warning}")
     for name, source in own_sources(PACKAGE).items():
         if not name.startswith(_NOT_CARRIED):

@@ -13,7 +13,7 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.hook.job import Job
 
 if TYPE_CHECKING:
-    from vllm_patchkit.model.patches import Overlay
+    from vllm_patchkit.edits.overlay import Overlay
     from vllm_patchkit.runtime.hook.delivery import Delivery
     from vllm_patchkit.runtime.hook.loader import Importer, Payload
     from vllm_patchkit.runtime.text import Document

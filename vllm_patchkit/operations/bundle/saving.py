@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.model.patches import Diff, Overlay
 from vllm_patchkit.operations.bundle.script import is_bundle
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import save
@@ -48,5 +47,5 @@ def _files_of_patches(catalog: Catalog) -> Iterator[Path]:
     for patch in catalog.patches.values():
         origin = Path(patch.origin)
         edits = [edit for form in patch.forms for edit in form.edits]
-        sources = [edit.source for edit in edits if isinstance(edit, Diff | Overlay)]
+        sources = [name for edit in edits for name in edit.attachments]
         yield from filter(os.path.isfile, [origin, *(origin.parent / each for each in sources)])

@@ -11,7 +11,6 @@ from vllm_patchkit.authoring.drafting import Draft, draft, wrong_paths
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import read_back
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
@@ -115,7 +114,7 @@ def _files_of(patch: Patch) -> set[str]:
     paths: set[str] = set()
     for form in patch.forms:
         for edit in form.edits:
-            paths.update(named_files(edit))
+            paths.update(edit.files)
     return paths
 
 

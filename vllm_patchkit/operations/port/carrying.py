@@ -10,9 +10,9 @@ from vllm_patchkit.authoring.merge import Change
 from vllm_patchkit.authoring.work_folder import Work
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
-from vllm_patchkit.edits.editor import named_files
+from vllm_patchkit.edits.overlay import Overlay
 from vllm_patchkit.model.patch_digest import edits_digest
-from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, UNCHANGED, UPSTREAM, PortedPatch
 from vllm_patchkit.operations.port.revising import Revision
@@ -172,7 +172,7 @@ class Carrier:
         if form.fixed:
             # A `fixed` variant cannot be tested, so it is carried only to the same files.
             edits = [edit for each in trial.patch.forms for edit in each.edits]
-            paths = {path for edit in edits for path in named_files(edit)}
+            paths = {path for edit in edits for path in edit.files}
             if not paths or any(map(trial.upstream_changed, paths)):
                 return None
             outcome = UPSTREAM

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits.removal import Removal
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.patches import Patch, Removal
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded
 from vllm_patchkit.operations.port.revising import Reviser

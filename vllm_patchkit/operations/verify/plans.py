@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from vllm_patchkit.edits.editor import named_files
 from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.operations.verify.questions import (
@@ -82,5 +81,5 @@ def _first_files(job: Job) -> list[str]:
             paths.append(patch.fixed_when[0].file)
         else:
             for edit in patch.edits:
-                paths += named_files(edit)
+                paths += edit.files
     return list(dict.fromkeys(paths))

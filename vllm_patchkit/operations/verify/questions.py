@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllm_patchkit.edits.overlay import OverlaySource
-from vllm_patchkit.model.patches import Overlay, Patch
+from vllm_patchkit.edits.overlay import Overlay, OverlaySource
+from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.survival import UndecidedError
 from vllm_patchkit.runtime.errors import ConflictError

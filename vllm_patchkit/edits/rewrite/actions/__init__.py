@@ -18,7 +18,7 @@ from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.expected import Expectation
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -35,7 +35,9 @@ class BaseAction(ABC):
     has_find: ClassVar[bool] = True
     adds_statements: ClassVar[bool] = False
 
-    def __init__(self, rewrite: Rewrite, source: Source, neighbours: Sequence[Rewrite]) -> None:
+    def __init__(
+        self, rewrite: RewriteRule, source: Source, neighbours: Sequence[RewriteRule]
+    ) -> None:
         self.rewrite = rewrite
         self.source = source
         self.neighbours = neighbours

@@ -12,7 +12,7 @@ from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.expected import Expectation, view
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern
-from vllm_patchkit.model.patches import Action, Rewrite
+from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -133,7 +133,7 @@ class AddImport(BaseAction):
                     coming.setdefault(clause, set()).update(read)
         return coming
 
-    def _places_of(self, other: Rewrite, code: Pattern) -> list[ast.AST]:
+    def _places_of(self, other: RewriteRule, code: Pattern) -> list[ast.AST]:
         """The clauses that a neighbour changes or adds to, unless it has done so."""
         scopes = scope.lookup(self.source, other.inside)
         if action_for(other.action).adds_statements and search(code, scopes, as_statements=True):

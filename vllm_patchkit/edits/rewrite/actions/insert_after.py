@@ -24,7 +24,7 @@ from vllm_patchkit.edits.rewrite.pattern import (
     plain_words,
     run_name,
 )
-from vllm_patchkit.model.patches import Rewrite
+from vllm_patchkit.edits.rewrite.rule import RewriteRule
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.rewrite.cst.draft import Draft
@@ -135,7 +135,7 @@ def equal_definitions(code: Pattern, block: list[ast.stmt]) -> list[ast.stmt]:
 class CodeFinder:
     """Finds added code beside a gap between two statements, skipping what the neighbours add."""
 
-    def __init__(self, neighbours: Sequence[Rewrite], *, forwards: bool) -> None:
+    def __init__(self, neighbours: Sequence[RewriteRule], *, forwards: bool) -> None:
         self._neighbours = neighbours
         self._forwards = forwards
 

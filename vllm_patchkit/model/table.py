@@ -40,7 +40,7 @@ class Table:
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             table.fail(f"is not valid TOML: {error}", "correct the syntax")
         except ValueError as error:
-            table.fail(str(error), "mend the file, or take it out of the catalog")
+            table.fail(str(error), "correct the file, or take it out of the catalog")
         else:
             if table._check_format():
                 return table
@@ -55,7 +55,7 @@ class Table:
             message = f"{self.name}: {message}"
         self.problems.append(Problem(message, remedy, file=str(self.path)))
 
-    def check(self, validate: Callable[[], None]) -> None:
+    def check(self, validate: Callable[[], object]) -> None:
         """Calls `validate`, and adds the problems of any UsageError as this table's.
 
         A problem that names a file is about one beside the TOML file, and goes on naming that file.
@@ -139,6 +139,25 @@ class Table:
             if not re.fullmatch(r"[0-9a-f]{64}", value):
                 self.fail(f"{key} = {value!r} is not 64 hex digits", "copy it from sha256sum")
         return hashes
+
+    def file(self, key: str) -> str:
+        """A path within site-packages. Empty if it is absent."""
+        return self.site_path(key, self.text(key))
+
+    def attachment(self, key: str, name: str, limit: int) -> bytes | None:
+        """The bytes of the file `name`, which is the value of `key`; None if it cannot be read.
+
+        It must be in the patch's own folder, so that a catalog can be copied whole.
+        """
+        remedy = "name a file beside patch.toml"
+        if name.startswith("/") or ".." in name.split("/"):
+            self.fail(f"{key} = {name!r} lies outside the patch's folder", remedy)
+            return None
+        try:
+            return read_bytes(self.path.parent / name, limit)
+        except ValueError as error:
+            self.fail(f"{key} = {name!r} {error}", remedy)
+            return None
 
     def site_path(self, key: str, value: str | None) -> str:
         """The `value` of a key, checked as a path within site-packages. Empty if there is none."""

@@ -1,0 +1,41 @@
+"""Tells whether later patches have kept the lines that a diff changed."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+
+from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.runtime.files import File
+
+
+def lines_survive(before: File | None, after: File | None, final: File | None) -> bool:
+    """Whether a diff's added lines are in the final file, and its removed ones still gone.
+
+    Its context may have changed: that is another patch's edit of a neighbouring line.
+    """
+    later_changes = _differences(_lines(after), _lines(final))
+    starts = [lines.start for lines, _ in later_changes]
+    stops = [lines.stop for lines, _ in later_changes]
+    for ours, removed in _differences(_lines(after), _lines(before)):
+        touching = later_changes[bisect_left(stops, ours.start) : bisect_right(starts, ours.stop)]
+        for theirs, added in touching:
+            if set(ours) & set(theirs) or set(removed) & set(added):
+                return False
+    return True
+
+
+def _lines(file: File | None) -> list[bytes]:
+    """A file's lines, without their indents and without the blank ones."""
+    if file is None:
+        return []
+    return [line.strip() for line in file.data.split(b"\n") if line.strip()]
+
+
+def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, list[bytes]]]:
+    """Each run of `lines` that `other` lacks, with what stands in its place there."""
+    opcodes = get_opcodes(lines, other)
+    return [
+        (range(start, stop), other[other_start:other_stop])
+        for kind, start, stop, other_start, other_stop in opcodes
+        if kind != "equal"
+    ]
