@@ -10,27 +10,27 @@ from typing import Any
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.user_script import read_script
-from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, StrPath, filled_in
-from vllm_patchkit.model.patch_digest import patch_digest
-from vllm_patchkit.model.patches import Manifest, Patch, Variant
-from vllm_patchkit.operations.bundle.engine import carried_prose
+from vllm_patchkit.operations.bundle.comparing import engine_mismatches, frozen_mismatches
 from vllm_patchkit.operations.bundle.script import BundleFile, read_bundle
 from vllm_patchkit.operations.planning import Outcome, Request
-from vllm_patchkit.operations.recipe_checks import python_problems, submit_refusals
 from vllm_patchkit.operations.sources import TargetSource, job_options
-from vllm_patchkit.planner.selection import check_options, select, select_submitted
+from vllm_patchkit.planner.selection import check_options
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, UsageError
-from vllm_patchkit.runtime.files import digest_of
-from vllm_patchkit.runtime.hook.frozen import planned_hashes, recognise
 from vllm_patchkit.runtime.images import are_other_images
-from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.provenance import PROVENANCE
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variable_checks import refuse_unobeyed_variables
-from vllm_patchkit.srtctl.recipe import is_recipe
-from vllm_patchkit.targets.identity import Finding, identify
+from vllm_patchkit.srtctl.checks import python_problems, submit_refusals
+from vllm_patchkit.srtctl.recipe import Recipe, is_recipe
+from vllm_patchkit.srtctl.scripts import (
+    find_script,
+    script_problem,
+    variables_warning,
+    visibility_problems,
+)
+from vllm_patchkit.targets.identity import Finding
 
 Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
 
@@ -88,33 +88,35 @@ class SetupScript:
 
     def mismatches(self, request: Request, outcome: Outcome, baseline: Baseline) -> list[Problem]:
         """Each way in which the bundle would not do what `outcome` has planned."""
-        if self.source.recipe and (problems := python_problems(request.target.python, self.source)):
+        if self.source.recipe and (
+            problems := python_problems(request.target.python, self.source.target)
+        ):
             return problems
         if self.bundle is None:
             return []
         image = self._choices.text("image")
         if image and (name := self._contradicting_name(image, request)):
             message = f"is out of date: it has --image {image}, but the recipe runs {name}"
-            return [_problem(self.name, message, _REMAKE)]
+            return [script_problem(self.name, message, _REMAKE)]
         if self.bundle.settings["form"] == "frozen":
-            messages = _frozen_mismatches(self.bundle.settings, outcome, baseline)
+            messages = frozen_mismatches(self.bundle, outcome, baseline)
         else:
-            messages = _engine_mismatches(self.bundle, self._choices, request, outcome, baseline)
+            messages = engine_mismatches(self.bundle, self._choices, request, outcome, baseline)
         problems = []
         try:
             # The generator raises where the job would stop. Its earlier messages still count.
             for message in messages:
-                problems.append(_problem(self.name, message, _REMAKE))
+                problems.append(script_problem(self.name, message, _REMAKE))
         except PatchkitError as error:
             problems += _would_stop(self.name, error)
         return problems
 
     def mismatches_without_vllm(self, python: str | None) -> list[Problem]:
         """Why the script would stop in a frontend's image that has this Python and no vLLM."""
-        problems = [*self.problems, *python_problems(python, self.source)]
+        problems = [*self.problems, *python_problems(python, self.source.target)]
         if self.bundle and not self._choices.flag("allow_no_vllm"):
             message = "would stop the frontend, whose image has no vLLM"
-            problems.append(_problem(self.name, message, "make it with --allow-no-vllm"))
+            problems.append(script_problem(self.name, message, "make it with --allow-no-vllm"))
         return problems
 
     def strict_problems(self, outcome: Outcome) -> list[Problem]:
@@ -128,14 +130,13 @@ class SetupScript:
             message = "the job runs no patchkit bundle, so it would not get its patches"
             problems.append(Problem(message, _USE_SUBMIT))
         if self.variables:
-            message = f"older branches of srtctl do not pass {', '.join(self.variables)} to it"
             remedy = f"give those options to `bundle`, or {_USE_SUBMIT}"
-            problems.append(Problem(message, remedy, file=self.name))
+            problems.append(Problem(variables_warning(self.variables), remedy, file=self.name))
         return problems
 
-    def with_problem(self, problem: Problem) -> SetupScript:
-        """A copy with one more problem."""
-        return replace(self, problems=(*self.problems, problem))
+    def with_problems(self, *problems: Problem) -> SetupScript:
+        """A copy with these problems too."""
+        return replace(self, problems=(*self.problems, *problems))
 
     def _contradicting_name(self, image: str, request: Request) -> str | None:
         """A name of the recipe's image that is certainly not `image`."""
@@ -160,15 +161,16 @@ def read_setup_script(
     """The script that a source would run. `name` stands for srtctl's --setup-script."""
     if source.recipe is None or source.image is None:
         return SetupScript(source, options)
-    script = _read_file(SetupScript(source, options, name or source.image.setup_script))
-    problems = [*script.problems, *_lost_script(script)]
-    if script.bundle is None:
-        problems += submit_refusals(source, options)
-        as_submitted = source.leader.with_variables(options)
-        check_options(catalog, as_submitted)
-        return replace(script, options=as_submitted, problems=tuple(problems))
-    problems += _hidden_bundle(script)
-    return _with_options_of_job(replace(script, problems=tuple(problems)), catalog)
+    script = SetupScript(source, options, name or source.image.setup_script)
+    script = _read_file(script, source.recipe)
+    script = script.with_problems(*_lost_script(script))
+    if script.bundle and script.name:
+        script = script.with_problems(*visibility_problems(source.recipe, script.name))
+        return _with_options_of_job(script, catalog)
+    script = script.with_problems(*submit_refusals(source.recipe, source.image, options))
+    as_submitted = source.leader.with_variables(options)
+    check_options(catalog, as_submitted)
+    return replace(script, options=as_submitted)
 
 
 def _lost_script(script: SetupScript) -> Iterator[Problem]:
@@ -183,7 +185,9 @@ def _lost_script(script: SetupScript) -> Iterator[Problem]:
         message = f"{script.name} takes the place of the recipe's {own}, which will not run"
         yield Problem(message, f"bundle it with --before, or {_USE_SUBMIT}")
     elif path and read_script(path) != chained[Path(own).name]:
-        yield _problem(script.name, f"is out of date: it chains another version of {own}", _REMAKE)
+        yield script_problem(
+            script.name, f"is out of date: it chains another version of {own}", _REMAKE
+        )
 
 
 def _chained_scripts(bundle: BundleFile) -> dict[str, bytes]:
@@ -195,35 +199,13 @@ def _chained_scripts(bundle: BundleFile) -> dict[str, bytes]:
     }
 
 
-def _hidden_bundle(script: SetupScript) -> Iterator[Problem]:
-    """Why the job may not find its bundle. srtctl then only warns, and runs vLLM unpatched."""
-    recipe = script.source.recipe
-    assert recipe
-    if recipe.mounts_configs:
-        message = "is hidden by another folder, which the recipe mounts over /configs"
-        yield _problem(script.name, message, "move that mount")
-    if not Path(f"{recipe.cluster.configs}/{script.name}").is_file():
-        message = (
-            "is in configs/patches/ alone, where some branches of srtctl do not look: they only "
-            "warn, and run vLLM unpatched"
-        )
-        yield _problem(script.name, message, "copy it into configs/")
-
-
-def _read_file(script: SetupScript) -> SetupScript:
-    """The script, with what is found in its file in srtctl's configs folder."""
-    assert script.source.recipe
-    name, cluster = script.name, script.source.recipe.cluster
+def _read_file(script: SetupScript, recipe: Recipe) -> SetupScript:
+    """The script, with what is found in its file."""
+    name = script.name
     if name is None:
-        note = f"the recipe has no setup_script, so {_AS_SUBMITTED}"
-        return replace(script, notes=(note,))
-    path = cluster.script_path(name)
-    if path is None:
-        message = f"is not in {cluster.configs}; srtctl would only warn, and run vLLM unpatched"
-        problem = _problem(name, message, "copy it there, or correct its name")
-        return replace(script, problems=(problem,))
+        return replace(script, notes=(f"the recipe has no setup_script, so {_AS_SUBMITTED}",))
     try:
-        bundle = read_bundle(path)
+        bundle = read_bundle(find_script(recipe, name))
     except ConflictError as error:
         return replace(script, problems=error.problems)
     if bundle is None:
@@ -252,7 +234,7 @@ def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
             Choices(settings["options"], variables).check()
             refuse_unobeyed_variables(settings, variables)
         except UsageError as error:
-            return replace(script, problems=(*script.problems, *_would_stop(script.name, error)))
+            return script.with_problems(*_would_stop(script.name, error))
     try:
         # The image is left to `with_image`, which knows the target's own name.
         of_job = replace(job_options(Choices(settings["options"], selecting)), image=None)
@@ -260,17 +242,14 @@ def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
         check_options(catalog, merged)
     except PatchkitError as error:
         message = f"does not fit the catalog: {error.problems[0].message}"
-        return script.with_problem(_problem(script.name, message, _REMAKE))
+        return script.with_problems(script_problem(script.name, message, _REMAKE))
     return replace(script, options=merged)
 
 
 def _with_variables(script: SetupScript, variables: Mapping[str, str]) -> SetupScript:
     if not variables:
         return script
-    note = (
-        f"the recipe's {', '.join(variables)} is taken into account, but older branches of "
-        "srtctl do not pass it to the script"
-    )
+    note = f"the recipe's variables are taken into account, but {variables_warning(variables)}"
     return replace(script, variables=variables, notes=(*script.notes, note))
 
 
@@ -287,78 +266,3 @@ def _not_simulated(name: str, settings: Settings) -> Iterator[str]:
             yield f"{name} chains {script} (--{when}), which was not simulated"
     if target := settings["options"].get("target"):
         yield f"{name} patches --target {target}, which was not looked for in the image"
-
-
-def _problem(name: str | None, message: str, remedy: str) -> Problem:
-    return Problem(f"this setup script {message}", remedy, file=name)
-
-
-def _frozen_mismatches(settings: Settings, outcome: Outcome, baseline: Baseline) -> Iterator[str]:
-    """How a frozen bundle's bytes differ from the plan's. Raises if it is for other builds."""
-    tree = AsLoaded(baseline, outcome.update.elsewhere)
-    build, _ = recognise(settings["builds"], tree, outcome.selection.identity.arch)
-    planned = {path: digest_of(file) for path, file in outcome.plan.files.items()}
-    differences = planned.items() ^ planned_hashes(build).items()
-    if stale := {path for path, _ in differences}:
-        yield f"is out of date: the catalog now gives other bytes for {', '.join(sorted(stale))}"
-
-
-def _engine_mismatches(
-    bundle: BundleFile, choices: Choices, request: Request, outcome: Outcome, baseline: Baseline
-) -> Iterator[str]:
-    """How an engine bundle would differ from the plan. Raises if it would select nothing."""
-    settings = bundle.settings
-    if request.target.python and request.target.python not in settings["pythons"]:
-        yield f"does not carry the image's Python: it needs --python {request.target.python}"
-    if request.options.ignore_fixed and not choices.flag("ignore_fixed"):
-        yield "was made without --ignore-fixed"
-    ids = _ids_in_job(settings, job_options(choices), request, baseline)
-    carried = {name: _carried_digest(settings, name, outcome.selection.identity) for name in ids}
-    wanted = {patch.id for patch in outcome.selection.patches}
-    if carried.keys() != wanted:
-        theirs = ", ".join(sorted(carried)) or "no patch"
-        ours = ", ".join(sorted(wanted)) or "no patch"
-        yield f"would select {theirs}, not {ours}: it is out of date, or needs --image"
-        return
-    # A new link or wording changes no byte of the job, so the digest takes the bundle's texts.
-    prose = carried_prose(bundle)
-    stale = [
-        patch.id
-        for patch in outcome.selection.patches
-        if patch_digest(replace(patch, **prose.get(patch.id, {}))) != carried[patch.id]
-    ]
-    if stale:
-        yield f"is out of date: it carries another version of {', '.join(stale)}"
-
-
-def _carried_digest(settings: Settings, name: str, build: Identity) -> str:
-    """The digest of the form in which an engine bundle would apply a patch to this build."""
-    rows = settings.get("variants", {}).get(name, [])
-    variants = tuple(Variant(tuple(row["commits"]), row["versions"]) for row in rows)
-    number, _ = Patch(name, "", (), name, variants=variants).variant_for(build)
-    digests: list[str] = [settings["patches"][name], *(row["digest"] for row in rows)]
-    return digests[number]
-
-
-def _ids_in_job(
-    settings: Settings, options: Options, request: Request, baseline: Baseline
-) -> list[str]:
-    """The patches that an engine bundle would select.
-
-    In the container it has only its own manifests, and does not know the target's name.
-    """
-    # Selection looks at no more of a patch than what it requires.
-    patches = {
-        name: Patch(name, "", (), "", requires=tuple(settings["requires"].get(name, ())))
-        for name in settings["patches"]
-    }
-    manifests = {each["name"]: Manifest(**each) for each in settings["manifests"]}
-    catalog = Catalog(patches, manifests)
-    image = Finding(options.image, "--image") if options.image else None
-    server = request.identify(baseline).package
-    identity = identify(baseline, request.target.container, image, options.arch, server)
-    if pins := settings.get("pins"):
-        selection = select_submitted(catalog, identity, pins)
-    else:
-        selection = select(catalog, identity, options)
-    return [patch.id for patch in selection.patches]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ from vllm_patchkit.runtime.provenance import PROVENANCE
 # From the least specific to the most.
 _RANKS = ("version", "image", "commit", "image+commit")
 
+Manifests = Mapping[str, Manifest]  # by name
+Requirements = Mapping[str, Sequence[str]]  # for each patch's id, the ids that it requires
 # A selection that `submit` has made, as its bundle stores it: see `to_stored`.
 StoredSelection = Mapping[str, Any]
 
@@ -54,25 +56,38 @@ class Selection:
 
 def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
     """The patches that a build gets. Raises NoManifestError for a build that is not known."""
-    check_options(catalog, options)
+    selection, ids = select_ids(catalog.manifests, requirements_of(catalog), identity, options)
+    patches = [catalog.patches[name] for name in ids]
+    return replace(selection, patches=for_build(patches, selection.identity))
+
+
+def select_ids(
+    manifests: Manifests, requirements: Requirements, identity: Identity, options: Options
+) -> tuple[Selection, list[str]]:
+    """A build's selection without its patches, and their ids. A bundle's settings do for this."""
+    _check_names(manifests, requirements.keys(), options)
     if options.patches:
-        patches = chosen_patches(catalog, options.patches, options)
-        return Selection(identity, for_build(patches, identity))
-    identity = _checked_against_image(catalog, _with_best_hint(catalog, identity), options)
+        return Selection(identity), _chosen_ids(requirements, options.patches, options)
+    identity = _checked_against_image(manifests, _with_best_hint(manifests, identity), options)
     manifest: Manifest | None
     matched_by: str | None
     if options.manifest:
-        manifest, matched_by = catalog.manifests[options.manifest], "name"
+        manifest, matched_by = manifests[options.manifest], "name"
     else:
-        manifest, matched_by = _best_manifest(catalog, identity)
+        manifest, matched_by = _best_manifest(manifests, identity)
         if manifest and not _image_is_known(identity, manifest):
-            _refuse_shared_commit(catalog, identity, manifest, options.profiles)
+            _refuse_shared_commit(manifests, identity, manifest, options.profiles)
     if manifest is None:
         if options.allow_unmatched:
-            return Selection(identity, unmatched=True)
+            return Selection(identity, unmatched=True), []
         raise _no_manifest(identity)
-    patches = chosen_patches(catalog, _listed_ids(manifest, options.profiles), options)
-    return Selection(identity, for_build(patches, identity), manifest, matched_by)
+    ids = _chosen_ids(requirements, _listed_ids(manifest, options.profiles), options)
+    return Selection(identity, (), manifest, matched_by), ids
+
+
+def requirements_of(catalog: Catalog) -> Requirements:
+    """What each patch of the catalog requires."""
+    return {name: patch.requires for name, patch in catalog.patches.items()}
 
 
 def servers_for(catalog: Catalog, options: Options) -> tuple[str, ...]:
@@ -103,7 +118,9 @@ def identity_to_patch(catalog: Catalog, options: Options, found: Sequence[Identi
         return found[0]
     matched = {}
     for identity in found:
-        manifest, _ = _best_manifest(catalog, _with_best_hint(catalog, identity))
+        manifest, _ = _best_manifest(
+            catalog.manifests, _with_best_hint(catalog.manifests, identity)
+        )
         if manifest:
             matched[manifest.name] = identity
     if len(matched) > 1:
@@ -132,12 +149,18 @@ def to_stored(selection: Selection) -> StoredSelection:
 def select_submitted(
     catalog: Catalog, identity: Identity, submitted: Sequence[StoredSelection]
 ) -> Selection:
-    """The selection that was made for this build earlier. Raises NoManifestError for another."""
+    """The selection that `submit` has made for this build."""
+    stored = stored_for(identity, submitted)
+    patches = for_build((catalog.patches[name] for name in stored["patches"]), identity)
+    manifest = catalog.manifests.get(stored["manifest"])
+    return Selection(identity, patches, manifest, stored["matched_by"], stored["unmatched"])
+
+
+def stored_for(identity: Identity, submitted: Sequence[StoredSelection]) -> StoredSelection:
+    """The one of these that is for the build. Raises NoManifestError if there is none."""
     for stored in submitted:
         if stored["build"] == identity.label:
-            patches = for_build((catalog.patches[name] for name in stored["patches"]), identity)
-            manifest = catalog.manifests.get(stored["manifest"])
-            return Selection(identity, patches, manifest, stored["matched_by"], stored["unmatched"])
+            return stored
     builds = " or ".join(dict.fromkeys(stored["build"] for stored in submitted))
     message = f"this is {identity.label}, but the job was submitted for {builds}"
     remedy = (
@@ -214,16 +237,20 @@ def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[
 
 def check_options(catalog: Catalog, options: Options) -> None:
     """Refuses names that the catalog lacks, and options that contradict each other."""
+    _check_names(catalog.manifests, catalog.patches.keys(), options)
+
+
+def _check_names(manifests: Manifests, patch_ids: Collection[str], options: Options) -> None:
     wanted = {"--patch": options.patches, "--with": options.with_patches}
     problems = []
     for flag, names in {**wanted, "--without": options.without_patches}.items():
         for name in names:
-            if name not in catalog.patches:
+            if name not in patch_ids:
                 message = f"{flag} names the unknown patch {name!r}"
-                problems.append(Problem(message, did_you_mean(name, catalog.patches)))
-    if options.manifest and options.manifest not in catalog.manifests:
+                problems.append(Problem(message, did_you_mean(name, patch_ids)))
+    if options.manifest and options.manifest not in manifests:
         message = f"--manifest names the unknown manifest {options.manifest!r}"
-        problems.append(Problem(message, did_you_mean(options.manifest, catalog.manifests)))
+        problems.append(Problem(message, did_you_mean(options.manifest, manifests)))
     if options.patches and (options.manifest or options.profiles):
         message = "--patch stands in place of a manifest, so it takes no --manifest or --profile"
         problems.append(Problem(message, "use --with to add a patch to a manifest"))
@@ -234,23 +261,23 @@ def check_options(catalog: Catalog, options: Options) -> None:
         raise UsageError(*problems)
 
 
-def _with_best_hint(catalog: Catalog, identity: Identity) -> Identity:
+def _with_best_hint(manifests: Manifests, identity: Identity) -> Identity:
     """The identity with the first of the container's names for its image that a manifest fits."""
     for image, source in identity.hints:
         named = replace(identity, image=image, sources={**identity.sources, "image": source})
-        for manifest in catalog.manifests.values():
+        for manifest in manifests.values():
             if _image_agrees(manifest, named) and not _difference(manifest, named):
                 return named
     return identity
 
 
-def _checked_against_image(catalog: Catalog, identity: Identity, options: Options) -> Identity:
+def _checked_against_image(manifests: Manifests, identity: Identity, options: Options) -> Identity:
     """The identity, checked against the manifests that name its image.
 
     An image that the catalog knows as another build stops the run. If the image was a mere hint,
     it is dropped instead.
     """
-    named = [each for each in catalog.manifests.values() if _image_agrees(each, identity)]
+    named = [each for each in manifests.values() if _image_agrees(each, identity)]
     if options.manifest:
         named = [each for each in named if each.name == options.manifest]
     differences = [_difference(manifest, identity) for manifest in named]
@@ -278,10 +305,10 @@ def _difference(manifest: Manifest, identity: Identity) -> str | None:
     return None
 
 
-def _best_manifest(catalog: Catalog, identity: Identity) -> tuple[Manifest | None, str | None]:
+def _best_manifest(manifests: Manifests, identity: Identity) -> tuple[Manifest | None, str | None]:
     """The most specific manifest that matches, and by what. A later catalog wins a tie."""
     matches = []
-    for manifest in catalog.manifests.values():
+    for manifest in manifests.values():
         if rank_name := how_matched(manifest, identity):
             matches.append((manifest, rank_name))
     if not matches:
@@ -310,14 +337,14 @@ def _image_is_known(identity: Identity, manifest: Manifest) -> bool:
 
 
 def _refuse_shared_commit(
-    catalog: Catalog, identity: Identity, best: Manifest, profiles: Sequence[str]
+    manifests: Manifests, identity: Identity, best: Manifest, profiles: Sequence[str]
 ) -> None:
     """Refuses a build of unknown image that may be one which another manifest gives patches."""
 
     def ids_of(manifest: Manifest) -> set[str]:
         return set(_listed_ids(manifest, [name for name in profiles if name in manifest.profiles]))
 
-    for other in catalog.manifests.values():
+    for other in manifests.values():
         if not (other.match_all and other.images) or ids_of(other) in (set(), ids_of(best)):
             continue
         if how_matched(other, replace(identity, image=other.images[0])) == "image+commit":
@@ -393,27 +420,35 @@ def _listed_ids(manifest: Manifest, profiles: Sequence[str]) -> list[str]:
 
 def chosen_patches(catalog: Catalog, ids: Iterable[str], options: Options) -> tuple[Patch, ...]:
     """The patches with these ids, adjusted by --with and --without, with what they require."""
-    wanted = [name for name in (*ids, *options.with_patches) if name not in options.without_patches]
-    patches = with_required(catalog, wanted)
-    problems = []
-    for patch in patches:
-        for name in patch.requires:
-            if name in options.without_patches:
-                message = f"{patch.id} requires {name}, which --without leaves out"
-                problems.append(Problem(message, "leave out both or none"))
-    if problems:
-        raise UsageError(*problems)
-    return patches
+    chosen = _chosen_ids(requirements_of(catalog), ids, options)
+    return tuple(catalog.patches[name] for name in chosen)
 
 
 def with_required(catalog: Catalog, ids: Iterable[str]) -> tuple[Patch, ...]:
     """The patches in the order given, each after those that it requires."""
-    ordered: dict[str, Patch] = {}
+    return tuple(catalog.patches[name] for name in _in_order(requirements_of(catalog), ids))
+
+
+def _chosen_ids(requirements: Requirements, ids: Iterable[str], options: Options) -> list[str]:
+    wanted = [name for name in (*ids, *options.with_patches) if name not in options.without_patches]
+    chosen = _in_order(requirements, wanted)
+    problems = []
+    for name in chosen:
+        for required in requirements[name]:
+            if required in options.without_patches:
+                message = f"{name} requires {required}, which --without leaves out"
+                problems.append(Problem(message, "leave out both or none"))
+    if problems:
+        raise UsageError(*problems)
+    return chosen
+
+
+def _in_order(requirements: Requirements, ids: Iterable[str]) -> list[str]:
+    ordered: dict[str, None] = {}
     pending = list(ids)[::-1]  # a stack, with the next patch on top
     while pending:
-        patch = catalog.patches[pending[-1]]
-        if missing := [name for name in patch.requires if name not in ordered]:
+        if missing := [name for name in requirements[pending[-1]] if name not in ordered]:
             pending += missing[::-1]
         else:
-            ordered.setdefault(pending.pop(), patch)
-    return tuple(ordered.values())
+            ordered.setdefault(pending.pop())
+    return list(ordered)

@@ -9,10 +9,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 from vllm_patchkit.srtctl.cluster import CLUSTER_VARIABLE, Cluster
+from vllm_patchkit.srtctl.logs import LOG_FOLDER
 
 # srtctl's options with which the job would not get its bundle, and why.
 _REFUSED = {
@@ -36,14 +38,24 @@ def check_options(words: Sequence[str]) -> None:
                 raise UsageError(Problem(message, "leave it out"))
 
 
-def output_folder(words: Sequence[str]) -> str | None:
-    """The folder that srtctl's own -o or --output names."""
+def apply_command(recipe: str, script: Path, words: Sequence[str]) -> tuple[str, ...]:
+    """The command that submits a recipe with a setup script from the configs folder."""
+    return ("srtctl", "apply", "-f", recipe, "--setup-script", script.name, *words)
+
+
+def output_folder(words: Sequence[str], cluster: Cluster) -> str:
+    """Where each job's output folder goes: as -o or --output says, or else as the cluster does."""
     folder = None
     for word, next_word in pairwise([*words, ""]):
         name, value = _split_option(word)
         if _stands_for(name, "--output"):
             folder = os.path.abspath(value or next_word)
-    return folder
+    return folder or str(cluster.outputs)
+
+
+def log_folder(outputs: str, job: str) -> str:
+    """A job's log folder, given what `output_folder` has returned."""
+    return os.path.join(outputs, job, LOG_FOLDER)
 
 
 def _split_option(word: str) -> tuple[str, str]:

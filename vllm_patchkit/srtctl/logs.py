@@ -12,6 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+LOG_FOLDER = "logs"  # within a job's output folder; a container sees it as /logs
+RECEIPTS_FOLDER = "patchkit"  # within that
+RECEIPTS = f"/{LOG_FOLDER}/{RECEIPTS_FOLDER}"
+
 # The roles that srtctl's logs give a task.
 WORKER = "worker"
 FRONTEND = "frontend"

@@ -16,12 +16,7 @@ from pathlib import Path
 
 from vllm_patchkit.model.options import StrPath
 from vllm_patchkit.operations.audit import steps
-from vllm_patchkit.operations.audit.containers import (
-    container_findings,
-    count_workers,
-    match_with_logs,
-    worker_findings,
-)
+from vllm_patchkit.operations.audit.containers import log_findings, match_with_logs
 from vllm_patchkit.operations.audit.folder import Contents, read_folder
 from vllm_patchkit.operations.audit.records import Record
 from vllm_patchkit.operations.audit.results import Audit, Finding, Receipt
@@ -30,6 +25,7 @@ from vllm_patchkit.operations.audit.verdicts import judge
 from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.text import counted
+from vllm_patchkit.srtctl.diagnosis import count_workers
 
 __all__ = ["Audit", "Receipt", "audit"]
 
@@ -135,8 +131,7 @@ def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
         remedy = "keep only one job's receipts in this folder"
         findings.append(Finding(Problem(f"cannot read the receipt {names}", remedy)))
     if contents.has_logs:
-        findings += worker_findings(contents.logs, contents.sweep)
-        findings += container_findings(tasks, contents.logs)
+        findings += log_findings(tasks, contents.logs, contents.sweep)
     if problem := _too_few_tasks(tasks, criteria):
         findings.append(Finding(problem))
     findings += steps.step_findings(tasks)

@@ -4,48 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from vllm_patchkit.operations.audit.records import PATCH
 from vllm_patchkit.operations.audit.results import Finding
 from vllm_patchkit.operations.audit.tasks import Task
 from vllm_patchkit.runtime.errors import Problem
-from vllm_patchkit.runtime.text import counted
+from vllm_patchkit.srtctl.diagnosis import missing_workers, why_no_receipt
 from vllm_patchkit.srtctl.logs import WORKER, Log, Sweep
-
-
-@dataclass(frozen=True)
-class _Complaint:
-    """One reason why a container has no receipt. The list of logs follows `message`."""
-
-    message: str
-    remedy: str
-    is_final: bool = False
-
-
-_MISSING_SCRIPT = _Complaint(
-    "the setup script was not found, so nothing was patched, in",
-    "stop the job, put the script directly into srtctl's configs/, and submit it again",
-    is_final=True,
-)
-_UNREADABLE = _Complaint("cannot read the log", "make it readable, and audit again")
-_NOT_STARTED = _Complaint(
-    "a container has not started: there is no output in",
-    "give it more time with --wait, or look for srun's error in the sweep log",
-)
-_NO_SCRIPT = _Complaint(
-    "no setup script has run in",
-    "read that log: the container is still starting, could not start, or has no setup script",
-)
-_RECEIPT_ELSEWHERE = _Complaint(
-    "this job has no receipt here of the run in",
-    "check that --receipts is /logs/patchkit, and that --job names the job of these logs",
-)
-_NO_RECEIPT = _Complaint(
-    "not every container has left a receipt of its own in",
-    "read that log: the setup script is still running, was stopped, or is not a bundle with "
-    "--receipts",
-)
 
 
 def match_with_logs(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Task]:
@@ -84,37 +50,22 @@ def _short_name(host: str) -> str:
     return host.partition(".")[0]
 
 
-def container_findings(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Finding]:
-    """One finding for each reason why some containers have no task. It names their logs."""
+def log_findings(tasks: Sequence[Task], logs: Sequence[Log], sweep: Sweep | None) -> list[Finding]:
+    """A finding for missing workers, and one for each reason why containers have no task."""
+    findings = []
+    if problem := missing_workers(logs, sweep):
+        findings.append(Finding(problem))
     known_files = {record.file for task in tasks for record in task.records}
     task_counts = Counter(task.log for task in tasks)
-    labels_by_complaint = defaultdict(list)
+    labels_by_reason = defaultdict(list)
     for log in logs:
         task_count = task_counts[log.name]
-        if complaint := _complaint(log, task_count, known_files):
-            labels_by_complaint[complaint].append(_label(log, task_count))
-    findings = []
-    for complaint, labels in labels_by_complaint.items():
-        problem = Problem(f"{complaint.message} {', '.join(labels)}", complaint.remedy)
-        findings.append(Finding(problem, complaint.is_final))
+        if reason := why_no_receipt(log, task_count, known_files):
+            labels_by_reason[reason].append(_label(log, task_count))
+    for reason, labels in labels_by_reason.items():
+        problem = Problem(f"{reason.message} {', '.join(labels)}", reason.remedy)
+        findings.append(Finding(problem, reason.is_final))
     return findings
-
-
-def _complaint(log: Log, task_count: int, known_files: set[str]) -> _Complaint | None:
-    """Why a container of this log has no task, or None if each has one."""
-    if log.script_is_missing:
-        return _MISSING_SCRIPT
-    if log.error:
-        return _UNREADABLE
-    if not known_files.issuperset(log.receipts):
-        return _RECEIPT_ELSEWHERE
-    if task_count >= log.containers:
-        return None
-    if log.is_empty or not log.exists:
-        return _NOT_STARTED
-    if not log.scripts_started and not log.receipts:
-        return _NO_SCRIPT
-    return _NO_RECEIPT
 
 
 def _label(log: Log, task_count: int) -> str:
@@ -123,22 +74,3 @@ def _label(log: Log, task_count: int) -> str:
     if log.containers > 1 and task_count:
         return f"{log.name} ({task_count} of {log.containers})"
     return log.name
-
-
-def count_workers(logs: Sequence[Log]) -> int:
-    """The number of workers that these logs are for."""
-    return sum(log.containers for log in logs if log.role == WORKER)
-
-
-def worker_findings(logs: Sequence[Log], sweep: Sweep | None) -> list[Finding]:
-    """A finding if the workers' logs are not all there."""
-    found = count_workers(logs)
-    remedy = "give the job more time with --wait, or read its sweep log"
-    if sweep and sweep.workers is None:
-        return [Finding(Problem("srtctl has not started all workers", remedy))]
-    if sweep and sweep.workers and found < sweep.workers:
-        message = f"srtctl started {counted(sweep.workers, 'worker')}, but the logs show {found}"
-        return [Finding(Problem(message, remedy))]
-    if not found:
-        return [Finding(Problem("no worker has a log", remedy))]
-    return []

@@ -11,6 +11,8 @@ from vllm_patchkit.operations.audit.results import Receipt
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.receipts import PREFIX
 from vllm_patchkit.srtctl.logs import (
+    LOG_FOLDER,
+    RECEIPTS_FOLDER,
     Log,
     Sweep,
     is_srtctl_log,
@@ -18,9 +20,6 @@ from vllm_patchkit.srtctl.logs import (
     read_sweep,
     sweep_logs,
 )
-
-_RECEIPTS = "patchkit"
-_LOGS = "logs"
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,9 @@ def read_folder(folder: Path, job: str | None) -> Contents:
     listing = _list(folder)
     problems = [listing.problem]
     if not listing.has_logs:
-        inner = _list(folder / _LOGS)
+        inner = _list(folder / LOG_FOLDER)
         problems.append(inner.problem)
-        if inner.has_logs or _RECEIPTS in inner.names:
+        if inner.has_logs or RECEIPTS_FOLDER in inner.names:
             places.append(inner.folder)
             listing = inner
 
@@ -81,7 +80,7 @@ def read_folder(folder: Path, job: str | None) -> Contents:
     prefix = PREFIX if listing.has_logs else ""
     paths = []
     for place in places:
-        top, subfolder = _list(place), _list(place / _RECEIPTS)
+        top, subfolder = _list(place), _list(place / RECEIPTS_FOLDER)
         paths += top.json_files(prefix) + subfolder.json_files()
         problems += [top.problem, subfolder.problem]
     records, unreadable = read_records(paths)

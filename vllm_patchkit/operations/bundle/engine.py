@@ -15,10 +15,10 @@ from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
-from vllm_patchkit.operations.bundle.script import PACKAGE, BundleFile, Contents, own_sources
+from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
 from vllm_patchkit.planner.lock_check import catalog_problems
-from vllm_patchkit.planner.selection import StoredSelection
+from vllm_patchkit.planner.selection import StoredSelection, requirements_of
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import one_line
 
@@ -37,8 +37,6 @@ _NOT_CARRIED = (
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )
-# The keys of a patch that are prose, and change nothing in a job.
-_PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
 
 
 def engine_contents(
@@ -71,7 +69,7 @@ def engine_contents(
         "planner": planner_digest(),
         # For `verify`, which must not run a pickle in a file that it was merely pointed at.
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
-        "requires": {name: patch.requires for name, patch in catalog.patches.items()},
+        "requires": requirements_of(catalog),
     }
     with_variants = [patch for patch in catalog.patches.values() if patch.variants]
     if with_variants:
@@ -96,29 +94,6 @@ def _variants_of(patch: Patch) -> list[dict[str, Any]]:
         {"commits": variant.commits, "versions": variant.versions, "digest": patch_digest(form)}
         for variant, form in zip(patch.variants, patch.forms[1:], strict=True)
     ]
-
-
-def carried_prose(bundle: BundleFile) -> dict[str, dict[str, Any]]:
-    """For each patch in an engine bundle, the keys that are prose, and change nothing in a job."""
-    try:
-        catalog = _DataUnpickler(io.BytesIO(bundle.payload.read(CATALOG))).load()
-        return {
-            name: {key: getattr(patch, key) for key in _PROSE_KEYS}
-            for name, patch in catalog.patches.items()
-        }
-    except Exception:  # noqa: BLE001 (a bad pickle can raise anything; digests then decide alone)
-        return {}
-
-
-class _DataUnpickler(pickle.Unpickler):
-    """Reads a pickle as plain data: it imports nothing, and calls nothing that the pickle names."""
-
-    def find_class(self, module: str, name: str) -> type:
-        class Record:
-            def __init__(self, *_: object) -> None:
-                pass
-
-        return Record
 
 
 def _without_local_paths(catalog: Catalog) -> Catalog:

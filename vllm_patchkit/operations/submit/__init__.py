@@ -75,15 +75,14 @@ def submit(
     catalog = catalog_for(options)
     parsed = read_recipe(name)
     bundle = write_job_bundle(parsed, catalog, options, pythons, allow_unreadable, progress)
-    words = ("-f", name, "--setup-script", Path(bundle.path).name, *srtctl_options)
     prepared = Submission(
         bundle=bundle.path,
         form=bundle.form,
-        command=("srtctl", "apply", *words),
+        command=srtctl.apply_command(name, Path(bundle.path), srtctl_options),
         environment=srtctl.environment_for(parsed.cluster),
         results=bundle.reports,
         warnings=bundle.warnings,
-        outputs=srtctl.output_folder(srtctl_options) or str(parsed.cluster.outputs),
+        outputs=srtctl.output_folder(srtctl_options, parsed.cluster),
     )
     if dry_run:
         return prepared
@@ -104,7 +103,7 @@ def run_srtctl(prepared: Submission, *, to_stderr: bool = False) -> Submission:
 
 def _audit_command(job: str, submission: Submission) -> tuple[str, ...]:
     """The strictest audit that a job with these images can pass."""
-    folder = os.path.join(submission.outputs, job, "logs")
+    folder = srtctl.log_folder(submission.outputs, job)
     # --job, since the user's shell may itself be in a job.
     words = ["vllm-patchkit", "audit", folder, "--job", job, "--wait", str(_WAIT_SECONDS)]
     with_vllm = [report for report in submission.results if not report.no_vllm]

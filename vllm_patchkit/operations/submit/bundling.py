@@ -27,7 +27,6 @@ from vllm_patchkit.operations.bundle.make import (
 from vllm_patchkit.operations.bundle.saving import save_bundle
 from vllm_patchkit.operations.bundle.script import Contents, read_bundle
 from vllm_patchkit.operations.planning import Request, plan_or_refuse, refuse
-from vllm_patchkit.operations.recipe_checks import RECEIPTS, python_problems, submit_refusals
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
     TargetSource,
@@ -44,9 +43,12 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
 )
 from vllm_patchkit.runtime.files import digest
-from vllm_patchkit.runtime.images import DOCKER_SCHEME, without_login
+from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variables import SELECTING_SETTINGS
+from vllm_patchkit.srtctl import scripts
+from vllm_patchkit.srtctl.checks import arch_problems, check_submittable, python_problems
+from vllm_patchkit.srtctl.logs import RECEIPTS
 from vllm_patchkit.srtctl.recipe import Recipe
 from vllm_patchkit.targets.identity import identify
 
@@ -79,8 +81,8 @@ def write_job_bundle(
 ) -> Bundle:
     """Writes the recipe's bundle into srtctl's configs folder, named by its hash."""
     options = replace(options, target=None)  # the job patches the vLLM that it will load
-    _check_recipe(recipe, options)
-    own_script = _own_script(recipe)
+    check_submittable(recipe, options)
+    own_script = scripts.own_script(recipe)
     if own_script:
         _refuse_to_undo_a_bundle(own_script, catalog, options)
     images = []
@@ -126,42 +128,6 @@ def _servers(images: list[_Image], catalog: Catalog, options: Options) -> list[s
     return list(dict.fromkeys(servers))
 
 
-def _check_recipe(recipe: Recipe, options: Options) -> None:
-    """Refuses a recipe whose jobs would not all run one bundle, or would turn its guard off."""
-
-    def error(message: str, remedy: str) -> UsageError:
-        return UsageError(Problem(message, remedy, file=recipe.name))
-
-    if recipe.runs_nothing:
-        raise error("has a base and no override, so srtctl runs nothing", "give FILE:base")
-    if not recipe.cluster.configs.is_dir():
-        message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
-        raise error(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
-    for source in sources_in(recipe):
-        if problems := list(submit_refusals(source, options)):
-            raise UsageError(*problems)
-    for image in recipe.images:
-        if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
-            message = f"its gpu_type, {image.gpu_type or 'unset'}, names no known architecture"
-            raise error(message, "give --arch")
-
-
-def _own_script(recipe: Recipe) -> Path | None:
-    """The file of the setup script that the recipe's jobs name."""
-    name, *others = dict.fromkeys(image.setup_script for image in recipe.images)
-    if others:
-        names = ", ".join(each or "none" for each in (name, *others))
-        message = f"its jobs have different setup scripts ({names}), and srtctl takes one for all"
-        remedy = "submit them one by one, with -f FILE or -f FILE:VARIANT"
-        raise UsageError(Problem(message, remedy, file=recipe.name))
-    if name is None:
-        return None
-    if path := recipe.cluster.script_path(name):
-        return path
-    message = f"the recipe's setup script is not in {recipe.cluster.configs}"
-    raise ConflictError(Problem(message, "copy it there, or correct its name", file=name))
-
-
 def _refuse_to_undo_a_bundle(script: Path, catalog: Catalog, options: Options) -> None:
     """Refuses a recipe's own bundle that has other choices than ours, which runs last and wins."""
     bundle = read_bundle(script)
@@ -191,7 +157,7 @@ def _read(source: TargetSource, catalog: Catalog, options: Options, progress: Pr
     found = work_on(source, catalog, options, progress, partial(_plan, source))
     if not isinstance(found, FrontendOnly):
         return found
-    if problems := python_problems(found.python, source):
+    if problems := python_problems(found.python, source.target):
         raise ConflictError(*problems)
     return _Image(source, found.report)
 
@@ -204,9 +170,10 @@ def _plan(source: TargetSource, request: Request, baseline: Baseline) -> _Image:
     python = target.hook_python()
     if python is None:
         python = target.python
-    refuse(outcome.report, python_problems(python, source))
+    refuse(outcome.report, python_problems(python, source.target))
+    assert source.recipe and source.image
     if not arch:
-        refuse(outcome.report, _arch_problems(identity, source))
+        refuse(outcome.report, arch_problems(source.recipe, source.image, identity.arch))
     frozen = None
     if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
         frozen = freeze(outcome, baseline)
@@ -229,16 +196,6 @@ def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _
     refusal = SystemFailureError(*error.problems, Problem(f"{name} cannot be read here", remedy))
     refusal.report = error.report
     raise refusal from error
-
-
-def _arch_problems(build: Identity, source: TargetSource) -> list[Problem]:
-    """The problem of an image that the job's nodes could not run."""
-    assert source.image
-    if source.image.arch in (None, build.arch):
-        return []
-    message = f"the image is for {build.arch}, but {source.image.gpu_type} nodes are not"
-    remedy = f"use an image for {source.image.arch}, or if they are, give --arch {build.arch}"
-    return [Problem(message, remedy, file=source.location)]
 
 
 def _engine(
