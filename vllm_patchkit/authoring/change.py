@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.authoring import merge
 from vllm_patchkit.edits.diff import Diff
@@ -35,6 +35,27 @@ class Change:
     comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
     notes: tuple[str, ...] = ()  # for the report
     merged: tuple[merge.Change, ...] = ()  # what became of each part, if it was made on other code
+
+
+@dataclass(frozen=True)
+class Description:
+    """The keys of patch.toml that the user has given as options."""
+
+    summary: str | None
+    why: str | None
+    removal: str | None
+    upstream: Sequence[str]
+
+    def added_to(self, change: Change) -> Change:
+        """The change with these keys in place of its own. The links of both are kept."""
+        links = (link.strip() for link in (*self.upstream, *change.upstream))
+        return replace(
+            change,
+            summary=(self.summary or "").strip() or change.summary,
+            why=(self.why or "").strip() or change.why,
+            removal=(self.removal or "").strip() or change.removal,
+            upstream=tuple(dict.fromkeys(filter(None, links))),
+        )
 
 
 def is_leftover(path: str) -> bool:

@@ -28,17 +28,6 @@ class PathOptions(NamedTuple):
     packages: Sequence[str]
 
 
-def path_options(
-    exclude: Sequence[str], root: str | None, strip: int | None, packages: Sequence[str]
-) -> PathOptions:
-    """The options as the user gave them. Raises UsageError for a wrong --root or --strip."""
-    if strip is not None and strip < 0:
-        raise UsageError(Problem(f"--strip {strip} is below 0", "count as for `patch -p`"))
-    if root is not None:
-        root = _normalized_root(root)
-    return PathOptions(exclude, root, strip, packages)
-
-
 def fitting_edit(name: str, text: bytes, options: PathOptions, tree: Tree) -> Diff:
     """The edit for a diff, with the only `root` and `strip` that fit, where they are not given.
 
@@ -63,7 +52,7 @@ def as_flags(edit: Diff) -> str:
     return " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
 
 
-def _normalized_root(root: str) -> str:
+def normalized_root(root: str) -> str:
     """The value of --root, without `./` at its start or a slash at its end."""
     folder = root.strip().removeprefix("./").rstrip("/")
     if not folder:
@@ -117,7 +106,7 @@ def _named_files(edit: Diff) -> tuple[str, ...]:
     """The files that the diff names, or none if its paths cannot be read as they are."""
     try:
         return edit.files
-    except UsageError:  # such as an absolute path, which `strip` may mend
+    except UsageError:  # such as an absolute path, which `strip` may correct
         return ()
 
 

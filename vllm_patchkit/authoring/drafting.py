@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vllm_patchkit.authoring.change import Change
+from vllm_patchkit.authoring.change import Change, listed
 from vllm_patchkit.authoring.derive import derive
 from vllm_patchkit.catalog.writing import to_toml
 from vllm_patchkit.edits.diff import Diff
@@ -36,15 +36,22 @@ _EditTable = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftedEdits:
     """Edits that are neither checked nor saved yet."""
 
     edits: list[_EditTable]
     files: Mapping[str, bytes]  # for the patch's folder; in a whole patch, with its patch.toml
     kinds: Mapping[str, str]  # by changed path, its kind of edit in words, such as "a rewrite"
 
+    def notes(self) -> list[str]:
+        """For each kind of edit, a note that names its files, such as "as a diff: vllm/a.py"."""
+        paths_by_kind: dict[str, list[str]] = {}
+        for path, kind in self.kinds.items():
+            paths_by_kind.setdefault(kind, []).append(path)
+        return [f"as {kind}: {listed(paths)}" for kind, paths in paths_by_kind.items()]
 
-def draft(change: Change) -> Draft:
+
+def draft(change: Change) -> DraftedEdits:
     """A whole patch for the change, with its patch.toml."""
     drafted = _draft_with_hashes(change)
     if change.diff and "a rewrite" not in drafted.kinds.values():
@@ -57,7 +64,7 @@ def draft(change: Change) -> Draft:
     return replace(drafted, files=files)
 
 
-def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = "") -> Draft:
+def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = "") -> DraftedEdits:
     """Edits that give these files: rewrites where possible, else a diff, overlays and removals.
 
     The names of the files that they need start with `folder`.
@@ -93,10 +100,10 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
         edit = Diff(folder + _DIFF_FILE, b"".join(diffs), root="." if has_top_level else None)
         repeats = _needs_repeats(edit, before, changed) or None
         edits.append({"diff": edit.source, "root": edit.root, "repeats": repeats})
-    return Draft(edits, files, kinds)
+    return DraftedEdits(edits, files, kinds)
 
 
-def _draft_with_hashes(change: Change) -> Draft:
+def _draft_with_hashes(change: Change) -> DraftedEdits:
     """The change's edits. A file with a `base_sha256` shares no edit with another file."""
     others = {path: file for path, file in change.files.items() if path not in change.base_sha256}
     drafted = draft_edits(change.before, others)
@@ -107,7 +114,7 @@ def _draft_with_hashes(change: Change) -> Draft:
         edits += [{**edit, "base_sha256": sha256} for edit in drafted.edits]
         files.update(drafted.files)
         kinds.update(drafted.kinds)
-    return Draft(edits, files, kinds)
+    return DraftedEdits(edits, files, kinds)
 
 
 def wrong_paths(planned: Mapping[str, File | None], wanted: Mapping[str, File | None]) -> list[str]:
@@ -126,7 +133,7 @@ def _is_same_file(left: File | None, right: File | None) -> bool:
     return left.data == right.data and left.mode & stat.S_IXUSR == right.mode & stat.S_IXUSR
 
 
-def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
+def _draft_of_given_diff(change: Change, given: Diff) -> DraftedEdits:
     """A patch that is the user's diff as it came, so that its renames and messages are kept."""
     name = _DIFF_FILE
     if given.source in change.attachments:
@@ -139,7 +146,7 @@ def _draft_of_given_diff(change: Change, given: Diff) -> Draft:
         "repeats": _needs_repeats(given, change.before, change.files) or None,
     }
     files = {name: given.text, "patch.toml": _patch_toml(change, [edit])}
-    return Draft([edit], files, dict.fromkeys(change.files, "a diff"))
+    return DraftedEdits([edit], files, dict.fromkeys(change.files, "a diff"))
 
 
 def _needs_repeats(edit: Diff, before: Tree, changed: Mapping[str, File | None]) -> bool:

@@ -15,14 +15,14 @@ from pathlib import Path
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
-from vllm_patchkit.edits.overlay import Overlay, OverlaySource
+from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo, prebuilt, without
 from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
-from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
+from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, local_overlay, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
     StoredSelection,
@@ -35,7 +35,6 @@ from vllm_patchkit.planner.selection import (
     servers_for,
     with_required,
 )
-from vllm_patchkit.planner.survival import UndecidedError
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -369,13 +368,6 @@ def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tr
         paths = [path for path in paths if package_of(path) == identity.package]
     hashes = {path: digest_of(tree.read(path)) for path in paths}
     return replace(planned, rests_on=hashes | planned.rests_on)
-
-
-def local_overlay(edit: Overlay) -> bytes:
-    """An overlay's bytes if the catalog has them. Otherwise its patch is `unknown`."""
-    if edit.payload is None:
-        raise UndecidedError("needs a download, which is made only for a selected patch")
-    return edit.payload
 
 
 def _current_result(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.checks import result_problems
 from vllm_patchkit.edits.editor import Editor
-from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.edits.overlay import Overlay, OverlaySource
 from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.model.edit import Edit, Effect
 from vllm_patchkit.model.patches import Patch
@@ -89,6 +89,13 @@ def make_plan(
     planner = _Planner(baseline, record, patches, rules, fetch, summaries)
     planner.add_all()
     return planner.finish()
+
+
+def local_overlay(edit: Overlay) -> bytes:
+    """An overlay's bytes if the catalog has them. Otherwise its patch is `unknown`."""
+    if edit.payload is None:
+        raise UndecidedError("needs a download, which is made only for a selected patch")
+    return edit.payload
 
 
 def in_working_order(patches: Sequence[Patch]) -> list[Patch]:

@@ -29,7 +29,7 @@ _NOT_CARRIED = (
     "vllm_patchkit/cli/",
     "vllm_patchkit/operations/audit/",
     "vllm_patchkit/operations/explain/",
-    "vllm_patchkit/operations/new/",
+    "vllm_patchkit/operations/new.py",
     "vllm_patchkit/operations/port/",
     "vllm_patchkit/operations/submit/",
     "vllm_patchkit/operations/verify/",

@@ -1,0 +1,184 @@
+"""`new`: makes a patch from a diff, a pull request, edits by hand or an old script.
+
+The work is done in `authoring/`. One of the `sources` gives a `Change`, `drafting` turns that into
+the files of a patch, and `checking` keeps them only if they give exactly the changed files.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, Unpack
+
+from vllm_patchkit.authoring.add_to import ManifestAddition
+from vllm_patchkit.authoring.change import Change, Description
+from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
+from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
+from vllm_patchkit.authoring.sources import DiffSource, SourceKeywords, source_from
+from vllm_patchkit.authoring.work_folder import Work, stored_options
+from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
+from vllm_patchkit.edits.diff.writing import git_diff
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Options, Progress, silent
+from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.planning import Request, error_report
+from vllm_patchkit.operations.sources import open_request
+from vllm_patchkit.planner.selection import servers_for
+from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
+from vllm_patchkit.runtime.locate import locate
+from vllm_patchkit.runtime.store.baseline import Baseline
+
+
+def new_patch(
+    patch_id: str,
+    options: Options,
+    *,
+    summary: str | None = None,
+    why: str | None = None,
+    removal: str | None = None,
+    upstream: Sequence[str] = (),
+    add_to: str | None = None,
+    progress: Progress = silent,
+    **keywords: Unpack[SourceKeywords],
+) -> Report:
+    """Saves a patch in the last of `options.catalogs`. The report's `saved` is its patch.toml.
+
+    `keywords` are one source, such as `from_diff`, and its options. `from_script` runs the user's
+    code, in a sandbox unless `no_sandbox` is set. A folder of diffs gives a patch for each, whose
+    id starts with `patch_id`.
+    """
+    if isinstance(upstream, str):
+        upstream = [upstream]
+    description = Description(summary, why, removal, upstream)
+    with error_report(Report()), ExitStack() as stack:
+        source = source_from(keywords)
+        stack.enter_context(_suggesting_package(source.packages))
+        folder = folder_of(source, patch_id)
+        writes = stack.enter_context(Transaction(last_catalog(options), f"new {patch_id}"))
+        writer = _PatchWriter(writes, options, list(folder.diffs) if folder else [patch_id], add_to)
+
+        servers = [*servers_for(writer.catalog, Options()), *source.packages]
+        target = os.fspath(options.target or locate(None, servers))
+        opened = open_request(target, writer.catalog, options, progress, servers)
+        request, tree = stack.enter_context(opened)
+        identity = request.identify(tree)
+        rules = request.rules(identity)
+        stack.enter_context(error_report(replace(request.report(), target=identity)))
+
+        if folder:
+            patches, notes = patches_from_folder(folder, description, tree, identity, rules)
+        else:
+            change = description.added_to(source.read(tree, identity, progress))
+            if isinstance(source, DiffSource):
+                stored = stored_options(replace(options, target=target))
+                task = {"id": patch_id, "add_to": add_to, "servers": servers, "options": stored}
+                _stop_on_conflicts(change, Work(source.work), task, writes)
+            patches, notes = [checked_patch(patch_id, change, rules)], []
+        report = writer.save(patches, request, identity)
+        writes.commit()
+    first, *others = report.patches
+    unused = source.warnings([each.change for each in patches])
+    first = replace(first, warnings=(*unused, *first.warnings))
+    return replace(report, patches=(first, *others), notes=[*report.notes, *notes])
+
+
+def continue_new(work: Work, options: Options, progress: Progress, writes: Transaction) -> Report:
+    """Saves the patch whose conflicts `new` has left in a work folder. The report has its diff."""
+    task = work.task
+    writer = _PatchWriter(writes, options, [task["id"]], task["add_to"])
+    target = os.fspath(options.target or "")
+    opened = open_request(target, writer.catalog, options, progress, task["servers"])
+    with opened as (request, tree):
+        baseline = Baseline(tree)
+        files = work.mended(task["id"], baseline)
+        if not files:
+            message = "the resolved files are the target's own, so there is no patch to write"
+            raise ConflictError(Problem(message, f"delete {work.folder}"))
+        identity = request.identify(tree)
+        change = Change(baseline, files, summary="", comment=tuple(task.get("comment", ())))
+        change = Description(*task["words"]).added_to(change)
+        patch = checked_patch(task["id"], change, request.rules(identity))
+        report = writer.save([patch], request, identity)
+        diff = git_diff(baseline, files)
+    work.finish(task["id"], files)
+    work.commit(writes, None)
+    return replace(report, diff=diff, notes=[*report.notes, *report.patches[0].warnings])
+
+
+class _PatchWriter:
+    """Saves new patches into the last catalog, and lists them in the manifest `add_to`.
+
+    It is made before the long work, and raises UsageError for a taken id or an unknown manifest.
+    """
+
+    def __init__(
+        self, writes: Transaction, options: Options, ids: Sequence[str], add_to: str | None
+    ) -> None:
+        self._writes = writes
+        self._folders = {name: destination(options, "patches", name) for name in ids}
+        self.catalog = catalog_so_far(options)
+        self._addition = ManifestAddition(self.catalog, add_to, options) if add_to else None
+
+    def save(self, patches: Sequence[CheckedPatch], request: Request, identity: Identity) -> Report:
+        """Adds the patches to the transaction, and reports on them."""
+        ids = [each.patch.id for each in patches]
+        notes = list(request.notes)
+        results = []
+        for each in patches:
+            self._writes.save_folder(self._folders[each.patch.id], each.drafted.files)
+            warnings = list(each.result.warnings)
+            for other in duplicates_of(each, self.catalog, request.rules(identity), identity):
+                warnings.append(f"the catalog's {other} makes the same change")
+            results.append(replace(each.result, warnings=tuple(warnings)))
+            prefix = f"{each.patch.id}: " if len(patches) > 1 else ""
+            notes += [prefix + note for note in self._notes_on(each)]
+        if self._addition:
+            notes += self._addition.save(self._writes, ids)
+
+        folder = self._folders[ids[0]]
+        return replace(
+            request.report(),
+            target=identity,
+            patches=tuple(results),
+            changed=tuple(sorted({path for each in patches for path in each.change.files})),
+            notes=notes,
+            saved=str(folder.parent if len(patches) > 1 else folder / "patch.toml"),
+        )
+
+    def _notes_on(self, new: CheckedPatch) -> list[str]:
+        notes = [*new.drafted.notes(), *new.change.notes]
+        if replaced := self.catalog.patches.get(new.patch.id):
+            notes.append(f"it replaces {replaced.origin}")
+        return notes
+
+
+def _stop_on_conflicts(
+    change: Change, work: Work, task: dict[str, Any], writes: Transaction
+) -> None:
+    """Raises ConflictError if the change was merged with conflicts, and leaves those in `work`.
+
+    `task` is stored there for `continue_new`.
+    """
+    conflicted = {part.new_file for part in change.merged if part.outcome == "conflict"}
+    if not conflicted:
+        return
+    work.leave(task["id"], change.files, conflicted, change.before)
+    words = [change.summary, change.why, change.removal, change.upstream]
+    work.commit(writes, {"command": "new", **task, "words": words, "comment": change.comment})
+    raise ConflictError(*work.problems_of(task["id"], change.merged))
+
+
+@contextmanager
+def _suggesting_package(packages: Sequence[str]) -> Iterator[None]:
+    """Names --package in the remedy for a target without vLLM, unless that option was given."""
+    try:
+        yield
+    except NoVllmError as error:
+        if not packages:
+            hint = "for another server, such as SGLang, add --package sglang"
+            problems = [each.changed(remedy=f"{each.remedy}; {hint}") for each in error.problems]
+            error.problems = tuple(problems)
+        raise
