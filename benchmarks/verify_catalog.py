@@ -1,88 +1,76 @@
-"""Times `verify` of 30 patches of large files on four releases, against our last release.
+"""Times `verify` of a random catalog on `pypi:` releases, side by side with another patchkit.
 
-The patches change the 30 largest Python files of the first release, and a manifest selects them
-there. The targets are local wheels, so no time goes to the network.
+python -m benchmarks.verify_catalog BASELINE [--seed 1] [--keep FOLDER] [--rounds 1]
 
-Run from the checkout: python -m benchmarks.verify_catalog [RELEASE...]
+BASELINE is the other patchkit's command. Its `new` makes each patch, so that both can read them,
+from the whole change of one large file between two neighbouring releases.
 """
 
-import ast
+import argparse
+import difflib
 import json
 import os
+import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from itertools import cycle, islice
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.catalogs import CatalogFolder
 from tests.support.cli import COMMAND
-from tests.support.last_release import COMMIT, last_release
-from tests.support.releases import release, wheel
+from tests.support.releases import release
 
-PATCHES, WARM_RUNS = 30, 3
-# Four releases in a row, and four that have fewer files in common.
-SERIES = [("0.24.0", "0.25.0", "0.25.1", "0.26.0"), ("0.24.0", "0.25.0", "0.26.0", "0.27.0")]
+RELEASES = ["0.24.0", "0.25.0", "0.26.0", "0.27.0"]
+PATCHES = 30
+SMALLEST_FILE = 30_000
+LONGEST_DIFF = 59  # in lines, with its context
 
 
 class Run(NamedTuple):
+    """What one whole run took, with its workers, and the states that it gave on each release."""
+
     seconds: float
     cpu_seconds: float
     megabytes: float  # of the largest process
-    verdicts: list
+    states: list[dict[str, str]]
 
 
-def places_in(source):
-    """Each assignment of one line to a name, with the function that it stands in."""
-    functions = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ClassDef):
-            functions += [(f"{node.name}.", each) for each in node.body]
-        else:
-            functions.append(("", node))
-    named = [(owner + f.name, f) for owner, f in functions if isinstance(f, ast.FunctionDef)]
-    names = [name for name, _ in named]
-    for name, function in named:
-        for statement in function.body:
-            match statement:
-                case ast.Assign([ast.Name()]) if statement.lineno == statement.end_lineno:
-                    is_alone = ast.unparse(function).count(ast.unparse(statement)) == 1
-                    if is_alone and names.count(name) == 1:
-                        yield name, statement
+def small_diffs(versions, seed):
+    """The short diffs of large files, in random order, each with the release that it fits."""
+    pool = []
+    for old, new in pairwise(map(release, versions)):
+        for file in sorted(old.glob("vllm/**/*.py")):
+            path = file.relative_to(old)
+            if file.stat().st_size > SMALLEST_FILE and (new / path).is_file():
+                pool.append((path, old, new))
+    random.Random(seed).shuffle(pool)
+    for path, old, new in pool:
+        before = (old / path).read_text().splitlines(keepends=True)
+        after = (new / path).read_text().splitlines(keepends=True)
+        lines = list(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}"))
+        if 0 < len(lines) <= LONGEST_DIFF:
+            yield "".join(lines), old
 
 
-def edits_of(root):
-    """For each file, the largest first: a check, a wrapped value, or a parameter with an import."""
-    kinds = cycle(["check", "wrap", "parameter"])
-    for path in sorted(root.glob("vllm/**/*.py"), key=lambda path: (-path.stat().st_size, path)):
-        places = list(places_in(path.read_bytes()))
-        if not places:
-            continue
-        function, statement = places[len(places) // 2]
-        name, value = statement.targets[0].id, ast.unparse(statement.value)
-        file = {"file": str(path.relative_to(root))}
-        place = {**file, "inside": function, "find": ast.unparse(statement)}
-        match next(kinds):
-            case "check":
-                yield [{**place, "insert_after": f"assert {name} is not NotImplemented"}]
-            case "wrap":
-                yield [{**place, "replace": f"{name} = next(iter([({value})]))"}]
-            case "parameter":
-                yield [
-                    {**file, "add_import": "from os import getpid as bench_pid"},
-                    {**file, "inside": function, "add_parameter": "bench_flag: bool = False"},
-                    {**place, "insert_before": "assert bench_pid() or bench_flag"},
-                ]
+def make_catalog(catalog, baseline, versions, seed):
+    """Writes the patches. A change that `new` refuses, as it needs another file's, is left out."""
+    made = 0
+    for diff, target in small_diffs(versions, seed):
+        command = [baseline, "new", f"p{made:02}", "--from-diff", "-", "--target", target]
+        command += ["--catalog", catalog, "--no-builtin-catalog"]
+        result = subprocess.run(command, input=diff.encode(), capture_output=True, check=False)
+        if result.returncode == 0:
+            made += 1
+        if made == PATCHES:
+            return
+    raise SystemExit(f"these releases give only {made} patches")
 
 
 def measure(command, words, cache):
-    """One whole run, with its workers."""
-    environment = {**os.environ, "PATCHKIT_CACHE": cache}
-    if command != COMMAND:
-        environment.pop("PYTHONPATH", None)
+    """Runs one `verify` with this cache."""
+    environment = {**os.environ, "PATCHKIT_CACHE": str(cache)}
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen([command, *words], stdout=output, env=environment)
@@ -91,41 +79,55 @@ def measure(command, words, cache):
         output.seek(0)
         document = json.load(output)
     assert status == 0, document["error"]["message"]
-    verdicts = [
-        (result.get("planned"), [patch["state"] for patch in result["patches"]])
+    states = [
+        {patch["id"]: patch["state"] for patch in result["patches"]}
         for result in document["results"]
     ]
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, verdicts)
+    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, states)
 
 
-def compare(versions, folder):
-    catalog = CatalogFolder(folder / "catalog")
-    ids = [f"p{number:02}" for number in range(PATCHES)]
-    for name, edits in zip(ids, islice(edits_of(release(versions[0])), PATCHES), strict=True):
-        catalog.patch(name, *edits)
-    catalog.manifest("first", ids, versions=f"=={versions[0]}")
+def compare(catalog, baseline, versions, rounds):
+    """Prints the medians of both commands, first with an empty cache and then with a full one."""
     words = ["verify", "--json", "--no-builtin-catalog", "--catalog", catalog]
-    words += map(wheel, versions)
-
-    old = measure(last_release() / "vllm-patchkit", words, str(folder / "old"))
-    cold = measure(COMMAND, words, str(folder / "new"))
-    warm = [measure(COMMAND, words, str(folder / "new")) for _ in range(WARM_RUNS)]
-    assert all(run.verdicts == old.verdicts for run in [cold, *warm]), "the verdicts differ"
-    middle = statistics.median_low(run.seconds for run in warm)
-    runs = {COMMIT[:7]: old, "cold": cold, "warm": next(r for r in warm if r.seconds == middle)}
+    words += [f"pypi:{version}" for version in versions]
+    old = {"empty": [], "full": []}
+    new = {"empty": [], "full": []}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as caches:
+            for cache in ("empty", "full"):
+                old[cache].append(measure(baseline, words, Path(caches, "old")))
+                new[cache].append(measure(COMMAND, words, Path(caches, "new")))
 
     print(f"{PATCHES} patches on {', '.join(versions)}; {len(os.sched_getaffinity(0))} cores")
-    for name, run in runs.items():
-        print(
-            f"{name:8} {run.seconds:6.2f} s  {run.cpu_seconds:6.2f} s of CPU  "
-            f"{run.megabytes:4.0f} MB  {old.seconds / run.seconds:5.1f} times as fast"
-        )
+    for cache in ("empty", "full"):
+        for field in ("seconds", "cpu_seconds", "megabytes"):
+            theirs = statistics.median(getattr(run, field) for run in old[cache])
+            ours = statistics.median(getattr(run, field) for run in new[cache])
+            figures = f"baseline {theirs:6.2f}  ours {ours:6.2f}  ratio {theirs / ours:.1f}"
+            print(f"{cache:5} cache, {field:11}  {figures}")
+
+    expected = old["empty"][0].states
+    assert all(run.states == expected for run in new["empty"] + new["full"]), "the states differ"
+    print("the states are the same")
 
 
 def main():
-    for versions in [sys.argv[1:]] if sys.argv[1:] else SERIES:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(versions, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("baseline", help="the command of the patchkit to compare with")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--releases", nargs="+", default=RELEASES)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps catalogs for later runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        name = "-".join(["seed", str(options.seed), *options.releases])
+        catalog = Path(options.keep or temporary, name)
+        if not catalog.exists():
+            catalog.parent.mkdir(parents=True, exist_ok=True)
+            partial = Path(tempfile.mkdtemp(dir=catalog.parent))
+            make_catalog(partial, options.baseline, options.releases, options.seed)
+            partial.rename(catalog)
+        compare(catalog, options.baseline, options.releases, options.rounds)
 
 
 if __name__ == "__main__":
