@@ -51,7 +51,7 @@ def overview_lines(verification: Verification, *, details: bool = False) -> Iter
         yield styled("--details explains the conflicts of patches that are not selected.", "dim")
     if any(result.state is State.CONFLICT and result.selected for result in results):
         yield "`vllm-patchkit port --from OLD --to NEW` carries patches from a build that they fit."
-    yield f"vllm-patchkit: {_verdict(verification)}"
+    yield f"vllm-patchkit: {_conclusion(verification)}"
 
 
 def _build_lines(reports: Sequence[Report], builds: Builds) -> Iterator[str]:
@@ -245,7 +245,7 @@ def matrix_markdown(verification: Verification) -> Iterator[str]:
     """The matrix as a Markdown table, then the remarks and the problems as a list."""
     yield from markdown.table(_grid(verification.results))
     yield ""
-    yield f"Bold: selected for that target. {_verdict(verification)}."
+    yield f"Bold: selected for that target. {_conclusion(verification)}."
     yield ""
     for remark in _remarks(verification.results):
         yield f"- {markdown.text(remark)}"
@@ -335,7 +335,7 @@ def _state_notes(result: PatchResult) -> Iterator[str]:
                 yield f"{result.id}: upstream has its [[edit]] {number} already"
 
 
-def _verdict(verification: Verification) -> str:
+def _conclusion(verification: Verification) -> str:
     failed = [report for report in verification.results if report.error]
     total = counted(len(verification.results), "target")
     if failed:

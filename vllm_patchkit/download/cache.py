@@ -3,7 +3,7 @@
     downloads/<key's hash>                        a whole download
     wheels/<key's hash>/<start>-<end>-of-<size>   a range of a wheel
     layers-1/<layer's digest>/<checksum>.sqlite   the index of an image layer
-    verdicts-1/<key's hash>/<checksum>            a plan of `verify`, with what it depends on
+    verdicts-1/<key>/<key>                        a plan of `verify`
 
 An index has its checksum as its name, and any other entry has it as its first line. Entries are
 saved by rename, so processes share the cache without a lock. A cache that is damaged or cannot be
@@ -18,7 +18,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,7 +33,6 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _IN_USE_SECONDS = 600
 # For every entry, since a login may be in a header, an address, ~/.netrc or a proxy.
 _PRIVATE = 0o600
-_MOST_VERDICTS_TRIED = 64  # under one key
 
 # The cache's folder may hold the user's files too. Ours are known by path and first bytes.
 _HASH = "[0-9a-f]{64}"
@@ -160,36 +159,31 @@ def store_database(folder: Path, source: Path) -> Path | None:
     return path
 
 
-def stored_verdicts(key: str) -> Iterator[bytes]:
-    """What this user has stored under `key`, the last used first. Damaged entries are left out.
+def load_plan(key: str) -> bytes | None:
+    """What this user has stored under `key`, which is a SHA-256, or None.
 
-    A verdict is trusted unchecked, so one that another user could have written is left out too.
+    A plan is trusted unchecked, so one that another user could have written does not count.
     """
-    entries = sorted(_entries_in(_verdict_folder(key)), key=lambda entry: -entry.last_used)
-    for entry in entries[:_MOST_VERDICTS_TRIED]:
-        try:
-            with entry.path.open("rb") as stream:
-                status = os.fstat(stream.fileno())
-                stored = stream.read()
-        except OSError:
-            continue
-        is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-        if is_ours and (data := strip_checksum(stored)) is not None:
-            yield data
+    path = _plan_path(key)
+    try:
+        with path.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            stored = stream.read()
+    except OSError:
+        return None
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        return None
+    _mark_used(path)
+    return strip_checksum(stored)
 
 
-def store_verdict(key: str, data: bytes) -> None:
-    """Stores one more entry under `key`."""
-    store(_verdict_folder(key) / digest(data), data)
+def store_plan(key: str, data: bytes) -> None:
+    """Stores a plan for `load_plan`."""
+    store(_plan_path(key), data)
 
 
-def mark_verdict_used(key: str, data: bytes) -> None:
-    """Marks an entry of `stored_verdicts` as used, so that it is evicted last."""
-    _mark_used(_verdict_folder(key) / digest(data))
-
-
-def _verdict_folder(key: str) -> Path:
-    return _section("verdicts-1") / digest(os.fsencode(key))
+def _plan_path(key: str) -> Path:
+    return _section("verdicts-1") / key / key
 
 
 def forget(folder: Path) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
@@ -79,6 +80,26 @@ class PatchResult:
             "edits": [edit.to_json() for edit in self.edits],
             "variant": self.variant,
         }
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> PatchResult:
+        """The result whose `to_json` gave this."""
+        return cls(
+            id=row["id"],
+            state=State(row["state"]),
+            summary=row["summary"],
+            selected=row["selected"],
+            reason=row["reason"],
+            files=tuple(row["files"]),
+            problems=tuple(Problem(**problem) for problem in row["problems"]),
+            warnings=tuple(row["warnings"]),
+            left_out=tuple(row["left_out"]),
+            edits=tuple(
+                EditResult(edit["kind"], State(edit["state"]), tuple(edit["files"]))
+                for edit in row["edits"]
+            ),
+            variant=row["variant"],
+        )
 
 
 @dataclass

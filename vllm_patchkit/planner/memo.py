@@ -11,7 +11,7 @@ from typing import Any
 
 from vllm_patchkit.model.patch_digest import edits_digest, patch_digest
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.model.results import EditResult, PatchResult, State
+from vllm_patchkit.model.results import PatchResult
 from vllm_patchkit.planner.conditions import unmet_needs
 from vllm_patchkit.planner.plan import Plan, Rules
 from vllm_patchkit.runtime.files import digest, digest_of
@@ -67,7 +67,7 @@ def recall(baseline: Baseline, key: str) -> Plan | None:
         rests_on[path] = found
     entries = baseline.patched_entries
     return Plan(
-        results=tuple(_result(row) for row in memo["patches"]),
+        results=tuple(PatchResult.from_json(row) for row in memo["patches"]),
         files={path: baseline.current.read(path) for path in entries},
         patches_by_file={path: entry["patches"] for path, entry in entries.items()},
         rests_on=rests_on,
@@ -89,24 +89,6 @@ def _stored_memo(baseline: Baseline) -> dict[str, Any]:
     """A copy of the stored memo; empty if there is none."""
     memo = baseline.stored.get("memo")
     return dict(memo) if isinstance(memo, dict) else {}
-
-
-def _result(row: dict[str, Any]) -> PatchResult:
-    """A patch's result from its JSON. A plan with a conflict is never stored."""
-    return PatchResult(
-        id=row["id"],
-        state=State(row["state"]),
-        summary=row["summary"],
-        reason=row["reason"],
-        files=tuple(row["files"]),
-        warnings=tuple(row["warnings"]),
-        left_out=tuple(row["left_out"]),
-        variant=row["variant"],
-        edits=tuple(
-            EditResult(edit["kind"], State(edit["state"]), tuple(edit["files"]))
-            for edit in row["edits"]
-        ),
-    )
 
 
 def _json_digest(value: object) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.checks import result_problems
 from vllm_patchkit.edits.editor import Editor
@@ -20,9 +19,6 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Layered, Tree
-
-if TYPE_CHECKING:
-    from vllm_patchkit.planner.linkcheck import Summaries
 
 
 @dataclass(frozen=True)
@@ -40,16 +36,6 @@ class Rules:
     vllm_alone: bool = False
     server: str = "vllm"  # the package that such a wheel holds
     pinned: tuple[str, ...] = ()
-
-    def relevant_to(self, patches: Sequence[Patch]) -> Rules:
-        """The rules, without what these patches cannot depend on. Only `needs` reads a version."""
-        has_needs = any(patch.needs for patch in patches)
-        with_overlays = {p.id for p in patches for edit in p.edits if edit.overwrites}
-        return replace(
-            self,
-            vllm_version=self.vllm_version if has_needs else None,
-            pinned=tuple(name for name in self.pinned if name in with_overlays),
-        )
 
 
 @dataclass(frozen=True)
@@ -79,14 +65,12 @@ def make_plan(
     patches: Sequence[Patch],
     rules: Rules,
     fetch: OverlaySource,
-    summaries: Summaries | None = None,
 ) -> Plan:
     """The plan for these patches, each of which must come after those that it requires.
 
-    `verify` remembers plans, so a plan must depend on nothing but these arguments. A caller that
-    makes many can share one `summaries` between them, which saves time and changes no result.
+    `verify` remembers plans, so a plan must depend on nothing but these arguments.
     """
-    planner = _Planner(baseline, record, patches, rules, fetch, summaries)
+    planner = _Planner(baseline, record, patches, rules, fetch)
     planner.add_all()
     return planner.finish()
 
@@ -156,13 +140,11 @@ class _Planner:
         patches: Sequence[Patch],
         rules: Rules,
         fetch: OverlaySource,
-        summaries: Summaries | None,
     ) -> None:
         self.baseline = _RecordingTree(baseline)
         self.record = record
         self.patches = patches
         self.rules = rules
-        self._summaries = summaries
         self.editor = Editor(self.baseline, record, patches, fetch, rules.pinned)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
@@ -396,7 +378,7 @@ class _Planner:
 
         allowed = {patch.id: patch.link_check_allows for patch in self.patches}
         patched = Layered(self.baseline, files)
-        for finding in link_check(self.baseline, patched, files, self._summaries):
+        for finding in link_check(self.baseline, patched, files):
             ids = patches_by_file[finding.cause]
             if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
                 result = self.results[waiving[-1]]

@@ -81,4 +81,5 @@ def _open_wheel_file(path: str) -> Iterator[Target]:
     from vllm_patchkit.targets.wheel.archive import Wheel
 
     with open(path, "rb") as stream:
-        yield Target(Wheel(stream, path), holds_other_packages=False)
+        wheel = Wheel(stream, path)
+        yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())

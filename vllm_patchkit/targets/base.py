@@ -30,6 +30,8 @@ class Target:
     python: str | None = None
     # Set for a folder, whose Python may take other packages from other folders.
     install: Install | None = None
+    # A hash that stands for all the files of `tree`, if they cannot change while it is open.
+    fingerprint: str | None = None
     # Gives the version of the `python3`, or else `python`, that a setup script would find on an
     # image's PATH: "" if there is certainly none, and None if that cannot be told. It may read
     # layers, so call it only while the target is open.

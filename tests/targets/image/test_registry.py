@@ -214,3 +214,12 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(registry, tmp_path, monke
     assert read(registry.name("one")) == "right"
     monkeypatch.setenv("PATCHKIT_CACHE", str(cached_files(tmp_path)[0]))
     assert read(registry.name("one")) == "right"
+
+
+def test_the_fingerprint_follows_the_layers_and_not_the_tag(registry):
+    def fingerprint(tag, content):
+        registry.push(tag, layer(installed({"vllm/a.py": content}), "tar"))
+        with open_image(registry.name(tag), None, silent) as target:
+            return target.fingerprint
+
+    assert fingerprint("moving", "a") == fingerprint("other", "a") != fingerprint("moving", "b")

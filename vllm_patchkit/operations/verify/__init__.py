@@ -1,23 +1,20 @@
 """`verify`: judges every patch of the catalog, on targets that need not be installed.
 
 It plans as `apply` does, through `planning`, and caches only the planner's `make_plan`. So the
-build, the selection, the lock and the setup script are checked afresh on every run. A cached plan,
-with all that it depends on, is called a verdict.
+build, the selection, the lock and the setup script are checked afresh on every run.
 
+    workers.py    the processes that share out the targets
     plans.py      the cached `make_plan`
-    questions.py  what the planner asks of a target, and the answers
-    verdicts.py   the known verdicts, and their form in the cache
-    toolkit.py    the digest of the code that made them
-    workers.py    the processes that plan
-    threads.py    the threads that wait for those, and for the network
+    toolkit.py    the digest of the code that made a plan
 """
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
@@ -31,16 +28,9 @@ from vllm_patchkit.operations.planning import (
     plan,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
-from vllm_patchkit.operations.sources import (
-    FrontendOnly,
-    TargetSource,
-    sources_of,
-    work_on,
-)
-from vllm_patchkit.operations.verify.plans import Plans
-from vllm_patchkit.operations.verify.threads import SharedTree, map_in_threads
-from vllm_patchkit.operations.verify.verdicts import Verdicts
-from vllm_patchkit.operations.verify.workers import Workers
+from vllm_patchkit.operations.sources import FrontendOnly, TargetSource, sources_of, work_on
+from vllm_patchkit.operations.verify.plans import PlanCache
+from vllm_patchkit.operations.verify.workers import map_in_workers
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -51,8 +41,6 @@ from vllm_patchkit.runtime.errors import (
 from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.store.baseline import Baseline
-
-_TARGETS_AT_ONCE = 4
 
 
 def verify(
@@ -73,16 +61,7 @@ def verify(
         raise UsageError(Problem(message, "put them in a list"))
     refuse_unused_name(setup_script, targets)
     catalog = catalog_for(options)
-    run = _Run(catalog, options, setup_script, strict, progress, Verdicts(), Workers())
-
-    def verify_one(source: TargetSource | Report) -> Report:
-        if isinstance(source, Report):
-            return source
-        report = _verify_source(source, run)
-        run.verdicts.save()
-        if fail_on_fixed and not report.error:
-            return _with_problems(report, _fixed_problems(report, catalog))
-        return report
+    run = _Run(catalog, options, setup_script, strict, fail_on_fixed)
 
     sources: list[TargetSource | Report] = []  # a report stands for a recipe that cannot be read
     for target in targets:
@@ -91,8 +70,13 @@ def verify(
             sources += sources_of(name)
         except PatchkitError as error:
             sources.append(Report(location=name, error=error))
-    with closing(run.workers):
-        return Verification(tuple(map_in_threads(verify_one, sources, _TARGETS_AT_ONCE)))
+    results = map_in_workers(partial(_verify_source, run), sources, progress)
+    reports = []
+    for source, result in zip(sources, results, strict=True):
+        if isinstance(result, PatchkitError):
+            result = Report(location=source.location, error=result)
+        reports.append(result)
+    return Verification(tuple(reports))
 
 
 @dataclass(frozen=True)
@@ -103,34 +87,39 @@ class _Run:
     options: Options
     script_name: str | None
     strict: bool
-    progress: Progress
-    verdicts: Verdicts
-    workers: Workers
+    fail_on_fixed: bool
 
 
-def _verify_source(source: TargetSource, run: _Run) -> Report:
+def _verify_source(run: _Run, source: TargetSource | Report, progress: Progress) -> Report:
     """The report on one source, with any error in it."""
+    if isinstance(source, Report):
+        return source
     script = SetupScript(source, run.options)
 
-    def judge_all(request: Request, _: Baseline) -> Report:
-        return _judge_all(script.with_image(request), SharedTree(request.target.tree), script, run)
+    def judge_all(request: Request, baseline: Baseline) -> Report:
+        plans = PlanCache(request.target.fingerprint)
+        report = _judge_all(script.with_image(request), baseline, script, plans, run.strict)
+        plans.save()
+        return report
 
     try:
         script = read_setup_script(source, run.script_name, run.catalog, run.options)
-        found = work_on(source, run.catalog, script.options, run.progress, judge_all, script.notes)
+        found = work_on(source, run.catalog, script.options, progress, judge_all, script.notes)
         if isinstance(found, FrontendOnly):
             return _with_problems(found.report, script.mismatches_without_vllm(found.python))
-        return found
     except Exception as caught:  # noqa: BLE001 (it becomes this target's result)
         error = as_patchkit_error(caught)
         report = error.report or Report(location=source.location)
         return replace(report, error=type(error)(*error.problems, *script.problems))
+    if run.fail_on_fixed and not found.error:
+        return _with_problems(found, _fixed_problems(found, run.catalog))
+    return found
 
 
-def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Run) -> Report:
+def _judge_all(
+    request: Request, baseline: Baseline, script: SetupScript, plans: PlanCache, strict: bool
+) -> Report:
     """The report on every patch of the catalog. Only the selected ones can make it fail."""
-    baseline = Baseline(tree)
-    plans = Plans(run.verdicts, run.workers)
     request = replace(request, make_plan=plans.maker(wants_files=True))
     for_results = replace(request, make_plan=plans.maker(wants_files=False))
 
@@ -141,7 +130,7 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
     def with_unselected(report: Report) -> Report:
         """The report, with a result for each patch of the catalog that it lacks."""
         others = sorted(request.catalog.patches.keys() - {result.id for result in report.patches})
-        results = [*report.patches, *tree.map_in_threads(judge_alone, others, run.workers.cores)]
+        results = [*report.patches, *map(judge_alone, others)]
         return replace(report, patches=tuple(sorted(results, key=lambda result: result.id)))
 
     try:
@@ -159,7 +148,7 @@ def _judge_all(request: Request, tree: SharedTree, script: SetupScript, run: _Ru
         files = sorted(outcome.plan.files.items())
         report = replace(report, planned={path: digest_of(file) for path, file in files})
     mismatches = script.mismatches(request, outcome, baseline)
-    if run.strict:
+    if strict:
         mismatches += script.strict_problems(outcome)
     return _with_problems(report, [*report.conflicts, *script.problems, *mismatches])
 

@@ -1,85 +1,118 @@
-"""The plans of one target. Each is taken from a known verdict, or else made by a worker."""
+"""Plans that are kept in the cache, by their patches and by a target that cannot change."""
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from vllm_patchkit.edits.overlay import OverlaySource
+from vllm_patchkit.download import cache
+from vllm_patchkit.edits.overlay import Overlay, OverlaySource
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.operations.verify.questions import (
-    Answerer,
-    Dependency,
-    Job,
-    Question,
-    fingerprint_of,
-)
-from vllm_patchkit.operations.verify.verdicts import Verdict, Verdicts, key_of
-from vllm_patchkit.operations.verify.workers import Workers
-from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules
-from vllm_patchkit.runtime.files import File
+from vllm_patchkit.model.results import PatchResult
+from vllm_patchkit.operations.verify import toolkit
+from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
+from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Tree
 
+_DAMAGE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
 
-class Plans:
-    """A cached replacement for the planner's `make_plan`, on one target."""
 
-    def __init__(self, verdicts: Verdicts, workers: Workers) -> None:
-        self._verdicts = verdicts
-        self._workers = workers
-        self._fingerprints: dict[Tree, dict[Question, str]] = {}
+class PlanCache:
+    """The plans of the target with this fingerprint. One that has none is planned afresh."""
+
+    def __init__(self, fingerprint: str | None) -> None:
+        self._fingerprint = fingerprint
+        self._unsaved: dict[str, Plan] = {}
 
     def maker(self, *, wants_files: bool) -> PlanMaker:
-        """A function like `make_plan`. Without `wants_files`, its plans have only their results."""
+        """A function like `make_plan`. Without `wants_files`, a plan may have only its results."""
+        if self._fingerprint is None:
+            return make_plan
 
-        def make_plan(
+        def make_cached_plan(
             tree: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
         ) -> Plan:
-            portable = tuple(patch.portable() for patch in patches)
-            job = Job(portable, rules.relevant_to(patches), wants_files)
-            fingerprints = self._fingerprints.setdefault(tree, {})
-            return self._plan(job, Answerer(tree, record, patches, fetch, fingerprints))
+            key = self._key(patches, rules, wants_files)
+            if cached := _decode(cache.load_plan(key), key):
+                return cached
+            downloads = []
 
-        return make_plan
+            def fetch_and_note(edit: Overlay) -> bytes:
+                if edit.payload is None:
+                    downloads.append(edit)
+                return fetch(edit)
 
-    def _plan(self, job: Job, answerer: Answerer) -> Plan:
-        """The job's plan, from a known verdict if one holds for this target."""
-        # These are read before a worker is taken, which then seldom waits for the network.
-        first_reads = []
-        size = 0
-        for path in _first_files(job):
-            question = Question("read", path)
-            answer = answerer.answer(question)
-            first_reads.append(Dependency(question, fingerprint_of(answer)))
-            if isinstance(answer, File):
-                size += len(answer.data)
-        key = key_of(job, first_reads)
-        return self._verdicts.plan(key, answerer, lambda: self._make_verdict(job, answerer, size))
+            plan = make_plan(tree, record, patches, rules, fetch_and_note)
+            if not wants_files:
+                plan = Plan(plan.results, {}, {}, {})
+            if not downloads:  # the key does not say how one went
+                self._unsaved[key] = plan
+            return plan
 
-    def _make_verdict(self, job: Job, answerer: Answerer, size: int) -> Verdict:
-        """Runs the planner, and records each question that it asks."""
-        # A file that changes meanwhile is listed with both answers, so the verdict is never reused.
-        dependencies: dict[Dependency, None] = {}  # an ordered set
+        return make_cached_plan
 
-        def ask(question: Question) -> Any:
-            answer = answerer.answer(question)
-            dependencies[Dependency(question, fingerprint_of(answer))] = None
-            return answer
+    def save(self) -> None:
+        """Stores the new plans, unless the toolkit was replaced while it made them."""
+        if self._unsaved and toolkit.installed_toolkit() == toolkit.LOADED_TOOLKIT:
+            for key, plan in self._unsaved.items():
+                cache.store_plan(key, _encode(plan, key))
 
-        plan = self._workers.run(job, ask, size)
-        return Verdict(tuple(dependencies), plan)
+    def _key(self, patches: Sequence[Patch], rules: Rules, wants_files: bool) -> str:
+        """A digest of all that a plan depends on. A patch holds its diffs and local overlays."""
+        inputs = [
+            toolkit.LOADED_TOOLKIT,
+            toolkit.python_settings(),
+            self._fingerprint,
+            [patch.portable() for patch in patches],
+            rules,
+            wants_files,
+        ]
+        return digest(ascii(inputs).encode())  # a dataclass shows every field, also one added later
 
 
-def _first_files(job: Job) -> list[str]:
-    """The files that the planner starts with: for each patch, its first probe's or its edits'."""
-    paths: list[str] = []
-    for patch in job.patches:
-        if patch.fixed:
-            continue
-        if patch.fixed_when and not job.rules.ignore_fixed:
-            paths.append(patch.fixed_when[0].file)
-        else:
-            for edit in patch.edits:
-                paths += edit.files
-    return list(dict.fromkeys(paths))
+def _encode(plan: Plan, key: str) -> bytes:
+    document = {
+        "key": key,
+        "results": [result.to_json() for result in plan.results],
+        "files": {path: _file_to_json(file) for path, file in plan.files.items()},
+        "patches_by_file": plan.patches_by_file,
+        "rests_on": plan.rests_on,
+    }
+    return json.dumps(document).encode()
+
+
+def _decode(data: bytes | None, key: str) -> Plan | None:
+    """The plan that `_encode` wrote for this key; None for anything else."""
+    if data is None:
+        return None
+    try:
+        document = json.loads(data)
+        if document["key"] != key:
+            return None
+        return Plan(
+            tuple(PatchResult.from_json(row) for row in document["results"]),
+            {path: _file_from_json(row) for path, row in document["files"].items()},
+            document["patches_by_file"],
+            document["rests_on"],
+        )
+    except _DAMAGE_ERRORS:
+        return None
+
+
+def _file_to_json(file: File | None) -> list[object] | None:
+    if file is None:
+        return None
+    return [base64.b64encode(zlib.compress(file.data, 1)).decode(), file.mode, file.owner]
+
+
+def _file_from_json(row: list[Any] | None) -> File | None:
+    if row is None:
+        return None
+    packed, mode, owner = row
+    if owner is not None:
+        owner = tuple(owner)
+    return File(zlib.decompress(base64.b64decode(packed)), mode, owner)

@@ -1,4 +1,4 @@
-"""Identifies the code that makes plans. A verdict holds only for the code that made it."""
+"""Identifies the code that makes plans. A cached plan holds only for the code that made it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _libcst_version() -> str:
     try:
         return metadata.version("libcst")
     except metadata.PackageNotFoundError:
-        return f"unknown {os.urandom(16).hex()}"  # then no verdict is shared with another run
+        return f"unknown {os.urandom(16).hex()}"  # then no plan is shared with another run
 
 
 def python_settings() -> list[object]:

@@ -1,4 +1,4 @@
-"""Makes plans on the machine's cores, in worker processes that ask this one for each file.
+"""Calls a function on many items, in a worker process for each of the machine's cores.
 
 A worker is a new Python. `multiprocessing` would fork, which is not safe in a program with threads,
 or else run the caller's script again.
@@ -9,32 +9,26 @@ from __future__ import annotations
 import gc
 import math
 import os
+import pickle
 import subprocess
 import sys
-import threading
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from multiprocessing.connection import Connection, Pipe
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
+from vllm_patchkit.model.options import Progress
 from vllm_patchkit.operations.verify import toolkit
-from vllm_patchkit.operations.verify.questions import Ask, Job, Question
-from vllm_patchkit.planner.plan import Plan
-from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.runtime.errors import PatchkitError, Problem, SystemFailureError
+from vllm_patchkit.runtime.variables import setting
 
-if TYPE_CHECKING:
-    from vllm_patchkit.planner.linkcheck import Summaries
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _MOST_WORKERS = 8
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-# Work is counted in bytes of source. Up to this much takes less time than starting a worker.
-_WORK_WITHOUT_WORKERS = 500_000
-_WORK_PER_PLAN = 10_000
-_SUMMARISED_BYTES_KEPT = 24 << 20
-_SECONDS_TO_START = 60
 # A worker leaves Ctrl-C to its parent, and takes the parent's sys.path to load the same patchkit.
 _WORKER = f"""
 import signal, sys
@@ -43,9 +37,6 @@ sys.path[:] = sys.argv[2:]
 from {__name__} import serve
 serve(int(sys.argv[1]))
 """
-# In one process, threads plan one at a time: `ast.parse` is not safe in threads on Python 3.11,
-# and neither is `warnings.catch_warnings`.
-_PLANNING_LOCK = threading.Lock()
 
 
 def usable_cores() -> int:
@@ -59,98 +50,57 @@ def usable_cores() -> int:
     return min(cores, _MOST_WORKERS)
 
 
-class Workers:
-    """Runs the jobs of many threads. Workers start when there is enough to do."""
+def map_in_workers(
+    function: Callable[[_Item, Progress], _Result], items: Sequence[_Item], progress: Progress
+) -> list[_Result | PatchkitError]:
+    """The function's result for each item, in order. An error stands for one whose worker died.
 
-    def __init__(self) -> None:
-        self.cores = usable_cores()
-        self._free_cores = threading.Semaphore(self.cores)
-        self._lock = threading.Lock()
-        self._all: list[_Worker] = []
-        self._idle: list[_Worker] = []
-        self._work = 0
-        self._can_start = self.cores > 1 and bool(sys.executable) and not hasattr(sys, "frozen")
-        self._is_closed = False
+    `progress` is called in this process. So is the function, where no worker can start.
+    """
+    results: dict[int, _Result | PatchkitError] = {}
+    pending = deque(enumerate(items))
+    with ExitStack() as cleanup:
+        workers = _start_workers(function, min(len(items), usable_cores()), cleanup)
+        while workers:
+            ready = wait([worker.connection for worker in workers])
+            for worker in [each for each in workers if each.connection in ready]:
+                kind, value = worker.receive()
+                if kind == "progress":
+                    progress(*value)
+                    continue
+                if worker.index is not None:
+                    results[worker.index] = value
+                if kind == "died" or not pending:
+                    workers.remove(worker)
+                else:
+                    worker.begin(*pending.popleft())
+    for index, item in pending:
+        results[index] = function(item, progress)
+    return [results[index] for index in range(len(items))]
 
-    def run(self, job: Job, ask: Ask, size: int) -> Plan:
-        """The job's plan. `size` is that of its files. `ask` is called in the calling thread."""
-        with self._lock:
-            self._require_open()
-            self._work += size + _WORK_PER_PLAN
-            is_worth_a_worker = self._work > _WORK_WITHOUT_WORKERS
-        if is_worth_a_worker:
-            with self._free_cores, self._borrow_worker() as worker:
-                if worker:
-                    return worker.run(job, ask)
-        return self._run_here(job, ask)
 
-    def close(self) -> None:
-        """Ends the workers at once, whatever they are doing."""
-        with self._lock:
-            self._is_closed = True
-        for worker in self._all:
-            worker.end()
-
-    def _require_open(self) -> None:
-        if self._is_closed:
-            raise SystemFailureError(Problem("verify was interrupted", "run it again"))
-
-    @contextmanager
-    def _borrow_worker(self) -> Iterator[_Worker | None]:
-        """An idle worker or a new one, for one job. None if none can be started."""
-        worker = self._take_worker()
-        if worker and not worker.is_usable:
-            self._can_start = False
-            worker.end()
-            worker = None
-        if worker is None:
-            yield None
-            return
-        try:
-            yield worker
-        except BaseException:
-            worker.end()  # it may be in the middle of its job
-            raise
-        with self._lock:
-            self._idle.append(worker)
-
-    def _take_worker(self) -> _Worker | None:
-        with self._lock:
-            self._require_open()
-            if self._idle:
-                return self._idle.pop()
-            if self._can_start:
-                with suppress(OSError):  # such as a limit on the number of processes
-                    self._all.append(_Worker())
-                    return self._all[-1]
-        return None
-
-    @cached_property
-    def _summaries(self) -> Summaries:
-        return _new_summaries()
-
-    def _run_here(self, job: Job, ask: Ask) -> Plan:
-        """The job's plan, made in this process."""
-
-        def ask_unlocked(question: Question) -> Any:
-            """Lets another thread plan while this one waits for the network."""
-            self._require_open()
-            _PLANNING_LOCK.release()
-            try:
-                return ask(question)
-            finally:
-                _PLANNING_LOCK.acquire()
-
-        with _PLANNING_LOCK:
-            self._summaries.trim(_SUMMARISED_BYTES_KEPT)
-            return job.run(ask_unlocked, self._summaries)
+def _start_workers(function: object, count: int, cleanup: ExitStack) -> list[_Worker]:
+    """Up to `count` workers, which `cleanup` ends. With PATCHKIT_DEBUG, errors must rise here."""
+    if count < 2 or setting("debug") or not sys.executable or hasattr(sys, "frozen"):
+        return []
+    workers = []
+    # There may be a limit on processes, or a caller's own kind of path among the options.
+    with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+        job = pickle.dumps((toolkit.LOADED_TOOLKIT, function))
+        for _ in range(count):
+            workers.append(cleanup.enter_context(closing(_Worker())))
+    for worker in workers:
+        with suppress(OSError):  # `receive` finds out that it has died
+            worker.connection.send_bytes(job)
+    return workers
 
 
 class _Worker:
-    """One worker process, as its parent sees it."""
+    """One worker process, as its parent sees it. `index` is that of its item, once it has one."""
 
     def __init__(self) -> None:
-        self._connection, theirs = Pipe()
+        self.index: int | None = None
+        self.connection, theirs = Pipe()
         path = [*map(str, sys.path), str(toolkit.PACKAGE.parent)]
         with theirs:
             self._process = subprocess.Popen(
@@ -161,64 +111,40 @@ class _Worker:
                 pass_fds=[theirs.fileno()],
             )
 
-    @cached_property
-    def is_usable(self) -> bool:
-        """Whether it has started, and runs the same code as this process."""
+    def begin(self, index: int, item: object) -> None:
+        """Gives it an item to work on."""
+        self.index = index
+        with suppress(OSError):  # `receive` finds out that it has died
+            self.connection.send(item)
+
+    def receive(self) -> tuple[str, Any]:
+        """Its next message: "ready", "progress", "result" or "died", with a value."""
         try:
-            if not self._connection.poll(_SECONDS_TO_START):
-                return False
-            return bool(self._connection.recv() == toolkit.LOADED_TOOLKIT)
+            kind, value = self.connection.recv()
         except (EOFError, OSError):
-            return False
+            reason = f"a worker process ended in the middle of a target ({self._process.wait()})"
+            remedy = "run again; if memory ran out, allow fewer cores, as with `taskset -c 0`"
+            return "died", SystemFailureError(Problem(reason, remedy))
+        return kind, value
 
-    def run(self, job: Job, ask: Ask) -> Plan:
-        """Sends the job, and answers the worker's questions until it sends the plan."""
-        reply = self._exchange(job)
-        while isinstance(reply, Question):
-            reply = self._exchange(ask(reply))
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
-    def end(self) -> None:
+    def close(self) -> None:
+        """Ends it at once, whatever it is doing."""
         self._process.kill()
         self._process.wait()
-
-    def _exchange(self, message: object) -> Question | Plan | Exception:
-        try:
-            self._connection.send(message)
-            reply: Question | Plan | Exception = self._connection.recv()
-        except (EOFError, OSError):
-            self.end()
-            reason = f"a worker process ended in the middle of a plan ({self._process.returncode})"
-            remedy = "run again; if memory ran out, allow fewer cores, as with `taskset -c 0`"
-            raise SystemFailureError(Problem(reason, remedy)) from None
-        return reply
+        self.connection.close()
 
 
 def serve(descriptor: int) -> None:
     """The main function of a worker. It ends with an error when its parent is gone."""
     gc.set_threshold(100_000)  # syntax trees have many objects, and leave no garbage
     connection = Connection(descriptor)
-    summaries = _new_summaries()
+    parents_toolkit, function = connection.recv()
+    if parents_toolkit != toolkit.LOADED_TOOLKIT:
+        return  # another version has been installed since the parent started
 
-    def ask(question: Question) -> Any:
-        connection.send(question)
-        return connection.recv()
+    def progress(*arguments: object) -> None:
+        connection.send(("progress", arguments))
 
-    connection.send(toolkit.LOADED_TOOLKIT)
+    connection.send(("ready", None))
     while True:
-        job = connection.recv()
-        try:
-            connection.send(job.run(ask, summaries))
-        except Exception as error:  # noqa: BLE001 (the parent raises it)
-            error.add_note(f"In a worker process:\n{traceback.format_exc()}")
-            connection.send(error)
-        summaries.trim(_SUMMARISED_BYTES_KEPT)
-
-
-def _new_summaries() -> Summaries:
-    # Imported late, since a run that finds every verdict in the cache needs no link check.
-    from vllm_patchkit.planner.linkcheck import Summaries
-
-    return Summaries()
+        connection.send(("result", function(connection.recv(), progress)))

@@ -9,7 +9,6 @@ This file compares the trees before and after the change, and keeps the faults t
     impact.py       which unchanged files must be checked too
     resolver.py     what a name stands for, through imports and base classes
     sources.py      the modules of one tree
-    summaries.py    the summaries made so far, by their source
     summary.py      what is kept of each file
     summarise.py    makes that summary, with walker.py, definitions.py, import_time.py,
                     early_uses.py and probes.py
@@ -27,12 +26,11 @@ from vllm_patchkit.planner.linkcheck.members import MemberSearch
 from vllm_patchkit.planner.linkcheck.resolver import FoundClass
 from vllm_patchkit.planner.linkcheck.rules import Fault, ReferenceChecker, cycle_fault, file_faults
 from vllm_patchkit.planner.linkcheck.sources import Sources, checked_packages
-from vllm_patchkit.planner.linkcheck.summaries import Summaries
 from vllm_patchkit.planner.linkcheck.summary import Class, Module, Reference
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Finding", "Summaries", "checked_packages", "link_check"]
+__all__ = ["Finding", "checked_packages", "link_check"]
 
 _LONGEST_EXCERPT = 160
 
@@ -59,26 +57,19 @@ class Finding(NamedTuple):
         return f"waived by link_check_allows: {place}: {self.problem.message}"
 
 
-def link_check(
-    before: Tree,
-    after: Tree,
-    changed: Collection[str],
-    summaries: Summaries | None = None,
-) -> list[Finding]:
+def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[Finding]:
     """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
-    findings = _Comparison(before, after, changed, summaries or Summaries()).findings()
+    findings = _Comparison(before, after, changed).findings()
     return sorted(findings, key=lambda each: (each.problem.file or "", each.problem.line or 0))
 
 
 class _Comparison:
     """Applies the rules to the tree after a change, and leaves out the faults of the one before."""
 
-    def __init__(
-        self, before: Tree, after: Tree, changed: Collection[str], summaries: Summaries
-    ) -> None:
+    def __init__(self, before: Tree, after: Tree, changed: Collection[str]) -> None:
         self._changed = dict.fromkeys(sorted(changed))  # an ordered set
-        self._after = Sources(after, self._changed, summaries)
-        self._before = Sources(before, self._changed, summaries, share_with=self._after)
+        self._after = Sources(after, self._changed)
+        self._before = Sources(before, self._changed, share_with=self._after)
         self._new_checker = ReferenceChecker(self._after, self._was_removed)
         self._old_checker = ReferenceChecker(self._before)
         self._members = MemberSearch(self._after, self._new_checker.classes)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.planner.linkcheck.resolver import Missing
 from vllm_patchkit.planner.linkcheck.sources import Sources
+from vllm_patchkit.planner.linkcheck.summarise import read_import_time, read_imports
 from vllm_patchkit.planner.linkcheck.summary import ANY_NAME, ImportTime, Link, Position, Step
 
 _DEEPEST_IMPORT = 150  # at about this depth, Python itself runs out of stack
@@ -119,8 +120,8 @@ class ImportGraph:
             self._texts[path] = self._sources.read(path) or b""
         source = self._texts.get(path, b"")
         if imports_only:
-            return self._sources.summaries.imports(path, source, self._sources.packages)
-        return self._sources.summaries.import_time(path, source, self._sources.packages)
+            return read_imports(path, source, self._sources.packages)
+        return read_import_time(path, source, self._sources.packages)
 
 
 def _reachable(start: str, neighbours: Callable[[str], set[str]]) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from vllm_patchkit.planner.linkcheck.summaries import Summaries
+from vllm_patchkit.planner.linkcheck.summarise import summarise
 from vllm_patchkit.planner.linkcheck.summary import Module, module_name, top_package
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.record import Record
@@ -25,12 +25,10 @@ class Sources:
         self,
         tree: Tree,
         changed: Collection[str],
-        summaries: Summaries,
         share_with: Sources | None = None,
     ) -> None:
         self.changed = changed
-        self.packages = checked_packages(changed)
-        self.summaries = summaries
+        self.packages = frozenset(checked_packages(changed))
         self._tree = tree
         self._share_with = share_with
         self._record = Record(tree)
@@ -62,7 +60,7 @@ class Sources:
                 self._modules[path] = None
             else:
                 is_changed = path in self.changed
-                self._modules[path] = self.summaries.module(path, source, self.packages, is_changed)
+                self._modules[path] = summarise(path, source, self.packages, is_changed)
         return self._modules[path]
 
     def changed_modules(self) -> Iterator[Module]:

@@ -6,6 +6,7 @@ import ast
 import builtins
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from vllm_patchkit.edits.python.compiling import size_fault
@@ -35,6 +36,7 @@ from vllm_patchkit.planner.linkcheck.summary import (
 )
 from vllm_patchkit.planner.linkcheck.walker import SUPER_CALL, Scope, ScopeKind, Use, Walker
 
+_FILES_KEPT = 1024  # `verify` makes many checks, which read the same files
 _ALWAYS_DEFINED = (
     set(dir(builtins))
     # Python sets these in a module or in a class.
@@ -62,7 +64,8 @@ def parse(source: bytes) -> ast.Module | None:
         return None
 
 
-def read_import_time(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+@lru_cache(maxsize=_FILES_KEPT)
+def read_import_time(path: str, source: bytes, packages: frozenset[str]) -> ImportTime:
     """What the file does at import time. It does nothing if it cannot be parsed."""
     tree = parse(source)
     if tree is None:
@@ -70,7 +73,8 @@ def read_import_time(path: str, source: bytes, packages: Collection[str]) -> Imp
     return import_time_of(path, tree, packages)
 
 
-def read_imports(path: str, source: bytes, packages: Collection[str]) -> ImportTime:
+@lru_cache(maxsize=_FILES_KEPT)
+def read_imports(path: str, source: bytes, packages: frozenset[str]) -> ImportTime:
     """A quicker `read_import_time`, in which only the imports can be relied on.
 
     It cuts out the functions before parsing. If what is left does not parse, as when a string
@@ -81,14 +85,18 @@ def read_imports(path: str, source: bytes, packages: Collection[str]) -> ImportT
     return read_import_time(path, source, packages)
 
 
+@lru_cache(maxsize=_FILES_KEPT)
 def summarise(
-    path: str, source: bytes, tree: ast.Module, packages: Collection[str], is_changed: bool
-) -> Module:
-    """The summary of a file, whose source parses as `tree`.
+    path: str, source: bytes, packages: frozenset[str], is_changed: bool
+) -> Module | None:
+    """The summary of a file, or None if it cannot be parsed.
 
     References that lead out of `packages` are left out, since they cannot be checked. The order of
     the statements is looked at only in a changed file.
     """
+    tree = parse(source)
+    if tree is None:
+        return None
     walker = Walker(path)
     walker.walk(tree)
 

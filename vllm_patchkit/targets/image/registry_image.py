@@ -14,7 +14,7 @@ from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.builds import normal_arch
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.files import ONLY_VLLM
+from vllm_patchkit.runtime.files import ONLY_VLLM, digest
 from vllm_patchkit.runtime.images import ImageName
 from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container, Finding, this_machine
@@ -76,7 +76,16 @@ def open_image(
         tree.expect(packages, projects)
         image = Finding(reference.name, "the target's name")
         hook_python = partial(find_hook_python, root, container, site)
-        yield Target(tree, container, image, python=python_of(site), hook_python=hook_python)
+        # What the tree lists depends on the packages that it was told to expect.
+        contents = [[blob.digest for blob in blobs], site, server, sorted({*packages, *projects})]
+        yield Target(
+            tree,
+            container,
+            image,
+            python=python_of(site),
+            fingerprint=digest(ascii(contents).encode()),
+            hook_python=hook_python,
+        )
 
 
 def parse_reference(text: str) -> Reference:

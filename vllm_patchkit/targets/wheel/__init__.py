@@ -34,7 +34,7 @@ def open_release(
     with Client(certificates=settings.certificates) as client:
         link = release_wheel(project, version, arch, settings.sources, client)
         with open_wheel(link, client, progress) as wheel:
-            yield Target(wheel, holds_other_packages=False)
+            yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())
 
 
 @contextmanager
@@ -47,4 +47,4 @@ def open_commit(commit: str, arch: str | None, progress: Progress) -> Iterator[T
     with Client() as client:
         link = commit_wheel(commit, arch, client)
         with open_wheel(link, client, progress) as wheel:
-            yield Target(wheel, holds_other_packages=False)
+            yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())

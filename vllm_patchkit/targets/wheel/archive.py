@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import File
+from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 
 _DAMAGE_ERRORS = (
@@ -81,6 +81,14 @@ class Wheel:
     def names(self, folder: str) -> list[str]:
         """The sorted names in the folder. Those of folders end in a slash."""
         return self._index.names(folder)
+
+    def fingerprint(self) -> str:
+        """A hash of each file's path, CRC, size and mode. RECORD, with all hashes, is one file."""
+        rows = [
+            (path, member.CRC, member.file_size, member.external_attr)
+            for path, member in self._members.items()
+        ]
+        return digest(ascii(rows).encode())
 
     def size(self, path: str) -> int:
         """The size of the file when it is unpacked."""

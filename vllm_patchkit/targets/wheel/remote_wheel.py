@@ -14,7 +14,7 @@ from vllm_patchkit.download.client import Client, failure
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, digest
-from vllm_patchkit.runtime.trees import LARGEST_FILE, Tree, too_large
+from vllm_patchkit.runtime.trees import LARGEST_FILE, too_large
 from vllm_patchkit.targets.wheel.archive import DamagedWheelError, Wheel
 from vllm_patchkit.targets.wheel.pages import Link
 from vllm_patchkit.targets.wheel.remote_file import ChangedError, RemoteFile, Span, SparseFile
@@ -31,7 +31,7 @@ _SINGLE_REQUESTS_IN_BATCH = 3
 
 
 @contextmanager
-def open_wheel(link: Link, client: Client, progress: Progress) -> Iterator[Tree]:
+def open_wheel(link: Link, client: Client, progress: Progress) -> Iterator[Wheel | RemoteWheel]:
     """Opens the wheel that a link leads to, on a server or on this machine."""
     if path := link.address.path:
         with _open_local(path) as stream:
@@ -102,6 +102,10 @@ class RemoteWheel:
     def names(self, folder: str) -> list[str]:
         """The sorted names in the folder. Those of folders end in a slash."""
         return self._wheel.names(folder)
+
+    def fingerprint(self) -> str:
+        """A hash that stands for all the files."""
+        return self._wheel.fingerprint()
 
     def read(self, path: str) -> File | None:
         """The file at `path`, or None if there is none."""

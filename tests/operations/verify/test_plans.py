@@ -1,4 +1,4 @@
-"""`verify` remembers a verdict only for as long as all that it rests on stays the same."""
+"""`verify` uses a cached plan only for as long as all that it depends on stays the same."""
 
 import os
 import shutil
@@ -11,10 +11,9 @@ import pytest
 import vllm_patchkit
 from tests.support.catalogs import replace, replacing
 from tests.support.cli import run
-from tests.support.sites import Site
 from vllm_patchkit import Options
 from vllm_patchkit.download import cache
-from vllm_patchkit.operations.verify import questions, toolkit, verify
+from vllm_patchkit.operations.verify import plans, toolkit, verify, workers
 
 A, B = "vllm/a.py", "vllm/b.py"
 FILES = {A: "x = 1\ny = 2\n", B: "def helper(): ...\n"}
@@ -22,31 +21,33 @@ USE_HELPER = {"file": A, "append": "from vllm.b import helper"}
 
 
 class Verifier:
-    """Runs `verify` in this process, and counts the plans that are made afresh."""
+    """Runs `verify` in this process, on the site as a wheel, and counts the plans that it makes."""
 
     def __init__(self, site, catalog, tmp_path, monkeypatch):
         self.site, self.catalog, self.folder = site, catalog, tmp_path / "cache"
         self.made = 0
-        make_plan = questions.make_plan
+        make_plan = plans.make_plan
 
         def counted(*arguments):
             self.made += 1
             return make_plan(*arguments)
 
-        monkeypatch.setattr(questions, "make_plan", counted)
+        monkeypatch.setattr(plans, "make_plan", counted)
+        monkeypatch.setattr(workers, "usable_cores", lambda: 1)
         # The source may be edited while the tests run.
         monkeypatch.setattr(toolkit, "installed_toolkit", lambda: toolkit.LOADED_TOOLKIT)
 
     def document(self, *targets, **options):
         self.made = 0
         options = Options(catalogs=[self.catalog], builtin_catalog=False, **options)
-        return verify(targets or [self.site], options).to_json()
+        wheel = self.site.as_wheel(self.folder.with_name("site.whl"))
+        return verify(targets or [wheel], options).to_json()
 
-    def state(self, **options):
-        """The state of the patch p, after a check that a second run remembers all of it."""
+    def state(self, downloads=False, **options):
+        """The state of the patch p, after a check that a second run plans only for a download."""
         first = self.document(**options)
         assert self.document(**options) == first
-        assert self.made == 0
+        assert self.made == int(downloads)
         [result] = first["results"]
         return next(patch["state"] for patch in result["patches"] if patch["id"] == "p")
 
@@ -143,12 +144,32 @@ def test_what_record_lists_for_a_removal(either, site, catalog):
     assert either.state() != before
 
 
-def test_a_dist_info(either, site, catalog):
-    catalog.patch("p", replace("x = 1", "x = 2"), needs="six>=2")
-    site.install({"six.py": ""}, "2.0", project="six")
-    assert either.state() == "applies"
-    site.install({"six.py": ""}, "1.0", project="six")
-    assert either.state() == "conflict"
+def test_a_folder_is_always_planned_afresh(either, site):
+    either.document(site)
+    either.document(site)
+    assert either.made == 1
+    assert either.entries() == []
+
+
+def test_only_an_edited_patch_and_those_that_require_it_are_planned_again(verifier, catalog):
+    catalog.patch("q", replace("y = 2", "y = 3"))
+    catalog.patch("r", replace("y = 3", "y = 4"), requires="q")
+    verifier.document()
+    assert verifier.made == 3
+    catalog.patch("p", replace("x = 1", "x = 3"))
+    verifier.document()
+    assert verifier.made == 1
+    catalog.patch("q", replace("y = 2", "y = 5"))
+    verifier.document()
+    assert verifier.made == 2
+
+
+def test_a_changed_patch_that_is_selected_with_it(verifier, catalog):
+    catalog.patch("a", replace("y = 2", "y = 3"))
+    catalog.manifest("m", ["a", "p"], versions=">=1")
+    assert verifier.state() == "applies"
+    catalog.patch("a", replace("x = 1", "x = 5"))
+    assert verifier.state() == "conflict"
 
 
 def test_the_version_where_no_dist_info_has_it(either, site, catalog):
@@ -181,10 +202,10 @@ def test_a_local_overlay(either, catalog):
 
 def test_an_overlay_that_no_hash_pins(verifier, catalog, monkeypatch):
     catalog.patch("p", {"file": A, "overlay": f"github:a/b@{'a' * 40}", **replacing(FILES[A])})
-    assert verifier.state() == "unknown"
+    assert verifier.state(downloads=True) == "unknown"
     for content, state in ((b"x = 2\n", "applies"), (b"x = nothing\n", "conflict")):
         monkeypatch.setattr(cache, "cached", lambda *_, content=content: content)
-        assert verifier.state(patches=["p"]) == state
+        assert verifier.state(downloads=True, patches=["p"]) == state
 
 
 def test_a_failed_download_is_not_remembered(verifier, catalog, monkeypatch):
@@ -195,25 +216,7 @@ def test_a_failed_download_is_not_remembered(verifier, catalog, monkeypatch):
     monkeypatch.setattr(cache, "cached", refuse)
     assert verifier.document(patches=["p"])["error"]["exit_code"] == 4
     monkeypatch.setattr(cache, "cached", lambda *_: b"x = 2\n")
-    assert verifier.state(patches=["p"]) == "applies"
-
-
-def test_a_file_that_changes_in_the_middle_of_a_plan(verifier, site, catalog, monkeypatch):
-    answer = questions.Answerer.answer
-
-    def then_change(self, question):
-        found = answer(self, question)
-        if question == ("shipped", A):
-            site.write(A, "x = 1\n")
-        return found
-
-    site.install({A: "x = 2\n"})
-    with monkeypatch.context() as patched:
-        patched.setattr(questions.Answerer, "answer", then_change)
-        verifier.document()
-    site.install({A: "x = 2\n"})
-    assert verifier.document()["results"][0]["patches"][0]["state"] == "fixed"
-    assert verifier.made == 1
+    assert verifier.state(downloads=True, patches=["p"]) == "applies"
 
 
 def test_the_lock_is_checked_although_the_plan_is_remembered(verifier, site, catalog):
@@ -223,12 +226,6 @@ def test_the_lock_is_checked_although_the_plan_is_remembered(verifier, site, cat
     assert verifier.state() == "applies"
     assert verifier.document()["results"][0]["lock_problems"]
     assert verifier.made == 0
-
-
-def test_releases_with_the_same_file_share_one_plan(verifier, site, tmp_path):
-    other = Site(tmp_path / "other").install({**FILES, B: ""}, "9.1")
-    verifier.document(site, other)
-    assert verifier.made == 1
 
 
 def test_the_settings_of_python(verifier):
@@ -276,7 +273,8 @@ def test_a_change_of_the_source_in_real_processes(site, catalog, tmp_path):
     shutil.copytree(Path(vllm_patchkit.__file__).parent, copy)
     site.install({A: "x = 2\n"})
     catalog.patch("p", replace("x = 1", "x = 2"))
-    words = ["verify", site, "--no-builtin-catalog", "--catalog", catalog, "--details"]
+    wheel = site.as_wheel(tmp_path / "v.whl")
+    words = ["verify", wheel, "--no-builtin-catalog", "--catalog", catalog, "--details"]
     command = [sys.executable, "-m", "vllm_patchkit", *words]
     run(*command, cwd=copy.parent).exits(0).says("this very change")
     assert list((tmp_path / "cache/verdicts-1").iterdir())
@@ -332,18 +330,18 @@ def test_an_entry_is_private_and_anothers_is_not_believed(verifier, monkeypatch)
     assert verifier.made == 1
 
 
-def test_no_entry_holds_the_token_in_an_overlays_address(verifier, catalog, monkeypatch):
+def test_no_entry_holds_the_token_in_an_overlays_address(verifier, catalog):
     source = "https://127.0.0.1/a.py?token=secret"
     catalog.patch(
         "p",
         {"file": A, "overlay": source, "sha256": cache.digest(b"x = 2\n"), **replacing(FILES[A])},
     )
-    monkeypatch.setattr(cache, "cached", lambda *_: b"x = 2\n")
-    assert verifier.state(patches=["p"]) == "applies"
+    verifier.site.install({A: "x = 2\n"})  # so nothing is downloaded, and the plan is stored
+    assert verifier.state(patches=["p"]) == "fixed"
     assert not any(b"secret" in entry.read_bytes() for entry in verifier.entries())
 
 
-def test_the_limit_evicts_verdicts_but_not_the_users_files(verifier, catalog, monkeypatch):
+def test_the_limit_evicts_plans_but_not_the_users_files(verifier, catalog, monkeypatch):
     verifier.state()
     [first] = verifier.entries()
     notes = first.with_name("notes.txt")
