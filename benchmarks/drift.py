@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.authoring.derive import drifting, verdicts, workarounds
 from tests.authoring.derive.drifting import Case
 from tests.support.releases import release
-from vllm_patchkit.catalog.writing import to_toml
+from vllm_patchkit.catalog.toml_text import to_toml
 
 FALSELY_FIXED = "falsely fixed"
 OUTCOMES = ["conflict", "applies", "truly fixed", FALSELY_FIXED]

@@ -3,14 +3,11 @@
 import tomllib
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.support.catalogs import replace
 from tests.support.cli import on, patchkit
 from tests.support.sites import Site
-from vllm_patchkit.catalog.writing import to_toml
 
 A = "vllm/a.py"
 
@@ -146,13 +143,6 @@ def test_pin_writes_nothing_when_it_fails(command, site, catalog, words, code, r
 
 def test_pin_needs_a_catalog(site):
     patchkit("pin", site, "--like", "release-0.24", "--name", "new").exits(2).says("--catalog")
-
-
-@settings(derandomize=True, deadline=None, database=None)
-@given(st.text() | st.text("'\"\\\n\r\t a\x7f"))
-def test_users_text_stays_text_in_toml(text):
-    values = {"a": text, "list": [text] * 9, "table": {text: {"b": text}}, "rows": [{"c": text}]}
-    assert tomllib.loads(to_toml(values)) == values
 
 
 def test_users_text_stays_text_in_markdown(command, site, catalog, tmp_path):

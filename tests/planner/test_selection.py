@@ -6,7 +6,7 @@ from tests.support.catalogs import CatalogFolder
 from vllm_patchkit import NoManifestError, Options, UsageError, load_catalog, status
 from vllm_patchkit.planner.selection import select
 from vllm_patchkit.runtime.trees import Directory
-from vllm_patchkit.targets.identity import Container, Finding, identify
+from vllm_patchkit.targets.identity import Container, Fact, identify
 
 IMAGE, COMMIT = "me/vllm:tag", "abcdef123"
 MATCHES = {
@@ -140,6 +140,6 @@ def test_wrong_options_are_refused(chosen, catalog, options, reason):
 def test_every_hint_of_the_container_is_tried(site, catalog, labels):
     catalog.manifest("arm", [], images=["vllm/vllm-openai:arm"], arch="aarch64")
     catalog.manifest("good", [], images=["vllm/vllm-openai:good"])
-    container = Container(Finding("x86_64", "the test"), labels=labels)
+    container = Container(Fact("x86_64", "the test"), labels=labels)
     identity = identify(Directory(str(site.root)), container)
     assert select(load_catalog([catalog], False), identity, Options()).manifest.name == "good"

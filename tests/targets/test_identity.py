@@ -9,10 +9,10 @@ from tests.support.sites import Site
 from vllm_patchkit.runtime.images import same_image
 from vllm_patchkit.runtime.provenance import enroot_labels
 from vllm_patchkit.runtime.trees import Directory
-from vllm_patchkit.targets.identity import Container, Finding, identify
+from vllm_patchkit.targets.identity import Container, Fact, identify
 
 IMAGE, DIGEST = "vllm/vllm-openai:m3-x86_64-13.0.1-7a67223", "ab" * 32
-MACHINE = Finding("s390x", "this machine")
+MACHINE = Fact("s390x", "this machine")
 
 
 def identity_of(site, **said):

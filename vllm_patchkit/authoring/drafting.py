@@ -10,7 +10,7 @@ from typing import Any
 
 from vllm_patchkit.authoring.change import Change, listed
 from vllm_patchkit.authoring.derive import derive
-from vllm_patchkit.catalog.writing import to_toml
+from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.diff.writing import file_diff
 from vllm_patchkit.edits.overlay import Overlay

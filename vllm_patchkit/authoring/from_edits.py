@@ -27,7 +27,7 @@ from vllm_patchkit.runtime.store.formats import BASELINES, read_state
 from vllm_patchkit.runtime.trees import Layered, Tree, walk
 from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.base import Target
-from vllm_patchkit.targets.wheel import open_release
+from vllm_patchkit.targets.wheel.published import open_release
 
 _GIVE_BASE = "name an unedited copy of this very build with --base TARGET"
 

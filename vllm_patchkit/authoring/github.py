@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 from vllm_patchkit.catalog.overlays import github_address
 from vllm_patchkit.download.addresses import is_secure
-from vllm_patchkit.download.client import Client, Stream, TransientError, failure, retry_after
+from vllm_patchkit.download.client import Client, Stream, retry_after
+from vllm_patchkit.download.failures import TransientError, failure
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.overlay import LARGEST_OVERLAY
 from vllm_patchkit.runtime.errors import Problem, UsageError

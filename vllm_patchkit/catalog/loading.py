@@ -65,7 +65,7 @@ def load_catalog(folders: Iterable[str | os.PathLike[str]] = (), builtin: bool =
     layers = [Path(os.path.expanduser(folder)) for folder in folders]
     if builtin:
         layers.insert(0, builtin_folder())
-    loader = _Loader()
+    loader = _CatalogLoader()
     shipped = Catalog()
     for layer, folder in enumerate(layers):
         loader.add_folder(folder, layer)
@@ -87,7 +87,7 @@ def _kept(first: dict[str, _Entry], final: dict[str, _Entry]) -> tuple[str, ...]
     return tuple(name for name, entry in first.items() if final[name] is entry)
 
 
-class _Loader:
+class _CatalogLoader:
     """Builds one catalog from several folders, and collects the problems of them all."""
 
     def __init__(self) -> None:
@@ -186,7 +186,7 @@ class _Loader:
         # If it were skipped, an earlier catalog's entries would silently stand in for its own.
         if os.path.islink(path) and not os.path.exists(path):
             message = f"is a link to {os.readlink(path)}, which does not exist"
-            self._fail(path, message, "mend the link, or mount the folder that it points to")
+            self._fail(path, message, "correct the link, or mount the folder that it points to")
         return False
 
     def _check_name(self, name: str, path: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.model.lock import LockedBuild, LockedSelection
 from vllm_patchkit.model.table import FORMAT, Table
 
@@ -30,8 +31,6 @@ def read_lock(table: Table) -> list[LockedBuild]:
 
 def lock_text(builds: Iterable[LockedBuild]) -> str:
     """The text of a lock with these entries, sorted so that a review shows only what changed."""
-    from vllm_patchkit.catalog.writing import to_toml
-
     tables = []
     for build in sorted(builds, key=lambda build: build.key):
         profiles = {name: _as_table(build.profiles[name]) for name in sorted(build.profiles)}

@@ -1,8 +1,9 @@
 """Lets one command at a time write a catalog, and makes its writes all or nothing.
 
-A command locks the catalog's journal before it reads the catalog. It notes there what it will
-write, writes it, and deletes the journal. So a journal with content is that of a run that died: the
-same job takes that run back and starts anew, and any other job finishes it first.
+The catalog's journal is also its mutex (flock), which a command takes before it reads the catalog.
+It notes there what it will write, writes it, and deletes the journal. So a journal with content is
+that of a run that died: the same job takes that run back and starts anew, and any other job
+finishes it first.
 """
 
 from __future__ import annotations
@@ -48,13 +49,13 @@ class Transaction:
         self._planned: dict[Path, _Content] = {}
         self._new_folders: list[Path] = []
         self._descriptor = -1
-        self._lock_error: OSError | None = None
+        self._mutex_error: OSError | None = None
 
     def __enter__(self) -> Self:
         try:
-            self._lock()
-        except OSError as error:  # A command that has nothing to write needs no lock.
-            self._lock_error = error
+            self._take_mutex()
+        except OSError as error:  # A command that has nothing to write needs no mutex.
+            self._mutex_error = error
             return self
         try:
             self._recover()
@@ -96,8 +97,8 @@ class Transaction:
         if not writes:
             return
         try:
-            if self._lock_error:
-                raise self._lock_error
+            if self._mutex_error:
+                raise self._mutex_error
             self._note(writes)
             self._finish(writes)
             self._journal.unlink()
@@ -109,8 +110,8 @@ class Transaction:
                 raise self._cannot_write(error) from error
             raise
 
-    def _lock(self) -> None:
-        """Waits for the lock. The kernel frees that of a command that is killed."""
+    def _take_mutex(self) -> None:
+        """Waits for the mutex. The kernel frees that of a command that is killed."""
         while True:
             folders = [self._catalog, *self._catalog.parents]
             self._new_folders = [each for each in folders if not each.exists()] or self._new_folders
@@ -133,7 +134,7 @@ class Transaction:
             self._descriptor = -1
 
     def _holds_journal(self) -> bool:
-        """Whether the open file is still the journal. A lock on a deleted one keeps nobody out."""
+        """Whether the open file is still the journal. Holding a deleted one keeps nobody out."""
         try:
             return os.path.samestat(os.fstat(self._descriptor), self._journal.stat())
         except FileNotFoundError:

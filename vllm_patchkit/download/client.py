@@ -27,17 +27,6 @@ from vllm_patchkit.download.failures import (
 )
 from vllm_patchkit.model.options import Progress, silent
 
-__all__ = [
-    "Client",
-    "Reply",
-    "Retries",
-    "Stream",
-    "TransientError",
-    "download",
-    "failure",
-    "retry_after",
-]
-
 ATTEMPTS = 4
 LONGEST_WAIT = 60.0
 _FIRST_WAIT = 0.25

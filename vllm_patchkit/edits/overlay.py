@@ -228,7 +228,7 @@ def _new_place(path: str, data: bytes, tree: Tree) -> str | None:
 
 def _misspelt(path: str, data: bytes, tree: Tree) -> str | None:
     """A file of the same folder with nearly this name, and much the same text."""
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # late, since only a conflict needs it
 
     if path.endswith(".json"):  # a new tuned config is a near copy of another, in name and text
         return None

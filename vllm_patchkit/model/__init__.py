@@ -1,1 +1,1 @@
-"""Plain values: patches, manifests, options, results and the names of builds."""
+"""Values: patches and their keys, edits, manifests, options, results and the names of builds."""

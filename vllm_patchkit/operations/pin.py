@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog, to_toml
+from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
 from vllm_patchkit.edits.overlay import downloads_of
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent

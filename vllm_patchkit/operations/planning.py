@@ -54,7 +54,7 @@ from vllm_patchkit.runtime.trees import Directory, Tree
 from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import (
-    Finding,
+    Fact,
     Install,
     identify,
     this_container,
@@ -171,12 +171,12 @@ def catalog_for(options: Options) -> Catalog:
     return catalog
 
 
-def given_image(options: Options) -> Finding | None:
+def given_image(options: Options) -> Fact | None:
     """The image that the user has named, with --image or with its variable."""
     variable = variable_for("image")
     for source, text in (("--image", options.image), (variable, os.environ.get(variable))):
         if image := without_login((text or "").strip()):
-            return Finding(image, source)
+            return Fact(image, source)
     return None
 
 

@@ -30,7 +30,7 @@ from vllm_patchkit.srtctl.scripts import (
     variables_warning,
     visibility_problems,
 )
-from vllm_patchkit.targets.identity import Finding
+from vllm_patchkit.targets.identity import Fact
 
 Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
 
@@ -82,7 +82,7 @@ class SetupScript:
         """
         image = self._choices.text("image")
         if image and not request.target.image and not self._contradicting_name(image, request):
-            target = replace(request.target, image=Finding(image, "the bundle's --image"))
+            target = replace(request.target, image=Fact(image, "the bundle's --image"))
             return replace(request, target=target)
         return request
 

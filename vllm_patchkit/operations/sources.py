@@ -26,7 +26,7 @@ from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.srtctl.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 from vllm_patchkit.targets import open_target
-from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Finding, given_arch
+from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Fact, given_arch
 
 Result = TypeVar("Result")
 
@@ -199,9 +199,9 @@ def _refuse_contradicting_names(source: TargetSource, options: Options) -> None:
             raise NoManifestError(Problem(message, remedy))
 
 
-def _arch_of_recipe(source: TargetSource) -> Finding | None:
+def _arch_of_recipe(source: TargetSource) -> Fact | None:
     if source.image and source.image.arch:
-        return Finding(source.image.arch, f"{RECIPE_GPU} {source.image.gpu_type}")
+        return Fact(source.image.arch, f"{RECIPE_GPU} {source.image.gpu_type}")
     return None
 
 
@@ -213,7 +213,7 @@ def _with_arch_of_recipe(container: Container, source: TargetSource) -> Containe
     return container
 
 
-def _image_by_file_or_alias(source: TargetSource, catalog: Catalog) -> Finding | None:
+def _image_by_file_or_alias(source: TargetSource, catalog: Catalog) -> Fact | None:
     """The image that the source's file or alias is named after.
 
     Those may be called anything, so only an image that a manifest knows counts.
@@ -227,5 +227,5 @@ def _image_by_file_or_alias(source: TargetSource, catalog: Catalog) -> Finding |
     for name, where in names.items():
         for image in known:
             if same_image(name, image):
-                return Finding(image, where)
+                return Fact(image, where)
     return None

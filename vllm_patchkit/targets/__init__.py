@@ -41,11 +41,11 @@ def open_target(
     """
     kind, _, rest = name.partition(":")
     if kind == "pypi":
-        from vllm_patchkit.targets.wheel import open_release
+        from vllm_patchkit.targets.wheel.published import open_release
 
         return open_release(rest.strip(), arch, progress)
     if kind == "commit":
-        from vllm_patchkit.targets.wheel import open_commit
+        from vllm_patchkit.targets.wheel.published import open_commit
 
         return open_commit(rest.strip(), arch, progress)
     if name.startswith(DOCKER_SCHEME):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vllm_patchkit.runtime.trees import Tree
-from vllm_patchkit.targets.identity import Container, Finding, Install, this_machine
+from vllm_patchkit.targets.identity import Container, Fact, Install, this_machine
 
 
 def _unknown_python() -> str | None:
@@ -23,7 +23,7 @@ class Target:
     # An image's architecture, variables and labels. Other kinds get this machine's architecture.
     container: Container = field(default_factory=lambda: Container(this_machine()))
     # The name by which the user asked for it, if it is an image in a registry.
-    image: Finding | None = None
+    image: Fact | None = None
     # False for a wheel, which says nothing about the packages beside vLLM.
     holds_other_packages: bool = True
     # The version of the Python that it is installed for, such as "3.12", where that is known.

@@ -34,7 +34,7 @@ _UNSET_IMAGE_TAG = "local/vllm-openai:dev"
 _WHEEL_TAG = re.compile(rf"(?m)^Tag:.*_({'|'.join(ARCHITECTURES)}|arm64|amd64)\s*$")
 
 
-class Finding(NamedTuple):
+class Fact(NamedTuple):
     """One part of an identity, and where it was read."""
 
     value: str
@@ -52,16 +52,16 @@ class Install(NamedTuple):
 class Container:
     """What a container says of itself: its architecture, environment variables and labels."""
 
-    machine: Finding
+    machine: Fact
     variables: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     user: str = ""  # the name or number that an image runs as, if it says
     build_steps: tuple[str, ...] = ()  # the commands that made an image's layers, if it says
 
 
-def this_machine() -> Finding:
+def this_machine() -> Fact:
     """The architecture of the machine that this process runs on."""
-    return Finding(normal_arch(os.uname().machine), MACHINE)
+    return Fact(normal_arch(os.uname().machine), MACHINE)
 
 
 def this_container() -> Container:
@@ -69,20 +69,20 @@ def this_container() -> Container:
     return Container(this_machine(), os.environ, own_labels())
 
 
-def given_arch(arch: str | None) -> Finding | None:
+def given_arch(arch: str | None) -> Fact | None:
     """The value of --arch in its normal spelling. An unknown architecture is a UsageError."""
     if arch is None:
         return None
     if normal_arch(arch) not in ARCHITECTURES:
         remedy = f"give one of {', '.join(ARCHITECTURES)}"
         raise UsageError(Problem(f"--arch {arch!r} is not an architecture", remedy))
-    return Finding(normal_arch(arch), "--arch")
+    return Fact(normal_arch(arch), "--arch")
 
 
 def identify(
     tree: Tree,
     container: Container,
-    image: Finding | None = None,
+    image: Fact | None = None,
     arch: str | None = None,
     package: str = "vllm",
 ) -> Identity:
@@ -90,7 +90,7 @@ def identify(
 
     `image` and `arch` are what the user gave, and win over all that is read.
     """
-    version_text = Finding(_read_text(tree, version_file(package)), version_file(package))
+    version_text = Fact(_read_text(tree, version_file(package)), version_file(package))
     version = _assigned_string(version_text, "__version__")
     dist_info = _dist_info(tree, version, package)
     commit = (
@@ -103,14 +103,14 @@ def identify(
     if hints:
         image = hints[0]
 
-    findings = {
+    facts = {
         "version": version or dist_info,
         "commit": commit,
         "image": image,
         "arch": machine,
     }
-    values = {part: finding.value for part, finding in findings.items() if finding}
-    sources = {part: finding.source for part, finding in findings.items() if finding}
+    values = {part: fact.value for part, fact in facts.items() if fact}
+    sources = {part: fact.source for part, fact in facts.items() if fact}
     return Identity(
         version=values.get("version"),
         commit=values.get("commit"),
@@ -131,16 +131,16 @@ def _read_text(tree: Tree, path: str) -> str:
     return file.data.decode("utf-8-sig", "replace")
 
 
-def _assigned_string(version_text: Finding, name: str) -> Finding | None:
+def _assigned_string(version_text: Fact, name: str) -> Fact | None:
     """The string that the version file assigns to `name`, also as in `name = other = "1.0"`."""
     assignment = rf"""(?m)^(?:\w+ *= *)?{name} *(?::[^=\n]+)?=(?: *\w+ *=)? *["']([^"'\n]+)["']"""
     match = re.search(assignment, version_text.value)
     if match is None:
         return None
-    return Finding(match[1], version_text.source)
+    return Fact(match[1], version_text.source)
 
 
-def _dist_info(tree: Tree, version: Finding | None, package: str) -> Finding | None:
+def _dist_info(tree: Tree, version: Fact | None, package: str) -> Fact | None:
     """The version in the name of the package's dist-info, with that folder as its source.
 
     Of several such folders, only one that agrees with `version` counts.
@@ -149,30 +149,30 @@ def _dist_info(tree: Tree, version: Finding | None, package: str) -> Finding | N
     folders = dist_infos(tree, package) or dist_infos(tree, f"{package}_python")
     for folder, number in folders.items():
         if len(folders) == 1 or (version and number == version.value):
-            return Finding(number, folder)
+            return Fact(number, folder)
     return None
 
 
-def _commit_id(version_text: Finding) -> Finding | None:
+def _commit_id(version_text: Fact) -> Fact | None:
     """The commit that the version file gives as `__commit_id__`."""
     assigned = _assigned_string(version_text, "__commit_id__")
     if assigned and (commit := normal_commit(assigned.value)):
-        return Finding(commit, assigned.source)
+        return Fact(commit, assigned.source)
     return None
 
 
-def _commit_in_version(version: Finding | None) -> Finding | None:
+def _commit_in_version(version: Fact | None) -> Fact | None:
     """The commit in a version such as `0.1.dev1+gb6bbf29dd.d20260727`."""
     if version is None:
         return None
     _, _, local_version = version.value.partition("+")
     for part in local_version.split("."):
         if part.startswith("g") and (commit := normal_commit(part)):
-            return Finding(commit, f"the version in {version.source}")
+            return Fact(commit, f"the version in {version.source}")
     return None
 
 
-def _wheel_arch(tree: Tree, dist_info: Finding | None) -> Finding | None:
+def _wheel_arch(tree: Tree, dist_info: Fact | None) -> Fact | None:
     """The architecture in the tag of the wheel that vLLM was installed from."""
     if dist_info is None:
         return None
@@ -180,10 +180,10 @@ def _wheel_arch(tree: Tree, dist_info: Finding | None) -> Finding | None:
     tag = _WHEEL_TAG.search(_read_text(tree, path))
     if tag is None:
         return None
-    return Finding(normal_arch(tag[1]), path)
+    return Fact(normal_arch(tag[1]), path)
 
 
-def _image_hints(container: Container, commit: Finding | None) -> list[Finding]:
+def _image_hints(container: Container, commit: Fact | None) -> list[Fact]:
     """The names that the container gives its image; none if another vLLM was installed into it."""
     settings = {**container.labels, **container.variables}
     for key in _COMMIT_KEYS:
@@ -196,13 +196,13 @@ def _image_hints(container: Container, commit: Finding | None) -> list[Finding]:
         if image in ("", _UNSET_IMAGE_TAG) or _commits_differ(commit_in_tag(image), commit):
             continue
         for name in spellings_of_import(without_login(image)):
-            hints.append(Finding(name, f"the container's {key}"))
+            hints.append(Fact(name, f"the container's {key}"))
 
-    # Manifests name tags, so a digest or an image's id (`sha256:...` alone) is the last resort.
+    # Manifests name tags, so an image's digest or id (`sha256:...` alone) is the last resort.
     return sorted(hints, key=lambda hint: "sha256:" in hint.value)
 
 
-def _commits_differ(claimed: str | None, installed: Finding | None) -> bool:
+def _commits_differ(claimed: str | None, installed: Fact | None) -> bool:
     """Whether both commits are known, and are not the same."""
     if claimed is None or installed is None:
         return False

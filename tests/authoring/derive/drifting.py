@@ -12,7 +12,7 @@ import vllm_patchkit as patchkit
 from tests.authoring.derive import workarounds
 from tests.authoring.derive.sampling import MOST_CHANGED_LINES, Change
 from tests.authoring.derive.verdicts import PATCH_ID, options, verdict
-from vllm_patchkit.catalog.writing import to_toml
+from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.edits.diff.writing import file_diff
 from vllm_patchkit.runtime.files import File
 

@@ -8,7 +8,7 @@ import zipfile
 
 from tests.support.servers import Answer
 from vllm_patchkit.model.options import silent
-from vllm_patchkit.targets.wheel import open_release
+from vllm_patchkit.targets.wheel.published import open_release
 
 SOURCE = b"answer = 42\n"
 

@@ -8,7 +8,7 @@ from tests.targets.wheel.hosting import SOURCE, filename, make_wheel, read
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import SystemFailureError, UsageError
 from vllm_patchkit.targets.identity import this_machine
-from vllm_patchkit.targets.wheel import open_commit
+from vllm_patchkit.targets.wheel.published import open_commit
 
 COMMIT = "ab" * 20
 METADATA = f"/{COMMIT}/vllm/metadata.json"

@@ -8,7 +8,8 @@ from tests.targets.wheel.hosting import SOURCE, filename, make_wheel, noise, rea
 from vllm_patchkit.download.cache import cache_folder
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import SystemFailureError
-from vllm_patchkit.targets.wheel import open_release, remote_file, remote_wheel
+from vllm_patchkit.targets.wheel import remote_file, remote_wheel
+from vllm_patchkit.targets.wheel.published import open_release
 
 WHEEL = make_wheel()
 

@@ -6,7 +6,7 @@ from tests.support.cli import patchkit
 from tests.support.releases import wheel
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.trees import walk
-from vllm_patchkit.targets.wheel import open_release
+from vllm_patchkit.targets.wheel.published import open_release
 
 
 @pytest.fixture(scope="module")

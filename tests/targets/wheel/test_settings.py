@@ -57,6 +57,16 @@ def test_each_file(server, monkeypatch, tmp_path, path, text):
     assert url in [source.address.url for source in settings.index_settings().sources]
 
 
+def test_the_file_that_wins_is_the_one_that_wins_in_pip(monkeypatch, tmp_path):
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+    for number, folder in enumerate(["XDG_CONFIG_DIRS/pip", "HOME/.pip", "XDG_CONFIG_HOME/pip"]):
+        url = f"http://127.0.0.1:9/{number}"
+        write(tmp_path / folder / "pip.conf", f"[global]\nindex-url = {url}")
+    [source] = settings.index_settings().sources
+    listed = run(sys.executable, "-m", "pip", "config", "list")
+    listed.exits(0).says(f"global.index-url='{source.address.url}'")
+
+
 def test_local_folders(monkeypatch, tmp_path):
     write(tmp_path / "links" / filename(), WHEEL)
     write(tmp_path / "files" / filename("8.0"), make_wheel(b"8"))

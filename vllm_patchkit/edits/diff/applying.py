@@ -6,7 +6,7 @@ import glob
 from collections.abc import Iterable
 
 from vllm_patchkit.edits.diff.commits import apply_commits, changes_nothing, group_by_file
-from vllm_patchkit.edits.diff.paths import Scope
+from vllm_patchkit.edits.diff.paths import DiffScope
 from vllm_patchkit.edits.diff.values import FileDiff
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
@@ -36,7 +36,7 @@ def adds_what_it_deletes(entries: list[FileDiff], tree: Tree) -> bool:
     return all(changes_nothing(group, files_of(group, tree)) for group in group_by_file(entries))
 
 
-def finds_its_files(scope: Scope, tree: Tree) -> bool:
+def finds_its_files(scope: DiffScope, tree: Tree) -> bool:
     """Whether the tree has a place for each installed file of the diff: the file, or its folder."""
     if scope.build_inputs or not scope.installed:
         return False
@@ -57,7 +57,7 @@ def _is_listed(path: str, tree: Tree) -> bool:
     return name in tree.names(folder)
 
 
-def check_new_files(scope: Scope, tree: Tree, source: str) -> None:
+def check_new_files(scope: DiffScope, tree: Tree, source: str) -> None:
     """Raises ConflictError for a new file that may as well belong in vllm/."""
     remedy = 'add root = "vllm" if they belong in vLLM, and otherwise root = "."'
     for path in paths_of(scope.installed):
@@ -77,7 +77,7 @@ def paths_of(entries: Iterable[FileDiff]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for entry in entries for name in entry.names))
 
 
-def scope_problems(scope: Scope, source: str) -> list[Problem]:
+def scope_problems(scope: DiffScope, source: str) -> list[Problem]:
     """The problems that show in the paths alone: parts that cannot be applied, or nothing left."""
     problems = []
     for path in dict.fromkeys(scope.build_inputs):

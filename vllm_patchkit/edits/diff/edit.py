@@ -13,7 +13,7 @@ from vllm_patchkit.edits.diff import applying
 from vllm_patchkit.edits.diff.hunks import apply_hunks
 from vllm_patchkit.edits.diff.matching import FileLines
 from vllm_patchkit.edits.diff.parser import LARGEST_DIFF, parse
-from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, Scope, find_scope
+from vllm_patchkit.edits.diff.paths import FLASHINFER_DATA, DiffScope, find_scope
 from vllm_patchkit.edits.diff.survival import lines_survive
 from vllm_patchkit.edits.diff.values import FileDiff, MalformedError, matches_blob
 from vllm_patchkit.edits.python.duplicates import Duplicate
@@ -83,7 +83,7 @@ class Diff(TextEdit):
             table.fail("base_sha256 goes with an edit of one file", remedy)
         return edit
 
-    def parse(self) -> Scope:
+    def parse(self) -> DiffScope:
         """Its files, sorted into those to patch and the rest.
 
         Raises UsageError if it is malformed, or has a path that no patch may name.
@@ -208,7 +208,7 @@ class Diff(TextEdit):
 @lru_cache(maxsize=16)  # One run asks about the same diff several times.
 def _parse_text(
     text: bytes, exclude: tuple[str, ...], root: str | None, strip: int | None
-) -> Scope:
+) -> DiffScope:
     return find_scope(parse(text), exclude, root, strip)
 
 

@@ -13,7 +13,7 @@ from itertools import chain
 from keyword import kwlist
 
 from vllm_patchkit.edits.diff.headings import Outline
-from vllm_patchkit.edits.diff.matching import NO_NEWLINE, FileLines, HunkMatcher, Match
+from vllm_patchkit.edits.diff.matching import NO_NEWLINE, FileLines, HunkMatch, HunkMatcher
 
 # Any Python or C code has these words, so they say nothing about where a line stands.
 _COMMON_WORDS = """
@@ -54,7 +54,7 @@ class Evidence:
         kept = set(_leading_names(added)) & set(_leading_names(_lines_with(b"-", matcher)))
         return any(self._leading_name_counts[name] == 1 for name in kept)
 
-    def similar_line_nearby(self, matcher: HunkMatcher, match: Match) -> int | None:
+    def similar_line_nearby(self, matcher: HunkMatcher, match: HunkMatch) -> int | None:
         """A line near a result that has most of the names of a line which the hunk removes."""
         keys = self.file.keys
         removed = [_names([line]) for line in _lines_with(b"-", matcher)]
@@ -68,7 +68,7 @@ class Evidence:
                 return line
         return None
 
-    def drifted_old_code(self, matcher: HunkMatcher, match: Match, within: range) -> int | None:
+    def drifted_old_code(self, matcher: HunkMatcher, match: HunkMatch, within: range) -> int | None:
         """The first line of other code `within` that may be the hunk's own, in place of `match`.
 
         Such code has two thirds of the hunk's old lines or of its context.
@@ -92,7 +92,7 @@ class Evidence:
         return None
 
     def _other_occurrences(
-        self, keys: set[bytes], matcher: HunkMatcher, match: Match, within: range
+        self, keys: set[bytes], matcher: HunkMatcher, match: HunkMatch, within: range
     ) -> list[int]:
         """The lines, in order, that have one of these keys and are no part of the match."""
         lines = []
@@ -117,7 +117,7 @@ class Evidence:
                 yield range(last_seen[oldest], line + 1)
                 last_seen.clear()
 
-    def _has_near(self, keys: set[bytes], cluster: range, match: Match, distance: int) -> bool:
+    def _has_near(self, keys: set[bytes], cluster: range, match: HunkMatch, distance: int) -> bool:
         """Whether all these keys stand in or near the cluster, on its own side of the result."""
         start = max(cluster.start - distance, 0)
         stop = cluster.stop + distance

@@ -35,7 +35,7 @@ _LONGEST_C_LINE_READ = 400
 _STATEMENT = re.compile(rb"[ \t]*[A-Za-z_@}]")
 
 
-class Region(NamedTuple):
+class HeadingRegion(NamedTuple):
     """The lines at which a hunk may start, as ranges that are in order and do not overlap."""
 
     name: str  # that of the definition which the heading names
@@ -80,7 +80,7 @@ class Outline:
         self._ranges: dict[tuple[bytes, bool, int | None], list[range]] = {}
         self._texts: dict[bytes, set[bytes]] = {}
 
-    def region_of(self, hunk: Hunk, old_lines: list[bytes]) -> Region | None:
+    def region_of(self, hunk: Hunk, old_lines: list[bytes]) -> HeadingRegion | None:
         """Where the hunk may start. None if its heading names no definition that the file has."""
         if not hunk.heading or hunk.heading.endswith(b";") or hunk.heading in self._other_headings:
             return None
@@ -96,7 +96,7 @@ class Outline:
             self._ranges[key] = _merged(self._scope(found, indent) for found in definitions)
         if not self._ranges[key]:
             return None
-        return Region(self.name_for(hunk.heading), self._ranges[key])
+        return HeadingRegion(self.name_for(hunk.heading), self._ranges[key])
 
     def name_for(self, heading: bytes) -> str:
         """The name in a heading, for a message. A heading that is cut short stands for itself."""
@@ -217,7 +217,7 @@ class RegionFinder:
         self.changed_names: set[bytes] = set()
         self.changed_indent: int | None = None  # the least of their indents
 
-    def region_of(self, hunk: Hunk, old_lines: list[bytes]) -> Region | None:
+    def region_of(self, hunk: Hunk, old_lines: list[bytes]) -> HeadingRegion | None:
         """Where the next hunk may start, or None if it may start anywhere."""
         region = self.outline.region_of(hunk, old_lines)
         if self.changed_indent is None or not self._shares_definition_with_previous(hunk):
@@ -230,7 +230,7 @@ class RegionFinder:
         is_renamed = self.outline.name_in(hunk.heading) in self.changed_names
         indent = _indent_of_first_change(hunk)
         if is_renamed and (indent is None or indent > self.changed_indent):
-            return Region(self.outline.name_for(hunk.heading), [rest])
+            return HeadingRegion(self.outline.name_for(hunk.heading), [rest])
         return None
 
     def note_placed(self, hunk: Hunk, end: int) -> None:

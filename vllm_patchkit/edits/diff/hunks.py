@@ -10,7 +10,7 @@ from functools import cached_property
 from vllm_patchkit.edits.diff import messages
 from vllm_patchkit.edits.diff.evidence import Evidence, has_name
 from vllm_patchkit.edits.diff.headings import Outline, RegionFinder
-from vllm_patchkit.edits.diff.matching import FileLines, HunkMatcher, Match
+from vllm_patchkit.edits.diff.matching import FileLines, HunkMatch, HunkMatcher
 from vllm_patchkit.edits.diff.values import USUAL_CONTEXT, FileDiff, Hunk, matches_blob
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
@@ -67,7 +67,7 @@ def _apply_once(entry: FileDiff, data: bytes) -> bytes:
     if matches is None:
         is_other_version = bool(entry.old_blob) and not is_original
         outline = Outline(entry.name, file.keys)
-        matches = _Placer(file, outline, hunks, is_other_version, entry.needs_proof).place_all()
+        matches = _HunkPlacer(file, outline, hunks, is_other_version, entry.needs_proof).place_all()
     return _splice(file, hunks, matches)
 
 
@@ -84,7 +84,7 @@ def _changing_hunks(file: FileLines, hunks: tuple[Hunk, ...]) -> tuple[Hunk, ...
     return tuple(changing)
 
 
-def _splice(file: FileLines, hunks: tuple[Hunk, ...], matches: list[Match]) -> bytes:
+def _splice(file: FileLines, hunks: tuple[Hunk, ...], matches: list[HunkMatch]) -> bytes:
     """The file's bytes, with each hunk that is not applied yet made at its match."""
     output = [file.bom]
     line = 0
@@ -108,12 +108,14 @@ def _splice(file: FileLines, hunks: tuple[Hunk, ...], matches: list[Match]) -> b
 # Placing the hunks
 
 
-def _at_stated_lines(file: FileLines, hunks: tuple[Hunk, ...], applied: bool) -> list[Match] | None:
+def _at_stated_lines(
+    file: FileLines, hunks: tuple[Hunk, ...], applied: bool
+) -> list[HunkMatch] | None:
     """The matches at the hunks' own line numbers, for a file that has a hash from the diff.
 
     None if one is not there, which means that someone has edited the diff.
     """
-    matches: list[Match] = []
+    matches: list[HunkMatch] = []
     for hunk in hunks:
         line = hunk.new_start if applied else hunk.old_start
         match = HunkMatcher(hunk, file).match_at(line, applied)
@@ -123,7 +125,7 @@ def _at_stated_lines(file: FileLines, hunks: tuple[Hunk, ...], applied: bool) ->
     return matches
 
 
-class _Placer:
+class _HunkPlacer:
     """Places the hunks of a file from first to last, where the file may have changed since.
 
     `is_other_version` says that the diff's hashes show it to be made from other bytes.
@@ -147,7 +149,7 @@ class _Placer:
         self.shift = 0  # how many lines later than the diff says the code after it stands
         self.trusts_line_numbers = not is_other_version
 
-    def place_all(self) -> list[Match]:
+    def place_all(self) -> list[HunkMatch]:
         """One match for each hunk. Raises ConflictError, with a problem for each that has none."""
         matches = []
         problems: list[Problem] = []
@@ -168,7 +170,7 @@ class _Placer:
             raise ConflictError(*problems)
         return matches
 
-    def _place(self, index: int) -> Match:
+    def _place(self, index: int) -> HunkMatch:
         """The one match of a hunk: at the line where it is expected, or else where it has moved."""
         matcher = self.matchers[index]
         expected = matcher.hunk.old_start + self.shift
@@ -191,7 +193,7 @@ class _Placer:
             raise messages.conflict(matcher, reason, expected, messages.MORE_CONTEXT)
         return match
 
-    def _check_result(self, index: int, match: Match, has_moved: bool) -> None:
+    def _check_result(self, index: int, match: HunkMatch, has_moved: bool) -> None:
         """Raises ConflictError unless this match of a hunk's result proves that it is applied."""
         matcher = self.matchers[index]
         if matcher.could_be_unpatched(match):
@@ -212,25 +214,25 @@ class _Placer:
         if old_code is not None:
             raise messages.unproven_result(matcher, match, old_code)
 
-    def _may_be_in_place_by_chance(self, index: int, match: Match) -> bool:
-        """Whether a twin may have slid to the hunk's line. Among equal twins, the line decides."""
+    def _may_be_in_place_by_chance(self, index: int, match: HunkMatch) -> bool:
+        """Whether similar code may have slid to the hunk's line. Among copies, the line decides."""
         matcher = self.matchers[index]
         if self.trusts_line_numbers or matcher.is_anchored:
             return False
         room = self._room_for(index, match)
         return len(matcher.matches_within(room.start, room.stop)) == 1
 
-    def _room_for(self, index: int, match: Match) -> range:
+    def _room_for(self, index: int, match: HunkMatch) -> range:
         """The lines between the hunks before and after this one."""
         return range(self.earliest, max(self._latest_ends[index], match.end))
 
-    def _next_hunk_confirms(self, index: int, match: Match) -> bool:
+    def _next_hunk_confirms(self, index: int, match: HunkMatch) -> bool:
         """Whether the next hunk is distinctive, and follows at its stated distance."""
         if not self._next_hunk_follows(index, match):
             return False
         return self.evidence.is_distinctive(self.matchers[index + 1])
 
-    def _matches_in_place(self, index: int, expected: int) -> list[Match]:
+    def _matches_in_place(self, index: int, expected: int) -> list[HunkMatch]:
         """The matches of a hunk at its expected line.
 
         If both sides match, the one that the next hunk follows is taken, or else the longer one.
@@ -251,7 +253,7 @@ class _Placer:
             return [match for match in matches if not match.applied]
         return matches
 
-    def _next_hunk_follows(self, index: int, match: Match) -> bool:
+    def _next_hunk_follows(self, index: int, match: HunkMatch) -> bool:
         """Whether the next hunk's lines stand at their stated distance from this match."""
         if index + 1 == len(self.matchers):
             return False
@@ -259,7 +261,7 @@ class _Placer:
         line = following.hunk.old_start + self.matchers[index].shift_after(match)
         return any(found.end > found.start for found in following.matches_at(line))
 
-    def _moved_matches(self, index: int, expected: int) -> list[Match]:
+    def _moved_matches(self, index: int, expected: int) -> list[HunkMatch]:
         """The matches of a hunk anywhere between the hunks before and after it."""
         matcher = self.matchers[index]
         if not matcher.old:

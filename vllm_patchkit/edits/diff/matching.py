@@ -13,7 +13,7 @@ from io import BytesIO
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from vllm_patchkit.edits.diff.headings import Region
+from vllm_patchkit.edits.diff.headings import HeadingRegion
 from vllm_patchkit.edits.diff.values import (
     BOM,
     USUAL_CONTEXT,
@@ -146,7 +146,7 @@ class FileLines:
         return [0, *accumulate(map(len, self.keys))]
 
 
-class Match(NamedTuple):
+class HunkMatch(NamedTuple):
     """Lines start..end of a file, which are a hunk's new lines if `applied` and else its old."""
 
     start: int
@@ -164,7 +164,7 @@ class HunkMatcher:
     def __init__(self, hunk: Hunk, file: FileLines) -> None:
         self.hunk = hunk
         self.file = file
-        self.region: Region | None = None
+        self.region: HeadingRegion | None = None
         self.old = file.keys_of(hunk.old_lines())
         self.new = file.keys_of(hunk.new_lines())
         self.leading = leading_context(hunk.rows)
@@ -180,7 +180,7 @@ class HunkMatcher:
         """Whether that line is in the hunk's region."""
         return self.region is None or self.region.first_line_from(line) == line
 
-    def match_at(self, line: int, applied: bool) -> Match | None:
+    def match_at(self, line: int, applied: bool) -> HunkMatch | None:
         """The match of one side at that line. An anchored hunk is tried at its anchor instead."""
         block = self._lines(applied)
         keys = self.file.keys
@@ -198,14 +198,14 @@ class HunkMatcher:
         # Nothing can follow a last line that has no line end.
         if not block and start > 0 and keys[start - 1].endswith(NO_NEWLINE):
             return None
-        return Match(start, end, applied)
+        return HunkMatch(start, end, applied)
 
-    def matches_at(self, line: int) -> list[Match]:
+    def matches_at(self, line: int) -> list[HunkMatch]:
         """The matches of the old side and of the new side at that line."""
         both = [self.match_at(line, applied=False), self.match_at(line, applied=True)]
         return [match for match in both if match is not None]
 
-    def matches_within(self, start: int, end: int) -> list[Match]:
+    def matches_within(self, start: int, end: int) -> list[HunkMatch]:
         """The first few matches within lines start..end, in order.
 
         A match that is only a part of a match of the other side does not count.
@@ -216,13 +216,13 @@ class HunkMatcher:
         for applied in (False, True):
             block = self._lines(applied)
             for line in islice(self._find_in_region(block, start, end), MOST_MATCHES):
-                matches.append(Match(line, line + len(block), applied))
+                matches.append(HunkMatch(line, line + len(block), applied))
         matches.sort()
         if len(matches) >= MOST_MATCHES:
             return matches
         return [match for match in matches if not self.enclosing_match(match, start)]
 
-    def enclosing_match(self, match: Match, earliest: int) -> Match | None:
+    def enclosing_match(self, match: HunkMatch, earliest: int) -> HunkMatch | None:
         """A match of the other, longer side that contains this one, from line `earliest` on."""
         other_side = not match.applied
         block = self._lines(other_side)
@@ -235,7 +235,7 @@ class HunkMatcher:
         line = next(self.file.find(block, window_start, match.start + len(block)), None)
         if line is None:
             return None
-        return Match(line, line + len(block), other_side)
+        return HunkMatch(line, line + len(block), other_side)
 
     def last_start_before(self, end: int) -> int | None:
         """The start of the last match of either side that ends by line `end`."""
@@ -275,7 +275,7 @@ class HunkMatcher:
             return expected
         return max(votes, key=lambda start: (votes[start], -abs(start - expected)))
 
-    def could_be_unpatched(self, match: Match) -> bool:
+    def could_be_unpatched(self, match: HunkMatch) -> bool:
         """Whether unpatched code could look like this match of the hunk's new side."""
         keys = self.file.keys
         if not self.new:  # A deletion without context leaves no trace, unless it empties the file.
@@ -295,7 +295,7 @@ class HunkMatcher:
             return _half_remain(self.old[:removed], preceding)
         return False
 
-    def shift_after(self, match: Match) -> int:
+    def shift_after(self, match: HunkMatch) -> int:
         """How many lines later than the diff says the code after this match stands."""
         return match.end - (self.hunk.old_start + len(self.old))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vllm_patchkit.edits.diff.headings import Outline
-from vllm_patchkit.edits.diff.matching import MOST_MATCHES, NO_NEWLINE, HunkMatcher, Match
+from vllm_patchkit.edits.diff.matching import MOST_MATCHES, NO_NEWLINE, HunkMatch, HunkMatcher
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
 REBASE = "make the diff again from this version of the file, or leave the patch out with --without"
@@ -52,7 +52,7 @@ def fit_outside_region(matcher: HunkMatcher, outline: Outline, expected: int) ->
     return ""
 
 
-def unproven_result(matcher: HunkMatcher, match: Match, old_code: int | None) -> ConflictError:
+def unproven_result(matcher: HunkMatcher, match: HunkMatch, old_code: int | None) -> ConflictError:
     """The error for a result that may be chance. `old_code` is a line that is like the old side."""
     reason = f"has too little context to prove that line {match.start + 1} starts its result"
     remedy = f"{MORE_CONTEXT}; if the fix is there, say how to see it with `fixed_when`"
@@ -63,7 +63,7 @@ def unproven_result(matcher: HunkMatcher, match: Match, old_code: int | None) ->
     return conflict(matcher, f"{reason}: this may be its old code, changed", old_code, remedy)
 
 
-def look_alike(matcher: HunkMatcher, match: Match, rival: int) -> ConflictError:
+def look_alike(matcher: HunkMatcher, match: HunkMatch, rival: int) -> ConflictError:
     """The error for a hunk that fits, while code much like it is at `rival`."""
     reason = f"fits at line {match.start + 1}, but this may be its own code, changed"
     return conflict(matcher, reason, rival, MORE_CONTEXT)
@@ -82,7 +82,7 @@ def _why_misplaced(matcher: HunkMatcher, start: int, earliest: int) -> str:
     return "does not fit at its place"
 
 
-def several_matches(matcher: HunkMatcher, matches: list[Match]) -> ConflictError:
+def several_matches(matcher: HunkMatcher, matches: list[HunkMatch]) -> ConflictError:
     """The error for a hunk with more than one match. It lists their lines."""
     places = []
     for match in matches[:MOST_MATCHES]:

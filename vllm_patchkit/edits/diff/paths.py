@@ -280,7 +280,7 @@ def _choose_name(old: str, new: str) -> str:
 # Which files are installed
 
 
-class Scope(NamedTuple):
+class DiffScope(NamedTuple):
     """The files of a diff, sorted by what becomes of them."""
 
     installed: list[FileDiff]  # the changes to make, with paths within site-packages
@@ -291,12 +291,12 @@ class Scope(NamedTuple):
 
 def find_scope(
     entries: list[FileDiff], exclude: tuple[str, ...], root: str | None, strip: int | None
-) -> Scope:
+) -> DiffScope:
     """Sorts a parsed diff's files. Raises MalformedError for a path that no patch may name."""
     for entry in entries:
         if any(len(name) > LONGEST_PATH for name in entry.names):
             raise MalformedError(f"has a path of more than {LONGEST_PATH} characters", entry.line)
-    scope = Scope(installed=[], build_inputs=[], only_named=[], left_out=[])
+    scope = DiffScope(installed=[], build_inputs=[], only_named=[], left_out=[])
     entries = _stripped(entries, root, strip)
     from_flashinfer = root == FLASHINFER_DATA or (root is None and _is_from_flashinfer(entries))
     for entry in entries:
@@ -332,7 +332,9 @@ def _is_from_flashinfer(entries: list[FileDiff]) -> bool:
     return any(name.startswith(("flashinfer/", "include/flashinfer/")) for name in names)
 
 
-def _add_only_named(scope: Scope, name: str, exclude: tuple[str, ...], root: str | None) -> None:
+def _add_only_named(
+    scope: DiffScope, name: str, exclude: tuple[str, ...], root: str | None
+) -> None:
     """Lists a name that the diff gives without its text. It may be a file's or a folder's."""
     if root:
         is_excluded = _is_excluded(name, exclude) or _is_excluded(f"{root}/{name}", exclude)
@@ -349,7 +351,7 @@ def _add_only_named(scope: Scope, name: str, exclude: tuple[str, ...], root: str
         scope.left_out.append(name)
 
 
-def _add_under_root(scope: Scope, entry: FileDiff, exclude: tuple[str, ...], root: str) -> None:
+def _add_under_root(scope: DiffScope, entry: FileDiff, exclude: tuple[str, ...], root: str) -> None:
     """Lists an entry whose paths start within a package, where every file is an installed one."""
     old, new = (name and f"{root}/{name}" for name in (entry.old, entry.new))
     rooted = entry._replace(old=old, new=new)
@@ -368,7 +370,7 @@ def _check_paths(entry: FileDiff) -> None:
             raise MalformedError(f"the path {name!r} {fault}", entry.line, remedy)
 
 
-def _add_to_scope(scope: Scope, entry: FileDiff, exclude: tuple[str, ...]) -> None:
+def _add_to_scope(scope: DiffScope, entry: FileDiff, exclude: tuple[str, ...]) -> None:
     """Lists the entry where it belongs. A move may be partly installed and partly left out."""
     changed_names = entry.names
     if entry.move is Move.COPY:  # Its source is only read.

@@ -22,7 +22,7 @@ from vllm_patchkit.runtime.files import digest_of
 from vllm_patchkit.runtime.hook.frozen import planned_hashes, recognise
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.baseline import Baseline
-from vllm_patchkit.targets.identity import Finding, identify
+from vllm_patchkit.targets.identity import Fact, identify
 
 # The keys of a patch that are prose, and change nothing in a job.
 _PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
@@ -50,7 +50,7 @@ def engine_mismatches(
 
     # In the container, the bundle does not know the name by which the target was opened.
     options, build = job_options(choices), outcome.selection.identity
-    image = Finding(options.image, "--image") if options.image else None
+    image = Fact(options.image, "--image") if options.image else None
     in_job = identify(baseline, request.target.container, image, options.arch, build.package)
     selected = set(_selected_ids(bundle, in_job, options))
     wanted = {patch.id for patch in outcome.selection.patches}

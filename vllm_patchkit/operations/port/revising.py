@@ -12,8 +12,9 @@ from typing import Any
 
 import tomlkit
 
+from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import read_back, to_toml
+from vllm_patchkit.catalog.writing import read_back
 from vllm_patchkit.model.builds import Identity, normal_commit, same_commit
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Patch

@@ -1,8 +1,8 @@
 """Container images as targets.
 
 There are two kinds: `registry_image` opens `docker://REF`, and `sqsh` opens an enroot `.sqsh` file.
-Each presents the image as a root file system (`rootfs`), in which `site_packages` finds vLLM and
-reads its files.
+Each presents the image as a root file system (`rootfs`), in which `site_packages` finds vLLM, and
+`tree` reads its files.
 
 An image in a registry is fetched by `registry_client`, with the stored `logins`, and put together
 by `layers`. Each layer is read by `unpacking` into a `layer_index`, which the cache keeps between

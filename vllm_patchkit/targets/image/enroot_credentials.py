@@ -33,7 +33,7 @@ class UnusableEntryError(Exception):
 
 
 @dataclass
-class Entry:
+class CredentialsEntry:
     """What the file has for one machine. `from_shell` is set if the password starts with `$`."""
 
     machine: str
@@ -52,7 +52,7 @@ class Entry:
         return f"{self.login}:{self.password}"
 
 
-def entries(text: str) -> Iterator[Entry]:
+def entries(text: str) -> Iterator[CredentialsEntry]:
     """The entries that name a machine. A `default` entry is for no registry in particular."""
     text = re.sub(r"\r\n?", "\n", text)
     entry = None
@@ -65,7 +65,7 @@ def entries(text: str) -> Iterator[Entry]:
                 yield entry
             entry = None
         if keyword == "machine":
-            entry = Entry(value, line=text.count("\n", 0, item.start()) + 1)
+            entry = CredentialsEntry(value, line=text.count("\n", 0, item.start()) + 1)
         # Only the first of each counts: a later one belongs to a machine that is commented out.
         elif entry and keyword == "login" and not entry.login:
             entry.login = value

@@ -11,7 +11,7 @@ from pathlib import Path
 import zstandard
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind
+from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry
 from vllm_patchkit.targets.image.unpacking import Member, path_from_root
 
 _LARGEST_TEXT = 16 << 20
@@ -41,7 +41,7 @@ class LayerIndex:
         """Closes the database."""
         self._database.close()
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> ImageEntry | None:
         """What the layer has at `path`, or None."""
         return _select_entry(self._database, path)
 
@@ -55,7 +55,7 @@ class LayerIndex:
         query = "SELECT folder FROM entries WHERE name = ?"
         return [_decode(folder) for (folder,) in self._database.execute(query, (_encode(name),))]
 
-    def data(self, entry: Entry) -> bytes | None:
+    def data(self, entry: ImageEntry) -> bytes | None:
         """The bytes of a file, or None if the index does not keep them."""
         query = "SELECT data FROM contents WHERE number = ?"
         row = self._database.execute(query, (entry.number,)).fetchone()
@@ -83,10 +83,10 @@ def _insert_members(database: sqlite3.Connection, members: Iterable[Member]) -> 
     compressor = zstandard.ZstdCompressor(level=1)
     for member in members:
         entry = member.entry
-        if entry.kind == Kind.FILE and _worth_keeping(member.path, entry.size):
+        if entry.kind == FileType.FILE and _worth_keeping(member.path, entry.size):
             row = (entry.number, compressor.compress(member.read()))
             database.execute("INSERT INTO contents VALUES (?, ?)", row)
-        if entry.kind == Kind.HARD_LINK:
+        if entry.kind == FileType.HARD_LINK:
             # It becomes a copy of its target's entry, and stays a link if that is in another layer.
             entry = _select_entry(database, path_from_root(entry.link) or "") or entry
         _insert_entry(database, member.path, entry, on_conflict="REPLACE")
@@ -113,7 +113,9 @@ def _insert_folders_above(database: sqlite3.Connection, path: str) -> None:
         folder, _, _ = folder.rpartition("/")
 
 
-def _insert_entry(database: sqlite3.Connection, path: str, entry: Entry, on_conflict: str) -> bool:
+def _insert_entry(
+    database: sqlite3.Connection, path: str, entry: ImageEntry, on_conflict: str
+) -> bool:
     """Writes an entry's row, and returns whether it did. `on_conflict` is REPLACE or IGNORE."""
     folder, _, name = _encode(path).rpartition(b"/")
     kind = int(entry.kind)
@@ -123,7 +125,7 @@ def _insert_entry(database: sqlite3.Connection, path: str, entry: Entry, on_conf
     return database.execute(statement, row).rowcount > 0
 
 
-def _select_entry(database: sqlite3.Connection, path: str) -> Entry | None:
+def _select_entry(database: sqlite3.Connection, path: str) -> ImageEntry | None:
     folder, _, name = _encode(path).rpartition(b"/")
     query = (
         "SELECT kind, mode, uid, gid, size, link, number FROM entries WHERE folder = ? AND name = ?"
@@ -132,7 +134,7 @@ def _select_entry(database: sqlite3.Connection, path: str) -> Entry | None:
     if row is None:
         return None
     kind, mode, uid, gid, size, link, number = row
-    return Entry(Kind(kind), mode, uid, gid, size, _decode(link), number)
+    return ImageEntry(FileType(kind), mode, uid, gid, size, _decode(link), number)
 
 
 def _encode(text: str) -> bytes:

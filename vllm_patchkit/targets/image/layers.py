@@ -16,7 +16,7 @@ from typing import NamedTuple
 from vllm_patchkit.download.cache import cached, find_database, layer_folder, store_database
 from vllm_patchkit.targets.image.layer_index import LayerIndex, write_index
 from vllm_patchkit.targets.image.registry_client import Blob, Registry
-from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, join
+from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry, join
 from vllm_patchkit.targets.image.unpacking import path_from_root, tar_members
 
 _WHITEOUT = ".wh."
@@ -52,7 +52,7 @@ class Layer:
             path = keep_index(self._blob.digest, self._download_index())
         return self._cleanup.enter_context(closing(LayerIndex(path)))
 
-    def data(self, entry: Entry) -> bytes:
+    def data(self, entry: ImageEntry) -> bytes:
         """The bytes of a regular file. One that the index lacks is taken from the layer itself."""
         data = self.index.data(entry)
         if data is not None:
@@ -80,7 +80,7 @@ class Layer:
             stream.writelines(chunks)
         return path
 
-    def _extract(self, entry: Entry) -> bytes:
+    def _extract(self, entry: ImageEntry) -> bytes:
         """Reads one file out of the whole layer."""
         with self._downloaded_archive.open("rb") as stream:
             chunks = iter(lambda: stream.read(_CHUNK_SIZE), b"")
@@ -89,11 +89,11 @@ class Layer:
                 return member.read()
 
 
-class _Node(NamedTuple):
+class _MergedPath(NamedTuple):
     """What the layers that have been read show at one path."""
 
     # None if nothing is there.
-    entry: Entry | None
+    entry: ImageEntry | None
     # The layers that supply it, the top one first. Only a folder has more than one.
     layers: list[Layer]
     # Whether the unread layers can add nothing at this path or below it.
@@ -106,7 +106,7 @@ class LayerStack:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = list(layers)
         self._read_count = 0
-        self._nodes: dict[str, _Node] = {}
+        self._nodes: dict[str, _MergedPath] = {}
 
     def read_next_layer(self) -> bool:
         """Reads one more layer. False if there is none."""
@@ -116,7 +116,7 @@ class LayerStack:
         self._nodes.clear()
         return True
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> ImageEntry | None:
         """What is at `path`, or None."""
         return self._node(path).entry
 
@@ -145,7 +145,7 @@ class LayerStack:
         assert node.entry is not None
         return node.layers[0].data(node.entry)
 
-    def _node(self, path: str) -> _Node:
+    def _node(self, path: str) -> _MergedPath:
         """The node at `path`. Each is worked out from its parent's, and remembered."""
         if path in self._nodes:
             return self._nodes[path]
@@ -160,19 +160,19 @@ class LayerStack:
                 self._nodes[step] = self._child_node(parent, step)
         return self._nodes[step]
 
-    def _root_node(self) -> _Node:
+    def _root_node(self) -> _MergedPath:
         layers = []
         for layer in self._layers[: self._read_count]:
             layers.append(layer)
             if layer.index.entry(_OPAQUE):
-                return _Node(FOLDER, layers, is_final=True)
-        return _Node(FOLDER, layers, is_final=self._read_count == len(self._layers))
+                return _MergedPath(FOLDER, layers, is_final=True)
+        return _MergedPath(FOLDER, layers, is_final=self._read_count == len(self._layers))
 
-    def _child_node(self, parent: _Node, path: str) -> _Node:
+    def _child_node(self, parent: _MergedPath, path: str) -> _MergedPath:
         """Merges what the layers of the parent folder have at `path`."""
         folder, _, name = path.rpartition("/")
-        if name.startswith(_WHITEOUT) or (parent.entry and parent.entry.kind != Kind.FOLDER):
-            return _Node(None, [], is_final=True)
+        if name.startswith(_WHITEOUT) or (parent.entry and parent.entry.kind != FileType.FOLDER):
+            return _MergedPath(None, [], is_final=True)
 
         whiteout = join(folder, _WHITEOUT + name)
         opaque_marker = join(path, _OPAQUE)
@@ -180,7 +180,7 @@ class LayerStack:
         is_final = parent.is_final
         for layer in parent.layers:
             entry = layer.index.entry(path)
-            if entry and entry.kind != Kind.FOLDER:
+            if entry and entry.kind != FileType.FOLDER:
                 if not layers_with_folder:
                     return self._leaf_node(entry, layer)
                 # A higher layer has put a folder in this file's place.
@@ -192,12 +192,12 @@ class LayerStack:
                 is_final = True
                 break
         if not layers_with_folder:
-            return _Node(None, [], is_final)
-        return _Node(FOLDER, layers_with_folder, is_final)
+            return _MergedPath(None, [], is_final)
+        return _MergedPath(FOLDER, layers_with_folder, is_final)
 
-    def _leaf_node(self, entry: Entry, layer: Layer) -> _Node:
+    def _leaf_node(self, entry: ImageEntry, layer: Layer) -> _MergedPath:
         """The node for anything but a folder. A hard link gives its target's, if it has one."""
-        if entry.kind == Kind.HARD_LINK:
+        if entry.kind == FileType.HARD_LINK:
             # An index resolves the links within its layer, so this target lies lower. It counts as
             # the lower layers left it, whatever the higher ones have done to it since.
             target = path_from_root(entry.link) or ""
@@ -206,6 +206,6 @@ class LayerStack:
                 if not below.read_next_layer():
                     break
             node = below._node(target)
-            if node.entry and node.entry.kind != Kind.FOLDER:
+            if node.entry and node.entry.kind != FileType.FOLDER:
                 return node
-        return _Node(entry, [layer], is_final=True)
+        return _MergedPath(entry, [layer], is_final=True)

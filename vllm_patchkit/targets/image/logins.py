@@ -106,7 +106,7 @@ def _in_enroot_file(
 
 def _in_config(data: bytes, source: str, host: str, repository: str) -> Iterator[Login | Problem]:
     """The logins for a repository in Docker's JSON, which podman uses too. A helper's is first."""
-    remedy = 'mend it, or log in again; its form is {"auths": {"HOST": {"auth": "BASE64"}}}'
+    remedy = 'correct it, or log in again; its form is {"auths": {"HOST": {"auth": "BASE64"}}}'
     try:
         config = json.loads(data) if data.strip() else {}
         helpers = _values_for(config.get("credHelpers"), host, repository)
@@ -199,4 +199,4 @@ def _ask_helper(program: str, host: str, source: str) -> Login | Problem | None:
     except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError):
         fault = "failed"  # its output may hold the secret, so none of it is shown
     message = f"{program}, which holds the login for {host}, {fault}"
-    return Problem(message, "mend the helper, or take it out of the configuration", file=source)
+    return Problem(message, "repair the helper, or take it out of the configuration", file=source)

@@ -1,6 +1,7 @@
 """Pulls from a registry by the OCI distribution protocol.
 
 It logs in when the registry asks for that, and checks each answer against its digest.
+Here, as in that protocol, a manifest is an image manifest, and a digest is an image's or a blob's.
 """
 
 from __future__ import annotations
@@ -255,7 +256,7 @@ class Registry:
         if folder == "blobs":
             what = "blob"
         elif DIGEST.fullmatch(name):
-            what = "manifest"
+            what = "image manifest"
         else:
             what = "tag"
         message = f"{self._host} has no {what} {name} in {self._repository}"

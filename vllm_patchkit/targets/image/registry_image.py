@@ -1,4 +1,4 @@
-"""`docker://REF` as a target: from the name to one platform's manifest, and on to its layers."""
+"""`docker://REF` as a target: from the name to one platform's image manifest and its layers."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_patchkit.download.client import Client
@@ -16,15 +15,13 @@ from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import ONLY_VLLM, digest
 from vllm_patchkit.runtime.images import ImageName
-from vllm_patchkit.targets.base import Target, python_of
-from vllm_patchkit.targets.identity import Container, Finding, this_machine
+from vllm_patchkit.targets.base import Target
+from vllm_patchkit.targets.identity import Container, Fact, this_machine
 from vllm_patchkit.targets.image.layers import Layer, LayerStack
 from vllm_patchkit.targets.image.logins import DOCKER_HUB, normal_host
 from vllm_patchkit.targets.image.registry_client import DIGEST, Blob, Registry
 from vllm_patchkit.targets.image.site_packages import (
-    ImageTree,
-    find_hook_python,
-    find_site_packages,
+    image_target,
 )
 
 # What each part of a name may be. The login is a user alone, as enroot writes it: no password.
@@ -38,7 +35,7 @@ _DEEPEST_INDEX = 4
 
 
 @dataclass(frozen=True)
-class Reference:
+class ImageReference:
     """A valid name of an image in a registry, with Docker's defaults filled in.
 
     `name` is the user's spelling, less the scheme and the login. A digest wins over the tag.
@@ -71,24 +68,14 @@ def open_image(
         registry = Registry(client, reference.host, reference.repository)
         container, blobs = _read_image(registry, reference, arch)
         root = LayerStack([Layer(registry, blob, cleanup) for blob in blobs])
-        site, server = find_site_packages(root, container, reference.name, servers)
-        tree = ImageTree(root, site, server)
-        tree.expect(packages, projects)
-        image = Finding(reference.name, "the target's name")
-        hook_python = partial(find_hook_python, root, container, site)
-        # What the tree lists depends on the packages that it was told to expect.
-        contents = [[blob.digest for blob in blobs], site, server, sorted({*packages, *projects})]
-        yield Target(
-            tree,
-            container,
-            image,
-            python=python_of(site),
-            fingerprint=digest(ascii(contents).encode()),
-            hook_python=hook_python,
-        )
+        target = image_target(root, container, reference.name, packages, projects, servers)
+        image = Fact(reference.name, "the target's name")
+        # The container and the servers decide the site-packages, and the packages what it lists.
+        contents = [blobs, container, list(servers), sorted({*packages, *projects})]
+        yield replace(target, image=image, fingerprint=digest(ascii(contents).encode()))
 
 
-def parse_reference(text: str) -> Reference:
+def parse_reference(text: str) -> ImageReference:
     """Validates an image's name, in Docker's spelling or enroot's, and fills in the defaults."""
     image = ImageName(text)
     host = normal_host(image.registry)
@@ -111,11 +98,13 @@ def parse_reference(text: str) -> Reference:
     repository = image.repository
     if host == DOCKER_HUB and "/" not in repository:
         repository = f"library/{repository}"
-    return Reference(image.without_login, host, repository, image.tag or "latest", image.digest)
+    return ImageReference(
+        image.without_login, host, repository, image.tag or "latest", image.digest
+    )
 
 
 def _read_image(
-    registry: Registry, reference: Reference, arch: str | None
+    registry: Registry, reference: ImageReference, arch: str | None
 ) -> tuple[Container, list[Blob]]:
     """The image's configuration and its layers, the top one first."""
     try:
@@ -133,8 +122,8 @@ def _read_image(
     return container, layers
 
 
-def _platform_manifest(registry: Registry, reference: Reference, arch: str | None) -> Any:
-    """One platform's manifest. A name may lead to an index of several, or an index of indexes."""
+def _platform_manifest(registry: Registry, reference: ImageReference, arch: str | None) -> Any:
+    """One platform's image manifest. A name may lead to an index, or an index of indexes."""
     digest = reference.digest
     for _ in range(_DEEPEST_INDEX):
         if digest:
@@ -147,7 +136,7 @@ def _platform_manifest(registry: Registry, reference: Reference, arch: str | Non
     raise ValueError("indexes are nested too deeply")
 
 
-def _choose_platform(entries: Any, reference: Reference, arch: str | None) -> str:
+def _choose_platform(entries: Any, reference: ImageReference, arch: str | None) -> str:
     """The digest of an index's entry for `arch`, for its only platform, or for this machine."""
     if len(entries) == 1 and not entries[0].get("platform"):
         return _blob(entries[0]).digest
@@ -192,13 +181,13 @@ def _container(config: Any) -> Container:
         name, _, value = assignment.partition("=")
         variables[name] = value
     labels = {key: str(value) for key, value in (settings.get("Labels") or {}).items()}
-    machine = Finding(normal_arch(config["architecture"]), "the image's platform")
+    machine = Fact(normal_arch(config["architecture"]), "the image's platform")
     user, _, _group = (settings.get("User") or "").partition(":")
     steps = tuple(str(step.get("created_by", "")) for step in config.get("history") or [])
     return Container(machine, variables, labels, user, steps)
 
 
-def _no_platform(reference: Reference, wanted: str, offered: list[str]) -> UsageError:
+def _no_platform(reference: ImageReference, wanted: str, offered: list[str]) -> UsageError:
     message = f"has no Linux image for {wanted}; it has: {', '.join(offered) or 'none'}"
     remedy = "give one of those with --arch, or name another tag"
     return UsageError(Problem(message, remedy, file=reference.name))

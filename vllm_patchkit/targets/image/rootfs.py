@@ -12,7 +12,7 @@ _MOST_LINKS = 40  # as in Linux
 _LARGEST_TEXT = 1 << 20
 
 
-class Kind(IntEnum):
+class FileType(IntEnum):
     """The type of an entry. Cached layer indexes hold these numbers."""
 
     FOLDER = 0
@@ -22,10 +22,10 @@ class Kind(IntEnum):
     SPECIAL = 4
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     """A file, folder or link in an image."""
 
-    kind: Kind
+    kind: FileType
     mode: int = 0o755
     uid: int = 0
     gid: int = 0
@@ -36,13 +36,13 @@ class Entry(NamedTuple):
     number: int = -1
 
 
-FOLDER = Entry(Kind.FOLDER)
+FOLDER = ImageEntry(FileType.FOLDER)
 
 
 class RootFs(Protocol):
     """An image's files, as the layers read so far show them. No method follows a symbolic link."""
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> ImageEntry | None:
         """What is at `path`, or None."""
 
     def children(self, folder: str) -> set[str]:
@@ -69,10 +69,10 @@ class Resolved(NamedTuple):
     """
 
     path: str
-    entry: Entry | None
+    entry: ImageEntry | None
     is_broken_link: bool = False
 
-    def is_a(self, kind: Kind) -> bool:
+    def is_a(self, kind: FileType) -> bool:
         """Whether something of this kind is there."""
         return self.entry is not None and self.entry.kind == kind
 
@@ -89,7 +89,7 @@ def resolve_so_far(root: RootFs, path: str) -> Resolved:
     links = 0
     while pending:
         name, from_link = pending.pop()
-        if not here.is_a(Kind.FOLDER):
+        if not here.is_a(FileType.FOLDER):
             return Resolved(here.path, None, is_broken_link=from_link)
         if name == "..":
             step, _, _ = here.path.rpartition("/")
@@ -98,7 +98,7 @@ def resolve_so_far(root: RootFs, path: str) -> Resolved:
         entry = root.entry(step)
         if entry is None or links > _MOST_LINKS:
             return Resolved(step, None, is_broken_link=from_link)
-        if entry.kind == Kind.SYMLINK:
+        if entry.kind == FileType.SYMLINK:
             links += 1
             pending += _steps(entry.link, from_link=True)
             if entry.link.startswith("/"):
@@ -121,7 +121,7 @@ def resolve(root: RootFs, path: str) -> Resolved:
 def read_small_text(root: RootFs, path: str) -> str:
     """The text of a small file in the layers that have been read, or "" if there is none."""
     found = resolve_so_far(root, path)
-    if found.entry and found.is_a(Kind.FILE) and found.entry.size <= _LARGEST_TEXT:
+    if found.entry and found.is_a(FileType.FILE) and found.entry.size <= _LARGEST_TEXT:
         return root.data(found.path).decode(errors="replace")
     return ""
 

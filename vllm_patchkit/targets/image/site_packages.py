@@ -1,6 +1,6 @@
-"""The site-packages whose vLLM an image would run: how it is found, and how it is read.
+"""Finds the site-packages whose vLLM an image would run.
 
-Both read as few layers as they can, since the lowest ones of an image are large.
+The search reads as few layers as it can, since the lowest ones of an image are large.
 """
 
 from __future__ import annotations
@@ -10,14 +10,11 @@ import re
 from collections.abc import Collection, Sequence
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import ONLY_VLLM, STATE_FOLDER, File
 from vllm_patchkit.runtime.locate import names_of
-from vllm_patchkit.runtime.record import Record, dist_infos
-from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
-from vllm_patchkit.targets.base import python_of
+from vllm_patchkit.targets.base import Target, python_of
 from vllm_patchkit.targets.identity import Container
 from vllm_patchkit.targets.image.rootfs import (
-    Kind,
+    FileType,
     Resolved,
     RootFs,
     join,
@@ -25,7 +22,7 @@ from vllm_patchkit.targets.image.rootfs import (
     resolve,
     resolve_so_far,
 )
-from vllm_patchkit.targets.wheel.archive import PathIndex
+from vllm_patchkit.targets.image.tree import ImageTree
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SITE = re.compile(r"(?P<prefix>.*?)/?lib(?:64)?/python[^/]*/(?:site|dist)-packages")
@@ -39,29 +36,45 @@ _SYSTEM_PREFIXES = ("", "usr", "usr/local")
 _USER_INSTALL = re.compile(r"--user(\s|$)|\bPIP_USER\b|/\.local(/lib\b|/?(\s|$))")
 _VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
 _METADATA_SUFFIX = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
-_NOT_FILES = {
-    Kind.FOLDER: "a folder",
-    Kind.HARD_LINK: "a link to nothing",
-    Kind.SPECIAL: "a FIFO, socket or device",
-}
 
 
-def find_site_packages(
-    root: RootFs, container: Container, image: str, servers: Sequence[str] = ONLY_VLLM
+def image_target(
+    root: RootFs,
+    container: Container,
+    name: str,
+    packages: Collection[str],
+    projects: Collection[str],
+    servers: Sequence[str],
+) -> Target:
+    """The image as a target. The last three arguments are as for `targets.open_target`."""
+    site, server = _find_site_packages(root, container, name, servers)
+    tree = ImageTree(root, site, server)
+    tree.expect(packages, projects)
+
+    def hook_python() -> str | None:
+        # More layers are read only if vLLM's site-packages does not tell the answer.
+        search = _PythonSearch(root, container)
+        return search.hook_python_by_site(site) or search.hook_python()
+
+    return Target(tree, container, python=python_of(site), hook_python=hook_python)
+
+
+def _find_site_packages(
+    root: RootFs, container: Container, image: str, servers: Sequence[str]
 ) -> tuple[str, str]:
     """The folder that the image would load a server from, and that server's package.
 
     It is the first of `servers` that the image has. `image` names the image in errors.
     """
     for server in servers:
-        if site := _site_of(_Search(root, container, server), root, image):
+        if site := _site_of(_PythonSearch(root, container, server), root, image):
             return site, server
     message = f"has no {names_of(servers)} in any site-packages or dist-packages"
-    python = _Search(root, container).hook_python()
+    python = _PythonSearch(root, container).hook_python()
     raise NoVllmError(Problem(message, "check the image's name", file=image), python=python)
 
 
-def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
+def _site_of(search: _PythonSearch, root: RootFs, image: str) -> str | None:
     """The folder that has the server of this search. Layers are read until that is certain."""
     while True:
         sites = search.sites_with_server()
@@ -82,16 +95,7 @@ def _site_of(search: _Search, root: RootFs, image: str) -> str | None:
     return None
 
 
-def find_hook_python(root: RootFs, container: Container, site: str) -> str | None:
-    """The version of the Python that a setup script would find, as `Target.hook_python` gives it.
-
-    `site` is vLLM's site-packages. More layers are read only if that does not tell the answer.
-    """
-    search = _Search(root, container)
-    return search.hook_python_by_site(site) or search.hook_python()
-
-
-class _Search:
+class _PythonSearch:
     """A search of an image's Python environments, in the layers read so far.
 
     `server` is the package that is sought, such as "vllm". A site is a folder of packages.
@@ -176,7 +180,7 @@ class _Search:
         for program in ("python3", "python"):
             for folder in self._path:
                 found = resolve_so_far(self._root, join(folder, program))
-                if found.is_a(Kind.FILE):
+                if found.is_a(FileType.FILE):
                     return self._version_of(found, folder)
         return ""
 
@@ -184,7 +188,7 @@ class _Search:
         """The version of `python3` on PATH, if vLLM's site and the layers read so far tell it."""
         for folder in self._path:
             found = resolve_so_far(self._root, join(folder, "python3"))
-            if found.is_a(Kind.FILE):
+            if found.is_a(FileType.FILE):
                 return self._version_of(found, folder)
             if self._root.is_decided(found.path):
                 continue
@@ -192,12 +196,12 @@ class _Search:
             if found.is_broken_link and (version := self._version_of(found, folder)):
                 return version
             if self._in_same_environment(folder, site):
-                return self._default_version_beside(site)
+                return self._default_version_for(site)
             if found.is_broken_link or self._may_be_environment(folder):
                 return None
         return None
 
-    def _default_version_beside(self, site: str) -> str | None:
+    def _default_version_for(self, site: str) -> str | None:
         """The version in the site's path, unless `python3` there may be another Python."""
         # A distribution may install a Python beside its default one, as /usr/bin/python3.12.
         python, _flags = self._python_of_vllm_command()
@@ -221,7 +225,7 @@ class _Search:
         for name in self._root.children(join(prefix, "lib")):
             entry = self._root.entry(f"{prefix}/lib/{name}")
             # conda adds a link named python3.1 beside python3.12.
-            if entry and entry.kind == Kind.FOLDER and (named := _VERSIONED_PYTHON.match(name)):
+            if entry and entry.kind == FileType.FOLDER and (named := _VERSIONED_PYTHON.match(name)):
                 versions.add(named[1])
         if len(versions) == 1:
             return versions.pop()
@@ -338,139 +342,6 @@ class _Search:
         """The folder with its links followed, or as it is if it has not been seen."""
         found = resolve_so_far(self._root, folder)
         return found.path if found.entry else folder
-
-
-class ImageTree:
-    """A site-packages in an image, as a `Tree` that reads no more layers than a question needs.
-
-    An installer writes a package and its RECORD together. So the layers down to that RECORD decide
-    the package, and lower ones matter only for what it lists and has not been seen, and for links.
-    """
-
-    def __init__(self, root: RootFs, site: str, server: str = "vllm") -> None:
-        self._root = root
-        self._so_far = _TreeSoFar(root, site)
-        self._recorded_by_package: dict[str, PathIndex] = {}
-        self.expect([server], [server])
-
-    def expect(self, packages: Collection[str], projects: Collection[str]) -> None:
-        """Reads layers until `names("")` shows these folders and distributions, or none is left."""
-        for project in projects:
-            while not dist_infos(self._so_far, project):
-                if not self._root.read_next_layer():
-                    break
-        for package in packages:
-            self._recorded(package)
-
-    def read(self, path: str) -> File | None:
-        """The file, or None if it is absent."""
-        folder, _, name = path.rpartition("/")
-        if not folder or path.endswith(".dist-info/RECORD"):
-            self._read_down_to(path)  # these are sought without a RECORD to list them
-        elif self._may_be_in_unread_layer(path):
-            recorded = self._recorded_names(folder)
-            if name in recorded or f"{name}/" in recorded:
-                self._read_down_to(path)
-        return self._so_far.read(path)
-
-    def names(self, folder: str) -> list[str]:
-        """The folder's sorted entries, with `/` after each folder. `""` reads no more layers."""
-        if folder:
-            for name in self._recorded_names(folder):
-                if name != "__pycache__/":
-                    self._read_down_to(f"{folder}/{name}")
-        return self._so_far.names(folder)
-
-    def _read_down_to(self, path: str) -> None:
-        """Reads layers until `path` is found, or is known to be absent."""
-        while self._may_be_in_unread_layer(path):
-            if not self._root.read_next_layer():
-                break
-
-    def _may_be_in_unread_layer(self, path: str) -> bool:
-        """Whether `path` has not been seen, and an unread layer could still have it."""
-        found = self._so_far.resolve(path)
-        return found.entry is None and not self._root.is_decided(found.path)
-
-    def _recorded_names(self, folder: str) -> list[str]:
-        """The entries that RECORD lists in a folder, with `/` after each folder."""
-        package, _, _ = folder.partition("/")
-        return self._recorded(package).names(folder)
-
-    def _recorded(self, package: str) -> PathIndex:
-        """The paths that were installed in a top-level folder. It reads down to its RECORD."""
-        if package not in self._recorded_by_package:
-            self._recorded_by_package[package] = PathIndex(self._find_recorded_paths(package))
-        return self._recorded_by_package[package]
-
-    def _find_recorded_paths(self, package: str) -> list[str]:
-        if package == STATE_FOLDER:
-            return []  # no installer wrote it, and the search would read every layer
-        if package.endswith(".dist-info"):
-            return self._paths_in_dist_info(package)
-        while True:
-            paths = Record(self._so_far).listed(package)
-            if paths or not self._root.read_next_layer():
-                return paths
-
-    def _paths_in_dist_info(self, dist_info: str) -> list[str]:
-        """The files of a dist-info folder, by the RECORD in that same folder."""
-        record = self.read(f"{dist_info}/RECORD")
-        if record is None:
-            return []
-        paths = []
-        for row in record.data.decode(errors="replace").splitlines():
-            path, _, _ = row.partition(",")
-            if path.startswith(f"{dist_info}/"):
-                paths.append(path)
-        return paths
-
-
-class _TreeSoFar:
-    """A site-packages as the layers read so far show it. Only a link makes it read more."""
-
-    def __init__(self, root: RootFs, site: str) -> None:
-        self._root = root
-        self._site = site
-
-    def resolve(self, path: str) -> Resolved:
-        """Where a path of the site-packages leads in the image."""
-        return resolve(self._root, join(self._site, path))
-
-    def read(self, path: str) -> File | None:
-        """The file, or None if it is absent. Anything else in its place is a ConflictError."""
-        found = self.resolve(path)
-        entry = found.entry
-        if entry is None:
-            # Below a broken link to a folder, a file is simply absent.
-            if found.is_broken_link and self.resolve(posixpath.dirname(path)).entry:
-                raise not_a_file(path, "a link to nothing")
-            return None
-        if entry.kind != Kind.FILE:
-            raise not_a_file(path, _NOT_FILES[entry.kind])
-        if entry.size > LARGEST_FILE:
-            raise too_large(path)
-        return File(self._root.data(found.path), entry.mode, (entry.uid, entry.gid))
-
-    def names(self, folder: str) -> list[str]:
-        """The folder's sorted entries, with `/` after each folder."""
-        found = self.resolve(folder)
-        if not found.is_a(Kind.FOLDER):
-            return []
-        names = []
-        for name in self._root.children(found.path):
-            if self._is_folder(folder, name):
-                names.append(f"{name}/")
-            else:
-                names.append(name)
-        return sorted(names)
-
-    def _is_folder(self, folder: str, name: str) -> bool:
-        path = f"{self._site}/{folder}/{name}"
-        if folder or name.endswith(".dist-info"):
-            return resolve(self._root, path).is_a(Kind.FOLDER)
-        # A stray link at the top of site-packages is not worth reading the base layers.
-        return resolve_so_far(self._root, path).is_a(Kind.FOLDER)
 
 
 def _absolute_folders(variable: str) -> list[str]:

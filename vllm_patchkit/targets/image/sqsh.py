@@ -8,20 +8,17 @@ import stat
 import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.provenance import enroot_labels
-from vllm_patchkit.targets.base import Target, python_of
+from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import Container, this_machine
-from vllm_patchkit.targets.image.rootfs import FOLDER, Entry, Kind, read_small_text
+from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry, read_small_text
 from vllm_patchkit.targets.image.site_packages import (
-    ImageTree,
-    find_hook_python,
-    find_site_packages,
+    image_target,
 )
 
 # A line of `unsquashfs -lln`: `-rw-r--r-- 0/0  12 2026-01-31 12:00 squashfs-root/etc/rc`.
@@ -29,7 +26,7 @@ from vllm_patchkit.targets.image.site_packages import (
 _LISTING_LINE = re.compile(
     rb"(?m)^(.)(\S{9}) (\d+)/(\d+) +(\d+)(?:, *\d+)? \S+ \d\d:\d\d squashfs-root/(.+)$"
 )
-_KINDS = {b"d": Kind.FOLDER, b"-": Kind.FILE, b"l": Kind.SYMLINK}
+_KINDS = {b"d": FileType.FOLDER, b"-": FileType.FILE, b"l": FileType.SYMLINK}
 # The bits that `s` or `t` stands for, by its place in `rwsrwsrwt`.
 _SPECIAL_BITS = {2: stat.S_ISUID, 5: stat.S_ISGID, 8: stat.S_ISVTX}
 _FILES_PER_BATCH = 500
@@ -50,11 +47,7 @@ def open_squashfs(
         variables = _parse_environment(read_small_text(root, "etc/environment"))
         labels = enroot_labels(read_small_text(root, "etc/rc"))
         container = Container(this_machine(), variables, labels)
-        site, server = find_site_packages(root, container, path, servers)
-        tree = ImageTree(root, site, server)
-        tree.expect(packages, projects)
-        hook_python = partial(find_hook_python, root, container, site)
-        yield Target(tree, container, python=python_of(site), hook_python=hook_python)
+        yield image_target(root, container, path, packages, projects, servers)
 
 
 class SquashFs:
@@ -83,7 +76,7 @@ class SquashFs:
                 batch.append(member)
                 self._batch_of[member] = batch
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> ImageEntry | None:
         """What is at `path`, or None."""
         return self._entries.get(path)
 
@@ -154,28 +147,31 @@ class SquashFs:
         return SystemFailureError(Problem(f"cannot be read: {reason}", remedy, file=self._path))
 
 
-def _is_batched(name: str, entry: Entry) -> bool:
+def _is_batched(name: str, entry: ImageEntry) -> bool:
     """Whether an entry is read with its neighbours: a small file that is not bytecode."""
-    if entry.kind != Kind.FILE or name.endswith(".pyc"):
+    if entry.kind != FileType.FILE or name.endswith(".pyc"):
         return False
     return entry.size <= _LARGEST_BATCHED_FILE
 
 
-def _parse_listing(listing: bytes) -> Iterator[tuple[str, Entry]]:
+def _parse_listing(listing: bytes) -> Iterator[tuple[str, ImageEntry]]:
     """The path and the entry in each line of `unsquashfs -lln`."""
     for line in _LISTING_LINE.finditer(listing):
         next_line = line.end() + 1
         if next_line < len(listing) and not _LISTING_LINE.match(listing, next_line):
             continue  # a name with a line break in it, which no patch can name
         letter, permissions, uid, gid, size, name = line.groups()
-        kind = _KINDS.get(letter, Kind.SPECIAL)
+        kind = _KINDS.get(letter, FileType.SPECIAL)
         link = b""
-        if kind == Kind.SYMLINK:
+        if kind == FileType.SYMLINK:
             # Both sides of `name -> target` may hold arrows. The size is the target's length.
             link = name[-int(size) :]
             name = name[: -int(size) - len(" -> ")]
         mode = _parse_mode(permissions)
-        yield os.fsdecode(name), Entry(kind, mode, int(uid), int(gid), int(size), os.fsdecode(link))
+        yield (
+            os.fsdecode(name),
+            ImageEntry(kind, mode, int(uid), int(gid), int(size), os.fsdecode(link)),
+        )
 
 
 def _parse_mode(permissions: bytes) -> int:

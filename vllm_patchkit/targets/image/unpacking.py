@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple, cast
 import zstandard
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.targets.image.rootfs import Entry, Kind
+from vllm_patchkit.targets.image.rootfs import FileType, ImageEntry
 
 MOST_BYTES = 128 << 30
 MOST_ENTRIES = 5_000_000
@@ -42,7 +42,7 @@ class Member(NamedTuple):
     """One member of a tar. `read` gives its bytes, once, and only until the next one is taken."""
 
     path: str
-    entry: Entry
+    entry: ImageEntry
     read: Callable[[], bytes]
 
 
@@ -97,19 +97,19 @@ def _next_header(archive: tarfile.TarFile, stream: _ForwardStream) -> tarfile.Ta
         raise
 
 
-def _entry(info: tarfile.TarInfo, number: int) -> Entry:
+def _entry(info: tarfile.TarInfo, number: int) -> ImageEntry:
     if info.isreg():
-        kind = Kind.FILE
+        kind = FileType.FILE
     elif info.isdir():
-        kind = Kind.FOLDER
+        kind = FileType.FOLDER
     elif info.issym():
-        kind = Kind.SYMLINK
+        kind = FileType.SYMLINK
     elif info.islnk():
-        kind = Kind.HARD_LINK
+        kind = FileType.HARD_LINK
     else:
-        kind = Kind.SPECIAL
+        kind = FileType.SPECIAL
     link = info.linkname[:LONGEST_PATH]
-    return Entry(kind, info.mode & 0o7777, info.uid, info.gid, info.size, link, number)
+    return ImageEntry(kind, info.mode & 0o7777, info.uid, info.gid, info.size, link, number)
 
 
 def _read_file(archive: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:

@@ -1,50 +1,5 @@
-"""Published wheels as targets: releases on the user's index, and the wheels of commits.
+"""Wheels as targets. `archive` reads any wheel's zip, and `published` opens one on a server.
 
-`settings` says which indexes to ask, `pages` reads them, and `choice` picks a wheel. `remote_wheel`
-reads that wheel by the ranges that `remote_file` fetches. `archive` reads any wheel's zip.
-
-The functions here import those modules themselves, so that a local wheel does not load requests.
+For that, `settings` says which indexes to ask, `pages` reads them, and `choice` picks a wheel.
+`remote_wheel` reads that wheel by the ranges that `remote_file` fetches.
 """
-
-from __future__ import annotations
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from vllm_patchkit.model.options import Progress
-from vllm_patchkit.targets.base import Target
-
-__all__ = ["open_commit", "open_release"]
-
-
-@contextmanager
-def open_release(
-    version: str, arch: str | None, progress: Progress, project: str = "vllm"
-) -> Iterator[Target]:
-    """Opens `pypi:VERSION`: a release's wheel, found by the user's pip and uv settings.
-
-    `project` is spelt as an index spells it, such as "flashinfer-python".
-    """
-    from vllm_patchkit.download.client import Client
-    from vllm_patchkit.targets.wheel.choice import release_wheel
-    from vllm_patchkit.targets.wheel.remote_wheel import open_wheel
-    from vllm_patchkit.targets.wheel.settings import index_settings
-
-    settings = index_settings()
-    with Client(certificates=settings.certificates) as client:
-        link = release_wheel(project, version, arch, settings.sources, client)
-        with open_wheel(link, client, progress) as wheel:
-            yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())
-
-
-@contextmanager
-def open_commit(commit: str, arch: str | None, progress: Progress) -> Iterator[Target]:
-    """Opens `commit:<40 hex>`: the wheel that vLLM's CI built for that commit."""
-    from vllm_patchkit.download.client import Client
-    from vllm_patchkit.targets.wheel.choice import commit_wheel
-    from vllm_patchkit.targets.wheel.remote_wheel import open_wheel
-
-    with Client() as client:
-        link = commit_wheel(commit, arch, client)
-        with open_wheel(link, client, progress) as wheel:
-            yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())

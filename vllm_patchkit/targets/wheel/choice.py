@@ -12,13 +12,14 @@ from packaging.utils import BuildTag
 from packaging.version import InvalidVersion, Version
 
 from vllm_patchkit.download.addresses import Address, parse_address
-from vllm_patchkit.download.client import Client, Reply, failure
+from vllm_patchkit.download.client import Client, Reply
+from vllm_patchkit.download.failures import failure
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.variables import variable_for
 from vllm_patchkit.targets.identity import this_machine
-from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, Link, wheel_name, wheels_in
-from vllm_patchkit.targets.wheel.settings import Source
+from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, WheelLink, wheel_name, wheels_in
+from vllm_patchkit.targets.wheel.settings import IndexSource
 
 _NEIGHBOURS = 2  # versions to suggest on each side of a missing one
 _DEFAULT_COMMITS_SERVER = "https://wheels.vllm.ai"
@@ -26,12 +27,12 @@ _ABSENT = (403, 404)  # a bucket answers 403 for what it lacks
 
 
 def release_wheel(
-    project: str, text: str, arch: str | None, sources: Sequence[Source], client: Client
-) -> Link:
+    project: str, text: str, arch: str | None, sources: Sequence[IndexSource], client: Client
+) -> WheelLink:
     """The wheel of version `text`, from the first source that has it. Later ones are not asked."""
     version = _parse_version(text)
     wanted_arch = arch or this_machine().value
-    seen: list[Link] = []
+    seen: list[WheelLink] = []
     for source in sources:
         seen += wheels_in(source, project, client)
         if link := _best_for(wanted_arch, _of_version(version, seen)):
@@ -50,7 +51,7 @@ def _parse_version(text: str) -> Version:
         raise UsageError(Problem(f"{text!r} is not a version", remedy)) from None
 
 
-def _of_version(version: Version, links: Sequence[Link]) -> list[Link]:
+def _of_version(version: Version, links: Sequence[WheelLink]) -> list[WheelLink]:
     """The links that match as `==` does in PEP 440: 0.24 is 0.24.0, and takes in 0.24.0+cu129."""
     matching = []
     for link in links:
@@ -61,7 +62,7 @@ def _of_version(version: Version, links: Sequence[Link]) -> list[Link]:
 
 
 def _missing_version(
-    name: str, version: Version, known: list[Version], sources: Sequence[Source]
+    name: str, version: Version, known: list[Version], sources: Sequence[IndexSource]
 ) -> SystemFailureError:
     """The error for a version that no source has. It suggests the nearest of the `known` ones."""
     places = ", ".join(str(source.address) for source in sources)
@@ -78,7 +79,7 @@ def _missing_version(
     return SystemFailureError(Problem(message, remedy))
 
 
-def commit_wheel(commit: str, arch: str | None, client: Client) -> Link:
+def commit_wheel(commit: str, arch: str | None, client: Client) -> WheelLink:
     """The wheel that vLLM's CI built for a commit."""
     if not re.fullmatch(r"[0-9a-fA-F]{40}", commit):
         remedy = "give all 40 hex digits; `git rev-parse` prints them"
@@ -105,7 +106,7 @@ def _commits_server() -> Address:
     return server
 
 
-def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
+def _links_in_metadata(page: Address, reply: Reply) -> list[WheelLink]:
     """The wheels in a commit's metadata.json, which is a list of `filename` and `path`."""
     if reply.status in _ABSENT:
         return []
@@ -115,14 +116,14 @@ def _links_in_metadata(page: Address, reply: Reply) -> list[Link]:
         for entry in json.loads(reply.body):
             name = wheel_name(entry["filename"])
             if name and name.project == "vllm":
-                links.append(Link(name, redirected.follow(entry["path"]), permanent=True))
+                links.append(WheelLink(name, redirected.follow(entry["path"]), permanent=True))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         remedy = f"check {variable_for('wheels_url')}"
         raise failure(page.url, "it is not a list of wheels", remedy) from None
     return links
 
 
-def _choose(links: Sequence[Link], arch: str | None, build: str) -> Link:
+def _choose(links: Sequence[WheelLink], arch: str | None, build: str) -> WheelLink:
     """The best wheel for `arch`, or else for the only architecture offered, or this machine's."""
     architectures: set[str] = set()
     for link in links:
@@ -137,12 +138,12 @@ def _choose(links: Sequence[Link], arch: str | None, build: str) -> Link:
     raise SystemFailureError(Problem(message, f"give --arch {offered[0]}"))
 
 
-def _best_for(arch: str, links: Sequence[Link]) -> Link | None:
+def _best_for(arch: str, links: Sequence[WheelLink]) -> WheelLink | None:
     fitting = [link for link in links if arch in link.name.architectures]
     return max(fitting, key=_rank, default=None)
 
 
-def _rank(link: Link) -> tuple[bool, bool, Version, BuildTag, str]:
+def _rank(link: WheelLink) -> tuple[bool, bool, Version, BuildTag, str]:
     """A sort key: a plain version beats a local one, then not being yanked, then the build tag."""
     name = link.name
     return name.version.local is None, not link.yanked, name.version, name.build, name.text

@@ -21,10 +21,11 @@ from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from vllm_patchkit.download.addresses import Address
-from vllm_patchkit.download.client import Client, Reply, failure
+from vllm_patchkit.download.client import Client, Reply
+from vllm_patchkit.download.failures import failure
 from vllm_patchkit.model.builds import ARCHITECTURES
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.targets.wheel.settings import Source
+from vllm_patchkit.targets.wheel.settings import IndexSource
 
 LARGEST_PAGE = 32 << 20
 _ACCEPT = (
@@ -52,11 +53,11 @@ class Hash(NamedTuple):
     """The hash of a whole wheel, as a page gives it."""
 
     algorithm: str
-    digest: str
+    hex: str
 
 
 @dataclass(frozen=True)
-class Link:
+class WheelLink:
     """A wheel that a page offers. `permanent` says that its address always gives the same bytes."""
 
     name: WheelName
@@ -83,7 +84,7 @@ def wheel_name(filename: str) -> WheelName | None:
     return WheelName(filename, project, version, build, frozenset(architectures))
 
 
-def wheels_in(source: Source, project: str, client: Client) -> list[Link]:
+def wheels_in(source: IndexSource, project: str, client: Client) -> list[WheelLink]:
     """A project's wheels in the source, if any. A source that cannot be asked is an error."""
     page = source.address
     if source.kind != "find-links":
@@ -91,7 +92,7 @@ def wheels_in(source: Source, project: str, client: Client) -> list[Link]:
     return [link for link in _wheels_on(page, source, client) if link.name.project == project]
 
 
-def _wheels_on(page: Address, source: Source, client: Client) -> list[Link]:
+def _wheels_on(page: Address, source: IndexSource, client: Client) -> list[WheelLink]:
     if page.path:
         return _local_wheels(page.path)
     headers = {"Accept": _ACCEPT, **page.headers}
@@ -109,7 +110,7 @@ def _is_missing_object(reply: Reply) -> bool:
     return reply.status == 403 and b"<Code>AccessDenied</Code>" in reply.body
 
 
-def _local_wheels(path: Path) -> list[Link]:
+def _local_wheels(path: Path) -> list[WheelLink]:
     """The wheels on a local page or a folder's index.html, or else the wheel files at `path`."""
     page = path
     if os.path.isdir(path):
@@ -121,7 +122,7 @@ def _local_wheels(path: Path) -> list[Link]:
         if not links:
             for file in _files_at(path):
                 if name := wheel_name(file.name):
-                    links.append(Link(name, Address(file.as_uri())))
+                    links.append(WheelLink(name, Address(file.as_uri())))
     except OSError as error:
         remedy = "make it readable, or take it out of the index settings"
         problem = Problem(f"cannot read: {error.strerror}", remedy, file=str(path))
@@ -148,7 +149,7 @@ class _ListedFile:
     yanked: bool = False
 
 
-def _links(page: Address, final_url: str, body: bytes, content_type: str) -> list[Link]:
+def _links(page: Address, final_url: str, body: bytes, content_type: str) -> list[WheelLink]:
     """The wheels on a page. `final_url` is where the page was found, after redirects."""
     try:
         if "json" in content_type.lower():
@@ -169,7 +170,7 @@ def _links(page: Address, final_url: str, body: bytes, content_type: str) -> lis
         with suppress(ValueError):
             if name := _name_of(file):
                 address = page.follow(urljoin(base, file.url))
-                links.append(Link(name, address, _hash_of(file), file.size, file.yanked))
+                links.append(WheelLink(name, address, _hash_of(file), file.size, file.yanked))
     return links
 
 
@@ -184,9 +185,9 @@ def _hash_of(file: _ListedFile) -> Hash | None:
     """The best hash that is given, in the address (`#sha256=...`) or beside it."""
     hashes = file.hashes | dict(parse_qsl(urlsplit(file.url).fragment))
     for algorithm in _ALGORITHMS:
-        digest = hashes.get(algorithm)
-        if isinstance(digest, str) and digest:
-            return Hash(algorithm, digest.lower())
+        value = hashes.get(algorithm)
+        if isinstance(value, str) and value:
+            return Hash(algorithm, value.lower())
     return None
 
 

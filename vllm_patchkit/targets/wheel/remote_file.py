@@ -10,17 +10,18 @@ import tempfile
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from vllm_patchkit.download.client import Client, Stream, TransientError, failure
+from vllm_patchkit.download.client import Client, Stream
+from vllm_patchkit.download.failures import TransientError, failure
 from vllm_patchkit.download.resuming import RANGE_REFUSED
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import SystemFailureError
-from vllm_patchkit.targets.wheel.pages import Link
+from vllm_patchkit.targets.wheel.pages import WheelLink
 
 LARGEST_DOWNLOAD = 4 << 30
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d+)-(?P<last>\d+)/(?P<size>\d{1,18})")
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """Some bytes of a file, and their position in it."""
 
     start: int
@@ -42,7 +43,7 @@ class RemoteFile:
     `size` is None until it is known. `download` is the temporary copy of the whole file, if any.
     """
 
-    def __init__(self, link: Link, client: Client, progress: Progress) -> None:
+    def __init__(self, link: WheelLink, client: Client, progress: Progress) -> None:
         self.size: int | None = None
         self.download: IO[bytes] | None = None
         self._link = link
@@ -55,7 +56,7 @@ class RemoteFile:
         if self.download:
             self.download.close()
 
-    def tail(self, length: int) -> Span:
+    def tail(self, length: int) -> ByteSpan:
         """The last `length` bytes. This must be the first read, unless `size` has been set."""
         listed_size = self._link.size
         if self.size is None and listed_size:
@@ -72,7 +73,7 @@ class RemoteFile:
         assert self.size is not None
         return self.read(max(0, self.size - length), self.size)
 
-    def read(self, start: int, end: int) -> Span:
+    def read(self, start: int, end: int) -> ByteSpan:
         """The bytes from `start` up to `end`."""
         if self.download is None and (span := self._request_range(start, end)):
             return span
@@ -80,18 +81,18 @@ class RemoteFile:
             self._client.stream(self._link.address.url, self._save_download, self._headers())
         assert self.download is not None
         self.download.seek(start)
-        return Span(start, self.download.read(end - start))
+        return ByteSpan(start, self.download.read(end - start))
 
     def _headers(self) -> dict[str, str]:
         return {"Accept-Encoding": "identity", **self._link.address.headers}
 
-    def _request_range(self, start: int, end: int | None) -> Span | None:
+    def _request_range(self, start: int, end: int | None) -> ByteSpan | None:
         """Asks for a range. With no `end`, `start` is negative and counts from the file's end.
 
         Gives None if the server refuses, or sends the whole file, which then becomes `download`.
         """
 
-        def consume(stream: Stream) -> Span | None:
+        def consume(stream: Stream) -> ByteSpan | None:
             if stream.status == 206:
                 return self._receive_range(stream, start, end)
             takes_other_ranges = end is None and stream.headers.get("accept-ranges") == "bytes"
@@ -106,7 +107,7 @@ class RemoteFile:
         url = self._link.address.url
         return self._client.stream(url, consume, headers, accept=(200, 206, *RANGE_REFUSED))
 
-    def _receive_range(self, stream: Stream, start: int, end: int | None) -> Span:
+    def _receive_range(self, stream: Stream, start: int, end: int | None) -> ByteSpan:
         """The body of a partial reply, which must be exactly the range that was asked for."""
         sent = _CONTENT_RANGE.fullmatch(stream.headers.get("content-range", ""))
         if sent is None:
@@ -126,7 +127,7 @@ class RemoteFile:
                 raise failure(stream.url, "the server sent more than the range asked for")
         if len(data) < end - start:
             raise TransientError("the download was cut short")
-        return Span(start, bytes(data))
+        return ByteSpan(start, bytes(data))
 
     def _check_same_file(self, size: int, stream: Stream) -> None:
         """Notes the file's size and validator, and raises ChangedError if either has changed."""
@@ -166,14 +167,12 @@ class RemoteFile:
             self._progress(self._link.name.text, file.tell(), total)
         file.flush()
 
-    def _check_hash(self, file: IO[bytes]) -> None:
+    def _check_hash(self, file: io.BufferedRandom) -> None:
         if self._link.hash is None:
             return
         algorithm, expected = self._link.hash
-        hasher = hashlib.new(algorithm, usedforsecurity=False)
         file.seek(0)
-        while chunk := file.read(1 << 20):
-            hasher.update(chunk)
+        hasher = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
         if hasher.hexdigest() != expected:
             reason = f"its {algorithm} is {hasher.hexdigest()}, but the index says {expected}"
             remedy = "run again; if it fails again, tell the index's maintainer"
@@ -186,17 +185,17 @@ class SparseFile(io.RawIOBase):
     For any other bytes it calls `fetch(start, end)`, which gives a span that holds them.
     """
 
-    def __init__(self, tail: Span, fetch: Callable[[int, int], Span]) -> None:
+    def __init__(self, tail: ByteSpan, fetch: Callable[[int, int], ByteSpan]) -> None:
         self.size = tail.end
         self._spans = [tail]
         self._fetch = fetch
         self._position = 0
 
-    def add(self, span: Span) -> None:
+    def add(self, span: ByteSpan) -> None:
         """Makes the span's bytes readable."""
         self._spans.append(span)
 
-    def span_holding(self, start: int, end: int) -> Span | None:
+    def span_holding(self, start: int, end: int) -> ByteSpan | None:
         """The newest span that holds all the bytes from `start` up to `end`."""
         for span in reversed(self._spans):
             if span.start <= start and end <= span.end:

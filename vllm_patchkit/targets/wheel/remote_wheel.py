@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from vllm_patchkit.download import cache
-from vllm_patchkit.download.client import Client, failure
+from vllm_patchkit.download.client import Client
+from vllm_patchkit.download.failures import failure
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import LARGEST_FILE, too_large
 from vllm_patchkit.targets.wheel.archive import DamagedWheelError, Wheel
-from vllm_patchkit.targets.wheel.pages import Link
-from vllm_patchkit.targets.wheel.remote_file import ChangedError, RemoteFile, Span, SparseFile
+from vllm_patchkit.targets.wheel.pages import WheelLink
+from vllm_patchkit.targets.wheel.remote_file import ByteSpan, ChangedError, RemoteFile, SparseFile
 
 TAIL = 768 << 10  # holds the zip directory and RECORD of vLLM 0.24
 LARGEST_DIRECTORY = 64 << 20
@@ -31,7 +32,9 @@ _SINGLE_REQUESTS_IN_BATCH = 3
 
 
 @contextmanager
-def open_wheel(link: Link, client: Client, progress: Progress) -> Iterator[Wheel | RemoteWheel]:
+def open_wheel(
+    link: WheelLink, client: Client, progress: Progress
+) -> Iterator[Wheel | RemoteWheel]:
     """Opens the wheel that a link leads to, on a server or on this machine."""
     if path := link.address.path:
         with _open_local(path) as stream:
@@ -50,7 +53,7 @@ def _open_local(path: Path) -> IO[bytes]:
         raise SystemFailureError(problem) from error
 
 
-class _Extent(NamedTuple):
+class _ByteRange(NamedTuple):
     """A range of the wheel's bytes, such as one file's header and compressed data."""
 
     start: int
@@ -65,7 +68,7 @@ class _Batch:
     end: int
     requests: int = 0
 
-    def has_room_for(self, file: _Extent) -> bool:
+    def has_room_for(self, file: _ByteRange) -> bool:
         """Whether the next file may join. A wide gap, as a binary leaves, ends the batch."""
         gap = file.start - self.end
         return gap <= _WIDEST_GAP_IN_BATCH and file.end - self.start <= _LARGEST_BATCH
@@ -74,7 +77,7 @@ class _Batch:
 class RemoteWheel:
     """The files of a wheel on a server. Opening it reads its tail, which lists them."""
 
-    def __init__(self, link: Link, remote: RemoteFile) -> None:
+    def __init__(self, link: WheelLink, remote: RemoteFile) -> None:
         self._address = link.address
         self._remote = remote
         self._requests = 0
@@ -89,7 +92,7 @@ class RemoteWheel:
             self._tail = remote.tail(TAIL)
             self._cache = _RangeCache(f"{link.address} {self._tail.end} {digest(self._tail.data)}")
         self._file = SparseFile(self._tail, self._extend_tail)
-        self._extents: dict[str, _Extent] = {}
+        self._extents: dict[str, _ByteRange] = {}
         with self._forgetting_on_damage():
             self._wheel = Wheel(cast(IO[bytes], self._file), str(link.address))
             self._extents = _extents_of(self._wheel)
@@ -117,28 +120,28 @@ class RemoteWheel:
                 self._load(extent)
             return self._wheel.read(path)
 
-    def _load(self, extent: _Extent) -> None:
+    def _load(self, extent: _ByteRange) -> None:
         """Brings a file's bytes into memory, from the cache or else from the server."""
         if span := self._cache.span_holding(extent):
             self._file.add(span)
         elif 0 <= extent.start < extent.end <= self._file.size:
             self._fetch(self._range_to_request(extent))
 
-    def _range_to_request(self, extent: _Extent) -> _Extent:
+    def _range_to_request(self, extent: _ByteRange) -> _ByteRange:
         """The file alone, or its whole batch once many files have been asked for."""
         self._requests += 1
         if batch := self._batches.get(extent):
             batch.requests += 1
             if self._requests > _SINGLE_REQUESTS and batch.requests > _SINGLE_REQUESTS_IN_BATCH:
-                return _Extent(batch.start, batch.end)
+                return _ByteRange(batch.start, batch.end)
         return extent
 
-    def _fetch(self, extent: _Extent) -> None:
+    def _fetch(self, extent: _ByteRange) -> None:
         span = self._remote.read(extent.start, extent.end)
         self._file.add(span)
         self._check_and_cache(span)
 
-    def _check_and_cache(self, span: Span) -> None:
+    def _check_and_cache(self, span: ByteSpan) -> None:
         """Caches the span, after reading the files in it, which checks their CRCs."""
         span_end = span.end
         for path, extent in self._extents.items():
@@ -149,12 +152,12 @@ class RemoteWheel:
 
     def _cache_python_files(self) -> None:
         """Caches every batch of a whole download, so that later runs need not repeat it."""
-        extents = {_Extent(batch.start, batch.end) for batch in self._batches.values()}
+        extents = {_ByteRange(batch.start, batch.end) for batch in self._batches.values()}
         for extent in sorted(extents):
             if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_EARLY:
                 self._fetch(extent)
 
-    def _extend_tail(self, start: int, _end: int) -> Span:
+    def _extend_tail(self, start: int, _end: int) -> ByteSpan:
         """Fetches the front of a zip directory that is longer than the tail."""
         if self._extents:
             # The directory has been read, so only a bad header asks for bytes that we lack.
@@ -163,7 +166,7 @@ class RemoteWheel:
             reason = f"its zip directory is over the limit of {LARGEST_DIRECTORY >> 20} MiB"
             raise failure(self._address.url, reason, "check that it is a wheel of vLLM")
         front = self._remote.read(start, self._tail.start)
-        self._tail = Span(start, front.data + self._tail.data)
+        self._tail = ByteSpan(start, front.data + self._tail.data)
         self._file.add(self._tail)
         return self._tail
 
@@ -177,16 +180,16 @@ class RemoteWheel:
             raise
 
 
-def _permanent_key(link: Link) -> str | None:
+def _permanent_key(link: WheelLink) -> str | None:
     """A cache key that always stands for the same bytes, if the link gives one."""
     if link.hash:
-        return f"{link.hash.algorithm}:{link.hash.digest}"
+        return f"{link.hash.algorithm}:{link.hash.hex}"
     if link.permanent:
         return str(link.address)
     return None
 
 
-def _extents_of(wheel: Wheel) -> dict[str, _Extent]:
+def _extents_of(wheel: Wheel) -> dict[str, _ByteRange]:
     """Where each file lies. It reaches to the next one, and the last to the zip directory."""
     offsets = wheel.offsets()
     ends = {}
@@ -194,10 +197,10 @@ def _extents_of(wheel: Wheel) -> dict[str, _Extent]:
     for start in sorted(set(offsets.values()), reverse=True):
         ends[start] = end
         end = start
-    return {path: _Extent(start, ends[start]) for path, start in offsets.items()}
+    return {path: _ByteRange(start, ends[start]) for path, start in offsets.items()}
 
 
-def _batches_of(extents: dict[str, _Extent]) -> dict[_Extent, _Batch]:
+def _batches_of(extents: dict[str, _ByteRange]) -> dict[_ByteRange, _Batch]:
     """The batch that each Python file belongs to."""
     python_files = [extent for path, extent in extents.items() if path.endswith((".py", ".pyi"))]
     batches = {}
@@ -234,14 +237,14 @@ class _RangeCache:
                 self._ranges.append(_CachedRange(start, end, wheel_size))
         self._ranges.sort()
 
-    def tail(self) -> Span | None:
+    def tail(self) -> ByteSpan | None:
         """The longest range that reaches the wheel's end."""
         for cached in self._ranges:
             if cached.end == cached.wheel_size and (span := self._read_range(cached)):
                 return span
         return None
 
-    def span_holding(self, extent: _Extent) -> Span | None:
+    def span_holding(self, extent: _ByteRange) -> ByteSpan | None:
         """A range that holds all of the extent."""
         for cached in self._ranges:
             holds_it = cached.start <= extent.start and extent.end <= cached.end
@@ -249,7 +252,7 @@ class _RangeCache:
                 return span
         return None
 
-    def store(self, span: Span, wheel_size: int) -> None:
+    def store(self, span: ByteSpan, wheel_size: int) -> None:
         """Stores the span for later runs, unless it is too large."""
         if len(span.data) <= _LARGEST_CACHED_RANGE:
             filename = _CachedRange(span.start, span.end, wheel_size).filename
@@ -260,8 +263,8 @@ class _RangeCache:
         self._ranges = []
         cache.forget(self._folder)
 
-    def _read_range(self, cached: _CachedRange) -> Span | None:
+    def _read_range(self, cached: _CachedRange) -> ByteSpan | None:
         data = cache.load(self._folder / cached.filename)
         if data is None or len(data) != cached.end - cached.start:
             return None
-        return Span(cached.start, data)
+        return ByteSpan(cached.start, data)

@@ -1,6 +1,7 @@
 """Where to look for a release, and in which order, by the user's pip and uv settings.
 
-The settings are read here as pip and uv read them, since asking either would cost a process.
+The settings are read here as pip and uv read them. `pip config list` would slow each `pypi:` target
+down, says nothing of uv, and quotes a line that it cannot parse, password included.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _PRINT_DEFAULT_INDEX = "from pip._internal.models.index import PyPI; print(PyPI.
 
 
 @dataclass(frozen=True)
-class Source:
+class IndexSource:
     """A place to look for wheels."""
 
     address: Address
@@ -36,7 +37,7 @@ class Source:
 class IndexSettings:
     """The sources in the order in which they are asked, and pip's CA bundle if it has one."""
 
-    sources: list[Source]
+    sources: list[IndexSource]
     certificates: str | None
 
 
@@ -67,14 +68,14 @@ def index_settings() -> IndexSettings:
 
     sources = []
     for config in [pip, *uv]:
-        sources += [Source(address, "find-links") for address in config.find_links]
+        sources += [IndexSource(address, "find-links") for address in config.find_links]
     if not pip.no_index and not main.no_index:
-        sources += [Source(address, "extra index") for address in _extra_indexes(uv)]
+        sources += [IndexSource(address, "extra index") for address in _extra_indexes(uv)]
         if main.index:
-            sources.append(Source(main.index, "index"))
-        sources += [Source(address, "extra index") for address in pip.extra_indexes]
+            sources.append(IndexSource(main.index, "index"))
+        sources += [IndexSource(address, "extra index") for address in pip.extra_indexes]
         if not main.index:
-            sources.append(Source(Address(default_index()), "index"))
+            sources.append(IndexSource(Address(default_index()), "index"))
     without_repeats = list(dict.fromkeys(sources))
     return IndexSettings(without_repeats, _certificates(pip_values.get("cert")))
 
