@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from vllm_patchkit.catalog import Catalog, load_catalog
     from vllm_patchkit.model.builds import Identity
     from vllm_patchkit.model.options import Options
-    from vllm_patchkit.model.results import EditResult, PatchResult, Report, State, Verification
+    from vllm_patchkit.model.overview import Verification
+    from vllm_patchkit.model.results import EditResult, PatchResult, Report, State
     from vllm_patchkit.operations.apply import apply
     from vllm_patchkit.operations.audit import Audit, Receipt, audit
     from vllm_patchkit.operations.bundle.make import Bundle, make_bundle
@@ -101,7 +102,7 @@ _MODULES = {
     "Submission": "operations.submit",
     "SystemFailureError": "runtime.errors",
     "UsageError": "runtime.errors",
-    "Verification": "model.results",
+    "Verification": "model.overview",
     "apply": "operations.apply",
     "audit": "operations.audit",
     "check_lock": "operations.lock",

@@ -4,7 +4,8 @@ import re
 
 from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+from vllm_patchkit.model.overview import Verification
+from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
 
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from vllm_patchkit.cli.tables import table_lines
-from vllm_patchkit.model.overview import Builds, PatchOverview, overviews
-from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+from vllm_patchkit.model.overview import Builds, PatchOverview, Verification, overviews
+from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations import markdown
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.text import counted, escape_controls, one_line, styled

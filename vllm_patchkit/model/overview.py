@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from vllm_patchkit.model.results import Report, State
+from vllm_patchkit.model.results import JSON_FORMAT, Report, State
+from vllm_patchkit.runtime.errors import PatchkitError
 
 
 class Builds:
@@ -148,3 +149,27 @@ def _short_names(reports: Sequence[Report]) -> list[str]:
         if not name or counts[name] > 1:
             names[index] = f"{name}#{index + 1}"
     return names
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A report for each target, in order. One that failed has an `error`."""
+
+    results: tuple[Report, ...]
+
+    @property
+    def exit_code(self) -> int:
+        return max((report.error.exit_code for report in self.results if report.error), default=0)
+
+    def to_json(self) -> dict[str, object]:
+        builds = Builds(self.results)
+        document: dict[str, object] = {
+            "format": JSON_FORMAT,
+            "results": [report.to_json() for report in self.results],
+            "builds": builds.names,
+            "patches": [patch.to_json(builds) for patch in overviews(self.results, builds)],
+        }
+        errors = [report.error for report in self.results if report.error]
+        if problems := [problem for error in errors for problem in error.problems]:
+            document["error"] = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
+        return document

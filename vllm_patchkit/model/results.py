@@ -187,29 +187,3 @@ class Report:
             if self.target.package != "vllm":
                 found["package"] = self.target.package
         return {**found, "location": self.location, "sources": sources}
-
-
-@dataclass(frozen=True)
-class Verification:
-    """A report for each target, in order. One that failed has an `error`."""
-
-    results: tuple[Report, ...]
-
-    @property
-    def exit_code(self) -> int:
-        return max((report.error.exit_code for report in self.results if report.error), default=0)
-
-    def to_json(self) -> dict[str, object]:
-        from vllm_patchkit.model.overview import Builds, overviews
-
-        builds = Builds(self.results)
-        document: dict[str, object] = {
-            "format": JSON_FORMAT,
-            "results": [report.to_json() for report in self.results],
-            "builds": builds.names,
-            "patches": [patch.to_json(builds) for patch in overviews(self.results, builds)],
-        }
-        errors = [report.error for report in self.results if report.error]
-        if problems := [problem for error in errors for problem in error.problems]:
-            document["error"] = {**PatchkitError(*problems).to_json(), "exit_code": self.exit_code}
-        return document

@@ -20,7 +20,7 @@ from vllm_patchkit.operations.planning import (
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
-from vllm_patchkit.runtime.hook.delivery import Delivery
+from vllm_patchkit.runtime.hook.deployment import Deployment
 from vllm_patchkit.runtime.receipts import check_receipts_folder, failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -44,56 +44,60 @@ def apply(
         raise UsageError(Problem("command is one string, not a list", "put its words in a list"))
     refuse_empty("shadow", shadow)
     refuse_empty("receipts", receipts)
-    delivery = Delivery(
+    deployment = Deployment(
         command=command, shadow=shadow, guard=guard, receipts=receipts, allow_no_vllm=allow_no_vllm
     )
-    return apply_with_delivery(delivery, options)
+    return apply_with_deployment(deployment, options)
 
 
-def apply_with_delivery(
-    delivery: Delivery, options: Options, locate_quickly: Callable[[], str | None] = lambda: None
+def apply_with_deployment(
+    deployment: Deployment,
+    options: Options,
+    locate_quickly: Callable[[], str | None] = lambda: None,
 ) -> Report:
     """Finds the target, patches it and leaves the receipt.
 
     `locate_quickly` returns vLLM's folder, if that is known without starting a Python.
     """
-    check_receipts_folder(delivery.receipts)
-    with receipt_on_failure(delivery.receipts):
+    check_receipts_folder(deployment.receipts)
+    with receipt_on_failure(deployment.receipts):
         catalog = catalog_for(options)
         with error_report(Report(notes=list(catalog.notes))):
             servers = servers_for(catalog, options)
-            root = delivery.find_root(options.target, servers, locate_quickly)
+            root = deployment.find_root(options.target, servers, locate_quickly)
         if root is None:
-            notes = [*catalog.notes, *delivery.finish_without_vllm(servers)]
+            notes = [*catalog.notes, *deployment.finish_without_vllm(servers)]
             report = Report(notes=notes, no_vllm=True)
         else:
-            target = installed_target(root, delivery.pythons(options.target, root))
+            target = installed_target(root, deployment.pythons(options.target, root))
             request = Request(options, catalog, target, root, tuple(catalog.notes))
-            report = deliver(request, delivery)
+            report = deploy(request, deployment)
     try:
-        leave_receipt(delivery.receipts, report.to_json())
+        leave_receipt(deployment.receipts, report.to_json())
     except PatchkitError as error:
         error.report = report
         raise
     return report
 
 
-def deliver(request: Request, delivery: Delivery) -> Report:
+def deploy(request: Request, deployment: Deployment) -> Report:
     """Plans the request, and writes the result where the server will load it."""
 
     def plan(request: Request, baseline: Baseline) -> Outcome:
         outcome = plan_or_refuse(request, baseline)
         with error_report(outcome.report):
-            update = delivery.prepare(baseline, outcome.update, outcome.report.applied().to_json())
+            update = deployment.prepare(
+                baseline, outcome.update, outcome.report.applied().to_json()
+            )
         return replace(outcome, update=update)
 
-    outcome = plan_installed(request, delivery.access, plan)
-    report = outcome.report if delivery.dry_run else outcome.report.applied()
+    outcome = plan_installed(request, deployment.access, plan)
+    report = outcome.report if deployment.dry_run else outcome.report.applied()
     # In place, the patches are written by now. A shadow is written only by `finish`.
-    report_on_failure = outcome.report if delivery.shadow else report
+    report_on_failure = outcome.report if deployment.shadow else report
     with error_report(report_on_failure):
-        fields = delivery.finish(outcome.update, report.to_json(), request.options.lock_timeout)
-    return replace(report, **fields)
+        deployed = deployment.finish(outcome.update, report.to_json(), request.options.lock_timeout)
+    return replace(report, notes=deployed.notes, guard=deployed.guard, shadow=deployed.shadow)
 
 
 @contextmanager

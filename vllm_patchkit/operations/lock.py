@@ -1,4 +1,4 @@
-"""`lock`: records what each build gets, so that an edit for one build cannot break another."""
+"""`lock`: writes down what each build gets, so that an edit for one build cannot break another."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Lock:
 
     @property
     def passed(self) -> bool:
-        """Whether no edit of the catalog reaches a locked build."""
+        """Whether no edit of the catalog changes a locked build."""
         return not self.problems
 
     def to_json(self) -> dict[str, object]:
@@ -102,7 +102,7 @@ def _entries_for(
 
 
 def check_lock(options: Options = DEFAULT_OPTIONS) -> Lock:
-    """Says whether an edit of the catalog reaches a locked build. It reads no target."""
+    """Says whether an edit of the catalog changes a locked build. It reads no target."""
     path = lock_path(options)
     catalog = catalog_for(options)
     if not catalog.locks:
@@ -168,7 +168,7 @@ def update_entry(
     except SystemFailureError:  # such as a failed download, which a rerun may get
         raise
     except PatchkitError as error:
-        why = error.problems[0].changed(excerpt=None, remedy="mend that, and run `lock` on it")
+        why = error.problems[0].changed(excerpt=None, remedy="fix that, and run `lock` on it")
         return [f"the build's entry in {path} is not written: {why}"]
     old = request.catalog.locks.get(build.key)
     if old and revised is not None:

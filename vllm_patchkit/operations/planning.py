@@ -21,7 +21,7 @@ from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.planner import memo, prebuilt, without
-from vllm_patchkit.planner.conditions import other_paths_of, premises_of, projects_of
+from vllm_patchkit.planner.conditions import other_paths_of, preconditions_of, projects_of
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, local_overlay, make_plan
 from vllm_patchkit.planner.selection import (
     Selection,
@@ -48,7 +48,6 @@ from vllm_patchkit.runtime.provenance import check_provenance
 from vllm_patchkit.runtime.pythons import Python
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import Record
-from vllm_patchkit.runtime.store.access import Planner
 from vllm_patchkit.runtime.store.baseline import Baseline, Update
 from vllm_patchkit.runtime.trees import Directory, Tree
 from vllm_patchkit.runtime.variables import variable_for
@@ -214,7 +213,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
         planned = replace(planned, results=prebuilt.checked(patches, planned.results, tree))
-        update.premises = premises_of(patches, planned.results, tree)
+        update.preconditions = preconditions_of(patches, planned.results, tree)
         planned = _resting_on_left_out(request, identity, planned, tree)
     results = [
         _current_result(patch, result, baseline, update)
@@ -302,7 +301,7 @@ def refuse(report: Report, problems: Sequence[Problem]) -> None:
 
 def plan_installed(
     request: Request,
-    access: Callable[[str, Planner, float], Update],
+    access: Callable[[str, Callable[[Baseline], Update], float], Update],
     planner: Callable[[Request, Baseline], Outcome],
 ) -> Outcome:
     """Runs `planner` on an installed vLLM, through the store's `preview` or `converge`."""

@@ -89,14 +89,14 @@ def other_paths_of(patches: Iterable[Patch]) -> set[str]:
     return {path for path in paths if package_of(path) != "vllm"}
 
 
-def premises_of(
+def preconditions_of(
     patches: Iterable[Patch], results: Iterable[PatchResult], tree: Tree
 ) -> dict[str, list[str]]:
     """The files outside vLLM that the patches' states depend on, each with their ids.
 
     They show that a patch is `fixed`, has what it `needs`, or is hidden by no prebuilt kernel.
     """
-    premises: dict[str, list[str]] = {}
+    preconditions: dict[str, list[str]] = {}
     for patch, result in zip(patches, results, strict=True):
         if result.state is State.FIXED:
             paths = [probe.file for probe in patch.fixed_when] + list(result.files)
@@ -108,8 +108,8 @@ def premises_of(
                 folders = prebuilt_folders(result.files)
                 paths += [f"{package_of(folder)}/__init__.py" for folder in folders]
         for path in dict.fromkeys(paths):
-            premises.setdefault(path, []).append(patch.id)
-    return premises
+            preconditions.setdefault(path, []).append(patch.id)
+    return preconditions
 
 
 def projects_of(patch: Patch) -> set[str]:

@@ -44,7 +44,7 @@ def overlaid_without_base(form: Patch) -> list[str]:
 
 
 def catalog_problems(catalog: Catalog) -> list[Problem]:
-    """A problem for each way in which an edit of the catalog has reached a locked build."""
+    """A problem for each way in which an edit of the catalog has changed a locked build."""
     problems = []
     for build in catalog.locks.values():
         problems += _problems(build, _catalog_changes(catalog, build))

@@ -15,7 +15,7 @@ def lacking_edits(patch: Patch, tree: Tree, editor: Editor) -> list[int]:
     """The numbers, from 1, of the edits that the tree lacks although `fixed_when` holds there.
 
     There are none if an entry names other code than the edits' own results. Upstream has then
-    mended the bug in its own way, and the edits may well still apply.
+    fixed the bug in its own way, and the edits may well still apply.
     """
     probed = {probe.file for probe in patch.fixed_when}
     if not probed <= {path for edit in patch.edits for path in edit.files}:

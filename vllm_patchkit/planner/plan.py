@@ -14,7 +14,7 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
 from vllm_patchkit.planner.partial_fix import lacking_edits
-from vllm_patchkit.planner.survival import Step, UndecidedError, undone_patches
+from vllm_patchkit.planner.survival import PlannedPatch, UndecidedError, undone_patches
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.record import Record
@@ -148,7 +148,7 @@ class _Planner:
         self.editor = Editor(self.baseline, record, patches, fetch, rules.pinned)
         self.changes: dict[str, File | None] = {}
         self.tree = Layered(self.baseline, self.changes)
-        self.steps: list[Step] = []
+        self.planned_patches: list[PlannedPatch] = []
         self.results: dict[str, PatchResult] = {}
 
     def add_all(self) -> None:
@@ -156,14 +156,16 @@ class _Planner:
         for patch in in_working_order(self.patches):
             self._add(patch)
         self._add_problems(list(self._declared_conflicts()))
-        undone = undone_patches(self.steps, self.patches, self.baseline, self.tree, self.editor)
+        undone = undone_patches(
+            self.planned_patches, self.patches, self.baseline, self.tree, self.editor
+        )
         self._add_problems(list(undone))
 
     def _add(self, patch: Patch) -> None:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
         try:
             if patch.fixed:
-                self.steps.append(Step(patch))
+                self.planned_patches.append(PlannedPatch(patch))
                 result = _uniform_result(patch, State.FIXED, patch.fixed)
             elif self._is_fixed(patch):
                 result = self._judge_fixed(patch)
@@ -180,9 +182,9 @@ class _Planner:
         """Runs the link check, and returns the plan."""
         files = {p: file for p, file in self.changes.items() if file != self.baseline.read(p)}
         patches_by_file: dict[str, list[str]] = {path: [] for path in files}
-        for step in self.steps:
-            for path in step.changes.keys() & files.keys():
-                patches_by_file[path].append(step.patch.id)
+        for planned in self.planned_patches:
+            for path in planned.changes.keys() & files.keys():
+                patches_by_file[path].append(planned.patch.id)
 
         if files and self._should_check_links():
             self._add_problems(list(self._link_problems(files, patches_by_file)))
@@ -207,7 +209,7 @@ class _Planner:
         if lacking and by_hand:  # someone may have made a part of it, so the rest is made too
             self._require_decidable(patch)
             return self._judge_edits(patch)
-        self.steps.append(Step(patch))
+        self.planned_patches.append(PlannedPatch(patch))
         if by_hand:
             return _uniform_result(patch, State.APPLIED, by_hand)
         result = _uniform_result(patch, State.FIXED, conditions.describe_fix(patch))
@@ -243,32 +245,32 @@ class _Planner:
 
     def _judge_edits(self, patch: Patch) -> PatchResult:
         """The result of the patch's own edits. They go into the tree unless it has a conflict."""
-        step, problems = self._make_edits(patch)
-        effects = [effect for _, effect in step.effects]
+        planned, problems = self._make_edits(patch)
+        effects = [effect for _, effect in planned.effects]
         result = replace(
             _uniform_result(patch, State.APPLIES),
-            edits=tuple(self._edit_results(step)),
+            edits=tuple(self._edit_results(planned)),
             warnings=tuple(warning for effect in effects for warning in effect.warnings),
             left_out=tuple(path for effect in effects for path in effect.left_out),
         )
         if not problems:
-            result = replace(result, files=tuple(step.after))
-            if not step.changes:
-                state, reason = self._state_of_present_edits(patch.edits, step.after)
+            result = replace(result, files=tuple(planned.after))
+            if not planned.changes:
+                state, reason = self._state_of_present_edits(patch.edits, planned.after)
                 result = replace(result, state=state, reason=reason)
         if result.state is not State.FIXED:
             problems += conditions.unmet_needs(patch, self.baseline, self.rules.vllm_version)
             problems += self._failed_requirements(patch)
         if not problems:
-            problems += self._repeating_edits(step)
-            problems += map(self._with_earlier_patches, result_problems(step.effects, self.tree))
+            problems += self._repeating_edits(planned)
+            problems += map(self._with_earlier_patches, result_problems(planned.effects, self.tree))
         if problems:
             return _in_conflict(result, problems)
-        self.changes.update(step.changes)
-        self.steps.append(step)
+        self.changes.update(planned.changes)
+        self.planned_patches.append(planned)
         return result
 
-    def _make_edits(self, patch: Patch) -> tuple[Step, list[Problem]]:
+    def _make_edits(self, patch: Patch) -> tuple[PlannedPatch, list[Problem]]:
         """Tries the edits on a draft. Returns those that fit, and the others' problems."""
         changes: dict[str, File | None] = {}
         draft = Layered(self.tree, changes)
@@ -286,11 +288,13 @@ class _Planner:
                 changes.update(effect.changes)
         before = {path: self.tree.read(path) for path in changes}
         after = {path: draft.read(path) for _, effect in effects for path in effect.paths}
-        return Step(patch, effects, changes, before, after), problems
+        return PlannedPatch(patch, effects, changes, before, after), problems
 
     def _with_earlier_patches(self, problem: Problem, edit: Edit | None = None) -> Problem:
         """The problem, also naming the earlier patches that have changed its file."""
-        earlier = [step.patch.id for step in self.steps if problem.file in step.changes]
+        earlier = [
+            planned.patch.id for planned in self.planned_patches if problem.file in planned.changes
+        ]
         if not earlier:
             return problem
         message = f"{problem.message} (in the file as {', '.join(earlier)} left it)"
@@ -305,17 +309,17 @@ class _Planner:
         except ConflictError:
             return None
 
-    def _edit_results(self, step: Step) -> Iterator[EditResult]:
-        """The state of each of the patch's edits. One that is not in the step has a conflict."""
-        effects = {id(edit): effect for edit, effect in step.effects}
-        for edit in step.patch.edits:
+    def _edit_results(self, planned: PlannedPatch) -> Iterator[EditResult]:
+        """The state of each of the patch's edits. One that is not in `planned` has a conflict."""
+        effects = {id(edit): effect for edit, effect in planned.effects}
+        for edit in planned.patch.edits:
             effect = effects.get(id(edit))
             if effect is None:
                 yield EditResult(edit.kind, State.CONFLICT, edit.files)
             elif effect.changes:
                 yield EditResult(edit.kind, State.APPLIES, effect.paths)
             else:
-                state, _ = self._state_of_present_edits([edit], effect.paths, step.changes)
+                state, _ = self._state_of_present_edits([edit], effect.paths, planned.changes)
                 yield EditResult(edit.kind, state, effect.paths)
 
     def _state_of_present_edits(
@@ -345,14 +349,14 @@ class _Planner:
     def _failed_requirements(self, patch: Patch) -> Iterator[Problem]:
         for name in patch.requires:
             if self.results[name].state is State.CONFLICT:
-                yield Problem(f"requires {name}, which has a conflict", f"mend {name} first")
+                yield Problem(f"requires {name}, which has a conflict", f"fix {name} first")
 
-    def _repeating_edits(self, step: Step) -> Iterator[Problem]:
+    def _repeating_edits(self, planned: PlannedPatch) -> Iterator[Problem]:
         """A problem for each rewrite that a later edit of its patch makes apply again."""
-        for number, (edit, _) in enumerate(step.effects[:-1], start=1):
+        for number, (edit, _) in enumerate(planned.effects[:-1], start=1):
             if not isinstance(edit, Rewrite):
                 continue
-            file = step.changes.get(edit.file)
+            file = planned.changes.get(edit.file)
             if file and edit.is_present(file, self.editor.context_of(edit)) is False:
                 yield Problem(
                     f"[[edit]] {number} would apply a second time, after the patch's other edits",

@@ -54,7 +54,9 @@ def prebuilt_folders(paths: Iterable[str]) -> list[str]:
     return [folder.removesuffix("/**") for library in libraries for folder in library.builds]
 
 
-def hiding_globs(patches: Sequence[Patch], results: Sequence[PatchResult]) -> dict[str, list[str]]:
+def prebuilt_globs(
+    patches: Sequence[Patch], results: Sequence[PatchResult]
+) -> dict[str, list[str]]:
     """For each patch's id, the globs of the builds that may hide it.
 
     Nothing says which kernels a source goes into. So any build may hide a patch, unless it removes
@@ -81,7 +83,7 @@ def checked(
     patches: Sequence[Patch], results: Sequence[PatchResult], baseline: Tree
 ) -> tuple[PatchResult, ...]:
     """The results, with a conflict for each patch that a prebuilt kernel may hide."""
-    patterns = hiding_globs(patches, results)
+    patterns = prebuilt_globs(patches, results)
     # Some patch removes or replaces these.
     gone = {path for result in results if result.state in _IN_USE for path in result.files}
     checked_results = []

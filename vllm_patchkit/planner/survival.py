@@ -19,7 +19,7 @@ class UndecidedError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedPatch:
     """One patch that the plan has taken in. It has no `effects` if upstream has the fix.
 
     `before` has the files that it changes, as it found them. `after` has all the files that it is
@@ -38,41 +38,45 @@ class Step:
 
 
 def undone_patches(
-    steps: Sequence[Step], patches: Sequence[Patch], baseline: Tree, final: Tree, editor: Editor
+    planned_patches: Sequence[PlannedPatch],
+    patches: Sequence[Patch],
+    baseline: Tree,
+    final: Tree,
+    editor: Editor,
 ) -> Iterator[Problem]:
     """A problem for each result that the `final` tree has lost, on the patch that undid it."""
     requirements = _all_requirements(patches)
-    writers = _writers_by_file(steps)
+    writers = _writers_by_file(planned_patches)
 
-    def suspects(step: Step, path: str, start: int) -> list[Step]:
-        """The steps from `start` on that change the file, and are not allowed to undo `step`."""
-        later = [steps[number] for number in writers.get(path, ()) if number >= start]
+    def suspects(planned: PlannedPatch, path: str, start: int) -> list[PlannedPatch]:
+        """The patches from `start` on that change the file, and may not undo `planned`."""
+        later = [planned_patches[number] for number in writers.get(path, ()) if number >= start]
         # A patch that requires another may build on its result, but may not discard its file.
         return [
             other
             for other in later
-            if other.discards(path) or step.patch.id not in requirements[other.patch.id]
+            if other.discards(path) or planned.patch.id not in requirements[other.patch.id]
         ]
 
-    for number, step in enumerate(steps):
-        for edit, effect in step.effects:
+    for number, planned in enumerate(planned_patches):
+        for edit, effect in planned.effects:
             for path in effect.paths:
-                others = suspects(step, path, start=number + 1)
-                if others and not _survives(edit, step, path, others, final, editor):
-                    yield _undone(step, others[-1], path)
-        if not step.effects:
-            # Its fixed_when was judged on the baseline, so an earlier step can undo it too.
-            for probe in step.patch.fixed_when:
-                others = suspects(step, probe.file, start=0)
-                if others and _has_lost_fix(step.patch, baseline, final):
-                    yield _undone(step, others[-1], probe.file)
+                others = suspects(planned, path, start=number + 1)
+                if others and not _survives(edit, planned, path, others, final, editor):
+                    yield _undone(planned, others[-1], path)
+        if not planned.effects:
+            # Its fixed_when was judged on the baseline, so an earlier patch can undo it too.
+            for probe in planned.patch.fixed_when:
+                others = suspects(planned, probe.file, start=0)
+                if others and _has_lost_fix(planned.patch, baseline, final):
+                    yield _undone(planned, others[-1], probe.file)
 
 
-def _writers_by_file(steps: Sequence[Step]) -> dict[str, list[int]]:
-    """For each file, the numbers of the steps that change it."""
+def _writers_by_file(planned_patches: Sequence[PlannedPatch]) -> dict[str, list[int]]:
+    """For each file, the numbers of the patches that change it."""
     writers: dict[str, list[int]] = {}
-    for number, step in enumerate(steps):
-        for path in step.changes:
+    for number, planned in enumerate(planned_patches):
+        for path in planned.changes:
             writers.setdefault(path, []).append(number)
     return writers
 
@@ -88,15 +92,20 @@ def _all_requirements(patches: Sequence[Patch]) -> dict[str, set[str]]:
 
 
 def _survives(
-    edit: Edit, step: Step, path: str, suspects: list[Step], final: Tree, editor: Editor
+    edit: Edit,
+    planned: PlannedPatch,
+    path: str,
+    suspects: list[PlannedPatch],
+    final: Tree,
+    editor: Editor,
 ) -> bool:
-    """Whether the result of one edit of `step` is still in the final file at `path`."""
+    """Whether the result of one edit of `planned` is still in the final file at `path`."""
     history = FileHistory(
         path,
-        before=step.before.get(path, step.after[path]),
-        after=step.after[path],
+        before=planned.before.get(path, planned.after[path]),
+        after=planned.after[path],
         final=final.read(path),
-        is_changed=path in step.changes,
+        is_changed=path in planned.changes,
         is_discarded=any(other.discards(path) for other in suspects),
     )
     survives = edit.survives(history, editor.context_of(edit))
@@ -121,7 +130,7 @@ def _is_present(edit: Edit, tree: Tree, editor: Editor) -> bool | None:
         return None
 
 
-def _undone(victim: Step, culprit: Step, path: str) -> Problem:
+def _undone(victim: PlannedPatch, culprit: PlannedPatch, path: str) -> Problem:
     """The problem that `culprit` undoes the result of `victim` in one file."""
     lost = victim.patch.id
     by = culprit.patch.id

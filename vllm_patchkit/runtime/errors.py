@@ -96,7 +96,7 @@ class NoManifestError(PatchkitError):
 
 
 class SystemFailureError(PatchkitError):
-    """The environment is at fault: no vLLM, a read-only or full disk, the network, the lock."""
+    """The environment is at fault: no vLLM, a read-only or full disk, the network, the mutex."""
 
     exit_code = 4
 
@@ -120,7 +120,7 @@ def as_patchkit_error(error: Exception) -> PatchkitError:
     if setting("debug"):
         raise error
     if isinstance(error, OSError):
-        return SystemFailureError(Problem(str(error), "mend that, and run again"))
+        return SystemFailureError(Problem(str(error), "fix that, and run again"))
     remedy = "this is a bug in vllm-patchkit: report it with the output of PATCHKIT_DEBUG=1"
     return SystemFailureError(Problem(f"unexpected {type(error).__name__}: {error}", remedy))
 

@@ -109,7 +109,7 @@ class Python:
 
     def _cannot_ask(self, why: str) -> SystemFailureError:
         message = f"could not be asked where its packages are: {why}"
-        remedy = "mend this Python, or name the install with --target DIR"
+        remedy = "repair this Python, or name the install with --target DIR"
         return SystemFailureError(Problem(message, remedy, file=self.executable))
 
 

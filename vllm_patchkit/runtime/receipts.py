@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 
-from vllm_patchkit.runtime import tasks
 from vllm_patchkit.runtime.console import log, warn
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import digest, digest_of, package_of
@@ -15,13 +15,21 @@ from vllm_patchkit.runtime.trees import Directory
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
 
     from vllm_patchkit.runtime.file_io import StrPath
     from vllm_patchkit.runtime.files import File
     from vllm_patchkit.runtime.text import Document
 
-FORMAT = tasks.FORMAT
-PREFIX = tasks.PREFIX
+FORMAT = 1
+PREFIX = "patchkit-"
+_SLURM_VARIABLES = {
+    "job_id": "SLURM_JOB_ID",
+    "step_id": "SLURM_STEP_ID",
+    "node_id": "SLURM_NODEID",
+    "proc_id": "SLURM_PROCID",
+}
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids from here on are of steps that srun did not start
 # The note in the report of a run that --allow-unmatched has let pass.
 UNMATCHED = "no manifest matches this build"
 
@@ -42,7 +50,7 @@ def blank_report(location: str | None = None) -> Document:
 
 
 def failure_report(error: PatchkitError, known: Document | None = None) -> Document:
-    """The JSON report of a failed run: the error, beside its own report or else what is `known`."""
+    """The JSON report of a failed run: the error, with its own report or else what is `known`."""
     if error.report is not None:
         known = error.report.to_json()
     return {**(known or blank_report()), "error": error.to_json()}
@@ -73,9 +81,8 @@ def leave_receipt(
     if not folder:
         return
     try:
-        patched = None if "error" in report else patched_digest(report)
-        receipt = tasks.new_receipt("patch", report["target"]["location"] or "/", report, patched)
-        name = tasks.save_receipt(os.fspath(folder), receipt | {"bundle": bundle, "build": build})
+        receipt = _new_receipt(report) | {"bundle": bundle, "build": build}
+        name = _save(folder, receipt)
     except (OSError, PatchkitError) as error:
         failure = _no_receipt(folder, error)
         if "error" not in report:
@@ -83,7 +90,75 @@ def leave_receipt(
         warn(failure.problems[0].message)
     else:
         # `audit` ties a log to its receipts by this line.
-        log(sys.stderr, [f"vllm-patchkit: task {tasks.task_name(receipt)} left the receipt {name}"])
+        log(sys.stderr, [f"vllm-patchkit: task {_task_name(receipt)} left the receipt {name}"])
+
+
+def _new_receipt(report: Document) -> dict[str, Any]:
+    """A receipt of this moment. The guard makes its own in this form, which a test checks."""
+    root = report["target"]["location"] or "/"
+    error = report.get("error")
+    patched = None if error else patched_digest(report)
+    now = time.time_ns()
+    status = os.stat(root)
+    return {
+        "format": FORMAT,
+        "stage": "patch",
+        "host": os.uname().nodename,
+        "slurm": {key: os.environ.get(variable) for key, variable in _SLURM_VARIABLES.items()},
+        **_slurm_counts(),
+        # Two containers have the same path, but not the same folder.
+        "root": f"{status.st_dev}:{status.st_ino}:{os.path.realpath(root)}",
+        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now // 10**9)),
+        "time_ns": now,
+        "exit_code": error["exit_code"] if error else 0,
+        "digest": patched,
+        "report": report,
+    }
+
+
+def _slurm_counts() -> dict[str, int | None]:
+    """How many tasks this step has, and how many nodes its job."""
+    step, tasks = _number("SLURM_STEP_ID"), None
+    # In a batch script or in salloc's shell, SLURM_NTASKS is what a later step may have.
+    if step is not None and step < FIRST_SPECIAL_STEP:
+        tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")
+    return {"step_tasks": tasks, "job_nodes": _number("SLURM_JOB_NUM_NODES")}
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
+
+
+def _task_name(receipt: dict[str, Any]) -> str:
+    """Slurm's `job.step.process`, or else the host with a digest of the root."""
+    slurm = receipt["slurm"]
+    parts = [slurm["job_id"], slurm["step_id"], slurm["proc_id"]]
+    if not slurm["job_id"]:
+        parts = [receipt["host"], digest(os.fsencode(receipt["root"]))[:8]]
+    return _for_a_file_name(".".join(filter(None, parts)))
+
+
+def _save(folder: StrPath, receipt: dict[str, Any]) -> str:
+    """Saves a receipt whole, and returns its file's name. Raises OSError."""
+    task = _for_a_file_name("-".join(filter(None, [receipt["host"], *receipt["slurm"].values()])))
+    root = digest(os.fsencode(receipt["root"]))[:8]
+    random = os.urandom(6).hex()
+    name = f"{PREFIX}{task}-{root}-patch-{random}.json"
+    partial = os.path.join(folder, f".{PREFIX}{random}.partial")
+    os.makedirs(folder, exist_ok=True)
+    try:
+        with open(partial, "x") as stream:
+            stream.write(json.dumps(receipt, indent=2) + "\n")
+        os.replace(partial, os.path.join(folder, name))
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
+    return name
+
+
+def _for_a_file_name(text: str) -> str:
+    return "".join(char if char.isalnum() or char in "._-" else "_" for char in text)[:120]
 
 
 def _no_receipt(folder: StrPath, error: Exception) -> SystemFailureError:

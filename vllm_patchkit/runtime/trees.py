@@ -31,7 +31,7 @@ class Tree(Protocol):
 class Directory:
     """A tree on disk.
 
-    It remembers what it has read, so that a reader without the lock can tell if a writer came.
+    It remembers what it has read, so that a reader without the mutex can tell if a writer came.
     """
 
     def __init__(self, root: str) -> None:

@@ -25,11 +25,11 @@ SELECTING_SETTINGS = (
     "allow_unmatched",
     "no_link_check",
 )
-DELIVERY_SETTINGS = ("target", "shadow", "receipts", "guard", "no_guard", "allow_no_vllm")
+DEPLOYMENT_SETTINGS = ("target", "shadow", "receipts", "guard", "no_guard", "allow_no_vllm")
 SETTINGS = (
     *CATALOG_SETTINGS,
     *SELECTING_SETTINGS,
-    *DELIVERY_SETTINGS,
+    *DEPLOYMENT_SETTINGS,
     "lock_timeout",
     "json",
     "cache",

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 
@@ -17,8 +19,6 @@ _NODE_SIZE = 2  # the least that a value takes beside its text, as in `[]` or `,
 
 def load_yaml(path: Path) -> Document:
     """The mapping that a YAML file holds. An empty file gives an empty mapping."""
-    import yaml  # late, since every TARGET is tested with `is_recipe` and few are recipes
-
     try:
         text = read_bytes(path, _LARGEST_YAML)
         _refuse_growth(yaml.parse(text, yaml.SafeLoader), path)
@@ -41,8 +41,6 @@ def load_yaml(path: Path) -> Document:
 
 def _refuse_growth(events: Iterable[Any], path: Path) -> None:
     """Raises UsageError if the document, with its aliases written out, is too large or endless."""
-    import yaml
-
     size = 0
     sizes: dict[str, int] = {}  # of each anchor whose value has ended
     unfinished = []  # each collection that has not ended: its anchor, and the size before it

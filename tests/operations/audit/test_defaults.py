@@ -26,7 +26,7 @@ def test_a_probe_is_not_the_server(job, release):
     task = job.container().patch().probe()
     if release == "0.8.0":
         job.rewrite_receipts(lambda receipt: receipt.pop("probe", None))
-    fails(job.audit(), "only a probe")
+    fails(job.audit(), "only a query")
     assert passes(task.load().job.audit()).receipts[0].program == "serve.py"
 
 

@@ -49,5 +49,5 @@ def test_a_held_lock_times_out_unless_there_is_nothing_to_do(tmp_path, goal, cod
     with (scenario.site.root / ".vllm-patchkit/lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         result = patchkit(*scenario.arguments(goal), "--lock-timeout", "0.2").exits(code)
-    assert ("held the lock" in result.text) == bool(code)
+    assert ("been writing here" in result.text) == bool(code)
     scenario.assert_is("first")

@@ -16,10 +16,10 @@ from vllm_patchkit.cli.options import (
 )
 from vllm_patchkit.cli.trailing_words import CommandWithProgram, trailing_words
 from vllm_patchkit.model.options import options_from
-from vllm_patchkit.operations.apply import apply_with_delivery, receipt_on_failure
+from vllm_patchkit.operations.apply import apply_with_deployment, receipt_on_failure
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import log_success
-from vllm_patchkit.runtime.hook.delivery import delivery_from
+from vllm_patchkit.runtime.hook.deployment import deployment_from
 from vllm_patchkit.runtime.locate import own_vllm
 
 
@@ -37,8 +37,8 @@ def command(choices: Choices) -> None:
     with receipt_on_failure(choices.text("receipts")):
         as_json = choices.flag("json")
         options = options_from(choices)
-        delivery = delivery_from(choices, program, choices.text("shadow"))
-    report = apply_with_delivery(delivery, options, own_vllm)
+        deployment = deployment_from(choices, program, choices.text("shadow"))
+    report = apply_with_deployment(deployment, options, own_vllm)
     log_success(report.to_json(), as_json=as_json)
     if program:
-        delivery.become_command()
+        deployment.become_command()

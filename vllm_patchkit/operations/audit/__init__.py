@@ -1,8 +1,8 @@
 """The `audit` command: checks in a job's receipts that every task has the right code.
 
-`folder` reads the receipts (`records`) and srtctl's logs (`logs`). `tasks` sorts the receipts into
-tasks, `containers` matches those with the logs, `steps` with Slurm's counts, and
-`verdicts` judges them.
+`folder` reads the receipts (`receipt_files`) and srtctl's logs. `tasks` sorts the receipts into
+tasks, `containers` matches those with the logs, `steps` with Slurm's counts, and `faults` judges
+them.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from pathlib import Path
 from vllm_patchkit.model.options import StrPath
 from vllm_patchkit.operations.audit import steps
 from vllm_patchkit.operations.audit.containers import log_findings, match_with_logs
-from vllm_patchkit.operations.audit.folder import Contents, read_folder
-from vllm_patchkit.operations.audit.records import Record
-from vllm_patchkit.operations.audit.results import Audit, Finding, Receipt
-from vllm_patchkit.operations.audit.tasks import Task, group_into_tasks, jobs_of, records_of_job
-from vllm_patchkit.operations.audit.verdicts import judge
+from vllm_patchkit.operations.audit.faults import judge
+from vllm_patchkit.operations.audit.folder import FolderContents, read_folder
+from vllm_patchkit.operations.audit.receipt_files import ReceiptFile
+from vllm_patchkit.operations.audit.results import Audit, AuditFinding, Receipt
+from vllm_patchkit.operations.audit.tasks import Task, group_into_tasks, jobs_of, receipts_of_job
 from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.text import counted
@@ -59,7 +59,7 @@ def audit(
     The audit fails if a task failed, if tasks differ that should not, if a receipt cannot be read,
     or if there are fewer tasks than `expect`, the logs or Slurm's steps say. Each task with vLLM
     must have the patches in `require`, and unless `loaded` is false it must have loaded them. The
-    audit is repeated until its verdict is certain, for up to `wait` seconds. `job` picks one Slurm
+    audit is repeated until its result is certain, for up to `wait` seconds. `job` picks one Slurm
     job; inside a job, it is that one by default.
     """
     _check_numbers(expect, wait)
@@ -117,27 +117,27 @@ def _check_job_id(job: object) -> None:
 
 
 def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
-    """The audit as it stands now, and whether waiting would leave its verdict as it is."""
+    """The audit as it stands now, and whether waiting would leave its result as it is."""
     contents = read_folder(Path(criteria.folder), criteria.job)
-    records, findings = _records_to_judge(contents, criteria)
-    tasks = match_with_logs(group_into_tasks(records), contents.logs)
-    receipts, task_findings = judge(
+    receipts, findings = _receipts_to_judge(contents, criteria)
+    tasks = match_with_logs(group_into_tasks(receipts), contents.logs)
+    results, task_findings = judge(
         tasks, criteria.required, loaded=criteria.loaded, has_logs=contents.has_logs
     )
     findings += task_findings
-    findings += [Finding(problem) for problem in contents.problems]
+    findings += [AuditFinding(problem) for problem in contents.problems]
     if contents.unreadable:
         names = ", ".join(receipt.file for receipt in contents.unreadable)
         remedy = "keep only one job's receipts in this folder"
-        findings.append(Finding(Problem(f"cannot read the receipt {names}", remedy)))
+        findings.append(AuditFinding(Problem(f"cannot read the receipt {names}", remedy)))
     if contents.has_logs:
         findings += log_findings(tasks, contents.logs, contents.sweep)
     if problem := _too_few_tasks(tasks, criteria):
-        findings.append(Finding(problem))
+        findings.append(AuditFinding(problem))
     findings += steps.step_findings(tasks)
 
     result = Audit(
-        receipts=(*contents.unreadable, *receipts),
+        receipts=(*contents.unreadable, *results),
         problems=tuple(finding.problem for finding in findings),
         required=criteria.required,
         expected=criteria.expect or None,
@@ -151,18 +151,18 @@ def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
     return result, result.passed or has_ended or any(finding.is_final for finding in findings)
 
 
-def _records_to_judge(
-    contents: Contents, criteria: _Criteria
-) -> tuple[list[Record], list[Finding]]:
+def _receipts_to_judge(
+    contents: FolderContents, criteria: _Criteria
+) -> tuple[list[ReceiptFile], list[AuditFinding]]:
     """The receipts to judge, and a finding if they are those of several jobs."""
     logged_ids = _logged_job_ids(contents)
     if criteria.job in logged_ids:
-        return records_of_job(contents.records, logged_ids), []
+        return receipts_of_job(contents.receipts, logged_ids), []
     if criteria.job:
-        return records_of_job(contents.records, {criteria.job}), []
-    jobs = jobs_of(contents.records)
+        return receipts_of_job(contents.receipts, {criteria.job}), []
+    jobs = jobs_of(contents.receipts)
     if len(jobs) < 2 or jobs <= logged_ids:
-        return contents.records, []
+        return contents.receipts, []
     listed = ", ".join(sorted(job or "one outside Slurm" for job in jobs))
     problem = Problem(
         f"holds the receipts of several jobs: {listed}",
@@ -170,26 +170,26 @@ def _records_to_judge(
         file=criteria.folder,
     )
     # A log may yet name these receipts, and so show that they belong to a heterogeneous job.
-    return contents.records, [Finding(problem, is_final=contents.sweep is None)]
+    return contents.receipts, [AuditFinding(problem, is_final=contents.sweep is None)]
 
 
-def _logged_job_ids(contents: Contents) -> set[str]:
+def _logged_job_ids(contents: FolderContents) -> set[str]:
     """The ids of the sweep log's job. Each part of a heterogeneous job has an id of its own."""
     if contents.sweep is None:
         return set()
     started = contents.sweep.containers
     named = {file for log in contents.logs if log.name in started for file in log.receipts}
-    ids = {record.job for record in contents.records if record.job and record.file in named}
+    ids = {receipt.job for receipt in contents.receipts if receipt.job and receipt.file in named}
     return {contents.sweep.job, *ids}
 
 
-def _workers_started(contents: Contents) -> int | None:
+def _workers_started(contents: FolderContents) -> int | None:
     if contents.sweep is None or contents.sweep.workers is None:
         return None
     return count_workers(contents.logs)
 
 
-def _steps_that_count(tasks: Sequence[Task], contents: Contents) -> int | None:
+def _steps_that_count(tasks: Sequence[Task], contents: FolderContents) -> int | None:
     """The number of Slurm's steps, if their sizes say how many tasks the whole job has."""
     # srtctl starts a step for each worker, so only its log can say how many are to come.
     if contents.has_logs or steps.silent_nodes(tasks) or not steps.are_all_counted(tasks):
@@ -197,15 +197,15 @@ def _steps_that_count(tasks: Sequence[Task], contents: Contents) -> int | None:
     return len(steps.counted_steps(tasks))
 
 
-def _unknown_count(tasks: Sequence[Task], contents: Contents) -> Finding:
+def _unknown_count(tasks: Sequence[Task], contents: FolderContents) -> AuditFinding:
     """Why a wait cannot end in a pass, though all tasks so far are good."""
     message = "nothing says how many tasks there should be, so a later one would be missed"
     remedy = "give their number with --expect"
     silent = steps.silent_nodes(tasks)
     if silent and steps.are_all_counted(tasks) and not contents.has_logs:
         message += f": the job has {counted(silent, 'node')} without a receipt"
-        return Finding(Problem(message, remedy))
-    return Finding(Problem(message, remedy), is_final=True)
+        return AuditFinding(Problem(message, remedy))
+    return AuditFinding(Problem(message, remedy), is_final=True)
 
 
 def _too_few_tasks(tasks: Sequence[Task], criteria: _Criteria) -> Problem | None:

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm_patchkit.operations.audit.records import PATCH
-from vllm_patchkit.operations.audit.results import Finding
+from vllm_patchkit.operations.audit.receipt_files import PATCH
+from vllm_patchkit.operations.audit.results import AuditFinding
 from vllm_patchkit.operations.audit.tasks import Task
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.srtctl.diagnosis import missing_workers, why_no_receipt
@@ -23,7 +23,7 @@ def match_with_logs(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Task]:
     unclaimed = _logs_without_receipts(logs)
     matched = []
     for task in tasks:
-        files = [record.file for record in task.records if record.stage == PATCH]
+        files = [receipt.file for receipt in task.receipts if receipt.stage == PATCH]
         named_in = [log_of_receipt[file] for file in files if file in log_of_receipt]
         unclaimed_here = unclaimed[_short_name(task.latest.host)]
         if named_in:
@@ -50,12 +50,14 @@ def _short_name(host: str) -> str:
     return host.partition(".")[0]
 
 
-def log_findings(tasks: Sequence[Task], logs: Sequence[Log], sweep: Sweep | None) -> list[Finding]:
+def log_findings(
+    tasks: Sequence[Task], logs: Sequence[Log], sweep: Sweep | None
+) -> list[AuditFinding]:
     """A finding for missing workers, and one for each reason why containers have no task."""
     findings = []
     if problem := missing_workers(logs, sweep):
-        findings.append(Finding(problem))
-    known_files = {record.file for task in tasks for record in task.records}
+        findings.append(AuditFinding(problem))
+    known_files = {receipt.file for task in tasks for receipt in task.receipts}
     task_counts = Counter(task.log for task in tasks)
     labels_by_reason = defaultdict(list)
     for log in logs:
@@ -64,7 +66,7 @@ def log_findings(tasks: Sequence[Task], logs: Sequence[Log], sweep: Sweep | None
             labels_by_reason[reason].append(_label(log, task_count))
     for reason, labels in labels_by_reason.items():
         problem = Problem(f"{reason.message} {', '.join(labels)}", reason.remedy)
-        findings.append(Finding(problem, reason.is_final))
+        findings.append(AuditFinding(problem, reason.is_final))
     return findings
 
 

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_patchkit.operations.audit.records import Record, read_records
+from vllm_patchkit.operations.audit.receipt_files import ReceiptFile, read_receipts
 from vllm_patchkit.operations.audit.results import Receipt
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.receipts import PREFIX
@@ -23,10 +23,10 @@ from vllm_patchkit.srtctl.logs import (
 
 
 @dataclass(frozen=True)
-class Contents:
+class FolderContents:
     """What a folder held at one moment. `problems` are about what could not be read."""
 
-    records: list[Record]
+    receipts: list[ReceiptFile]
     unreadable: list[Receipt]
     has_logs: bool
     logs: list[Log]
@@ -35,7 +35,7 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class _Listing:
+class _FolderListing:
     """The names in a folder. There are none if it does not exist, or has a `problem`."""
 
     folder: Path
@@ -56,7 +56,7 @@ class _Listing:
         ]
 
 
-def read_folder(folder: Path, job: str | None) -> Contents:
+def read_folder(folder: Path, job: str | None) -> FolderContents:
     """Reads a folder of receipts, srtctl's log folder, or the folder that holds that as `logs`."""
     places = [folder]
     listing = _list(folder)
@@ -83,10 +83,10 @@ def read_folder(folder: Path, job: str | None) -> Contents:
         top, subfolder = _list(place), _list(place / RECEIPTS_FOLDER)
         paths += top.json_files(prefix) + subfolder.json_files()
         problems += [top.problem, subfolder.problem]
-    records, unreadable = read_records(paths)
+    receipts, unreadable = read_receipts(paths)
     distinct_problems = {str(problem): problem for problem in problems if problem}
-    return Contents(
-        records=list(dict.fromkeys(records)),
+    return FolderContents(
+        receipts=list(dict.fromkeys(receipts)),
         unreadable=unreadable,
         has_logs=listing.has_logs,
         logs=logs,
@@ -95,16 +95,16 @@ def read_folder(folder: Path, job: str | None) -> Contents:
     )
 
 
-def _list(folder: Path) -> _Listing:
+def _list(folder: Path) -> _FolderListing:
     try:
-        return _Listing(folder, sorted(os.listdir(folder)))
+        return _FolderListing(folder, sorted(os.listdir(folder)))
     except (FileNotFoundError, NotADirectoryError):
-        return _Listing(folder, [])
+        return _FolderListing(folder, [])
     except OSError as error:
-        return _Listing(folder, [], _cannot_read(folder, error))
+        return _FolderListing(folder, [], _cannot_read(folder, error))
 
 
-def _sweep_in(listing: _Listing, job: str | None) -> tuple[Sweep | None, Problem | None]:
+def _sweep_in(listing: _FolderListing, job: str | None) -> tuple[Sweep | None, Problem | None]:
     """What the job's sweep log says, if it has one, or else the problem with that log."""
     name_by_job = sweep_logs(listing.names)
     if not name_by_job:

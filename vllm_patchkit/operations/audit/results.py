@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 
-# The verdicts on a task.
+# The results for a task.
 OK = "ok"
 FAILED = "failed"
 DIFFERS = "differs"
@@ -18,10 +18,10 @@ UNREADABLE = "unreadable"
 
 @dataclass(frozen=True)
 class Receipt:
-    """The receipt that decides for one task, with the audit's verdict on that task.
+    """The receipt that decides for one task, with the audit's result for that task.
 
     `verdict` is "ok", "failed", "differs", "lacking", "unloaded" or "unreadable". `detail` explains
-    a bad verdict, or says what is unusual about a good task. docs/audit.md describes each field.
+    a bad result, or says what is unusual about a good task. docs/audit.md describes each field.
     """
 
     file: str
@@ -90,8 +90,8 @@ class Audit:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A problem that the audit has found. It is final if more waiting would not mend it."""
+class AuditFinding:
+    """A problem that the audit has found. It is final if more waiting would not change it."""
 
     problem: Problem
     is_final: bool = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from vllm_patchkit.operations.audit.results import Finding
+from vllm_patchkit.operations.audit.results import AuditFinding
 from vllm_patchkit.operations.audit.tasks import Task
 from vllm_patchkit.runtime.errors import Problem
 
@@ -23,7 +23,7 @@ def _size(step: Sequence[Task]) -> int:
     return max(task.latest.step_tasks or 0 for task in step)
 
 
-def step_findings(tasks: Sequence[Task]) -> Iterator[Finding]:
+def step_findings(tasks: Sequence[Task]) -> Iterator[AuditFinding]:
     """A finding for each step that has a task without a receipt."""
     for name, step in counted_steps(tasks).items():
         found = len({task.latest.process for task in step})
@@ -33,7 +33,7 @@ def step_findings(tasks: Sequence[Task]) -> Iterator[Finding]:
                 "give a step that is still starting more time with --wait. Otherwise read the "
                 "other tasks' logs: they may run unpatched"
             )
-            yield Finding(Problem(message, remedy))
+            yield AuditFinding(Problem(message, remedy))
 
 
 def are_all_counted(tasks: Sequence[Task]) -> bool:

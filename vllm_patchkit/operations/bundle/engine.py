@@ -15,7 +15,7 @@ from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
-from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
+from vllm_patchkit.operations.bundle.script import PACKAGE, BundleContents, own_sources
 from vllm_patchkit.operations.planning import planner_digest
 from vllm_patchkit.planner.lock_check import catalog_problems
 from vllm_patchkit.planner.selection import StoredSelection, requirements_of
@@ -45,7 +45,7 @@ def engine_contents(
     manifests: list[Manifest],
     patches: list[Patch],
     submitted: Sequence[StoredSelection] = (),
-) -> Contents:
+) -> BundleContents:
     """The contents of an engine bundle that can select these manifests and patches.
 
     With `submitted`, it runs on those builds alone, and selects nothing itself.
@@ -79,7 +79,7 @@ def engine_contents(
         settings["pins"] = list(submitted)
     for stored in submitted:
         head.append(f"build     {stored['build']}: {', '.join(stored['patches']) or 'none'}")
-    return Contents(
+    return BundleContents(
         form="engine",
         head=head,
         settings=settings,

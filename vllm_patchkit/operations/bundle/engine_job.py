@@ -14,7 +14,7 @@ from vllm_patchkit.runtime.hook.job import Job
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.overlay import Overlay
-    from vllm_patchkit.runtime.hook.delivery import Delivery
+    from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.hook.loader import Importer, Payload
     from vllm_patchkit.runtime.text import Document
 
@@ -45,10 +45,10 @@ class EngineJob(Job):
             raise SystemFailureError(Problem(message, f"make it again with --python {version}"))
         self._native_entry()
 
-    def patch(self, root: str, delivery: Delivery) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> Document:
         # Imported once `check` has passed: the carried libraries may not suit another Python.
         from vllm_patchkit.model.options import options_from
-        from vllm_patchkit.operations.apply import deliver
+        from vllm_patchkit.operations.apply import deploy
         from vllm_patchkit.operations.planning import Request, installed_target
 
         sys.meta_path.insert(0, _NativeImporter(self.payload, self._native_entry()))
@@ -59,14 +59,14 @@ class EngineJob(Job):
         request = Request(
             options,
             catalog,
-            installed_target(root, delivery.pythons(options.target, root)),
+            installed_target(root, deployment.pythons(options.target, root)),
             root,
             servers=self.servers() if submitted else (),
             fetch=self._overlay,
             planner_hash=self.settings["planner"],
             submitted=submitted,
         )
-        report = deliver(request, delivery)
+        report = deploy(request, deployment)
         if submitted and report.target:
             self.build = report.target.label
         return report.to_json()

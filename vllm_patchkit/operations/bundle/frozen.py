@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.bundle.hints import without_hints
-from vllm_patchkit.operations.bundle.script import PACKAGE, Contents, own_sources
+from vllm_patchkit.operations.bundle.script import PACKAGE, BundleContents, own_sources
 from vllm_patchkit.operations.planning import Outcome, error_report, refuse_unknown
 from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
-from vllm_patchkit.planner.prebuilt import hiding_globs
+from vllm_patchkit.planner.prebuilt import prebuilt_globs
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.files import File, digest, digest_of, package_of, version_file
 from vllm_patchkit.runtime.other_packages import AsLoaded
@@ -26,25 +26,25 @@ from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU
 
 if TYPE_CHECKING:
-    from vllm_patchkit.runtime.hook.frozen import Build, PlannedFile
+    from vllm_patchkit.runtime.hook.frozen import FrozenBuild, PlannedFile
 
 
 @dataclass(frozen=True)
 class FrozenPlan:
     """One target's share of a bundle. `entries` are the planned files, by their names in it."""
 
-    build: Build
+    build: FrozenBuild
     report: Report
     diff: bytes
     entries: dict[str, bytes]
 
 
-def frozen_contents(plans: Sequence[FrozenPlan]) -> Contents:
+def frozen_contents(plans: Sequence[FrozenPlan]) -> BundleContents:
     """The contents of a frozen bundle with these plans."""
     builds = [plan.build for plan in plans]
     _refuse_lookalikes(builds)
     servers = [plan.report.target.package for plan in plans if plan.report.target]
-    return Contents(
+    return BundleContents(
         form="frozen",
         head=[line for plan in plans for line in _head(plan)],
         settings={"builds": builds, "servers": list(dict.fromkeys(servers))},
@@ -82,7 +82,7 @@ def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
     return FrozenPlan(build, report, diff, entries)
 
 
-def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
+def _build(outcome: Outcome, report: Report, baseline: Tree) -> FrozenBuild:
     """What the bundle stores of a build: all that its plan depends on, and the result."""
     identity = outcome.selection.identity
     patches = outcome.selection.patches
@@ -97,7 +97,7 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
         identity.package,
         *(project for patch in patches for project in projects_of(patch)),
     }
-    kernels = [glob for globs in hiding_globs(patches, plan.results).values() for glob in globs]
+    kernels = [glob for globs in prebuilt_globs(patches, plan.results).values() for glob in globs]
     projects |= set(map(package_of, kernels))  # they may be installed outside the target
     arch_is_from_a_file = not identity.sources["arch"].startswith((MACHINE, RECIPE_GPU))
     notes = [UNMATCHED] if outcome.selection.unmatched else []
@@ -109,7 +109,7 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> Build:
         "machine": None if arch_is_from_a_file else identity.arch,
         "files": {path: _planned(file, baseline.read(path)) for path, file in plan.files.items()},
         "patches_by_file": plan.patches_by_file,
-        "premises": outcome.update.premises,
+        "preconditions": outcome.update.preconditions,
         "memo": outcome.update.memo,
         # No path of this machine goes into the bundle.
         "report": replace(report, location=None, changed=(), notes=notes).applied().to_json(),
@@ -123,7 +123,7 @@ def _planned(file: File | None, old: File | None) -> PlannedFile | None:
     return {"sha256": digest(file.data), "mode": None if keeps_mode else file.mode}
 
 
-def _refuse_lookalikes(builds: list[Build]) -> None:
+def _refuse_lookalikes(builds: list[FrozenBuild]) -> None:
     """Refuses two builds that get other files, but that the bundle could not tell apart."""
     for one, other in combinations(builds, 2):
         shared = one["rests_on"].keys() & other["rests_on"].keys()

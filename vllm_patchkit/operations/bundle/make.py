@@ -26,7 +26,7 @@ from vllm_patchkit.model.results import JSON_FORMAT, Report
 from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
 from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bundle
-from vllm_patchkit.operations.bundle.script import Contents, assemble, is_bundle
+from vllm_patchkit.operations.bundle.script import BundleContents, assemble, is_bundle
 from vllm_patchkit.operations.planning import Request, catalog_for, given_image, plan_or_refuse
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
@@ -122,7 +122,7 @@ def make_bundle(
 
 
 def bundle_bytes(
-    contents: Contents,
+    contents: BundleContents,
     catalog: Catalog,
     baked: dict[str, Any],
     before: Sequence[Script],
@@ -182,7 +182,7 @@ def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[s
 
 def _frozen_for(
     sources: list[TargetSource], catalog: Catalog, options: Options, progress: Progress
-) -> Contents:
+) -> BundleContents:
     """The contents of a frozen bundle, with a report on each source."""
 
     def plan_and_freeze(request: Request, baseline: Baseline) -> FrozenPlan:

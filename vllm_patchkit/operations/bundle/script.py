@@ -54,7 +54,7 @@ exec(sys.argv.pop(1))' {loader} "$bundle" {entry_module} "${{BASH:-bash}}" "$@"
 
 
 @dataclass(frozen=True)
-class Contents:
+class BundleContents:
     """What one form of bundle puts into the file, and what its maker should be told."""
 
     form: str

@@ -12,7 +12,7 @@ from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, StrPath
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.operations.explain.reading import LogReader, display_name
-from vllm_patchkit.operations.explain.searching import Hit, Search, Tally
+from vllm_patchkit.operations.explain.searching import Hit, SymptomSearch, Tally
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -26,7 +26,7 @@ __all__ = ["Cause", "Explanation", "Hit", "explain"]
 
 
 @dataclass(frozen=True)
-class Commands:
+class TrialCommands:
     """The command lines with which the user can try a patch."""
 
     status: str
@@ -45,7 +45,7 @@ class Cause:
     count: int
     file_count: int
     hits: tuple[Hit, ...]
-    commands: Commands
+    commands: TrialCommands
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def explain(logs: StrPath | Iterable[StrPath], options: Options = DEFAULT_OPTION
     if isinstance(logs, str | os.PathLike):
         logs = [logs]
     reader = LogReader()
-    search = Search(catalog.patches.values())
+    search = SymptomSearch(catalog.patches.values())
     searched = 0
     for path in reader.files(os.fspath(log) for log in logs):
         search.read(display_name(path), reader.chunks(path))
@@ -134,7 +134,7 @@ def _nothing_found(searched: int) -> PatchkitError:
     return ConflictError(Problem(f"no known symptom in {counted(searched, 'log')}", remedy))
 
 
-def _commands(patch_id: str, options: Options) -> Commands:
+def _commands(patch_id: str, options: Options) -> TrialCommands:
     """The commands that add one patch to what the user's options select.
 
     They repeat those options, because `apply` takes out any patch that is not selected.
@@ -144,7 +144,7 @@ def _commands(patch_id: str, options: Options) -> Commands:
         common.append("--no-builtin-catalog")
     without_manifest = _flag_each("--patch", [*options.patches, *options.with_patches, patch_id])
     selection = without_manifest if options.patches else _manifest_selection(patch_id, options)
-    return Commands(
+    return TrialCommands(
         status=shlex.join(["vllm-patchkit", "status", *common, *selection]),
         apply=shlex.join(["vllm-patchkit", "apply", *common, *selection]),
         apply_without_manifest=shlex.join(["vllm-patchkit", "apply", *common, *without_manifest]),

@@ -51,14 +51,14 @@ class _Window(NamedTuple):
     line: int  # the number of the line that `start` is in
 
 
-class _Match(NamedTuple):
+class _SymptomMatch(NamedTuple):
     """A symptom, and where it begins in a window's data."""
 
     offset: int
     symptom: bytes
 
 
-class Search:
+class SymptomSearch:
     """A search for the symptoms of some patches. `tallies` has the hits so far, by patch id."""
 
     def __init__(self, patches: Iterable[Patch]) -> None:
@@ -98,7 +98,7 @@ def _windows(chunks: Iterable[bytes], overlap: int) -> Iterator[_Window]:
     yield _Window(data, start, len(data), line)
 
 
-def _matches(window: _Window, symptoms: list[bytes]) -> list[_Match]:
+def _matches(window: _Window, symptoms: list[bytes]) -> list[_SymptomMatch]:
     """The symptoms that begin in a window, in order, without those that patchkit only quotes."""
     data = window.data
     matches = []
@@ -107,7 +107,7 @@ def _matches(window: _Window, symptoms: list[bytes]) -> list[_Match]:
         offset = data.find(symptom, window.start, end)
         while offset >= 0:
             if not _QUOTING.match(data, _line_start(data, offset), offset):
-                matches.append(_Match(offset, symptom))
+                matches.append(_SymptomMatch(offset, symptom))
             offset = data.find(symptom, offset + len(symptom), end)
     return sorted(matches)
 
@@ -119,7 +119,7 @@ def _line_start(data: bytes, offset: int) -> int:
     return max(data.rfind(b"\r", start, offset) + 1, start)
 
 
-def _add_hits(tally: Tally, file: str, window: _Window, matches: list[_Match]) -> None:
+def _add_hits(tally: Tally, file: str, window: _Window, matches: list[_SymptomMatch]) -> None:
     """Counts the matches, and keeps as many of them as the tally has room for."""
     tally.count += len(matches)
     tally.files.add(file)

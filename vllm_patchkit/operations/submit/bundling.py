@@ -25,7 +25,7 @@ from vllm_patchkit.operations.bundle.make import (
     checked_pythons,
 )
 from vllm_patchkit.operations.bundle.saving import save_bundle
-from vllm_patchkit.operations.bundle.script import Contents, read_bundle
+from vllm_patchkit.operations.bundle.script import BundleContents, read_bundle
 from vllm_patchkit.operations.planning import Request, plan_or_refuse, refuse
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
@@ -192,7 +192,7 @@ def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _
         why = error.problems[0].message
         note = f"it could not be read, so its patches are chosen and checked in the job: {why}"
         return _Image(source, Report(location=source.location, notes=[*source.notes, note]))
-    remedy = "mend that, or give --allow-unreadable: the job then chooses its patches, or stops"
+    remedy = "fix that, or give --allow-unreadable: the job then chooses its patches, or stops"
     refusal = SystemFailureError(*error.problems, Problem(f"{name} cannot be read here", remedy))
     refusal.report = error.report
     raise refusal from error
@@ -200,7 +200,7 @@ def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _
 
 def _engine(
     images: list[_Image], catalog: Catalog, options: Options, pythons: Sequence[str]
-) -> tuple[Contents, Options]:
+) -> tuple[BundleContents, Options]:
     """The contents of an engine bundle for the images with vLLM, and the options to store in it."""
     needed = [python for image in images for python in _pythons(image)]
     versions = checked_pythons([*pythons, *needed])

@@ -18,7 +18,8 @@ from functools import partial
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrPath, silent
-from vllm_patchkit.model.results import PatchResult, Report, State, Verification
+from vllm_patchkit.model.overview import Verification
+from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations.planning import (
     Outcome,
     Request,

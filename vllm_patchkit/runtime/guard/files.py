@@ -97,11 +97,11 @@ class Guard:
             pth += CACHES_ONLY
         return {GUARD_MODULE: self.module(), GUARD_PTH: File(pth)}
 
-    def module(self, home: str | None = None) -> File:
-        """The guard itself. `home` is the patched folder, where that is not the one it lies in."""
+    def module(self, patched_folder: str | None = None) -> File:
+        """The guard itself. It needs `patched_folder` if it is to lie in another folder."""
         settings = self.settings
-        if home is not None:
-            settings = {**settings, "home": _in_any_locale(home)}
+        if patched_folder is not None:
+            settings = {**settings, "home": _in_any_locale(patched_folder)}
         # In a bundle this module is no file, so the loader reads the one beside it.
         spec: Any = __spec__
         source = spec.loader.get_data(os.path.join(os.path.dirname(spec.origin), "in_server.py"))
@@ -232,7 +232,7 @@ def _watched_files(
 
     The version files are among them, since another build may need other patches or lack a fix.
     """
-    watched = {**{path: [] for path in version_files}, **update.premises}
+    watched = {**{path: [] for path in version_files}, **update.preconditions}
     for patch in report["patches"]:
         if patch["state"] == "applied":
             for path in patch["files"]:

@@ -1,7 +1,7 @@
 """vllm-patchkit's guard: a process loads the patched code, or it stops.
 
 This file is copied as it is, with one line of settings added at its end. A few lines that Python
-runs as it starts (see `guard_files`) hand it the imports of the patched packages. It runs where
+runs as it starts (see `guard/files.py`) hand it the imports of the patched packages. It runs where
 patchkit is not installed, so it imports nothing of patchkit's. `vllm-patchkit revert` takes it out.
 """
 
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
 
-# These must work on a broken install, since they are what mends it.
+# These must work on a broken install, since they are what repairs it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")
-_WORDS_OF_A_PROBE = {"--version", "--help", "-h", "collect-env"}
+_WORDS_OF_A_QUERY = {"--version", "--help", "-h", "collect-env"}
 _CLIENTS = (["-v"], ["chat"], ["complete"], ["bench", "serve"])  # `vllm` serves nothing with these
 _SLURM_VARIABLES = {
     "job_id": "SLURM_JOB_ID",
@@ -44,7 +44,7 @@ _in_charge: dict[str, bool] = {}
 _loaded: dict[str, bool] = {}  # each package that was seen to load, and whether as it was patched
 _refused_at_start: list[Problem] = []
 _chosen_caches: dict[str, str] = {}
-_shadow_locks: list[int] = []
+_shadow_holds: list[int] = []
 
 
 # The import hook
@@ -92,7 +92,7 @@ def _rank(finder: Any) -> float:
     return os.path.getmtime(finder.file) if os.path.exists(finder.file) else -1
 
 
-class _Loader:
+class _LoaderWrapper:
     """A stand-in for a package's own loader."""
 
     def __init__(self, loader: Any) -> None:
@@ -102,7 +102,7 @@ class _Loader:
         return getattr(self.own_loader, name)
 
 
-class _CheckingLoader(_Loader):
+class _CheckingLoader(_LoaderWrapper):
     def create_module(self, spec: Any) -> ModuleType | None:
         if spec.loader is self:
             spec.loader = self.own_loader
@@ -121,7 +121,7 @@ def _check_package(name: str, origin: str) -> None:
         place = os.path.dirname(origin)
     _hold_shadow()
     path = SETTINGS["packages"][name]
-    is_patched_copy = bool(_home()) and _is_same_place(place, _location(path))
+    is_patched_copy = bool(_patched_folder()) and _is_same_place(place, _location(path))
     if is_patched_copy:
         problems = list(_changed_files(SETTINGS["files"]))
     else:
@@ -136,7 +136,7 @@ def _check_package(name: str, origin: str) -> None:
             _check_ray()
             _check_named_caches()
             _leave_receipt([], SETTINGS["digest"])
-    elif problems and name == SETTINGS["main"] and SETTINGS["checks"] and not _is_probe():
+    elif problems and name == SETTINGS["main"] and SETTINGS["checks"] and not _is_query():
         # It was let through with other code, which an earlier good load must not hide from `audit`.
         _leave_receipt([], _sha256(ascii(problems).encode()))
 
@@ -176,20 +176,20 @@ def _callers() -> Iterator[tuple[str, str]]:
         frame = frame.f_back
 
 
-def _home() -> str:
+def _patched_folder() -> str:
     """The patched folder, which is a root or its shadow. It is "" where nothing was patched."""
     return _local(SETTINGS["home"]) if "home" in SETTINGS else os.path.dirname(__file__)
 
 
 def _root() -> str:
     """The folder that the patching took for its target."""
-    return _local(SETTINGS["shadow"]["source"]) if SETTINGS["shadow"] else _home()
+    return _local(SETTINGS["shadow"]["source"]) if SETTINGS["shadow"] else _patched_folder()
 
 
 def _location(path: str) -> str:
     """Where a watched file lies."""
     is_copied = SETTINGS["shadow"] and path.partition("/")[0] in SETTINGS["shadow"]["packages"]
-    return os.path.join(_home() if is_copied else _root(), _local(path))
+    return os.path.join(_patched_folder() if is_copied else _root(), _local(path))
 
 
 def _local(path: str) -> str:
@@ -221,8 +221,8 @@ def _changed_files(paths: Iterable[str]) -> Iterator[Problem]:
             continue
         if found == expected:
             continue
-        if SETTINGS["shadow"] and location.startswith(f"{_home()}/"):
-            yield _changed_in_shadow(location, ids, _home())
+        if SETTINGS["shadow"] and location.startswith(f"{_patched_folder()}/"):
+            yield _changed_in_shadow(location, ids, _patched_folder())
             continue
         message = (
             "is not as the patching left it. The likely cause is that pip or uv has replaced its "
@@ -259,7 +259,7 @@ def _copies_in_shadow(folder: str) -> dict[str, Any]:
     try:
         with open(os.path.join(folder, ".vllm-patchkit/shadow.json"), "rb") as stream:
             index = json.load(stream)
-        is_ours = _home() and _is_same_place(_local(index["source"]), _home())
+        is_ours = _patched_folder() and _is_same_place(_local(index["source"]), _patched_folder())
         return dict(index["packages"]) if is_ours else {}
     except (OSError, ValueError, LookupError, TypeError):
         return {}
@@ -267,18 +267,19 @@ def _copies_in_shadow(folder: str) -> dict[str, Any]:
 
 def _other_copy(name: str, place: str) -> Problem:
     """The problem of a package that would be loaded from `place`, where it is not patched."""
-    if not _home():
+    patched = _patched_folder()
+    if not patched:
         message = f"this process would load {name} from here, but the patching found none"
         return _problem(place, [], message, "name this install with --target")
     inside = SETTINGS["packages"][name]
     watched = [ids for path, (_, ids) in SETTINGS["files"].items() if path.startswith(inside)]
     message = (
-        f"this process would load {name} from here, and not from the patched {_home()}. The likely "
+        f"this process would load {name} from here, and not from the patched {patched}. The likely "
         "cause is another venv, PYTHONPATH, the working folder, or an install after the patching"
     )
     remedy = "take that copy off the path; if it is the one to serve, patch it with --target"
     if not SETTINGS["shadow"]:
-        remedy += f". `vllm-patchkit revert --target {_home()}` takes this guard out"
+        remedy += f". `vllm-patchkit revert --target {patched}` takes this guard out"
     return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
 
 
@@ -327,18 +328,20 @@ def _stop(problems: list[Problem]) -> NoReturn:
 
 def _hold_shadow() -> None:
     """Marks the shadow as in use while this process lives, so that no other run changes it."""
-    if not SETTINGS["shadow"] or _shadow_locks:
+    if not SETTINGS["shadow"] or _shadow_holds:
         return
     import fcntl
 
     try:
-        _shadow_locks.append(os.open(os.path.join(_home(), ".vllm-patchkit/users"), os.O_RDONLY))
-        fcntl.flock(_shadow_locks[0], fcntl.LOCK_SH)
+        _shadow_holds.append(
+            os.open(os.path.join(_patched_folder(), ".vllm-patchkit/users"), os.O_RDONLY)
+        )
+        fcntl.flock(_shadow_holds[0], fcntl.LOCK_SH)
     except OSError:
         pass  # a copy of the shadow on a file system without locks, where no run can write it
 
 
-class _RayLoader(_Loader):
+class _RayLoader(_LoaderWrapper):
     """Has `ray.init` end with the check of Ray's workers."""
 
     def exec_module(self, module: Any) -> None:
@@ -381,7 +384,7 @@ def _check_ray() -> None:
     if lacking:
         message = f"Ray's workers on {', '.join(lacking)} were not started with these patches"
         remedy = "on every node, patch with `--shadow DIR -- ray start ...`"
-        _stop([_problem(_home(), [], message, remedy)])
+        _stop([_problem(_patched_folder(), [], message, remedy)])
 
 
 # Caches
@@ -461,7 +464,7 @@ def _check_named_caches() -> None:
     vLLM takes a snapshot, or the graphs in a `cache_dir`, whatever sources they were made from.
     """
     applied = {each["id"] for each in SETTINGS["report"]["patches"] if each["state"] == "applied"}
-    if not applied or _is_probe():
+    if not applied or _is_query():
         return
     mark = _OWN_CACHE + SETTINGS["digest"][:16]
     words = sys.argv[1:]
@@ -520,7 +523,7 @@ def _program() -> str:
     return os.path.basename(sys.argv[0])
 
 
-def _is_probe() -> bool:
+def _is_query() -> bool:
     """Whether the process only takes a look, as `python -c` and `vllm --version` do."""
     if _program().partition(".")[0] in (*_NEVER_STOPPED, "pip3", "vllm-patchkit"):
         return True  # its `sitecustomize` imports the package
@@ -528,7 +531,7 @@ def _is_probe() -> bool:
     if _program() == "vllm" and any(words[: len(start)] == start for start in _CLIENTS):
         return True
     # A spawned worker starts with -c too, but has its parent's sys.argv by now.
-    return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_PROBE.intersection(words))
+    return sys.argv[0] in ("", "-", "-c") or bool(_WORDS_OF_A_QUERY.intersection(words))
 
 
 def _leave_receipt(problems: list[Problem], digest: str | None) -> None:
@@ -537,7 +540,7 @@ def _leave_receipt(problems: list[Problem], digest: str | None) -> None:
     A load's receipt has the keys of a patching's, and:
 
     - `program`: the program's name.
-    - `probe`: true if the process is no server (see `_is_probe`). Earlier guards left it out.
+    - `probe`: true if the process is no server (see `_is_query`). Earlier guards left it out.
     - `root` and `digest`: exactly those of the patching, under a shadow too. So with `host` they
       tie a load to the patching of that root, in whichever step or task that took place.
       Other code, which PATCHKIT_SKIP_GUARD has let through, has another digest.
@@ -559,7 +562,7 @@ def _leave_receipt(problems: list[Problem], digest: str | None) -> None:
             # The name is the same for all of a program's processes, until the next patching.
             of_root = [name for name in names if f"-{root}-patch-" in name]
             of_task = [name for name in of_root if name.startswith(f"patchkit-{task}-{root}-")]
-            same = [of_task or of_root, _program(), _is_probe(), digest, SETTINGS]
+            same = [of_task or of_root, _program(), _is_query(), digest, SETTINGS]
             mark = _sha256(ascii(same).encode())[:12]
         name = f"patchkit-{task}-{root}-load-{mark}.json"
         if name not in names:
@@ -573,11 +576,11 @@ def _leave_receipt(problems: list[Problem], digest: str | None) -> None:
 
 
 def _new_receipt(problems: list[Problem], digest: str | None) -> dict[str, Any]:
-    """A receipt of this moment, in the form of `tasks.new_receipt`. A test compares the two."""
+    """A receipt of this moment, in the form of `receipts._new_receipt`. A test compares the two."""
     root = _root() or "/"
     report = {**SETTINGS["report"], "target": {**SETTINGS["report"]["target"], "location": root}}
     if SETTINGS["shadow"]:
-        report["shadow"] = _home()
+        report["shadow"] = _patched_folder()
     if problems:
         message = "\n".join(map(_describe, problems))
         report["error"] = {"exit_code": 1, "message": message, "problems": problems}
@@ -597,7 +600,7 @@ def _new_receipt(problems: list[Problem], digest: str | None) -> dict[str, Any]:
         "digest": digest,
         "report": report,
         "program": _program(),
-        "probe": _is_probe(),
+        "probe": _is_query(),
     }
 
 

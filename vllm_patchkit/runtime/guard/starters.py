@@ -86,14 +86,17 @@ def remove_starters(locations: Iterable[str]) -> None:
             pass  # it starts nothing now
 
 
-def folder_for_command(guard: Guard, home: str) -> str:
+def folder_for_command(guard: Guard, patched_folder: str) -> str:
     """A folder that starts this guard in each Python that has it on PYTHONPATH.
 
     It is named by its content, so tasks share it and a later run leaves it as it is.
     """
-    files = {GUARD_MODULE: guard.module(home), SITECUSTOMIZE: guard.sitecustomize(comes_first=True)}
+    files = {
+        GUARD_MODULE: guard.module(patched_folder),
+        SITECUSTOMIZE: guard.sitecustomize(comes_first=True),
+    }
     key = digest(b"".join(file.data for file in files.values()))[:24]
-    in_shadow = os.path.join(home, STATE_FOLDER) if guard.settings["shadow"] else ""
+    in_shadow = os.path.join(patched_folder, STATE_FOLDER) if guard.settings["shadow"] else ""
     for parent in (in_shadow, os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp", "/dev/shm"):
         if not os.path.isabs(parent) or os.pathsep in parent:
             continue

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
     from typing import Any, TypedDict
 
-    from vllm_patchkit.runtime.hook.delivery import Delivery
+    from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.hook.loader import Importer
     from vllm_patchkit.runtime.store.baseline import Baseline
     from vllm_patchkit.runtime.text import Document
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         sha256: str
         mode: int | None  # None keeps the mode of the file that it replaces
 
-    class Build(TypedDict):
+    class FrozenBuild(TypedDict):
         """One build that the bundle was frozen for: how to know it, and what it gets."""
 
         label: str
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         machine: str | None  # the architecture to expect, where no file of the build gives it
         files: dict[str, PlannedFile | None]  # None is a file to delete
         patches_by_file: dict[str, list[str]]
-        premises: Mapping[str, list[str]]
+        preconditions: Mapping[str, list[str]]
         memo: Any
         report: Document
 
@@ -53,13 +53,13 @@ def main(importer: Importer, bash: str, *arguments: str) -> int:
 class FrozenJob(Job):
     """Writes the files that were planned when the bundle was made."""
 
-    def patch(self, root: str, delivery: Delivery) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> Document:
         if image := self.choices.given.get("image"):
             from vllm_patchkit.runtime.provenance import check_provenance, own_labels
 
             check_provenance(image, own_labels())
         builds = self.settings["builds"]
-        elsewhere = self._find_elsewhere(root, delivery)
+        elsewhere = self._find_elsewhere(root, deployment)
         report: Document = {}
 
         def plan(baseline: Baseline) -> Update:
@@ -72,17 +72,21 @@ class FrozenJob(Job):
                 "changed": [*update.files, *update.files_elsewhere],
                 "removed": update.removed,
             }
-            return delivery.prepare(baseline, update, report)
+            return deployment.prepare(baseline, update, report)
 
         timeout = self.choices.lock_timeout()
-        update = delivery.access(root, plan, timeout)
-        fields = delivery.finish(update, report, timeout)
-        report = {**report, **{key: value for key, value in fields.items() if value is not None}}
-        if delivery.dry_run:
+        update = deployment.access(root, plan, timeout)
+        deployed = deployment.finish(update, report, timeout)
+        report = {**report, "notes": deployed.notes}
+        if deployed.guard:
+            report = {**report, "guard": deployed.guard}
+        if deployed.shadow:
+            report = {**report, "shadow": deployed.shadow}
+        if deployment.dry_run:
             return _as_still_to_do(report)
         return report
 
-    def _find_elsewhere(self, root: str, delivery: Delivery) -> dict[str, str]:
+    def _find_elsewhere(self, root: str, deployment: Deployment) -> dict[str, str]:
         """The packages that the builds rest on and that Python loads from outside `root`."""
         builds = self.settings["builds"]
         paths = {path for build in builds for path in build["rests_on"]}
@@ -94,10 +98,10 @@ class FrozenJob(Job):
             return {}
         from vllm_patchkit.runtime.other_packages import find_elsewhere
 
-        pythons = delivery.pythons(self.choices.text("target"), root)
+        pythons = deployment.pythons(self.choices.text("target"), root)
         return find_elsewhere(root, pythons, paths, projects, server)
 
-    def _plan(self, baseline: Baseline, elsewhere: dict[str, str]) -> tuple[Build, Update]:
+    def _plan(self, baseline: Baseline, elsewhere: dict[str, str]) -> tuple[FrozenBuild, Update]:
         """The build that the target is, and the update that gives it its files."""
         tree: Tree = baseline
         if elsewhere:
@@ -109,10 +113,10 @@ class FrozenJob(Job):
         if build["report"].get("unmatched"):
             return build, Update()
         update = baseline.update_to(files, build["patches_by_file"], build["memo"], elsewhere)
-        update.premises = build["premises"]
+        update.preconditions = build["preconditions"]
         return build, update
 
-    def _planned_files(self, build: Build, baseline: Tree) -> dict[str, File | None]:
+    def _planned_files(self, build: FrozenBuild, baseline: Tree) -> dict[str, File | None]:
         files: dict[str, File | None] = {}
         for path, planned in build["files"].items():
             if planned is None:
@@ -139,7 +143,7 @@ def _as_still_to_do(report: Document) -> Document:
     return {**report, "patches": patches}
 
 
-def recognise(builds: list[Build], baseline: Tree, machine: str) -> tuple[Build, bool]:
+def recognise(builds: list[FrozenBuild], baseline: Tree, machine: str) -> tuple[FrozenBuild, bool]:
     """The build that the baseline is, and whether it has the result already. Raises for none."""
     misses = []
     for build in builds:
@@ -159,12 +163,14 @@ def recognise(builds: list[Build], baseline: Tree, machine: str) -> tuple[Build,
     raise ConflictError(Problem(message, remedy, excerpt=excerpt))
 
 
-def planned_hashes(build: Build) -> dict[str, str | None]:
+def planned_hashes(build: FrozenBuild) -> dict[str, str | None]:
     """The hash of each file that the build gets, or None for one that is deleted."""
     return {path: file["sha256"] if file else None for path, file in build["files"].items()}
 
 
-def _differences(build: Build, baseline: Tree, machine: str, is_patched: bool) -> Iterator[str]:
+def _differences(
+    build: FrozenBuild, baseline: Tree, machine: str, is_patched: bool
+) -> Iterator[str]:
     """Each way in which the baseline is not the build, taken before or after its patches."""
     expected = build["rests_on"]
     if is_patched:

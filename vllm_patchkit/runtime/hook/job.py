@@ -14,7 +14,7 @@ from vllm_patchkit.runtime.errors import (
     as_patchkit_error,
 )
 from vllm_patchkit.runtime.files import ONLY_VLLM
-from vllm_patchkit.runtime.hook.delivery import Delivery, delivery_from
+from vllm_patchkit.runtime.hook.deployment import Deployment, deployment_from
 from vllm_patchkit.runtime.locate import own_vllm
 from vllm_patchkit.runtime.receipts import (
     blank_report,
@@ -89,7 +89,7 @@ class Job:
                 del os.environ[name]
         self.choices = Choices(self.settings["options"])
         self.build: str | None = None  # which of the bundle's builds the target is
-        self._delivery: Delivery | None = None
+        self._deployment: Deployment | None = None
 
     def check(self) -> None:
         """Raises if the bundle cannot patch here. It is called before any script starts."""
@@ -99,7 +99,7 @@ class Job:
         servers: Sequence[str] = self.settings.get("servers", ONLY_VLLM)
         return servers
 
-    def patch(self, root: str, delivery: Delivery) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> Document:
         """Patches the site-packages at `root`, and returns the JSON report."""
         raise NotImplementedError
 
@@ -117,8 +117,8 @@ class Job:
         if not arguments.dry_run:
             self.importer.keep_bytecode()
         if arguments.command and not arguments.dry_run and "error" not in report:
-            assert self._delivery
-            self._delivery.become_command()
+            assert self._deployment
+            self._deployment.become_command()
         drop_unwritten_output()
         if "error" in report:
             return int(report["error"]["exit_code"])
@@ -133,21 +133,21 @@ class Job:
             self.choices.check()
             self._refuse_unobeyed_variables()
             shadow = arguments.shadow or self.choices.text("shadow")
-            delivery = self._delivery = delivery_from(
+            deployment = self._deployment = deployment_from(
                 self.choices, arguments.command, shadow, dry_run=arguments.dry_run
             )
             # With --allow-no-vllm there may be nothing to patch, so the check waits for a target.
-            if not delivery.allow_no_vllm:
+            if not deployment.allow_no_vllm:
                 self.check()
             if not arguments.dry_run:
                 self._run_before_scripts()
-                check_receipts_folder(delivery.receipts)
-            if root := delivery.find_root(self.choices.text("target"), self.servers(), own_vllm):
+                check_receipts_folder(deployment.receipts)
+            if root := deployment.find_root(self.choices.text("target"), self.servers(), own_vllm):
                 report = blank_report(root)
                 self.check()
-                report = self.patch(root, delivery)
+                report = self.patch(root, deployment)
             else:
-                notes = delivery.finish_without_vllm(self.servers())
+                notes = deployment.finish_without_vllm(self.servers())
                 report = {**report, "no_vllm": True, "notes": notes}
             if arguments.dry_run:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}

@@ -96,7 +96,7 @@ def _run(flag: str, interpreter: str, script: str) -> None:
     if code == 0:
         return
     ending = f"was killed by signal {-code}" if code < 0 else f"failed with exit code {code}"
-    remedy = "read its output above; mend it and bundle again"
+    remedy = "read its output above; fix it and bundle again"
     name = os.path.basename(script)
     raise SystemFailureError(Problem(f"the {flag} script {name} {ending}", remedy))
 

@@ -1,4 +1,4 @@
-"""Delivers a plan by a shadow, or refuses one that some process of the server would pass by."""
+"""Deploys a plan by a shadow, or refuses one that some process of the server would pass by."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from vllm_patchkit.runtime.guard.files import Guard
-    from vllm_patchkit.runtime.hook.delivery import Delivery
+    from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.store.baseline import Update
 
 _IN_PLACE = "patch a writable root, without --shadow"
 _ASKS_FOR_RAY = r"(--(distributed.executor|data.parallel).backend|-dpb)[=\s]+[\"']?ray\b"
 
 
-def deliver_shadow(
-    delivery: Delivery, guard: Guard | None, root: str, update: Update, timeout: float
+def deploy_shadow(
+    deployment: Deployment, guard: Guard | None, root: str, update: Update, timeout: float
 ) -> tuple[str, BinaryIO | None]:
     """Writes the copies, and sees that the command loads them. Returns what `write_shadow` does."""
-    folder, command = delivery.shadow, delivery.command
+    folder, command = deployment.shadow, deployment.command
     assert folder
     changes = update.files | update.files_elsewhere
     _refuse_pth_files(root, changes, update)
@@ -36,13 +36,13 @@ def deliver_shadow(
         command.check_it_can_use_shadow(changes)
         if command.python is None:
             refuse_lost_shadow(command.words, folder)
-        if delivery.guard is not False:
+        if deployment.guard is not False:
             _refuse_ray_without(folder, command.words)
     if guard and SITECUSTOMIZE in changes and not command:
         message = "is patched, so it cannot start the guard of the shadow"
         remedy = "give the server's command after --"
         raise SystemFailureError(Problem(message, remedy, file=SITECUSTOMIZE))
-    if delivery.dry_run:
+    if deployment.dry_run:
         return folder, None
     files: dict[str, File | None] = {}
     if guard:

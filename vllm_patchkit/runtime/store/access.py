@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import STATE_FOLDER
@@ -11,17 +10,21 @@ from vllm_patchkit.runtime.store.baseline import Baseline, Update
 from vllm_patchkit.runtime.store.formats import has_journal, read_state
 from vllm_patchkit.runtime.trees import Directory
 
-Planner = Callable[[Baseline], Update]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Planner = Callable[[Baseline], Update]
 
 _READ_ATTEMPTS = 20
 
 
 def preview(root: str, plan: Planner, timeout: float) -> Update:
     """Plans on a steady view of the target. It never writes, and so never recovers."""
-    from vllm_patchkit.runtime.store.lock import wait_for_writer
+    from vllm_patchkit.runtime.store.mutex import wait_for_writer
 
     for _ in range(_READ_ATTEMPTS):
-        if (update := _plan_unlocked(Directory(root), plan)) is not None:
+        if (update := _plan_without_mutex(Directory(root), plan)) is not None:
             return update
         journal = Directory(root)
         if has_journal(journal):
@@ -33,18 +36,18 @@ def preview(root: str, plan: Planner, timeout: float) -> Update:
 
 
 def converge(root: str, plan: Planner, timeout: float) -> Update:
-    """Plans and writes. With nothing to do, it needs neither the lock nor write access.
+    """Plans and writes. With nothing to do, it needs neither the mutex nor write access.
 
     `plan` is called again if another run wrote meanwhile; its last result is what is written.
     """
     tree = Directory(root)
-    update = _plan_unlocked(tree, plan)
+    update = _plan_without_mutex(tree, plan)
     files_are_right = update is not None and not update.files
     if update and files_are_right and not _needs_housekeeping(tree, update):
         return update
-    from vllm_patchkit.runtime.store.transaction import write_locked
+    from vllm_patchkit.runtime.store.transaction import write_exclusively
 
-    def plan_under_lock() -> Update:
+    def plan_with_mutex() -> Update:
         nonlocal files_are_right
         if update and tree.unchanged():
             return update
@@ -52,7 +55,7 @@ def converge(root: str, plan: Planner, timeout: float) -> Update:
         return plan(Baseline(Directory(root)))
 
     try:
-        return write_locked(root, plan_under_lock, 0 if files_are_right else timeout)
+        return write_exclusively(root, plan_with_mutex, 0 if files_are_right else timeout)
     except SystemFailureError:
         if update and files_are_right:  # only the stored notes about them are out of date
             return update
@@ -66,7 +69,7 @@ def interrupted(place: str) -> ConflictError:
     return ConflictError(Problem(message, remedy, file=place))
 
 
-def _plan_unlocked(tree: Directory, plan: Planner) -> Update | None:
+def _plan_without_mutex(tree: Directory, plan: Planner) -> Update | None:
     """The plan, or None if a writer may have spoilt what it read."""
     if has_journal(tree):
         return None

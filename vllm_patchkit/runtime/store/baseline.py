@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from vllm_patchkit.runtime.store.formats import Entry, Step
+    from vllm_patchkit.runtime.store.formats import JournalRow, StoredFile
     from vllm_patchkit.runtime.trees import Tree
 
 
@@ -22,26 +22,26 @@ class Update:
 
     def __init__(self) -> None:
         self.files: dict[str, File | None] = {}  # the new content; None deletes the file
-        self.steps: dict[str, Step] = {}  # the journal's row for each of `files`
+        self.journal_rows: dict[str, JournalRow] = {}  # the journal's row for each of `files`
         self.baselines: list[File] = []  # the originals to keep
-        self.entries: dict[str, Entry] = {}  # the stored state afterwards
+        self.entries: dict[str, StoredFile] = {}  # the stored state afterwards
         self.memo: Any = None
         self.removed: list[str] = []  # the ids of the patches that are taken out
         self.state_is_outdated = False
         self.guard: str | None = None  # "added", "in place" or "removed"
         # For the guard: other packages' files on which the plan rests, with the patches' ids.
-        self.premises: Mapping[str, list[str]] = {}
+        self.preconditions: Mapping[str, list[str]] = {}
         # What Python loads from other folders, each with its folder, and the changes that are
         # planned there. No transaction writes those.
         self.elsewhere: Mapping[str, str] = {}
         self.files_elsewhere: dict[str, File | None] = {}
 
     def copy(self) -> Update:
-        """An equal update, whose files, steps and entries can be changed without changing these."""
+        """An equal update, whose files, rows and entries can be changed without changing these."""
         copy = Update()
         vars(copy).update(vars(self))
         copy.files = dict(self.files)
-        copy.steps = dict(self.steps)
+        copy.journal_rows = dict(self.journal_rows)
         copy.entries = dict(self.entries)
         return copy
 
@@ -60,7 +60,9 @@ class Baseline:
         self.current = current
         self.record = Record(current)
         self.stored = read_state(current)
-        self.entries: dict[str, Entry] = {}  # the stored entries whose patched file is in place
+        self.entries: dict[
+            str, StoredFile
+        ] = {}  # the stored entries whose patched file is in place
         edited = []
         for path, entry in self.stored["files"].items():
             file = current.read(path)
@@ -73,7 +75,7 @@ class Baseline:
         self.has_guard = GUARD_PTH in self.entries and _is_whole_guard(current.read(GUARD_PTH))
 
     @property
-    def patched_entries(self) -> dict[str, Entry]:
+    def patched_entries(self) -> dict[str, StoredFile]:
         """The entries of the patches' files, without those of the guard."""
         return {path: entry for path, entry in self.entries.items() if path not in GUARD_FILES}
 
@@ -168,7 +170,7 @@ class Baseline:
         if wanted != current:
             update.files[path] = wanted
             before, after = digest_of(current), digest_of(wanted)
-            update.steps[path] = {"before": before, "after": after, "shipped": shipped}
+            update.journal_rows[path] = {"before": before, "after": after, "shipped": shipped}
         if wanted != original:
             if original:
                 update.baselines.append(original)
@@ -179,24 +181,24 @@ class Baseline:
                 "patches": ids,
             }
 
-    def _is_in_place(self, path: str, entry: Entry, file: File | None) -> bool:
+    def _is_in_place(self, path: str, entry: StoredFile, file: File | None) -> bool:
         """Whether the file is as patchkit left it. A newer release may ship those very bytes."""
         if digest_of(file) != sha256_of(entry["patched"]):
             return False
         return not (self._is_other_release(path, entry) and self._is_as_shipped(path, entry, file))
 
-    def _is_original(self, path: str, entry: Entry, file: File | None) -> bool:
+    def _is_original(self, path: str, entry: StoredFile, file: File | None) -> bool:
         """Whether the file is its baseline again, or what an installer left."""
         is_baseline = digest_of(file) == sha256_of(entry["baseline"])
         return is_baseline or self._is_as_shipped(path, entry, file)
 
-    def _is_as_shipped(self, path: str, entry: Entry, file: File | None) -> bool:
+    def _is_as_shipped(self, path: str, entry: StoredFile, file: File | None) -> bool:
         """Whether the file agrees with RECORD, or went when its package was uninstalled."""
         if self.record.covers(path):
             return self.record.agrees(path, file)
         return file is None and self._is_other_release(path, entry)
 
-    def _is_other_release(self, path: str, entry: Entry) -> bool:
+    def _is_other_release(self, path: str, entry: StoredFile) -> bool:
         return self.record.shipped(path) != entry["shipped"]
 
     def _stored_bytes(self, path: str, sha256: str) -> bytes:
@@ -211,11 +213,11 @@ def _is_whole_guard(pth: File | None) -> bool:
     return pth is not None and CACHES_ONLY not in pth.data
 
 
-def _patch_ids(entries: Mapping[str, Entry]) -> set[str]:
+def _patch_ids(entries: Mapping[str, StoredFile]) -> set[str]:
     return {patch for entry in entries.values() for patch in entry["patches"]}
 
 
-def _edited(path: str, entry: Entry, file: File | None) -> Problem:
+def _edited(path: str, entry: StoredFile, file: File | None) -> Problem:
     """The problem of a patched file that someone has changed since."""
     original = sha256_of(entry["baseline"])
     way_back = f"copy {BASELINES}/{original} over it" if original else "delete it"

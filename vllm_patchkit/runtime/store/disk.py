@@ -51,7 +51,7 @@ def write_new(location: str, file: File) -> None:
 def write_by_rename(location: str, file: File) -> None:
     """Replaces one of the store's own files: flushed to disk, then renamed into place.
 
-    The caller holds the lock, so one spare name is enough, and a kill leaves no other.
+    The caller holds the mutex, so one spare name is enough, and a kill leaves no other.
     """
     write_new(f"{location}.new", file)
     os.replace(f"{location}.new", location)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         mode: int
         owner: list[int] | None
 
-    class Entry(TypedDict):
+    class StoredFile(TypedDict):
         baseline: Stamp | None
         patched: Stamp | None
         shipped: str | None
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     class StoredState(TypedDict):
         format: int
         transaction: str
-        files: dict[str, Entry]
+        files: dict[str, StoredFile]
         memo: Any
 
-    class Step(TypedDict):
+    class JournalRow(TypedDict):
         before: str | None
         after: str | None
         shipped: str | None
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     class Journal(TypedDict):
         format: int
         transaction: str
-        files: dict[str, Step]
+        files: dict[str, JournalRow]
 
 
 FORMAT = 1
@@ -48,7 +48,7 @@ NEXT_STATE = f"{STATE_FOLDER}/state.new"
 STAGING = f"{STATE_FOLDER}/staging.json"
 JOURNAL = f"{STATE_FOLDER}/journal.json"
 BASELINES = f"{STATE_FOLDER}/baselines"
-LOCK = f"{STATE_FOLDER}/lock"
+MUTEX = f"{STATE_FOLDER}/lock"
 
 
 def stamp(file: File | None) -> Stamp | None:

@@ -1,7 +1,7 @@
 """Ends a transaction, whether it was committed, failed or was killed.
 
 It only renames and unlinks, so it needs no free space, and it may itself be killed at any point.
-The caller holds the lock.
+The caller holds the mutex.
 """
 
 from __future__ import annotations
@@ -77,11 +77,11 @@ def _roll_back(tree: Directory, journal: Journal) -> None:
     """Puts each old file back where the new one stands."""
     record = Record(tree)
     for path, (_, old) in spare_names(tree.root, journal).items():
-        step = journal["files"][path]
+        row = journal["files"][path]
         location = os.path.join(tree.root, path)
         # A reinstall or an edit since the kill is not this transaction's to undo.
-        if digest_of(tree.read(path)) == step["after"] and record.shipped(path) == step["shipped"]:
-            if step["before"] is None:
+        if digest_of(tree.read(path)) == row["after"] and record.shipped(path) == row["shipped"]:
+            if row["before"] is None:
                 discard(location)
             elif os.path.lexists(old):
                 os.replace(old, location)
@@ -94,8 +94,8 @@ def _remove_spares(root: str, journal: Journal) -> None:
     for spares in spare_names(root, journal).values():
         for spare in spares:
             discard(spare)
-    for path, step in journal["files"].items():
-        if step["before"] is None or step["after"] is None:
+    for path, row in journal["files"].items():
+        if row["before"] is None or row["after"] is None:
             prune(root, os.path.dirname(path))
 
 

@@ -19,7 +19,7 @@ from vllm_patchkit.runtime.store.disk import (
     write_by_rename,
     write_new,
 )
-from vllm_patchkit.runtime.store.lock import Lock
+from vllm_patchkit.runtime.store.mutex import Mutex
 from vllm_patchkit.runtime.trees import Directory, walk
 
 TYPE_CHECKING = False
@@ -66,7 +66,7 @@ def write_shadow(
             shadow = _Shadow(root, folder, elsewhere)
             keys = {name: shadow.key(name, files) for name, files in by_package.items()}
             os.makedirs(folder, exist_ok=True)
-            with Lock(folder, timeout):
+            with Mutex(folder, timeout):
                 if hold := shadow.update(by_package, keys):
                     return folder, hold
             if not may_move:
@@ -117,7 +117,7 @@ class _Shadow:
     def update(self, by_package: Mapping[str, Changes], keys: Mapping[str, str]) -> BinaryIO | None:
         """Makes the shadow current, and returns the file that holds it so. None if it is in use.
 
-        The caller holds the writer's lock.
+        The caller holds the writer's mutex.
         """
         index = _read_index(self.folder)
         self.packages = index.get("packages", {})

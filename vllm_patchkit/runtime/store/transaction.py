@@ -24,7 +24,7 @@ from vllm_patchkit.runtime.store.formats import (
     STATE,
     encode,
 )
-from vllm_patchkit.runtime.store.lock import Lock
+from vllm_patchkit.runtime.store.mutex import Mutex
 from vllm_patchkit.runtime.store.recovery import recover, spare_names, sync_folders_of
 from vllm_patchkit.runtime.trees import Directory
 
@@ -36,9 +36,9 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.store.formats import Journal
 
 
-def write_locked(root: str, plan: Callable[[], Update], timeout: float) -> Update:
-    """Takes the lock, ends any interrupted transaction, and writes what `plan` then gives."""
-    with Lock(root, timeout):
+def write_exclusively(root: str, plan: Callable[[], Update], timeout: float) -> Update:
+    """Takes the mutex, ends any interrupted transaction, and writes what `plan` then gives."""
+    with Mutex(root, timeout):
         try:
             recover(root)
         except OSError as error:
@@ -53,14 +53,14 @@ def _commit(root: str, update: Update) -> None:
     """Runs one transaction, and rolls it back if it fails."""
     for path in update.files:
         _refuse_linked_folder(root, path)
-    transaction = _Transaction(root, update)
+    transaction = _StagedUpdate(root, update)
     try:
         transaction.stage()
         transaction.swap()
     except OSError as error:
         failure = cannot_write(transaction.place, error)
         if not _clean_up(root):
-            remedy = "mend the file system and run again: the next run rolls back first"
+            remedy = "repair the file system and run again: the next run rolls back first"
             unfinished = Problem("the write could not be rolled back", remedy, file=root)
             failure = SystemFailureError(*failure.problems, unfinished)
         raise failure from error
@@ -81,7 +81,7 @@ def _clean_up(root: str) -> bool:
     return False
 
 
-class _Transaction:
+class _StagedUpdate:
     """One update on its way to disk: first staged beside the files, then swapped in."""
 
     def __init__(self, root: str, update: Update) -> None:
@@ -89,7 +89,11 @@ class _Transaction:
         self.update = update
         self.place = root  # what is being written, for the error
         self.id = os.urandom(8).hex()
-        self.journal: Journal = {"format": FORMAT, "transaction": self.id, "files": update.steps}
+        self.journal: Journal = {
+            "format": FORMAT,
+            "transaction": self.id,
+            "files": update.journal_rows,
+        }
         self.spares = spare_names(root, self.journal)
 
     def stage(self) -> None:
@@ -132,7 +136,7 @@ class _Transaction:
     def _stage_file(self, path: str, file: File | None) -> None:
         location = self._at(path)
         new, old = self.spares[path]
-        if self.update.steps[path]["before"] is not None:
+        if self.update.journal_rows[path]["before"] is not None:
             self._keep(path, old)
         if file is not None:
             make_folder(os.path.dirname(location))

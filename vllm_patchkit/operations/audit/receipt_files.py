@@ -22,7 +22,7 @@ _BARE_PYTHON = re.compile(r"python[\d.]*t?")
 
 
 @dataclass(frozen=True)
-class Record:
+class ReceiptFile:
     """What one receipt file says.
 
     `is_old` marks a receipt without a stage. The release that wrote it did not name it in the log.
@@ -48,7 +48,7 @@ class Record:
     bundle: str | None
     build: str | None
     program: str | None
-    is_probe: bool
+    is_query: bool
     found_root_unpatched: bool
     guarded: bool
     no_vllm: bool
@@ -60,16 +60,16 @@ class _NewerReceiptError(Exception):
     """A receipt that only a later release can read."""
 
 
-def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[Receipt]]:
-    """The receipts in these files, and a verdict on each that cannot be read.
+def read_receipts(paths: Iterable[Path]) -> tuple[list[ReceiptFile], list[Receipt]]:
+    """The receipts in these files, and a result for each that cannot be read.
 
     Files of other programs are left out.
     """
-    records = []
+    receipts = []
     unreadable = []
     for path in paths:
         try:
-            records.append(_read(path))
+            receipts.append(_read(path))
         except _NewerReceiptError as error:
             unreadable.append(Receipt(path.name, UNREADABLE, f"{error}: upgrade vllm-patchkit"))
         except (
@@ -83,7 +83,7 @@ def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[Receipt]]:
             if _may_be_a_receipt(path, error):
                 detail = f"{type(error).__name__}: {error}"
                 unreadable.append(Receipt(path.name, UNREADABLE, detail))
-    return records, unreadable
+    return receipts, unreadable
 
 
 def _may_be_a_receipt(path: Path, error: Exception) -> bool:
@@ -94,7 +94,7 @@ def _may_be_a_receipt(path: Path, error: Exception) -> bool:
     return isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path) -> ReceiptFile:
     """The receipt in a file. JSON of any other shape raises."""
     if not path.is_file() or path.stat().st_size > _LARGEST_RECEIPT:
         raise ValueError("not a regular file of at most 64 MiB")
@@ -106,7 +106,7 @@ def _read(path: Path) -> Record:
     stage = document.get("stage", PATCH)
     if stage not in (PATCH, LOAD):
         raise _NewerReceiptError(f"stage {stage}")
-    return Record(
+    return ReceiptFile(
         file=path.name,
         stage=stage,
         is_old="stage" not in document,
@@ -127,7 +127,7 @@ def _read(path: Path) -> Record:
         bundle=_text(document.get("bundle")),
         build=_text(document.get("build")),
         program=_text(document.get("program")),
-        is_probe=_is_probe(document),
+        is_query=_is_query(document),
         found_root_unpatched=bool(report.get("changed")) and "shadow" not in report,
         guarded=report.get("guard") in ("added", "in place"),
         no_vllm=report.get("no_vllm") is True,
@@ -150,7 +150,7 @@ def _count(value: object) -> int | None:
     return value
 
 
-def _is_probe(document: dict[str, Any]) -> bool:
+def _is_query(document: dict[str, Any]) -> bool:
     """Whether a load is that of a process that only took a look, such as `python -c`."""
     if "probe" in document:
         return bool(document["probe"])

@@ -9,18 +9,18 @@ import time
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.store.disk import cannot_write, entries, make_folder
-from vllm_patchkit.runtime.store.formats import LOCK
+from vllm_patchkit.runtime.store.formats import MUTEX
 
 _POLL_SECONDS = 0.02
 # What flock gives on a file system that has none. NFS gives ENOLCK, which may be temporary.
 _NO_FLOCK = (errno.ENOSYS, errno.EOPNOTSUPP)
 
 
-class Lock:
-    """The writer's lock. On release it takes the state folder away if that holds nothing else."""
+class Mutex:
+    """The writer's mutex. On release it takes the state folder away if that holds nothing else."""
 
     def __init__(self, root: str, timeout: float) -> None:
-        self._location = os.path.join(root, LOCK)
+        self._location = os.path.join(root, MUTEX)
         self._folder = os.path.dirname(self._location)
         self._timeout = timeout
 
@@ -36,7 +36,7 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._remove_if_only_lock()
+            self._remove_if_only_mutex()
         finally:
             os.close(self._descriptor)
 
@@ -49,13 +49,13 @@ class Lock:
         held = False
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # A lock on a file that the last holder unlinked keeps nobody out.
+            # A flock on a file that the last holder unlinked keeps nobody out.
             held = os.path.samestat(os.fstat(descriptor), os.stat(self._location))
         except (BlockingIOError, FileNotFoundError):
             pass
         except OSError as error:
             if error.errno in _NO_FLOCK:  # so nobody holds it
-                self._remove_if_only_lock()
+                self._remove_if_only_mutex()
             elif error.errno != errno.ENOLCK:
                 raise
             raise _cannot_lock(self._location, error) from error
@@ -65,9 +65,9 @@ class Lock:
         self._descriptor = descriptor
         return held
 
-    def _remove_if_only_lock(self) -> None:
+    def _remove_if_only_mutex(self) -> None:
         try:
-            if entries(self._folder) == [os.path.basename(LOCK)]:
+            if entries(self._folder) == [os.path.basename(MUTEX)]:
                 os.unlink(self._location)
                 self._remove_if_empty()
         except OSError:
@@ -77,12 +77,12 @@ class Lock:
         try:
             os.rmdir(self._folder)
         except OSError:
-            pass  # it holds state, or the next writer's lock
+            pass  # it holds state, or the next writer's mutex
 
 
 def wait_for_writer(root: str, timeout: float) -> None:
-    """Returns once nobody holds the lock. It needs no write access."""
-    location = os.path.join(root, LOCK)
+    """Returns once nobody holds the mutex. It needs no write access."""
+    location = os.path.join(root, MUTEX)
     deadline = time.monotonic() + timeout
     while _is_held(location):
         _pause(location, deadline, timeout)
@@ -110,7 +110,7 @@ def _cannot_lock(location: str, error: OSError) -> SystemFailureError:
 def _pause(location: str, deadline: float, timeout: float) -> None:
     """Sleeps for a moment, or raises if the deadline has passed."""
     if time.monotonic() >= deadline:
-        message = f"another vllm-patchkit run has held the lock for over {timeout:g} s"
+        message = f"another vllm-patchkit run has been writing here for over {timeout:g} s"
         remedy = "wait for that run or stop it, or raise --lock-timeout"
         raise SystemFailureError(Problem(message, remedy, file=location))
     time.sleep(_POLL_SECONDS)

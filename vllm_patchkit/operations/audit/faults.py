@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from vllm_patchkit.operations.audit.records import Record
+from vllm_patchkit.operations.audit.receipt_files import ReceiptFile
 from vllm_patchkit.operations.audit.results import (
     DIFFERS,
     FAILED,
     LACKING,
     OK,
     UNLOADED,
-    Finding,
+    AuditFinding,
     Receipt,
 )
 from vllm_patchkit.operations.audit.tasks import Task
@@ -24,7 +24,7 @@ _UNKNOWN_BUILD = "unknown build, not patched"
 
 
 @dataclass(frozen=True)
-class _Complaint:
+class _FaultKind:
     """One way in which a task can be wrong. The list of hosts follows `message`."""
 
     verdict: str
@@ -32,96 +32,96 @@ class _Complaint:
     remedy: str
 
 
-_PATCHING_FAILED = _Complaint(
+_PATCHING_FAILED = _FaultKind(
     FAILED, "patching failed on", "read the error in that receipt or in the task's log"
 )
-_LOAD_FAILED = _Complaint(
+_LOAD_FAILED = _FaultKind(
     FAILED,
     "the guard stopped a process on",
     "read the error in that receipt or in the task's log, and patch after the last install",
 )
-_NO_VLLM = _Complaint(
+_NO_VLLM = _FaultKind(
     FAILED,
     "a worker has no vLLM on",
     "check the worker's image and --target; --allow-no-vllm is for frontends",
 )
-_OTHER_CODE = _Complaint(
+_OTHER_CODE = _FaultKind(
     DIFFERS, "other code runs on", "compare those tasks' image and setup script"
 )
-_OTHER_CODE_LOADED = _Complaint(
+_OTHER_CODE_LOADED = _FaultKind(
     DIFFERS,
     "a process loaded other code than its task had patched on",
     "find what patched that root again, and give tasks with other patches a root of their own",
 )
-_PATCH_LACKING = _Complaint(
+_PATCH_LACKING = _FaultKind(
     LACKING,
     "a required patch is lacking on",
     "check the patch's id, and that the manifest or the options of those tasks select it",
 )
-_UNGUARDED = _Complaint(
+_UNGUARDED = _FaultKind(
     UNLOADED,
     "no guard can report a load on",
     "patch without --no-guard, or audit with --no-loaded, which checks only the patching",
 )
-_NOT_LOADED = _Complaint(
+_NOT_LOADED = _FaultKind(
     UNLOADED,
     "no process has loaded the patched vLLM on",
     "give a server that is still starting more time with --wait. One that is up runs in another "
     "container, or in a Python that does not read the patched site-packages, and may be unpatched. "
-    "A frontend is excused only in srtctl's log folder; --no-loaded checks only the patching",
+    "A frontend is exempt only in srtctl's log folder; --no-loaded checks only the patching",
 )
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _TaskFault:
     """What is wrong with one task, and the receipt that shows it."""
 
-    complaint: _Complaint
+    kind: _FaultKind
     detail: str
-    record: Record
+    receipt: ReceiptFile
     is_final: bool = True
 
 
 def judge(
     tasks: Sequence[Task], required: Sequence[str], *, loaded: bool, has_logs: bool
-) -> tuple[list[Receipt], list[Finding]]:
-    """The verdict on each task, and one finding for each kind of fault."""
+) -> tuple[list[Receipt], list[AuditFinding]]:
+    """The result for each task, and one finding for each kind of fault."""
     outliers = _outliers(tasks)
-    receipts = []
+    results = []
     faults = []
     for task in tasks:
         fault = _own_fault(task) or _lacking(task, required)
         if not fault and task in outliers:
-            fault = _Fault(_OTHER_CODE, _describe_code(task.latest), task.latest)
+            fault = _TaskFault(_OTHER_CODE, _describe_code(task.latest), task.latest)
         if not fault and loaded:
             fault = _unloaded(task, has_logs)
-        receipts.append(_receipt(task, fault))
+        results.append(_result(task, fault))
         if fault:
             faults.append(fault)
-    return receipts, _findings(faults)
+    return results, _findings(faults)
 
 
-def _own_fault(task: Task) -> _Fault | None:
+def _own_fault(task: Task) -> _TaskFault | None:
     """What a task's own receipts show to be wrong, whatever was asked."""
     latest = task.latest
     if task.has_patched and latest.failure:
-        return _Fault(_PATCHING_FAILED, latest.failure, latest)
+        return _TaskFault(_PATCHING_FAILED, latest.failure, latest)
     for load in task.loads:
         if load.failure:
             detail = f"{load.program or 'a process'} was stopped with {load.failure}"
-            return _Fault(_LOAD_FAILED, detail, load)
+            return _TaskFault(_LOAD_FAILED, detail, load)
     if latest.no_vllm and task.role == WORKER:
-        return _Fault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
+        return _TaskFault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
     # A shadow leaves the root as it was, and a process that is not the server may load that.
     if task.has_patched and not latest.shadow:
         for load in task.loads:
             if load.digest != latest.digest:
                 detail = f"{load.program or 'a process'} loaded {_describe_code(load)}"
-                return _Fault(_OTHER_CODE_LOADED, detail, load)
+                return _TaskFault(_OTHER_CODE_LOADED, detail, load)
     return None
 
 
-def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
+def _lacking(task: Task, required: Sequence[str]) -> _TaskFault | None:
     """The fault of a task with vLLM that lacks a required patch."""
     latest = task.latest
     lacking = [patch for patch in required if patch not in latest.applied + latest.fixed]
@@ -130,10 +130,10 @@ def _lacking(task: Task, required: Sequence[str]) -> _Fault | None:
     detail = f"lacks {', '.join(lacking)}"
     if latest.unmatched:
         detail += f": {_UNKNOWN_BUILD}"
-    return _Fault(_PATCH_LACKING, detail, latest)
+    return _TaskFault(_PATCH_LACKING, detail, latest)
 
 
-def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
+def _unloaded(task: Task, has_logs: bool) -> _TaskFault | None:
     """The fault of a task that should have loaded its patched vLLM, but was not seen to."""
     latest = task.latest
     has_nothing_to_load = latest.no_vllm or latest.unmatched
@@ -141,15 +141,15 @@ def _unloaded(task: Task, has_logs: bool) -> _Fault | None:
         return None
     if latest.guarded or not task.has_patched:
         detail = "no process has loaded vLLM since the patching"
-        if any(load.is_probe for load in (*task.loads, *task.later_loads)):
-            detail = "only a probe, such as `python -c`, has loaded vLLM"
-        return _Fault(_NOT_LOADED, detail, latest, is_final=False)
+        if any(load.is_query for load in (*task.loads, *task.later_loads)):
+            detail = "only a query, such as `python -c`, has loaded vLLM"
+        return _TaskFault(_NOT_LOADED, detail, latest, is_final=False)
     detail = "patched without the guard, so no load leaves a receipt"
     if remark := _remark(task):
         detail += f"; {remark}"
     # A log names a receipt only after it is written, so this may still turn out to be a frontend.
     may_get_a_role = has_logs and task.log is None
-    return _Fault(_UNGUARDED, detail, latest, is_final=not may_get_a_role)
+    return _TaskFault(_UNGUARDED, detail, latest, is_final=not may_get_a_role)
 
 
 def _outliers(tasks: Sequence[Task]) -> set[Task]:
@@ -195,11 +195,11 @@ def _code(task: Task) -> tuple[str | None, ...]:
     return task.latest.version, task.latest.commit, task.latest.digest
 
 
-def _describe_code(record: Record) -> str:
-    build = f"vLLM {record.version}, commit {record.commit or 'unknown'}"
-    if record.unmatched:
+def _describe_code(receipt: ReceiptFile) -> str:
+    build = f"vLLM {receipt.version}, commit {receipt.commit or 'unknown'}"
+    if receipt.unmatched:
         return f"{build}: {_UNKNOWN_BUILD}"
-    return f"{build}, with {', '.join(record.applied) or 'no patch'}"
+    return f"{build}, with {', '.join(receipt.applied) or 'no patch'}"
 
 
 def _remark(task: Task) -> str | None:
@@ -217,13 +217,13 @@ def _remark(task: Task) -> str | None:
     return None
 
 
-def _receipt(task: Task, fault: _Fault | None) -> Receipt:
+def _result(task: Task, fault: _TaskFault | None) -> Receipt:
     """A task's entry in the result."""
     latest = task.latest
     verdict, detail, deciding = OK, _remark(task), latest
     if fault:
-        verdict, detail, deciding = fault.complaint.verdict, fault.detail, fault.record
-    programs = [record.program for record in (deciding, *task.good_loads) if record.program]
+        verdict, detail, deciding = fault.kind.verdict, fault.detail, fault.receipt
+    programs = [receipt.program for receipt in (deciding, *task.good_loads) if receipt.program]
     return Receipt(
         file=deciding.file,
         verdict=verdict,
@@ -245,18 +245,18 @@ def _receipt(task: Task, fault: _Fault | None) -> Receipt:
         program=next(iter(programs), None),
         role=task.role,
         log=task.log,
-        files=tuple(record.file for record in task.records),
+        files=tuple(receipt.file for receipt in task.receipts),
     )
 
 
-def _findings(faults: Iterable[_Fault]) -> list[Finding]:
-    """One finding for each complaint that occurs. It names the hosts."""
-    by_complaint = defaultdict(list)
+def _findings(faults: Iterable[_TaskFault]) -> list[AuditFinding]:
+    """One finding for each kind that occurs. It names the hosts."""
+    by_kind = defaultdict(list)
     for fault in faults:
-        by_complaint[fault.complaint].append(fault)
+        by_kind[fault.kind].append(fault)
     findings = []
-    for complaint, alike in by_complaint.items():
-        hosts = ", ".join(dict.fromkeys(fault.record.host for fault in alike))
-        problem = Problem(f"{complaint.message} {hosts}", complaint.remedy)
-        findings.append(Finding(problem, is_final=any(fault.is_final for fault in alike)))
+    for kind, alike in by_kind.items():
+        hosts = ", ".join(dict.fromkeys(fault.receipt.host for fault in alike))
+        problem = Problem(f"{kind.message} {hosts}", kind.remedy)
+        findings.append(AuditFinding(problem, is_final=any(fault.is_final for fault in alike)))
     return findings

@@ -20,7 +20,7 @@ from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any, BinaryIO, NoReturn
+    from typing import BinaryIO, NoReturn
 
     from vllm_patchkit.runtime.choices import Choices
     from vllm_patchkit.runtime.file_io import StrPath
@@ -32,8 +32,17 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.text import Document
 
 
-class Delivery:
-    """The options that say how patches reach the server. `command` is the one that starts it.
+class Deployed:
+    """What `Deployment.finish` adds to a report. The fields are those of `Report`."""
+
+    def __init__(self, notes: list[str], guard: str | None) -> None:
+        self.notes = notes
+        self.guard = guard
+        self.shadow: str | None = None
+
+
+class Deployment:
+    """One run's way of getting its patches to the server. `command` is the one that starts it.
 
     `guard` is None for the default: the guard is added, unless it is all that there is to write
     and the root is read-only. With False, all that stays of it is the choice of caches.
@@ -144,29 +153,29 @@ class Delivery:
         )
         return update if in_shadow else self._with_guard(self._guard, baseline, update, report)
 
-    def finish(self, update: Update, report: Document, timeout: float) -> dict[str, Any]:
-        """Writes all that is outside the transaction. Returns new fields for the report."""
+    def finish(self, update: Update, report: Document, timeout: float) -> Deployed:
+        """Writes all that is outside the transaction."""
         root = report["target"]["location"]
-        fields: dict[str, Any] = {"notes": [*report["notes"], *self._notes], "guard": update.guard}
+        deployed = Deployed([*report["notes"], *self._notes], update.guard)
         if not self.shadow:
             self._finish_in_place(root, update, report)
         elif not report.get("unmatched"):
-            from vllm_patchkit.runtime.hook.shadowing import deliver_shadow
+            from vllm_patchkit.runtime.hook.shadowing import deploy_shadow
 
-            folder, self._shadow_hold = deliver_shadow(self, self._guard, root, update, timeout)
-            fields |= {"shadow": folder, "guard": None if self.guard is False else "added"}
+            folder, self._shadow_hold = deploy_shadow(self, self._guard, root, update, timeout)
+            deployed.shadow = folder
+            deployed.guard = None if self.guard is False else "added"
             if not self.command:
-                fields["notes"].append(
-                    f"nothing uses the copy yet: put {folder} first on PYTHONPATH"
-                )
+                note = f"nothing uses the copy yet: put {folder} first on PYTHONPATH"
+                deployed.notes.append(note)
         if not self.command:
-            return fields
-        self.command.shadow = fields.get("shadow")
+            return deployed
+        self.command.shadow = deployed.shadow
         if self._guard and self._runs_command:
             self.command.pass_guard_on(self._guard, root, root_has_guard=bool(update.guard))
             if self.guard is not False:
-                fields["guard"] = fields["guard"] or "added"
-        return fields
+                deployed.guard = deployed.guard or "added"
+        return deployed
 
     def become_command(self) -> NoReturn:
         """Replaces this process with the command, once the run has succeeded."""
@@ -246,11 +255,11 @@ class Delivery:
         return True
 
 
-def delivery_from(
+def deployment_from(
     choices: Choices, command: Sequence[str], shadow: str | None, *, dry_run: bool = False
-) -> Delivery:
-    """The delivery that a command line or a bundle asks for."""
-    return Delivery(
+) -> Deployment:
+    """The deployment that a command line or a bundle asks for."""
+    return Deployment(
         command=command,
         shadow=shadow,
         guard=choices.guard(),
