@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_patchkit.authoring import merge
 from vllm_patchkit.edits.diff import Diff
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
@@ -31,10 +34,30 @@ class Change:
     requires: tuple[str, ...] = ()
     diff: Diff | None = None  # the user's own diff, if that is the source
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
-    base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, to guard its edits
+    base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, for its edits
     comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
     notes: tuple[str, ...] = ()  # for the report
     merged: tuple[merge.Change, ...] = ()  # what became of each part, if it was made on other code
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeSource(ABC):
+    """Where the change of a new patch comes from. Its fields are the options that it takes."""
+
+    packages: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    @abstractmethod
+    def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
+        """The change that this source makes to the target `tree`."""
+
+    def warnings(self, changes: Sequence[Change]) -> list[str]:
+        """A warning for each option that was given, but had no effect on these changes."""
+        return []
+
+    def all_packages(self, identity: Identity) -> list[str]:
+        """The packages that the change may be about, with the target's own server first."""
+        return list(dict.fromkeys([identity.package, *self.packages]))
 
 
 @dataclass(frozen=True)

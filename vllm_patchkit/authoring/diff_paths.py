@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
@@ -19,22 +18,13 @@ _MOST_STRIPPED = 12
 _MOST_CHOICES_LISTED = 5
 
 
-class PathOptions(NamedTuple):
-    """The options that say which files a change is about. Those may lie in any of `packages`."""
+def fitting_edit(edit: Diff, tree: Tree, packages: Sequence[str]) -> Diff:
+    """The diff with the only `root` and `strip` that fit, where it has none of its own.
 
-    exclude: Sequence[str]
-    root: str | None
-    strip: int | None
-    packages: Sequence[str]
-
-
-def fitting_edit(name: str, text: bytes, options: PathOptions, tree: Tree) -> Diff:
-    """The edit for a diff, with the only `root` and `strip` that fit, where they are not given.
-
-    If no reading fits, it has just the given ones. Raises ConflictError if several fit.
+    Its files may lie in any of `packages`. If no reading fits, the diff stays as it is. Raises
+    ConflictError if several fit.
     """
-    edit = Diff(name, text, tuple(options.exclude), root=options.root, strip=options.strip)
-    fitting = _fitting_readings(edit, tree, options.packages)
+    fitting = _fitting_readings(edit, tree, packages)
     if not fitting:
         return edit
     if len(fitting) > 1:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from vllm_patchkit.authoring.change import Change, listed
-from vllm_patchkit.authoring.diff_paths import PathOptions, as_flags, fitting_edit
+from vllm_patchkit.authoring.change import Change, ChangeSource, listed
+from vllm_patchkit.authoring.diff_paths import as_flags, fitting_edit, normalized_root
 from vllm_patchkit.authoring.github import fetch_pull_request, likely_bases
 from vllm_patchkit.authoring.header import diff_header
 from vllm_patchkit.authoring.merge import merge
@@ -18,51 +20,110 @@ from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
+from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.edit import Effect
+from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.targets import open_target
 
 
 class AlreadyThereError(ConflictError):
     """The target has all of a diff's change."""
 
 
-def change_from_diff(
-    source: str, baseline: Tree, paths: PathOptions, bases: Iterable[Tree] = ()
-) -> Change:
-    """The change that a diff makes to the baseline. `source` is a file, or "-" for stdin.
+@dataclass(frozen=True, kw_only=True)
+class DiffSource(ChangeSource):
+    """A source that gives a diff. One made on `base` is merged, with its conflicts in `work`."""
 
-    `bases` gives the code that it may have been made on, and is read only if the diff does not fit.
-    """
-    if source == "-":
-        name, text = "stdin", sys.stdin.buffer.read(diff.LARGEST_DIFF + 1)
-    else:
-        try:
-            name, text = Path(source).name, read_bytes(source, diff.LARGEST_DIFF)
-        except ValueError as error:
-            problem = Problem(str(error), "name a diff, or - for a pipe", file=source)
-            raise UsageError(problem) from None
-    change = _change_of(fitting_edit(name, text, paths, baseline), baseline, bases)
-    header = diff_header(text, is_of_vllm=set(map(package_of, change.files)) == {"vllm"})
-    summary = header.summary or change.summary
-    return replace(change, summary=summary, why=header.why, upstream=header.links)
+    base: StrPath | None = None
+    root: str | None = None
+    strip: int | None = None
+    work: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        if self.strip is not None and self.strip < 0:
+            raise UsageError(Problem(f"--strip {self.strip} is below 0", "count as for `patch -p`"))
+
+    @abstractmethod
+    def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
+        """The change that the diff makes to the baseline.
+
+        `bases` gives the code that it may have been made on, and is read only if it does not fit.
+        """
+
+    def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
+        with ExitStack() as cleanup:
+            bases = self._bases(identity, progress, cleanup)
+            return self.read_diff(Baseline(tree), identity, bases)
+
+    def warnings(self, changes: Sequence[Change]) -> list[str]:
+        warnings = []
+        if self.base and not any(change.merged for change in changes):
+            warnings.append("--base has no effect without --from-edits, or a diff to merge")
+        changed = {package_of(path) for change in changes for path in change.files}
+        if self.packages and changed.isdisjoint(self.packages):
+            warnings.append("--package has no effect: the diff changes no such package")
+        return warnings
+
+    def _edit(self, name: str, text: bytes, baseline: Tree, identity: Identity) -> Diff:
+        """The edit for a diff's text, with the `root` and `strip` that fit the baseline."""
+        root = None if self.root is None else normalized_root(self.root)
+        edit = Diff(name, text, tuple(self.exclude), root=root, strip=self.strip)
+        return fitting_edit(edit, baseline, self.all_packages(identity))
+
+    def _bases(self, identity: Identity, progress: Progress, cleanup: ExitStack) -> Iterator[Tree]:
+        """The target that --base names, opened only when a diff needs it."""
+        if self.base:
+            name = os.fspath(self.base)
+            opened = open_target(name, identity.arch, progress, servers=[identity.package])
+            yield Baseline(cleanup.enter_context(opened).tree)
 
 
-def change_from_pr(name: str, baseline: Tree, paths: PathOptions, bases: Iterable[Tree]) -> Change:
-    """The change of a pull request. If it fits none of `bases`, GitHub is asked for its own."""
-    with Client() as client:
-        pull_request, text = fetch_pull_request(client, name)
-        edit = fitting_edit(f"pr-{pull_request.number}.diff", text, paths, baseline)
-        bases = chain(bases, likely_bases(client, pull_request, baseline))
-        change = _change_of(edit, baseline, bases)
-    return replace(
-        change,
-        summary=pull_request.title,
-        upstream=(pull_request.link, f"{pull_request.link}/commits/{pull_request.head}"),
-        attachments={edit.source: text},
-    )
+@dataclass(frozen=True, kw_only=True)
+class FromDiff(DiffSource):
+    """A diff in a file, or "-" for stdin. `from_folder.py` reads a folder of them."""
+
+    from_diff: StrPath
+
+    def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
+        name, text = _name_and_text(os.fspath(self.from_diff))
+        change = _change_of(self._edit(name, text, baseline, identity), baseline, bases)
+        header = diff_header(text, is_of_vllm=set(map(package_of, change.files)) == {"vllm"})
+        summary = header.summary or change.summary
+        return replace(change, summary=summary, why=header.why, upstream=header.links)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromPullRequest(DiffSource):
+    """A pull request, by its link or number. GitHub is asked for its base if no other fits."""
+
+    from_pr: int | str
+
+    def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
+        with Client() as client:
+            pull_request, text = fetch_pull_request(client, str(self.from_pr))
+            edit = self._edit(f"pr-{pull_request.number}.diff", text, baseline, identity)
+            bases = chain(bases, likely_bases(client, pull_request, baseline))
+            change = _change_of(edit, baseline, bases)
+        return replace(
+            change,
+            summary=pull_request.title,
+            upstream=(pull_request.link, f"{pull_request.link}/commits/{pull_request.head}"),
+            attachments={edit.source: text},
+        )
+
+
+def _name_and_text(file: str) -> tuple[str, bytes]:
+    if file == "-":
+        return "stdin", sys.stdin.buffer.read(diff.LARGEST_DIFF + 1)
+    try:
+        return Path(file).name, read_bytes(file, diff.LARGEST_DIFF)
+    except ValueError as error:
+        raise UsageError(Problem(str(error), "name a diff, or - for a pipe", file=file)) from None
 
 
 def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:

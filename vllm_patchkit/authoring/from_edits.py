@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from vllm_patchkit.authoring.change import (
     Change,
+    ChangeSource,
     apply_exclude,
     is_excluded,
     is_leftover,
     listed,
 )
 from vllm_patchkit.authoring.other_edits import edits_outside
-from vllm_patchkit.model.options import Progress
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import File, digest_of, package_of
 from vllm_patchkit.runtime.record import Record, project_of
@@ -52,46 +55,45 @@ class _Release(NamedTuple):
         return f"the wheel of {self.project} {self.version}"
 
 
-def change_from_edits(
-    tree: Tree,
-    packages: Sequence[str],
-    exclude: Sequence[str],
-    *,
-    base: str | None,
-    arch: str,
-    progress: Progress,
-) -> Change:
-    """The change that was made to these packages since they were installed.
+@dataclass(frozen=True, kw_only=True)
+class FromEdits(ChangeSource):
+    """The changes that were made to the packages since they were installed.
 
-    `base` names a target with the original files, to be opened for the architecture `arch`.
-    Without it, they come from the released wheels.
+    `base` names a target with the original files. Without it, they come from the released wheels.
     """
-    record = Record(tree)
-    edited = []
-    notes = []
-    for package in dict.fromkeys(packages):
-        changed, missing, leftovers = _compare_with_record(tree, record, package)
-        if leftovers:
-            notes.append(f"new, but named like backups, so left out: {listed(leftovers)}")
-        edited += changed
-        edited += [path for path in missing if path.endswith(".py")]
-        # Images drop binaries to save space, so a missing one is not an edit.
-        if dropped := [path for path in missing if not path.endswith(".py")]:
-            notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
-    others = edits_outside(tree, packages)
-    _refuse_other_edits([path for path in others if not is_excluded(path, exclude)])
-    if not edited:
-        raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
-    paths, exclusion_notes = apply_exclude(edited + others, exclude)
-    notes += exclusion_notes
-    if applied := _patches_applied_to(tree, paths):
-        notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
-    return Change(
-        before=Layered(tree, _originals(tree, record, paths, base, arch, progress)),
-        files={path: tree.read(path) for path in paths},
-        summary=f"Edits of {listed(sorted(paths))}",
-        notes=tuple(notes),
-    )
+
+    from_edits: bool
+    base: StrPath | None = None
+
+    def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
+        record = Record(tree)
+        packages = self.all_packages(identity)
+        edited = []
+        notes = []
+        for package in packages:
+            changed, missing, leftovers = _compare_with_record(tree, record, package)
+            if leftovers:
+                notes.append(f"new, but named like backups, so left out: {listed(leftovers)}")
+            edited += changed
+            edited += [path for path in missing if path.endswith(".py")]
+            # Images drop binaries to save space, so a missing one is not an edit.
+            if dropped := [path for path in missing if not path.endswith(".py")]:
+                notes.append(f"missing, but not Python, so not taken for edits: {listed(dropped)}")
+        others = edits_outside(tree, packages)
+        _refuse_other_edits([path for path in others if not is_excluded(path, self.exclude)])
+        if not edited:
+            raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
+        paths, exclusion_notes = apply_exclude(edited + others, self.exclude)
+        notes += exclusion_notes
+        if applied := _patches_applied_to(tree, paths):
+            notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
+        base = os.fspath(self.base) if self.base else None
+        return Change(
+            before=Layered(tree, _originals(tree, record, paths, base, identity.arch, progress)),
+            files={path: tree.read(path) for path in paths},
+            summary=f"Edits of {listed(sorted(paths))}",
+            notes=tuple(notes),
+        )
 
 
 def _refuse_other_edits(paths: list[str]) -> None:
@@ -149,17 +151,17 @@ def _originals(
     bases: dict[str | _Release, Tree] = {}
     with ExitStack() as cleanup:
         for path in paths:
-            shipped_digest = record.shipped(path)
-            if shipped_digest is None:
+            shipped_hash = record.shipped(path)
+            if shipped_hash is None:
                 originals[path] = None
                 continue
-            original = tree.read(f"{BASELINES}/{shipped_digest}")
+            original = tree.read(f"{BASELINES}/{shipped_hash}")
             name = base or _release_with(tree, path)
             if original is None:
                 if name not in bases:
                     bases[name] = cleanup.enter_context(_open_base(name, arch, progress, paths))
                 original = bases[name].read(path)
-            if original is None or digest_of(original) != shipped_digest:
+            if original is None or digest_of(original) != shipped_hash:
                 message = f"in {name} is not the file that was installed here"
                 raise ConflictError(Problem(message, _GIVE_BASE, file=path))
             # RECORD says nothing of modes, so the installed file's is taken for the original's.

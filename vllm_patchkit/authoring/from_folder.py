@@ -9,12 +9,10 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.change import Change, Description, listed
+from vllm_patchkit.authoring.change import ChangeSource, Description, listed
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, plan_edits
-from vllm_patchkit.authoring.diff_paths import PathOptions
 from vllm_patchkit.authoring.drafting import wrong_paths
-from vllm_patchkit.authoring.from_diff import AlreadyThereError, change_from_diff
-from vllm_patchkit.authoring.sources import ChangeSource, FromDiff
+from vllm_patchkit.authoring.from_diff import AlreadyThereError, FromDiff
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
@@ -31,18 +29,11 @@ _SUFFIXES = (".diff", ".patch")
 _LARGEST_SERIES = 1 << 20
 
 
-class DiffFile(NamedTuple):
-    """A diff in a folder. `strip` is set if the folder's series file gives it."""
-
-    path: Path
-    strip: int | None = None
-
-
 class DiffFolder(NamedTuple):
     """The diffs that a folder holds."""
 
-    source: FromDiff
-    diffs: dict[str, DiffFile]  # in order, by the ids of their patches
+    path: Path
+    diffs: dict[str, FromDiff]  # in order, by the ids of their patches
     notes: list[str]  # on its other files
 
 
@@ -61,32 +52,32 @@ def folder_of(source: ChangeSource, prefix: str) -> DiffFolder | None:
     series = folder / "series"
     if series in entries:
         entries.remove(series)
-        files = _read_series(series)
+        files = _read_series(series, source.strip)
         reason = "not in series"
     else:
         paths = [path for path in entries if path.suffix.lower() in _SUFFIXES and path.is_file()]
-        files = [DiffFile(path) for path in paths]
+        files = [(path, source.strip) for path in paths]
         reason = "no .diff or .patch"
     if not files:
         remedy = "name a diff, or a folder of them"
         raise UsageError(Problem("has no .diff or .patch file to take", remedy, file=str(folder)))
 
-    diffs: dict[str, DiffFile] = {}
-    for file in files:
-        stem = file.path.stem if file.path.suffix.lower() in _SUFFIXES else file.path.name
+    diffs: dict[str, FromDiff] = {}
+    for path, strip in files:
+        stem = path.stem if path.suffix.lower() in _SUFFIXES else path.name
         name = f"{prefix}-{re.sub(r'[^A-Za-z0-9._+-]+', '-', stem)}"
         if name in diffs:
-            message = f"would get the same id as {diffs[name].path.name}, {name}"
-            raise UsageError(Problem(message, "rename one of them", file=str(file.path)))
-        diffs[name] = file
-    taken = {path for file in files for path in (file.path, *file.path.parents)}
+            message = f"would get the same id as {Path(diffs[name].from_diff).name}, {name}"
+            raise UsageError(Problem(message, "rename one of them", file=str(path)))
+        diffs[name] = replace(source, from_diff=path, strip=strip)
+    taken = {each for path, _ in files for each in (path, *path.parents)}
     if others := [path.name for path in entries if path not in taken]:
-        return DiffFolder(source, diffs, [f"{reason}, so left out: {', '.join(others)}"])
-    return DiffFolder(source, diffs, [])
+        return DiffFolder(folder, diffs, [f"{reason}, so left out: {', '.join(others)}"])
+    return DiffFolder(folder, diffs, [])
 
 
-def _read_series(series: Path) -> list[DiffFile]:
-    """The diffs that a quilt series file names."""
+def _read_series(series: Path, strip: int | None) -> list[tuple[Path, int | None]]:
+    """The diffs that a quilt series file names, each with its -pN, or else with `strip`."""
     try:
         text = os.fsdecode(read_bytes(series, _LARGEST_SERIES))
     except ValueError as error:
@@ -101,7 +92,7 @@ def _read_series(series: Path) -> list[DiffFile]:
             message = "has more than a diff's name and -pN in this line"
             remedy = "take the rest out; for -R, reverse the diff itself"
             raise UsageError(Problem(message, remedy, file=str(series), line=number))
-        files.append(DiffFile(series.parent / entry[1], int(entry[2]) if entry[2] else None))
+        files.append((series.parent / entry[1], int(entry[2]) if entry[2] else strip))
     return files
 
 
@@ -109,7 +100,7 @@ def patches_from_folder(
     folder: DiffFolder, description: Description, tree: Tree, identity: Identity, rules: Rules
 ) -> tuple[list[CheckedPatch], list[str]]:
     """Patches that together give what the folder's diffs give in turn, and the report's notes."""
-    series = _Series(Baseline(tree), rules, folder.source.path_options(identity), description)
+    series = _Series(Baseline(tree), rules, identity, description)
     for name in with_progress("making", folder.diffs):
         try:
             series.add(name, folder.diffs[name])
@@ -117,9 +108,9 @@ def patches_from_folder(
             raise ConflictError(*(each.changed(patch=name) for each in error.problems)) from None
 
     if not series.patches:
-        place = os.fspath(folder.source.from_diff)
+        remedy = "give --target a vLLM without them"
         message = "each of its diffs is already in the target"
-        raise ConflictError(Problem(message, "give --target a vLLM without them", file=place))
+        raise ConflictError(Problem(message, remedy, file=str(folder.path)))
     series.check_together()
     skipped = [f"the target has {name} already, so skipped" for name in series.skipped]
     return list(series.patches.values()), [*folder.notes, *skipped]
@@ -129,33 +120,33 @@ class _Series:
     """The patches made from a folder so far."""
 
     def __init__(
-        self, baseline: Tree, rules: Rules, paths: PathOptions, description: Description
+        self, baseline: Tree, rules: Rules, identity: Identity, description: Description
     ) -> None:
         self.patches: dict[str, CheckedPatch] = {}  # in order, by id
         self.skipped: list[str] = []  # the names of the diffs that the target has already
         self._baseline = baseline
         self._rules = rules
-        self._paths = paths
+        self._identity = identity
         self._description = description
         self._files: dict[str, File | None] = {}  # as the diffs so far leave them
 
-    def add(self, name: str, file: DiffFile) -> None:
+    def add(self, name: str, diff: FromDiff) -> None:
         """Adds the patch of the next diff. Raises ConflictError if that does not fit.
 
         Unless it is independent of them, it requires the earlier patches of its files. If the link
         check fails, it also requires those of the modules that it names, provided that they help.
         """
         try:
-            files = self._read(file, Layered(self._baseline, self._files)).files
+            files = diff.read_diff(Layered(self._baseline, self._files), self._identity, ()).files
         except AlreadyThereError:
-            self.skipped.append(file.path.name)
+            self.skipped.append(Path(diff.from_diff).name)
             return
         sharing = [key for key, each in self.patches.items() if each.change.files.keys() & files]
-        patch = self._independent_patch(name, file, sharing, files) if sharing else None
+        patch = self._independent_patch(name, diff, sharing, files) if sharing else None
         if patch is None:
-            patch = self._patch_after(sharing, name, file)
+            patch = self._patch_after(sharing, name, diff)
         if patch.result.warnings and (providers := self._patches_of_modules_named_in(files)):
-            linked = self._patch_after([*sharing, *providers], name, file)
+            linked = self._patch_after([*sharing, *providers], name, diff)
             if len(linked.result.warnings) < len(patch.result.warnings):
                 patch = linked
         self.patches[name] = patch
@@ -167,31 +158,25 @@ class _Series:
         self._check(self._with_required(self.patches), self._files)
 
     def _independent_patch(
-        self, name: str, file: DiffFile, others: Sequence[str], files: Mapping[str, File | None]
+        self, name: str, diff: FromDiff, others: Sequence[str], files: Mapping[str, File | None]
     ) -> CheckedPatch | None:
         """The diff's patch if it works alone, and gives these files after `others`; else None."""
         try:
-            alone = self._patch_after([], name, file)
+            alone = self._patch_after([], name, diff)
             self._check([*self._with_required(others), alone.patch], files)
         except ConflictError:
             return None
         return alone
 
-    def _patch_after(self, ids: Collection[str], name: str, file: DiffFile) -> CheckedPatch:
+    def _patch_after(self, ids: Collection[str], name: str, diff: FromDiff) -> CheckedPatch:
         """The patch for a diff on top of only these earlier patches, which it requires."""
         earlier = self._with_required(ids)
         files = plan_edits(self._baseline, earlier, self._rules).files
-        change = self._read(file, Layered(self._baseline, files))
+        change = diff.read_diff(Layered(self._baseline, files), self._identity, ())
         implied = {required for patch in earlier for required in patch.requires}
         requires = tuple(patch.id for patch in earlier if patch.id not in implied)
-        return checked_patch(name, replace(change, requires=requires), self._rules)
-
-    def _read(self, file: DiffFile, tree: Tree) -> Change:
-        """The change that a diff makes to this tree."""
-        paths = self._paths
-        if file.strip is not None:
-            paths = paths._replace(strip=file.strip)
-        return self._description.added_to(change_from_diff(str(file.path), tree, paths))
+        change = self._description.added_to(replace(change, requires=requires))
+        return checked_patch(name, change, self._rules)
 
     def _with_required(self, ids: Collection[str]) -> Sequence[Patch]:
         """These patches in the folder's order, each after those that it requires."""

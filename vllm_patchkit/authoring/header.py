@@ -12,6 +12,7 @@ from email.header import decode_header, make_header
 
 from vllm_patchkit.authoring.masking import MASK, masked
 from vllm_patchkit.download.addresses import without_login_and_query
+from vllm_patchkit.edits.diff.parser import text_around_files
 
 _LONGEST_SUMMARY = 120
 _VLLM = "vllm-project/vllm"
@@ -35,22 +36,15 @@ _LINK = re.compile(
 _COMMIT_START = re.compile(
     r"^(?:From [0-9a-f]{40,64} .*|commit [0-9a-f]{7,64}(?: \(.*)?)$", re.MULTILINE
 )
-# The first line of a file's changes, unless that is `---`, and then any of its other lines.
-_FILE_START = re.compile(r"diff -|Index: |Only in .*: |(Binary files|Files) .* differ$")
-_FILE_LINE = re.compile(
-    r"$|[-+ @\\]|={20}|index [0-9a-f]+\.\.|(old|new|new file|deleted file) mode \d"
-    r"|(dis)?similarity index \d|(rename|copy) (from|to) "
-)
-_BINARY_DATA = re.compile(
-    r"^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)*\n?)+", re.MULTILINE
-)
-# What git writes around a message: the fields of a mail, sign-offs, a diffstat and its own version.
+_BINARY_DATA = re.compile(r"^(?:literal|delta) \d+\n(?:.+\n)*", re.MULTILINE)
+# What git and diff write around a message: the fields of a mail, sign-offs, a diffstat, the line
+# that announces a file, and git's own version.
 _GIT_LINE = re.compile(
     r"^(?: *(?:From|To|Cc|Author|Commit|Signed-off-by|Co-authored-by): .*(?:\n .*)?<\S*@\S*>"
     r"|(?:Date|AuthorDate|CommitDate|Message-Id|MIME-Version|Content-[\w-]+): .*"
     r"|---| \S.* \| +(?:\d+ ?[-+]*|Bin.*)| \d+ files? changed.*"
     r"| (?:create mode|delete mode|mode change) \d.*| (?:rename|copy) .* => .*"
-    r"|\d+\.\d+\.\d+\S*(?: \(.*\))?)\n",
+    r"|(?-i:diff -|Index: ).*|={20,}|-- ?|\d+\.\d+\.\d+\S*(?: \(.*\))?)\n",
     re.IGNORECASE | re.MULTILINE,
 )
 _MERGED_SUBJECT = re.compile(r"\s*.*\(#(\d+)\)$", re.MULTILINE)
@@ -77,9 +71,9 @@ def diff_header(diff: bytes, *, is_of_vllm: bool) -> Header:
     GitHub ends a merged commit's subject with its pull request's number, but not its repository.
     So that number is a link only if the diff `is_of_vllm`.
     """
-    text = diff.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = text_around_files(diff).decode(errors="replace").replace("\r\n", "\n")
     commits = _COMMIT_START.split(_BINARY_DATA.sub("", text))
-    messages = [_message_in(_without_changes(commit)) for commit in commits]
+    messages = [_message_in(commit) for commit in commits]
     header = _header_of("\n\n".join(messages))
     if is_of_vllm:
         numbers = [found[1] for message in messages if (found := _MERGED_SUBJECT.match(message))]
@@ -121,21 +115,6 @@ def _leading_comments(script: str) -> str:
                 docstring = found[2]
             break
     return textwrap.dedent("\n".join(comments)) + "\n\n" + docstring.strip()
-
-
-def _without_changes(commit: str) -> str:
-    """The lines of a commit or a plain diff that are no part of a file's changes."""
-    lines = commit.split("\n")
-    kept = []
-    in_file = False
-    for line, next_line in zip(lines, [*lines[1:], ""], strict=True):
-        if _FILE_START.match(line) or (line.startswith("--- ") and next_line.startswith("+++ ")):
-            in_file = True
-            kept.append("")
-        elif not in_file or not _FILE_LINE.match(line):
-            in_file = False
-            kept.append(line)
-    return "\n".join(kept) + "\n"
 
 
 def _message_in(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The work folder, where a merge leaves its conflicts for a person, and later finds them mended."""
+"""The work folder, where a merge leaves its conflicts for a person to resolve."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _FORMAT = 1
 _HAS_MARKERS = "still has conflict markers", "keep the lines that should stay, and delete the rest"
 _CUT_SHORT = (
     "is empty or has lost most of its lines, which the patch would take out of the build too",
-    "put the whole file back and mend it; if this is meant, write the edit by hand",
+    "put the whole file back and resolve its conflicts; if this is meant, write the edit by hand",
 )
 _FEWEST_LINES_TO_JUDGE = 10
 
@@ -113,8 +113,8 @@ class Work:
             }
         self._to_write |= {path: file for path, file in files.items() if file}
 
-    def mended(self, patch: str, new: Tree) -> dict[str, File | None]:
-        """The patch's files that differ from `new`. Raises ConflictError unless all are mended."""
+    def resolved_files(self, patch: str, new: Tree) -> dict[str, File | None]:
+        """The patch's files that differ from `new`. Raises ConflictError if a conflict is left."""
         files: dict[str, File | None] = {}
         problems = []
         for path, left in self._patches[patch].items():
@@ -191,7 +191,7 @@ class Work:
         return [
             Problem(
                 detail or "upstream has changed the same lines",
-                f"mend the markers, and run {self.next_command}",
+                f"resolve the conflicts, and run {self.next_command}",
                 patch=patch,
                 file=self._at(path),
                 excerpt=f"upstream did:\n{_indented(upstream_diff)}"
@@ -260,7 +260,7 @@ def _fault_of(
     if has_markers(file.data):
         return _HAS_MARKERS
     if left["conflict"] and digest_of(file) == left["left"]:
-        return "has a conflict, and is not mended", "put the right content there"
+        return "has a conflict, which is not resolved", "put the right content there"
     if new and digest_of(file) != left["left"] and _is_cut_short(file, new, left.get("lines", 0)):
         return _CUT_SHORT
     return None

@@ -15,8 +15,9 @@ from typing import Any, Unpack
 from vllm_patchkit.authoring.add_to import ManifestAddition
 from vllm_patchkit.authoring.change import Change, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
+from vllm_patchkit.authoring.from_diff import DiffSource
 from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
-from vllm_patchkit.authoring.sources import DiffSource, SourceKeywords, source_from
+from vllm_patchkit.authoring.sources import SourceKeywords, source_from
 from vllm_patchkit.authoring.work_folder import Work, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
@@ -93,7 +94,7 @@ def continue_new(work: Work, options: Options, progress: Progress, writes: Trans
     opened = open_request(target, writer.catalog, options, progress, task["servers"])
     with opened as (request, tree):
         baseline = Baseline(tree)
-        files = work.mended(task["id"], baseline)
+        files = work.resolved_files(task["id"], baseline)
         if not files:
             message = "the resolved files are the target's own, so there is no patch to write"
             raise ConflictError(Problem(message, f"delete {work.folder}"))

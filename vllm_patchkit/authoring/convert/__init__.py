@@ -1,7 +1,7 @@
 """--from-script: runs the user's script on a throw-away copy, and takes what it changed.
 
 `workspace` builds the copy, `running` runs the script there in the `sandbox` with the hooks of
-`inside/`, and `capturing` reads the changes. `hash_guards` and `installs` keep the script's hashes
+`inside/`, and `capturing` reads the changes. `hash_checks` and `installs` keep the script's hashes
 and package installs, and `omissions` lists what the patch lacks.
 """
 
@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_patchkit.authoring.change import Change, apply_exclude, is_excluded, listed
-from vllm_patchkit.authoring.convert.capturing import Capture, capture
-from vllm_patchkit.authoring.convert.hash_guards import hash_guards
+from vllm_patchkit.authoring.change import Change, ChangeSource, apply_exclude, is_excluded, listed
+from vllm_patchkit.authoring.convert.capturing import ScriptWrites, capture
+from vllm_patchkit.authoring.convert.hash_checks import hash_checks
 from vllm_patchkit.authoring.convert.installs import (
     BEFORE_FILE,
     before_script,
@@ -25,7 +26,7 @@ from vllm_patchkit.authoring.convert.omissions import (
     omissions_in_text,
     omissions_of_run,
 )
-from vllm_patchkit.authoring.convert.running import Run, run_script
+from vllm_patchkit.authoring.convert.running import ScriptRun, run_script
 from vllm_patchkit.authoring.convert.sandbox import require_sandbox
 from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.convert.signals import postponed_signals
@@ -36,10 +37,13 @@ from vllm_patchkit.authoring.masking import (
     masked_addresses,
     secret_variables,
 )
+from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.hook.scripts import is_python
-from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.trees import Directory, Tree
 
 # A script that goes on without one of these has most likely skipped an edit.
 _EDITORS = ("patch", "git", "sed", "perl", "awk", "ed")
@@ -49,46 +53,45 @@ _NOT_INSTALLED = (
 )
 
 
-def change_from_script(
-    script: Path,
-    baseline: Tree,
-    root: str | None,
-    packages: Iterable[str],
-    exclude: Sequence[str],
-    *,
-    sandbox: bool,
-) -> Change:
-    """The change that a script makes to a copy of `packages`, and of those that it asks for itself.
+@dataclass(frozen=True, kw_only=True)
+class FromScript(ChangeSource):
+    """A script's change to a copy of the packages, and of those that it asks for itself."""
 
-    `root` is the target's folder, if it has one. The script is kept away from it.
-    """
-    source = Script.read(script)
-    text = source.all_text.decode(errors="replace")
-    secrets = secret_variables(text)
-    if sandbox:
-        require_sandbox()
-    with (
-        postponed_signals(interrupt=True),
-        # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
-        tempfile.TemporaryDirectory(prefix=".vllm-patchkit-") as folder,
-    ):
-        workspace = Workspace(Path(folder).resolve(), source, baseline, root)
-        workspace.create(packages)
-        run = run_script(workspace, as_python=is_python(script.name, source.text), sandbox=sandbox)
-        _refuse_bad_run(run, script)
-        captured = capture(workspace, baseline)
-        # A model's class may look like a key too, so such a value may be written to a file.
-        private = secrets | key_like_variables(text)
-        installs = install_commands(run.values("install"), workspace, private)
-    _refuse_rejects(captured, exclude)
-    if not captured.files:
-        message = "the script changed nothing in the copy"
-        remedy = "give --target a vLLM that it has not patched; name other packages with --package"
-        raise ConflictError(Problem(message + _what_it_missed(run), remedy, file=str(script)))
-    return _as_change(source, baseline, run, captured, installs, exclude, secrets)
+    from_script: StrPath
+    no_sandbox: bool = False
+
+    def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
+        baseline = Baseline(tree)
+        root = tree.root if isinstance(tree, Directory) else None
+        script = Path(self.from_script)
+        source = Script.read(script)
+        text = source.all_text.decode(errors="replace")
+        secrets = secret_variables(text)
+        if not self.no_sandbox:
+            require_sandbox()
+        with (
+            postponed_signals(interrupt=True),
+            # The name is hidden, so that a script's `rm -rf /tmp/*` spares the copy.
+            tempfile.TemporaryDirectory(prefix=".vllm-patchkit-") as folder,
+        ):
+            workspace = Workspace(Path(folder).resolve(), source, baseline, root)
+            workspace.create(self.all_packages(identity))
+            as_python = is_python(script.name, source.text)
+            run = run_script(workspace, as_python=as_python, sandbox=not self.no_sandbox)
+            _refuse_bad_run(run, script)
+            captured = capture(workspace, baseline)
+            # A model's class may look like a key too, so such a value may be written to a file.
+            private = secrets | key_like_variables(text)
+            installs = install_commands(run.values("install"), workspace, private)
+        _refuse_rejects(captured, self.exclude)
+        if not captured.files:
+            message = f"the script changed nothing in the copy{_what_it_missed(run)}"
+            remedy = "give --target a vLLM without its change; name other packages with --package"
+            raise ConflictError(Problem(message, remedy, file=str(script)))
+        return _as_change(source, baseline, run, captured, installs, self.exclude, secrets)
 
 
-def _refuse_bad_run(run: Run, script: Path) -> None:
+def _refuse_bad_run(run: ScriptRun, script: Path) -> None:
     """Raises an error unless the script got to its end, and did what it would in the container."""
     if run.changed_the_target:
         message = "the script changed the real target, by a path that could not be redirected"
@@ -114,7 +117,7 @@ def _refuse_bad_run(run: Run, script: Path) -> None:
     raise ConflictError(Problem(message, remedy, file=str(script)))
 
 
-def _refuse_rejects(captured: Capture, exclude: Sequence[str]) -> None:
+def _refuse_rejects(captured: ScriptWrites, exclude: Sequence[str]) -> None:
     """Raises ConflictError if `patch` made only a part of a diff, and the script went on."""
     for path in captured.leftovers:
         if path.endswith(".rej") and not is_excluded(path, exclude):
@@ -138,7 +141,7 @@ def _refuse_written_secrets(
                 raise ConflictError(Problem(message, remedy, file=path))
 
 
-def _what_it_missed(run: Run) -> str:
+def _what_it_missed(run: ScriptRun) -> str:
     """The end of a message that names what the script has in its container, but lacked here."""
     text = ""
     if absent := run.names("absent"):
@@ -153,8 +156,8 @@ def _what_it_missed(run: Run) -> str:
 def _as_change(
     script: Script,
     baseline: Tree,
-    run: Run,
-    captured: Capture,
+    run: ScriptRun,
+    captured: ScriptWrites,
     installs: list[str],
     exclude: Sequence[str],
     secrets: Mapping[str, str],
@@ -163,7 +166,7 @@ def _as_change(
     paths, exclusion_notes = apply_exclude(list(captured.files), exclude)
     files = {path: captured.files[path] for path in paths}
     _refuse_written_secrets(files, baseline, secrets)
-    guards = hash_guards(script, baseline, files)
+    hashes = hash_checks(script, baseline, files)
     header = script_header(script.text, secrets)
     attachments: dict[str, bytes] = {}
     if installs:
@@ -172,7 +175,7 @@ def _as_change(
     omissions = [
         Omission(_NOT_INSTALLED, installs),
         *omissions_of_run(run, captured),
-        Omission("These hashes or commits are not checked", guards.others),
+        Omission("These hashes or commits are not checked", hashes.others),
         *omissions_in_text(script, captured),
     ]
     omissions = [omission for omission in omissions if omission.items]
@@ -185,7 +188,7 @@ def _as_change(
         summary=header.summary or f"The changes of {script.path.name}",
         why=header.why,
         upstream=header.links,
-        base_sha256=guards.base_sha256,
+        base_sha256=hashes.base_sha256,
         attachments=attachments,
         comment=_comment(script.path.name, omissions),
         notes=(*notes, *exclusion_notes),

@@ -20,7 +20,7 @@ _BACKUP_SUFFIX = re.compile(r"\.\w+\.[^/]*(bak|backup|orig)\d*$")
 
 
 @dataclass(frozen=True)
-class Capture:
+class ScriptWrites:
     """What a script did to files."""
 
     files: Mapping[str, File | None]  # for the patch; None if deleted
@@ -29,14 +29,14 @@ class Capture:
     unseen: list[str]  # the entries of the target's site-packages that the copy never had
 
 
-def capture(workspace: Workspace, baseline: Tree) -> Capture:
+def capture(workspace: Workspace, baseline: Tree) -> ScriptWrites:
     """What the script has changed. Raises ConflictError if the container would get other bytes."""
     if not any(workspace.site.glob("*/*")):
         message = "the script has deleted the copy of the target"
         raise ConflictError(Problem(message, "take out the step that empties that folder"))
     _refuse_links_to_this_machine(workspace)
     changed = {}
-    outside = _made_beside_the_copy(workspace)
+    outside = _made_outside_the_copy(workspace)
     for path, written in workspace.copy.written_files().items():
         if path_fault(path):
             outside.append(path)
@@ -54,7 +54,7 @@ def capture(workspace: Workspace, baseline: Tree) -> Capture:
     for path, file in files.items():
         if file:
             _refuse_local_values(path, file, workspace)
-    return Capture(files, leftovers, outside, workspace.copy.never_copied())
+    return ScriptWrites(files, leftovers, outside, workspace.copy.never_copied())
 
 
 def _refuse_links_to_this_machine(workspace: Workspace) -> None:
@@ -124,7 +124,7 @@ def _may_be_in_use(path: str, original: str, changed: Mapping[str, File | None])
     return any(os.fsencode(module) in file.data for file in others)
 
 
-def _made_beside_the_copy(workspace: Workspace) -> list[str]:
+def _made_outside_the_copy(workspace: Workspace) -> list[str]:
     """What the script made in its home, and in /usr/local/lib outside site-packages."""
     found = [f"~/{entry.name}" for entry in workspace.home.glob("*")]
     for folder, folders, files in os.walk(workspace.library):

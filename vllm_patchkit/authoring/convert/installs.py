@@ -27,7 +27,7 @@ _SECRET_OPTION_VALUE = re.compile(r"(?<=--password=).+|(?<=--token=).+")
 def install_commands(
     installs: Sequence[Mapping[str, Any]], workspace: Workspace, secrets: Mapping[str, str]
 ) -> list[str]:
-    """A line of bash for each recorded install. A secret becomes a variable that must be set.
+    """A line of bash for each logged install. A secret becomes a variable that must be set.
 
     `secrets` has the names of the variables whose values are known to be secret, by value.
     """

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from vllm_patchkit.authoring.change import listed
-from vllm_patchkit.authoring.convert.capturing import Capture
-from vllm_patchkit.authoring.convert.running import Run
+from vllm_patchkit.authoring.convert.capturing import ScriptWrites
+from vllm_patchkit.authoring.convert.running import ScriptRun
 from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.masking import masked_addresses
 
@@ -67,7 +67,7 @@ class Omission:
         return [f"- {self.sentence}:", *(f"    {_shown(item)}" for item in self.items)]
 
 
-def omissions_of_run(run: Run, captured: Capture) -> list[Omission]:
+def omissions_of_run(run: ScriptRun, captured: ScriptWrites) -> list[Omission]:
     """What the run has shown to be missing from the patch. Some may have no items."""
     downloads = [masked_addresses(address) for address in run.names("download")]
     return [
@@ -78,7 +78,7 @@ def omissions_of_run(run: Run, captured: Capture) -> list[Omission]:
     ]
 
 
-def omissions_in_text(script: Script, captured: Capture) -> list[Omission]:
+def omissions_in_text(script: Script, captured: ScriptWrites) -> list[Omission]:
     """What the script's lines show to be missing from the patch. Some may have no items."""
     # A line that stands in a changed file is text that the script writes, and not its own code.
     written = b"\n".join(file.data for file in captured.files.values() if file)

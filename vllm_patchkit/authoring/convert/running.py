@@ -1,4 +1,4 @@
-"""Runs a script in its workspace, and reads what its processes have recorded."""
+"""Runs a script in its workspace, and reads what its processes have logged."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Run:
+class ScriptRun:
     """How a run of the script went."""
 
     exit_code: int
@@ -39,17 +39,17 @@ class Run:
         return list(dict.fromkeys(self.values(kind)))
 
 
-def run_script(workspace: Workspace, *, as_python: bool, sandbox: bool) -> Run:
+def run_script(workspace: Workspace, *, as_python: bool, sandbox: bool) -> ScriptRun:
     """Runs the workspace's script, and copies the packages that it asks for meanwhile."""
     command = [str(workspace.python) if as_python else "bash", str(workspace.script)]
     if sandbox:
         exit_code = _run([*sandbox_prefix(workspace), *command], workspace)
-        return Run(exit_code, False, _events(workspace))
+        return ScriptRun(exit_code, False, _events(workspace))
     packages = sorted(workspace.copy.copied)
     target_before = _sizes_and_times(workspace.target_root, packages)
     exit_code = _run(command, workspace)
     changed_the_target = _sizes_and_times(workspace.target_root, packages) != target_before
-    return Run(exit_code, changed_the_target, _events(workspace))
+    return ScriptRun(exit_code, changed_the_target, _events(workspace))
 
 
 def _run(command: list[str], workspace: Workspace) -> int:

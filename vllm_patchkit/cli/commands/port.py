@@ -47,7 +47,7 @@ _OUTCOME_STYLES = {
     multiple=True,
     metavar="ID",
     shell_complete=completion.patch_ids,
-    help="Record that the new build no longer needs this patch. Repeatable.",
+    help="Say that the new build no longer needs this patch. Repeatable.",
 )
 @click.option("--why", metavar="TEXT", help="For --fixed: how upstream has fixed the bug.")
 @shared_options(*USUAL_OPTIONS, without=["--allow-unmatched", "--lock-timeout"])

@@ -68,30 +68,41 @@ class _Cursor:
 
 def parse(text: bytes) -> list[FileDiff]:
     """The changes in a diff, in its own order. Raises MalformedError."""
+    return [part for part in _read_parts(text) if isinstance(part, FileDiff)]
+
+
+def text_around_files(text: bytes) -> bytes:
+    """The rest of a diff, such as commit messages, with a blank line in place of each change."""
+    return b"".join(b"\n" if isinstance(part, FileDiff) else part for part in _read_parts(text))
+
+
+def _read_parts(text: bytes) -> list[FileDiff | bytes]:
+    """The changes in a diff, and the lines before, between and after them."""
     _refuse_other_files(text)
     cursor = _Cursor(text.removeprefix(BOM))
-    entries = []
+    parts: list[FileDiff | bytes] = []
     commit = 0
     while not cursor.at_end:
+        start = cursor.index
         line = cursor.peek()
+        if _starts_mail(line) or line.startswith(b"commit "):
+            commit += 1
+        entry = None
         if _starts_mail(line):
-            commit += 1
             _skip_mail_message(cursor)
-            continue
-        if line.startswith(b"commit "):
-            commit += 1
-        entry: FileDiff | None
-        if line.startswith(b"diff --git "):
+        elif line.startswith(b"diff --git "):
             entry = _read_git_file(cursor)
         elif cursor.at_file_names():
             entry = _read_plain_file(cursor)
         else:
             entry = _read_line_between_files(cursor)
-        if entry is not None:
-            entries.append(entry._replace(commit=commit))
-    if all(entry.unsupported == ONLY_NAMED for entry in entries):
+        if entry is None:
+            parts += [other + b"\n" for other in cursor.lines[start : cursor.index]]
+        else:
+            parts.append(entry._replace(commit=commit))
+    if all(part.unsupported == ONLY_NAMED for part in parts if isinstance(part, FileDiff)):
         raise MalformedError("holds no unified diff: no `---` and `+++` lines name a file", 1)
-    return entries
+    return parts
 
 
 # What is not a unified diff

@@ -246,7 +246,7 @@ class Carrier:
         """The outcome for a patch whose files a person has had in the work folder."""
         patch = trial.patch
         try:
-            files = self.work.mended(patch.id, trial.new_tree)
+            files = self.work.resolved_files(patch.id, trial.new_tree)
         except ConflictError as error:
             return _conflict(patch, "its files are not mended yet", error.problems)
         if not files and not trial.removals:

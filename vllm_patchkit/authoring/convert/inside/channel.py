@@ -22,7 +22,7 @@ def settings() -> dict[str, Any]:
     return found
 
 
-def record(kind: str, value: object) -> None:
+def log_event(kind: str, value: object) -> None:
     """Adds an event to the log that `new` reads after the run."""
     with open(settings()["events"], "a") as log:
         log.write(json.dumps([kind, value]) + "\n")

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import TracebackType
 
-from .channel import is_in_copy, record, request_package, settings  # noqa: TID252
+from .channel import is_in_copy, log_event, request_package, settings  # noqa: TID252
 from .loading import TolerantLoader  # noqa: TID252
 from .stand_ins import loading  # noqa: TID252
 
@@ -17,9 +17,9 @@ _STANDARD_LIBRARY = str(Path(traceback.__file__).parent)
 
 
 def install() -> None:
-    """Puts the hook before Python's own search of `sys.path`, and has crashes recorded."""
+    """Puts the hook before Python's own search of `sys.path`, and has crashes logged."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _CopyFinder())
-    sys.excepthook = _record_crash
+    sys.excepthook = _log_crash
 
 
 class _CopyFinder:
@@ -50,10 +50,10 @@ class _CopyFinder:
 
 
 def _spec_of_absent(name: str) -> ModuleSpec | None:
-    """The spec of a package that `new` lends, or None. Records what the script itself misses."""
+    """The spec of a package that `new` lends, or None. Logs what the script itself misses."""
     spec = PathFinder.find_spec(name, [settings()["lent"]])
     if not loading and name not in sys.stdlib_module_names and _is_asked_by_script():
-        record("lent" if spec else "absent", name)
+        log_event("lent" if spec else "absent", name)
     return spec
 
 
@@ -67,9 +67,7 @@ def _is_asked_by_script() -> bool:
     return False
 
 
-def _record_crash(
-    kind: type[BaseException], error: BaseException, at: TracebackType | None
-) -> None:
-    """Prints a traceback as usual, and records it, since the script may go on regardless."""
-    record("crash", kind.__name__)
+def _log_crash(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
+    """Prints a traceback as usual, and logs it, since the script may go on regardless."""
+    log_event("crash", kind.__name__)
     traceback.print_exception(kind, error, at)

@@ -16,7 +16,7 @@ from contextlib import redirect_stdout
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from .channel import is_edited, record, settings  # noqa: TID252
+from .channel import is_edited, log_event, settings  # noqa: TID252
 from .stand_ins import StandIn, loading, made  # noqa: TID252
 
 
@@ -36,7 +36,7 @@ class TolerantLoader(SourceFileLoader):
         # Nearly every script imports vllm itself, and only to learn where it is.
         is_worth_reporting = "." in self.name or self.name in settings()["packages"]
         if not loading and is_worth_reporting and len(made) > count_before:
-            record("partial", self.name)
+            log_event("partial", self.name)
 
     def _run(self, names: dict[str, object]) -> None:
         """Runs the module's statements one by one, in the namespace `names`."""

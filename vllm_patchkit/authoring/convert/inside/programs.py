@@ -12,7 +12,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from .channel import record, settings  # noqa: TID252
+from .channel import log_event, settings  # noqa: TID252
 
 INSTALLERS = ("pip", "pip3", "uv", "apt", "apt-get", "dnf", "yum", "apk", "conda", "micromamba")
 WRAPPED = ("curl", "wget", "patch")  # These do run.
@@ -34,7 +34,7 @@ def main(name: str) -> None:
 
 
 def _installer(name: str, arguments: list[str]) -> int:
-    """Answers questions about the target's packages, and only records any other command."""
+    """Answers questions about the target's packages, and only logs any other command."""
     words = [word for word in arguments if not word.startswith("-")]
     if name == "uv" and words[:1] == ["pip"]:
         words = words[1:]
@@ -50,7 +50,7 @@ def _installer(name: str, arguments: list[str]) -> int:
             return 0
     variables = {key: os.environ[key] for key in os.environ if key.startswith(_INSTALLER_VARIABLES)}
     command = [*name.split(), *arguments]
-    record("install", {"words": command, "folder": os.getcwd(), "variables": variables})
+    log_event("install", {"words": command, "folder": os.getcwd(), "variables": variables})
     return 0
 
 
@@ -73,7 +73,7 @@ def _show(projects: list[str]) -> int:
             print(f"Name: {project}\nVersion: {version}\nLocation: {settings()['site']}")
             exit_code = 0
         else:
-            record("absent", project)
+            log_event("absent", project)
     return exit_code
 
 
@@ -82,11 +82,11 @@ def _run_real(name: str, arguments: list[str]) -> int:
 
 
 def _download(name: str, arguments: list[str]) -> int:
-    """Runs curl or wget, and records each address that it was given."""
+    """Runs curl or wget, and logs each address that it was given."""
     exit_code = _run_real(name, arguments)
     for word in arguments:
         if "://" in word and not word.startswith("-"):
-            record("failed download" if exit_code else "download", word)
+            log_event("failed download" if exit_code else "download", word)
     return exit_code
 
 
@@ -103,7 +103,7 @@ def _patch(arguments: list[str]) -> int:
     within_site = _DIFF_HEADER.sub(_header_within_site, text)
     if within_site != text:
         if re.search(rb"(?m)^\+\+\+ (?!site/|/dev/null)", within_site):
-            record("needed", "a file outside site-packages that its diff changes")
+            log_event("needed", "a file outside site-packages that its diff changes")
             return 2
         arguments = [*arguments, "-d", settings()["site"], "-p1"]
     with tempfile.NamedTemporaryFile() as diff:

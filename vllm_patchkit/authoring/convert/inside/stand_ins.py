@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any, NoReturn
 
-from .channel import record  # noqa: TID252
+from .channel import log_event  # noqa: TID252
 
 MARK = "<vllm-patchkit stand-in"
 
@@ -20,7 +20,7 @@ class UnavailableError(Exception):
 class StandIn:
     """A value that can be passed around, called and subclassed, but not tested or compared.
 
-    What the script itself does with one is recorded.
+    What the script itself does with one is logged.
     """
 
     def __init__(self, name: str) -> None:
@@ -31,7 +31,7 @@ class StandIn:
         if name.startswith("_StandIn") or name in ("__class__", "__mro_entries__"):
             return object.__getattribute__(self, name)
         if loading and name.startswith("__") and name != "__version__":
-            raise AttributeError(name)  # typing, dataclasses and enum probe for these
+            raise AttributeError(name)  # typing, dataclasses and enum look for these
         return self.__derived(f".{name}")
 
     def __call__(self, *arguments: object, **keywords: object) -> object:
@@ -62,12 +62,12 @@ class StandIn:
     def __derived(self, suffix: str) -> StandIn:
         """A stand-in for an attribute, an item or a result of this one."""
         if not loading:
-            record("used", self.__name + suffix)
+            log_event("used", self.__name + suffix)
         return StandIn(self.__name + suffix)
 
     def __refuse(self, *_: object) -> NoReturn:
         if not loading:
-            record("needed", self.__name)
+            log_event("needed", self.__name)
         raise UnavailableError(f"the value of {self.__name} cannot be had on this machine")
 
     __ror__ = __or__

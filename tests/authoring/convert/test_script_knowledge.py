@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from tests.operations.new.conftest import FILES
+from tests.authoring.conftest import FILES
 from tests.support.cli import on, run
 from tests.support.system import needs
 from vllm_patchkit.authoring.header import Header, script_header

@@ -1,13 +1,10 @@
-"""Diffs whose paths do not start at site-packages, folders of diffs, and `new`'s other words."""
-
-import tomllib
+"""Diffs whose paths do not start at site-packages, and `new`'s other words."""
 
 import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.catalogs import replace
 from tests.support.cli import patchkit
-from tests.support.sites import Site
 from vllm_patchkit import ConflictError, Options, UsageError, apply, disclose, new_patch
 
 CORE, KERNEL = "vllm/v1/engine/core.py", "flashinfer/data/csrc/norm.cu"
@@ -147,51 +144,6 @@ def test_new_asks_where_several_fit(converted, text, root, path):
 def test_new_does_not_take_another_file_for_one_that_is_missing(converted):
     with pytest.raises(ConflictError, match=r"vllm/gone/a/u\.py"):
         converted(change("vllm/gone/a/u.py"))
-
-
-def test_a_folder_gives_a_patch_for_each_diff_chained_where_needed(site, catalog, tmp_path):
-    folder = Site(tmp_path / "diffs")
-    folder.write("01 first.patch", change(CORE))
-    folder.write("02-apart.diff", change("a/u.py", new="name = 1"))
-    folder.write("03-on-first.patch", change(CORE, "x = 2", "x = 3"))
-    folder.write("04-uses.patch", change("vllm/b/u.py", new="from vllm.a.u import name"))
-    folder.write("05-wrong.patch", change(CORE, "x = 7", "x = 8"))
-    folder.write("README.md", "")
-    catalog.manifest("m", [], versions=">=9")
-    words = ["--from-diff", folder, "--catalog", catalog, "--target", site, "--add-to", "m"]
-    patchkit("new", "team", *words).exits(1).says("team-05-wrong")
-    assert list((catalog.root / "patches").iterdir()) == []
-
-    (folder.root / "05-wrong.patch").unlink()
-    patchkit("new", "team", *words).exits(0).says("left out: README.md")
-    files = sorted(catalog.root.glob("patches/*/patch.toml"))
-    requires = [tomllib.loads(file.read_text()).get("requires") for file in files]
-    assert requires == [None, None, ["team-01-first"], ["team-02-apart"]]
-    apply(Options(target=site, catalogs=[catalog]))
-    assert site.read(CORE) == "x = 3\n"
-
-
-def test_a_series_file_gives_the_order_and_what_upstream_has_is_skipped(site, catalog, tmp_path):
-    folder = Site(tmp_path / "diffs")
-    folder.write("a.patch", change(CORE, "x = 2", "x = 3"))
-    folder.write("more/z", change(CORE))
-    folder.write("off.patch", change("vllm/a/u.py"))
-    folder.write("upstream.patch", change("vllm/b/u.py", "x = 0", "x = 1"))
-    words = ["new", "team", "--from-diff", folder, "--catalog", catalog, "--target", site]
-    for series, code, reason in [
-        ("a.patch -R", 2, "series:1"),
-        ("absent.patch", 2, "does not exist"),
-        ("upstream.patch", 1, "already in the target"),
-    ]:
-        folder.write("series", series)
-        patchkit(*words).exits(code).says(reason)
-
-    folder.write("series", "upstream.patch\nmore/z -p1 # first\n\n#off.patch\na.patch\n")
-    result = patchkit(*words, "--json").exits(0)
-    result.says("not in series, so left out: off.patch", "has upstream.patch already")
-    assert list(result.states) == ["team-z", "team-a"]
-    apply(Options(target=site, catalogs=[catalog], patches=["team-a"]))
-    assert site.read(CORE) == "x = 3\n"
 
 
 def test_the_words_reach_a_report_that_shows_each_diff(converted, site, catalog):

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.operations.new.conftest import FILES
+from tests.authoring.conftest import FILES
 from tests.support.cli import patchkit, run
 from tests.support.sites import Site
 from tests.support.system import needs

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.operations.new.conftest import FILES
+from tests.authoring.conftest import FILES
 from tests.support.github import PULL, pull_request
 from tests.support.sites import Site
 from tests.support.system import needs
@@ -103,6 +103,11 @@ def test_no_warning_without_those_options(new, source):
 def test_the_warning_is_printed_beside_that_of_the_link_check(new, base):
     text = DIFF.replace(b"return 2", b"return absent")
     new("--from-diff", "-", "--base", base, input=text).says(NO_BASE, "fails the link check")
+
+
+def test_the_api_refuses_a_misspelt_keyword(site, catalog):
+    with pytest.raises(TypeError, match="no_sanbox"):
+        new_patch("p", Options(target=site, catalogs=[catalog]), from_edits=True, no_sanbox=False)
 
 
 def test_the_api_returns_the_warning(site, catalog, tmp_path):

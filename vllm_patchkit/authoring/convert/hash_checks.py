@@ -16,21 +16,21 @@ _HASH = re.compile(r"\b(?:[0-9a-f]{128}|[0-9a-f]{64}|[0-9a-f]{40}|[0-9a-f]{32})\
 
 
 @dataclass(frozen=True)
-class HashGuards:
+class HashChecks:
     """The hashes in a script, by what became of them."""
 
     base_sha256: Mapping[str, str]  # by changed path, where the script names the original's hash
     others: list[str]  # the places with a hash that is neither of an original nor of a result
 
 
-def hash_guards(script: Script, baseline: Tree, files: Mapping[str, File | None]) -> HashGuards:
+def hash_checks(script: Script, baseline: Tree, files: Mapping[str, File | None]) -> HashChecks:
     """Finds out which of the changed files the script's hashes belong to."""
     places = {}
     for place, line in script.code_lines():
         for found in _HASH.findall(line):
             places[found.lower()] = place
     if not places:
-        return HashGuards({}, [])
+        return HashChecks({}, [])
 
     base_sha256 = {}
     explained = set()
@@ -43,7 +43,7 @@ def hash_guards(script: Script, baseline: Tree, files: Mapping[str, File | None]
             base_sha256[path] = digest(original.data)
             explained |= _hashes(original)
     others = [place for found, place in places.items() if found not in explained]
-    return HashGuards(base_sha256, list(dict.fromkeys(others)))
+    return HashChecks(base_sha256, list(dict.fromkeys(others)))
 
 
 def _hashes(file: File) -> set[str]:
