@@ -25,7 +25,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from tests.support.releases import release
-from vllm_patchkit.planner.linkcheck import Finding, link_check
+from vllm_patchkit.planner.linkcheck import LinkFinding, link_check
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Directory, Layered, Tree, walk
 
@@ -73,7 +73,7 @@ def differences(old: Tree, new: Tree) -> dict[str, File | None]:
     return {path: new.read(path) for path in sorted(paths - {"vllm/_version.py"})}
 
 
-def check(tree: Tree, changes: dict[str, File | None]) -> list[Finding]:
+def check(tree: Tree, changes: dict[str, File | None]) -> list[LinkFinding]:
     """What the link check finds when the changes are laid over the tree."""
     return link_check(tree, Layered(tree, changes), changes)
 
@@ -218,8 +218,8 @@ class OrderSeeder(Seeder):
         if fault is None:
             return None
         names = []
-        for home, name in self.private_methods:
-            if self.words[name] == 1 and home.split("/")[1] != path.split("/")[1]:
+        for defined_in, name in self.private_methods:
+            if self.words[name] == 1 and defined_in.split("/")[1] != path.split("/")[1]:
                 names.append(name)
         name = self.random.choice(names)
         source = fault.source.replace(fault.word.encode(), name.encode())
@@ -261,12 +261,12 @@ class OrderSeeder(Seeder):
         """The functions and classes that a file imports above a line, with their files."""
         for node in ast.parse(self.sources[path]).body:
             if isinstance(node, ast.ImportFrom) and not node.level and node.lineno < above:
-                home = node.module.replace(".", "/") + ".py"
-                if home in self.sources:
+                defined_in = node.module.replace(".", "/") + ".py"
+                if defined_in in self.sources:
                     names = {alias.name for alias in node.names}
-                    for definition in self._definitions(home):
+                    for definition in self._definitions(defined_in):
                         if definition.name in names:
-                            yield home, definition
+                            yield defined_in, definition
 
 
 def _module_of(path: str) -> str:

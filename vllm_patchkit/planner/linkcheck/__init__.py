@@ -3,7 +3,6 @@
 This file compares the trees before and after the change, and keeps the faults that are new.
 
     rules.py        what counts as a fault; a new rule goes there
-    excuses.py      what a version probe lets pass
     cycles.py       the import cycles that are new, with importing.py, which simulates imports
     members.py      where else a class may get a member from
     impact.py       which unchanged files must be checked too
@@ -11,7 +10,7 @@ This file compares the trees before and after the change, and keeps the faults t
     sources.py      the modules of one tree
     summary.py      what is kept of each file
     summarise.py    makes that summary, with walker.py, definitions.py, import_time.py,
-                    early_uses.py and probes.py
+                    early_uses.py and feature_tests.py
 """
 
 from __future__ import annotations
@@ -30,12 +29,12 @@ from vllm_patchkit.planner.linkcheck.summary import Class, Module, Reference
 from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Finding", "checked_packages", "link_check"]
+__all__ = ["LinkFinding", "checked_packages", "link_check"]
 
 _LONGEST_EXCERPT = 160
 
 
-class Finding(NamedTuple):
+class LinkFinding(NamedTuple):
     """A problem that the change introduces. `cause` is the changed path to blame.
 
     `names` are what it is about, as a patch's `link_check_allows` must spell them.
@@ -57,7 +56,7 @@ class Finding(NamedTuple):
         return f"waived by link_check_allows: {place}: {self.problem.message}"
 
 
-def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[Finding]:
+def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[LinkFinding]:
     """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
     findings = _Comparison(before, after, changed).findings()
     return sorted(findings, key=lambda each: (each.problem.file or "", each.problem.line or 0))
@@ -74,7 +73,7 @@ class _Comparison:
         self._old_checker = ReferenceChecker(self._before)
         self._members = MemberSearch(self._after, self._new_checker.classes)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[LinkFinding]:
         """The findings in the changed files, and in the files that use what they alter."""
         modules = []
         for path in self._changed:
@@ -97,7 +96,7 @@ class _Comparison:
             source = self._after.read(path) or b""
             yield _finding(cycle_fault(cycle), path, source, step.position.line, cause=path)
 
-    def _reference_findings(self, module: Module, altered_names: set[str]) -> Iterator[Finding]:
+    def _reference_findings(self, module: Module, altered_names: set[str]) -> Iterator[LinkFinding]:
         """The findings in a file's new references, and in its old ones to an altered name."""
         old_module = self._before.module(module.path)
         reported: set[str] = set()
@@ -200,7 +199,7 @@ def _fault_keys(checker: ReferenceChecker, module: Module | None, subject: str) 
     return keys
 
 
-def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: str) -> Finding:
+def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: str) -> LinkFinding:
     """The finding for a fault in the file at `path`, with its message and remedy."""
     message = fault.message
     if cause != path:
@@ -211,7 +210,7 @@ def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: st
         bypass = f"put link_check_allows = [{quoted}] in the patch, or {bypass}"
     remedy = f"{fault.remedy}; if the code is right as it is, {bypass}"
     problem = Problem(message, remedy, file=path, line=line, excerpt=_excerpt(source, line))
-    return Finding(problem, cause, fault.names)
+    return LinkFinding(problem, cause, fault.names)
 
 
 def _excerpt(source: bytes, line: int | None) -> str | None:

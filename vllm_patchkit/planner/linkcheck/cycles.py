@@ -15,13 +15,13 @@ from typing import NamedTuple
 from vllm_patchkit.planner.linkcheck.importing import Failure, Frame, ImportGraph, failure_of
 from vllm_patchkit.planner.linkcheck.sources import Sources
 from vllm_patchkit.planner.linkcheck.summary import (
+    ImportStep,
     ImportTime,
-    Link,
     Module,
     Position,
     Reference,
     ReferenceKind,
-    Step,
+    Symbol,
 )
 
 
@@ -37,7 +37,7 @@ class Cycle(NamedTuple):
 def broken_cycles(before: Sources, after: Sources) -> Iterator[Cycle]:
     """The cycles that make an import fail only after the change, each reported once."""
     graph = ImportGraph(after)
-    old_graph = ImportGraph(before, share_with=graph)
+    old_graph = ImportGraph(before)
     # The new imports that close a cycle, by the modules that lie on a cycle with them.
     suspects: dict[frozenset[str], list[Frame]] = defaultdict(list)
     for module in after.changed_modules():
@@ -81,25 +81,25 @@ def _statement_of(frame: Frame) -> tuple[str, Position]:
     return frame.path, frame.step.position
 
 
-def _new_imports(old: Module | None, new: Module) -> list[Step]:
+def _new_imports(old: Module | None, new: Module) -> list[ImportStep]:
     """The imports that a file has gained at import time, or moved above one of its definitions."""
     imports = [step for step in new.import_time.steps if not step.attributes]
     if old is None:
         return imports
-    old_imports: dict[Link, list[Step]] = defaultdict(list)
+    old_imports: dict[Symbol, list[ImportStep]] = defaultdict(list)
     for step in old.import_time.steps:
         if not step.attributes:
-            old_imports[step.link].append(step)
+            old_imports[step.symbol].append(step)
     order = _DefinitionOrder(old.import_time, new.import_time)
     new_imports = []
     for step in imports:
-        same_imports = [each for each in old_imports[step.link] if _keeps_guards(each, step)]
+        same_imports = [each for each in old_imports[step.symbol] if _keeps_guards(each, step)]
         if not any(order.keeps_definitions_above(each, step) for each in same_imports):
             new_imports.append(step)
     return new_imports
 
 
-def _keeps_guards(old: Step, new: Step) -> bool:
+def _keeps_guards(old: ImportStep, new: ImportStep) -> bool:
     """Whether the new import has kept the condition and the handler that the old one had."""
     if old.is_conditional and not new.is_conditional:
         return False
@@ -117,7 +117,7 @@ class _DefinitionOrder:
         for index in reversed(range(len(names) - 1)):
             self._earliest_old[index] = min(self._earliest_old[index : index + 2])
 
-    def keeps_definitions_above(self, old: Step, new: Step) -> bool:
+    def keeps_definitions_above(self, old: ImportStep, new: ImportStep) -> bool:
         """Whether all that was defined above the old import is defined above the new one."""
         first_below = bisect_right(self._new_positions, new.position)
         if first_below == len(self._earliest_old):
@@ -126,11 +126,11 @@ class _DefinitionOrder:
 
 
 def _unguarded(frames: list[Frame], sources: Sources) -> set[Frame]:
-    """The new imports that no probe guards. They are meant to run, whatever their condition."""
+    """The new imports outside any feature test. They are meant to run, whatever their condition."""
     unguarded = set()
     for frame in frames:
         module = sources.module(frame.path)
-        if module and Reference(ReferenceKind.IMPORT, frame.step.link) in module.references:
+        if module and Reference(ReferenceKind.IMPORT, frame.step.symbol) in module.references:
             unguarded.add(frame)
     return unguarded
 
@@ -141,9 +141,9 @@ def _is_used_outside(name: str, group: frozenset[str], sources: Sources) -> bool
         if module.name in group:
             continue
         for reference in module.references:
-            link = reference.root
-            if reference.kind is ReferenceKind.IMPORT and isinstance(link, Link):
-                imported = f"{link.module}.{link.name}."
+            symbol = reference.root
+            if reference.kind is ReferenceKind.IMPORT and isinstance(symbol, Symbol):
+                imported = f"{symbol.module}.{symbol.name}."
                 if imported.startswith(f"{name}."):
                     return True
         if name.encode() in (sources.read(module.path) or b""):

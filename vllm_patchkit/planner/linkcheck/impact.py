@@ -1,4 +1,4 @@
-"""How far a change reaches: the names that it removes or alters, and the files that use them.
+"""What a change can affect: the names that it removes or alters, and the files that use them.
 
 Most changes alter no name, and then no other file is read. Otherwise the bytes of every file are
 searched, and only the files that spell such a name are parsed.
@@ -13,9 +13,9 @@ from vllm_patchkit.planner.linkcheck.sources import IMPORTABLE_SUFFIXES, Sources
 from vllm_patchkit.planner.linkcheck.summary import (
     Binding,
     Class,
-    Link,
     Module,
     Signature,
+    Symbol,
     module_name,
     top_package,
 )
@@ -36,7 +36,7 @@ class Impact(NamedTuple):
 
 def impact_of(before: Sources, after: Sources) -> Impact:
     """The impact of the change from `before` to `after`."""
-    altered = _altered_links(before, after)
+    altered = _altered_symbols(before, after)
     if not altered:
         return Impact(altered_names=set(), users=[])
     unmatched = {}
@@ -46,7 +46,7 @@ def impact_of(before: Sources, after: Sources) -> Impact:
     changed_modules = list(after.changed_modules())
     users = []
 
-    # A user may pass a name on under its own module, so search until no new link turns up.
+    # A user may pass a name on under its own module, so search until no new symbol turns up.
     wanted = set(altered)
     while wanted:
         search = _TextSearch(wanted)
@@ -56,15 +56,15 @@ def impact_of(before: Sources, after: Sources) -> Impact:
                 users.append(module)
         wanted = _passed_on(changed_modules + users, altered) - altered
         altered |= wanted
-    return Impact({link.name for link in altered}, users)
+    return Impact({symbol.name for symbol in altered}, users)
 
 
 # What the change altered
 
 
-def _altered_links(before: Sources, after: Sources) -> set[Link]:
+def _altered_symbols(before: Sources, after: Sources) -> set[Symbol]:
     """The modules and top-level names that the change removed, or altered for their users."""
-    altered: set[Link] = set()
+    altered: set[Symbol] = set()
     for path in after.changed:
         if not path.endswith(IMPORTABLE_SUFFIXES):
             continue
@@ -76,11 +76,11 @@ def _altered_links(before: Sources, after: Sources) -> set[Link]:
         lost_unknown_names = old and new and old.lazy_names is None and new.lazy_names is not None
         if is_deleted or lost_unknown_names:
             parent, _, stem = name.rpartition(".")
-            altered.add(Link(parent, stem))
+            altered.add(Symbol(parent, stem))
         if is_deleted:
             new = Module(path)  # an empty one
         if old and new:
-            altered.update(Link(name, each) for each in _altered_globals(old, new, before))
+            altered.update(Symbol(name, each) for each in _altered_globals(old, new, before))
     return altered
 
 
@@ -149,28 +149,28 @@ def _accepts_all_calls_of(new: Signature, old: Signature) -> bool:
 
 
 class _TextSearch:
-    """A quick search of a file's bytes for a possible use of some links.
+    """A quick search of a file's bytes for a possible use of some symbols.
 
-    To use a link, a file must spell its name or have a star import. It must also spell the last
-    part of the link's module, or else lie in a folder of that name.
+    To use a symbol, a file must spell its name or have a star import. It must also spell the last
+    part of the symbol's module, or else lie in a folder of that name.
     """
 
-    def __init__(self, links: set[Link]) -> None:
+    def __init__(self, symbols: set[Symbol]) -> None:
         self._names_by_module: dict[bytes, set[bytes]] = {}
         self._names = {_STAR_IMPORT}
-        for link in links:
-            stem = _encode(link.module.rpartition(".")[2])
-            self._names_by_module.setdefault(stem, set()).add(_encode(link.name))
-            self._names.add(_encode(link.name))
+        for symbol in symbols:
+            stem = _encode(symbol.module.rpartition(".")[2])
+            self._names_by_module.setdefault(stem, set()).add(_encode(symbol.name))
+            self._names.add(_encode(symbol.name))
 
     def matches(self, path: str, source: bytes) -> bool:
-        """Whether the file could use one of the links."""
+        """Whether the file could use one of the symbols."""
         folders = [b"", *_encode(path).split(b"/")]  # the empty name is the top of the tree
-        if len(self._names) <= _FEW_NAMES:
-            if not any(name in source for name in self._names):
-                return False
-            if not any(stem in folders or stem in source for stem in self._names_by_module):
-                return False
+        stems = self._names_by_module
+        if len(stems) <= _FEW_NAMES and not any(s in folders or s in source for s in stems):
+            return False
+        if len(self._names) <= _FEW_NAMES and not any(name in source for name in self._names):
+            return False
         words = set(source.translate(_SEPARATORS_TO_SPACES).split())
         words.update(folders)
         for stem in words & self._names_by_module.keys():
@@ -183,20 +183,20 @@ def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def _passed_on(modules: list[Module], altered: set[Link]) -> set[Link]:
+def _passed_on(modules: list[Module], altered: set[Symbol]) -> set[Symbol]:
     """The names under which these modules offer something altered: as an import or a subclass."""
-    altered_names = {link.name for link in altered}
+    altered_names = {symbol.name for symbol in altered}
     passed_on = set()
     for module in modules:
         for name, binding in module.names.items():
-            is_import = isinstance(binding, Link) and binding in altered
+            is_import = isinstance(binding, Symbol) and binding in altered
             is_subclass = isinstance(binding, Class) and _has_base_in(binding, altered_names)
             if is_import or is_subclass:
-                passed_on.add(Link(module.name, name))
+                passed_on.add(Symbol(module.name, name))
         for source in module.star_imports:
-            for link in altered:
-                if link.module == source:
-                    passed_on.add(Link(module.name, link.name))
+            for symbol in altered:
+                if symbol.module == source:
+                    passed_on.add(Symbol(module.name, symbol.name))
     return passed_on
 
 

@@ -18,10 +18,10 @@ from vllm_patchkit.planner.linkcheck.definitions import (
 )
 from vllm_patchkit.planner.linkcheck.summary import (
     Handler,
+    ImportStep,
     ImportTime,
-    Link,
     Position,
-    Step,
+    Symbol,
     top_package,
 )
 
@@ -35,27 +35,29 @@ _BIND_BEFORE_THEIR_BLOCKS = (ast.With, ast.Try, ast.TryStar, ast.Match)
 def import_time_of(path: str, tree: ast.Module, packages: Collection[str]) -> ImportTime:
     """What the file at `path` does at import time, as far as it concerns these packages."""
     steps = []
-    imported: dict[str, Link] = {}
+    imported: dict[str, Symbol] = {}
     for statement, surroundings in _running_statements(tree):
         position = start_of(statement)
-        for link, bound_name, bound_link in _imports(statement, path):
-            imported[bound_name] = bound_link
-            steps.append(Step(position, link, (), *surroundings))
+        for symbol, bound_name, bound_symbol in _imports(statement, path):
+            imported[bound_name] = bound_symbol
+            steps.append(ImportStep(position, symbol, (), *surroundings))
         if isinstance(statement, ast.Import | ast.ImportFrom):
             continue
         for node in always_evaluated(statement):
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 root, attributes = split_dotted(node)
                 if isinstance(root, ast.Name) and root.id in imported:
-                    steps.append(Step(start_of(node), imported[root.id], attributes, *surroundings))
+                    steps.append(
+                        ImportStep(start_of(node), imported[root.id], attributes, *surroundings)
+                    )
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 imported.pop(node.id, None)
-    steps = [step for step in steps if top_package(step.link.module) in packages]
+    steps = [step for step in steps if top_package(step.symbol.module) in packages]
     return ImportTime(steps, first_bindings(tree.body))
 
 
 class _Surroundings(NamedTuple):
-    """The blocks around a statement, in the terms of a Step."""
+    """The blocks around a statement, in the terms of a ImportStep."""
 
     is_conditional: bool = False
     handlers: tuple[Handler, ...] = ()
@@ -101,20 +103,20 @@ def _with_handler(node: ast.With | ast.Try | ast.TryStar, outside: _Surroundings
     return outside._replace(handlers=(handler, *outside.handlers))
 
 
-def _imports(statement: ast.AST, path: str) -> Iterator[tuple[Link, str, Link]]:
+def _imports(statement: ast.AST, path: str) -> Iterator[tuple[Symbol, str, Symbol]]:
     """For each part of an import: what it imports, the name that it binds, and to what."""
     if isinstance(statement, ast.Import):
         for alias in statement.names:
             if alias.asname:
-                yield Link(alias.name), alias.asname, Link(alias.name)
+                yield Symbol(alias.name), alias.asname, Symbol(alias.name)
             else:
                 package = top_package(alias.name)
-                yield Link(alias.name), package, Link(package)
+                yield Symbol(alias.name), package, Symbol(package)
     elif isinstance(statement, ast.ImportFrom):
         module = imported_module(statement, path)
         for alias in statement.names:
-            link = Link(module, alias.name.removeprefix("*"))
-            yield link, alias.asname or alias.name, link
+            symbol = Symbol(module, alias.name.removeprefix("*"))
+            yield symbol, alias.asname or alias.name, symbol
 
 
 def always_evaluated(statement: ast.stmt) -> Iterator[ast.AST]:

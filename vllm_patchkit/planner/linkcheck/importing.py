@@ -9,7 +9,13 @@ from typing import NamedTuple
 from vllm_patchkit.planner.linkcheck.resolver import Missing
 from vllm_patchkit.planner.linkcheck.sources import Sources
 from vllm_patchkit.planner.linkcheck.summarise import read_import_time, read_imports
-from vllm_patchkit.planner.linkcheck.summary import ANY_NAME, ImportTime, Link, Position, Step
+from vllm_patchkit.planner.linkcheck.summary import (
+    ANY_NAME,
+    ImportStep,
+    ImportTime,
+    Position,
+    Symbol,
+)
 
 _DEEPEST_IMPORT = 150  # at about this depth, Python itself runs out of stack
 _START = Position(0, 0)
@@ -20,7 +26,7 @@ class Frame(NamedTuple):
 
     module: str
     path: str
-    step: Step
+    step: ImportStep
 
 
 class Failure(NamedTuple):
@@ -32,17 +38,12 @@ class Failure(NamedTuple):
 
 
 class ImportGraph:
-    """Which modules of one tree import which at import time. Files are read as they are reached.
+    """Which modules of one tree import which at import time. Files are read as they are reached."""
 
-    With `share_with`, the graph of the other tree, each unchanged file is read once for both.
-    """
-
-    def __init__(self, sources: Sources, share_with: ImportGraph | None = None) -> None:
+    def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._share_with = share_with
         self._paths: dict[str, str | None] = {}
-        self._texts: dict[str, bytes] = {}
-        self._import_times: dict[tuple[str, bool], ImportTime] = {}
+        self._import_times: dict[str, ImportTime] = {}
         self._edges: dict[str, set[str]] = {}
         self._reach: dict[str, set[str]] = {}
         self._groups: dict[str, frozenset[str]] = {}
@@ -55,14 +56,18 @@ class ImportGraph:
 
     def import_time(self, name: str) -> ImportTime:
         """What a module does at import time. It does nothing if it has no source."""
-        return self._import_time_at(self.path_of(name) or "", imports_only=False)
+        if name not in self._import_times:
+            self._import_times[name] = read_import_time(
+                *self._file_of(name), self._sources.packages
+            )
+        return self._import_times[name]
 
     def may_bind_at_any_time(self, module: str, name: str) -> bool:
         """Whether a module may bind this name from anywhere, with `global` or `globals()`."""
         summary = self._sources.module(self.path_of(module) or "")
         return summary is None or summary.writes_globals or name in summary.declared_names
 
-    def cycle_through(self, name: str, step: Step) -> frozenset[str]:
+    def cycle_through(self, name: str, step: ImportStep) -> frozenset[str]:
         """The group of the module `name`, if this import in it leads back to it; else nothing."""
         for target in self.targets(step):
             if target not in self._reach:
@@ -88,40 +93,27 @@ class ImportGraph:
             targets = set()
             if package := name.rpartition(".")[0]:
                 targets.add(package)
-            for step in self._import_time_at(self.path_of(name) or "", imports_only=True).steps:
+            for step in read_imports(*self._file_of(name), self._sources.packages).steps:
                 if not step.attributes:
                     targets.update(self.targets(step))
             self._edges[name] = targets
         return self._edges[name]
 
-    def targets(self, step: Step) -> list[str]:
+    def targets(self, step: ImportStep) -> list[str]:
         """The module that an import names, and the submodule that its name may stand for."""
-        module, name = step.link
+        module, name = step.symbol
         if not self.path_of(module):
             return []
         if name and self.path_of(f"{module}.{name}"):
             return [module, f"{module}.{name}"]
         return [module]
 
-    def _import_time_at(self, path: str, imports_only: bool) -> ImportTime:
-        """What a file does at import time. `imports_only` is for a caller that needs no more."""
-        if path in self._sources.changed:
-            if module := self._sources.module(path):
-                return module.import_time
-            return ImportTime([], {})
-        if self._share_with:
-            return self._share_with._import_time_at(path, imports_only)
-        if (path, imports_only) not in self._import_times:
-            self._import_times[path, imports_only] = self._read_import_time(path, imports_only)
-        return self._import_times[path, imports_only]
-
-    def _read_import_time(self, path: str, imports_only: bool) -> ImportTime:
-        if path.endswith(".py") and path not in self._texts:
-            self._texts[path] = self._sources.read(path) or b""
-        source = self._texts.get(path, b"")
-        if imports_only:
-            return read_imports(path, source, self._sources.packages)
-        return read_import_time(path, source, self._sources.packages)
+    def _file_of(self, name: str) -> tuple[str, bytes]:
+        """A module's path and source. One that is no Python file has an empty source."""
+        path = self.path_of(name) or ""
+        if path.endswith(".py"):
+            return path, self._sources.read(path) or b""
+        return path, b""
 
 
 def _reachable(start: str, neighbours: Callable[[str], set[str]]) -> set[str]:
@@ -215,8 +207,8 @@ class _Interpreter:
                     raise
                 resume_at = catching[0].resumes_at
 
-    def _import(self, step: Step) -> None:
-        module, name = step.link
+    def _import(self, step: ImportStep) -> None:
+        module, name = step.symbol
         self.import_module(module)
         if not name:
             return
@@ -226,12 +218,12 @@ class _Interpreter:
         elif submodule in self._group and not self._has_bound(module, name):
             self.import_module(submodule)  # a half-initialised one is found in `sys.modules`
 
-    def _read_attributes(self, step: Step) -> None:
-        module = step.link.module
-        if step.link.name:
-            if self._hides_submodule(step.link):
+    def _read_attributes(self, step: ImportStep) -> None:
+        module = step.symbol.module
+        if step.symbol.name:
+            if self._hides_submodule(step.symbol):
                 return
-            module += f".{step.link.name}"
+            module += f".{step.symbol.name}"
         for name in step.attributes:
             submodule = f"{module}.{name}"
             if not self._graph.path_of(submodule):
@@ -242,11 +234,11 @@ class _Interpreter:
                 self._fail(module, name)
             module = submodule
 
-    def _hides_submodule(self, link: Link) -> bool:
+    def _hides_submodule(self, symbol: Symbol) -> bool:
         """Whether a package has bound this name to something other than its submodule."""
-        if link.module not in self._group or not self._has_bound(link.module, link.name):
+        if symbol.module not in self._group or not self._has_bound(symbol.module, symbol.name):
             return False
-        return all(step.link != link for step in self._graph.import_time(link.module).steps)
+        return all(step.symbol != symbol for step in self._graph.import_time(symbol.module).steps)
 
     def _require(self, module: str, name: str) -> None:
         """Fails if a half-initialised module has yet to bind the name.

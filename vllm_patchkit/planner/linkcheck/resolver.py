@@ -15,9 +15,9 @@ from vllm_patchkit.planner.linkcheck.summary import (
     Base,
     Class,
     Field,
-    Link,
     Module,
     Signature,
+    Symbol,
     top_package,
 )
 
@@ -132,17 +132,17 @@ class Resolver:
         self._visited: set[tuple[str, str]] = set()  # paths and names, since imports have cycles
         self._depth = 0
 
-    def follow(self, link: Link, home: Module) -> Value:
-        """What a link that occurs in the file `home` stands for."""
-        if link.module == THIS_FILE:
-            return self._global(home, link.name)
-        return self.follow_absolute(link)
+    def follow(self, symbol: Symbol, module: Module) -> Value:
+        """What a symbol that occurs in the file `module` stands for."""
+        if symbol.module == THIS_FILE:
+            return self._global(module, symbol.name)
+        return self.follow_absolute(symbol)
 
-    def follow_absolute(self, link: Link) -> Value:
-        """What a link that names its module stands for."""
-        found = self._find_module(link.module)
-        if isinstance(found, FoundModule) and link.name:
-            return self.attribute(found, link.name)
+    def follow_absolute(self, symbol: Symbol) -> Value:
+        """What a symbol that names its module stands for."""
+        found = self._find_module(symbol.module)
+        if isinstance(found, FoundModule) and symbol.name:
+            return self.attribute(found, symbol.name)
         return found
 
     def attribute(self, owner: FoundModule, name: str) -> Value:
@@ -193,7 +193,7 @@ class Resolver:
         binding = module.names[name]
         if isinstance(binding, Class):
             return FoundClass(module, binding)
-        if not isinstance(binding, Link):
+        if not isinstance(binding, Symbol):
             return binding
         found = self.follow(binding, module)
         if isinstance(found, Missing):
@@ -205,7 +205,7 @@ class Resolver:
             return None
         candidates: list[Value] = []
         for source in module.star_imports:
-            found = self.follow(Link(source, name), module)
+            found = self.follow(Symbol(source, name), module)
             if not isinstance(found, Missing):
                 candidates.append(found)
             elif not found.name:
@@ -324,15 +324,15 @@ class ClassResolver:
             return self.mro(owner)[1:]
         return self.mro(owner)
 
-    def _mro_of_base(self, base: Base | None, home: Module, depth: int) -> list[Ancestor]:
-        """The ancestors that one base contributes to a class in the file `home`."""
+    def _mro_of_base(self, base: Base | None, module: Module, depth: int) -> list[Ancestor]:
+        """The ancestors that one base contributes to a class in the file `module`."""
         if base is None:
             return [ExternalClass.UNKNOWN]
         if base.dotted_name() in _EMPTY_BASES:
             return []
         if base.dotted_name() in _KNOWN_BASES:
             return [_KNOWN_BASES[base.dotted_name()]]
-        value = self._resolver.follow(base.root, home)
+        value = self._resolver.follow(base.root, module)
         for name in base.attributes:
             if not isinstance(value, FoundModule):
                 return [ExternalClass.UNKNOWN]

@@ -14,11 +14,9 @@ A rule that needs a new fact about a file has it collected in walker.py and kept
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
-from vllm_patchkit.planner.linkcheck import excuses
 from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
     ClassResolver,
@@ -39,12 +37,11 @@ from vllm_patchkit.planner.linkcheck.summary import (
     module_name,
 )
 
-_UNKNOWN_KEYWORD = "takes no keyword"
 _MISSING_REMEDY = "correct the name, or keep or add it: the patch may need another file's change"
 
 
 class Fault(NamedTuple):
-    """What a rule found wrong, and how to mend it.
+    """What a rule found wrong, and how to correct it.
 
     `keys` name each thing that is wrong without saying where, so that an old fault is still
     recognised after its code has moved. `names` are what a patch must allow in order to waive it.
@@ -98,8 +95,8 @@ class ReferenceChecker:
         """The files that the last call of `fault` led through, the latest first."""
         return list(reversed(self._resolver.consulted))
 
-    def fault(self, reference: Reference, home: Module) -> Fault | None:
-        """What is wrong with a reference in the file `home`, if anything is for certain."""
+    def fault(self, reference: Reference, module: Module) -> Fault | None:
+        """What is wrong with a reference in the file `module`, if anything is for certain."""
         self._resolver.consulted.clear()
         root = reference.root
         if reference.kind is ReferenceKind.UNBOUND_LOCAL:
@@ -108,13 +105,13 @@ class ReferenceChecker:
             return _early_use(reference)
         if isinstance(root, Signature):
             return self._use_fault(reference, root)
-        value = self._resolver.follow(root, home)
+        value = self._resolver.follow(root, module)
         if not isinstance(value, Missing):
             return self._use_fault(reference, value)
         if reference.kind is ReferenceKind.FREE:
-            return _undefined_name(reference, home)
+            return _undefined_name(reference, module)
         if reference.kind is ReferenceKind.IMPORT:
-            return self._import_fault(reference, value)
+            return _missing_from_module(value)
         return None  # the broken import is reported, and not each use of its name as well
 
     def _use_fault(self, reference: Reference, value: Value) -> Fault | None:
@@ -123,7 +120,7 @@ class ReferenceChecker:
         while attributes and isinstance(value, FoundModule):
             value = self._resolver.attribute(value, attributes.pop(0))
         if isinstance(value, Missing):
-            return self._import_fault(reference, value)
+            return _missing_from_module(value)
         if isinstance(value, FoundClass):
             if attributes:
                 return self._member_fault(reference, value, attributes)
@@ -132,19 +129,10 @@ class ReferenceChecker:
             return _wrong_arguments(value, reference, passes_receiver=False)
         return None
 
-    def _import_fault(self, reference: Reference, missing: Missing) -> Fault | None:
-        if excuses.excuses_missing_import(reference, missing, self._resolver):
-            return None
-        return _missing_from_module(missing)
-
     def _missing_member_fault(
         self, reference: Reference, owner: FoundClass, missing: Missing
     ) -> Fault | None:
         """The fault in a use of a member that neither a class nor its bases have."""
-        if excuses.excuses_missing_member(
-            reference, missing, partial(self.classes.declares, owner)
-        ):
-            return None
         via_super = reference.kind is ReferenceKind.SUPER
         if self._was_removed and self._was_removed(owner, missing.name, via_super):
             return _removed_member(missing)
@@ -203,9 +191,7 @@ def _does_not_compile(source: bytes, error: Exception) -> Fault:
 # Names
 
 
-def _undefined_name(reference: Reference, module: Module) -> Fault | None:
-    if excuses.excuses_undefined_name(reference):
-        return None
+def _undefined_name(reference: Reference, module: Module) -> Fault:
     name = reference.root.name
     message = f"`{name}` is not defined"
     remedy = "define or import it, or correct its spelling"
@@ -221,9 +207,7 @@ def _unbound_local(name: str) -> Fault:
     return Fault(frozenset([f"undefined {name}"]), message, remedy, (name,))
 
 
-def _early_use(reference: Reference) -> Fault | None:
-    if excuses.excuses_undefined_name(reference):
-        return None
+def _early_use(reference: Reference) -> Fault:
     name = reference.root.name
     message = f"`{name}` is used at import time, before it is defined"
     if reference.attributes:
@@ -280,19 +264,11 @@ def _wrong_arguments(
     """
     call = reference.call
     assert call
-    probed = excuses.probed_parameters(reference, signature)
-    if probed.is_for_another_version:
-        return None
-    keywords = tuple(name for name in call.keywords if name not in probed.absent)
-    call = call._replace(keywords=keywords)
-
     receiver_count = 1 if passes_receiver else 0
     keys: set[str] = set()
     phrases = []
     names_to_waive = []
     for phrase, names in _mismatched_names(signature, call, receiver_count).items():
-        if probed.absent and phrase != _UNKNOWN_KEYWORD:
-            continue  # the absent parameter may take a position, or the place of another
         if names:
             keys.update(f"{signature.name} {phrase} {name}" for name in names)
             quoted = ", ".join(f"`{name}`" for name in names)
@@ -301,7 +277,7 @@ def _wrong_arguments(
 
     given = call.positional_count
     most = len(signature.positional) - receiver_count
-    if given > most and not signature.has_var_positional and not probed.absent:
+    if given > most and not signature.has_var_positional:
         keys.add(f"{signature.name} is given too many")
         phrases.append(f"is given {given} by position but takes at most {max(most, 0)}")
         names_to_waive.append(signature.name.removeprefix("super()."))
@@ -328,7 +304,7 @@ def _mismatched_names(
     if call.unpacks_keywords:
         possibly_given.update(signature.keywords)
     return {
-        _UNKNOWN_KEYWORD: unknown,
+        "takes no keyword": unknown,
         "is given two values for": [name for name in by_keyword if name in by_position],
         "is not given": [name for name in signature.required if name not in possibly_given],
     }

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
+from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import size_fault
-from vllm_patchkit.edits.python.refusal import RefusalError
-from vllm_patchkit.edits.python.source import load
+from vllm_patchkit.edits.python.source import parsed
 from vllm_patchkit.planner.linkcheck.definitions import (
     call_of,
     last_name,
@@ -19,19 +19,19 @@ from vllm_patchkit.planner.linkcheck.definitions import (
     split_dotted,
 )
 from vllm_patchkit.planner.linkcheck.early_uses import early_uses
+from vllm_patchkit.planner.linkcheck.feature_tests import FeatureTests
 from vllm_patchkit.planner.linkcheck.import_time import import_time_of
-from vllm_patchkit.planner.linkcheck.probes import Guards
 from vllm_patchkit.planner.linkcheck.summary import (
     THIS_FILE,
     Base,
     ImportTime,
-    Link,
     Module,
     Position,
     Receiver,
     Reference,
     ReferenceKind,
     Signature,
+    Symbol,
     top_package,
 )
 from vllm_patchkit.planner.linkcheck.walker import SUPER_CALL, Scope, ScopeKind, Use, Walker
@@ -50,39 +50,41 @@ _ALWAYS_DEFINED = (
 _ALTERS_IMPORTS = rb"\.modules(?:\[.*\](?: *=[^=]|[.,)])|\.setdefault|\.update)|\.meta_path"
 # What follows a table's name where entries are added: `.update`, `[key] =`, `+=` and the like.
 _ADDS_ENTRIES = rb"(?:\.(?:update|add|append|extend|setdefault)\b|\[.*\] *=[^=]| *[|+]=)"
+_TOP_LEVEL_DEFINITION = re.compile(rb"\n(?:@|class |def )")
 # A `def`, with the lines below it that are indented further, close its brackets, or hold no code.
 _FUNCTION = re.compile(
     rb"\n([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*|[ \t]*#.*|[ \t\r]*(?=\n)))*+"
 )
 
 
-def parse(source: bytes) -> ast.Module | None:
-    """The syntax tree of a file, or None if it is too large or this Python cannot parse it."""
-    try:
-        return load(source).tree
-    except (RefusalError, RecursionError, MemoryError):
-        return None
-
-
 @lru_cache(maxsize=_FILES_KEPT)
 def read_import_time(path: str, source: bytes, packages: frozenset[str]) -> ImportTime:
     """What the file does at import time. It does nothing if it cannot be parsed."""
-    tree = parse(source)
-    if tree is None:
+    file = parsed(path, source)
+    if file is None:
         return ImportTime([], {})
-    return import_time_of(path, tree, packages)
+    return import_time_of(path, file.tree, packages)
 
 
 @lru_cache(maxsize=_FILES_KEPT)
 def read_imports(path: str, source: bytes, packages: frozenset[str]) -> ImportTime:
     """A quicker `read_import_time`, in which only the imports can be relied on.
 
-    It cuts out the functions before parsing. If what is left does not parse, as when a string
-    reaches the left margin, the whole file is parsed after all.
+    It parses only up to the last import, and without the functions. If that much does not parse,
+    as when a string reaches the left margin, the whole file is parsed after all.
     """
-    if not size_fault(source) and (tree := parse(_FUNCTION.sub(rb"\n\1def _(): ...", source))):
-        return import_time_of(path, tree, packages)
+    if not size_fault(source):
+        short = _FUNCTION.sub(rb"\n\1def _(): ...", _up_to_last_import(source))
+        if tree := nodes.try_parse(_up_to_last_import(short).decode(errors="replace")):
+            return import_time_of(path, tree, packages)
     return read_import_time(path, source, packages)
+
+
+def _up_to_last_import(source: bytes) -> bytes:
+    """The source, less the top-level definitions and all else after the last word `import`."""
+    if definition := _TOP_LEVEL_DEFINITION.search(source, max(source.rfind(b"import"), 0)):
+        return source[: definition.start()]
+    return source
 
 
 @lru_cache(maxsize=_FILES_KEPT)
@@ -94,9 +96,10 @@ def summarise(
     References that lead out of `packages` are left out, since they cannot be checked. The order of
     the statements is looked at only in a changed file.
     """
-    tree = parse(source)
-    if tree is None:
+    file = parsed(path, source)
+    if file is None:
         return None
+    tree = file.tree
     walker = Walker(path)
     walker.walk(tree)
 
@@ -105,10 +108,10 @@ def summarise(
     module.typing_only = tuple(walker.module_scope.typing_only)
     module.declared_names = tuple(walker.declared_names)
     module.star_imports = walker.star_imports
-    probed = {attribute for _, attribute in walker.probed_attributes}
-    module.dynamic_attributes = tuple(walker.set_attributes | probed)
-    nodes = [scope.node for scope in walker.scopes]
-    module.class_names = tuple(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    tested = {attribute for _, attribute in walker.tested_attributes}
+    module.dynamic_attributes = tuple(walker.set_attributes | tested)
+    openers = [scope.node for scope in walker.scopes]
+    module.class_names = tuple(node.name for node in openers if isinstance(node, ast.ClassDef))
     module.alters_imports = "__path__" in module.names or _alters_imports(source)
     module.writes_globals = walker.writes_globals or _writes_globals(tree, source)
     if "__getattr__" in module.names:
@@ -121,14 +124,11 @@ def summarise(
     if is_changed:
         module.import_time = import_time_of(path, tree, packages)
         references += _early_references(walker, module)
-    guards = Guards(path, tree, walker)
+    tests = FeatureTests(file, walker, packages)
     for reference, position in references:
-        if not _stays_within(reference, packages):
-            continue
-        if probes := guards.at(position):
-            reference = reference._replace(probes=probes)
-        line = position.line
-        module.references[reference] = min(line, module.references.get(reference, line))
+        if _stays_within(reference, packages) and not tests.covers(reference, position):
+            line = position.line
+            module.references[reference] = min(line, module.references.get(reference, line))
     return module
 
 
@@ -140,9 +140,9 @@ def _base(node: ast.expr, module: Module) -> Base | None:
     if not isinstance(root, ast.Name):
         return None
     binding = module.names.get(root.id)
-    if isinstance(binding, Link):
+    if isinstance(binding, Symbol):
         return Base(binding, attributes)
-    return Base(Link(THIS_FILE, root.id), attributes)
+    return Base(Symbol(THIS_FILE, root.id), attributes)
 
 
 # References
@@ -157,8 +157,8 @@ def _stays_within(reference: Reference, packages: Collection[str]) -> bool:
 
 def _references(walker: Walker) -> Iterator[tuple[Reference, Position]]:
     """Each import and use of a name that runs and can be checked, with its place."""
-    for link, position in walker.imports:
-        yield Reference(ReferenceKind.IMPORT, link), position
+    for symbol, position in walker.imports:
+        yield Reference(ReferenceKind.IMPORT, symbol), position
 
     reads = list(walker.reads)
     for update in walker.updates:
@@ -168,7 +168,7 @@ def _references(walker: Walker) -> Iterator[tuple[Reference, Position]]:
         elif update.context.runs and scope.find(update.name) is not scope:
             # `x += 1` makes `x` local to the function, and nothing there gives it a value.
             yield (
-                Reference(ReferenceKind.UNBOUND_LOCAL, Link(THIS_FILE, update.name)),
+                Reference(ReferenceKind.UNBOUND_LOCAL, Symbol(THIS_FILE, update.name)),
                 update.position,
             )
 
@@ -184,17 +184,17 @@ def _early_references(walker: Walker, module: Module) -> Iterator[tuple[Referenc
     for name, use in early_uses(walker, module.import_time.bound_at):
         if name in _ALWAYS_DEFINED:
             continue
-        reference = Reference(ReferenceKind.EARLY, Link(THIS_FILE, name))
+        reference = Reference(ReferenceKind.EARLY, Symbol(THIS_FILE, name))
         if name != use.name:
             reference = reference._replace(attributes=(use.name,))
         yield reference, use.position
 
 
 def _has_dynamic_attribute(use: Use, walker: Walker) -> bool:
-    """Whether the file sets one of a use's attributes on any object, or probes it on this one."""
+    """Whether the file sets one of a use's attributes on any object, or tests it on this one."""
     if not walker.set_attributes.isdisjoint(use.attributes):
         return True
-    return not walker.probed_attributes.isdisjoint(pairwise([use.name, *use.attributes]))
+    return not walker.tested_attributes.isdisjoint(pairwise([use.name, *use.attributes]))
 
 
 def _reference(use: Use, walker: Walker) -> Reference | None:
@@ -219,7 +219,7 @@ def _reference_to_name(use: Use, walker: Walker) -> Reference | None:
     if use.name == SUPER_CALL:
         if scope.owner is None or scope.receiver is not Receiver.INSTANCE:
             return None
-        return Reference(ReferenceKind.SUPER, Link(THIS_FILE, scope.owner.name))
+        return Reference(ReferenceKind.SUPER, Symbol(THIS_FILE, scope.owner.name))
     if binding_scope := scope.find(use.name):
         if not use.attributes and not use.call:
             return None  # the name is defined, and no more is asked of it
@@ -228,7 +228,7 @@ def _reference_to_name(use: Use, walker: Walker) -> Reference | None:
         return None
     if "NameError" in use.context.caught:
         return None
-    return Reference(ReferenceKind.FREE, Link(THIS_FILE, use.name))
+    return Reference(ReferenceKind.FREE, Symbol(THIS_FILE, use.name))
 
 
 def _reference_to_bound_name(name: str, scope: Scope) -> Reference | None:
@@ -236,17 +236,17 @@ def _reference_to_bound_name(name: str, scope: Scope) -> Reference | None:
     if name not in scope.names:  # then it is the `self` or `cls` of a method
         if scope.owner is None:
             return None
-        owner = Link(THIS_FILE, scope.owner.name)
+        owner = Symbol(THIS_FILE, scope.owner.name)
         if scope.receiver is Receiver.CLASS:
             return Reference(ReferenceKind.CLS, owner)
         return Reference(ReferenceKind.SELF, owner)
     binding = scope.names[name]
     if binding is None:
         return None
-    if isinstance(binding, Link):
+    if isinstance(binding, Symbol):
         return Reference(ReferenceKind.BOUND, binding)
     if scope.kind is ScopeKind.MODULE:
-        return Reference(ReferenceKind.BOUND, Link(THIS_FILE, name))
+        return Reference(ReferenceKind.BOUND, Symbol(THIS_FILE, name))
     if scope.kind is ScopeKind.FUNCTION and isinstance(binding, Signature):
         return Reference(ReferenceKind.BOUND, binding)
     return None

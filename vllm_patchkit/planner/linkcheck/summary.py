@@ -20,15 +20,19 @@ class Position(NamedTuple):
     column: int
 
 
-class Link(NamedTuple):
+class Symbol(NamedTuple):
     """A name in a module, or the module itself if `name` is empty.
 
-    `from a.b import c` binds `c` to Link("a.b", "c"). Link(THIS_FILE, "c") is the global `c` of
-    the file that holds the link.
+    `from a.b import c` binds `c` to Symbol("a.b", "c"). Symbol(THIS_FILE, "c") is the global `c` of
+    the file that holds the symbol.
     """
 
     module: str
     name: str = ""
+
+    def last_name(self) -> str:
+        """The name, or else the last part of the module's."""
+        return self.name or self.module.rpartition(".")[2]
 
 
 class Receiver(StrEnum):
@@ -62,9 +66,9 @@ class Field(NamedTuple):
 
 
 class Base(NamedTuple):
-    """A base class as it is spelled: `nn.Module` is the link of `nn` and one attribute."""
+    """A base class as it is spelled: `nn.Module` is the symbol of `nn` and one attribute."""
 
-    root: Link
+    root: Symbol
     attributes: tuple[str, ...]
 
     def last_name(self) -> str:
@@ -108,7 +112,7 @@ class Class:
 
 
 # What a name is bound to. None means that it is bound, but to something unknown.
-Binding = Link | Signature | Class | None
+Binding = Symbol | Signature | Class | None
 
 
 class Call(NamedTuple):
@@ -118,26 +122,6 @@ class Call(NamedTuple):
     keywords: tuple[str, ...]
     unpacks_positional: bool  # f(*values)
     unpacks_keywords: bool  # f(**values)
-
-
-class ProbeKind(StrEnum):
-    """What a version probe asks for."""
-
-    MODULE = auto()
-    ATTRIBUTE = auto()
-    PARAMETER = auto()
-
-
-class Probe(NamedTuple):
-    """A condition that asks whether something exists, with the answer that the code relies on.
-
-    `"k" in signature(lib.f).parameters` has the string `k`, and `f` among its names.
-    """
-
-    kind: ProbeKind
-    names: frozenset[str]
-    strings: frozenset[str]
-    found: bool
 
 
 class ReferenceKind(StrEnum):
@@ -163,15 +147,14 @@ class Reference(NamedTuple):
     """
 
     kind: ReferenceKind
-    root: Link | Signature
+    root: Symbol | Signature
     attributes: tuple[str, ...] = ()
     call: Call | None = None
-    probes: frozenset[Probe] = frozenset()  # those that guard it
 
     def names(self) -> list[str]:
         """The names that it depends on. For an import, those include each part of the module's."""
         names = [self.root.name, *self.attributes]
-        if self.kind is ReferenceKind.IMPORT and isinstance(self.root, Link):
+        if self.kind is ReferenceKind.IMPORT and isinstance(self.root, Symbol):
             names += self.root.module.split(".")
         return names
 
@@ -179,7 +162,7 @@ class Reference(NamedTuple):
         """The name that it is about, which serves to find the same use in other code."""
         if self.attributes and self.kind not in (ReferenceKind.FREE, ReferenceKind.EARLY):
             return self.attributes[0]
-        if isinstance(self.root, Link) and not self.root.name:
+        if isinstance(self.root, Symbol) and not self.root.name:
             return self.root.module
         return self.root.name
 
@@ -191,11 +174,11 @@ class Handler(NamedTuple):
     resumes_at: Position
 
 
-class Step(NamedTuple):
-    """What a file does to a module at import time: it imports `link`, or reads its `attributes`."""
+class ImportStep(NamedTuple):
+    """What a file does to a module at import time: import `symbol`, or read its `attributes`."""
 
     position: Position
-    link: Link
+    symbol: Symbol
     attributes: tuple[str, ...]
     is_conditional: bool
     handlers: tuple[Handler, ...]  # the innermost first
@@ -204,7 +187,7 @@ class Step(NamedTuple):
 class ImportTime(NamedTuple):
     """The steps of a file in their order, and the place after which each global may be bound."""
 
-    steps: list[Step]
+    steps: list[ImportStep]
     bound_at: dict[str, Position]
 
 
@@ -222,7 +205,7 @@ class Module:
         self.lazy_names: frozenset[str] | None = frozenset()
         self.writes_globals = False  # it may create globals that its source does not spell
         self.alters_imports = False  # it may make modules importable that have no file
-        # The attributes that it sets, or probes with `hasattr` or `getattr`, on any object.
+        # The attributes that it sets, or tests with `hasattr` or `getattr`, on any object.
         self.dynamic_attributes: tuple[str, ...] = ()
         self.class_names: tuple[str, ...] = ()  # of all its classes, at any depth
         self.import_time = ImportTime([], {})  # filled only for a changed file

@@ -20,11 +20,11 @@ from vllm_patchkit.planner.linkcheck.definitions import (
     start_of,
     type_checking_branches,
 )
-from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Link, Position, Receiver
+from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Position, Receiver, Symbol
 
 SUPER_CALL = "super()"  # stands for the name in `super().method`
 
-CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 # Functions that set a member by its name. `vars` gives the table to do it with.
 _SETTERS = {
     "setattr",
@@ -130,7 +130,7 @@ class Use(NamedTuple):
 class Import(NamedTuple):
     """An import that must succeed: it runs, and nothing catches its failure."""
 
-    link: Link
+    symbol: Symbol
     position: Position
 
 
@@ -149,9 +149,8 @@ class Walker:
         self.star_imports: list[str] = []
         self.classes: dict[Class, ast.ClassDef] = {}  # those at the top level
         self.set_attributes: set[str] = set()  # on any object
-        self.probed_attributes: set[tuple[str, str]] = set()  # each after its object's last name
+        self.tested_attributes: set[tuple[str, str]] = set()  # each after its object's last name
         self.choices: list[ast.IfExp | ast.BoolOp] = []
-        self.attempts_imports = False  # under a handler of ImportError
         self.declared_names: set[str] = set()  # in a `global` or `nonlocal` statement
         self.type_parameters: set[str] = set()
         self.writes_globals = False  # through `exec`, or `vars()` or `locals()` at the top level
@@ -228,11 +227,11 @@ class Walker:
             self._note_reflection(function, node, context)
 
     def _note_reflection(self, function: str, node: ast.Call, context: Context) -> None:
-        """Notes the attributes or the globals that a call of a builtin probes or sets."""
+        """Notes the attributes or the globals that a call of a builtin tests or sets."""
         at_top_level = context.scope is self.module_scope
         match node.args:
             case [owner, ast.Constant(attribute), *_] if function in ("hasattr", "getattr"):
-                self.probed_attributes.add((last_name(owner), str(attribute)))
+                self.tested_attributes.add((last_name(owner), str(attribute)))
             case [_, ast.Constant(attribute), *_] if function == "setattr":
                 self.set_attributes.add(str(attribute))
         if function == "exec" or (at_top_level and function in ("vars", "locals")):
@@ -394,11 +393,11 @@ class Walker:
     def _visit_import(self, node: ast.Import, context: Context) -> None:
         for alias in node.names:
             if alias.asname:
-                self._bind(alias.asname, context, Link(alias.name))
+                self._bind(alias.asname, context, Symbol(alias.name))
             else:
                 package = alias.name.partition(".")[0]  # `import a.b` binds `a`
-                self._bind(package, context, Link(package))
-            self._note_import(Link(alias.name), start_of(alias), context)
+                self._bind(package, context, Symbol(package))
+            self._note_import(Symbol(alias.name), start_of(alias), context)
 
     def _visit_import_from(self, node: ast.ImportFrom, context: Context) -> None:
         module = imported_module(node, self._path)
@@ -406,19 +405,17 @@ class Walker:
             if module == "__future__" and alias.name == "annotations":
                 self._evaluates_annotations = False
             if alias.name == "*":
-                link = Link(module)
+                symbol = Symbol(module)
                 if context.runs:
                     self.star_imports.append(module)
             else:
-                link = Link(module, alias.name)
-                self._bind(alias.asname or alias.name, context, link)
-            self._note_import(link, start_of(alias), context)
+                symbol = Symbol(module, alias.name)
+                self._bind(alias.asname or alias.name, context, symbol)
+            self._note_import(symbol, start_of(alias), context)
 
-    def _note_import(self, link: Link, position: Position, context: Context) -> None:
-        if not context.caught.isdisjoint(CATCH_IMPORT_ERRORS):
-            self.attempts_imports = True
-        elif context.runs:
-            self.imports.append(Import(link, position))
+    def _note_import(self, symbol: Symbol, position: Position, context: Context) -> None:
+        if context.runs and context.caught.isdisjoint(_CATCH_IMPORT_ERRORS):
+            self.imports.append(Import(symbol, position))
 
 
 def _note_computed_members(name: str, scope: Scope) -> None:

@@ -11,6 +11,7 @@ from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 
+_LARGEST_KEPT = 1 << 20
 _DAMAGE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -58,9 +59,12 @@ class Wheel:
             member.filename: member for member in self._archive.infolist() if not member.is_dir()
         }
         self._index = PathIndex(self._members)
+        self._python_files: dict[str, File] = {}  # the link check may search them all, many times
 
     def read(self, path: str) -> File | None:
         """The file at `path`, checked against its CRC, or None if there is none."""
+        if path in self._python_files:
+            return self._python_files[path]
         member = self._members.get(path)
         if member is None:
             if self._index.names(path):
@@ -73,10 +77,11 @@ class Wheel:
         except _DAMAGE_ERRORS as error:
             raise self._damaged(error) from error
         # Installers keep the execute bit and nothing else.
-        mode = member.external_attr >> 16
-        if mode & 0o111:
-            return File(data, 0o755)
-        return File(data, 0o644)
+        is_executable = (member.external_attr >> 16) & 0o111
+        file = File(data, 0o755 if is_executable else 0o644)
+        if path.endswith(".py") and len(data) <= _LARGEST_KEPT:
+            self._python_files[path] = file
+        return file
 
     def names(self, folder: str) -> list[str]:
         """The sorted names in the folder. Those of folders end in a slash."""
