@@ -6,7 +6,7 @@ import pytest
 from tests.support.cli import CHECKOUT
 from vllm_patchkit import load_catalog
 from vllm_patchkit.catalog.toml_text import to_toml
-from vllm_patchkit.edits.kinds import KINDS, read_edit
+from vllm_patchkit.edits.kinds import class_of, read_edit
 from vllm_patchkit.model.table import Table
 
 PATCHES = [
@@ -22,4 +22,4 @@ def test_an_edit_is_read_as_it_was_written(patch):
         problems = []
         table = Table(tomllib.loads(to_toml(edit.to_table())), Path(patch.origin), problems)
         assert (read_edit(table), problems) == (edit, [])
-        assert KINDS[edit.kind]() is type(edit)
+        assert class_of(edit.kind) is type(edit)

@@ -1,11 +1,13 @@
-"""Fetches the file that an overlay names, and checks that what arrives is that file."""
+"""Fetches the file that an overlay names, and checks that what arrives is that file.
+
+`download` is imported late, since most runs of `apply` download nothing.
+"""
 
 from __future__ import annotations
 
 import re
 from urllib.parse import quote
 
-from vllm_patchkit.download.addresses import public
 from vllm_patchkit.edits.overlay import GITHUB_SOURCE, LARGEST_OVERLAY, Overlay
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
@@ -20,10 +22,11 @@ def content(edit: Overlay) -> bytes:
     """The overlay's bytes: from the catalog, the cache or the network."""
     if edit.payload is not None:
         return edit.payload
+    from vllm_patchkit.download.cache import cached
+
     url = _url(edit)
 
     def fetch() -> bytes:
-        # Imported here, so that a run which downloads nothing never loads requests.
         from vllm_patchkit.download.client import download
 
         data = download(url, LARGEST_OVERLAY, needs_length=not edit.sha256)
@@ -31,8 +34,6 @@ def content(edit: Overlay) -> bytes:
         return data
 
     # An entry under the bare address was not checked to be whole.
-    from vllm_patchkit.download.cache import cached  # late, since most runs download nothing
-
     return cached(edit.sha256 or f"whole {url}", fetch)
 
 
@@ -54,6 +55,8 @@ def _check_download(edit: Overlay, url: str, data: bytes) -> None:
     """Raises an error if the data is not the overlay's file, so that it is never cached."""
     if digest(data) == edit.sha256:
         return
+    from vllm_patchkit.download.addresses import public
+
     address = public(url)
     remedy = "check the address, and any proxy or mirror on the way"
     if _HTML.match(data) and not edit.file.endswith((".html", ".htm")):

@@ -12,8 +12,8 @@ import click
 from vllm_patchkit.cli import completion
 from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices, refuse_empty
 from vllm_patchkit.runtime.errors import UsageError
+from vllm_patchkit.runtime.misspellings import refuse_unknown_variables
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
-from vllm_patchkit.runtime.variable_checks import refuse_unknown_variables
 from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from importlib import import_module
 
-from vllm_patchkit.edits.overlay import Overlay
-from vllm_patchkit.edits.removal import Removal
-from vllm_patchkit.edits.rewrite import Action, Rewrite
+from vllm_patchkit.edits.rewrite import Action
 from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.keys import keys_of
 from vllm_patchkit.model.table import Table
 
-
-def _diff() -> type[Edit]:
-    from vllm_patchkit.edits.diff import Diff  # late, so that `apply` loads it only for a diff
-
-    return Diff
-
-
-# By the key that names a kind: a function that gives its class.
-KINDS: dict[str, Callable[[], type[Edit]]] = {
-    **{action.value: lambda: Rewrite for action in Action},
-    "overlay": lambda: Overlay,
-    "diff": _diff,
-    "remove": lambda: Removal,
+# By the key that names a kind: its module in this folder, and its class.
+KINDS = {
+    **{action.value: ("rewrite", "Rewrite") for action in Action},
+    "overlay": ("overlay", "Overlay"),
+    "diff": ("diff", "Diff"),
+    "remove": ("removal", "Removal"),
 }
+
+
+def class_of(kind: str) -> type[Edit]:
+    """A kind's class. It is imported now, so that `apply` loads only what its catalogs use."""
+    module, name = KINDS[kind]
+    edit_class: type[Edit] = getattr(import_module(f"vllm_patchkit.edits.{module}"), name)
+    return edit_class
 
 
 def read_edit(table: Table) -> Edit | None:
@@ -36,7 +34,7 @@ def read_edit(table: Table) -> Edit | None:
             table.allow(_all_keys())
             for key in sorted(foreign_keys & _all_keys()):
                 table.fail(f"{key} does not go with {kind}", f"remove {key}")
-        return KINDS[kind]().read(table)
+        return class_of(kind).read(table)
     table.allow(_all_keys())
     remedy = f"give each [[edit]] one of: {', '.join(KINDS)}"
     if kinds:
@@ -48,7 +46,7 @@ def read_edit(table: Table) -> Edit | None:
 
 def keys_of_kind(kind: str) -> set[str]:
     """The keys that a section of this kind may have."""
-    return {kind, *keys_of(KINDS[kind]())}
+    return {kind, *keys_of(class_of(kind))}
 
 
 def _all_keys() -> set[str]:

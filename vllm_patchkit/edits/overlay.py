@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from vllm_patchkit.download.addresses import is_secure, public
 from vllm_patchkit.model.edit import Edit, EditContext, Effect, FileHistory
 from vllm_patchkit.model.keys import given_keys, key, read_keys
 from vllm_patchkit.model.patches import Patch
@@ -137,11 +136,14 @@ def downloads_of(patch: Patch) -> list[Overlay]:
 
 def _check_address(edit: Overlay, table: Table) -> None:
     """Adds a problem unless a remote source is secure, and fixed by a commit or a hash."""
+    if GITHUB_SOURCE.fullmatch(edit.source):
+        return
+    from vllm_patchkit.download.addresses import is_secure, public  # late, for a quick `apply`
+
     shown = f"overlay = {public(edit.source)!r}"
     if edit.source.startswith("github:"):
-        if not GITHUB_SOURCE.fullmatch(edit.source):
-            remedy = 'write "github:owner/repo@<40 hex digits>": a branch or a tag can move'
-            table.fail(f"{shown} does not name a full commit", remedy)
+        remedy = 'write "github:owner/repo@<40 hex digits>": a branch or a tag can move'
+        table.fail(f"{shown} does not name a full commit", remedy)
     elif not is_secure(edit.source):
         table.fail(f"{shown} is not an https address", "use https")
     elif edit.sha256 is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from vllm_patchkit.model.keys import given_keys, read_keys
 from vllm_patchkit.model.table import Table
@@ -70,12 +70,13 @@ class FileHistory(NamedTuple):
     is_discarded: bool  # a later patch replaced or deleted the whole file
 
 
-@dataclass(frozen=True)
 class Edit(ABC):
     """One [[edit]] section. A kind is a frozen dataclass whose fields are its keys: see `keys`.
 
     A kind must have the three abstract members. The others have cautious defaults.
     """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]  # tells mypy that each kind is a dataclass
 
     @property
     @abstractmethod

@@ -45,7 +45,7 @@ class Choices:
     def check(self) -> None:
         """Raises for any name or value that makes no sense, whether or not this run reads it."""
         if any(map(is_ours, self._variables)):
-            from vllm_patchkit.runtime.variable_checks import refuse_unknown_variables
+            from vllm_patchkit.runtime.misspellings import refuse_unknown_variables
 
             refuse_unknown_variables(self._variables)
         for name in SWITCHES:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 
+from vllm_patchkit.runtime.caches import BUILDERS, cache_settings
 from vllm_patchkit.runtime.files import (
     CACHES_ONLY,
     GUARD_MODULE,
@@ -18,7 +19,6 @@ from vllm_patchkit.runtime.files import (
     package_of,
     version_file,
 )
-from vllm_patchkit.runtime.guard.caches import BUILDERS, cache_settings
 from vllm_patchkit.runtime.receipts import applied_files, blank_report, digest_of_files
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Layered

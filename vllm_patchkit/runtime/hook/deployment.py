@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 
+from vllm_patchkit.runtime.caches import cached_code, date_sources
 from vllm_patchkit.runtime.errors import NoVllmError
 from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_MODULE, GUARD_PTH
-from vllm_patchkit.runtime.guard.caches import cached_code, date_sources
 from vllm_patchkit.runtime.guard.files import guard_against, guard_for, starters_of
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.receipts import applied_files

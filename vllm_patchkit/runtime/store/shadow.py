@@ -8,9 +8,9 @@ import os
 import shutil
 from contextlib import ExitStack
 
+from vllm_patchkit.runtime.caches import date_sources, kernel_sources
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of, package_of
-from vllm_patchkit.runtime.guard.caches import date_sources, kernel_sources
 from vllm_patchkit.runtime.store.disk import (
     discard,
     make_folder,

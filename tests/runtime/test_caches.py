@@ -14,7 +14,7 @@ from tests.support.cli import on, run
 from tests.support.releases import release
 from tests.support.system import READ_ONLY, needs
 from vllm_patchkit import Options, audit, revert
-from vllm_patchkit.runtime.guard.caches import CACHES
+from vllm_patchkit.runtime.caches import CACHES
 
 PASS = "vllm/compilation/passes/fusion.py"
 MODEL = "vllm/models/minimax_m3/model.py"
