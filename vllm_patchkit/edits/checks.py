@@ -52,9 +52,11 @@ def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Pr
     """Judges the results that the file had already, all or in part, as if they were just made."""
     data = made[-1].after
     unsure = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
-    source = parsed(path, data) if unsure else None
-    if source is None or not (has_overrides(source) or has_dead_code(source)):
-        return []
+    if any(each.before == each.after for each in made):
+        # Undoing a result may need libcst, which costs more than a look at the whole file.
+        source = parsed(path, data)
+        if source is None or not (has_overrides(source) or has_dead_code(source)):
+            return []
     edits = [each.edit for each in made]
     for edit in unsure:
         for earlier in islice(edit.earlier_versions(path, data, edits), _MOST_WAYS_TO_UNDO):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vllm_patchkit.edits.python import duplicates
+from vllm_patchkit.edits.python.abridging import abridged_to_changes
 from vllm_patchkit.edits.python.duplicates import Duplicate, Key
 from vllm_patchkit.edits.python.items import Kind
 from vllm_patchkit.edits.python.refusal import quote
@@ -93,10 +94,13 @@ def _is_refused(made: MadeEdit, path: str, duplicate: Duplicate) -> bool:
 def _new_duplicates(
     path: str, before: bytes, after: bytes, with_statements: bool = True
 ) -> dict[Key, Duplicate]:
-    old, new = parsed(path, before), parsed(path, after)
-    if old is None or new is None:
-        return {}
-    return duplicates.new_duplicates(old, new, with_statements)
+    """What the change makes twice. The whole file is parsed only if its changed part has any."""
+    for versions in (abridged_to_changes(before, after), (before, after)):
+        old, new = (parsed(path, data) for data in versions)
+        found = duplicates.new_duplicates(old, new, with_statements) if old and new else {}
+        if not found:
+            break
+    return found
 
 
 def _problem(path: str, source: Source, lines: list[int], message: str, remedy: str) -> Problem:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.abridging import abridged_to_changes
 from vllm_patchkit.edits.python.source import Source, parsed
 from vllm_patchkit.runtime.errors import Problem
 
@@ -19,6 +20,9 @@ def dead_code_problems(path: str, old: bytes, new: bytes) -> list[Problem]:
 
     It may well make old code dead, as an early `return` does.
     """
+    changed = parsed(path, abridged_to_changes(old, new)[1])
+    if changed is None or not has_dead_code(changed):
+        return []
     after = parsed(path, new)
     dead = _dead_statements(after.tree) if after else {}
     before = parsed(path, old) if dead else None

@@ -61,7 +61,7 @@ def items_by_scope(
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 continue
             if isinstance(statement, nodes.Definition):
-                if _text(source, statement) in left_out:
+                if source.whole_text(statement) in left_out:
                     continue
                 scopes.append(((*path, statement.name), statement))
             items[path] += _entries(statement, source)
@@ -88,12 +88,8 @@ def unchanged_definitions(before: Source, after: Source) -> set[str]:
 
 def _inner_definitions(source: Source, scopes: list[ast.AST]) -> dict[str, ast.AST]:
     statements = (each for scope in scopes for each in nodes.own_statements(scope))
-    return {_text(source, each): each for each in statements if isinstance(each, nodes.Definition)}
-
-
-def _text(source: Source, definition: nodes.Definition) -> str:
-    first = min(each.lineno for each in (definition, *definition.decorator_list))
-    return "".join(source.lines[first - 1 : definition.end_lineno])
+    definitions = (each for each in statements if isinstance(each, nodes.Definition))
+    return {source.whole_text(each): each for each in definitions}
 
 
 def _statements(scope: ast.AST) -> Iterator[tuple[ast.stmt, Branches]]:

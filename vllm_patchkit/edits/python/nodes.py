@@ -192,9 +192,13 @@ def header_nodes(root: ast.AST) -> list[ast.AST]:
     """The root and the nodes within it, outer ones first, less the clauses that it holds."""
     found = [root]
     for node in found:
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, Clause):
-                found.append(child)
+        # Every search spends its time here, and `ast.iter_child_nodes` takes twice as long.
+        for name in _not_ignored(node._fields):
+            value = getattr(node, name, None)
+            if isinstance(value, ast.AST):
+                found.append(value)
+            elif value and isinstance(value, list) and not isinstance(value[0], Clause):
+                found += [each for each in value if isinstance(each, ast.AST)]
     return found
 
 
@@ -215,8 +219,8 @@ def _words_in(every_node: list[ast.AST]) -> Iterator[object]:
         if isinstance(node, ast.Constant):
             yield node.value
             continue
-        for name, value in ast.iter_fields(node):
-            if isinstance(value, str) and name not in _IGNORED:
+        for name in _not_ignored(node._fields):
+            if isinstance(value := getattr(node, name, None), str):
                 yield value
 
 

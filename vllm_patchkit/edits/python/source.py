@@ -126,6 +126,10 @@ class Source:
             rest = self.line_text(line)
         return line
 
+    def whole_text(self, statement: ast.stmt) -> str:
+        """All of the lines that a statement stands on, with its decorators."""
+        return "".join(self.lines[self.first_line(statement) - 1 : statement.end_lineno])
+
     def line_starting(self, words: str | tuple[str, ...], line: int) -> int:
         """The nearest line, at or above `line`, that starts with one of these words."""
         while line > 1 and not self.line_text(line).lstrip().startswith(words):

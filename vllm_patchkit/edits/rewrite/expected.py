@@ -7,7 +7,7 @@ either side shows as a difference, and the edit is refused.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,8 +15,6 @@ from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures, Match
 from vllm_patchkit.edits.rewrite.pattern import run_name, single_name
-
-_NO_TWINS: Mapping[ast.AST, ast.AST] = {}
 
 
 class Node(NamedTuple):
@@ -42,16 +40,12 @@ def _kind(value: object) -> type:
     return value.kind if isinstance(value, Node) else type(value)
 
 
-def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = _NO_TWINS) -> bool:
-    """Whether a tree is as expected.
-
-    `twins` maps statements of the actual tree to those that are known to equal them.
-    """
+def _agrees(expected: object, actual: object, is_copy: Callable[[Any, Any], bool]) -> bool:
+    """Whether a tree is as expected. Nodes for which `is_copy` holds are not compared."""
     pending: list[tuple[Any, Any]] = [(expected, actual)]
     while pending:
         wanted, found = pending.pop()
-        is_twin = isinstance(found, ast.stmt) and found in twins and twins[found] is wanted
-        if wanted is found or is_twin:
+        if is_copy(wanted, found):
             continue
         if _kind(wanted) is not type(found):
             return False
@@ -69,26 +63,6 @@ def agrees(expected: object, actual: object, twins: Mapping[ast.AST, ast.AST] = 
         elif wanted != found:
             return False
     return True
-
-
-def twin_functions(new: Source, old: Source) -> dict[ast.AST, ast.AST]:
-    """For each function of `new` whose very text `old` has too, that function of `old`.
-
-    The same text parses as the same tree.
-    """
-    by_text = {text: function for function, text in _functions(old)}
-    return {function: by_text[text] for function, text in _functions(new) if text in by_text}
-
-
-def _functions(source: Source) -> Iterator[tuple[ast.AST, str]]:
-    """The functions that lie in no other function, each with its lines."""
-    pending = nodes.inner_clauses(source.tree)
-    while pending:
-        clause = pending.pop()
-        if isinstance(clause, nodes.Function):
-            yield clause, "".join(source.lines[source.first_line(clause) - 1 : clause.end_lineno])
-        else:
-            pending += nodes.inner_clauses(clause)
 
 
 def _with_labels(wanted: list[Any], found: list[Any]) -> list[Any]:
@@ -151,9 +125,19 @@ class Expectation:
         for statement in others:
             self.change(statement, statement, lambda _: [])
 
-    def tree(self) -> Any:
-        """The whole tree that is expected."""
-        return self._built(self._source.tree)
+    def is_met_by(self, after: Source) -> bool:
+        """Whether the edited file has the old tree, with just these changes."""
+        before = self._source
+        old = set(nodes.all_clauses(before.tree))
+
+        def is_copy(wanted: Any, found: Any) -> bool:
+            """The same text parses as the same tree."""
+            if not isinstance(found, ast.stmt) or type(wanted) is not type(found):
+                return False
+            is_in_place = wanted in old and wanted.col_offset == found.col_offset
+            return is_in_place and before.whole_text(wanted) == after.whole_text(found)
+
+        return _agrees(self._built(before.tree), after.tree, is_copy)
 
     def _built(self, value: Any) -> Any:
         """The value with the changes within it, and then with its own."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from vllm_patchkit.edits.python import scope
 from vllm_patchkit.edits.python.compiling import compile_error
 from vllm_patchkit.edits.python.refusal import RefusalError
-from vllm_patchkit.edits.python.source import Source, load
+from vllm_patchkit.edits.python.source import Source, load, split_lines
 from vllm_patchkit.edits.rewrite import evidence, expected, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import search
+from vllm_patchkit.edits.rewrite.narrowing import narrowed
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.rewrite.splices import Splice, spliced
@@ -26,21 +27,37 @@ def apply(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()
     `neighbours` are the other rewrites of that file.
     """
     with _as_conflict(edit.file):
-        source = load(data)
-        action = state.surveyed(edit, source, neighbours)
-        if state.is_present(action):
-            return data
-        edited = spliced(source, _splices(action))
-        _require_compiles(edit, data, edited)
-        after = load(edited)
-        _require_as_expected(action, after)
-        _require_no_anchors(state.surveyed(edit, after, neighbours))
-        return edited
+        short = narrowed(edit, data, neighbours)
+        if short != data:
+            with suppress(RefusalError):  # the whole file gives the better message
+                return _applied(edit, data, short, neighbours)
+        return _applied(edit, data, data, neighbours)
+
+
+def _applied(
+    edit: RewriteRule, data: bytes, short: bytes, neighbours: Sequence[RewriteRule]
+) -> bytes:
+    """The edited file. The edit is made and checked on `short`, which has its line numbers."""
+    source = load(short)
+    action = state.surveyed(edit, source, neighbours)
+    if state.is_present(action):
+        return data
+    splices = _splices(action)
+    edited = spliced(source, splices)
+    _require_compiles(edit, short, edited)
+    after = load(edited)
+    _require_as_expected(action, after)
+    _require_no_anchors(state.surveyed(edit, after, neighbours))
+    all_lines = split_lines(data.decode(source.encoding))
+    return spliced(Source(all_lines, source.encoding, source.tree), splices)
 
 
 def is_present(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()) -> bool:
     """True if the result is there, False if the edit applies; otherwise ConflictError."""
     with _as_conflict(edit.file):
+        with suppress(RefusalError):  # the whole file gives the better message
+            short = narrowed(edit, data, neighbours)
+            return state.is_present(state.surveyed(edit, load(short), neighbours))
         return state.is_present(state.surveyed(edit, load(data), neighbours))
 
 
@@ -49,7 +66,7 @@ def result_lines(
 ) -> list[int]:
     """The lines on which the edit's result stands, whether or not `find` matches too."""
     try:
-        action = state.surveyed(edit, load(data), neighbours)
+        action = state.surveyed(edit, load(narrowed(edit, data, neighbours)), neighbours)
     except RefusalError:
         return []
     return state.lines_of(action.source, action.results)
@@ -67,7 +84,7 @@ def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:
     """An argument, base or item of the file that a `replace` which applies would add once more."""
     if edit.action is not Action.REPLACE or "$$$" not in edit.code:
         return None
-    action = Replace(edit, load(data), ())
+    action = Replace(edit, load(narrowed(edit, data, ())), ())
     action.survey()
     return action.repeated_entry()
 
@@ -128,8 +145,7 @@ def _require_as_expected(action: BaseAction, after: Source) -> None:
     """Refuses new text that does not parse as the old tree with just this change."""
     expectation = expected.Expectation(action.source)
     action.expect(expectation)
-    twins = expected.twin_functions(after, action.source)
-    if not expected.agrees(expectation.tree(), after.tree, twins):
+    if not expectation.is_met_by(after):
         lines = state.lines_of(action.source, action.anchors)
         message = "the edited code would not mean what the edit says"
         remedy = "write out the code in place of the captures, or use a diff"

@@ -1,0 +1,79 @@
+"""An abridged file must give the same edits and the same refusals as the whole one."""
+
+import ast
+
+import pytest
+
+from tests.edits.rewrite.helpers import changes_once, conflicts, edit
+from tests.support.releases import release
+from vllm_patchkit.edits import rewrite
+from vllm_patchkit.edits.python.abridging import abridged, abridged_to_changes
+
+FIRST = "def first():\n    pass\n"
+
+
+def functions(*names, indent=""):
+    return "".join(f"{indent}def {name}():\n{indent}    return 0\n" for name in names)
+
+
+def lines_of_functions(data):
+    found = (node for node in ast.walk(ast.parse(data)) if isinstance(node, ast.FunctionDef))
+    return {(node.name, node.lineno, node.end_lineno) for node in found}
+
+
+def test_what_is_needed_keeps_its_lines_in_a_real_file():
+    data = (release("0.24.0") / "vllm/v1/worker/gpu_model_runner.py").read_bytes()
+    short = abridged(data, lambda piece: piece.path[-1] in ("GPUModelRunner", "load_model"))
+    kept = {each for each in lines_of_functions(short) if each[0] != "_"}
+    assert [name for name, _, _ in kept] == ["load_model"]
+    assert kept <= lines_of_functions(data)
+    assert short.count(b"\n") == data.count(b"\n")
+
+
+def test_a_change_keeps_the_definitions_that_it_may_repeat():
+    before = FIRST + functions("a", "b", "c")
+    for short in abridged_to_changes(before.encode(), f"{before}from m import b\n".encode()):
+        assert {name for name, _, _ in lines_of_functions(short)} == {"first", "_", "b"}
+
+
+def test_a_definition_within_a_string_is_text():
+    data = f'{FIRST}CODE = """\n{functions("a", "b")}"""\n'.encode()
+    assert abridged(data, lambda piece: False) == data
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("last", ["return 0  # beside", "return '''\n# '''", "return (\n)"])
+def test_code_is_appended_below_a_definition_that_is_left_out(last, end):
+    before = f"class A:\n{functions('a', indent='    ')}    def b():\n        {last}\n"
+    after = f"{before}\n    x = 1\n    # below\n"
+    before += "    # below\n"
+    changes_once(edit(inside="A", append="x = 1"), *(s.replace("\n", end) for s in (before, after)))
+
+
+def test_a_fault_in_another_definition_is_still_found():
+    source = f"{FIRST}def broken():\n    f(a=1, a=2)\nx = 1\n"
+    conflicts(edit("x = 1", replace="x = 2"), source, "the file does not compile")
+
+
+@pytest.mark.parametrize("use", ["old(1)", "\uff4fld(1)"])
+def test_a_match_in_another_definition_counts(use):
+    source = f"{FIRST}def a():\n    old(1)\ndef b():\n    {use}\n"
+    conflicts(edit("old(1)", replace="new(1)"), source, "matches 2 times")
+
+
+def test_a_run_can_hold_definitions():
+    source = f"{FIRST}a = 1\n{functions('f', 'g')}b = 1\n"
+    rule = edit("a = 1\n$$$\nb = 1", replace="a = 2\n$$$\nb = 2")
+    changes_once(rule, source, source.replace("= 1", "= 2"))
+
+
+def test_only_the_definitions_of_neighbours_may_follow_a_result():
+    rule, neighbour = edit(append="x = 1"), edit(append=functions("f"))
+    source = f"{FIRST}x = 1\n{functions('f')}"
+    assert rewrite.is_present(rule, source.encode(), [neighbour])
+    assert not rewrite.is_present(rule, (source + functions("g")).encode(), [neighbour])
+
+
+def test_an_import_below_a_definition_that_needs_it_is_not_in_time():
+    source = f"{FIRST}def f(a=os.sep):\n    pass\nimport os\n"
+    assert not rewrite.is_present(edit(add_import="import os"), source.encode())
