@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from vllm_patchkit.model.results import Report
 from vllm_patchkit.runtime.console import log, wants_colour, write_lines
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.text import escape_controls, report_lines, warning_lines
@@ -81,8 +82,9 @@ def _stdout(*, work_is_done: bool) -> Iterator[TextIO]:
         raise OutputError(error, work_is_done=work_is_done) from error
 
 
-def print_saved(document: dict[str, Any], *, as_json: bool) -> None:
+def print_saved(report: Report, *, as_json: bool) -> None:
     """Prints the report of a command that has added a file to a catalog."""
+    document = report.to_json()
     if as_json:
         log(sys.stderr, warning_lines(document))
     last_line = f"vllm-patchkit: wrote {escape_controls(document['saved'])}"

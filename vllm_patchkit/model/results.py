@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
+from vllm_patchkit.runtime.receipts import blank_report
+
+if TYPE_CHECKING:
+    from vllm_patchkit.model.report_json import EditJson, PatchJson, ReportJson, TargetJson
 
 JSON_FORMAT = 1
 
@@ -30,7 +34,7 @@ class EditResult:
     state: State
     files: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self) -> EditJson:
         return {"kind": self.kind, "state": self.state.value, "files": list(self.files)}
 
 
@@ -66,7 +70,7 @@ class PatchResult:
             edits.append(edit)
         return replace(self, state=State.APPLIED, edits=tuple(edits))
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self) -> PatchJson:
         return {
             "id": self.id,
             "state": self.state.value,
@@ -150,8 +154,8 @@ class Report:
         """A copy with the states as they are once the changes are written."""
         return replace(self, patches=tuple(patch.applied() for patch in self.patches))
 
-    def to_json(self) -> dict[str, object]:
-        document: dict[str, object] = {
+    def to_json(self) -> ReportJson:
+        document: ReportJson = {
             "format": JSON_FORMAT,
             "target": self._target_json(),
             "manifest": self.manifest,
@@ -178,12 +182,14 @@ class Report:
             document["error"] = self.error.to_json()
         return document
 
-    def _target_json(self) -> dict[str, object]:
-        fields = ("version", "commit", "image", "arch")
-        found = {name: getattr(self.target, name, None) for name in fields}
-        sources = {}
+    def _target_json(self) -> TargetJson:
+        document = blank_report(self.location)["target"]
         if self.target:
-            sources = dict(self.target.sources)
+            document["version"] = self.target.version
+            document["commit"] = self.target.commit
+            document["image"] = self.target.image
+            document["arch"] = self.target.arch
+            document["sources"] = dict(self.target.sources)
             if self.target.package != "vllm":
-                found["package"] = self.target.package
-        return {**found, "location": self.location, "sources": sources}
+                document["package"] = self.target.package
+        return document

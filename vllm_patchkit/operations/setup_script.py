@@ -216,25 +216,20 @@ def _read_file(script: SetupScript, recipe: Recipe) -> SetupScript:
 
 def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
     """A bundle's script, with the options that it has baked in and those that the recipe sets."""
-    assert script.bundle and script.source.image
+    assert script.bundle and script.source.image and script.source.leader.image
     settings = script.bundle.settings
     variables = script.source.image.variables
-    if settings.get("for_recipe"):  # the variables were read when it was made
-        assert script.source.leader.image
+    selecting: Mapping[str, str] = {}  # the variables that choose its patches
+    if settings.get("for_recipe"):  # they were read when it was made
         selecting = script.source.leader.image.variables
-    elif settings["form"] == "engine":
+    elif settings["form"] == "engine" and variables:
         selecting = variables
-        script = _with_variables(script, variables)
-    else:
-        selecting = {}
-    # A bundle that was frozen for a recipe up to 0.8.0 does not say which variables it has read.
-    may_have_read = settings.get("for_recipe") and "made_with" not in settings
-    if not (settings.get("sealed") or may_have_read):
-        try:
-            Choices(settings["options"], variables).check()
-            refuse_unobeyed_variables(settings, variables)
-        except UsageError as error:
-            return script.with_problems(*_would_stop(script.name, error))
+        note = f"the recipe's variables are taken into account, but {variables_warning(variables)}"
+        script = replace(script, variables=variables, notes=(*script.notes, note))
+    try:
+        _check_variables(settings, variables)
+    except UsageError as error:
+        return script.with_problems(*_would_stop(script.name, error))
     try:
         # The image is left to `with_image`, which knows the target's own name.
         of_job = replace(job_options(Choices(settings["options"], selecting)), image=None)
@@ -246,11 +241,14 @@ def _with_options_of_job(script: SetupScript, catalog: Catalog) -> SetupScript:
     return replace(script, options=merged)
 
 
-def _with_variables(script: SetupScript, variables: Mapping[str, str]) -> SetupScript:
-    if not variables:
-        return script
-    note = f"the recipe's variables are taken into account, but {variables_warning(variables)}"
-    return replace(script, variables=variables, notes=(*script.notes, note))
+def _check_variables(settings: Settings, variables: Mapping[str, str]) -> None:
+    """Raises the UsageError with which a bundle would stop in a job that has these variables."""
+    reads_no_variable = settings.get("sealed")
+    # A bundle that was frozen for a recipe up to 0.8.0 does not say which variables it has read.
+    may_have_read_them = settings.get("for_recipe") and "made_with" not in settings
+    if not (reads_no_variable or may_have_read_them):
+        Choices(settings["options"], variables).check()
+        refuse_unobeyed_variables(settings, variables)
 
 
 def _would_stop(name: str | None, error: PatchkitError) -> Iterator[Problem]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import TextIO
 
-    from vllm_patchkit.runtime.text import Document
+    from vllm_patchkit.model.report_json import ReportJson
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -62,7 +62,7 @@ def warn(message: str) -> None:
     log(sys.stderr, [f"warning: {escape_controls(message)}"])
 
 
-def log_success(report: Document, *, as_json: bool, written: bool = True) -> None:
+def log_success(report: ReportJson, *, as_json: bool, written: bool = True) -> None:
     """Logs the report of a run that has patched its target, or with `written` false, would."""
     if as_json:
         log(sys.stdout, [json.dumps(report, indent=2)])
@@ -71,7 +71,7 @@ def log_success(report: Document, *, as_json: bool, written: bool = True) -> Non
         log(sys.stdout, [*report_lines(report, written=written), summary(report, written=written)])
 
 
-def log_failure(report: Document, *, as_json: bool) -> None:
+def log_failure(report: ReportJson, *, as_json: bool) -> None:
     """Logs the report of a run that has failed. The problems always go to stderr."""
     if as_json:
         log(sys.stdout, [json.dumps(report, indent=2)])

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.file_io import StrPath
     from vllm_patchkit.runtime.files import File
-    from vllm_patchkit.runtime.text import Document
 
 FORMAT = 1
 PREFIX = "patchkit-"
@@ -34,12 +34,18 @@ FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's ids from here on are of steps that sr
 UNMATCHED = "no manifest matches this build"
 
 
-def blank_report(location: str | None = None) -> Document:
+def blank_report(location: str | None = None) -> ReportJson:
     """The JSON report of a run that has found out nothing, or only where its target is."""
-    identity = dict.fromkeys(("version", "commit", "image", "arch"))
     return {
         "format": 1,
-        "target": {**identity, "location": location, "sources": {}},
+        "target": {
+            "version": None,
+            "commit": None,
+            "image": None,
+            "arch": None,
+            "location": location,
+            "sources": {},
+        },
         "manifest": None,
         "matched_by": None,
         "patches": [],
@@ -49,7 +55,7 @@ def blank_report(location: str | None = None) -> Document:
     }
 
 
-def failure_report(error: PatchkitError, known: Document | None = None) -> Document:
+def failure_report(error: PatchkitError, known: ReportJson | None = None) -> ReportJson:
     """The JSON report of a failed run: the error, with its own report or else what is `known`."""
     if error.report is not None:
         known = error.report.to_json()
@@ -70,7 +76,7 @@ def check_receipts_folder(folder: StrPath | None) -> None:
 
 
 def leave_receipt(
-    folder: StrPath | None, report: Document, bundle: str | None = None, build: str | None = None
+    folder: StrPath | None, report: ReportJson, bundle: str | None = None, build: str | None = None
 ) -> None:
     """Writes a receipt of the report, if a folder is given.
 
@@ -93,7 +99,7 @@ def leave_receipt(
         log(sys.stderr, [f"vllm-patchkit: task {_task_name(receipt)} left the receipt {name}"])
 
 
-def _new_receipt(report: Document) -> dict[str, Any]:
+def _new_receipt(report: ReportJson) -> dict[str, Any]:
     """A receipt of this moment. The guard makes its own in this form, which a test checks."""
     root = report["target"]["location"] or "/"
     error = report.get("error")
@@ -167,13 +173,13 @@ def _no_receipt(folder: StrPath, error: Exception) -> SystemFailureError:
     return SystemFailureError(Problem(message, "give --receipts a folder that can be written"))
 
 
-def patched_digest(report: Document) -> str:
+def patched_digest(report: ReportJson) -> str:
     """One hash of the applied patches' files as they are on disk, whoever wrote them and when."""
     paths = applied_files(report)
     return digest_of_files({path: Directory(_root_of(path, report)).read(path) for path in paths})
 
 
-def applied_files(report: Document) -> list[str]:
+def applied_files(report: ReportJson) -> list[str]:
     """The files of the report's applied patches, sorted."""
     applied = [patch for patch in report["patches"] if patch["state"] == "applied"]
     return sorted({path for patch in applied for path in patch["files"]})
@@ -184,9 +190,9 @@ def digest_of_files(files: Mapping[str, File | None]) -> str:
     return digest(json.dumps([(path, digest_of(file)) for path, file in files.items()]).encode())
 
 
-def _root_of(path: str, report: Document) -> str:
+def _root_of(path: str, report: ReportJson) -> str:
     """The folder that the file is loaded from: the shadow if that has its package."""
-    shadow: str | None = report.get("shadow")
+    shadow = report.get("shadow")
     if shadow and os.path.exists(os.path.join(shadow, package_of(path))):
         return shadow
     return str(report["target"]["location"])

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
     from typing import Any
 
-    Document = Mapping[str, Any]
+    from vllm_patchkit.model.report_json import PatchJson, ReportJson
 
 STYLES = {
     "applies": "\x1b[1;36m",
@@ -60,7 +60,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}s"
 
 
-def report_lines(report: Document, *, written: bool) -> Iterator[str]:
+def report_lines(report: ReportJson, *, written: bool) -> Iterator[str]:
     """The body of a report. `written` says whether its changes were made, or are still to do."""
     yield from _identity_lines(report)
     for note in report["notes"]:
@@ -79,7 +79,7 @@ def report_lines(report: Document, *, written: bool) -> Iterator[str]:
     yield from warning_lines(report)
 
 
-def edit_lines(patch: Document) -> Iterator[str]:
+def edit_lines(patch: PatchJson) -> Iterator[str]:
     """A line for each edit of a patch, if their states differ."""
     edits = patch["edits"]
     if len({edit["state"] for edit in edits}) < 2:
@@ -92,14 +92,14 @@ def edit_lines(patch: Document) -> Iterator[str]:
         yield f"[[edit]] {number}: {state}  ({edit['kind']} in {escape_controls(files)})"
 
 
-def warning_lines(report: Document) -> Iterator[str]:
+def warning_lines(report: ReportJson) -> Iterator[str]:
     """A line for each warning about a patch."""
     for patch in report["patches"]:
         for warning in patch["warnings"]:
             yield f"warning: {patch['id']}: {escape_controls(warning)}"
 
 
-def summary(report: Document, *, written: bool) -> str:
+def summary(report: ReportJson, *, written: bool) -> str:
     """The last line of a run that did not fail."""
     if report.get("lock_problems") or any(patch["problems"] for patch in report["patches"]):
         return "vllm-patchkit: apply would stop at the conflicts above"
@@ -117,13 +117,13 @@ def summary(report: Document, *, written: bool) -> str:
     return "vllm-patchkit: nothing to do"
 
 
-def problem_lines(problems: Iterable[Document]) -> Iterator[str]:
+def problem_lines(problems: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """Each problem with its remedy."""
     for problem in problems:
         yield f"{styled('error:', 'conflict')} {escape_controls(str(Problem(**problem)))}"
 
 
-def failure_lines(report: Document) -> Iterator[str]:
+def failure_lines(report: ReportJson) -> Iterator[str]:
     """The problems of a run that failed, and its last line."""
     yield from problem_lines(report["error"]["problems"])
     code = report["error"]["exit_code"]
@@ -138,14 +138,14 @@ def _row(label: str, text: str) -> str:
     return f"{label:<{_LABEL_WIDTH}} {text}"
 
 
-def _guard_state(report: Document, written: bool) -> str:
-    state: str = report["guard"]
+def _guard_state(report: ReportJson, written: bool) -> str:
+    state = report["guard"]
     if written or state == "in place":
         return state
     return f"to be {state}"
 
 
-def _identity_lines(report: Document) -> Iterator[str]:
+def _identity_lines(report: ReportJson) -> Iterator[str]:
     target = report["target"]
     if target["location"]:
         yield _row("target", escape_controls(target["location"]))
@@ -153,7 +153,7 @@ def _identity_lines(report: Document) -> Iterator[str]:
         for name in ("package", "version", "commit", "image", "arch"):
             if name not in target:
                 continue
-            value = one_line(target[name] or "unknown")
+            value = one_line(str(target.get(name) or "unknown"))
             if source := target["sources"].get(name):
                 value += styled(f"  (from {escape_controls(source)})", "dim")
             yield _row(name, value)
@@ -162,14 +162,14 @@ def _identity_lines(report: Document) -> Iterator[str]:
         yield _row("manifest", report["manifest"] + matched)
 
 
-def _patch_lines(report: Document, written: bool) -> Iterator[str]:
+def _patch_lines(report: ReportJson, written: bool) -> Iterator[str]:
     ids = [patch["id"] for patch in report["patches"]] + list(report["removed"])
     width = max(map(len, ids), default=0)
     for patch in report["patches"]:
         state = styled(f"{patch['state']:<{_LABEL_WIDTH}}", patch["state"])
         yield f"{state} {patch['id']:<{width}}  {one_line(_remark(patch))}"
-        if patch.get("variant"):
-            yield _row("", styled(f"in its variant for {one_line(patch['variant'])}", "dim"))
+        if variant := patch["variant"]:
+            yield _row("", styled(f"in its variant for {one_line(variant)}", "dim"))
         for line in edit_lines(patch):
             yield _row("", line)
     for name in report["removed"]:
@@ -179,13 +179,13 @@ def _patch_lines(report: Document, written: bool) -> Iterator[str]:
             yield _row("to remove", f"{name:<{width}}  no longer wanted")
 
 
-def _remark(patch: Document) -> str:
+def _remark(patch: PatchJson) -> str:
     """What stands beside a patch's state and id."""
     if patch["state"] == "fixed":
         return f"not needed, upstream has the fix: {patch['reason']}"
     if patch["reason"]:
         return f"{patch['summary']} ({patch['reason']})"
-    return str(patch["summary"])
+    return patch["summary"]
 
 
 def _file_lines(label: str, paths: Sequence[str], remark: str = "") -> Iterator[str]:

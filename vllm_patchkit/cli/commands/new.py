@@ -107,4 +107,4 @@ def command(choices: Choices, patch_id: str, **keywords: Any) -> None:
     """
     as_json = choices.flag("json")
     report = new_patch(patch_id, options_from(choices), progress=show_progress(), **keywords)
-    output.print_saved(report.to_json(), as_json=as_json)
+    output.print_saved(report, as_json=as_json)

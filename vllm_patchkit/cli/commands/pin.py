@@ -33,4 +33,4 @@ def command(choices: Choices, target_name: str, like: str | None, name: str) -> 
     as_json = choices.flag("json")
     progress = show_progress()
     report = pin(target_name, options_from(choices), like=like, name=name, progress=progress)
-    output.print_saved(report.to_json(), as_json=as_json)
+    output.print_saved(report, as_json=as_json)

@@ -14,9 +14,9 @@ from vllm_patchkit.runtime.hook.job import Job
 
 if TYPE_CHECKING:
     from vllm_patchkit.edits.overlay import Overlay
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.hook.loader import Importer, Payload
-    from vllm_patchkit.runtime.text import Document
 
 CATALOG = "catalog.pickle"
 _NATIVE_MODULE = "libcst.native"
@@ -45,7 +45,7 @@ class EngineJob(Job):
             raise SystemFailureError(Problem(message, f"make it again with --python {version}"))
         self._native_entry()
 
-    def patch(self, root: str, deployment: Deployment) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> ReportJson:
         # Imported once `check` has passed: the carried libraries may not suit another Python.
         from vllm_patchkit.model.options import options_from
         from vllm_patchkit.operations.apply import deploy

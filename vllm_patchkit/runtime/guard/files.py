@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
-    from vllm_patchkit.runtime.text import Document
     from vllm_patchkit.runtime.trees import Tree
 
 HEADER = "# vllm-patchkit's guard"
@@ -130,7 +130,7 @@ class Guard:
 def guard_for(
     baseline: Baseline,
     update: Update,
-    report: Document,
+    report: ReportJson,
     receipts: str | None,
     *,
     in_shadow: bool,
@@ -208,11 +208,12 @@ def _in_any_locale(path: str) -> str:
     return os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
-def _for_receipts(report: Document, folder: str | None) -> dict[str, Any]:
+def _for_receipts(report: ReportJson, folder: str | None) -> dict[str, Any]:
+    target = report["target"]
     return {
         "receipts": _in_any_locale(os.path.abspath(folder)) if folder else None,
         "report": {
-            "target": {key: report["target"][key] for key in ("version", "commit")},
+            "target": {"version": target["version"], "commit": target["commit"]},
             "patches": [{"id": each["id"], "state": each["state"]} for each in report["patches"]],
         },
     }
@@ -226,7 +227,7 @@ def _version_files(tree: Tree, server: str) -> list[str]:
 
 
 def _watched_files(
-    update: Update, report: Document, version_files: list[str]
+    update: Update, report: ReportJson, version_files: list[str]
 ) -> dict[str, list[str]]:
     """The files whose hashes are checked, each with the ids of its patches.
 

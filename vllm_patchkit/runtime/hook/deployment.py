@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import BinaryIO, NoReturn
 
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.choices import Choices
     from vllm_patchkit.runtime.file_io import StrPath
     from vllm_patchkit.runtime.guard.files import Guard
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.pythons import Python
     from vllm_patchkit.runtime.store.access import Planner
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
-    from vllm_patchkit.runtime.text import Document
 
 
 class Deployed:
@@ -127,7 +127,7 @@ class Deployment:
             return preview(root, plan, timeout)
         return converge(root, plan, timeout)
 
-    def prepare(self, baseline: Baseline, update: Update, report: Document) -> Update:
+    def prepare(self, baseline: Baseline, update: Update, report: ReportJson) -> Update:
         """The update with or without the guard. Refuses one that would not reach the server."""
         target = report["target"]
         for path in update.files_elsewhere:
@@ -153,7 +153,7 @@ class Deployment:
         )
         return update if in_shadow else self._with_guard(self._guard, baseline, update, report)
 
-    def finish(self, update: Update, report: Document, timeout: float) -> Deployed:
+    def finish(self, update: Update, report: ReportJson, timeout: float) -> Deployed:
         """Writes all that is outside the transaction."""
         root = report["target"]["location"]
         deployed = Deployed([*report["notes"], *self._notes], update.guard)
@@ -185,7 +185,7 @@ class Deployment:
         self.command.become()
 
     def _with_guard(
-        self, guard: Guard, baseline: Baseline, update: Update, report: Document
+        self, guard: Guard, baseline: Baseline, update: Update, report: ReportJson
     ) -> Update:
         """The update with the guard's files, and a starter chosen if the root needs one."""
         root = report["target"]["location"]
@@ -230,7 +230,7 @@ class Deployment:
                 "--target, or give its command after --"
             )
 
-    def _finish_in_place(self, root: str, update: Update, report: Document) -> None:
+    def _finish_in_place(self, root: str, update: Update, report: ReportJson) -> None:
         if self.dry_run:
             return
         date_sources(root, applied_files(report), has_own_cache=self._is_started)

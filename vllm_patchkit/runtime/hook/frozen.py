@@ -8,6 +8,7 @@ from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, digest_of
 from vllm_patchkit.runtime.hook.job import Job
 from vllm_patchkit.runtime.locate import names_of
+from vllm_patchkit.runtime.receipts import blank_report
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Update
 from vllm_patchkit.runtime.trees import Directory
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
     from typing import Any, TypedDict
 
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.hook.loader import Importer
     from vllm_patchkit.runtime.store.baseline import Baseline
-    from vllm_patchkit.runtime.text import Document
     from vllm_patchkit.runtime.trees import Tree
 
     class PlannedFile(TypedDict):
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
         patches_by_file: dict[str, list[str]]
         preconditions: Mapping[str, list[str]]
         memo: Any
-        report: Document
+        report: ReportJson
 
 
 _DIFFERENCES_LISTED = 10
@@ -53,14 +54,14 @@ def main(importer: Importer, bash: str, *arguments: str) -> int:
 class FrozenJob(Job):
     """Writes the files that were planned when the bundle was made."""
 
-    def patch(self, root: str, deployment: Deployment) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> ReportJson:
         if image := self.choices.given.get("image"):
             from vllm_patchkit.runtime.provenance import check_provenance, own_labels
 
             check_provenance(image, own_labels())
         builds = self.settings["builds"]
         elsewhere = self._find_elsewhere(root, deployment)
-        report: Document = {}
+        report = blank_report(root)
 
         def plan(baseline: Baseline) -> Update:
             nonlocal report
@@ -77,13 +78,13 @@ class FrozenJob(Job):
         timeout = self.choices.lock_timeout()
         update = deployment.access(root, plan, timeout)
         deployed = deployment.finish(update, report, timeout)
-        report = {**report, "notes": deployed.notes}
+        report["notes"] = deployed.notes
         if deployed.guard:
-            report = {**report, "guard": deployed.guard}
+            report["guard"] = deployed.guard
         if deployed.shadow:
-            report = {**report, "shadow": deployed.shadow}
+            report["shadow"] = deployed.shadow
         if deployment.dry_run:
-            return _as_still_to_do(report)
+            _mark_as_still_to_do(report)
         return report
 
     def _find_elsewhere(self, root: str, deployment: Deployment) -> dict[str, str]:
@@ -128,19 +129,12 @@ class FrozenJob(Job):
         return files
 
 
-def _as_still_to_do(report: Document) -> Document:
-    """The report of a dry run: a patch that is not written yet has the state `applies`."""
-
-    def pending(entry: Document) -> Document:
-        if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
-            return {**entry, "state": "applies"}
-        return entry
-
-    patches = [
-        {**pending(patch), "edits": [pending(edit) for edit in patch["edits"]]}
-        for patch in report["patches"]
-    ]
-    return {**report, "patches": patches}
+def _mark_as_still_to_do(report: ReportJson) -> None:
+    """Gives the state `applies` to each patch and edit that a dry run has not written."""
+    for patch in report["patches"]:
+        for entry in (patch, *patch["edits"]):
+            if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
+                entry["state"] = "applies"
 
 
 def recognise(builds: list[FrozenBuild], baseline: Tree, machine: str) -> tuple[FrozenBuild, bool]:

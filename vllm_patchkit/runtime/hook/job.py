@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.hook.loader import Importer
-    from vllm_patchkit.runtime.text import Document
 
 SETTINGS = "settings.json"
 _USAGE = """\
@@ -99,7 +99,7 @@ class Job:
         servers: Sequence[str] = self.settings.get("servers", ONLY_VLLM)
         return servers
 
-    def patch(self, root: str, deployment: Deployment) -> Document:
+    def patch(self, root: str, deployment: Deployment) -> ReportJson:
         """Patches the site-packages at `root`, and returns the JSON report."""
         raise NotImplementedError
 
@@ -124,7 +124,7 @@ class Job:
             return int(report["error"]["exit_code"])
         return 0
 
-    def _patch_and_log(self, arguments: Arguments) -> Document:
+    def _patch_and_log(self, arguments: Arguments) -> ReportJson:
         """Runs the scripts and patches between them. Returns the report, of a failure too."""
         report = blank_report()
         as_json = False
@@ -169,7 +169,7 @@ class Job:
 
             refuse_unobeyed_variables(self.settings, os.environ)
 
-    def _leave_receipt(self, report: Document) -> None:
+    def _leave_receipt(self, report: ReportJson) -> None:
         leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
 
     def _run_before_scripts(self) -> None:
@@ -178,7 +178,7 @@ class Job:
 
             scripts.run_before(self)
 
-    def _run_after_scripts(self, report: Document) -> None:
+    def _run_after_scripts(self, report: ReportJson) -> None:
         if self.settings["after"]:
             from vllm_patchkit.runtime.hook import scripts
 

@@ -16,8 +16,8 @@ from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.hook.job import Job
-    from vllm_patchkit.runtime.text import Document
 
 
 def run_before(job: Job) -> None:
@@ -25,7 +25,7 @@ def run_before(job: Job) -> None:
     _run_all(job, "before")
 
 
-def run_after(job: Job, report: Document) -> None:
+def run_after(job: Job, report: ReportJson) -> None:
     """Runs the --after scripts, and raises if one fails or changes a patched file."""
     patched = _fingerprint(report)
     _run_all(job, "after")
@@ -101,7 +101,7 @@ def _run(flag: str, interpreter: str, script: str) -> None:
     raise SystemFailureError(Problem(f"the {flag} script {name} {ending}", remedy))
 
 
-def _fingerprint(report: Document) -> tuple[str, str | None] | None:
+def _fingerprint(report: ReportJson) -> tuple[str, str | None] | None:
     """Hashes that change if a patched file does, or if another vLLM is installed."""
     if report.get("no_vllm"):
         return None
