@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.model.results import Report
+from vllm_patchkit.operations.bundle.hints import without_hints
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import digest
@@ -72,7 +73,7 @@ def assemble(
     """The bytes of a bundle. `head` becomes comments, and `packed` entries are compressed."""
     lines = [line for text in head for line in text.split("\n")]
     comments = "".join(f"# {escape_controls(line)}".rstrip() + "\n" for line in lines)
-    loader_source = Path(loader.__file__).read_text("utf-8")
+    loader_source = without_hints(Path(loader.__file__).read_bytes()).decode()
     start = _START.format(loader=shlex.quote(loader_source), entry_module=_ENTRY_MODULES[form])
     parts = [(_OPENING + comments + start).encode(errors="backslashreplace"), loader.PAYLOAD_START]
     for name, data in readable.items():
