@@ -204,7 +204,7 @@ def _mark_used(path: Path) -> None:
         os.utime(path)
 
 
-class _Entry:
+class _CacheFile:
     """A regular file in the cache whose path has the form of one of ours."""
 
     def __init__(self, path: Path, status: os.stat_result) -> None:
@@ -243,7 +243,7 @@ class _Entry:
         return True
 
 
-def _entries_in(folder: Path) -> list[_Entry]:
+def _entries_in(folder: Path) -> list[_CacheFile]:
     """The entries in one folder of the cache. Files with other names are left out."""
     prefix = folder.relative_to(cache_folder()).as_posix()
     entries = []
@@ -253,11 +253,11 @@ def _entries_in(folder: Path) -> list[_Entry]:
             with suppress(OSError):
                 status = path.lstat()
                 if stat.S_ISREG(status.st_mode):
-                    entries.append(_Entry(path, status))
+                    entries.append(_CacheFile(path, status))
     return entries
 
 
-def _all_entries() -> list[_Entry]:
+def _all_entries() -> list[_CacheFile]:
     entries = _entries_in(cache_folder() / "downloads")
     for section in ("wheels", "layers-1", "verdicts-1"):
         for name in names_in(cache_folder() / section):
@@ -321,7 +321,7 @@ class _Budget:
         return total
 
 
-def _total_size(entries: list[_Entry]) -> int:
+def _total_size(entries: list[_CacheFile]) -> int:
     return sum(entry.size for entry in entries)
 
 

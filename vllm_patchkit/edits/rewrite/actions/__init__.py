@@ -1,6 +1,6 @@
 """The actions of a rewrite. Each is the module that is named after its key in patch.toml.
 
-A new action is a name in `model.patches.Action`, and a module here whose `ACTION` is a subclass of
+A new action is a name in `rule.Action`, and a module here whose `ACTION` is a subclass of
 `BaseAction`. It imports libcst, and the folder `cst`, only within `edit`.
 """
 
