@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.overlay import Overlay
@@ -25,11 +26,17 @@ _REMEDY = (
     "if this was meant for another build, undo it and use `port`, which makes a variant; if it is "
     "meant for this one, run `vllm-patchkit lock` on its image and review the change"
 )
-_OTHER_LINE_ENDS = "have other line ends (CRLF or LF) than when it was locked"
 _LINE_ENDS_REMEDY = (
     "git may have changed them: put `* -text` into the catalog's .gitattributes, and check the "
     "files out again"
 )
+
+
+class _LockChange(NamedTuple):
+    """One way in which a build would no longer get what is locked."""
+
+    text: str
+    remedy: str = _REMEDY
 
 
 def digests_of(patches: Iterable[Patch]) -> dict[str, str]:
@@ -127,7 +134,7 @@ def _why_only_digests(
     return None
 
 
-def _digest_changes(build: LockedBuild, patches: Sequence[Patch]) -> Iterator[str]:
+def _digest_changes(build: LockedBuild, patches: Sequence[Patch]) -> Iterator[_LockChange]:
     """How those of the patches that the entry has differ from their locked versions."""
     locked: dict[str, str] = {}
     for entry in build.selections:
@@ -138,7 +145,7 @@ def _digest_changes(build: LockedBuild, patches: Sequence[Patch]) -> Iterator[st
 
 def _plan_changes(
     build: LockedBuild, patches: Sequence[Patch], profiles: Sequence[str], plan: Plan, tree: Tree
-) -> Iterator[str]:
+) -> Iterator[_LockChange]:
     """How a plan differs from the entry: in its patches, or else in its files."""
     entry = build.own
     if profiles:
@@ -152,11 +159,13 @@ def _plan_changes(
         yield from _file_changes(entry, plan, tree)
 
 
-def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[str]:
+def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[_LockChange]:
     patched = Layered(tree, plan.files)
     for path in sorted({*entry.files, *plan.files}):
         if path not in entry.files or digest_of(patched.read(path)) != entry.files[path]:
-            yield f"it would get other bytes in {path}, although its patches are the same"
+            yield _LockChange(
+                f"it would get other bytes in {path}, although its patches are the same"
+            )
 
 
 # The catalog against the lock
@@ -170,7 +179,7 @@ def _select_for(catalog: Catalog, build: LockedBuild, *profiles: str) -> Selecti
     return select(catalog, build.identity, _options_for(build, *profiles))
 
 
-def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
+def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[_LockChange]:
     """How what the catalog selects for a locked build differs from its entry."""
     try:
         selection = _select_for(catalog, build)
@@ -187,12 +196,12 @@ def _catalog_changes(catalog: Catalog, build: LockedBuild) -> Iterator[str]:
                 patches = _to_compare(catalog, build, _select_for(catalog, build, name))
                 yield from _selection_changes(build.profiles[name], patches, pinned)
     except PatchkitError as error:
-        yield f"it would now stop: {error.problems[0].message}"
+        yield _LockChange(f"it would now stop: {error.problems[0].message}")
 
 
 def _selection_changes(
     entry: LockedSelection, patches: Sequence[Patch], pinned: Sequence[str]
-) -> Iterator[str]:
+) -> Iterator[_LockChange]:
     """How the patches differ from an entry's: in their edits, their order or their other keys."""
     yield from _patch_changes(entry.patches, patches)
     locked = [patch for patch in patches if patch.id in entry.patches]
@@ -201,17 +210,19 @@ def _selection_changes(
 
     active = [patch for patch in locked if not patch.fixed and patch.id not in entry.fixed]
     for name, other in declared_conflicts(active):
-        yield f"it would now stop: {name} conflicts with {other}"
+        yield _LockChange(f"it would now stop: {name} conflicts with {other}")
     for patch in active:
         if patch.id not in pinned and (paths := overlaid_without_base(patch)):
-            yield f"it would now stop: the overlay of {paths[0]} in {patch.id} needs base_sha256"
+            yield _LockChange(
+                f"it would now stop: the overlay of {paths[0]} in {patch.id} needs base_sha256"
+            )
 
     for patch in locked:
         yield from _lost_names(patch, "requires", entry.requires)
         yield from _lost_names(patch, "link_check_allows", entry.link_check_allows)
 
 
-def _order_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[str]:
+def _order_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator[_LockChange]:
     """A change for each two patches of one file that the planner would now take in other order."""
     by_id = {patch.id: patch for patch in patches}
     as_locked = [
@@ -222,14 +233,16 @@ def _order_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator
     places = {patch.id: place for place, patch in enumerate(in_working_order(as_locked))}
     for first, second in combinations(in_working_order(patches), 2):
         if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
-            yield f"it would get {first.id} before {second.id}, and both edit one file"
+            yield _LockChange(f"it would get {first.id} before {second.id}, and both edit one file")
 
 
-def _lost_names(patch: Patch, key: str, locked: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _lost_names(
+    patch: Patch, key: str, locked: Mapping[str, Sequence[str]]
+) -> Iterator[_LockChange]:
     """A change for each name that the patch had under `key` when it was locked, and lacks now."""
     for name in locked.get(patch.id, ()):
         if name not in getattr(patch, key):
-            yield f"it may now stop: {patch.id} no longer has {name} in its {key}"
+            yield _LockChange(f"it may now stop: {patch.id} no longer has {name} in its {key}")
 
 
 def _files_of(patch: Patch) -> set[str]:
@@ -255,19 +268,20 @@ def _manifest_of(selection: Selection) -> str | None:
     return selection.manifest.name if selection.manifest else None
 
 
-def _patch_changes(locked: Mapping[str, str], patches: Sequence[Patch]) -> Iterator[str]:
+def _patch_changes(locked: Mapping[str, str], patches: Sequence[Patch]) -> Iterator[_LockChange]:
     found = {patch.id: patch for patch in patches}
     for name in sorted({*locked, *found}):
         if name not in found:
-            yield f"it would no longer get {name}"
+            yield _LockChange(f"it would no longer get {name}")
         elif name not in locked:
-            yield f"it would also get {name}"
+            yield _LockChange(f"it would also get {name}")
         elif locked[name] == effect_digest(found[name]):
             continue
         elif locked[name] in _digests_with_other_line_ends(found[name]):
-            yield f"the files of {name} {_OTHER_LINE_ENDS}"
+            text = f"the files of {name} have other line ends (CRLF or LF) than when it was locked"
+            yield _LockChange(text, _LINE_ENDS_REMEDY)
         else:
-            yield f"it would get another version of {name}"
+            yield _LockChange(f"it would get another version of {name}")
 
 
 def _digests_with_other_line_ends(patch: Patch) -> Iterator[str]:
@@ -287,19 +301,20 @@ def _with_line_end(data: bytes, end: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\n", end)
 
 
-def _other_manifest(name: str | None) -> str:
-    return f"it would get the manifest {name}" if name else "no manifest would match it"
+def _other_manifest(name: str | None) -> _LockChange:
+    return _LockChange(
+        f"it would get the manifest {name}" if name else "no manifest would match it"
+    )
 
 
-def _unlocked_profile(name: str) -> str:
-    return f"its profile {name} is not in the lock"
+def _unlocked_profile(name: str) -> _LockChange:
+    return _LockChange(f"its profile {name} is not in the lock")
 
 
-def _problems(build: LockedBuild, changes: Iterable[str]) -> list[Problem]:
+def _problems(build: LockedBuild, changes: Iterable[_LockChange]) -> list[Problem]:
     """A problem for each change to a locked build, without repeats."""
     locked = f"{build.identity.label} is locked under the manifest {build.manifest}"
-    problems = []
-    for change in dict.fromkeys(changes):
-        remedy = _LINE_ENDS_REMEDY if change.endswith(_OTHER_LINE_ENDS) else _REMEDY
-        problems.append(Problem(f"{locked}, but {change}", remedy, file=build.origin))
-    return problems
+    return [
+        Problem(f"{locked}, but {change.text}", change.remedy, file=build.origin)
+        for change in dict.fromkeys(changes)
+    ]

@@ -24,6 +24,7 @@ from packaging.version import Version
 from vllm_patchkit.download.addresses import public
 from vllm_patchkit.download.cache import cached
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.targets.wheel.settings import uv_index_for_pip
 
 _ARCHITECTURES = ("x86_64", "aarch64")
 _PLATFORMS = ("manylinux2014", "manylinux_2_17", "manylinux_2_28")
@@ -132,9 +133,6 @@ def _run_pip(arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
 
 def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
     """Runs a command and keeps its output. Where only uv has an index, pip is told of it."""
-    # Imported late, so that a bundle whose wheels are in the cache loads no index settings.
-    from vllm_patchkit.targets.wheel.settings import uv_index_for_pip
-
     # The index goes in a variable: it may hold a login, and any user can read a command line.
     environment = {**os.environ, **uv_index_for_pip()}
     return subprocess.run(command, capture_output=True, text=True, env=environment)
