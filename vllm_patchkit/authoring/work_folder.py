@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.authoring.change import is_leftover
-from vllm_patchkit.authoring.merge import Change, has_markers, lines_outside_markers
+from vllm_patchkit.authoring.merge import MergedChange, has_markers, lines_outside_markers
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.model.options import Options, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
@@ -181,7 +181,7 @@ class Work:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def problems_of(self, patch: str, changes: Iterable[Change]) -> list[Problem]:
+    def problems_of(self, patch: str, changes: Iterable[MergedChange]) -> list[Problem]:
         """A problem for each marked place, which shows upstream's change beside the patch's."""
         places = dict.fromkeys(
             (change.new_file, change.detail, change.upstream_diff, change.patch_diff)

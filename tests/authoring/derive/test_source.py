@@ -2,7 +2,7 @@
 
 import pytest
 
-from vllm_patchkit.authoring.derive.items import entry_items
+from vllm_patchkit.authoring.derive.members import entries_of
 from vllm_patchkit.authoring.derive.patterns import quote_node
 from vllm_patchkit.edits.python.source import load
 
@@ -26,7 +26,7 @@ def test_the_entries_between_brackets(code, entries):
     source = load(code.encode())
     [statement] = source.tree.body
     owner = getattr(statement, "value", statement)
-    assert [item.text for item in entry_items(source, owner)] == entries
+    assert [item.text for item in entries_of(source, owner)] == entries
 
 
 @pytest.mark.parametrize(

@@ -341,7 +341,7 @@ def test_a_persons_variant_that_does_not_fit_is_not_replaced(us):
     edit = f'[[variant.edit]]\nfile = "{A}"\nfind = "sise = 512"\nreplace = "size = 8"\n'
     us.file.write_text(f'{PATCH}[[variant]]\ncommits = ["{new.commit}"]  # mine\n{edit}')
     before = us.snapshot()
-    assert "mend that variant" in str(us.port(new).problems[0])
+    assert "correct that variant" in str(us.port(new).problems[0])
     assert us.snapshot() == before
 
 

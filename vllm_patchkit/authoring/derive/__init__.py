@@ -14,8 +14,8 @@ from vllm_patchkit.authoring.derive.candidates import candidates
 from vllm_patchkit.authoring.derive.comparison import Comparison
 from vllm_patchkit.authoring.derive.counted import counted_forms
 from vllm_patchkit.authoring.derive.places import (
-    Change,
     Place,
+    Versions,
     places_if_small,
     split_by_statement,
 )
@@ -45,14 +45,14 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
     if not places:
         return None
     try:
-        if _is_same_code(before, after):
-            return None
-        return _rewrites(Change(path, before, after), places)
+        if nodes.same(load(before).tree, load(after).tree):
+            return None  # only comments or layout change
+        return _rewrites(Versions(path, before, after), places)
     except (ConflictError, RefusalError, RecursionError, MemoryError):
         return None  # What the engine cannot read or edit can still be a diff.
 
 
-def _rewrites(change: Change, whole_places: list[Place]) -> list[Rewrite] | None:
+def _rewrites(change: Versions, whole_places: list[Place]) -> list[Rewrite] | None:
     """Rewrites for all of the places, with a `count` where that works; None if there are none."""
     places = [part for place in whole_places for part in split_by_statement(change, place)]
     counted, done = _counted_rewrites(change, places)
@@ -61,7 +61,7 @@ def _rewrites(change: Change, whole_places: list[Place]) -> list[Rewrite] | None
     return _rewrites_for_the_rest(change, places, earlier=[], done=[])
 
 
-def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite], list[Place]]:
+def _counted_rewrites(change: Versions, places: list[Place]) -> tuple[list[Rewrite], list[Place]]:
     """The rewrites that each change several places in the same way, and those places."""
     edits: list[Rewrite] = []
     done: list[Place] = []
@@ -77,7 +77,7 @@ def _counted_rewrites(change: Change, places: list[Place]) -> tuple[list[Rewrite
 
 
 def _rewrites_for_the_rest(
-    change: Change, places: list[Place], earlier: list[Rewrite], done: list[Place]
+    change: Versions, places: list[Place], earlier: list[Rewrite], done: list[Place]
 ) -> list[Rewrite] | None:
     """The `earlier` rewrites, which change the places `done`, and rewrites for the other places."""
     rest = [place for place in places if place not in done]
@@ -88,17 +88,10 @@ def _rewrites_for_the_rest(
     return None
 
 
-def _is_same_code(before: bytes, after: bytes) -> bool:
-    """Whether the two files differ in comments and layout alone."""
-    old = load(before).tree.body
-    new = load(after).tree.body
-    return len(old) == len(new) and all(map(nodes.same, old, new))
-
-
 class _Search:
     """A depth-first search for rewrites that lead from the first of `versions` to the last."""
 
-    def __init__(self, change: Change, versions: list[bytes]) -> None:
+    def __init__(self, change: Versions, versions: list[bytes]) -> None:
         self._change = change
         self._versions = versions
         self._trials_left = _SPARE_TRIALS + _TRIALS_FOR_A_PLACE * len(versions)
@@ -161,7 +154,7 @@ def _after_edits(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> b
     return data
 
 
-def _is_proved(edits: list[Rewrite], change: Change, earlier: list[Rewrite]) -> bool:
+def _is_proved(edits: list[Rewrite], change: Versions, earlier: list[Rewrite]) -> bool:
     """Whether the edits would be `fixed` on a release that has the change, and not by chance."""
     for edit in edits:
         others = _other_edits(edit, earlier + edits)
@@ -178,7 +171,7 @@ def _is_proved(edits: list[Rewrite], change: Change, earlier: list[Rewrite]) -> 
     return True
 
 
-def _replays(edits: list[Rewrite], change: Change) -> bool:
+def _replays(edits: list[Rewrite], change: Versions) -> bool:
     """Whether the edits, made as the planner makes them, give the new file and are found in it."""
     made = []
     data = change.before

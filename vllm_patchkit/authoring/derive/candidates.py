@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import chain
 
 from vllm_patchkit.authoring.derive.comparison import ChangedBlock, Comparison
-from vllm_patchkit.authoring.derive.items import Item, entry_items, interior, is_bare_tuple
+from vllm_patchkit.authoring.derive.members import Member, entries_of, interior, is_bare_tuple
 from vllm_patchkit.authoring.derive.patterns import (
     Detail,
-    Splice,
+    Substitution,
     captures_of_node,
     captures_of_statements,
     quote_lines,
@@ -97,14 +97,14 @@ def _renames(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewrite]:
 def _patterns_for_any_arguments(source: Source, call: ast.AST) -> Iterator[str]:
     """Patterns for a call: by name, with its statement, and with each one of its keywords."""
     inside = interior(source, call)
-    any_entries = [Splice(inside.start, inside.end, "$$$")]
+    any_entries = [Substitution(inside.start, inside.end, "$$$")]
     yield quote_node(source, call, any_entries)
     if statement := _statement_of_value(source, call):
         yield quote_node(source, statement, any_entries)
-    for entry in entry_items(source, call):
+    for entry in entries_of(source, call):
         if isinstance(entry.node, ast.keyword) and (name := entry.node.arg):
             arguments = f"$$$, {name}=${name.upper()}, $$$"
-            yield quote_node(source, call, [Splice(inside.start, inside.end, arguments)])
+            yield quote_node(source, call, [Substitution(inside.start, inside.end, arguments)])
 
 
 def _statement_of_value(source: Source, node: ast.AST) -> ast.stmt | None:
@@ -168,8 +168,8 @@ def _entry_additions(comparison: Comparison, block: ChangedBlock) -> Iterator[li
 
 def _new_last_entries(comparison: Comparison, old: ast.AST, new: ast.AST) -> list[str]:
     """The code of the entries that a node has gained at its end, or before its `**kwargs`."""
-    was = entry_items(comparison.old, old)
-    now = entry_items(comparison.new, new)
+    was = entries_of(comparison.old, old)
+    now = entries_of(comparison.new, new)
     while was and now and was[-1].text == now[-1].text and was[-1].text.startswith("**"):
         was.pop()
         now.pop()
@@ -181,7 +181,7 @@ def _new_last_entries(comparison: Comparison, old: ast.AST, new: ast.AST) -> lis
 def _patterns_for(source: Source, node: ast.AST) -> Iterator[str]:
     """Patterns for a call or a collection: by name, by statement, by one entry, and in full."""
     inside = interior(source, node)
-    any_entries = [Splice(inside.start, inside.end, "$$$")]
+    any_entries = [Substitution(inside.start, inside.end, "$$$")]
     statement = _statement_of_value(source, node)
     if isinstance(node, ast.Call):
         yield quote_node(source, node, any_entries)
@@ -198,17 +198,17 @@ def _patterns_for(source: Source, node: ast.AST) -> Iterator[str]:
 def _patterns_by_entries(source: Source, node: ast.AST, around: ast.AST) -> Iterator[str]:
     """Patterns for `around` that show the node's first entry, its last one, and all of them."""
     inside = interior(source, node)
-    entries = entry_items(source, node)
+    entries = entries_of(source, node)
     if not entries:
         return
     first = _quote_entry(source, entries[0])
     last = _quote_entry(source, entries[-1])
     for shown in (f"{first}, $$$", f"$$$, {last}"):
-        yield quote_node(source, around, [Splice(inside.start, inside.end, shown)])
+        yield quote_node(source, around, [Substitution(inside.start, inside.end, shown)])
     yield quote_node(source, around)
 
 
-def _quote_entry(source: Source, entry: Item) -> str:
+def _quote_entry(source: Source, entry: Member) -> str:
     """An entry's code, moved to column 0."""
     return quote_span(source, entry.start, entry.end, source.indent_at(entry.start))
 

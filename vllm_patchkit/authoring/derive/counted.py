@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.authoring.derive.candidates import repeatable_forms
 from vllm_patchkit.authoring.derive.comparison import Comparison
-from vllm_patchkit.authoring.derive.places import Change, Place
+from vllm_patchkit.authoring.derive.places import Place, Versions
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.edits.rewrite import Rewrite
@@ -22,7 +22,7 @@ class Repeat(NamedTuple):
     places: list[Place]
 
 
-def counted_forms(change: Change, places: list[Place]) -> list[Repeat]:
+def counted_forms(change: Versions, places: list[Place]) -> list[Repeat]:
     """The forms that several places have in common. Those with the most places come first."""
     if len(places) < 2:
         return []
@@ -39,7 +39,7 @@ def counted_forms(change: Change, places: list[Place]) -> list[Repeat]:
     return sorted(found, key=lambda repeat: -repeat.edit.count)
 
 
-def _forms_at(change: Change, place: Place) -> Iterator[Rewrite]:
+def _forms_at(change: Versions, place: Place) -> Iterator[Rewrite]:
     """The forms for one place alone. It has none if the file does not parse without the others."""
     try:
         comparison = Comparison(change.path, load(change.before), load(change.made_at([place])))

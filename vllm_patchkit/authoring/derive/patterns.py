@@ -1,7 +1,7 @@
 """Writes code as a pattern, with captures in place of what the old and the new code share.
 
 A capture is `$NAME`, for one expression, or a *run*: `$$$` or `$$$BODY`, for any number of
-entries or statements. Each is held as a Splice, which says what text of the file it replaces.
+entries or statements. Each is held as a Substitution, which says what text of the file it replaces.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from difflib import SequenceMatcher
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from vllm_patchkit.authoring.derive.items import (
-    Item,
-    entry_items,
+from vllm_patchkit.authoring.derive.members import (
+    Member,
+    entries_of,
     is_bare_tuple,
-    statement_items,
+    statements_of,
 )
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
@@ -37,7 +37,7 @@ class Detail(Enum):
     ALL = auto()
 
 
-class Splice(NamedTuple):
+class Substitution(NamedTuple):
     """New text for the characters from `start` to `end`."""
 
     start: int
@@ -48,8 +48,8 @@ class Splice(NamedTuple):
 class Captures(NamedTuple):
     """The captures of the old code and of the new. They pair up in order, as unnamed runs must."""
 
-    old: list[Splice]
-    new: list[Splice]
+    old: list[Substitution]
+    new: list[Substitution]
 
 
 def captures_of_node(
@@ -66,12 +66,12 @@ def captures_of_statements(
 ) -> Captures:
     """The captures inside these statements. None is a run, which may not start or end `find`."""
     finder = _CaptureFinder(old, new, detail)
-    for stretch in _stretches(statement_items(old, removed), statement_items(new, added)):
+    for stretch in _stretches(statements_of(old, removed), statements_of(new, added)):
         finder.visit_pairs(stretch.old, stretch.new)
     return finder.captures()
 
 
-def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -> str:
+def quote_node(source: Source, node: ast.AST, captures: Sequence[Substitution] = ()) -> str:
     """A node's code as a pattern, moved to column 0. An `elif` becomes an `if`."""
     start = source.start(node)
     if source.is_elif(node):
@@ -80,7 +80,7 @@ def quote_node(source: Source, node: ast.AST, captures: Sequence[Splice] = ()) -
 
 
 def quote_lines(
-    source: Source, start: int, end: int, indent: str, captures: Sequence[Splice] = ()
+    source: Source, start: int, end: int, indent: str, captures: Sequence[Substitution] = ()
 ) -> str:
     """Whole lines as a pattern, without `indent`. A leading `elif` becomes an `if`."""
     text = quote_span(source, start, end, indent, captures).removeprefix(indent)
@@ -92,7 +92,7 @@ def quote_lines(
 
 
 def quote_span(
-    source: Source, start: int, end: int, indent: str, captures: Sequence[Splice] = ()
+    source: Source, start: int, end: int, indent: str, captures: Sequence[Substitution] = ()
 ) -> str:
     """The text between two offsets with the captures put in, less `indent` after each line end."""
     pieces = []
@@ -122,11 +122,11 @@ class _Stretch(NamedTuple):
     """Consecutive items of both versions. `tag` is "equal", "insert", "delete" or "replace"."""
 
     tag: str
-    old: list[Item]
-    new: list[Item]
+    old: list[Member]
+    new: list[Member]
 
 
-def _stretches(old: list[Item], new: list[Item]) -> list[_Stretch]:
+def _stretches(old: list[Member], new: list[Member]) -> list[_Stretch]:
     """A diff of two lists of items, by their text."""
     matcher = SequenceMatcher(None, _texts(old), _texts(new))
     return [
@@ -135,7 +135,7 @@ def _stretches(old: list[Item], new: list[Item]) -> list[_Stretch]:
     ]
 
 
-def _texts(items: list[Item]) -> list[str]:
+def _texts(items: list[Member]) -> list[str]:
     return [item.text for item in items]
 
 
@@ -165,7 +165,7 @@ class _CaptureFinder:
             for name, value in nodes.fields(old).items():
                 self._visit_field(old, new, name, value, new_fields[name])
 
-    def visit_pairs(self, old: list[Item], new: list[Item]) -> None:
+    def visit_pairs(self, old: list[Member], new: list[Member]) -> None:
         """Visits the items pair by pair, if there are as many new ones as old ones."""
         if len(old) != len(new):
             return
@@ -206,14 +206,14 @@ class _CaptureFinder:
         if old and new and (self._old.is_elif(old[0]) or self._new.is_elif(new[0])):
             self.visit(old[0], new[0])
         else:
-            self._capture_runs(statement_items(self._old, old), statement_items(self._new, new))
+            self._capture_runs(statements_of(self._old, old), statements_of(self._new, new))
 
     def _visit_entries(self, old_owner: ast.AST, new_owner: ast.AST) -> None:
         """Visits what stands between a node's brackets."""
         if is_bare_tuple(self._old, old_owner) or is_bare_tuple(self._new, new_owner):
             return
-        old = entry_items(self._old, old_owner)
-        new = entry_items(self._new, new_owner)
+        old = entries_of(self._old, old_owner)
+        new = entries_of(self._new, new_owner)
         if not old or not new:
             return
         if _texts(old) == _texts(new):
@@ -233,7 +233,7 @@ class _CaptureFinder:
             self._capture_runs(old, new)
             self._allow_more_keywords(old[-1], new[-1])
 
-    def _visit_changed_pairs(self, old: list[Item], new: list[Item]) -> None:
+    def _visit_changed_pairs(self, old: list[Member], new: list[Member]) -> None:
         """Like `visit_pairs`, but an unchanged item stays written out in full."""
         if len(old) == len(new):
             for was, now in zip(old, new, strict=True):
@@ -252,10 +252,14 @@ class _CaptureFinder:
 
     def _capture_value(self, old: Any, new: Any) -> None:
         name = _name_for_value(old)
-        self._found.old.append(Splice(self._old.start(old.value), self._old.end(old.value), name))
-        self._found.new.append(Splice(self._new.start(new.value), self._new.end(new.value), name))
+        self._found.old.append(
+            Substitution(self._old.start(old.value), self._old.end(old.value), name)
+        )
+        self._found.new.append(
+            Substitution(self._new.start(new.value), self._new.end(new.value), name)
+        )
 
-    def _capture_runs(self, old: list[Item], new: list[Item]) -> None:
+    def _capture_runs(self, old: list[Member], new: list[Member]) -> None:
         """Puts a run in place of each unchanged stretch, and visits the items that are left."""
         stretches = _stretches(old, new)
         for index, (tag, was, now) in enumerate(stretches):
@@ -281,7 +285,7 @@ class _CaptureFinder:
                 stop -= 1
         return start, max(start, stop)
 
-    def _capture_run(self, old: list[Item], new: list[Item]) -> None:
+    def _capture_run(self, old: list[Member], new: list[Member]) -> None:
         """Puts one run in place of these items, if there are any."""
         if not old:
             return
@@ -291,12 +295,12 @@ class _CaptureFinder:
         # The engine brings the comments around a run along, so the patterns leave them out.
         keeps_lead = old[0].lead.lstrip() == new[0].lead.lstrip()
         for run, found in ((old, self._found.old), (new, self._found.new)):
-            found.append(Splice(run[0].start, run[-1].end, name))
+            found.append(Substitution(run[0].start, run[-1].end, name))
             if keeps_lead:
                 found.extend(_drop_comments_above(run[0]))
             found.extend(_drop_comments_after(run[-1], original=old[-1]))
 
-    def _allow_more_keywords(self, old_last: Item, new_last: Item) -> None:
+    def _allow_more_keywords(self, old_last: Member, new_last: Member) -> None:
         """Adds an empty run after a last keyword, to take the arguments of later versions."""
         if any(each.start <= old_last.start < each.end for each in self._found.old):
             return
@@ -305,7 +309,7 @@ class _CaptureFinder:
             self._found.new.append(_run_after(self._new, new_last))
 
 
-def _with_plain_runs(captures: list[Splice]) -> list[Splice]:
+def _with_plain_runs(captures: list[Substitution]) -> list[Substitution]:
     """The captures, with `$$$` for each `$$$BODY`."""
     return [each._replace(text="$$$") if each.text == _BLOCK else each for each in captures]
 
@@ -315,7 +319,7 @@ def _name_for_value(owner: ast.AST) -> str:
     return "$" + getattr(owner, "arg", "value").upper()
 
 
-def _positional(entries: list[Item]) -> list[Item]:
+def _positional(entries: list[Member]) -> list[Member]:
     """The entries up to the last one that is not a keyword."""
     count = len(entries)
     while count and isinstance(entries[count - 1].node, ast.keyword):
@@ -323,32 +327,32 @@ def _positional(entries: list[Item]) -> list[Item]:
     return entries[:count]
 
 
-def _as_one_item(entries: list[Item]) -> Item:
+def _as_one_item(entries: list[Member]) -> Member:
     """All of the entries as one item, which reaches from bracket to bracket."""
     first, last = entries[0], entries[-1]
-    return Item(first.node, first.start - len(first.lead), last.end + len(last.tail), "")
+    return Member(first.node, first.start - len(first.lead), last.end + len(last.tail), "")
 
 
-def _drop_comments_above(entry: Item) -> list[Splice]:
-    """The splice that removes the comments above an entry, if it has any."""
+def _drop_comments_above(entry: Member) -> list[Substitution]:
+    """The substitution that removes the comments above an entry, if it has any."""
     if "#" not in entry.lead:
         return []
-    return [Splice(entry.start - len(entry.lead.lstrip()), entry.start, "")]
+    return [Substitution(entry.start - len(entry.lead.lstrip()), entry.start, "")]
 
 
-def _drop_comments_after(entry: Item, original: Item) -> list[Splice]:
-    """The splice that removes those comments after an entry that it had in the old file too."""
+def _drop_comments_after(entry: Member, original: Member) -> list[Substitution]:
+    """The substitution that removes an entry's trailing comments, if the old file had them too."""
     carried = original.tail.rstrip()
     if "#" not in carried or not entry.tail.startswith(carried):
         return []
-    return [Splice(entry.end, entry.end + len(carried), ",")]
+    return [Substitution(entry.end, entry.end + len(carried), ",")]
 
 
-def _run_after(source: Source, last: Item) -> Splice:
+def _run_after(source: Source, last: Member) -> Substitution:
     """A `$$$` after the last entry. It gets a line of its own if that entry has one."""
     if not source.starts_line(last.start) or not last.tail.startswith(","):
-        return Splice(last.end, last.end, ", $$$")
+        return Substitution(last.end, last.end, ", $$$")
     offset = last.end + len(",")
     if "\n" in last.tail:
         offset = source.line_end(last.end)
-    return Splice(offset, offset, f"\n{source.indent_at(last.start)}$$$,")
+    return Substitution(offset, offset, f"\n{source.indent_at(last.start)}$$$,")

@@ -24,7 +24,7 @@ class Place(NamedTuple):
     new: range
 
 
-class Change(NamedTuple):
+class Versions(NamedTuple):
     """A file before and after its change."""
 
     path: str
@@ -76,7 +76,7 @@ def _count_unpaired_lines(old: list[bytes], new: list[bytes]) -> int:
     return sum(abs(count) for count in balance.values())
 
 
-def split_by_statement(change: Change, place: Place) -> list[Place]:
+def split_by_statement(change: Versions, place: Place) -> list[Place]:
     """A place for each statement if they change one for one, or else the place as it is."""
     cuts = [
         (place.old.start, place.new.start),

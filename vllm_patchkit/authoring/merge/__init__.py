@@ -4,7 +4,7 @@ This file merges whole files: those that are made, deleted, renamed or binary, a
 A text file passes through these modules:
 
     placing      gives each hunk its place in the new build, and its outcome
-    homes        finds what a class or function has become
+    definitions  finds what a class or function has become
     following    finds lines that have left their place; `search` reads the other files for it
     neighbours   merges changes that touch, by the statements and items of `units`
     writing      turns the steps into a file, and has `checks` and git look for faults in it
@@ -22,12 +22,12 @@ from vllm_patchkit.authoring.merge import checks, writing
 from vllm_patchkit.authoring.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
-from vllm_patchkit.authoring.merge.text_file import Hunk, TextFile, hunks_between
-from vllm_patchkit.authoring.merge.values import Change, Lines, Merge, Step
+from vllm_patchkit.authoring.merge.text_file import HunkRange, TextFile, hunks_between
+from vllm_patchkit.authoring.merge.values import Lines, Merge, MergedChange, Step
 from vllm_patchkit.runtime.files import File, digest
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Change", "Merge", "has_markers", "lines_outside_markers", "merge"]
+__all__ = ["Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
 
 _EXECUTE = 0o111
 
@@ -57,7 +57,7 @@ class _Merger:
             for hunk in hunks_between(before.lines, after.lines):
                 self._patch_adds.update(after.stripped[hunk.new_start : hunk.new_stop])
         self._files: dict[str, File | None] = {}  # files that are taken or deleted whole
-        self._changes: list[Change] = []  # the changes that are not steps
+        self._changes: list[MergedChange] = []  # the changes that are not steps
         self._steps: dict[str, list[Step]] = defaultdict(list)
         self._executable: dict[str, bool] = {}
         self._lacks_last_newline: dict[str, bool] = {}
@@ -105,13 +105,13 @@ class _Merger:
 
     def _note(self, path: str, outcome: str, detail: str, new_file: str | None = None) -> None:
         """Records the outcome of a change to a whole file."""
-        self._changes.append(Change(path, 1, outcome, detail, new_file or path))
+        self._changes.append(MergedChange(path, 1, outcome, detail, new_file or path))
 
     def _conflict(self, path: str, detail: str) -> None:
         """Marks a whole file as a conflict. A binary file's bytes are not shown."""
         files = self._old[path], self._patched[path], self._new.read(path)
         old, ours, theirs = (_as_text(path, file).lines for file in files)
-        whole = (Hunk(0, len(old), 0, len(ours)),)
+        whole = (HunkRange(0, len(old), 0, len(ours)),)
         step = Step(path, whole, "", "", path, Lines(0, old), ours, Lines(0, theirs), [])
         self._steps[path].append(step.refused(detail))
 
@@ -209,10 +209,10 @@ class _Merger:
             self._lacks_last_newline[new.path] = patched.lacks_last_newline
             self._steps.setdefault(new.path, [])
         line = max(len(base.lines), 1)
-        self._changes.append(Change(base.path, line, outcome, "the last line end", new.path))
+        self._changes.append(MergedChange(base.path, line, outcome, "the last line end", new.path))
 
 
-def _one_for_each_hunk(steps: list[Step]) -> list[Change]:
+def _one_for_each_hunk(steps: list[Step]) -> list[MergedChange]:
     """The changes of the steps. Of several for one hunk, a conflict wins."""
     changes = {}
     for step in sorted(steps, key=lambda step: step.outcome == "conflict"):

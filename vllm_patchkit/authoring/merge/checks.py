@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vllm_patchkit.authoring.merge.text_file import Hunk, Region, TextFile, is_significant
+from vllm_patchkit.authoring.merge.text_file import CodeRange, HunkRange, TextFile, is_significant
 from vllm_patchkit.authoring.merge.values import Step
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import compile_error
@@ -17,7 +17,7 @@ from vllm_patchkit.edits.python.duplicates import new_duplicates
 _SAYS_NOTHING = re.compile(r"import |from \S+ import |# |//")
 
 
-def telling(lines: Iterable[str]) -> Counter[str]:
+def traceable(lines: Iterable[str]) -> Counter[str]:
     """Those of the lines by which code can be traced, stripped."""
     stripped = (line.strip() for line in lines)
     return Counter(
@@ -110,13 +110,13 @@ def without_overridden(patched: TextFile, new: TextFile, steps: Sequence[Step]) 
 
 
 def _growth(before: list[str], after: list[str]) -> Counter[str]:
-    """How much more often each telling line stands afterwards. It may be negative."""
-    growth = telling(after)
-    growth.subtract(telling(before))
+    """How much more often each traceable line stands afterwards. It may be negative."""
+    growth = traceable(after)
+    growth.subtract(traceable(before))
     return growth
 
 
-def is_defined_upstream(patched: TextFile, hunk: Hunk, old: Region, new: Region) -> bool:
+def is_defined_upstream(patched: TextFile, hunk: HunkRange, old: CodeRange, new: CodeRange) -> bool:
     """Whether the hunk only adds imports and definitions, which upstream added somewhere else."""
     # In a function, an import counts only from its own line on.
     if hunk.start != hunk.stop or isinstance(old.node, nodes.Function) or patched.python is None:
@@ -138,7 +138,7 @@ def is_defined_upstream(patched: TextFile, hunk: Hunk, old: Region, new: Region)
     return _bindings(added) <= _bindings(_body(new)) - _bindings(_body(old))
 
 
-def _body(region: Region | None) -> list[ast.stmt]:
+def _body(region: CodeRange | None) -> list[ast.stmt]:
     return region.node.body if region and region.node else []
 
 
@@ -156,7 +156,7 @@ def _bindings(body: Iterable[ast.stmt]) -> set[str]:
 
 
 def lost_variable(
-    patched: TextFile, hunk: Hunk, old: Region, file: TextFile, new: Region
+    patched: TextFile, hunk: HunkRange, old: CodeRange, file: TextFile, new: CodeRange
 ) -> str | None:
     """A variable of the old function that the hunk's new lines read, and the new function lacks."""
     if not isinstance(old.node, nodes.Function) or patched.python is None:

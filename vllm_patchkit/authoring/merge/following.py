@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.merge.homes import Home, Lost, describe
+from vllm_patchkit.authoring.merge.definitions import DefinitionPair, Lost, describe
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
-    Hunk,
-    Region,
+    CodeRange,
+    HunkRange,
     TextFile,
     indent_of,
     is_significant,
@@ -30,7 +30,7 @@ _FEWEST_UNLINKED_LINES = 8
 _LIKE_A_LINE = 0.75
 
 
-class Place(NamedTuple):
+class NewPlace(NamedTuple):
     """Where a hunk's old lines now start. `run` is the old lines that came along."""
 
     file: TextFile
@@ -41,18 +41,18 @@ class Place(NamedTuple):
 
 
 class LineFollower:
-    """Looks for the lines of a hunk, whose definition has become `home`."""
+    """Looks for the lines of a hunk, which lay in the old definition of `pair`."""
 
-    def __init__(self, hunk: Hunk, home: Home, search: Search) -> None:
-        self._base = home.base
+    def __init__(self, hunk: HunkRange, pair: DefinitionPair, search: Search) -> None:
+        self._base = pair.base
         self._hunk = hunk
-        self._scope = home.old
-        self._home = home
+        self._scope = pair.old
+        self._pair = pair
         self._search = search
         self._needed = self._needed_lines()
         self._gone = self._gone_lines()
 
-    def follow(self, new: TextFile | None) -> Place | Lost | None:
+    def follow(self, new: TextFile | None) -> NewPlace | Lost | None:
         """The lines' one new place; or a doubt, or None if they went nowhere.
 
         `new` is the file that the old one has become.
@@ -61,8 +61,8 @@ class LineFollower:
             return None
         places = self._near_places()
         files = [new] if new else []
-        if self._home.file is not new:
-            files.append(self._home.file)
+        if self._pair.file is not new:
+            files.append(self._pair.file)
         if not places and len(self._significant(self._gone)) >= _FEWEST_LINES:
             files += [each for each in self._search.others(self._base.path) if each not in files]
         for file in files:
@@ -81,7 +81,7 @@ class LineFollower:
             return Lost(f"these lines are gone, and {name} has some like them")
         return place
 
-    def _definition_at(self, place: Place) -> Region:
+    def _definition_at(self, place: NewPlace) -> CodeRange:
         shift = place.start - self._hunk.start
         return place.file.around(self._needed.start + shift, self._needed.stop + shift)
 
@@ -105,7 +105,7 @@ class LineFollower:
         """The lines around the hunk that upstream took away. Empty if the hunk's own are left."""
         if not self._needed:
             return range(0)
-        changed = self._home.changed
+        changed = self._pair.changed
 
         def is_gone(line: int) -> bool:
             return line in changed or not is_significant(self._base.stripped[line])
@@ -121,7 +121,7 @@ class LineFollower:
             return range(0)
         return range(start, stop)
 
-    def _matches(self, file: TextFile) -> Iterator[Place]:
+    def _matches(self, file: TextFile) -> Iterator[NewPlace]:
         """Each place that has the needed lines, at any one depth."""
         base, needed = self._base, self._needed
         key = max(needed, key=lambda line: len(base.stripped[line]))
@@ -133,7 +133,7 @@ class LineFollower:
             old, new = _indents(base.lines[key], file.lines[index])
             run = self._run(file, key, index - key, old, new)
             if run.start <= needed.start and needed.stop <= run.stop:
-                yield Place(file, self._hunk.start + index - key, old, new, run)
+                yield NewPlace(file, self._hunk.start + index - key, old, new, run)
 
     def _run(self, file: TextFile, key: int, shift: int, old: str, new: str) -> range:
         """The gone lines around `key` that the file has `shift` lines further on."""
@@ -153,35 +153,35 @@ class LineFollower:
             stop += 1
         return range(start, stop)
 
-    def _near_places(self) -> list[Place]:
+    def _near_places(self) -> list[NewPlace]:
         """The places among the lines that upstream wrote in the same definition."""
-        home = self._home
-        replacing = [hunk for hunk in home.hunks if hunk.touches(self._gone.start, self._gone.stop)]
+        pair = self._pair
+        replacing = [hunk for hunk in pair.hunks if hunk.touches(self._gone.start, self._gone.stop)]
         found = []
-        for place in self._matches(home.file):
+        for place in self._matches(pair.file):
             shift = place.start - self._hunk.start
             significant = self._significant(place.run)
-            if not significant or not all(line + shift in home.added for line in significant):
+            if not significant or not all(line + shift in pair.added for line in significant):
                 continue
             in_place = any(h.new_start <= significant[0] + shift < h.new_stop for h in replacing)
             is_rare = self._base.stripped.count(self._base.stripped[significant[0]]) == 1
-            same_scope = self._definition_at(place) == home.new
+            same_scope = self._definition_at(place) == pair.new
             if len(significant) >= _FEWEST_LINES or (same_scope and (in_place or is_rare)):
                 found.append(place)
         return found
 
-    def _far_places(self, file: TextFile, new: TextFile | None) -> Iterator[Place]:
+    def _far_places(self, file: TextFile, new: TextFile | None) -> Iterator[NewPlace]:
         """The places in other definitions, except those that had the same lines before."""
         for place in self._matches(file):
             if len(self._significant(place.run)) < _FEWEST_LINES:
                 continue
-            home = self._home
-            if file is home.file and home.new.start <= place.start < home.new.stop:
+            pair = self._pair
+            if file is pair.file and pair.new.start <= place.start < pair.new.stop:
                 continue
             if not self._was_there_before(place, new):
                 yield place
 
-    def _was_there_before(self, place: Place, new: TextFile | None) -> bool:
+    def _was_there_before(self, place: NewPlace, new: TextFile | None) -> bool:
         """Whether the place's definition had its own copy of the lines in the old build."""
         before = self._before(place.file, new)
         if before is None:
@@ -200,22 +200,22 @@ class LineFollower:
             return self._base
         return self._search.old(file.path)
 
-    def _has_edited_copy(self, place: Place) -> bool:
+    def _has_edited_copy(self, place: NewPlace) -> bool:
         """Whether upstream also wrote an edited form of a needed line into the old definition."""
-        home = self._home
+        pair = self._pair
         stripped = self._base.stripped
         shift = place.start - self._hunk.start
         needed = [stripped[line] for line in self._significant(self._needed)]
-        for line in home.added:
-            if place.file is home.file and line - shift in place.run:
+        for line in pair.added:
+            if place.file is pair.file and line - shift in place.run:
                 continue
-            text = home.file.stripped[line]
+            text = pair.file.stripped[line]
             if text not in stripped and any(is_like(text, each) for each in needed):
                 return True
         return False
 
     def _was_copied_or_joined(
-        self, place: Place, files: list[TextFile], new: TextFile | None
+        self, place: NewPlace, files: list[TextFile], new: TextFile | None
     ) -> bool:
         """Whether most of the lines now stand more often or less often than they did."""
         stripped = self._base.stripped
@@ -231,18 +231,18 @@ class LineFollower:
         differing = [line for line in lines if growth[line] != 0]
         return 2 * len(differing) > len(lines)
 
-    def _is_linked(self, place: Place, new: TextFile | None) -> bool:
+    def _is_linked(self, place: NewPlace, new: TextFile | None) -> bool:
         """Whether the old place is known to lead to the new one, as by a call."""
         target = self._definition_at(place)
-        home = self._home
+        pair = self._pair
         if not self._base.is_python:
             return place.file is new or len(self._significant(place.run)) >= _FEWEST_UNLINKED_LINES
-        if place.file is home.file and target == home.new:
+        if place.file is pair.file and target == pair.new:
             return True
         if target.name:
-            return target.name[-1] in words(home.file.text_of(home.new))
+            return target.name[-1] in words(pair.file.text_of(pair.new))
         module = re.split(r"[/.]", place.file.path.removesuffix("/__init__.py"))
-        return not words(home.file.text).isdisjoint(set(module[-2:]) - {"py"})
+        return not words(pair.file.text).isdisjoint(set(module[-2:]) - {"py"})
 
 
 def is_like(first: str, second: str) -> bool:

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.merge.text_file import CLOSERS
 from vllm_patchkit.authoring.merge.units import Unit
 from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.python.tokens import CLOSERS
 
 _MOST_PAIRS = 10_000  # Pairing old and new units takes quadratic time.
 _CONTINUATIONS = ("elif", "else", "except", "finally", *CLOSERS)

@@ -1,4 +1,9 @@
-"""Gives each hunk of one patched text file its place in the new build, and its outcome."""
+"""Gives each hunk of one patched text file its place in the new build, and its outcome.
+
+A hunk takes the first of these ways that fits it, each of which has a section below: upstream has
+made it too; its lines have left their definition; or they are still there. A step starts as a
+conflict, and gets another outcome only where a rule says so.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +11,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from vllm_patchkit.authoring.merge import checks
-from vllm_patchkit.authoring.merge.following import LineFollower, Place, is_like
-from vllm_patchkit.authoring.merge.homes import Home, Homes, Lost, describe
+from vllm_patchkit.authoring.merge.definitions import DefinitionPair, Lost, PairFinder, describe
+from vllm_patchkit.authoring.merge.following import LineFollower, NewPlace, is_like
 from vllm_patchkit.authoring.merge.neighbours import merge_units
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
-    Hunk,
-    Region,
+    CodeRange,
+    HunkRange,
     TextFile,
     hunks_between,
     indent_of,
@@ -46,36 +51,46 @@ class Placer:
         self.patched = patched
         self.new = new
         self.hunks = hunks_between(base.lines, patched.lines)
-        self._homes = Homes(base, new, search)
+        self._pairs = PairFinder(base, new, search)
         self._search = search
         self._patch_adds = patch_adds
-        self._doubts: dict[Hunk, str] = {}  # why a hunk has no one place
+        self._doubts: dict[HunkRange, str] = {}  # why a hunk has no one place
 
     def steps(self) -> list[Step]:
         """One step for each hunk, or for several that lie in one change of upstream's."""
         steps = []
-        staying: dict[Home, list[Hunk]] = defaultdict(list)
-        homeless = []
+        staying: dict[DefinitionPair, list[HunkRange]] = defaultdict(list)
+        without_file = []
         for hunk in self.hunks:
             scope = self._scope_of(hunk)
-            found = self._same_in_file(hunk) or self._homes.of(scope)
-            if isinstance(found, Home):
-                found = self._done_upstream(hunk, found) or self._follow(hunk, found) or found
+            found = self._locate(hunk, scope)
             if isinstance(found, Step):
                 steps.append(found)
                 continue
             if isinstance(found, Lost):
                 self._doubts[hunk] = found.doubt or self._describe_loss(scope)
-            if home := self._nearest_home(scope):
-                staying[home].append(hunk)
+            if pair := self._nearest_pair(scope):
+                staying[pair].append(hunk)
             else:
-                homeless.append(hunk)
-        for home, hunks in staying.items():
-            steps += self._in_place(home, hunks)
-        steps += self._without_file(homeless)
+                without_file.append(hunk)
+        for pair, hunks in staying.items():
+            steps += self._in_place(pair, hunks)
+        steps += self._without_file(without_file)
         return sorted(steps, key=lambda step: step.hunks)
 
-    def _scope_of(self, hunk: Hunk) -> Region:
+    def _locate(self, hunk: HunkRange, scope: CodeRange) -> Step | Lost | None:
+        """The step for a hunk of the definition `scope`, if upstream has it or moved its lines.
+
+        It is Lost if the hunk has no one place, and None if its lines are still in the definition.
+        """
+        if step := self._same_in_file(hunk):
+            return step
+        pair = self._pairs.of(scope)
+        if isinstance(pair, Lost):
+            return pair
+        return self._done_upstream(hunk, pair) or self._follow(hunk, pair)
+
+    def _scope_of(self, hunk: HunkRange) -> CodeRange:
         """The innermost definition that holds the hunk's old lines, and its new ones too."""
         lines = self.patched.lines
         depths = [
@@ -95,11 +110,11 @@ class Placer:
                 return each
         return self.base.whole
 
-    def _added(self, hunk: Hunk) -> list[str]:
+    def _added(self, hunk: HunkRange) -> list[str]:
         """The hunk's new lines."""
         return self.patched.lines[hunk.new_start : hunk.new_stop]
 
-    def _step(self, hunks: Sequence[Hunk], start: int, stop: int) -> Step:
+    def _step(self, hunks: Sequence[HunkRange], start: int, stop: int) -> Step:
         """A conflict over these old lines, which has no place in the new build yet."""
         lines = self.base.lines[start:stop]
         for hunk in reversed(hunks):
@@ -108,68 +123,70 @@ class Placer:
         old = Lines(start, self.base.lines[start:stop])
         return Step(path, tuple(hunks), "conflict", "", path, old, lines, Lines(0, []), [])
 
-    def _step_in(self, home: Home, hunks: Sequence[Hunk], start: int, stop: int) -> Step:
-        """A conflict over these old lines, at what they have become in their home."""
+    def _step_in(
+        self, pair: DefinitionPair, hunks: Sequence[HunkRange], start: int, stop: int
+    ) -> Step:
+        """A conflict over these old lines, at what they have become in the new definition."""
         step = self._step(hunks, start, stop)
-        new_start, new_stop = home.new_range(start, stop)
+        new_start, new_stop = pair.new_range(start, stop)
         return step._replace(
             detail=_BOTH_CHANGED,
-            new_file=home.file.path,
-            base=Lines(start, home.indented(step.base.lines)),
-            patched=home.indented(step.patched),
-            new=Lines(new_start, home.file.lines[new_start:new_stop]),
+            new_file=pair.file.path,
+            base=Lines(start, pair.indented(step.base.lines)),
+            patched=pair.indented(step.patched),
+            new=Lines(new_start, pair.file.lines[new_start:new_stop]),
         )
 
     # Hunks that upstream has
 
-    def _same_in_file(self, hunk: Hunk) -> Step | None:
+    def _same_in_file(self, hunk: HunkRange) -> Step | None:
         """The step for a hunk that is one of upstream's own hunks of the file, line for line.
 
         This comes before the search for moved code, since the patch itself may be what moves it.
         """
-        home = self._homes.of(self.base.whole)
-        if not isinstance(home, Home):
+        pair = self._pairs.of(self.base.whole)
+        if not isinstance(pair, DefinitionPair):
             return None
-        other = next(filter(hunk.has_same_old_lines, home.hunks), None)
+        other = next(filter(hunk.has_same_old_lines, pair.hunks), None)
         if other is None:
             return None
-        if home.file.lines[other.new_start : other.new_stop] != self._added(hunk):
+        if pair.file.lines[other.new_start : other.new_stop] != self._added(hunk):
             return None
         ours = self.patched.around(hunk.new_start, hunk.new_stop)
-        if ours.name != home.file.around(other.new_start, other.new_stop).name:
+        if ours.name != pair.file.around(other.new_start, other.new_stop).name:
             return None
-        step = self._step_in(home, [hunk], hunk.start, hunk.stop)
-        if not any(map(str.strip, step.patched)) and self._new_place_of_deleted(step, home):
+        step = self._step_in(pair, [hunk], hunk.start, hunk.stop)
+        if not any(map(str.strip, step.patched)) and self._new_place_of_deleted(step, pair):
             return None
         return step._replace(outcome="upstream", detail="", result=step.new.lines)
 
-    def _done_upstream(self, hunk: Hunk, home: Home) -> Step | None:
+    def _done_upstream(self, hunk: HunkRange, pair: DefinitionPair) -> Step | None:
         """The step for a hunk that upstream has made too, in its place or in another."""
         step = self._step([hunk], hunk.start, hunk.stop)._replace(
-            outcome="upstream", new_file=home.file.path
+            outcome="upstream", new_file=pair.file.path
         )
-        added = home.indented(self._added(hunk))
-        for other in home.hunks:
-            theirs = home.file.lines[other.new_start : other.new_stop]
+        added = pair.indented(self._added(hunk))
+        for other in pair.hunks:
+            theirs = pair.file.lines[other.new_start : other.new_stop]
             if hunk.has_same_old_lines(other) and theirs == added and any(map(str.strip, added)):
                 return step._replace(new=Lines(other.new_start, theirs), result=theirs)
-        if checks.is_defined_upstream(self.patched, hunk, home.old, home.new):
+        if checks.is_defined_upstream(self.patched, hunk, pair.old, pair.new):
             return step._replace(detail="upstream added it too")
         return None
 
-    def _new_place_of_deleted(self, step: Step, home: Home) -> str:
+    def _new_place_of_deleted(self, step: Step, pair: DefinitionPair) -> str:
         """Where upstream has put lines that it took from here and the patch deletes, or ""."""
         deleted = Counter(
             self.base.stripped[line]
             for hunk in step.hunks
             for line in range(hunk.start, hunk.stop)
-            if line in home.changed
+            if line in pair.changed
         )
         deleted -= Counter(line.strip() for line in step.patched)
-        for line in home.added - set(range(step.new.start, step.new.stop)):
-            text = home.file.stripped[line]
+        for line in pair.added - set(range(step.new.start, step.new.stop)):
+            text = pair.file.stripped[line]
             if text in deleted and text not in self._patch_adds and text[:1].isalpha():
-                return describe(home.file, home.file.around(line, line + 1))
+                return describe(pair.file, pair.file.around(line, line + 1))
         # Lines that were changed, not deleted, show by their new form that upstream has the change.
         lines = set(deleted) - self._patch_adds
         lines = {line for line in lines if not any(is_like(line, new) for new in step.patched)}
@@ -177,23 +194,24 @@ class Placer:
 
     # Hunks whose lines have left
 
-    def _describe_loss(self, scope: Region) -> str:
+    def _describe_loss(self, scope: CodeRange) -> str:
+        """Why a definition has no place in the new build, in words."""
         if self.new is None:
             return "upstream deleted the file"
         return f"upstream removed or rewrote {'.'.join(scope.name)}"
 
-    def _nearest_home(self, scope: Region) -> Home | None:
+    def _nearest_pair(self, scope: CodeRange) -> DefinitionPair | None:
         """What the definition has become, or else the innermost one around it that is left."""
-        while isinstance(home := self._homes.of(scope), Lost):
+        while isinstance(pair := self._pairs.of(scope), Lost):
             if not scope.name:
                 return None
             scope = self.base.parent_of(scope)
-        return home
+        return pair
 
-    def _without_file(self, hunks: list[Hunk]) -> Iterator[Step]:
+    def _without_file(self, hunks: list[HunkRange]) -> Iterator[Step]:
         """The conflicts in a file that is gone, each with some lines around it."""
         padded = [
-            Hunk(
+            HunkRange(
                 max(hunk.start - _CONTEXT, 0), min(hunk.stop + _CONTEXT, len(self.base.lines)), 0, 0
             )
             for hunk in hunks
@@ -202,12 +220,12 @@ class Placer:
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
             yield self._step(own, start, stop).refused(self._doubts[own[0]])
 
-    def _follow(self, hunk: Hunk, home: Home) -> Step | Lost | None:
+    def _follow(self, hunk: HunkRange, pair: DefinitionPair) -> Step | Lost | None:
         """The step for a hunk whose lines stand somewhere else now, or None if they do not."""
-        place = LineFollower(hunk, home, self._search).follow(self.new)
-        if not isinstance(place, Place):
+        place = LineFollower(hunk, pair, self._search).follow(self.new)
+        if not isinstance(place, NewPlace):
             return place
-        scope = home.old
+        scope = pair.old
         step = self._step([hunk], hunk.start, hunk.stop)
         stop = place.start + hunk.stop - hunk.start
         target = place.file.owner_of(place.start, stop)
@@ -232,7 +250,7 @@ class Placer:
             step, scope, place.file, target, place.old_indent, place.new_indent, is_followed=True
         )
 
-    def _has_sure_edges(self, hunk: Hunk, place: Place) -> bool:
+    def _has_sure_edges(self, hunk: HunkRange, place: NewPlace) -> bool:
         """Whether the new lines belong to the moved code, and not to what stood beside it."""
         old = [line for line in self.base.lines[hunk.start : hunk.stop] if line.strip()]
         new = [line for line in self._added(hunk) if line.strip()]
@@ -240,14 +258,16 @@ class Placer:
             return True
         if len(old) == len(new) == 1 and indent_of(old[0]) == indent_of(new[0]):
             return True
-        before = any(self.base.stripped[place.run.start : hunk.start])
-        after = any(self.base.stripped[hunk.stop : place.run.stop])
         inner = range(hunk.new_start + 1, hunk.new_stop)
         if self.patched.boundaries and self.patched.boundaries.isdisjoint(inner):
             return indent_of(old[0]) == indent_of(new[0])  # one statement
-        return (before or is_like(old[0], new[0])) and (after or is_like(old[-1], new[-1]))
+        # An edge is sure if the code past it moved too, or its new line is an edit of the old.
+        moved_above = any(self.base.stripped[place.run.start : hunk.start])
+        moved_below = any(self.base.stripped[hunk.stop : place.run.stop])
+        is_top_sure = moved_above or is_like(old[0], new[0])
+        return is_top_sure and (moved_below or is_like(old[-1], new[-1]))
 
-    def _describe_move(self, old: Region, file: TextFile, new: Region) -> str:
+    def _describe_move(self, old: CodeRange, file: TextFile, new: CodeRange) -> str:
         """Where upstream has moved code to, in words; "" if it is in the same definition."""
         name = ".".join(new.name)
         if file.path != self.base.path:
@@ -261,9 +281,9 @@ class Placer:
     def _checked(
         self,
         step: Step,
-        old: Region,
+        old: CodeRange,
         file: TextFile,
-        new: Region,
+        new: CodeRange,
         lost: str,
         gained: str,
         *,
@@ -284,7 +304,7 @@ class Placer:
                 return step.refused(detail)
         return step
 
-    def _indent_fault(self, hunk: Hunk, lost: str) -> str:
+    def _indent_fault(self, hunk: HunkRange, lost: str) -> str:
         """Why the hunk's new lines cannot take another indent in place of `lost`, or ""."""
         if not self.patched.string_lines.isdisjoint(range(hunk.new_start, hunk.new_stop)):
             return "a string would change"
@@ -292,8 +312,11 @@ class Placer:
             return "the patch leaves the block"
         return ""
 
-    def _is_moved_by_patch(self, hunk: Hunk, counts_indent: bool) -> bool:
-        """Whether the patch puts most of the hunk's old lines elsewhere, or at another depth."""
+    def _is_moved_by_patch(self, hunk: HunkRange, counts_indent: bool) -> bool:
+        """Whether the patch puts most of the hunk's old lines elsewhere.
+
+        With `counts_indent`, the same place at another depth is elsewhere too.
+        """
         old = Counter(self.base.lines[hunk.start : hunk.stop]) - Counter(self._added(hunk))
         lines = {line.strip() for line in old if is_significant(line)}
         moved = lines & self._patch_adds
@@ -303,114 +326,127 @@ class Placer:
 
     # Hunks whose lines are still in their definition
 
-    def _in_place(self, home: Home, hunks: list[Hunk]) -> Iterator[Step]:
+    def _in_place(self, pair: DefinitionPair, hunks: list[HunkRange]) -> Iterator[Step]:
         """The steps for the hunks of one definition."""
-        for start, stop in self._stretches(home, hunks):
+        for start, stop in self._stretches(pair, hunks):
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
-            step = self._step_in(home, own, start, stop)
+            step = self._step_in(pair, own, start, stop)
             if doubts := [self._doubts[hunk] for hunk in own if hunk in self._doubts]:
                 step = step.refused(doubts[0])
-            elif any(other.touches(start, stop) for other in home.hunks):
-                step = self._beside_upstream(step, home)
+            elif any(other.touches(start, stop) for other in pair.hunks):
+                step = self._touching_upstream(step, pair)
             else:
-                step = self._apart_from_upstream(step, home)
-            if step.outcome in ("unchanged", "merged") and self._is_ambiguous(step, home):
+                step = self._apart_from_upstream(step, pair)
+            if step.outcome in ("unchanged", "merged") and self._is_ambiguous(step, pair):
                 step = step.refused("upstream has added lines like these, and may have moved them")
-            yield self._after_move(step, home)
+            yield self._after_move(step, pair)
 
-    def _is_ambiguous(self, step: Step, home: Home) -> bool:
+    def _is_ambiguous(self, step: Step, pair: DefinitionPair) -> bool:
         """Whether upstream wrote lines into the definition that the step may be meant for too."""
-        changed = checks.telling(step.base.lines) - checks.telling(step.patched)
-        before = checks.telling(self.base.lines[home.old.start : home.old.stop])
-        after = checks.telling(home.file.lines[home.new.start : home.new.stop])
-        return bool(home.old.name and changed) and all(after[n] > before[n] for n in changed)
+        changed = checks.traceable(step.base.lines) - checks.traceable(step.patched)
+        before = checks.traceable(self.base.lines[pair.old.start : pair.old.stop])
+        after = checks.traceable(pair.file.lines[pair.new.start : pair.new.stop])
+        return bool(pair.old.name and changed) and all(after[n] > before[n] for n in changed)
 
-    def _after_move(self, step: Step, home: Home) -> Step:
+    def _after_move(self, step: Step, pair: DefinitionPair) -> Step:
         """The step, allowing for upstream's move or new indent of its whole definition."""
-        old, new = home.old, home.new
-        move = self._describe_move(old, home.file, new)
+        old, new = pair.old, pair.new
+        move = self._describe_move(old, pair.file, new)
         if step.outcome not in ("unchanged", "merged"):
             return step._replace(detail="; ".join(filter(None, [move, step.detail])))
         if move:
             step = step._replace(outcome="merged", detail=move)
         elif step.outcome == "unchanged" and old.indent != new.indent:
             step = step._replace(outcome="merged", detail="upstream indented it anew")
-        if place := self._homes.new_place_of_body(home):
+        if place := self._pairs.new_place_of_body(pair):
             detail = f"upstream moved the body to {place}, which may need the change too"
             return step._replace(outcome="conflict", detail=detail)
         if step.outcome == "merged":
-            return self._checked(step, old, home.file, new, old.indent, new.indent)
+            return self._checked(step, old, pair.file, new, old.indent, new.indent)
         return step
 
-    def _stretches(self, home: Home, hunks: list[Hunk]) -> list[tuple[int, int]]:
+    def _stretches(self, pair: DefinitionPair, hunks: list[HunkRange]) -> list[tuple[int, int]]:
         """The old lines of each step: a hunk, or the whole units in which both sides meet."""
         stretches: list[tuple[int, int]] = []
         for hunk in hunks:
             if stretches and hunk.start <= stretches[-1][1]:
                 continue
-            start, stop = _widened(hunk.start, hunk.stop, home.hunks + hunks)
-            if any(other.touches(start, stop) for other in home.hunks):
-                start, stop = self._whole_units(home, hunks, start, stop)
+            start, stop = _widened(hunk.start, hunk.stop, pair.hunks + hunks)
+            if any(other.touches(start, stop) for other in pair.hunks):
+                start, stop = self._whole_units(pair, hunks, start, stop)
             while stretches and start <= stretches[-1][1]:
                 start = min(start, stretches.pop()[0])
             stretches.append((start, stop))
         return stretches
 
-    def _whole_units(self, home: Home, hunks: list[Hunk], start: int, stop: int) -> tuple[int, int]:
+    def _whole_units(
+        self, pair: DefinitionPair, hunks: list[HunkRange], start: int, stop: int
+    ) -> tuple[int, int]:
         """The old lines, widened until they start and end between units in both builds."""
-        old, new = self.base.boundaries, home.file.boundaries
+        old, new = self.base.boundaries, pair.file.boundaries
         if not old or not new:
             return start, stop
         while True:
-            new_start, new_stop = home.new_range(start, stop)
-            if (start not in old or new_start not in new) and start > home.old.start:
+            new_start, new_stop = pair.new_range(start, stop)
+            if (start not in old or new_start not in new) and start > pair.old.start:
                 start -= 1
-            elif (stop not in old or new_stop not in new) and stop < home.old.stop:
+            elif (stop not in old or new_stop not in new) and stop < pair.old.stop:
                 stop += 1
             else:
                 return start, stop
-            start, stop = _widened(start, stop, home.hunks + hunks)
+            start, stop = _widened(start, stop, pair.hunks + hunks)
 
-    def _apart_from_upstream(self, step: Step, home: Home) -> Step:
+    def _apart_from_upstream(self, step: Step, pair: DefinitionPair) -> Step:
         """The step for a hunk with an unchanged line on each side."""
         start, stop = step.base.start, step.base.stop
-        near = any(hunk.touches(start - _CONTEXT + 1, stop + _CONTEXT - 1) for hunk in home.hunks)
+        near = any(hunk.touches(start - _CONTEXT + 1, stop + _CONTEXT - 1) for hunk in pair.hunks)
         if not near:
             return step._replace(outcome="unchanged", detail="", result=step.patched)
-        first = max([hunk.stop for hunk in home.hunks if hunk.stop < start], default=None)
-        last = min([hunk.start for hunk in home.hunks if hunk.start > stop], default=None)
-        is_between = first is not None and last is not None
-        if is_between and not any(map(is_significant, self.base.stripped[first:last])):
-            return step._replace(detail="upstream rewrote the lines around it")
-        if self._has_other_neighbours(step, home):
+        if self._is_within_rewritten_code(step, pair):
+            return step.refused("upstream rewrote the lines around it")
+        if self._has_other_neighbours(step, pair):
             return step.refused("upstream has other statements where the patch adds its own")
-        shift = len(home.new.indent) - len(home.old.indent)
-        depth = max(next_depth(self.base.lines, stop) + shift, next_depth(step.patched, 0))
-        if step.patched and next_depth(home.file.lines, step.new.stop) > depth + 1:
+        if self._is_followed_by_deeper_lines(step, pair):
             return step.refused("upstream's new lines would become part of the patch's")
         detail = "upstream changed lines near it"
         return step._replace(outcome="merged", detail=detail, result=step.patched)
 
-    def _has_other_neighbours(self, step: Step, home: Home) -> bool:
+    def _is_within_rewritten_code(self, step: Step, pair: DefinitionPair) -> bool:
+        """Whether upstream changed lines above and below it, and kept none that says much."""
+        above = [hunk.stop for hunk in pair.hunks if hunk.stop < step.base.start]
+        below = [hunk.start for hunk in pair.hunks if hunk.start > step.base.stop]
+        if not above or not below:
+            return False
+        return not any(map(is_significant, self.base.stripped[max(above) : min(below)]))
+
+    def _is_followed_by_deeper_lines(self, step: Step, pair: DefinitionPair) -> bool:
+        """Whether upstream's next line is deeper than both the old one and the patch's lines."""
+        shift = len(pair.new.indent) - len(pair.old.indent)
+        depth = max(
+            next_depth(self.base.lines, step.base.stop) + shift, next_depth(step.patched, 0)
+        )
+        return bool(step.patched) and next_depth(pair.file.lines, step.new.stop) > depth + 1
+
+    def _has_other_neighbours(self, step: Step, pair: DefinitionPair) -> bool:
         """Whether new lines of a function would stand between other statements than they did.
 
         The unchanged line beside them may be no more than a blank line or a closing bracket.
         """
         is_insertion = not any(map(is_significant, step.base.lines))
-        if not is_insertion or not isinstance(home.old.node, Function):
+        if not is_insertion or not isinstance(pair.old.node, Function):
             return False
-        old = self.base.statements_around(home.old, step.base.start)
-        new = home.file.statements_around(home.new, step.new.start)
+        old = self.base.statements_around(pair.old, step.base.start)
+        new = pair.file.statements_around(pair.new, step.new.start)
         return not all(map(is_like, old, new))
 
-    def _beside_upstream(self, step: Step, home: Home) -> Step:
+    def _touching_upstream(self, step: Step, pair: DefinitionPair) -> Step:
         """The step for hunks that touch or overlap a change of upstream's."""
         result: list[str] | None = step.new.lines
-        if not self._has_same_code(step, home):
-            result = self._merge_units(step, home)
+        if not self._has_same_code(step, pair):
+            result = self._merge_units(step, pair)
         if result is None:
             return step
-        if place := self._new_place_of_deleted(step, home):
+        if place := self._new_place_of_deleted(step, pair):
             return step.refused(f"the patch deletes lines that upstream moved to {place}")
         if result == step.new.lines:
             return step._replace(outcome="upstream", detail="", result=result)
@@ -422,32 +458,32 @@ class Placer:
             detail = "upstream has a part of it"
         return step._replace(outcome="merged", detail=detail, result=result)
 
-    def _has_same_code(self, step: Step, home: Home) -> bool:
+    def _has_same_code(self, step: Step, pair: DefinitionPair) -> bool:
         """Whether upstream has made the step's change, though perhaps in another layout."""
         if step.patched == step.new.lines:
             return True
         new = step.new
-        with_ours = home.file.with_lines(new.start, new.stop, step.patched)
-        if not with_ours.has_same_code(home.file):
+        with_ours = pair.file.with_lines(new.start, new.stop, step.patched)
+        if not with_ours.has_same_code(pair.file):
             return False
-        return not home.file.with_lines(new.start, new.stop, step.base.lines).has_same_code(
-            with_ours
-        )
+        # A change of comments alone leaves the same code, whether upstream has it or not.
+        with_old = pair.file.with_lines(new.start, new.stop, step.base.lines)
+        return not with_old.has_same_code(with_ours)
 
-    def _merge_units(self, step: Step, home: Home) -> list[str] | None:
+    def _merge_units(self, step: Step, pair: DefinitionPair) -> list[str] | None:
         """The step's lines, merged unit by unit. None for a conflict."""
         first = step.hunks[0]
         base = units_of(self.base, *step.base)
         patched = units_of(
             self.patched, step.base.start + first.new_start - first.start, step.patched
         )
-        new = units_of(home.file, *step.new)
+        new = units_of(pair.file, *step.new)
         if base is None or patched is None or new is None:
             return None
         return merge_units(base, patched, new)
 
 
-def _widened(start: int, stop: int, hunks: list[Hunk]) -> tuple[int, int]:
+def _widened(start: int, stop: int, hunks: list[HunkRange]) -> tuple[int, int]:
     """The old lines, with those of each hunk that touches them, or touches such a hunk."""
     while True:
         before = start, stop

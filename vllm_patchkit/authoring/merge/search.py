@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from vllm_patchkit.authoring.merge.checks import telling
+from vllm_patchkit.authoring.merge.checks import traceable
 from vllm_patchkit.authoring.merge.text_file import TextFile, likeness
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import package_of
@@ -66,7 +66,7 @@ class Search:
 
         It decides whether deleted code is really gone, so it reads every file that has changed.
         """
-        lines = set(telling(lines))
+        lines = set(traceable(lines))
         if not lines:
             return ""
         if new:

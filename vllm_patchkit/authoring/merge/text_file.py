@@ -1,4 +1,4 @@
-"""A text file as lines and regions, and the hunks between two texts.
+"""A text file as lines and definitions, and the hunks between two texts.
 
 A line is counted from 0 here, and only LF ends one, as in git. What is known of Python comes from
 the file's `Source`.
@@ -18,16 +18,15 @@ from typing import NamedTuple
 from vllm_patchkit.edits.diff.comparing import get_opcodes
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.source import Source, parsed
+from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS
 
-OPENERS = ("(", "[", "{")
-CLOSERS = (")", "]", "}")
 # A line with fewer letters and digits than this, such as `else:` or `)`, identifies no code.
 _FEWEST_LETTERS = 7
 
 Name = tuple[str, ...]
 
 
-class Hunk(NamedTuple):
+class HunkRange(NamedTuple):
     """The lines from `start` to `stop` become those from `new_start` to `new_stop`."""
 
     start: int
@@ -35,7 +34,7 @@ class Hunk(NamedTuple):
     new_start: int
     new_stop: int
 
-    def has_same_old_lines(self, other: Hunk) -> bool:
+    def has_same_old_lines(self, other: HunkRange) -> bool:
         return (self.start, self.stop) == (other.start, other.stop)
 
     def touches(self, start: int, stop: int) -> bool:
@@ -43,7 +42,7 @@ class Hunk(NamedTuple):
         return self.start <= stop and start <= self.stop
 
 
-class Region(NamedTuple):
+class CodeRange(NamedTuple):
     """The lines of a class or function, with its decorators; or, with no name, of a whole file."""
 
     name: Name
@@ -84,8 +83,8 @@ class TextFile:
         return parsed(self.path, self.data)
 
     @cached_property
-    def whole(self) -> Region:
-        return Region((), 0, len(self.lines), "", self.python.tree if self.python else None)
+    def whole(self) -> CodeRange:
+        return CodeRange((), 0, len(self.lines), "", self.python.tree if self.python else None)
 
     def has_same_code(self, other: TextFile) -> bool:
         """Whether the two are equal, or are Python that differs in layout and comments alone."""
@@ -103,22 +102,20 @@ class TextFile:
         return [line.strip() for line in self.lines]
 
     @cached_property
-    def all_definitions(self) -> list[Region]:
+    def all_definitions(self) -> list[CodeRange]:
         """Every class and function, each before those that it holds."""
         source = self.python
         if source is None:
             return []
         found = []
-        for node in nodes.all_clauses(source.tree):
-            if isinstance(node, nodes.Definition):
-                outer = scope.enclosing(source, node)
-                name = (*scope.path_of(outer), node.name) if outer else (node.name,)
-                start, stop = source.first_line(node) - 1, source.last_line(node)
-                found.append(Region(name, start, stop, source.indent(node.lineno), node))
+        for path, node in scope.all_definitions(source.tree):
+            start, stop = source.first_line(node) - 1, source.last_line(node)
+            name = tuple(scope.path_of(path))
+            found.append(CodeRange(name, start, stop, source.indent(node.lineno), node))
         return found
 
     @cached_property
-    def definitions(self) -> dict[Name, Region]:
+    def definitions(self) -> dict[Name, CodeRange]:
         """The whole file, and the definitions whose name is theirs alone."""
         counts = Counter(each.name for each in self.all_definitions)
         found = {self.whole.name: self.whole}
@@ -131,25 +128,25 @@ class TextFile:
         """Whether it has a definition of this name, or several."""
         return any(each.name == name for each in self.all_definitions)
 
-    def around(self, start: int, stop: int) -> Region:
+    def around(self, start: int, stop: int) -> CodeRange:
         """The innermost definition that holds these lines."""
         holding = [each for each in self.definitions.values() if each.holds(start, stop)]
         return holding[-1]
 
-    def owner_of(self, start: int, stop: int) -> Region:
+    def owner_of(self, start: int, stop: int) -> CodeRange:
         """Like `around`, but an insertion belongs with the line before it."""
         if start == stop:
             return self.around(max(start - 1, 0), stop)
         return self.around(start, stop)
 
-    def parent_of(self, definition: Region) -> Region:
+    def parent_of(self, definition: CodeRange) -> CodeRange:
         """The class or function that holds a definition, or else the whole file."""
         return self.definitions[definition.name[:-1]]
 
-    def text_of(self, definition: Region) -> str:
+    def text_of(self, definition: CodeRange) -> str:
         return "".join(self.lines[definition.start : definition.stop])
 
-    def significant_lines(self, definition: Region | None = None) -> Counter[str]:
+    def significant_lines(self, definition: CodeRange | None = None) -> Counter[str]:
         """The lines by which a definition, or else the whole file, can be recognised."""
         lines = self.stripped[definition.start : definition.stop] if definition else self.stripped
         return Counter(filter(is_significant, lines))
@@ -189,9 +186,9 @@ class TextFile:
             {source.line(each) - 1 for each in nodes.all_clauses(source.tree)} if source else set()
         )
 
-    def statements_around(self, region: Region, line: int) -> tuple[str, str]:
-        """The first lines of the region's last statement above a line, and of its next one."""
-        starts = sorted(self.statement_lines.intersection(range(region.start, region.stop)))
+    def statements_around(self, within: CodeRange, line: int) -> tuple[str, str]:
+        """The first lines of the last statement above a line, and of the next, `within` a range."""
+        starts = sorted(self.statement_lines.intersection(range(within.start, within.stop)))
         above = [self.stripped[start] for start in starts if start < line]
         below = [self.stripped[start] for start in starts if start >= line]
         return "".join(above[-1:]), "".join(below[:1])
@@ -256,9 +253,9 @@ def reindent(lines: Iterable[str], old: str, new: str) -> list[str]:
     return result
 
 
-def hunks_between(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+def hunks_between(old: Sequence[str], new: Sequence[str]) -> list[HunkRange]:
     """The changes from `old` to `new`, with at least one unchanged line between any two."""
-    found = [Hunk(*opcode[1:]) for opcode in get_opcodes(old, new) if opcode.kind != "equal"]
+    found = [HunkRange(*opcode[1:]) for opcode in get_opcodes(old, new) if opcode.kind != "equal"]
     for index, hunk in enumerate(found):
         first, last = 0, len(old)
         if index > 0:
@@ -272,7 +269,7 @@ def hunks_between(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
             step = _best_slide(old, hunk.start, hunk.stop, steps)
         else:
             continue
-        found[index] = Hunk(*(number + step for number in hunk))
+        found[index] = HunkRange(*(number + step for number in hunk))
     return found
 
 

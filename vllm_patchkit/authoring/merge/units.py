@@ -6,7 +6,8 @@ import keyword
 from itertools import pairwise
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.merge.text_file import OPENERS, TextFile, indent_of
+from vllm_patchkit.authoring.merge.text_file import TextFile, indent_of
+from vllm_patchkit.edits.python.tokens import OPENERS
 
 
 class Unit(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.merge.text_file import Hunk
+from vllm_patchkit.authoring.merge.text_file import HunkRange
 from vllm_patchkit.runtime.files import File
 
 
-class Change(NamedTuple):
+class MergedChange(NamedTuple):
     """One of the patch's own changes, and what became of it."""
 
     file: str
@@ -24,7 +24,7 @@ class Merge(NamedTuple):
     """The files that differ from the new build afterwards, and the outcome of each change."""
 
     files: dict[str, File | None]
-    changes: tuple[Change, ...]
+    changes: tuple[MergedChange, ...]
 
 
 class Lines(NamedTuple):
@@ -42,7 +42,7 @@ class Step(NamedTuple):
     """What is done to one stretch of a file of the new build, for some hunks of the patch."""
 
     file: str  # in the old build
-    hunks: tuple[Hunk, ...]
+    hunks: tuple[HunkRange, ...]
     outcome: str
     detail: str
     new_file: str

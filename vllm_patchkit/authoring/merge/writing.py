@@ -8,7 +8,7 @@ from difflib import unified_diff
 from vllm_patchkit.authoring.merge import checks
 from vllm_patchkit.authoring.merge.git import LABELS, merge_text
 from vllm_patchkit.authoring.merge.text_file import TextFile, encode
-from vllm_patchkit.authoring.merge.values import Change, Lines, Step
+from vllm_patchkit.authoring.merge.values import Lines, MergedChange, Step
 
 _MOST_DIFF_LINES = 40
 _MOST_SUSPECTS = 30  # finding the step that breaks a file compiles the file once for each step
@@ -69,7 +69,7 @@ def compared_with_git(
     return _refuse(steps, steps, "the lines repeat, so that the change fits in more than one way")
 
 
-def changes_of(step: Step) -> Iterator[Change]:
+def changes_of(step: Step) -> Iterator[MergedChange]:
     """One change for each hunk of the step."""
     patch_diff = upstream_diff = ""
     if step.outcome == "conflict":
@@ -77,7 +77,7 @@ def changes_of(step: Step) -> Iterator[Change]:
         upstream_diff = _short_diff(step.base, step.new)
     for hunk in step.hunks:
         line = hunk.start + 1
-        yield Change(
+        yield MergedChange(
             step.file, line, step.outcome, step.detail, step.new_file, patch_diff, upstream_diff
         )
 

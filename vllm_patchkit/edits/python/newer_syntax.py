@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
-from vllm_patchkit.edits.python.tokens import Token, tokens
+from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS, Token, tokens
 
 _MOST_CHARACTERS = 1_000_000  # of a file that is searched for newer syntax
 _LONGEST_F_STRING = 400  # libcst is given no more, since deep nesting overflows its stack
@@ -81,9 +81,9 @@ def _outer_signs(code: list[Token], start: int, until: str) -> list[str]:
     for token in code[start : start + 200]:
         if depth == 0 and token.text == until:
             break
-        if token.text in ("(", "[", "{"):
+        if token.text in OPENERS:
             depth += 1
-        elif token.text in (")", "]", "}"):
+        elif token.text in CLOSERS:
             depth -= 1
         elif depth == 0:
             found.append(token.text)

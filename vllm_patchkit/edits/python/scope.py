@@ -56,18 +56,18 @@ def enclosing(source: Source, clause: ast.AST) -> str | None:
     return ".".join(names) or None
 
 
-def _paths(scope: Scope, prefix: str = "") -> Iterator[tuple[str, nodes.Definition]]:
+def all_definitions(scope: Scope, prefix: str = "") -> Iterator[tuple[str, nodes.Definition]]:
     """Each definition at any depth, with its path."""
     for node in _definitions(scope):
         yield prefix + node.name, node
-        yield from _paths(node, f"{prefix}{node.name}.")
+        yield from all_definitions(node, f"{prefix}{node.name}.")
 
 
 def _missing(source: Source, inside: str) -> RefusalError:
     """The error for a path that is not defined, with the nearest one that is."""
     from difflib import get_close_matches
 
-    paths = dict(_paths(source.tree))
+    paths = dict(all_definitions(source.tree))
     message = f"`inside` names `{inside}`, which is not defined in this file"
     deeper = [path for path in paths if path.endswith(f".{inside}")]
     nearest = deeper or get_close_matches(inside, paths, n=1, cutoff=0.5)

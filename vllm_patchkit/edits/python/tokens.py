@@ -9,6 +9,9 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
+OPENERS = ("(", "[", "{")
+CLOSERS = (")", "]", "}")
+
 
 class Token(NamedTuple):
     """A token, with its offsets in the text. `kind` is a name such as "NAME" or "COMMENT"."""

@@ -6,6 +6,9 @@ does not show that upstream has replaced the anchor with it. A result is proof o
 there by chance. docs/rewrites.md has the rules with examples.
 
 The result of an addition holds its anchor, and is in doubt only if it may be the anchor's sibling.
+
+Throughout, `find` is the pattern of the old code, or *anchor*, and `code` that of the new. `others`
+are the nodes of the searched scopes outside the results: what the anchor may have become instead.
 """
 
 from __future__ import annotations
@@ -97,6 +100,7 @@ def _undeleted(find: Pattern, code: Pattern, others: list[ast.AST]) -> ast.stmt 
     """
     old, new = find.statements, code.statements
     deleted = []
+    # An end is deleted if the new code has one of the other old statements at that end.
     for edge, rest in ((0, old[1:]), (-1, old[:-1])):
         if not nodes.same(old[edge], new[edge]) and any(nodes.same(new[edge], s) for s in rest):
             deleted.append(old[edge])
@@ -147,12 +151,14 @@ def _is_like(other: ast.expr, result: ast.expr, source: Source) -> bool:
     if targets[0] and nodes.same(*targets):
         return True
     theirs, ours = _entries(other), _entries(result)
-    if not theirs or 3 * len(theirs & ours) < 2 * len(theirs) or len(ours - theirs) > 1:
+    shares_two_thirds = bool(theirs) and 3 * len(theirs & ours) >= 2 * len(theirs)
+    if not shares_two_thirds or len(ours - theirs) > 1:
         return False
     return type(source.parents[other]) is type(source.parents[result])
 
 
 def _entries(container: ast.expr) -> set[object]:
+    """The arguments or items, in a form to compare."""
     return set(map(nodes.fingerprint, entries_of(container)))
 
 
@@ -164,12 +170,11 @@ def _why_it_is_not_distinctive(
     locating = _locating_statements(find, code)
     leftovers = nodes.descendants(new for old, new in replaced if _is_part_of(new, old))
     reason = _why_no_name_places_it(find, locating, others, leftovers)
-    if reason is None:
-        reason = _why_the_old_value_remains(replaced, others)
-    if reason is None:
-        return None
-    if _words(locating).total() < _MIN_WORDS_OF_LONG_RESULT:
+    reason = reason or _why_the_old_value_remains(replaced, others)
+    is_long = _words(locating).total() >= _MIN_WORDS_OF_LONG_RESULT
+    if reason is None or not is_long:
         return reason
+    # A long result is not there by chance, unless other code is much like it.
     if similar := _look_alike(find, code, result, others):
         return _look_alike_reason(similar)
     return None
@@ -244,7 +249,7 @@ def _why_it_may_be_a_default(
             found = _assignments_like(target, [module])
         else:
             found = [line for line in _assignments_like(target, scopes) if line >= result.line]
-        if len(found) > len(written):
+        if len(found) > len(written):  # the file assigns it more often than the new code does
             lines = ", ".join(map(str, found))
             return f"may only be a default, since lines {lines} all assign `{name}`"
     return None
@@ -387,7 +392,7 @@ def _mentions(every_node: Iterable[ast.AST]) -> dict[_Mention, int]:
     lines: dict[_Mention, int] = {}
     for node in every_node:
         if node in owners:
-            continue
+            continue  # the `a.b` of `a.b.c`
         if mention := _mention(node, is_called=node in called):
             line = getattr(node, "lineno", 0)
             lines[mention] = min(line, lines.get(mention, line))
@@ -460,6 +465,7 @@ def _look_alike(
     kept = _words(find.statements) & _words(code.statements)
     if len(result.nodes) > 1 or not kept:
         return None
+    # A whole function or block has all of those words, and is nothing like the result.
     largest = 2 * max(_words(find.statements).total(), _words(result.nodes).total())
     for node in others:
         if isinstance(node, ast.stmt | ast.expr) and type(node) is type(result.nodes[0]):

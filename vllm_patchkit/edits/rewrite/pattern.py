@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.refusal import RefusalError
-from vllm_patchkit.edits.python.tokens import Token, tokens
+from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS, Token, code_tokens, tokens
 
 LONGEST_PATTERN = 100_000
 DEEPEST_PATTERN = 60
@@ -114,27 +114,13 @@ def _dedented(text: str) -> str:
     margin = first[: len(first) - len(first.lstrip(" \t"))]
     if not margin:
         return text.strip()
-    strings = _multiline_strings(text)
+    multiline = [token for token in code_tokens(text) if "\n" in token.text]
     offset = 0
     for number, line in enumerate(lines):
-        if not any(offset in string for string in strings):
+        if not any(string.start < offset < string.end for string in multiline):
             lines[number] = line.removeprefix(margin)
         offset += len(line)
     return "".join(lines).strip()
-
-
-def _multiline_strings(text: str) -> list[range]:
-    """The offsets within each string that has several lines."""
-    strings = []
-    open_starts = []
-    for token in tokens(text):
-        if token.kind == "STRING":
-            strings.append(range(token.start + 1, token.end))
-        elif token.kind.endswith("STRING_START"):
-            open_starts.append(token.start)
-        elif token.kind.endswith("STRING_END"):
-            strings.append(range(open_starts.pop() + 1, token.end))
-    return [string for string in strings if "\n" in text[string.start : string.stop]]
 
 
 # Captures
@@ -183,12 +169,12 @@ class _Brackets:
         self._levels: list[tuple[str, list[int]]] = []
         stack: list[tuple[str, list[int]]] = [("", [])]
         for index, sign in enumerate(self._signs):
-            if sign in (")", "]", "}") and len(stack) > 1:
+            if sign in CLOSERS and len(stack) > 1:
                 stack.pop()
             _, inner = stack[-1]
             inner.append(index)
             self._levels.append(stack[-1])
-            if sign in ("(", "[", "{"):
+            if sign in OPENERS:
                 stack.append((sign, []))
 
     def run_form(self, index: int) -> str:
@@ -246,12 +232,12 @@ def run_name(node: object) -> str | None:
 class Margins(NamedTuple):
     """What a TOML value writes around its code.
 
-    `above` and `below` are stripped lines, and `beside` is the comment on the code's last line.
+    `above` and `below` are stripped lines, and `inline` is the comment on the code's last line.
     The two counts are of the blank lines at the value's very start and end.
     """
 
     above: list[str]
-    beside: str
+    inline: str
     below: list[str]
     blank_above: int
     blank_below: int
@@ -266,11 +252,11 @@ def margins_of(raw: str) -> Margins:
     if not code:
         return Margins([], "", [], 0, 0)
     above = [line.strip() for line in text[: code[0].start].split("\n")[:-1]]
-    beside, *below = (line.strip() for line in text[code[-1].end :].split("\n"))
+    inline, *below = (line.strip() for line in text[code[-1].end :].split("\n"))
     if below and not below[-1]:
         below.pop()
     space_above = text.removesuffix(text.lstrip())
     space_below = text.removeprefix(text.rstrip())
     blank_above = space_above.count("\n")
     blank_below = max(space_below.count("\n") - 1, 0)
-    return Margins(above, beside, below, blank_above, blank_below)
+    return Margins(above, inline, below, blank_above, blank_below)

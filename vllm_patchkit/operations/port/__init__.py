@@ -45,7 +45,7 @@ from vllm_patchkit.runtime.store.baseline import Baseline
 
 __all__ = ["Port", "PortedPatch", "continue_port", "port"]
 
-_DEFAULT_REASON = "upstream has mended this in its own way"
+_DEFAULT_REASON = "upstream has fixed this in its own way"
 
 
 def port(
@@ -79,7 +79,7 @@ def continue_port(
     options: Options | None = None,
     progress: Progress = silent,
 ) -> Port:
-    """Takes up the conflicts that `port` or `new` has left in `work`, now that they are mended.
+    """Takes up the conflicts that `port` or `new` has left in `work`, once they are resolved.
 
     It keeps the first run's options. `options` may repeat them, and must not differ.
     """

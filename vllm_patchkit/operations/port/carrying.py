@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.authoring.drafting import draft_edits, wrong_paths
-from vllm_patchkit.authoring.merge import Change
+from vllm_patchkit.authoring.merge import MergedChange
 from vllm_patchkit.authoring.work_folder import Work
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.diff.writing import git_diff
@@ -41,7 +41,7 @@ class Carrier:
         self.results: dict[str, PortedPatch] = {}
         # By id, the digest of the edits that its variant or its files in `work` were merged from.
         self.edits_digests: dict[str, str] = dict(work.task.get("edits", {}))
-        self._mended: set[str] = set()  # the ids of those that a person has mended
+        self._resolved: set[str] = set()  # the ids of those that a person has resolved
 
     def carry_all(self, patches: Sequence[Patch], fixed: Mapping[str, str]) -> None:
         """Carries the patches. `fixed` has the user's reasons why the new build can drop some."""
@@ -87,9 +87,9 @@ class Carrier:
             result = self._outdated_conflict(trial)
         elif waits_for:
             message = f"requires {waits_for[0]}, which has a conflict"
-            result = _plain_conflict(patch, message, "mend that one")
+            result = _plain_conflict(patch, message, "resolve that one")
         elif self.work.has_files_of(patch.id):
-            result = self._as_mended(trial)
+            result = self._as_resolved(trial)
         else:
             result = self._without_merging(trial) or self._by_merging(trial)
             if patch.id in self.revisions or self.work.has_files_of(patch.id):
@@ -120,7 +120,7 @@ class Carrier:
             self.results[clash.id] = PortedPatch(
                 clash.id, CONFLICT, detail, problems=clash.problems
             )
-            if clash.id not in self._mended:  # A person's work is kept.
+            if clash.id not in self._resolved:  # A person's work is kept.
                 self.revisions.pop(clash.id, None)
 
     def _is_outdated(self, trial: Trial) -> bool:
@@ -152,7 +152,7 @@ class Carrier:
         fits = on_new.state in _FITS and not self._may_undo_upstream(trial, trial.new_number)
         if not fits and new_has_variant and trial.reviser.would_drop_a_variant():
             message = f"has a variant for {trial.new_form.variant} already, which does not fit"
-            own = Problem(message, "mend that variant, or delete it and port again")
+            own = Problem(message, "correct that variant, or delete it and port again")
             return _conflict(patch, message, [own, *on_new.problems])
         # A build that is in use keeps the form that works there.
         is_settled = fits and (new_has_variant or patch.id in self.new.selected)
@@ -222,7 +222,7 @@ class Carrier:
         if result.outcome == CONFLICT:
             if holder := self.work.holder_of(files):
                 message = f"has a conflict in a file where {holder} has one too"
-                remedy = f"mend {holder}, and run {self.work.next_command}"
+                remedy = f"resolve that of {holder}, and run {self.work.next_command}"
                 return _plain_conflict(patch, message, remedy)
             self.work.leave(patch.id, files, conflicted, trial.new_tree)
         return result
@@ -242,21 +242,21 @@ class Carrier:
             detail = "the new build lacks a file that it changes"
         return _conflict(trial.patch, detail, problems, trial.merged.changes)
 
-    def _as_mended(self, trial: Trial) -> PortedPatch:
+    def _as_resolved(self, trial: Trial) -> PortedPatch:
         """The outcome for a patch whose files a person has had in the work folder."""
         patch = trial.patch
         try:
             files = self.work.resolved_files(patch.id, trial.new_tree)
         except ConflictError as error:
-            return _conflict(patch, "its files are not mended yet", error.problems)
+            return _conflict(patch, "its conflicts are not resolved yet", error.problems)
         if not files and not trial.removals:
             message = "its files are now upstream's, so nothing is left of it"
-            remedy = f"if upstream has mended the bug, say so with --fixed {patch.id}"
+            remedy = f"if upstream has fixed the bug, say so with --fixed {patch.id}"
             return _plain_conflict(patch, message, remedy)
         result = self._with_files(trial, files)
         if result.outcome != CONFLICT:
             self.work.finish(patch.id, files)
-            self._mended.add(patch.id)
+            self._resolved.add(patch.id)
         return result
 
     def _remedy_for_deleted(self, patch: Patch) -> str:
@@ -275,7 +275,7 @@ class Carrier:
         revision = reviser.with_variant({"edit": [*drafted.edits, *removals]}, drafted.files)
         plan = trial.plan_on_new(revision.patch.for_build(self.new.identity))
         if problems := plan.results[-1].problems:
-            remedy = f"mend its files in {self.work.folder}, and run {self.work.next_command}"
+            remedy = f"correct its files in {self.work.folder}, and run {self.work.next_command}"
             problems = tuple(each.changed(remedy=remedy) for each in problems)
             return _conflict(patch, "the merged code does not fit the new build", problems)
         planned = {}
@@ -318,7 +318,7 @@ def _nothing_to_merge(trial: Trial) -> PortedPatch:
 
 
 def _conflict(
-    patch: Patch, detail: str, problems: Sequence[Problem], changes: tuple[Change, ...] = ()
+    patch: Patch, detail: str, problems: Sequence[Problem], changes: tuple[MergedChange, ...] = ()
 ) -> PortedPatch:
     """A conflict, whose problems name the patch."""
     named = tuple(problem.changed(patch=patch.id) for problem in problems)

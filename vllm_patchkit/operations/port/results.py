@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vllm_patchkit.authoring.merge import Change
+from vllm_patchkit.authoring.merge import MergedChange
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.results import JSON_FORMAT
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -26,7 +26,7 @@ class PortedPatch:
     id: str
     outcome: str
     detail: str
-    changes: tuple[Change, ...] = ()
+    changes: tuple[MergedChange, ...] = ()
     diff: bytes = b""
     problems: tuple[Problem, ...] = ()
     saved: str | None = None

@@ -147,7 +147,7 @@ class CodeFinder:
 
     def find(self, code: Pattern, block: list[ast.stmt], gap: int, known: Captures) -> Match | None:
         """The code's match, if nothing but the code of neighbours stands between it and the gap."""
-        if found := self._beside(code, block, gap, known):
+        if found := self._at_gap(code, block, gap, known):
             return found
         starts = range(gap, len(block)) if self._forwards else range(gap)
         if not any(code.first_words <= nodes.header_words(block[start]) for start in starts):
@@ -155,7 +155,7 @@ class CodeFinder:
         gaps = [gap]
         seen = {gap}
         for at in gaps:
-            if found := self._beside(code, block, at, known):
+            if found := self._at_gap(code, block, at, known):
                 return found
             further = self._past_a_neighbour(block, at) - seen
             gaps += sorted(further)
@@ -169,11 +169,11 @@ class CodeFinder:
             return set()
         gaps = set()
         for other in self._index.candidates(nodes.all_clauses(block[index])):
-            if found := self._beside(other, block, gap, {}):
+            if found := self._at_gap(other, block, gap, {}):
                 gaps.add(gap + len(found.nodes) if self._forwards else gap - len(found.nodes))
         return gaps
 
-    def _beside(
+    def _at_gap(
         self, code: Pattern, block: list[ast.stmt], gap: int, known: Captures
     ) -> Match | None:
         """The code, if it starts at the gap; looking backwards, if it ends there."""

@@ -186,8 +186,8 @@ class Replace(BaseAction):
         draft.replace_margin(last, below, new.blank_below)
 
         innermost: Any = nodes.all_clauses(last)[-1]
-        beside = source.line_text(bottom - 1).encode()[innermost.end_col_offset :]
-        return old.beside.startswith("#") and beside.strip() == old.beside.encode().strip()
+        rest = source.line_text(bottom - 1).encode()[innermost.end_col_offset :]
+        return old.inline.startswith("#") and rest.strip() == old.inline.encode().strip()
 
     def _has_lines(self, lines: range, wanted: list[str]) -> bool:
         if lines.start < 1 or lines.stop > len(self.source.lines) + 1:

@@ -1,4 +1,9 @@
-"""Lists that commas separate (arguments, items, parameters, names), in one form for all kinds."""
+"""Lists that commas separate (arguments, items, parameters, names), in one form for all kinds.
+
+libcst keeps the commas and the whitespace of each kind in other fields. `read` gathers them in a
+`Layout`, and `write` puts a changed one back. For `f( a,  b )`, the layout's `lead` is one space,
+and its entries are `a` with a comma and two spaces, and `b` with no comma and one space.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,6 @@ from typing import Any
 
 import libcst as cst
 
-from vllm_patchkit.edits.python.refusal import quote, would_not_compile
 from vllm_patchkit.edits.rewrite.cst import trees
 from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE, SPACE
 
@@ -152,7 +156,7 @@ def _brackets(node: Any) -> tuple[Any, Any] | None:
         return None
     opening, closing = (getattr(node, name, None) for name in _bracket_fields(node))
     if isinstance(opening, list | tuple) and opening and closing:
-        return opening[-1], closing[0]
+        return opening[-1], closing[0]  # the innermost pair
     if isinstance(opening, cst.CSTNode):
         return opening, closing
     return None
@@ -174,7 +178,7 @@ def listed(node: Any) -> list[Any]:
     whole = node.target if isinstance(node, cst.Del) else index_of(node)
     if isinstance(whole, cst.Tuple) and not whole.lpar:
         return list(whole.elements)
-    return [as_element(whole)]
+    return [whole if isinstance(whole, cst.StarredElement) else cst.Element(whole)]
 
 
 def index_of(subscript: cst.Subscript) -> Any:
@@ -208,13 +212,14 @@ def write(node: Any, layout: Layout) -> Any:
     has_lines = any(map(layout.starts_line, range(len(entries) + 1)))
     changes = _with_brackets(node, layout, has_lines)
     if has_lines and not changes:
-        entries = on_one_line([entry.node for entry in entries])
+        entries = on_one_line([entry.node for entry in entries])  # it cannot have brackets
     if isinstance(node, cst.Tuple | cst.MatchTuple) and len(entries) == 1:
-        entries = [entries[0].followed_by(entries[0].space)]
+        entries = [entries[0].followed_by(entries[0].space)]  # the comma of `(a,)`
     items = [_with_comma(entry, is_last=entry is entries[-1]) for entry in entries]
     if items and _lead_field(node):
         items[-1] = _with_closing_space(items[-1], entries[-1].space)
     if isinstance(node, cst.Set) and items and isinstance(items[0], cst.BaseDictElement):
+        # The pattern `{$$$}` parses as a set, whatever it holds.
         node = cst.Dict([], node.lbrace, node.rbrace, node.lpar, node.rpar)
     return node.with_changes(**changes, **_with_items(node, items))
 
@@ -233,7 +238,7 @@ def _with_brackets(node: Any, layout: Layout, has_lines: bool) -> dict[str, Any]
     opening = pair[0].with_changes(whitespace_after=layout.lead)
     last_space = layout.entries[-1].space if layout.entries else NO_SPACE
     closing = pair[1].with_changes(whitespace_before=last_space)
-    if isinstance(node, cst.Tuple | cst.MatchTuple):
+    if isinstance(node, cst.Tuple | cst.MatchTuple):  # it may have several pairs, as `((a, b))` has
         return {left: [*node.lpar[:-1], opening], right: [closing, *node.rpar[1:]]}
     return {left: opening, right: closing}
 
@@ -249,6 +254,7 @@ def _with_comma(entry: Entry, *, is_last: bool) -> Any:
 
 
 def _with_closing_space(item: Any, space: Any) -> Any:
+    """The last entry with the whitespace before `)`, where no node stands for that bracket."""
     if isinstance(item.comma, cst.Comma):
         return item.with_changes(comma=item.comma.with_changes(whitespace_after=space))
     return item.with_changes(**{name: space for name in _OWN_SPACE if hasattr(item, name)})
@@ -342,14 +348,14 @@ def insert(layout: Layout, index: int, item: Any, indents: trees.Indents, unit: 
     if not entries:
         _insert_first(layout, item, indents, unit)
         return
-    beside = min(index, len(entries) - 1)
+    neighbour = min(index, len(entries) - 1)
     if any(map(breaks_line, trees.walk(item))):
-        item = trees.shifted(item, "", _indent_at(layout, beside, indents))
+        item = trees.shifted(item, "", _indent_at(layout, neighbour, indents))
     last = entries[-1]
     has_own_lines = layout.starts_line(len(entries) - 1) and (len(entries) > 1 or last.comma)
-    gap = SPACE
-    if has_own_lines and layout.starts_line(beside):
-        gap = layout.space_before(beside).with_changes(
+    gap = SPACE  # between the new entry and its neighbour
+    if has_own_lines and layout.starts_line(neighbour):
+        gap = layout.space_before(neighbour).with_changes(
             first_line=cst.TrailingWhitespace(), empty_lines=[]
         )
 
@@ -403,109 +409,3 @@ def _insert_first(layout: Layout, item: Any, indents: trees.Indents, unit: str) 
     closing = lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
     layout.entries.append(Entry(trees.shifted(item, "", indent), cst.Comma(), closing))
     layout.lead = lead.with_changes(last_line=cst.SimpleWhitespace(indent))
-
-
-# An entry in a list of another kind
-
-
-def as_element(value: Any) -> Any:
-    """An expression as an item of a list, tuple or set."""
-    return value if isinstance(value, cst.StarredElement) else cst.Element(value)
-
-
-def converted(item: Any, container: Any) -> Any:
-    """An entry or an expression as an entry of `container`: an argument as an item, say."""
-    if isinstance(item, _entry_kinds(container)):
-        return item
-    star, name, value = _parts(item)
-    if value is None:
-        entry = None
-    elif name is not None:
-        entry = _named_entry(container, name, value)
-    else:
-        entry = _plain_entry(container, star, value)
-    if entry is None:
-        raise would_not_compile(f"a capture holds {shown(item)}, which cannot stand there")
-    return entry
-
-
-def _named_entry(container: Any, name: Any, value: Any) -> Any:
-    """`name=value` as an entry of the container, or None if that has no such entries."""
-    equal = cst.AssignEqual(NO_SPACE, NO_SPACE)
-    if isinstance(container, cst.Call | cst.ClassDef):
-        return cst.Arg(value, name, equal)
-    if isinstance(container, cst.FunctionDef | cst.Lambda):
-        return cst.Param(name, equal=equal, default=value, star="")
-    return None
-
-
-def _plain_entry(container: Any, star: Any, value: Any) -> Any:
-    """A value, with no, one or two stars, as an entry of the container; None if it cannot be."""
-    match container:
-        case cst.Call() | cst.ClassDef():
-            return cst.Arg(value, star=star)
-        case cst.FunctionDef() | cst.Lambda() if isinstance(value, cst.Name):
-            return cst.Param(value, star=star)
-        case cst.Set() | cst.Dict() if star == "**":
-            return cst.StarredDictElement(value)
-        case cst.List() | cst.Set() | cst.Tuple() | cst.Subscript() | cst.Del() if star != "**":
-            return cst.StarredElement(value) if star else cst.Element(value)
-        case cst.With() if not star:
-            return cst.WithItem(value)
-        case cst.Import() | cst.ImportFrom() if isinstance(value, cst.Name | cst.Attribute):
-            return cst.ImportAlias(value)
-        case cst.Global() | cst.Nonlocal() if isinstance(value, cst.Name):
-            return cst.NameItem(value)
-        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass() if not star:
-            return cst.MatchSequenceElement(value)
-    return None
-
-
-def shown(item: Any) -> str:
-    """An entry's code for a message."""
-    return quote(cst.Module([]).code_for_node(item).strip().removesuffix(","))
-
-
-def _entry_kinds(container: Any) -> tuple[type, ...]:
-    match container:
-        case cst.Call() | cst.ClassDef():
-            return (cst.Arg,)
-        case cst.FunctionDef() | cst.Lambda():
-            return cst.Param, cst.ParamStar, cst.ParamSlash
-        case cst.Dict():
-            return (cst.BaseDictElement,)
-        case cst.Set():
-            return cst.BaseElement, cst.BaseDictElement
-        case cst.With():
-            return (cst.WithItem,)
-        case cst.Import() | cst.ImportFrom():
-            return (cst.ImportAlias,)
-        case cst.Global() | cst.Nonlocal():
-            return (cst.NameItem,)
-        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass():
-            return cst.MatchSequenceElement, cst.MatchStar
-    return (cst.BaseElement,)
-
-
-def _parts(item: Any) -> tuple[Any, Any, Any]:
-    """An entry's stars, the name before its `=`, and its value. That is None for other forms."""
-    match item:
-        case cst.Arg():
-            return item.star, item.keyword, item.value
-        case cst.StarredElement():
-            return "*", None, item.value
-        case cst.StarredDictElement():
-            return "**", None, item.value
-        case cst.Element() | cst.MatchSequenceElement():
-            return "", None, item.value
-        case cst.Param(annotation=None, default=None):
-            return item.star, None, item.name
-        case cst.Param(annotation=None):
-            return "", item.name, item.default
-        case cst.ImportAlias(asname=None) | cst.NameItem():
-            return "", None, item.name
-        case cst.WithItem(asname=None):
-            return "", None, item.item
-        case cst.BaseExpression() | cst.Slice():
-            return "", None, item
-    return "", None, None

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import libcst as cst
 
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.refusal import RefusalError, would_not_compile
+from vllm_patchkit.edits.python.refusal import would_not_compile
 from vllm_patchkit.edits.python.source import Source, Span
-from vllm_patchkit.edits.rewrite.cst import brackets, region, statements, trees
-from vllm_patchkit.edits.rewrite.cst.region import Extent, Region
+from vllm_patchkit.edits.rewrite.cst import brackets, converting, region, statements, trees
+from vllm_patchkit.edits.rewrite.cst.reading import CaptureReader
+from vllm_patchkit.edits.rewrite.cst.region import Region, Regions
 from vllm_patchkit.edits.rewrite.cst.statements import Line
-from vllm_patchkit.edits.rewrite.cst.template import Filler, Run, template_of
-from vllm_patchkit.edits.rewrite.matching import Capture, Match
+from vllm_patchkit.edits.rewrite.cst.template import Filler, template_of
+from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import Pattern
 from vllm_patchkit.edits.rewrite.splices import Splice, overlap
 
@@ -42,21 +42,10 @@ class Draft:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.unit = source.indent_unit or "    "
-        self._regions: dict[tuple[range, str], Region] = {}
+        self._regions = Regions(source)
         self._whole_lines: list[Splice] = []
         self._commented: set[ast.stmt] = set()
         self._block_changes: list[tuple[Span, Region, Callable[[Any], Any]]] = []
-
-    def region(self, extent: Extent) -> Region:
-        """The nodes of these lines."""
-        key = extent.lines, extent.field  # `if a: b` is one line, as a header and as a statement
-        if key not in self._regions:
-            self._regions[key] = Region(self.source, extent)
-        return self._regions[key]
-
-    def region_of(self, clause: ast.AST) -> Region:
-        """The nodes of the lines that have a clause's header."""
-        return self.region(region.extent_of_clause(self.source, clause))
 
     def splices(self) -> list[Splice]:
         """The new lines, as libcst prints them."""
@@ -68,8 +57,7 @@ class Draft:
                 raise overlap(self.source, self.source.line(span.block[span.start]))
             limits[within] = span.start
             within.change(within.block, _of_the_updated(change))
-        changed = (each.splice() for each in self._regions.values())
-        return self._whole_lines + [splice for splice in changed if splice]
+        return self._whole_lines + self._regions.splices()
 
     # New code
 
@@ -81,7 +69,8 @@ class Draft:
         `quoted` are the comments that the patch itself writes, and so keeps, changes or drops.
         """
         template = template_of(pattern, self.source.newline(line), self.source.indent_unit)
-        return Filler(template, match.captures, _Reader(self, match, quoted), self.unit)
+        reader = CaptureReader(self._regions, match, quoted)
+        return Filler(template, match.captures, reader, self.unit)
 
     def indent_of(self, statement: ast.stmt) -> str:
         """The indent that the statement has, or would have on a line of its own."""
@@ -94,34 +83,34 @@ class Draft:
     # Expressions
 
     def change(self, clause: ast.AST, node: ast.AST, change: Callable[[Any, Region], Any]) -> None:
-        """Puts `change(twin, region)` in place of libcst's twin of a node of a clause's header."""
-        within = self.region_of(clause)
-        within.change(within.twin(node), lambda _, updated: change(updated, within))
+        """Puts `change(cst_node, region)` in place of a node of a clause's header."""
+        within = self._regions.of_clause(clause)
+        within.change(within.cst_node(node), lambda _, updated: change(updated, within))
 
     def replace_expression(self, clause: ast.AST, old: ast.expr, new: Any) -> None:
         """Puts an expression in place of another. The parentheses around the old one stay."""
-        within = self.region_of(clause)
-        twin = within.twin(old)
+        within = self._regions.of_clause(clause)
+        cst_node = within.cst_node(old)
         if isinstance(new, cst.Slice) and not _is_an_index(clause, old):
-            message = f"a capture holds {brackets.shown(new)}, which is not a value"
+            message = f"a capture holds {converting.shown(new)}, which is not a value"
             raise self.source.refusal(clause, message, "write that slice out in `find`", old)
-        if brackets.borrows_parentheses(twin):
-            call = within.twin(_call_of(clause, old))
+        if brackets.borrows_parentheses(cst_node):
+            call = within.cst_node(_call_of(clause, old))
             new = trees.shifted(new, "", within.indents.of(call.whitespace_before_args))
             if not isinstance(new, cst.GeneratorExp):
                 new = trees.guarded(new)
             argument = trees.movable(new, "", within.indent)
             within.change(call, lambda _, updated: brackets.with_only_argument(updated, argument))
         else:
-            new = trees.shifted(new, "", within.indents.within(twin))
-            new = trees.in_place_of(twin, trees.guarded(trees.movable(new, "", within.indent)))
+            new = trees.shifted(new, "", within.indents.within(cst_node))
+            new = trees.in_place_of(cst_node, trees.guarded(trees.movable(new, "", within.indent)))
 
         def change(original: Any, updated: Any) -> Any:
             if updated is not original:
                 raise overlap(self.source, old.lineno)
             return new
 
-        within.change(twin, change)
+        within.change(cst_node, change)
 
     # Statements
 
@@ -159,7 +148,7 @@ class Draft:
         else:
             if after and not statements.fits_in_a_line(new):
                 new = padded
-            within = self.region(region.extent_of_statements(source, span))
+            within = self._regions.of_extent(region.extent_of_statements(source, span))
             position = within.index(span.start)
 
             def change(block: Any) -> Any:
@@ -177,7 +166,7 @@ class Draft:
     def replace(self, old: Sequence[ast.stmt], new: list[Line], *, keep_comment: bool) -> None:
         """Puts code in place of a run of statements. The comment beside the last may go too."""
         span = self.source.span(old[0], len(old))
-        within = self.region(region.extent_of_statements(self.source, span))
+        within = self._regions.of_extent(region.extent_of_statements(self.source, span))
         new = [trees.movable(line, "", self.indent_of(old[0])) for line in new]
         if not keep_comment:
             self._remove_comment(within, old[-1])
@@ -185,7 +174,7 @@ class Draft:
             if len(new) != 1 or not isinstance(new[0], cst.If):
                 self._refuse_elif(old[0])
             within.change(
-                within.twin(old[0]),
+                within.cst_node(old[0]),
                 lambda _, branch: statements.ending_as(new[0], statements.line_end(branch)),
             )
             return
@@ -239,15 +228,15 @@ class Draft:
     def remove_comment(self, statement: ast.stmt) -> None:
         """Takes out the comment beside a statement's last line."""
         last = nodes.all_clauses(statement)[-1]
-        self._remove_comment(self.region_of(last), last)
+        self._remove_comment(self._regions.of_clause(last), last)
 
     def _remove_comment(self, within: Region, statement: ast.AST) -> None:
-        twin = within.twin(statement)
+        cst_node = within.cst_node(statement)
         for node in trees.walk(within.block):
             is_line = isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite)
-            if is_line and twin in node.body:
-                twin = node
-        end = statements.line_end(twin)
+            if is_line and cst_node in node.body:
+                cst_node = node
+        end = statements.line_end(cst_node)
         within.change(end, lambda _, old: cst.TrailingWhitespace(newline=old.newline))
 
     def _put_lines(self, old: range, new: list[Line], indent: str, newline: str) -> None:
@@ -277,126 +266,3 @@ def _blank_lines(count: int) -> list[Line]:
 def _of_the_updated(change: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     """A change of one node in the form that `Region.change` takes."""
     return lambda _, updated: change(updated)
-
-
-class _Reader:
-    """The `template.Reader` for one match. It gives copies of the file's own nodes."""
-
-    def __init__(self, draft: Draft, match: Match, quoted: Sequence[str]) -> None:
-        self._draft = draft
-        self._match = match
-        self._quoted = quoted
-
-    @cached_property
-    def _clauses(self) -> dict[ast.AST, Any]:
-        """For each node of the match, the clause whose header has it."""
-        if isinstance(self._match.nodes[0], ast.expr):
-            return dict.fromkeys(ast.walk(self._match.nodes[0]), self._match.clause)
-        clauses = [clause for root in self._match.nodes for clause in nodes.all_clauses(root)]
-        return {node: clause for clause in clauses for node in nodes.header_nodes(clause)}
-
-    def _copied(self, node: Any, within: Region) -> Any:
-        copy = trees.with_line_ends(node.deep_clone(), within.newline)
-        return trees.movable(copy, within.indent, "")
-
-    def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
-        if not hasattr(item, "lineno"):
-            return self._draft.source.refusal(self._match.clause, message, remedy)
-        return self._draft.source.refusal(self._clauses[item], message, remedy, item)
-
-    def node(self, capture: Capture, item: Any, indent: str) -> Any:
-        if isinstance(item, str):
-            return _dotted_name(item)
-        if isinstance(item, ast.Expr):
-            item = item.value
-        elif isinstance(item, ast.stmt):
-            return self.lines(capture, with_comments=False)[0]
-        if isinstance(item, nodes.Pair):
-            within = self._draft.region_of(self._clauses[_owner(capture)])
-            twin = brackets.listed(within.twin(_owner(capture)))[capture.siblings.index(item)]
-        else:
-            within = self._draft.region_of(self._clauses[item])
-            twin = within.twin(item)
-        if brackets.borrows_parentheses(twin):
-            call = within.twin(_owner(capture))
-            node = self._copied(brackets.generator_of(call), within)
-            return trees.shifted(node, within.indents.of(call.whitespace_before_args), indent)
-        node = self._copied(trees.bare(twin), within)
-        if isinstance(item, ast.Tuple) and isinstance(node, cst.StarredElement):
-            node = brackets.as_one([node.with_changes(comma=cst.Comma())])  # that of `t[*a]`
-        return trees.shifted(node, within.indents.within(twin), indent)
-
-    def lines(self, capture: Capture, *, with_comments: bool) -> list[Line]:
-        source = self._draft.source
-        first = capture.items[0]
-        span = source.span(first, len(capture.items))
-        extent = region.extent_of_statements(source, span)
-        if source.is_elif(first):
-            within = self._draft.region(extent)
-            return [self._copied(within.twin(first), within)]
-        if with_comments and source.opens_line(first):
-            top = source.top_of_comments(first)
-            extent = extent._replace(lines=range(top, extent.lines.stop))
-        within = self._draft.region(extent)
-        lines = statements.extracted(
-            within.block, within.index(span.start), within.index(span.stop)
-        )
-        lines = [self._copied(line, within) for line in lines]
-        if not with_comments:
-            lines[-1] = statements.without_comment(lines[-1])
-        return lines
-
-    def wrappers(self, capture: Capture, field: str) -> list[Any]:
-        owner = capture.owner
-        if owner is None or capture.is_from_commas:
-            return []
-        libcst_field = "decorators" if capture.field == "decorator_list" else capture.field
-        if libcst_field != field:
-            return []
-        within = self._draft.region_of(self._clauses[owner])
-        written = getattr(within.twin(owner), field)[capture.start : capture.stop]
-        return [self._copied(wrapper, within) for wrapper in written]
-
-    def run(self, capture: Capture) -> Run | None:
-        owner = capture.owner
-        if owner is None:
-            return None
-        has_layout = capture.field in ("elts", "slice") and not isinstance(owner, ast.Lambda)
-        if not has_layout and not isinstance(owner, ast.Import | ast.ImportFrom | ast.Delete):
-            return None
-        within = self._draft.region_of(self._clauses[owner])
-        container = within.twin(owner)
-        if not brackets.is_list(container):
-            return None
-        if isinstance(container, cst.Tuple) and not container.lpar:
-            for node in nodes.header_nodes(self._clauses[owner]):
-                if isinstance(node, ast.Subscript) and node.slice is owner:
-                    container = within.twin(node)  # its brackets hold the tuple's line ends
-        layout = brackets.read(container)
-        first_indent = within.indents.of(layout.entries[capture.start].node)
-        opening = layout.lead if layout.starts_line(0) else layout.entries[0].node
-        opening_indent = within.indents.of(opening)
-        copied = brackets.read(self._copied(container, within))
-        above = self._unquoted_comments(copied.space_before(capture.start))
-        return Run(copied, capture.start, capture.stop, opening_indent, first_indent, above)
-
-    def _unquoted_comments(self, space: Any) -> Any:
-        """The comment lines of the whitespace, or none of them if the patch quotes one."""
-        lines = brackets.comment_lines(space)
-        for node in trees.walk(lines):
-            if isinstance(node, cst.Comment) and node.value in self._quoted:
-                return trees.NO_SPACE
-        return lines
-
-
-def _owner(capture: Capture) -> ast.AST:
-    assert capture.owner is not None
-    return capture.owner
-
-
-def _dotted_name(name: str) -> Any:
-    first, *others = name.split(".")
-    node: Any = cst.Name(first)
-    for other in others:
-        node = cst.Attribute(node, cst.Name(other))
-    return node

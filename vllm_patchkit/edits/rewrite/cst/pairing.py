@@ -1,7 +1,5 @@
 """Parses text with libcst, and finds the node of libcst's that stands for each node of `ast`'s.
 
-That node is called its *twin*.
-
 The two trees are walked side by side, so no position is needed: Python 3.11 has wrong ones within
 f-strings. A node of a kind that is unknown here stays unpaired, and an edit of it is refused.
 """
@@ -39,13 +37,15 @@ _RENAMED = {
 }
 # The fields that libcst keeps further down.
 _ELSEWHERE: dict[str, Callable[[Any], Any]] = {
-    "generators": lambda twin: _generators(twin.for_in),
-    "type_params": lambda twin: twin.type_parameters.params,
-    "bound": lambda twin: twin.param.bound,
-    "default_value": lambda twin: cst.StarredElement(twin.default) if twin.star else twin.default,
+    "generators": lambda cst_node: _generators(cst_node.for_in),
+    "type_params": lambda cst_node: cst_node.type_parameters.params,
+    "bound": lambda cst_node: cst_node.param.bound,
+    "default_value": lambda cst_node: (
+        cst.StarredElement(cst_node.default) if cst_node.star else cst_node.default
+    ),
     "Subscript.slice": brackets.index_of,
-    "MatchMapping.keys": lambda twin: [element.key for element in twin.elements],
-    "MatchMapping.patterns": lambda twin: [element.pattern for element in twin.elements],
+    "MatchMapping.keys": lambda cst_node: [element.key for element in cst_node.elements],
+    "MatchMapping.patterns": lambda cst_node: [element.pattern for element in cst_node.elements],
 }
 # The nodes that `ast` has no counterpart of, each with the field that holds what it wraps.
 _WRAPPERS: dict[type, str] = {
@@ -110,48 +110,48 @@ def pair(abstract: list[Any], concrete: list[Any]) -> dict[ast.AST, Any]:
     """For these nodes of `ast`'s and all within them, the node of libcst's."""
     paired = {}
     pending = list(zip(abstract, concrete, strict=False))
-    for node, twin in pending:
-        if not isinstance(node, ast.AST) or twin is None:
+    for node, cst_node in pending:
+        if not isinstance(node, ast.AST) or cst_node is None:
             continue
-        if type(twin) in _WRAPPERS:
-            twin = getattr(twin, _WRAPPERS[type(twin)])
-        elif isinstance(twin, cst.Arg) and not isinstance(node, ast.keyword | ast.Starred):
-            twin = twin.value
-        paired[node] = twin
-        pending += _children(node, twin)
+        if type(cst_node) in _WRAPPERS:
+            cst_node = getattr(cst_node, _WRAPPERS[type(cst_node)])
+        elif isinstance(cst_node, cst.Arg) and not isinstance(node, ast.keyword | ast.Starred):
+            cst_node = cst_node.value
+        paired[node] = cst_node
+        pending += _children(node, cst_node)
     return paired
 
 
-def _children(node: ast.AST, twin: Any) -> Iterator[tuple[Any, Any]]:
+def _children(node: ast.AST, cst_node: Any) -> Iterator[tuple[Any, Any]]:
     """The children of the two nodes, side by side."""
     if nodes.is_f_or_t_string(node):
         fields = [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.Constant)]
-        yield from zip(fields, _replacement_fields(twin), strict=False)
+        yield from zip(fields, _replacement_fields(cst_node), strict=False)
         return
     for name, value in nodes.fields(node).items():
         if not value or not isinstance(value, list | ast.AST):
             continue
-        theirs = _field(node, name, twin)
+        theirs = _field(node, name, cst_node)
         if isinstance(value, ast.AST):
             yield value, theirs
         elif isinstance(theirs, list | tuple):
             yield from zip(value, theirs, strict=False)
 
 
-def _field(node: ast.AST, name: str, twin: Any) -> Any:
-    """What `twin` has for the field `name` of `node`."""
+def _field(node: ast.AST, name: str, cst_node: Any) -> Any:
+    """What `cst_node` has for the field `name` of `node`."""
     if name == "elts" or isinstance(node, ast.Delete):
-        if isinstance(twin, cst.StarredElement):
-            return [twin]  # the tuple in `t[*a]`
-        return brackets.listed(twin) if brackets.is_list(twin) else None
+        if isinstance(cst_node, cst.StarredElement):
+            return [cst_node]  # the tuple in `t[*a]`
+        return brackets.listed(cst_node) if brackets.is_list(cst_node) else None
     if isinstance(node, ast.BoolOp) and name == "values":
-        return _operands(twin, len(node.values))
-    if isinstance(node, nodes.Pair) and isinstance(twin, cst.Param):
-        return twin if name == "key" else twin.default
+        return _operands(cst_node, len(node.values))
+    if isinstance(node, nodes.Pair) and isinstance(cst_node, cst.Param):
+        return cst_node if name == "key" else cst_node.default
     qualified = f"{type(node).__name__}.{name}"
     if fetch := _ELSEWHERE.get(qualified) or _ELSEWHERE.get(name):
-        return fetch(twin)
-    theirs = getattr(twin, _RENAMED.get(qualified) or _RENAMED.get(name, name), None)
+        return fetch(cst_node)
+    theirs = getattr(cst_node, _RENAMED.get(qualified) or _RENAMED.get(name, name), None)
     if isinstance(theirs, cst.Else | cst.Finally):
         theirs = theirs.body
     if isinstance(theirs, cst.BaseSuite):

@@ -170,16 +170,16 @@ class Region:
 
         if clause is None:
             self._offset = 1 - span.start
-            self._twins = pairing.pair(span.statements, own)
+            self._cst_nodes = pairing.pair(span.statements, own)
             return
         self._offset = 0
         self.block = getattr(own[0], "body", None)
         if field in _BRANCH_WORDS:
-            self._twins = pairing.pair(getattr(clause, field), list(self.block.body))
+            self._cst_nodes = pairing.pair(getattr(clause, field), list(self.block.body))
         else:
             header = _without_other_blocks(clause, keep=field if self._has_own_block() else "")
-            self._twins = pairing.pair([header], own)
-            self._twins[clause] = own[0]
+            self._cst_nodes = pairing.pair([header], own)
+            self._cst_nodes[clause] = own[0]
 
     def refusal(self, message: str) -> RefusalError:
         """The error for lines that cannot be edited through libcst."""
@@ -188,11 +188,11 @@ class Region:
 
     # Reading and changing
 
-    def twin(self, node: ast.AST) -> Any:
+    def cst_node(self, node: ast.AST) -> Any:
         """libcst's node for one of `ast`'s."""
-        if node not in self._twins:
+        if node not in self._cst_nodes:
             raise self.refusal("libcst has no node for the code to edit")
-        return self._twins[node]
+        return self._cst_nodes[node]
 
     def index(self, index: int) -> int:
         """Where the statement with this index in the file's block stands in `block`."""
@@ -217,6 +217,29 @@ class Region:
             raise self.refusal("libcst would not keep the layout of this code")
         text = self._form_feed + code[len(self._above) : -len(self._below)]
         return Splice(self._extent.lines, text)
+
+
+class Regions:
+    """The regions of one source that an edit has read or changed. Each is parsed once."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._regions: dict[tuple[range, str], Region] = {}
+
+    def of_extent(self, extent: Extent) -> Region:
+        """The nodes of these lines."""
+        key = extent.lines, extent.field  # `if a: b` is one line, as a header and as a statement
+        if key not in self._regions:
+            self._regions[key] = Region(self.source, extent)
+        return self._regions[key]
+
+    def of_clause(self, clause: ast.AST) -> Region:
+        """The nodes of the lines that have a clause's header."""
+        return self.of_extent(extent_of_clause(self.source, clause))
+
+    def splices(self) -> list[Splice]:
+        """The new lines of those that were changed."""
+        return [splice for each in self._regions.values() if (splice := each.splice())]
 
 
 def _without_other_blocks(clause: ast.AST, keep: str) -> ast.AST:

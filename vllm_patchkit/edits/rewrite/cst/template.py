@@ -1,21 +1,30 @@
 """Turns a patch's code into libcst's nodes for the file, with the captures filled in.
 
-A *hole* is the identifier that stands for a capture in that code.
+A *hole* is the identifier that stands for a capture in that code. A *run* is a capture of any
+number of entries or statements, `$$$`. The code is rebuilt from its leaves upwards: a hole for one
+value fills itself, and the hole of a run is filled by the list or the block that holds it.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from functools import lru_cache
+from typing import Any
 
 import libcst as cst
 
 from vllm_patchkit.edits.python.refusal import RefusalError, would_not_compile
-from vllm_patchkit.edits.rewrite.cst import brackets, pairing, statements, trees
+from vllm_patchkit.edits.rewrite.cst import (
+    brackets,
+    converting,
+    pairing,
+    pasting,
+    statements,
+    trees,
+)
 from vllm_patchkit.edits.rewrite.cst.brackets import Entry, Layout
+from vllm_patchkit.edits.rewrite.cst.reading import CaptureReader
 from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures
 from vllm_patchkit.edits.rewrite.pattern import DICT_RUN, TUPLE_RUN, Pattern, run_name, single_name
@@ -26,43 +35,6 @@ _REPEATED: dict[type, str] = {
     cst.AssignTarget: "target",
     cst.CompIf: "test",
 }
-# These may have had no parentheses where they were captured, but need them in a list.
-_MAY_BE_BARE = (cst.GeneratorExp, cst.NamedExpr, cst.Yield, cst.Tuple)
-
-
-class Run(NamedTuple):
-    """Captured entries, within the whole `layout` that they were taken from.
-
-    `opening_indent` is that of the line with the opening bracket, and `first_indent` that of the
-    line with the first captured entry. `above` is the whitespace with the comment lines above that
-    entry, where it is not the first of its list.
-    """
-
-    layout: Layout
-    start: int
-    stop: int
-    opening_indent: str
-    first_indent: str
-    above: Any
-
-
-class Reader(Protocol):
-    """Gives the captured code as libcst's nodes."""
-
-    def node(self, capture: Capture, item: Any, indent: str) -> Any:
-        """One captured item, to start on a line with that indent."""
-
-    def lines(self, capture: Capture, *, with_comments: bool) -> list[statements.Line]:
-        """Captured statements."""
-
-    def run(self, capture: Capture) -> Run | None:
-        """Captured entries with their layout, if that is worth keeping."""
-
-    def wrappers(self, capture: Capture, field: str) -> list[Any]:
-        """Captured decorators, targets or conditions as written, if they are from that field."""
-
-    def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:
-        """An error that shows a captured item."""
 
 
 class Template:
@@ -74,7 +46,7 @@ class Template:
         except pairing.UNREADABLE:
             raise RefusalError("libcst cannot read the new code", "use a diff") from None
         self.module = trees.with_line_ends(_in_unit(module, unit), newline)
-        self.twins = pairing.pair(pattern.statements, statements.flattened(self.module)[1:])
+        self.cst_nodes = pairing.pair(pattern.statements, statements.flattened(self.module)[1:])
         self.indents = trees.Indents(self.module)
         self.parents = {
             child: node for node in trees.walk(self.module) for child in trees.children(node)
@@ -104,7 +76,9 @@ def _in_unit(module: cst.Module, unit: str | None) -> Any:
 class Filler:
     """Fills a template with the captures of one match."""
 
-    def __init__(self, template: Template, captures: Captures, reader: Reader, unit: str) -> None:
+    def __init__(
+        self, template: Template, captures: Captures, reader: CaptureReader, unit: str
+    ) -> None:
         self._template = template
         self._captures = captures
         self._reader = reader
@@ -120,19 +94,19 @@ class Filler:
 
     def part(self, node: ast.AST) -> Any:
         """One expression of the code, without its parentheses, as if it started a line."""
-        twin = self._template.twins[node]
-        indent = self._template.indents.within(twin)
+        cst_node = self._template.cst_nodes[node]
+        indent = self._template.indents.within(cst_node)
         if name := single_name(node):
-            return self._value(name, twin, "")
-        return trees.shifted(trees.bare(trees.rebuild(twin, self._filled)), indent, "")
+            return self._value(name, cst_node, "")
+        return trees.shifted(trees.bare(trees.rebuild(cst_node, self._filled)), indent, "")
 
     def only_entry(self, container: ast.AST) -> Any:
         """The one entry of a call, a literal or a function in the code."""
-        (entry,) = brackets.listed(trees.rebuild(self._template.twins[container], self._filled))
+        (entry,) = brackets.listed(trees.rebuild(self._template.cst_nodes[container], self._filled))
         return entry
 
     def _filled(self, original: Any, node: Any) -> Any:
-        """The node with its holes filled. A hole for several nodes is filled by what holds it."""
+        """`node` with its holes filled. It is the template's `original`, with filled children."""
         if isinstance(node, cst.Name):
             return self._name(original)
         if isinstance(node, cst.MatchAs) and not isinstance(node.name, cst.Name | None):
@@ -164,6 +138,7 @@ class Filler:
         return self._captures[_hole(hole) or ""]
 
     def _is_empty_run(self, node: Any) -> bool:
+        """Whether the node is the hole of a run that has captured nothing."""
         name = _hole(node)
         return name is not None and not self._captures[name].items
 
@@ -197,18 +172,18 @@ class Filler:
         if run_name(hole.value) and (len(items) != 1 or is_starred):
             return self._tuple(capture, hole, indent)
         value = self._reader.node(capture, items[0], indent)
-        if isinstance(items[0], ast.Starred):
-            value = brackets.converted(value, cst.List([])).with_changes(comma=brackets.ABSENT)
+        if isinstance(items[0], ast.Starred):  # `*a` is another node in a call than in a list
+            value = converting.as_element(value).with_changes(comma=brackets.ABSENT)
         if isinstance(value, cst.StarredElement | cst.Slice):
             if self._may_stand_in(hole, value):
                 return value
         elif isinstance(value, cst.MatchPattern | cst.BaseExpression):
             return value
         if not isinstance(value, cst.Arg | cst.StarredElement | cst.Slice | cst.BaseStatement):
-            element = brackets.converted(value, cst.List([]))
+            element = converting.as_element(value)  # a parameter or an imported name, say
             if isinstance(element, cst.Element):
                 return element.value
-        message = f"a capture holds {brackets.shown(value)}, which is not a value"
+        message = f"a capture holds {converting.shown(value)}, which is not a value"
         raise self._reader.refusal(items[0], message, "write that argument out in `find`")
 
     def _tuple(self, capture: Capture, hole: Any, indent: str) -> Any:
@@ -237,7 +212,7 @@ class Filler:
         elif isinstance(value, cst.MatchAs) and value.name and not value.pattern:
             value = value.name
         if isinstance(value, cst.MatchPattern):
-            raise would_not_compile(f"the pattern {brackets.shown(value)} is not a value")
+            raise would_not_compile(f"the pattern {converting.shown(value)} is not a value")
         if isinstance(parent, cst.ImportFrom | cst.ImportAlias | cst.MatchClass):
             return value
         if isinstance(parent, cst.Attribute) and parent.attr is hole:
@@ -248,7 +223,7 @@ class Filler:
         """The pattern for a hole in a `case`, which parsed as a name to bind but holds more."""
         value = node.name
         if node.pattern is not None:
-            raise would_not_compile(f"{brackets.shown(value)} is not a name")
+            raise would_not_compile(f"{converting.shown(value)} is not a name")
         if isinstance(value, cst.MatchOr | cst.MatchAs):
             return trees.guarded(value)
         if isinstance(value, cst.MatchList) and value.lbracket is None:
@@ -286,9 +261,9 @@ class Filler:
         indent = self._template.indents.of(hole)
         values = []
         for item in capture.items:
-            element = brackets.converted(self._reader.node(capture, item, indent), cst.List([]))
+            element = converting.as_element(self._reader.node(capture, item, indent))
             if not isinstance(element, cst.Element) or isinstance(element.value, cst.Slice):
-                raise would_not_compile(f"a capture holds {brackets.shown(element)}, not a value")
+                raise would_not_compile(f"a capture holds {converting.shown(element)}, not a value")
             values.append(self._fitted(element.value, hole))
         return values
 
@@ -350,7 +325,7 @@ class Filler:
         if not any(holes) or self._is_in_subscript(original):
             return node
         template = brackets.read(node)
-        is_one_value = (
+        is_one_value = (  # `t[$$$]`, which makes a tuple only of several entries
             isinstance(node, cst.Subscript) and len(holes) == 1 and not template.entries[0].comma
         )
         if is_one_value:
@@ -363,7 +338,7 @@ class Filler:
             if hole is None:
                 layout.entries.append(entry)
                 continue
-            if hole.value.startswith(TUPLE_RUN):
+            if hole.value.startswith(TUPLE_RUN):  # its comma is not the patch's own
                 entry = replace(entry, comma=None)
             capture = self._capture_in(hole)
             if _run_hole(hole):
@@ -376,7 +351,7 @@ class Filler:
         """`t[$X]` with the one captured item as all of its index."""
         capture = self._capture_in(hole)
         item = self._reader.node(capture, capture.items[0], self._template.indents.of(hole))
-        index = brackets.converted(item, subscript)
+        index = converting.converted(item, subscript)
         if isinstance(index, cst.Element):
             index = self._fitted(index.value, hole)
         return trees.swapped(subscript, hole, index)
@@ -387,7 +362,7 @@ class Filler:
         if isinstance(node, cst.Subscript):
             if len(entries) == 1:
                 entries[0] = replace(entries[0], comma=None if is_one_value else cst.Comma())
-            _continue_one_to_a_line(layout)
+            pasting.continue_one_to_a_line(layout)
         if isinstance(node, cst.Set) and not entries:
             owners = [self._capture_in(hole).owner for hole in holes]
             if not all(isinstance(owner, ast.Dict) for owner in owners):
@@ -410,26 +385,20 @@ class Filler:
     ) -> None:
         """Adds the captured entries to the layout, in place of the entry `hole`."""
         if not capture.items:
-            _drop(layout, hole, is_last=is_last)
+            pasting.drop(layout, hole, is_last=is_last)
             return
-
-        convert = partial(_as_entry_of, container)
         run = None
         if _run_hole(_name_in(hole.node)) or isinstance(hole.node, cst.Name):
             run = self._reader.run(capture)
-        if run and isinstance(capture.owner, ast.Import | ast.ImportFrom):
+        if run and not isinstance(capture.owner, ast.Import | ast.ImportFrom):
+            pasting.paste_run(layout, hole, run, indent, container, is_last=is_last)
+        elif run and layout.starts_line(len(layout.entries)):
             # Imported names keep their lines only where the template gives them one.
-            if layout.starts_line(len(layout.entries)):
-                entries = run.layout.entries[run.start : run.stop]
-                entries = [_shifted(entry, run.first_indent, indent, convert) for entry in entries]
-                layout.entries += [*entries[:-1], replace(hole, node=entries[-1].node)]
-                return
-            run = None
-        if run:
-            _paste_run(layout, hole, run, indent, convert, is_last=is_last)
-            return
-        items = [convert(self._reader.node(capture, item, indent)) for item in capture.items]
-        layout.entries += [*brackets.on_one_line(items)[:-1], replace(hole, node=items[-1])]
+            pasting.paste_imported_names(layout, hole, run, indent, container)
+        else:
+            captured = (self._reader.node(capture, item, indent) for item in capture.items)
+            items = [converting.as_entry_of(container, node) for node in captured]
+            layout.entries += [*brackets.on_one_line(items)[:-1], hole.holding(items[-1])]
 
 
 def _hole(node: Any) -> str | None:
@@ -473,90 +442,5 @@ def _is_called_with_a_pasted_generator(template: cst.Call, call: cst.Call) -> bo
     return is_generator and _hole(template.args[0].value) is not None
 
 
-def _as_entry_of(container: Any, item: Any) -> Any:
-    """A captured item as an entry of the container, with the parentheses that it may need there."""
-    entry = brackets.converted(item, container)
-    value = getattr(entry, "value", None)
-    if isinstance(value, _MAY_BE_BARE) and not value.lpar:
-        return entry.with_changes(value=trees.guarded(value))
-    return entry
-
-
 def _is_blank(line: statements.Line) -> bool:
     return isinstance(line, cst.EmptyLine) and line.comment is None
-
-
-def _drop(layout: Layout, hole: Entry, *, is_last: bool) -> None:
-    """Leaves out the hole of an empty run, with its comma, or with its line if it has its own."""
-    end = len(layout.entries)
-    before = layout.space_before(end)
-    has_own_line = brackets.breaks_line(before) and (is_last or brackets.breaks_line(hole.space))
-    if has_own_line and (hole.comma or brackets.has_comment(before)):
-        layout.set_space_before(end, brackets.joined(before, hole.space))
-    elif brackets.has_comment(hole.space):
-        layout.set_space_before(end, hole.space)
-    elif is_last:
-        layout.set_space_before(end, NO_SPACE if hole.comma else hole.space)
-        if end and not hole.comma:
-            layout.entries[-1] = replace(layout.entries[-1], comma=None)
-
-
-def _shifted(entry: Entry, old: str, new: str, convert: Callable[[Any], Any]) -> Entry:
-    node = convert(trees.shifted(entry.node, old, new))
-    return Entry(node, entry.comma, trees.shifted(entry.space, old, new))
-
-
-def _paste_run(
-    layout: Layout,
-    hole: Entry,
-    run: Run,
-    indent: str,
-    convert: Callable[[Any], Any],
-    *,
-    is_last: bool,
-) -> None:
-    """Adds entries to the layout with the line ends and comments that they had."""
-    end = len(layout.entries)
-    old = run.first_indent if layout.starts_line(end) else run.opening_indent
-    if run.start == 0:
-        lead = trees.shifted(run.layout.lead, old, indent)
-        if not layout.starts_line(end) or brackets.has_comment(lead):
-            before = layout.space_before(end)
-            layout.set_space_before(end, brackets.joined(before, lead))
-    elif brackets.has_comment(run.above):
-        above = trees.shifted(run.above, old, indent)
-        layout.set_space_before(end, brackets.joined(layout.space_before(end), above))
-
-    entries = [_shifted(entry, old, indent, convert) for entry in run.layout.entries]
-    *others, last = entries[run.start : run.stop]
-    ends_the_list = is_last and not hole.comma and hole.space.empty
-    if ends_the_list:
-        last = _ending_the_list(last, entries[-1])
-    elif brackets.has_comment(last.space):
-        last = last.followed_by(brackets.joined(last.space, hole.space))
-    else:
-        last = hole.holding(last.node)
-    layout.entries += [*others, last]
-
-
-def _ending_the_list(entry: Entry, old_last: Entry) -> Entry:
-    """The entry with the comma and whitespace that ended its old list. No comment changes owner."""
-    if brackets.has_comment(entry.space):
-        return entry
-    if brackets.has_comment(old_last.space):
-        return Entry(entry.node)
-    return old_last.holding(entry.node)
-
-
-def _continue_one_to_a_line(layout: Layout) -> None:
-    """Where pasted entries have a line each, gives one to each entry that follows them too."""
-    entries = layout.entries
-    count = len(entries)
-    if count < 2 or not (layout.starts_line(0) and layout.starts_line(1)):
-        return
-    if layout.starts_line(count):
-        return
-    gap = layout.lead.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
-    for index in range(1, count):
-        layout.set_space_before(index, brackets.joined(layout.space_before(index), gap))
-    entries[-1] = entries[-1].followed_by(gap.with_changes(last_line=NO_SPACE))

@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.source import Source
-from vllm_patchkit.edits.python.tokens import Token
-
-_OPENERS = ("(", "[", "{")
-_CLOSERS = (")", "]", "}")
+from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS, Token
 
 
-class Item(NamedTuple):
+class Member(NamedTuple):
     """A statement of a block, or an entry between brackets, with its offsets and its text.
 
     A first entry's `lead` is the text between the opening bracket and it, and another entry's is
@@ -38,7 +35,7 @@ class Interior(NamedTuple):
     end: int
 
 
-def statement_items(source: Source, block: Sequence[ast.stmt]) -> list[Item]:
+def statements_of(source: Source, block: Sequence[ast.stmt]) -> list[Member]:
     """The statements of a block, each with the comments above it and beside it."""
     items = []
     for node in block:
@@ -50,30 +47,30 @@ def statement_items(source: Source, block: Sequence[ast.stmt]) -> list[Item]:
         rest_of_line = source.text[end : source.line_end(end)]
         if rest_of_line.lstrip().startswith("#"):
             end = source.line_end(end)
-        items.append(Item(node, start, end, source.text[start:end]))
+        items.append(Member(node, start, end, source.text[start:end]))
     return items
 
 
-def entry_items(source: Source, owner: ast.AST) -> list[Item]:
+def entries_of(source: Source, owner: ast.AST) -> list[Member]:
     """The arguments, items or parameters between a node's brackets, or the names it imports."""
     if isinstance(owner, ast.ImportFrom):
         return [
-            Item(name, source.start(name), source.end(name), source.code(name))
+            Member(name, source.start(name), source.end(name), source.code(name))
             for name in owner.names
         ]
-    members = _members(source, owner)
+    members = _entry_nodes(source, owner)
     if not members or isinstance(owner, ast.Lambda):
         return []
     inside = interior(source, owner)
     entries = _split_at_commas(source.tokens(inside.start, inside.end), members, source)
     tail_ends = [entry[0].start for entry in entries[1:]] + [inside.end]
-    items: list[Item] = []
+    items: list[Member] = []
     for node, entry, tail_end in zip(members, entries, tail_ends, strict=False):
         start = entry[0].start
         end = entry[-1].end
         lead = _comment_lines(items[-1].tail) if items else source.text[inside.start : start]
         items.append(
-            Item(node, start, end, source.text[start:end], lead, source.text[end:tail_end])
+            Member(node, start, end, source.text[start:end], lead, source.text[end:tail_end])
         )
     return items
 
@@ -84,7 +81,7 @@ def _comment_lines(tail: str) -> str:
     return "\n".join(dropwhile(lambda line: not line.lstrip().startswith("#"), lines))
 
 
-def _members(source: Source, owner: ast.AST) -> list[Any]:
+def _entry_nodes(source: Source, owner: ast.AST) -> list[Any]:
     """The nodes of the entries."""
     if isinstance(owner, ast.Subscript):
         if not is_bare_tuple(source, owner.slice):
@@ -141,9 +138,9 @@ def _split_at_commas(tokens: list[Token], members: list[Any], source: Source) ->
     entries: list[list[Token]] = [[]]
     depth = 0
     for token in tokens:
-        if token.text in _OPENERS:
+        if token.text in OPENERS:
             depth += 1
-        elif token.text in _CLOSERS:
+        elif token.text in CLOSERS:
             depth -= 1
         if token.text == "," and not depth and token.start >= member_ends[len(entries) - 1]:
             entries.append([])

@@ -1,4 +1,4 @@
-"""Finds the home of an old class or function: the definition that it has become in the new build.
+"""Pairs each old class or function with the definition that it has become in the new build.
 
 That may have another name, or stand in another class or file.
 """
@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
-    Hunk,
-    Region,
+    CodeRange,
+    HunkRange,
     TextFile,
     hunks_between,
     likeness,
@@ -28,10 +28,10 @@ _RENAMED_LIKENESS = 0.6
 _FEWEST_RENAMED_LINES = 3
 
 
-class Home:
-    """A definition of the old build beside the one that it has become, and upstream's changes."""
+class DefinitionPair:
+    """A definition of the old build, the one that it has become, and upstream's changes."""
 
-    def __init__(self, base: TextFile, old: Region, file: TextFile, new: Region) -> None:
+    def __init__(self, base: TextFile, old: CodeRange, file: TextFile, new: CodeRange) -> None:
         self.base = base
         self.old = old
         self.file = file
@@ -42,12 +42,14 @@ class Home:
         return reindent(lines, self.old.indent, self.new.indent)
 
     @cached_property
-    def hunks(self) -> list[Hunk]:
+    def hunks(self) -> list[HunkRange]:
         """What upstream did to the definition, with the line numbers of the two files."""
         old, new = self.old, self.new
         before = self.indented(self.base.lines[old.start : old.stop])
         return [
-            Hunk(old.start + start, old.start + stop, new.start + new_start, new.start + new_stop)
+            HunkRange(
+                old.start + start, old.start + stop, new.start + new_start, new.start + new_stop
+            )
             for start, stop, new_start, new_stop in hunks_between(
                 before, self.file.lines[new.start : new.stop]
             )
@@ -80,64 +82,64 @@ class Lost(NamedTuple):
     doubt: str = ""
 
 
-class Homes:
-    """The homes of one old file's definitions. `new` is the file that it has become, if any."""
+class PairFinder:
+    """Finds what one old file's definitions have become. `new` is the file in the new build."""
 
     def __init__(self, base: TextFile, new: TextFile | None, search: Search) -> None:
         self._base = base
         self._new = new
         self._search = search
-        self._found: dict[Region, Home | Lost] = {}
+        self._found: dict[CodeRange, DefinitionPair | Lost] = {}
 
-    def of(self, old: Region) -> Home | Lost:
+    def of(self, old: CodeRange) -> DefinitionPair | Lost:
         """What an old definition has become."""
         if old not in self._found:
             self._found[old] = self._find(old)
         return self._found[old]
 
-    def new_place_of_body(self, home: Home) -> str:
-        """The new function beside a home that now has most of its old body, in words, or ""."""
-        old = home.old
-        if not old.name or self._likeness(old, home.file, home.new) >= _MOVED_LIKENESS:
+    def new_place_of_body(self, pair: DefinitionPair) -> str:
+        """The new sibling that now has most of the old function's body, in words, or ""."""
+        old = pair.old
+        if not old.name or self._likeness(old, pair.file, pair.new) >= _MOVED_LIKENESS:
             return ""
         outer = self.of(self._base.parent_of(old))
-        if not isinstance(outer, Home):
+        if not isinstance(outer, DefinitionPair):
             return ""
         for other in self._renamed(old, outer):
-            if other.new != home.new:
+            if other.new != pair.new:
                 return describe(outer.file, other.new)
         return ""
 
-    def _find(self, old: Region) -> Home | Lost:
+    def _find(self, old: CodeRange) -> DefinitionPair | Lost:
         if not old.name:
             if self._new is None:
                 return Lost()
-            return Home(self._base, old, self._new, self._new.whole)
+            return DefinitionPair(self._base, old, self._new, self._new.whole)
         outer = self.of(self._base.parent_of(old))
         renamed = []
-        if isinstance(outer, Home):
+        if isinstance(outer, DefinitionPair):
             name = (*outer.new.name, old.name[-1])
             if name in outer.file.definitions:
-                return Home(self._base, old, outer.file, outer.file.definitions[name])
+                return DefinitionPair(self._base, old, outer.file, outer.file.definitions[name])
             if outer.file.defines(name):  # It has several, so the lines must decide.
                 return outer
             renamed = self._renamed(old, outer)
         elif outer.doubt:
             return outer
-        by_place = {(home.file.path, home.new): home for home in renamed + self._moved(old)}
+        by_place = {(pair.file.path, pair.new): pair for pair in renamed + self._moved(old)}
         found = list(by_place.values())
         if len(found) > 1:
-            places = " and ".join(describe(home.file, home.new) for home in found[:2])
+            places = " and ".join(describe(pair.file, pair.new) for pair in found[:2])
             return Lost(f"{'.'.join(old.name)} may have become both {places}")
         if found:
             return found[0]
         return Lost()
 
-    def _renamed(self, old: Region, outer: Home) -> list[Home]:
-        """The new definitions beside its old place that are more like it than like any other."""
+    def _renamed(self, old: CodeRange, outer: DefinitionPair) -> list[DefinitionPair]:
+        """The new siblings at its old place that are more like it than like any other."""
         if self._base.significant_lines(old).total() < _FEWEST_RENAMED_LINES:
             return []
-        gone = self._gone_beside(old, outer)
+        gone = self._gone_siblings(old, outer)
         found = []
         for new in outer.file.definitions.values():
             is_class = isinstance(new.node, ast.ClassDef)
@@ -151,11 +153,11 @@ class Homes:
             if share < _RENAMED_LIKENESS:
                 continue
             if all(self._likeness(other, outer.file, new) < share for other in gone):
-                found.append(Home(self._base, old, outer.file, new))
+                found.append(DefinitionPair(self._base, old, outer.file, new))
         return found
 
-    def _gone_beside(self, old: Region, outer: Home) -> list[Region]:
-        """The other old definitions with the same parent whose names are gone from its home."""
+    def _gone_siblings(self, old: CodeRange, outer: DefinitionPair) -> list[CodeRange]:
+        """Its old siblings whose names are gone from the new parent."""
         gone = []
         for other in self._base.definitions.values():
             is_sibling = other.name and other.name[:-1] == old.name[:-1] and other != old
@@ -163,7 +165,7 @@ class Homes:
                 gone.append(other)
         return gone
 
-    def _moved(self, old: Region) -> list[Home]:
+    def _moved(self, old: CodeRange) -> list[DefinitionPair]:
         """The definitions of its name and likeness that are new in another class or file."""
         header = re.compile(rf"(?:def|class)\s+{re.escape(old.name[-1])}\b")
         files = [each for each in self._search.others(self._base.path) if each is not self._new]
@@ -180,10 +182,10 @@ class Homes:
                     continue
                 before = self._base if file is self._new else self._search.old(file.path)
                 if before is None or not before.defines(new.name):
-                    found.append(Home(self._base, old, file, new))
+                    found.append(DefinitionPair(self._base, old, file, new))
         return found
 
-    def _is_related(self, old: Region, file: TextFile, new: Region) -> bool:
+    def _is_related(self, old: CodeRange, file: TextFile, new: CodeRange) -> bool:
         """Whether more than the last name links the two. Many classes have a similar `forward`."""
         if new.name == old.name:
             return True
@@ -192,9 +194,11 @@ class Homes:
                 return False
             return file is self._new or new.name[0] in words(self._new.text)
         outer = self.of(self._base.parent_of(old))
-        return isinstance(outer, Home) and new.name[0] in words(outer.file.text_of(outer.new))
+        return isinstance(outer, DefinitionPair) and new.name[0] in words(
+            outer.file.text_of(outer.new)
+        )
 
-    def _likeness(self, old: Region, file: TextFile, new: Region) -> float:
+    def _likeness(self, old: CodeRange, file: TextFile, new: CodeRange) -> float:
         """The share of lines that two definitions have in common, apart from a change of name."""
         lines = self._base.significant_lines(old)
         if old.name[-1] != new.name[-1]:
@@ -203,7 +207,7 @@ class Homes:
         return likeness(lines, file.significant_lines(new))
 
 
-def describe(file: TextFile, definition: Region) -> str:
+def describe(file: TextFile, definition: CodeRange) -> str:
     """A place for people to read, such as "Foo.bar in vllm/b.py"."""
     if not definition.name:
         return file.path
