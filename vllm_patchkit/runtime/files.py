@@ -16,18 +16,25 @@ SITECUSTOMIZE = "sitecustomize.py"
 class File:
     """Bytes with their permissions. `owner` is (uid, gid), or None where the tree has no owners."""
 
-    __slots__ = ("data", "mode", "owner")
+    __slots__ = ("_sha256", "data", "mode", "owner")
 
     def __init__(self, data: bytes, mode: int = 0o644, owner: tuple[int, int] | None = None):
         self.data = data
         self.mode = mode
         self.owner = owner
+        self._sha256: str | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, File) and (self.data, self.mode) == (other.data, other.mode)
 
     def __repr__(self) -> str:
         return f"File({len(self.data)} bytes, {self.mode:o})"
+
+    def sha256(self) -> str:
+        """The hash of its bytes, which is worked out once."""
+        if self._sha256 is None:
+            self._sha256 = digest(self.data)
+        return self._sha256
 
     def with_data(self, data: bytes) -> File:
         """A file with these bytes, and with this one's mode and owner."""
@@ -43,7 +50,7 @@ def digest_of(file: File | None) -> str | None:
     """The SHA-256 of a file's bytes, or None for an absent file."""
     if file is None:
         return None
-    return digest(file.data)
+    return file.sha256()
 
 
 def version_file(server: str) -> str:

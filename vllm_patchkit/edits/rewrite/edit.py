@@ -127,6 +127,8 @@ class Rewrite(RewriteRule, TextEdit):
         if not lines:
             return []
         original = context.baseline.read(self.file)
+        if original == file:
+            return lines
         if original and rewriter.result_lines(self, original.data, neighbours):
             return lines
         return []

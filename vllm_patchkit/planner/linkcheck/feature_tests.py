@@ -41,6 +41,13 @@ class FeatureTests:
         self._flags: dict[str, set[str]] = {}  # the variables and functions that give a test
         self._by_line: dict[int, list[tuple[Position, Position, set[str]]]] = defaultdict(list)
 
+        # Only an expression on one of `_testing_lines` is looked at, which rules out nearly all.
+        self._lines_by_name: dict[str, list[int]] = defaultdict(list)
+        for use in walker.reads:
+            for name in (use.name, *use.attributes):
+                self._lines_by_name[name].append(use.node.lineno)
+        self._testing_lines = {line for name in _TESTERS for line in self._lines_by_name[name]}
+
         statements = list(_statements(source.tree))
         for statement, _, function in statements:
             self._note_flag(statement, function)
@@ -81,6 +88,7 @@ class FeatureTests:
     def _add_flag(self, name: str, words: set[str]) -> None:
         if name and words:
             self._flags[name] = words | self._flags.get(name, set())
+            self._testing_lines.update(self._lines_by_name[name])
 
     def _cover_statement(self, statement: ast.If | ast.Try, block: list[ast.stmt]) -> None:
         words = self._words_of_statement(statement)
@@ -122,6 +130,8 @@ class FeatureTests:
 
     def _tested_words(self, expression: ast.expr) -> set[str]:
         """The words of the tests that an expression makes or reads from flags; mostly none."""
+        if self._testing_lines.isdisjoint(range(expression.lineno, end_of(expression).line + 1)):
+            return set()
         code = self._source.code(expression)
         spelt = set(_WORD.findall(code))
         flags = spelt & self._flags.keys()

@@ -59,12 +59,13 @@ class Wheel:
             member.filename: member for member in self._archive.infolist() if not member.is_dir()
         }
         self._index = PathIndex(self._members)
-        self._python_files: dict[str, File] = {}  # the link check may search them all, many times
+        # The Python files that have been read. The link check may search them all, many times.
+        self.unpacked: dict[str, File] = {}
 
     def read(self, path: str) -> File | None:
         """The file at `path`, checked against its CRC, or None if there is none."""
-        if path in self._python_files:
-            return self._python_files[path]
+        if path in self.unpacked:
+            return self.unpacked[path]
         member = self._members.get(path)
         if member is None:
             if self._index.names(path):
@@ -80,7 +81,7 @@ class Wheel:
         is_executable = (member.external_attr >> 16) & 0o111
         file = File(data, 0o755 if is_executable else 0o644)
         if path.endswith(".py") and len(data) <= _LARGEST_KEPT:
-            self._python_files[path] = file
+            self.unpacked[path] = file
         return file
 
     def names(self, folder: str) -> list[str]:

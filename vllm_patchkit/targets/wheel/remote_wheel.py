@@ -112,6 +112,8 @@ class RemoteWheel:
 
     def read(self, path: str) -> File | None:
         """The file at `path`, or None if there is none."""
+        if file := self._wheel.unpacked.get(path):
+            return file
         with self._forgetting_on_damage():
             extent = self._extents.get(path)
             if extent and not self._file.span_holding(extent.start, extent.end):
@@ -143,9 +145,9 @@ class RemoteWheel:
 
     def _check_and_cache(self, span: ByteSpan) -> None:
         """Caches the span, after reading the files in it, which checks their CRCs."""
-        span_end = span.end
-        for path, extent in self._extents.items():
-            is_inside = span.start <= extent.start < extent.end <= span_end
+        span_start, span_end = span.start, span.end
+        for path, (start, end) in self._extents.items():
+            is_inside = span_start <= start < end <= span_end
             if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_EARLY:
                 self._wheel.read(path)
         self._cache.store(span, self._file.size)

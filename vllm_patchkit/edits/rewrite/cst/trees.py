@@ -18,6 +18,7 @@ from vllm_patchkit.edits.python import nodes
 NO_SPACE = cst.SimpleWhitespace("")
 SPACE = cst.SimpleWhitespace(" ")
 
+_SEQUENCES = (list, tuple)
 # The nodes that hold a keyword of their parent's, and the whitespace around it.
 _KEYWORD_HOLDERS = (cst.Not, cst.BaseBooleanOp, cst.BaseCompOp, cst.CompFor, cst.AsName, cst.From)
 
@@ -27,13 +28,19 @@ def _field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
+@cache
+def _is_node(kind: Any) -> bool:
+    """`isinstance` is slow for libcst's nodes, whose base is abstract."""
+    return issubclass(kind, cst.CSTNode)
+
+
 def children(node: Any) -> Iterator[Any]:
     """A node's children, in no particular order. It is much quicker than `node.children`."""
     for name in _field_names(node.__class__):
         value = getattr(node, name)
-        if isinstance(value, list | tuple):
+        if type(value) in _SEQUENCES:
             yield from value
-        elif isinstance(value, cst.CSTNode):
+        elif _is_node(type(value)):
             yield value
 
 
@@ -53,11 +60,11 @@ def rebuild(node: Any, change: Callable[[Any, Any], Any]) -> Any:
     changes: dict[str, Any] = {}
     for name in _field_names(node.__class__):
         old = getattr(node, name)
-        if isinstance(old, list | tuple):
+        if type(old) in _SEQUENCES:
             items = [rebuild(item, change) for item in old]
             if items != list(old):
                 changes[name] = items
-        elif isinstance(old, cst.CSTNode):
+        elif _is_node(type(old)):
             new = rebuild(old, change)
             if new is not old:
                 changes[name] = new
