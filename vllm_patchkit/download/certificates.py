@@ -32,7 +32,7 @@ def load_authorities(context: ssl.SSLContext, bundle: str) -> None:
     system_bundle = next(filter(os.path.isfile, _SYSTEM_BUNDLES), "")
     places = [bundle, system_bundle, "/etc/ssl/certs", os.environ.get("SSL_CERT_FILE", "")]
     places += os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
-    for place in filter(None, places):
+    for place in dict.fromkeys(filter(None, places)):  # several often name one large file
         with suppress(OSError):
             _load_into(context, place)
 

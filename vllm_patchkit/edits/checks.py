@@ -53,9 +53,9 @@ def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Pr
     data = made[-1].after
     unsure = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
     if any(each.before == each.after for each in made):
-        # Undoing a result may need libcst, which costs more than a look at the whole file.
-        source = parsed(path, data)
-        if source is None or not (has_overrides(source) or has_dead_code(source)):
+        # Undoing a result may need libcst, which costs more than a look at its part of the file.
+        parts = {parsed(path, edit.part_of(data)) for edit in unsure}
+        if not any(has_overrides(part) or has_dead_code(part) for part in parts if part):
             return []
     edits = [each.edit for each in made]
     for edit in unsure:

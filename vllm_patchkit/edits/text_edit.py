@@ -28,6 +28,10 @@ class TextEdit(Edit):
         """Whether a file may have only some of it, such as some hunks."""
         return True
 
+    def part_of(self, data: bytes) -> bytes:
+        """The file, perhaps abridged, with the whole of each scope that can hold its result."""
+        return data
+
     def needs_checks(self, path: str, before: bytes, *, is_alone: bool) -> bool:
         """Whether its result may hold duplicates or dead code that the patch must answer for."""
         return True

@@ -8,6 +8,7 @@ from tests.edits.rewrite.helpers import changes_once, conflicts, edit
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.python.abridging import abridged, abridged_to_changes
+from vllm_patchkit.edits.rewrite import rewriter
 
 FIRST = "def first():\n    pass\n"
 
@@ -77,3 +78,14 @@ def test_only_the_definitions_of_neighbours_may_follow_a_result():
 def test_an_import_below_a_definition_that_needs_it_is_not_in_time():
     source = f"{FIRST}def f(a=os.sep):\n    pass\nimport os\n"
     assert not rewrite.is_present(edit(add_import="import os"), source.encode())
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "reason"),
+    [("pass", None), ("o.limit = 5", "may only be a default")],
+)
+def test_a_proof_sees_what_other_definitions_assign(elsewhere, reason):
+    rule = edit("self.limit = load()", inside="f", replace="self.limit = None")
+    source = f"{FIRST}def f(self):\n    self.limit = None\ndef g(o):\n    {elsewhere}\n"
+    doubt = rewriter.doubt_about(rule, source.encode())
+    assert (doubt and doubt.reason.partition(",")[0]) == reason

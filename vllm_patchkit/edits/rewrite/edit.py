@@ -11,6 +11,7 @@ from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.duplicates import Duplicate
 from vllm_patchkit.edits.python.items import Kind
 from vllm_patchkit.edits.rewrite import rewriter, undoing, validation
+from vllm_patchkit.edits.rewrite.narrowing import narrowed_for_proof
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.text_edit import TextEdit
@@ -95,6 +96,9 @@ class Rewrite(RewriteRule, TextEdit):
     @property
     def has_parts(self) -> bool:
         return self.action is Action.ADD_IMPORT and "," in self.code
+
+    def part_of(self, data: bytes) -> bytes:
+        return narrowed_for_proof(self, data)
 
     def needs_checks(self, path: str, before: bytes, *, is_alone: bool) -> bool:
         # These add no statement, and themselves refuse a keyword or a parameter that is there.

@@ -38,6 +38,31 @@ def narrowed(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]) 
     return abridged(data, is_needed)
 
 
+def narrowed_for_proof(edit: RewriteRule, data: bytes) -> bytes:
+    """The file, abridged to what can put a result in doubt.
+
+    That is all of the edit's scope, and the code elsewhere that may match `find`, or that spells
+    an attribute which the edit assigns.
+    """
+    if not edit.inside or not edit.find:
+        return data
+    inside = tuple(scope.path_of(edit.inside))
+    if STUB_NAME in inside or _defined_names(edit.find):
+        return data
+    spellings = [_names_of_a_match(parse_pattern(edit.find))]
+    if edit.action is Action.REPLACE and edit.code.strip():
+        for node in ast.walk(parse_pattern(edit.code).tree):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                spellings.append([node.attr.encode()])
+
+    def is_needed(piece: Piece) -> bool:
+        if piece.path[: len(inside)] == inside[: len(piece.path)]:
+            return True  # it leads to the scope, or lies in it
+        return any(all(name in piece.text for name in names) for names in spellings)
+
+    return abridged(data, is_needed)
+
+
 @lru_cache(maxsize=8192)
 def _defined_names(code: str) -> frozenset[str]:
     """The names of the definitions that the code's own statements can match."""

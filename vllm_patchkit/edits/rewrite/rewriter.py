@@ -14,7 +14,7 @@ from vllm_patchkit.edits.rewrite import evidence, expected, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import search
-from vllm_patchkit.edits.rewrite.narrowing import narrowed
+from vllm_patchkit.edits.rewrite.narrowing import narrowed, narrowed_for_proof
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.rewrite.splices import Splice, spliced
@@ -77,7 +77,8 @@ def doubt_about(
 ) -> evidence.Doubt | None:
     """Why the result of an edit that `is_present` may be chance, or None if it is proof."""
     with _as_conflict(edit.file):
-        return evidence.doubt_about(state.surveyed(edit, load(data), neighbours))
+        short = narrowed_for_proof(edit, data)
+        return evidence.doubt_about(state.surveyed(edit, load(short), neighbours))
 
 
 def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -96,6 +97,7 @@ class RemoteWheel:
         with self._forgetting_on_damage():
             self._wheel = Wheel(cast(IO[bytes], self._file), str(link.address))
             self._extents = _extents_of(self._wheel)
+            self._starts = sorted((extent.start, path) for path, extent in self._extents.items())
             self._batches = _batches_of(self._extents)
             if self._tail is not cached_tail:
                 self._check_and_cache(self._tail)
@@ -145,9 +147,9 @@ class RemoteWheel:
 
     def _check_and_cache(self, span: ByteSpan) -> None:
         """Caches the span, after reading the files in it, which checks their CRCs."""
-        span_start, span_end = span.start, span.end
-        for path, (start, end) in self._extents.items():
-            is_inside = span_start <= start < end <= span_end
+        first, stop = (bisect_left(self._starts, (offset, "")) for offset in (span.start, span.end))
+        for _, path in self._starts[first:stop]:
+            is_inside = self._extents[path].end <= span.end
             if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_EARLY:
                 self._wheel.read(path)
         self._cache.store(span, self._file.size)

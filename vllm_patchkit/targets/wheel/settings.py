@@ -14,6 +14,7 @@ import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -97,6 +98,7 @@ def uv_index_for_pip() -> dict[str, str]:
     return variables
 
 
+@cache
 def default_index() -> str:
     """The address of the index that pip uses when none is configured."""
     # In a process of its own, since importing pip changes the logging of whoever imports it.
