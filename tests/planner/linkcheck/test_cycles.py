@@ -1,4 +1,4 @@
-"""Import cycles. Python itself confirms each verdict."""
+"""Import cycles. Python itself confirms each result."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Uses at import time of names that are bound further down. Python confirms each verdict."""
+"""Uses at import time of names that are bound further down. Python confirms each result."""
 
 import sys
 

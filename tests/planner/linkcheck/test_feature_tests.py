@@ -69,7 +69,7 @@ HAS_NEW = "'new' in signature(f).parameters"
         "    if self.has: super().__init__(1, new=1)\nK()",
     ],
 )
-def test_guarded_code_passes(tmp_path, source):
+def test_tested_code_passes(tmp_path, source):
     trial = Trial(tmp_path, {B: LIB}, {A: HEAD + source})
     assert trial.findings == []
     assert trial.error() == ""

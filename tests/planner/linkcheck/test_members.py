@@ -1,4 +1,4 @@
-"""Missing methods of `self` and `cls`. Python itself confirms each verdict."""
+"""Missing methods of `self` and `cls`. Python itself confirms each result."""
 
 import pytest
 

@@ -304,7 +304,7 @@ def test_modules_that_all_import_each_other():
     assert problem.message == "`x` is not defined"
 
 
-def test_an_old_fault_does_not_excuse_a_copy_in_another_file():
+def test_an_old_fault_does_not_cover_a_copy_in_another_file():
     [(problem, _, _)] = findings({A: "nope\n1", B: "\nprint(nope)"}, {A: "nope"})
     assert (problem.file, problem.line, problem.excerpt) == (B, 2, "   2 | print(nope)")
 

@@ -57,7 +57,7 @@ def _broken_in_group(
     old_graph: ImportGraph,
 ) -> Iterator[Cycle]:
     """The new failures among modules that lie on a cycle with the new imports `suspects`."""
-    forced = _unguarded(suspects, after)
+    forced = _meant_to_run(suspects, after)
     # The changed modules come first, since a failure of their own import is the clearest to report.
     entries = dict.fromkeys([*(frame.module for frame in suspects), *sorted(group)])
     failures = {entry: failure_of(entry, graph, group, forced) for entry in entries}
@@ -93,13 +93,13 @@ def _new_imports(old: Module | None, new: Module) -> list[ImportStep]:
     order = _DefinitionOrder(old.import_time, new.import_time)
     new_imports = []
     for step in imports:
-        same_imports = [each for each in old_imports[step.symbol] if _keeps_guards(each, step)]
+        same_imports = [each for each in old_imports[step.symbol] if _keeps_blocks(each, step)]
         if not any(order.keeps_definitions_above(each, step) for each in same_imports):
             new_imports.append(step)
     return new_imports
 
 
-def _keeps_guards(old: ImportStep, new: ImportStep) -> bool:
+def _keeps_blocks(old: ImportStep, new: ImportStep) -> bool:
     """Whether the new import has kept the condition and the handler that the old one had."""
     if old.is_conditional and not new.is_conditional:
         return False
@@ -125,14 +125,14 @@ class _DefinitionOrder:
         return self._earliest_old[first_below] > old.position
 
 
-def _unguarded(frames: list[Frame], sources: Sources) -> set[Frame]:
+def _meant_to_run(frames: list[Frame], sources: Sources) -> set[Frame]:
     """The new imports outside any feature test. They are meant to run, whatever their condition."""
-    unguarded = set()
+    untested = set()
     for frame in frames:
         module = sources.module(frame.path)
         if module and Reference(ReferenceKind.IMPORT, frame.step.symbol) in module.references:
-            unguarded.add(frame)
-    return unguarded
+            untested.add(frame)
+    return untested
 
 
 def _is_used_outside(name: str, group: frozenset[str], sources: Sources) -> bool:

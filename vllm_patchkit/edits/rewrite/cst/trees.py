@@ -40,7 +40,7 @@ def children(node: Any) -> Iterator[Any]:
         value = getattr(node, name)
         if type(value) in _SEQUENCES:
             yield from value
-        elif _is_node(type(value)):
+        elif _is_node(value.__class__):
             yield value
 
 
@@ -64,7 +64,7 @@ def rebuild(node: Any, change: Callable[[Any, Any], Any]) -> Any:
             items = [rebuild(item, change) for item in old]
             if items != list(old):
                 changes[name] = items
-        elif _is_node(type(old)):
+        elif _is_node(old.__class__):
             new = rebuild(old, change)
             if new is not old:
                 changes[name] = new
