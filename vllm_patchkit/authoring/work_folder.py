@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from vllm_patchkit.authoring.change import is_leftover
 from vllm_patchkit.authoring.merge import MergedChange, has_markers, lines_outside_markers
@@ -33,6 +33,16 @@ _CUT_SHORT = (
 _FEWEST_LINES_TO_JUDGE = 10
 
 
+class _LeftFile(TypedDict):
+    """What the folder's state says of a file that a merge has left. None means an absent file."""
+
+    new: str | None  # its hash in the new build
+    left: str | None  # its hash as it was left
+    mode: int | None
+    conflict: bool
+    lines: NotRequired[int]  # how many it has outside the markers
+
+
 class Work:
     """A work folder. Nothing is written until `commit`.
 
@@ -43,9 +53,7 @@ class Work:
         self.folder = Path(os.path.expanduser(folder or DEFAULT_FOLDER)).absolute()
         self._tree = Directory(str(self.folder))
         self.task: dict[str, Any] = {}
-        # By patch and path: the file's hash in the new build and as it was left, and its mode,
-        # whether it had a conflict, and its number of lines outside the markers.
-        self._patches: dict[str, dict[str, Any]] = {}
+        self._patches: dict[str, dict[str, _LeftFile]] = {}  # by patch and path
         # By path, the hash of each file that is here but belongs to no patch.
         self._ignored: dict[str, str | None] = {}
         self._to_write: dict[str, File] = {}
@@ -242,9 +250,7 @@ def stored_target(target: StrPath) -> str:
     return without_login(name)
 
 
-def _fault_of(
-    file: File | None, left: Mapping[str, Any], new: File | None
-) -> tuple[str, str] | None:
+def _fault_of(file: File | None, left: _LeftFile, new: File | None) -> tuple[str, str] | None:
     """Why a file of the folder cannot be taken as it is, with the remedy."""
     if digest_of(new) != left["new"]:
         return "was merged into other code than the target now has", "start again in another folder"
