@@ -105,11 +105,6 @@ def test_the_warning_is_printed_beside_that_of_the_link_check(new, base):
     new("--from-diff", "-", "--base", base, input=text).says(NO_BASE, "fails the link check")
 
 
-def test_the_api_refuses_a_misspelt_keyword(site, catalog):
-    with pytest.raises(TypeError, match="no_sanbox"):
-        new_patch("p", Options(target=site, catalogs=[catalog]), from_edits=True, no_sanbox=False)
-
-
 def test_the_api_returns_the_warning(site, catalog, tmp_path):
     (tmp_path / "fix.diff").write_bytes(DIFF)
     options = Options(target=site.root, catalogs=[catalog.root])

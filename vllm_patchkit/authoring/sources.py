@@ -1,38 +1,15 @@
-"""Chooses the source of a new patch from the keywords of `new_patch`.
-
-To add a source, write a `ChangeSource`, list it in `_SOURCES`, and add its options to
-`SourceKeywords`.
-"""
+"""Chooses the source of a new patch from the keywords of `new_patch`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, TypedDict
+from typing import Any
 
 from vllm_patchkit.authoring.change import ChangeSource
 from vllm_patchkit.authoring.convert import FromScript
 from vllm_patchkit.authoring.from_diff import FromDiff, FromPullRequest
 from vllm_patchkit.authoring.from_edits import FromEdits
-from vllm_patchkit.model.options import StrPath
 from vllm_patchkit.runtime.errors import Problem, UsageError
-
-
-class SourceKeywords(TypedDict, total=False):
-    """The keywords of `new_patch` that name its source, and the options of all sources."""
-
-    from_diff: StrPath | None
-    from_pr: int | str | None
-    from_edits: bool
-    from_script: StrPath | None
-    packages: Sequence[str]
-    exclude: Sequence[str]
-    base: StrPath | None
-    root: str | None
-    strip: int | None
-    work: StrPath | None
-    no_sandbox: bool
-
 
 _SOURCES: dict[str, type[ChangeSource]] = {
     "from_diff": FromDiff,
@@ -42,11 +19,9 @@ _SOURCES: dict[str, type[ChangeSource]] = {
 }
 
 
-def source_from(keywords: SourceKeywords) -> ChangeSource:
+def source_from(**keywords: Any) -> ChangeSource:
     """The source that the keywords name. Raises UsageError for an option that it does not take."""
-    if unknown := keywords.keys() - SourceKeywords.__annotations__.keys():
-        raise TypeError(f"new_patch() got an unexpected keyword argument {min(unknown)!r}")
-    given: dict[str, Any] = {
+    given = {
         name: value for name, value in keywords.items() if value is not None and value is not False
     }
     chosen = [name for name in _SOURCES if name in given]

@@ -10,20 +10,20 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 from vllm_patchkit.authoring.add_to import ManifestAddition
-from vllm_patchkit.authoring.change import Change, Description
+from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
 from vllm_patchkit.authoring.from_diff import DiffSource
 from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
-from vllm_patchkit.authoring.sources import SourceKeywords, source_from
+from vllm_patchkit.authoring.sources import source_from
 from vllm_patchkit.authoring.work_folder import Work, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.builds import Identity
-from vllm_patchkit.model.options import Options, Progress, silent
+from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import Request, error_report
 from vllm_patchkit.operations.sources import open_request
@@ -37,27 +37,60 @@ def new_patch(
     patch_id: str,
     options: Options,
     *,
+    from_diff: StrPath | None = None,
+    from_pr: int | str | None = None,
+    from_edits: bool = False,
+    from_script: StrPath | None = None,
+    no_sandbox: bool = False,
+    base: StrPath | None = None,
+    packages: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    root: str | None = None,
+    strip: int | None = None,
+    work: StrPath | None = None,
     summary: str | None = None,
     why: str | None = None,
     removal: str | None = None,
     upstream: Sequence[str] = (),
     add_to: str | None = None,
     progress: Progress = silent,
-    **keywords: Unpack[SourceKeywords],
 ) -> Report:
     """Saves a patch in the last of `options.catalogs`. The report's `saved` is its patch.toml.
 
-    `keywords` are one source, such as `from_diff`, and its options. `from_script` runs the user's
-    code, in a sandbox unless `no_sandbox` is set. A folder of diffs gives a patch for each, whose
-    id starts with `patch_id`.
+    It takes exactly one source. `from_script` runs the user's code, in a sandbox unless
+    `no_sandbox` is set. A folder of diffs gives a patch for each, whose id starts with `patch_id`.
     """
     if isinstance(upstream, str):
         upstream = [upstream]
     description = Description(summary, why, removal, upstream)
-    with error_report(Report()), ExitStack() as stack:
-        source = source_from(keywords)
-        stack.enter_context(_suggesting_package(source.packages))
-        folder = folder_of(source, patch_id)
+    with _suggesting_package(packages), error_report(Report()):
+        source = source_from(
+            from_diff=from_diff,
+            from_pr=from_pr,
+            from_edits=from_edits,
+            from_script=from_script,
+            no_sandbox=no_sandbox,
+            base=base,
+            packages=packages,
+            exclude=exclude,
+            root=root,
+            strip=strip,
+            work=work,
+        )
+        return _new_from(source, patch_id, description, add_to, options, progress)
+
+
+def _new_from(
+    source: ChangeSource,
+    patch_id: str,
+    description: Description,
+    add_to: str | None,
+    options: Options,
+    progress: Progress,
+) -> Report:
+    """Makes and saves the source's patch, or a patch for each diff of its folder."""
+    folder = folder_of(source, patch_id)
+    with ExitStack() as stack:
         writes = stack.enter_context(Transaction(last_catalog(options), f"new {patch_id}"))
         writer = _PatchWriter(writes, options, list(folder.diffs) if folder else [patch_id], add_to)
 
