@@ -20,7 +20,7 @@ from vllm_patchkit.edits.rewrite import Rewrite
 from vllm_patchkit.model.progress import with_progress
 from vllm_patchkit.model.table import FORMAT
 from vllm_patchkit.runtime.errors import PatchkitError
-from vllm_patchkit.runtime.files import File, digest, digest_of
+from vllm_patchkit.runtime.files import File, hash_bytes, hash_file
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 _DIFF_FILE = "change.diff"
@@ -169,7 +169,7 @@ def _overlay_table(path: str, source: str, old: File | None) -> _EditTable:
     """An overlay that names the file that it replaces, or says that it makes a new one."""
     if old is None:
         return Overlay(path, source, creates=True).to_table()
-    return Overlay(path, source, base_sha256=(digest(old.data),)).to_table()
+    return Overlay(path, source, base_sha256=(hash_bytes(old.data),)).to_table()
 
 
 def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bool:
@@ -185,7 +185,7 @@ def _diff_replays(text: bytes, before: Tree, path: str, file: File | None) -> bo
         return False
     if second_run or path not in first_run:
         return False
-    return digest_of(first_run[path]) == digest_of(file)
+    return hash_file(first_run[path]) == hash_file(file)
 
 
 def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:

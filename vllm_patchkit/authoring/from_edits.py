@@ -23,7 +23,7 @@ from vllm_patchkit.authoring.other_edits import edits_outside
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
-from vllm_patchkit.runtime.files import File, digest_of, package_of
+from vllm_patchkit.runtime.files import File, hash_file, package_of
 from vllm_patchkit.runtime.record import Record, project_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import BASELINES, read_state
@@ -161,7 +161,7 @@ def _originals(
                 if name not in bases:
                     bases[name] = cleanup.enter_context(_open_base(name, arch, progress, paths))
                 original = bases[name].read(path)
-            if original is None or digest_of(original) != shipped_hash:
+            if original is None or hash_file(original) != shipped_hash:
                 message = f"in {name} is not the file that was installed here"
                 raise ConflictError(Problem(message, _GIVE_BASE, file=path))
             # RECORD says nothing of modes, so the installed file's is taken for the original's.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from vllm_patchkit.authoring.change import is_leftover, is_library
 from vllm_patchkit.runtime.errors import ConflictError
-from vllm_patchkit.runtime.files import digest_of, package_of, path_fault
+from vllm_patchkit.runtime.files import hash_file, package_of, path_fault
 from vllm_patchkit.runtime.record import project_of
 from vllm_patchkit.runtime.store.formats import read_state, sha256_of
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
@@ -48,7 +48,7 @@ def edits_outside(tree: Tree, packages: Collection[str]) -> list[str]:
     return [
         path
         for path in edited
-        if path not in stored or sha256_of(stored[path]["patched"]) != digest_of(tree.read(path))
+        if path not in stored or sha256_of(stored[path]["patched"]) != hash_file(tree.read(path))
     ]
 
 

@@ -17,7 +17,7 @@ from vllm_patchkit.authoring.merge import MergedChange, has_markers, lines_outsi
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.model.options import Options, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.files import File, digest_of, path_fault
+from vllm_patchkit.runtime.files import File, hash_file, path_fault
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.disk import prune
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
@@ -108,13 +108,13 @@ class Work:
             for path in self._added_files(new):  # left from earlier work
                 self._ignore(path)
         for path, file in files.items():
-            there = digest_of(self._tree.read(path))
-            if there not in (None, digest_of(file)) and path not in self._to_delete:
+            there = hash_file(self._tree.read(path))
+            if there not in (None, hash_file(file)) and path not in self._to_delete:
                 remedy = "move it away, or name another folder with --work"
                 raise UsageError(Problem("is there already", remedy, file=self._at(path)))
             self._patches.setdefault(patch, {})[path] = {
-                "new": digest_of(new.read(path)),
-                "left": digest_of(file),
+                "new": hash_file(new.read(path)),
+                "left": hash_file(file),
                 "mode": file.mode if file else None,
                 "conflict": path in conflicted,
                 "lines": lines_outside_markers(file.data) if file else 0,
@@ -153,7 +153,7 @@ class Work:
     def finish(self, patch: str, used: Collection[str] = ()) -> None:
         """Marks a patch's files for deletion: those that were `used`, and the untouched ones."""
         for path, left in self._patches.pop(patch, {}).items():
-            if digest_of(self._tree.read(path)) == left["left"]:
+            if hash_file(self._tree.read(path)) == left["left"]:
                 self._to_delete.append(path)
             elif path not in used:
                 self._ignore(path)
@@ -221,12 +221,12 @@ class Work:
             for path in walk(self._tree, name.removesuffix("/")):
                 if path in known or is_leftover(path):
                     continue
-                if self._ignored.get(path) != digest_of(self._tree.read(path)):
+                if self._ignored.get(path) != hash_file(self._tree.read(path)):
                     yield path
 
     def _ignore(self, path: str) -> None:
         """Leaves a file out of every patch, until a person changes it."""
-        self._ignored[path] = digest_of(self._tree.read(path))
+        self._ignored[path] = hash_file(self._tree.read(path))
 
     def _at(self, path: str) -> str:
         return str(self.folder / path)
@@ -252,7 +252,7 @@ def stored_target(target: StrPath) -> str:
 
 def _fault_of(file: File | None, left: _LeftFile, new: File | None) -> tuple[str, str] | None:
     """Why a file of the folder cannot be taken as it is, with the remedy."""
-    if digest_of(new) != left["new"]:
+    if hash_file(new) != left["new"]:
         return "was merged into other code than the target now has", "start again in another folder"
     if file is None:
         if new and left["left"]:
@@ -265,9 +265,9 @@ def _fault_of(file: File | None, left: _LeftFile, new: File | None) -> tuple[str
         )
     if has_markers(file.data):
         return _HAS_MARKERS
-    if left["conflict"] and digest_of(file) == left["left"]:
+    if left["conflict"] and hash_file(file) == left["left"]:
         return "has a conflict, which is not resolved", "put the right content there"
-    if new and digest_of(file) != left["left"] and _is_cut_short(file, new, left.get("lines", 0)):
+    if new and hash_file(file) != left["left"] and _is_cut_short(file, new, left.get("lines", 0)):
         return _CUT_SHORT
     return None
 

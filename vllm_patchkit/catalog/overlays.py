@@ -11,7 +11,7 @@ from urllib.parse import quote
 from vllm_patchkit.edits.overlay import GITHUB_SOURCE, LARGEST_OVERLAY, Overlay
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.variables import setting
 
 _GITHUB_RAW = "https://raw.githubusercontent.com"
@@ -53,7 +53,7 @@ def github_address(repository: str, commit: str, path: str) -> str:
 
 def _check_download(edit: Overlay, url: str, data: bytes) -> None:
     """Raises an error if the data is not the overlay's file, so that it is never cached."""
-    if digest(data) == edit.sha256:
+    if hash_bytes(data) == edit.sha256:
         return
     from vllm_patchkit.download.addresses import public
 
@@ -63,7 +63,7 @@ def _check_download(edit: Overlay, url: str, data: bytes) -> None:
         message = f"{address} gave an HTML page, not the file"
         raise SystemFailureError(Problem(message, remedy, file=edit.file))
     if edit.sha256:
-        message = f"{address} has sha256 {digest(data)}, but the patch expects {edit.sha256}"
+        message = f"{address} has sha256 {hash_bytes(data)}, but the patch expects {edit.sha256}"
         raise ConflictError(Problem(message, f"{remedy}; or correct sha256", file=edit.file))
     # A proxy may give a body that was cut short a length of its own.
     if edit.file.endswith(".py") and not size_fault(data) and (fault := compile_error(data)):

@@ -24,7 +24,7 @@ from pathlib import Path
 
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import atomic_write
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.variables import setting, variable_for
 
 DEFAULT_LIMIT = 5 << 30
@@ -70,13 +70,13 @@ def cache_limit() -> int:
 
 def add_checksum(data: bytes) -> bytes:
     """The data as it is stored: after a first line that holds its SHA-256."""
-    return digest(data).encode() + b"\n" + data
+    return hash_bytes(data).encode() + b"\n" + data
 
 
 def strip_checksum(stored: bytes) -> bytes | None:
     """The data that was given to `add_checksum`, or None if it has been damaged since."""
     checksum, newline, data = stored.partition(b"\n")
-    if newline and checksum == digest(data).encode():
+    if newline and checksum == hash_bytes(data).encode():
         return data
     return None
 
@@ -86,7 +86,7 @@ def cached(key: str, produce: Callable[[], bytes]) -> bytes:
 
     Nothing is cached if `produce` raises.
     """
-    path = _section("downloads") / digest(os.fsencode(key))
+    path = _section("downloads") / hash_bytes(os.fsencode(key))
     data = load(path)
     if data is None:
         data = produce()
@@ -96,7 +96,7 @@ def cached(key: str, produce: Callable[[], bytes]) -> bytes:
 
 def wheel_folder(key: str) -> Path:
     """The folder for the ranges of the wheel that `key` identifies."""
-    return _section("wheels") / digest(os.fsencode(key))
+    return _section("wheels") / hash_bytes(os.fsencode(key))
 
 
 def layer_folder(layer_digest: str) -> Path:

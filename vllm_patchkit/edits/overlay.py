@@ -12,7 +12,7 @@ from vllm_patchkit.model.keys import given_keys, key, read_keys
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest, digest_of, package_of
+from vllm_patchkit.runtime.files import File, hash_bytes, hash_file, package_of
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Tree, folders_above, walk
 
@@ -68,8 +68,8 @@ class Overlay(Edit):
             _check_address(edit, table)
             return edit
         payload = table.attachment("overlay", edit.source, LARGEST_OVERLAY)
-        if payload is not None and edit.sha256 and edit.sha256 != digest(payload):
-            message = f"sha256 differs from that of {edit.source}, which is {digest(payload)}"
+        if payload is not None and edit.sha256 and edit.sha256 != hash_bytes(payload):
+            message = f"sha256 differs from that of {edit.source}, which is {hash_bytes(payload)}"
             table.fail(message, "restore the file, or correct sha256")
         return replace(edit, payload=payload)
 
@@ -85,7 +85,7 @@ class Overlay(Edit):
 
     def effect(self, tree: Tree, context: EditContext) -> Effect:
         file = tree.read(self.file)
-        if file and digest(file.data) == self.sha256:
+        if file and hash_bytes(file.data) == self.sha256:
             return Effect(self.files)
         _require_place(tree, self.file)
         original = context.baseline.read(self.file)
@@ -111,17 +111,17 @@ class Overlay(Edit):
         return Effect(self.files, {self.file: new}, whole_file=True, warnings=tuple(warnings))
 
     def undo(self, path: str, file: File) -> File | None:
-        return None if digest(file.data) == self._known_hash() else file
+        return None if hash_bytes(file.data) == self._known_hash() else file
 
     def is_lacking(self, tree: Tree, context: EditContext, *, may_be_there: bool) -> bool:
         """Judged by its hash, since a fixed patch downloads nothing."""
-        return self._known_hash() not in (None, digest_of(tree.read(self.file)))
+        return self._known_hash() not in (None, hash_file(tree.read(self.file)))
 
     def survives(self, history: FileHistory, context: EditContext) -> bool | None:
         return None if history.is_discarded else True  # other patches may edit its file
 
     def _known_hash(self) -> str | None:
-        return self.sha256 if self.payload is None else digest(self.payload)
+        return self.sha256 if self.payload is None else hash_bytes(self.payload)
 
 
 # Gives an overlay's bytes. The caller decides whether that may mean a download.
@@ -169,7 +169,7 @@ def _check_replacing(edit: Overlay, original: File, record: Record, *, is_pinned
     `is_pinned` says that the catalog gives the overlay to this very build, and so to this file as
     it was shipped.
     """
-    sha256 = digest(original.data)
+    sha256 = hash_bytes(original.data)
     if sha256 in edit.base_sha256:
         return
     if edit.creates:
@@ -217,7 +217,9 @@ def no_hash_warning(edit: Overlay, data: bytes) -> str | None:
     """The warning for a downloaded overlay that has no sha256; None for any other."""
     if edit.sha256 or edit.payload is not None:
         return None
-    return f'{edit.file} is named by commit alone; add to its [[edit]]: sha256 = "{digest(data)}"'
+    return (
+        f'{edit.file} is named by commit alone; add to its [[edit]]: sha256 = "{hash_bytes(data)}"'
+    )
 
 
 def _new_place(path: str, data: bytes, tree: Tree) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.text_edit import TextEdit
 from vllm_patchkit.model.edit import Edit
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 
 # Work is counted rather than timed, so that the same target always gets the same state.
 _SPARE_TRIALS = 300
@@ -34,7 +34,7 @@ def made_by_hand(edits: Sequence[Edit], path: str, data: bytes, shipped: str) ->
                 return []
             passed_over, _, guesses = heappop(queue)
             guess = next(guesses, None)
-        if digest(guess.data) == shipped:
+        if hash_bytes(guess.data) == shipped:
             return guess.undone
         heappush(queue, (passed_over + 1, -trial, guesses))
         if guess.left:

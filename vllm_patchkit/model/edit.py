@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from vllm_patchkit.model.keys import given_keys, read_keys
 from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Tree
 
@@ -48,7 +48,7 @@ class EditContext(NamedTuple):
         """Refuses a file whose baseline is not among the hashes of `base_sha256`, if it has any."""
         if not allowed:
             return
-        found = digest_of(self.baseline.read(path))
+        found = hash_file(self.baseline.read(path))
         if found not in allowed:
             state = f"has sha256 {found}" if found else "is absent"
             message = f"{state}, but base_sha256 allows only {', '.join(allowed)}"

@@ -13,7 +13,7 @@ from typing import Any
 
 from vllm_patchkit.model.keys import given_keys, keys_of
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 
 # A field is written only where it differs from its default, so a new key changes no stored digest.
 # The first release wrote these even at their defaults. Nothing is ever added here.
@@ -29,12 +29,12 @@ _ALWAYS_WRITTEN = {
 def patch_digest(patch: Patch) -> str:
     """The digest of everything that the patch says. Each variant's form has one of its own."""
     form = replace(patch, variants=(), variant=None)
-    return digest(as_text(form.portable()).encode())
+    return hash_bytes(as_text(form.portable()).encode())
 
 
 def edits_digest(patch: Patch) -> str:
     """The digest of the patch's edits alone."""
-    return digest(as_text(patch.portable().edits).encode())
+    return hash_bytes(as_text(patch.portable().edits).encode())
 
 
 def effect_digest(patch: Patch) -> str:
@@ -50,7 +50,7 @@ def effect_digest(patch: Patch) -> str:
             effect += (name,)
         else:
             effect += ((name, value),)
-    return digest(as_text(effect).encode())
+    return hash_bytes(as_text(effect).encode())
 
 
 def as_text(value: Any) -> str:

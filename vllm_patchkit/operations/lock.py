@@ -31,7 +31,7 @@ from vllm_patchkit.runtime.errors import (
     SystemFailureError,
     UsageError,
 )
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import hash_file
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered
@@ -230,7 +230,7 @@ def _locked_selection(outcome: Outcome, baseline: Baseline) -> LockedSelection:
     patched = Layered(AsLoaded(baseline, outcome.update.elsewhere), outcome.plan.files)
     return LockedSelection(
         patches=digests_of(patches),
-        files={path: digest_of(patched.read(path)) for path in paths},
+        files={path: hash_file(patched.read(path)) for path in paths},
         fixed=tuple(fixed),
         requires={patch.id: patch.requires for patch in patches if patch.requires},
         link_check_allows={p.id: p.link_check_allows for p in patches if p.link_check_allows},

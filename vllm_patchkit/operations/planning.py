@@ -41,7 +41,7 @@ from vllm_patchkit.runtime.errors import (
     Problem,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest, digest_of, package_of
+from vllm_patchkit.runtime.files import hash_bytes, hash_file, package_of
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.provenance import check_provenance
@@ -68,7 +68,7 @@ def planner_digest() -> str:
     """A digest of the planner's own source, so that no stored memo outlives a change of it."""
     package = Path(__file__).parents[1]
     paths = sorted(path for name in _PLANNER_FOLDERS for path in (package / name).rglob("*.py"))
-    return digest(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
+    return hash_bytes(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
 
 
 @dataclass(frozen=True)
@@ -365,7 +365,7 @@ def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tr
     paths = without.files_of(_left_out(request, identity))
     if not request.target.holds_other_packages:
         paths = [path for path in paths if package_of(path) == identity.package]
-    hashes = {path: digest_of(tree.read(path)) for path in paths}
+    hashes = {path: hash_file(tree.read(path)) for path in paths}
     return replace(planned, rests_on=hashes | planned.rests_on)
 
 

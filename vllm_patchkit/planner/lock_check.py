@@ -18,7 +18,7 @@ from vllm_patchkit.planner.conditions import declared_conflicts
 from vllm_patchkit.planner.plan import Plan, in_working_order
 from vllm_patchkit.planner.selection import Selection, pinned_patches, select
 from vllm_patchkit.runtime.errors import PatchkitError, Problem
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import hash_file
 from vllm_patchkit.runtime.images import same_image
 from vllm_patchkit.runtime.trees import Layered, Tree
 
@@ -162,7 +162,7 @@ def _plan_changes(
 def _file_changes(entry: LockedSelection, plan: Plan, tree: Tree) -> Iterator[_LockChange]:
     patched = Layered(tree, plan.files)
     for path in sorted({*entry.files, *plan.files}):
-        if path not in entry.files or digest_of(patched.read(path)) != entry.files[path]:
+        if path not in entry.files or hash_file(patched.read(path)) != entry.files[path]:
             yield _LockChange(
                 f"it would get other bytes in {path}, although its patches are the same"
             )

@@ -14,7 +14,7 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult
 from vllm_patchkit.planner.conditions import unmet_needs
 from vllm_patchkit.planner.plan import Plan, Rules
-from vllm_patchkit.runtime.files import digest, digest_of
+from vllm_patchkit.runtime.files import hash_bytes, hash_file
 from vllm_patchkit.runtime.globs import files_matching
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -62,7 +62,7 @@ def recall(baseline: Baseline, key: str) -> Plan | None:
         return None
     rests_on = {}
     for path, (found, shipped) in memo["rests_on"].items():
-        if digest_of(baseline.read(path)) != found or baseline.record.shipped(path) != shipped:
+        if hash_file(baseline.read(path)) != found or baseline.record.shipped(path) != shipped:
             return None
         rests_on[path] = found
     entries = baseline.patched_entries
@@ -92,4 +92,4 @@ def _stored_memo(baseline: Baseline) -> dict[str, Any]:
 
 
 def _json_digest(value: object) -> str:
-    return digest(json.dumps(value, sort_keys=True).encode())
+    return hash_bytes(json.dumps(value, sort_keys=True).encode())

@@ -16,7 +16,7 @@ from vllm_patchkit.planner import conditions
 from vllm_patchkit.planner.partial_fix import lacking_edits
 from vllm_patchkit.planner.survival import PlannedPatch, UndecidedError, undone_patches
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Layered, Tree
 
@@ -123,7 +123,7 @@ class _RecordingTree:
         file = self._tree.read(path)
         # An installer rewrites RECORD, so its hash says nothing of the build.
         if path not in self.hashes and ".dist-info/" not in path:
-            self.hashes[path] = digest_of(file)
+            self.hashes[path] = hash_file(file)
         return file
 
     def names(self, folder: str) -> list[str]:

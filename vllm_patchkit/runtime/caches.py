@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def cache_settings(patched: Mapping[str, str | None]) -> list[dict[str, Any]]:
         own = {}
         for part, starts in cache["built_from"].items():
             if files := sorted(each for each in patched.items() if each[0].startswith(starts)):
-                own[part] = digest(ascii(files).encode())[:16]
+                own[part] = hash_bytes(ascii(files).encode())[:16]
         rows.append({"inside": "", "shared": [], **cache, "own": own})
         del rows[-1]["built_from"]
     return rows

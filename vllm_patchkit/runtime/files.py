@@ -33,7 +33,7 @@ class File:
     def sha256(self) -> str:
         """The hash of its bytes, which is worked out once."""
         if self._sha256 is None:
-            self._sha256 = digest(self.data)
+            self._sha256 = hash_bytes(self.data)
         return self._sha256
 
     def with_data(self, data: bytes) -> File:
@@ -41,12 +41,12 @@ class File:
         return File(data, self.mode, self.owner)
 
 
-def digest(data: bytes) -> str:
+def hash_bytes(data: bytes) -> str:
     """The SHA-256 of the data, in hex."""
     return hashlib.sha256(data).hexdigest()
 
 
-def digest_of(file: File | None) -> str | None:
+def hash_file(file: File | None) -> str | None:
     """The SHA-256 of a file's bytes, or None for an absent file."""
     if file is None:
         return None

@@ -9,7 +9,7 @@ import time
 
 from vllm_patchkit.runtime.console import log, warn
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import digest, digest_of, package_of
+from vllm_patchkit.runtime.files import hash_bytes, hash_file, package_of
 from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
@@ -141,14 +141,14 @@ def _task_name(receipt: dict[str, Any]) -> str:
     slurm = receipt["slurm"]
     parts = [slurm["job_id"], slurm["step_id"], slurm["proc_id"]]
     if not slurm["job_id"]:
-        parts = [receipt["host"], digest(os.fsencode(receipt["root"]))[:8]]
+        parts = [receipt["host"], hash_bytes(os.fsencode(receipt["root"]))[:8]]
     return _for_a_file_name(".".join(filter(None, parts)))
 
 
 def _save(folder: StrPath, receipt: dict[str, Any]) -> str:
     """Saves a receipt whole, and returns its file's name. Raises OSError."""
     task = _for_a_file_name("-".join(filter(None, [receipt["host"], *receipt["slurm"].values()])))
-    root = digest(os.fsencode(receipt["root"]))[:8]
+    root = hash_bytes(os.fsencode(receipt["root"]))[:8]
     random = os.urandom(6).hex()
     name = f"{PREFIX}{task}-{root}-patch-{random}.json"
     partial = os.path.join(folder, f".{PREFIX}{random}.partial")
@@ -187,7 +187,9 @@ def applied_files(report: ReportJson) -> list[str]:
 
 def digest_of_files(files: Mapping[str, File | None]) -> str:
     """One hash of these files' paths and bytes."""
-    return digest(json.dumps([(path, digest_of(file)) for path, file in files.items()]).encode())
+    return hash_bytes(
+        json.dumps([(path, hash_file(file)) for path, file in files.items()]).encode()
+    )
 
 
 def _root_of(path: str, report: ReportJson) -> str:

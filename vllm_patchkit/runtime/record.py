@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import binascii
 
-from vllm_patchkit.runtime.files import GUARD_FILES, File, digest_of, package_of
+from vllm_patchkit.runtime.files import GUARD_FILES, File, hash_file, package_of
 from vllm_patchkit.runtime.trees import Tree
 
 _SUFFIX = ".dist-info/"
@@ -58,7 +58,7 @@ class Record:
         """Whether `file` is what was installed at `path`. An absent, unlisted file agrees too."""
         if not self.covers(path):
             return False
-        found = digest_of(file)
+        found = hash_file(file)
         # Where two wheels ship one path, the file is that of whichever was installed last.
         return found == self.shipped(path) or found in self.all_shipped(path)
 

@@ -6,7 +6,7 @@ import os
 
 from vllm_patchkit.runtime.choices import SWITCHES, Choices
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.variables import (
     CATALOG_SETTINGS,
     SELECTING_SETTINGS,
@@ -41,7 +41,7 @@ def refuse_unobeyed_variables(bundle: Mapping[str, Any], variables: Mapping[str,
 
 def variable_digest(name: str, value: str) -> str:
     """How a bundle stores a variable that it was made with, whose value may be a private path."""
-    return digest(os.fsencode(f"{variable_for(name)}={value}"))
+    return hash_bytes(os.fsencode(f"{variable_for(name)}={value}"))
 
 
 def _meaning(choices: Choices, name: str) -> object:

@@ -22,7 +22,7 @@ from vllm_patchkit import (
     status,
     verify,
 )
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 
 FIRST, SECOND = replace("first = 1", "first = 10"), replace("second = 2", "second = 20")
 
@@ -335,7 +335,7 @@ def test_a_patch_chosen_by_hand_is_checked_against_each_entry_of_the_build(us):
 
 
 def test_a_new_requires_that_puts_an_overlay_after_an_edit_fails_the_check(us):
-    whole = {"file": A, "overlay": "./payload", "base_sha256": digest(SOURCE.encode())}
+    whole = {"file": A, "overlay": "./payload", "base_sha256": hash_bytes(SOURCE.encode())}
     us.catalog.write("patches/whole/payload", SOURCE + "more = 1\n")
     us.catalog.patch("whole", whole)
     us.catalog.manifest("old", ["size", "whole"], commits=[us.old.commit])

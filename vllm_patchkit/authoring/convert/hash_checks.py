@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vllm_patchkit.authoring.convert.script import Script
-from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 
 _ALGORITHMS = ("md5", "sha1", "sha256", "sha512")
@@ -40,7 +40,7 @@ def hash_checks(script: Script, baseline: Tree, files: Mapping[str, File | None]
         explained |= _hashes(file)
         original = baseline.read(path)
         if original and _hashes(original) & places.keys():
-            base_sha256[path] = digest(original.data)
+            base_sha256[path] = hash_bytes(original.data)
             explained |= _hashes(original)
     others = [place for found, place in places.items() if found not in explained]
     return HashChecks(base_sha256, list(dict.fromkeys(others)))

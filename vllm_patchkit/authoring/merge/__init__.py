@@ -24,7 +24,7 @@ from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import HunkRange, TextFile, hunks_between
 from vllm_patchkit.authoring.merge.values import Lines, Merge, MergedChange, Step
-from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 
 __all__ = ["Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
@@ -226,7 +226,9 @@ def _as_text(path: str, file: File | None) -> TextFile:
     if file is None:
         return TextFile(path, b"")
     if b"\0" in file.data:
-        return TextFile(path, b"a binary file with the SHA-256 %b\n" % digest(file.data).encode())
+        return TextFile(
+            path, b"a binary file with the SHA-256 %b\n" % hash_bytes(file.data).encode()
+        )
     return TextFile(path, file.data)
 
 

@@ -18,7 +18,7 @@ from vllm_patchkit.operations.planning import Outcome, Request
 from vllm_patchkit.operations.sources import job_options
 from vllm_patchkit.planner.selection import select_ids, stored_for
 from vllm_patchkit.runtime.choices import Choices
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import hash_file
 from vllm_patchkit.runtime.hook.frozen import planned_hashes, recognise
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -32,7 +32,7 @@ def frozen_mismatches(bundle: BundleFile, outcome: Outcome, baseline: Baseline) 
     """How a frozen bundle's bytes differ from the plan's. Raises if it is for other builds."""
     tree = AsLoaded(baseline, outcome.update.elsewhere)
     build, _ = recognise(bundle.settings["builds"], tree, outcome.selection.identity.arch)
-    planned = {path: digest_of(file) for path, file in outcome.plan.files.items()}
+    planned = {path: hash_file(file) for path, file in outcome.plan.files.items()}
     differences = planned.items() ^ planned_hashes(build).items()
     if stale := {path for path, _ in differences}:
         yield f"is out of date: the catalog now gives other bytes for {', '.join(sorted(stale))}"

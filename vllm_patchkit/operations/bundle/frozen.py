@@ -16,7 +16,7 @@ from vllm_patchkit.planner.conditions import projects_of
 from vllm_patchkit.planner.memo import removal_patterns
 from vllm_patchkit.planner.prebuilt import prebuilt_globs
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.files import File, digest, digest_of, package_of, version_file
+from vllm_patchkit.runtime.files import File, hash_bytes, hash_file, package_of, version_file
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.record import dist_infos
@@ -78,7 +78,7 @@ def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
         loaded = AsLoaded(baseline, outcome.update.elsewhere)
         build = _build(outcome, report, loaded)
         diff = git_diff(loaded, files)
-    entries = {f"files/{digest(file.data)}": file.data for file in files.values() if file}
+    entries = {f"files/{hash_bytes(file.data)}": file.data for file in files.values() if file}
     return FrozenPlan(build, report, diff, entries)
 
 
@@ -89,7 +89,7 @@ def _build(outcome: Outcome, report: Report, baseline: Tree) -> FrozenBuild:
     plan = outcome.plan
     wheel_files = [source for source in identity.sources.values() if source.endswith("/WHEEL")]
     identifying = {
-        path: digest_of(baseline.read(path))
+        path: hash_file(baseline.read(path))
         for path in (version_file(identity.package), *wheel_files)
     }
     projects = {
@@ -120,7 +120,7 @@ def _planned(file: File | None, old: File | None) -> PlannedFile | None:
     if file is None:
         return None
     keeps_mode = old is not None and old.mode == file.mode
-    return {"sha256": digest(file.data), "mode": None if keeps_mode else file.mode}
+    return {"sha256": hash_bytes(file.data), "mode": None if keeps_mode else file.mode}
 
 
 def _refuse_lookalikes(builds: list[FrozenBuild]) -> None:

@@ -15,7 +15,7 @@ from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.bundle.hints import without_hints
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.file_io import read_bytes
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.hook import loader
 from vllm_patchkit.runtime.hook.job import SETTINGS
 from vllm_patchkit.runtime.text import escape_controls
@@ -81,7 +81,7 @@ def assemble(
     for name in sorted(packed):
         parts.append(_entry(name, "zlib", base64.encodebytes(zlib.compress(packed[name]))))
     body = b"".join(parts)
-    return body + loader.CHECKSUM_LINE % digest(body).encode()
+    return body + loader.CHECKSUM_LINE % hash_bytes(body).encode()
 
 
 def own_sources(folder: Path) -> dict[str, bytes]:

@@ -42,7 +42,7 @@ from vllm_patchkit.runtime.errors import (
     SystemFailureError,
     UsageError,
 )
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.variables import SELECTING_SETTINGS
@@ -113,7 +113,7 @@ def write_job_bundle(
     baked = baked_options(options, receipts=RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
     data = bundle_bytes(replace(contents, settings=settings), catalog, baked, before, [])
 
-    path = recipe.cluster.configs / f"patchkit-{digest(data)[:16]}.sh"
+    path = recipe.cluster.configs / f"patchkit-{hash_bytes(data)[:16]}.sh"
     save_bundle(path, data, catalog, [own_script] if own_script else [])
     warnings = (*contents.warnings, *_warnings(images))
     reports = tuple(image.report for image in images)

@@ -39,7 +39,7 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import digest_of
+from vllm_patchkit.runtime.files import hash_file
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -147,7 +147,7 @@ def _judge_all(
         report = with_unselected(outcome.report)
     if not (outcome.selection.unmatched or outcome.plan.has_conflict):
         files = sorted(outcome.plan.files.items())
-        report = replace(report, planned={path: digest_of(file) for path, file in files})
+        report = replace(report, planned={path: hash_file(file) for path, file in files})
     mismatches = script.mismatches(request, outcome, baseline)
     if strict:
         mismatches += script.strict_problems(outcome)

@@ -14,7 +14,7 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult
 from vllm_patchkit.operations.verify import toolkit
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
-from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Tree
 
@@ -71,7 +71,9 @@ class PlanCache:
             rules,
             wants_files,
         ]
-        return digest(ascii(inputs).encode())  # a dataclass shows every field, also one added later
+        return hash_bytes(
+            ascii(inputs).encode()
+        )  # a dataclass shows every field, also one added later
 
 
 def _encode(plan: Plan, key: str) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 import packaging
 
 from vllm_patchkit.operations.planning import planner_digest
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import hash_bytes
 
 PACKAGE = Path(__file__).parents[2]
 
@@ -25,10 +25,10 @@ def installed_toolkit() -> str:
     parts = [planner_digest(), sys.version, packaging.__version__, _libcst_version()]
     for path in sorted(PACKAGE.rglob("*.py")):
         try:
-            parts.append(f"{path.relative_to(PACKAGE)} {digest(path.read_bytes())}")
+            parts.append(f"{path.relative_to(PACKAGE)} {hash_bytes(path.read_bytes())}")
         except OSError:  # such as an editor's link to nothing, which Python cannot load either
             continue
-    return digest(ascii(parts).encode())
+    return hash_bytes(ascii(parts).encode())
 
 
 def _libcst_version() -> str:

@@ -15,7 +15,7 @@ from vllm_patchkit.runtime.files import (
     GUARD_MODULE,
     GUARD_PTH,
     File,
-    digest_of,
+    hash_file,
     package_of,
     version_file,
 )
@@ -157,7 +157,7 @@ def guard_for(
         shadow = {"source": _in_any_locale(report["target"]["location"]), "packages": copied}
         watched = {path: [] for path in changes} | watched
     files = {
-        path: (digest_of(tree.read(path)), ids)
+        path: (hash_file(tree.read(path)), ids)
         for path, ids in sorted(watched.items())
         if package_of(path) in copied or not update.root_elsewhere(path)
     }
@@ -171,7 +171,7 @@ def guard_for(
         "packages": _packages_of(tree, [*files, *sorted(filter(tree.read, builders))]),
         "files": files,
         "shadow": shadow,
-        "caches": cache_settings({path: digest_of(file) for path, file in patched.items()}),
+        "caches": cache_settings({path: hash_file(file) for path, file in patched.items()}),
         "digest": digest_of_files(patched),
     }
     return Guard(settings | _for_receipts(report, receipts))

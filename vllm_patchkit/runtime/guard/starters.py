@@ -16,7 +16,7 @@ from vllm_patchkit.runtime.files import (
     SITECUSTOMIZE,
     STATE_FOLDER,
     File,
-    digest,
+    hash_bytes,
 )
 from vllm_patchkit.runtime.guard.files import HEADER
 from vllm_patchkit.runtime.pythons import Python
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 def pth_for(root: str, folders: Sequence[str], is_optional: bool) -> str | None:
     """The .pth file for the guard of `root`, in the first folder that has it or can take it."""
-    name = GUARD_PTH.replace(".", f"_{digest(os.fsencode(os.path.realpath(root)))[:8]}.")
+    name = GUARD_PTH.replace(".", f"_{hash_bytes(os.fsencode(os.path.realpath(root)))[:8]}.")
     for folder in folders:
         if os.path.exists(os.path.join(folder, name)) or os.access(folder, os.W_OK):
             return os.path.join(folder, name)
@@ -95,7 +95,7 @@ def folder_for_command(guard: Guard, patched_folder: str) -> str:
         GUARD_MODULE: guard.module(patched_folder),
         SITECUSTOMIZE: guard.sitecustomize(comes_first=True),
     }
-    key = digest(b"".join(file.data for file in files.values()))[:24]
+    key = hash_bytes(b"".join(file.data for file in files.values()))[:24]
     in_shadow = os.path.join(patched_folder, STATE_FOLDER) if guard.settings["shadow"] else ""
     for parent in (in_shadow, os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp", "/dev/shm"):
         if not os.path.isabs(parent) or os.pathsep in parent:

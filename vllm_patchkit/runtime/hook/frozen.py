@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, digest_of
+from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.hook.job import Job
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.receipts import blank_report
@@ -170,7 +170,7 @@ def _differences(
     if is_patched:
         expected = expected | planned_hashes(build)
     for path in build["rests_on"]:
-        found = digest_of(baseline.read(path))
+        found = hash_file(baseline.read(path))
         if found != expected[path]:
             yield f"{path} is absent" if found is None else f"{path} differs"
     for project, versions in build["needs"].items():

@@ -9,7 +9,7 @@ import sys
 from tempfile import TemporaryDirectory
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError
-from vllm_patchkit.runtime.files import digest_of, version_file
+from vllm_patchkit.runtime.files import hash_file, version_file
 from vllm_patchkit.runtime.receipts import patched_digest
 from vllm_patchkit.runtime.trees import Directory
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
@@ -107,4 +107,4 @@ def _fingerprint(report: ReportJson) -> tuple[str, str | None] | None:
         return None
     target = report["target"]
     version = Directory(target["location"]).read(version_file(target.get("package", "vllm")))
-    return patched_digest(report), digest_of(version)
+    return patched_digest(report), hash_file(version)

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import CACHES_ONLY, GUARD_FILES, GUARD_PTH, File, digest, digest_of
+from vllm_patchkit.runtime.files import (
+    CACHES_ONLY,
+    GUARD_FILES,
+    GUARD_PTH,
+    File,
+    hash_bytes,
+    hash_file,
+)
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.formats import BASELINES, damaged, read_state, sha256_of, stamp
 from vllm_patchkit.runtime.trees import amend_names, root_among
@@ -169,7 +176,7 @@ class Baseline:
         shipped = self.record.shipped(path)
         if wanted != current:
             update.files[path] = wanted
-            before, after = digest_of(current), digest_of(wanted)
+            before, after = hash_file(current), hash_file(wanted)
             update.journal_rows[path] = {"before": before, "after": after, "shipped": shipped}
         if wanted != original:
             if original:
@@ -183,13 +190,13 @@ class Baseline:
 
     def _is_in_place(self, path: str, entry: StoredFile, file: File | None) -> bool:
         """Whether the file is as patchkit left it. A newer release may ship those very bytes."""
-        if digest_of(file) != sha256_of(entry["patched"]):
+        if hash_file(file) != sha256_of(entry["patched"]):
             return False
         return not (self._is_other_release(path, entry) and self._is_as_shipped(path, entry, file))
 
     def _is_original(self, path: str, entry: StoredFile, file: File | None) -> bool:
         """Whether the file is its baseline again, or what an installer left."""
-        is_baseline = digest_of(file) == sha256_of(entry["baseline"])
+        is_baseline = hash_file(file) == sha256_of(entry["baseline"])
         return is_baseline or self._is_as_shipped(path, entry, file)
 
     def _is_as_shipped(self, path: str, entry: StoredFile, file: File | None) -> bool:
@@ -203,7 +210,7 @@ class Baseline:
 
     def _stored_bytes(self, path: str, sha256: str) -> bytes:
         stored = self.current.read(f"{BASELINES}/{sha256}")
-        if stored is None or digest(stored.data) != sha256:
+        if stored is None or hash_bytes(stored.data) != sha256:
             raise damaged(f"{BASELINES}/{sha256}", f"the original of {path} is lost or changed")
         return stored.data
 

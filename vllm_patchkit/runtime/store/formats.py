@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, path_fault
+from vllm_patchkit.runtime.files import STATE_FOLDER, File, hash_bytes, path_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def stamp(file: File | None) -> Stamp | None:
     if file is None:
         return None
     owner = list(file.owner) if file.owner else None
-    return {"sha256": digest(file.data), "mode": file.mode, "owner": owner}
+    return {"sha256": hash_bytes(file.data), "mode": file.mode, "owner": owner}
 
 
 def sha256_of(stamp: Stamp | None) -> str | None:

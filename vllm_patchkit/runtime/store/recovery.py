@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.errors import SystemFailureError
-from vllm_patchkit.runtime.files import STATE_FOLDER, digest_of
+from vllm_patchkit.runtime.files import STATE_FOLDER, hash_file
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.store.disk import discard, entries, prune, remove_bytecode, sync_folder
 from vllm_patchkit.runtime.store.formats import (
@@ -80,7 +80,7 @@ def _roll_back(tree: Directory, journal: Journal) -> None:
         row = journal["files"][path]
         location = os.path.join(tree.root, path)
         # A reinstall or an edit since the kill is not this transaction's to undo.
-        if digest_of(tree.read(path)) == row["after"] and record.shipped(path) == row["shipped"]:
+        if hash_file(tree.read(path)) == row["after"] and record.shipped(path) == row["shipped"]:
             if row["before"] is None:
                 discard(location)
             elif os.path.lexists(old):

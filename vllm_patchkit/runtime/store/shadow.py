@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from vllm_patchkit.runtime.caches import date_sources, kernel_sources
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest, digest_of, package_of
+from vllm_patchkit.runtime.files import STATE_FOLDER, File, hash_bytes, hash_file, package_of
 from vllm_patchkit.runtime.store.disk import (
     discard,
     make_folder,
@@ -75,7 +75,7 @@ def write_shadow(
                 )
                 remedy = "name another folder, or give the server's command after --"
                 raise SystemFailureError(Problem(message, remedy, file=folder))
-            name = digest(json.dumps(keys, sort_keys=True).encode())[:16]
+            name = hash_bytes(json.dumps(keys, sort_keys=True).encode())[:16]
             folder = os.path.join(folder, STATE_FOLDER, f"shadow-{name}")
     except OSError as error:
         remedy = "give --shadow a folder that this user can write, with room for the packages"
@@ -158,12 +158,12 @@ class _Shadow:
         """A digest of all that the copy of a package is made from."""
         source = self._source(package)
         patched = [
-            (path, digest_of(file), file.mode if file else None)
+            (path, hash_file(file), file.mode if file else None)
             for path, file in sorted(changes.items())
         ]
         originals = _signatures(source, _files(source, package))
         dated = kernel_sources(sorted(changes))  # an earlier release did not date them
-        return digest(json.dumps([source, patched, originals, *dated]).encode())
+        return hash_bytes(json.dumps([source, patched, originals, *dated]).encode())
 
     def _is_current(self, name: str, key: str | None) -> bool:
         """Whether the copy is whole and current. Refuses rather than lose a user's file."""

@@ -6,7 +6,7 @@ import errno
 import os
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import STATE_FOLDER, File, digest
+from vllm_patchkit.runtime.files import STATE_FOLDER, File, hash_bytes
 from vllm_patchkit.runtime.store.disk import (
     cannot_write,
     make_folder,
@@ -127,7 +127,7 @@ class _StagedUpdate:
         return self.place
 
     def _store_baseline(self, original: File) -> None:
-        location = self._at(f"{BASELINES}/{digest(original.data)}")
+        location = self._at(f"{BASELINES}/{hash_bytes(original.data)}")
         if not os.path.exists(location):
             make_folder(os.path.dirname(location))
             mode = original.mode & 0o644 | 0o400  # no more open than the original, and no program

@@ -13,7 +13,7 @@ from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.builds import normal_arch
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.files import ONLY_VLLM, digest
+from vllm_patchkit.runtime.files import ONLY_VLLM, hash_bytes
 from vllm_patchkit.runtime.images import ImageName
 from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import Container, Fact, this_machine
@@ -72,7 +72,7 @@ def open_image(
         image = Fact(reference.name, "the target's name")
         # The container and the servers decide the site-packages, and the packages what it lists.
         contents = [blobs, container, list(servers), sorted({*packages, *projects})]
-        yield replace(target, image=image, fingerprint=digest(ascii(contents).encode()))
+        yield replace(target, image=image, fingerprint=hash_bytes(ascii(contents).encode()))
 
 
 def parse_reference(text: str) -> ImageReference:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 
 _LARGEST_KEPT = 1 << 20
@@ -94,7 +94,7 @@ class Wheel:
             (path, member.CRC, member.file_size, member.external_attr)
             for path, member in self._members.items()
         ]
-        return digest(ascii(rows).encode())
+        return hash_bytes(ascii(rows).encode())
 
     def size(self, path: str) -> int:
         """The size of the file when it is unpacked."""

@@ -15,7 +15,7 @@ from vllm_patchkit.download.client import Client
 from vllm_patchkit.download.failures import failure
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import File, digest
+from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import LARGEST_FILE, too_large
 from vllm_patchkit.targets.wheel.archive import DamagedWheelError, Wheel
 from vllm_patchkit.targets.wheel.pages import WheelLink
@@ -91,7 +91,9 @@ class RemoteWheel:
         else:
             # The file may be replaced at any time. Its tail has all CRCs, so it identifies it.
             self._tail = remote.tail(TAIL)
-            self._cache = _RangeCache(f"{link.address} {self._tail.end} {digest(self._tail.data)}")
+            self._cache = _RangeCache(
+                f"{link.address} {self._tail.end} {hash_bytes(self._tail.data)}"
+            )
         self._file = SparseFile(self._tail, self._extend_tail)
         self._extents: dict[str, _ByteRange] = {}
         with self._forgetting_on_damage():
