@@ -82,13 +82,13 @@ def _rewrites_for_the_rest(
     """The `earlier` rewrites, which change the places `done`, and rewrites for the other places."""
     rest = [place for place in places if place not in done]
     versions = [change.made_at(done + rest[:count]) for count in range(len(rest) + 1)]
-    edits = _Search(change, versions).complete(start=0, earlier=earlier)
+    edits = _RewriteSearch(change, versions).complete(start=0, earlier=earlier)
     if edits and _replays(edits, change):
         return edits
     return None
 
 
-class _Search:
+class _RewriteSearch:
     """A depth-first search for rewrites that lead from the first of `versions` to the last."""
 
     def __init__(self, change: Versions, versions: list[bytes]) -> None:

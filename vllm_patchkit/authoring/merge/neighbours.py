@@ -17,7 +17,7 @@ _MOST_PAIRS = 10_000  # Pairing old and new units takes quadratic time.
 _CONTINUATIONS = ("elif", "else", "except", "finally", *CLOSERS)
 
 
-class _Edit(NamedTuple):
+class _UnitChange(NamedTuple):
     """The old units from `start` to `stop` become `units`."""
 
     start: int
@@ -50,7 +50,7 @@ def merge_units(old: list[Unit], ours: list[Unit], theirs: list[Unit]) -> list[s
     return [line for unit in merged for line in unit.lines]
 
 
-def _edits(old: list[Unit], new: list[Unit]) -> Iterator[_Edit]:
+def _edits(old: list[Unit], new: list[Unit]) -> Iterator[_UnitChange]:
     """One side's change, in the smallest edits that are certain."""
     for kind, start, stop, new_start, new_stop in get_opcodes(old, new):
         if kind == "equal":
@@ -59,9 +59,9 @@ def _edits(old: list[Unit], new: list[Unit]) -> Iterator[_Edit]:
         ends = [(start + first, new_start + second) for first, second in pairs]
         for index, new_index in [*ends, (stop, new_stop)]:
             if start < index or new_start < new_index:
-                yield _Edit(start, index, new[new_start:new_index])
+                yield _UnitChange(start, index, new[new_start:new_index])
             if index < stop:
-                yield _Edit(index, index + 1, [new[new_index]], is_update=True)
+                yield _UnitChange(index, index + 1, [new[new_index]], is_update=True)
             start, new_start = index + 1, new_index + 1
 
 
@@ -80,7 +80,7 @@ def _pairs(old: list[Unit], new: list[Unit]) -> list[tuple[int, int]]:
     return pairs
 
 
-def _are_apart(old: list[Unit], ours: _Edit, theirs: _Edit, is_shared: bool) -> bool:
+def _are_apart(old: list[Unit], ours: _UnitChange, theirs: _UnitChange, is_shared: bool) -> bool:
     """Whether two edits can both be made. With `is_shared`, the patch has made `theirs` too."""
     if ours.start < theirs.stop and theirs.start < ours.stop:
         return False
@@ -99,7 +99,7 @@ def _are_apart(old: list[Unit], ours: _Edit, theirs: _Edit, is_shared: bool) -> 
     return not _may_be_same_fix(old, ours, theirs)
 
 
-def _is_entangled(old: list[Unit], first: _Edit, second: _Edit) -> bool:
+def _is_entangled(old: list[Unit], first: _UnitChange, second: _UnitChange) -> bool:
     """Whether the second edit may lie within a block or a call that the first one changes."""
     first_old, first_new, second_old, second_new = (
         [unit for unit in units if unit.code]
@@ -114,7 +114,7 @@ def _is_entangled(old: list[Unit], first: _Edit, second: _Edit) -> bool:
     return goes_deeper or second_new[0].code[0] in _CONTINUATIONS
 
 
-def _may_be_same_fix(old: list[Unit], ours: _Edit, theirs: _Edit) -> bool:
+def _may_be_same_fix(old: list[Unit], ours: _UnitChange, theirs: _UnitChange) -> bool:
     """Whether two edits may be fixes of the same bug: they set one name, or add the same code."""
     our_targets = {unit.target for unit in ours.units if unit.target}
     if any(unit.target in our_targets for unit in theirs.units):
@@ -125,7 +125,7 @@ def _may_be_same_fix(old: list[Unit], ours: _Edit, theirs: _Edit) -> bool:
     return our_tokens <= their_tokens or their_tokens <= our_tokens
 
 
-def _added_tokens(old: list[Unit], edit: _Edit) -> set[str]:
+def _added_tokens(old: list[Unit], edit: _UnitChange) -> set[str]:
     """The tokens that an edit adds, except punctuation."""
     counts = Counter(token for unit in edit.units for token in unit.code)
     counts -= Counter(token for unit in old[edit.start : edit.stop] for token in unit.code)

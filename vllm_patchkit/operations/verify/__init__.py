@@ -62,7 +62,7 @@ def verify(
         raise UsageError(Problem(message, "put them in a list"))
     refuse_unused_name(setup_script, targets)
     catalog = catalog_for(options)
-    run = _Run(catalog, options, setup_script, strict, fail_on_fixed)
+    run = _VerifyRun(catalog, options, setup_script, strict, fail_on_fixed)
 
     sources: list[TargetSource | Report] = []  # a report stands for a recipe that cannot be read
     for target in targets:
@@ -81,7 +81,7 @@ def verify(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _VerifyRun:
     """What all the targets of one run share."""
 
     catalog: Catalog
@@ -91,7 +91,7 @@ class _Run:
     fail_on_fixed: bool
 
 
-def _verify_source(run: _Run, source: TargetSource | Report, progress: Progress) -> Report:
+def _verify_source(run: _VerifyRun, source: TargetSource | Report, progress: Progress) -> Report:
     """The report on one source, with any error in it."""
     if isinstance(source, Report):
         return source

@@ -58,11 +58,11 @@ class LinkFinding(NamedTuple):
 
 def link_check(before: Tree, after: Tree, changed: Collection[str]) -> list[LinkFinding]:
     """What `after` breaks, by file and line. `changed` are the paths at which the trees differ."""
-    findings = _Comparison(before, after, changed).findings()
+    findings = _LinkCheck(before, after, changed).findings()
     return sorted(findings, key=lambda each: (each.problem.file or "", each.problem.line or 0))
 
 
-class _Comparison:
+class _LinkCheck:
     """Applies the rules to the tree after a change, and leaves out the faults of the one before."""
 
     def __init__(self, before: Tree, after: Tree, changed: Collection[str]) -> None:

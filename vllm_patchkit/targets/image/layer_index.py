@@ -12,7 +12,7 @@ import zstandard
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry
-from vllm_patchkit.targets.image.unpacking import Member, path_from_root
+from vllm_patchkit.targets.image.unpacking import TarMember, path_from_root
 
 _LARGEST_TEXT = 16 << 20
 _LARGEST_BINARY = 64 << 10
@@ -65,7 +65,7 @@ class LayerIndex:
         return zstandard.decompress(compressed)
 
 
-def write_index(path: Path, members: Iterable[Member]) -> None:
+def write_index(path: Path, members: Iterable[TarMember]) -> None:
     """Writes the index of a layer's members to `path`, in place of any file there."""
     path.unlink(missing_ok=True)
     try:
@@ -79,7 +79,7 @@ def write_index(path: Path, members: Iterable[Member]) -> None:
         raise SystemFailureError(problem) from error
 
 
-def _insert_members(database: sqlite3.Connection, members: Iterable[Member]) -> None:
+def _insert_members(database: sqlite3.Connection, members: Iterable[TarMember]) -> None:
     compressor = zstandard.ZstdCompressor(level=1)
     for member in members:
         entry = member.entry

@@ -38,7 +38,7 @@ _DAMAGE_ERRORS = (
 )
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     """One member of a tar. `read` gives its bytes, once, and only until the next one is taken."""
 
     path: str
@@ -47,7 +47,7 @@ class Member(NamedTuple):
 
 
 @contextmanager
-def tar_members(chunks: Iterator[bytes], digest: str) -> Iterator[Iterator[Member]]:
+def tar_members(chunks: Iterator[bytes], digest: str) -> Iterator[Iterator[TarMember]]:
     """The members of a layer that arrives in chunks. `digest` names the layer in errors.
 
     On the way out, `chunks` is read to its end, where a download checks its digest. That is done
@@ -70,7 +70,7 @@ def path_from_root(name: str) -> str | None:
     return path
 
 
-def _read_members(stream: _ForwardStream, digest: str) -> Iterator[Member]:
+def _read_members(stream: _ForwardStream, digest: str) -> Iterator[TarMember]:
     """Each member whose path lies in the root. They are numbered by their place in the tar."""
     with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r:", encoding="utf-8") as archive:
         number = 0
@@ -80,7 +80,7 @@ def _read_members(stream: _ForwardStream, digest: str) -> Iterator[Member]:
                 raise _bad_layer(digest, f"has more than the limit of {MOST_ENTRIES} entries")
             if path := path_from_root(info.name):
                 stream.allowance = info.size + LARGEST_HEADER
-                yield Member(path, _entry(info, number), partial(_read_file, archive, info))
+                yield TarMember(path, _entry(info, number), partial(_read_file, archive, info))
             stream.allowance = LARGEST_HEADER
             number += 1
 
