@@ -37,9 +37,8 @@ class Change:
     base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, for its edits
     comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
     notes: tuple[str, ...] = ()  # for the report
-    merged: tuple[
-        merge.MergedChange, ...
-    ] = ()  # what became of each part, if it was made on other code
+    # What became of each part, if it was made on other code.
+    merged: tuple[merge.MergedChange, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
