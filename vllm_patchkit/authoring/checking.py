@@ -47,7 +47,7 @@ def checked_patch(patch_id: str, change: Change, rules: Rules) -> CheckedPatch:
         raise ConflictError(Problem(message, "write this patch by hand"))
 
     # These are no reason to lose the work, since the patch may be meant to follow another.
-    [kernels] = prebuilt.checked([alone], [result], change.before)
+    [kernels] = prebuilt.with_conflicts([alone], [result], change.before)
     warnings = [f"it is a conflict as it is: {p.message}; {p.remedy}" for p in kernels.problems]
     if rules.link_check:
         warnings += _link_warnings(change)
@@ -87,8 +87,4 @@ def duplicates_of(
 
 def _files_of(patch: Patch) -> set[str]:
     """The files that the patch or any of its variants edits."""
-    paths: set[str] = set()
-    for form in patch.forms:
-        for edit in form.edits:
-            paths.update(edit.files)
-    return paths
+    return {path for form in patch.forms for path in form.files}

@@ -2,7 +2,7 @@
 
 The catalog's journal is also its mutex (flock), which a command takes before it reads the catalog.
 It notes there what it will write, writes it, and deletes the journal. So a journal with content is
-that of a run that died: the same job takes that run back and starts anew, and any other job
+that of a run that died: the same job rolls that run back and starts anew, and any other job
 finishes it first.
 """
 
@@ -99,12 +99,12 @@ class Transaction:
         try:
             if self._mutex_error:
                 raise self._mutex_error
-            self._note(writes)
+            self._write_journal(writes)
             self._finish(writes)
             self._journal.unlink()
         except BaseException as error:
             with suppress(OSError):  # If this fails too, the journal stays for the next run.
-                self._take_back(writes)
+                self._roll_back(writes)
                 os.ftruncate(self._descriptor, 0)
             if isinstance(error, OSError):
                 raise self._cannot_write(error) from error
@@ -140,7 +140,7 @@ class Transaction:
         except FileNotFoundError:
             return False
 
-    def _note(self, writes: list[_Write]) -> None:
+    def _write_journal(self, writes: list[_Write]) -> None:
         inode = os.fstat(self._descriptor).st_ino
         journal = {"format": _FORMAT, "inode": inode, "job": self._job, "writes": writes}
         with open(self._descriptor, "wb", closefd=False) as stream:
@@ -149,18 +149,20 @@ class Transaction:
         os.fsync(self._descriptor)
 
     def _recover(self) -> None:
-        """Takes back or finishes the run that has left its journal, if one has."""
+        """Rolls back or finishes the run that has left its journal, if one has."""
         with open(self._descriptor, "rb", closefd=False) as stream:
             data = stream.read()
         if not data:
             return
-        job, writes = self._left_behind(data)
-        changed = [each for each in writes if _read(self._at(each)) not in each[1:]]
+        job, writes = self._parse_journal(data)
+        changed = [
+            write for write in writes if _read(self._at(write)) not in (write.before, write.after)
+        ]
         try:
             if changed:
                 warn(f"`{job}` was cut short, and is left so, since {changed[0].path} has changed")
             elif job == self._job:
-                self._take_back(writes)
+                self._roll_back(writes)
             elif writes:
                 self._finish(writes)
                 warn(f"`{job}` was cut short, and is now finished")
@@ -168,7 +170,7 @@ class Transaction:
         except OSError as error:
             raise self._cannot_write(error) from error
 
-    def _left_behind(self, data: bytes) -> tuple[str, list[_Write]]:
+    def _parse_journal(self, data: bytes) -> tuple[str, list[_Write]]:
         """The job and the writes of a journal."""
         # If the journal itself is cut short, nothing was written.
         with suppress(ValueError, LookupError, TypeError):
@@ -186,7 +188,7 @@ class Transaction:
         for write in writes:
             _put(self._at(write), write.after)
 
-    def _take_back(self, writes: list[_Write]) -> None:
+    def _roll_back(self, writes: list[_Write]) -> None:
         for write in reversed(writes):
             _put(self._at(write), write.before)
 

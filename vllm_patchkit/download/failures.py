@@ -84,12 +84,13 @@ def explain(url: str, error: Exception, route: Route) -> TransientError | System
         return _proxy_failure(url, route, causes)
 
     if isinstance(error, ValueError):  # an address that requests cannot parse
-        if route.proxy:
-            remedy = f"check the address, and that {route.variable} is {_PROXY_FORM}"
-            return failure(url, f"{type(error).__name__} on the way to {route}", remedy)
-    elif any(isinstance(cause, TimeoutError) for cause in causes):
+        if not route.proxy:
+            return failure(url, type(error).__name__)
+        remedy = f"check the address, and that {route.variable} is {_PROXY_FORM}"
+        return failure(url, f"{type(error).__name__} on the way to {route}", remedy)
+    if any(isinstance(cause, TimeoutError) for cause in causes):
         return TransientError(f"{route} did not answer in time")
-    elif any(isinstance(cause, HTTPError) for cause in causes):
+    if any(isinstance(cause, HTTPError) for cause in causes):
         return TransientError(f"the connection to {route} failed{_system_reason(causes)}")
     return failure(url, type(error).__name__)
 

@@ -1,4 +1,4 @@
-"""Checks what one patch, as a whole, makes of each file: nothing twice, and nothing in vain."""
+"""Checks that a patch, as a whole, defines nothing twice and adds no code that cannot run."""
 
 from __future__ import annotations
 
@@ -49,18 +49,23 @@ def file_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
 
 
 def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
-    """Judges the results that the file had already, all or in part, as if they were just made."""
+    """The problems of edits whose results the file had already, wholly or in part.
+
+    Such an edit shows no change to check. So it is undone, and checked as if it were just made.
+    """
     data = made[-1].after
-    unsure = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
+    maybe_present = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
     if any(each.before == each.after for each in made):
         # Undoing a result may need libcst, which costs more than a look at its part of the file.
-        parts = {parsed(path, edit.part_of(data)) for edit in unsure}
+        parts = {parsed(path, edit.part_of(data)) for edit in maybe_present}
         if not any(has_overrides(part) or has_dead_code(part) for part in parts if part):
             return []
     edits = [each.edit for each in made]
-    for edit in unsure:
+    for edit in maybe_present:
         for earlier in islice(edit.earlier_versions(path, data, edits), _MOST_WAYS_TO_UNDO):
             problems = repeats.override_problems(path, MadeEdit(edit, earlier, data))
-            if problems := problems or dead_code_problems(path, earlier, data):
+            if not problems:
+                problems = dead_code_problems(path, earlier, data)
+            if problems:
                 return problems
     return []

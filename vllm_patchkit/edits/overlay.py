@@ -103,10 +103,10 @@ class Overlay(Edit):
         context.check_base(self.file, bases)
         if original:
             _check_replacing(self, original, context.record, is_pinned=context.is_pinned)
-        elif file is None and (
-            warning := _check_creating(self, data, tree, is_pinned=context.is_pinned)
-        ):
-            warnings.append(warning)
+        elif file is None:
+            warning = _check_creating(self, data, tree, is_pinned=context.is_pinned)
+            if warning:
+                warnings.append(warning)
         new = file.with_data(data) if file else File(data)
         return Effect(self.files, {self.file: new}, whole_file=True, warnings=tuple(warnings))
 

@@ -23,9 +23,13 @@ class _Guess(NamedTuple):
 
 
 def made_by_hand(edits: Sequence[Edit], path: str, data: bytes, shipped: str) -> list[TextEdit]:
-    """Those of the edits that, if undone, leave the file with the hash `shipped`; or none."""
+    """The edits that must be undone to give the file the hash `shipped`. Empty if none are found.
+
+    An edit may be undone in several ways or not at all, so this is a best-first search.
+    """
     edits = [edit for edit in edits if isinstance(edit, TextEdit)]
-    # The search goes on where it has passed over the fewest guesses, and then from the latest.
+    # An item is (guesses passed over, -trial, the guesses still to try). So the search goes on
+    # where it has passed over the fewest guesses, and among those from the latest trial.
     queue = [(0, 0, _next_guesses(_Guess(data, [], edits), path, edits))]
     for trial in range(1, _SPARE_TRIALS + len(edits)):
         guess = None
@@ -43,7 +47,7 @@ def made_by_hand(edits: Sequence[Edit], path: str, data: bytes, shipped: str) ->
 
 
 def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterator[_Guess]:
-    """The last edit that is left, undone in each way, and then kept as it is."""
+    """The guesses for the last untried edit: one for each way to undo it, and one that keeps it."""
     *left, edit = guess.left
     for version in edit.earlier_versions(path, guess.data, edits):
         yield _Guess(version, [*guess.undone, edit], left)

@@ -81,6 +81,11 @@ class Patch:
     allow_prebuilt: bool = field(default=False, metadata=key(Table.flag))
 
     @property
+    def files(self) -> list[str]:
+        """The files that its edits name, each once. Those of its variants are not among them."""
+        return list(dict.fromkeys(path for edit in self.edits for path in edit.files))
+
+    @property
     def forms(self) -> list[Patch]:
         """Its own form, and then that of each variant."""
         own = replace(self, variants=())

@@ -64,8 +64,8 @@ _PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
 
 
 @cache
-def planner_digest() -> str:
-    """A digest of the planner's own source, so that no stored memo outlives a change of it."""
+def planner_hash() -> str:
+    """A hash of the planner's own source, so that no stored memo outlives a change of it."""
     package = Path(__file__).parents[1]
     paths = sorted(path for name in _PLANNER_FOLDERS for path in (package / name).rglob("*.py"))
     return hash_bytes(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
@@ -84,7 +84,7 @@ class Request:
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
     # An engine bundle brings these three along.
     fetch: OverlaySource = overlays.content
-    planner_hash: str = field(default_factory=planner_digest)
+    planner_hash: str = field(default_factory=planner_hash)
     submitted: Sequence[StoredSelection] = ()
 
     def identify(self, tree: Tree) -> Identity:
@@ -212,7 +212,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
             planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
-        planned = replace(planned, results=prebuilt.checked(patches, planned.results, tree))
+        planned = replace(planned, results=prebuilt.with_conflicts(patches, planned.results, tree))
         update.preconditions = preconditions_of(patches, planned.results, tree)
         planned = _resting_on_left_out(request, identity, planned, tree)
     results = [
@@ -333,7 +333,7 @@ def judge(
     fetch = request.fetch if download else local_overlay
     tree, record, _ = as_loaded(request, baseline, patches, identity.package)
     planned = (request.make_plan or make_plan)(tree, record, patches, rules, fetch)
-    return {result.id: result for result in prebuilt.checked(patches, planned.results, tree)}
+    return {result.id: result for result in prebuilt.with_conflicts(patches, planned.results, tree)}
 
 
 def _left_out(request: Request, identity: Identity) -> tuple[Patch, ...]:
@@ -362,7 +362,7 @@ def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tr
 
     A frozen bundle then refuses an image that was baked with one of them.
     """
-    paths = without.files_of(_left_out(request, identity))
+    paths = [path for patch in _left_out(request, identity) for path in patch.files]
     if not request.target.holds_other_packages:
         paths = [path for path in paths if package_of(path) == identity.package]
     hashes = {path: hash_file(tree.read(path)) for path in paths}

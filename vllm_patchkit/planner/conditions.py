@@ -20,17 +20,17 @@ from vllm_patchkit.runtime.trees import Tree
 
 
 def fix_is_there(patch: Patch, tree: Tree) -> bool:
-    """Whether the patch has `fixed_when` entries, and they all match."""
+    """Whether the patch has probes in `fixed_when`, and they all match."""
     return bool(patch.fixed_when) and not any_probe_fails(patch, tree)
 
 
 def any_probe_fails(patch: Patch, tree: Tree) -> bool:
-    """Whether the patch has a `fixed_when` entry that does not match."""
+    """Whether the patch has a probe that does not match."""
     return any(not probe_matches(probe, tree) for probe in patch.fixed_when)
 
 
 def describe_fix(patch: Patch) -> str:
-    """What the patch's `fixed_when` entries have found, for the report."""
+    """What the patch's probes have found, for the report."""
     first, *others = patch.fixed_when
     code = " ".join((first.find or first.text or "").split())
     description = f"{first.file} has `{code}`"
@@ -128,7 +128,7 @@ def within_wheel(patch: Patch, server: str) -> Patch:
 
 
 def probe_matches(probe: Probe, tree: Tree) -> bool:
-    """Whether one `fixed_when` entry matches."""
+    """Whether the tree has what one probe of `fixed_when` looks for."""
     file = tree.read(probe.file)
     if file is None:
         return False
@@ -144,6 +144,7 @@ def _has_text(content: str, text: str, *, is_python: bool) -> bool:
     A comment of Python's counts only for a text with a `#`, since it may speak of a fix to come.
     """
     pattern = re.escape(text)
+    # An end of the text must not lie within a word, or within a number such as 1.5.
     if re.match(r"\w", text):
         pattern = rf"(?<!\w)(?!(?<=\d\.)\d){pattern}"
     if re.match(r"\w", text[-1:]):

@@ -101,7 +101,7 @@ def check_plan(
 def _manifest_problems(
     catalog: Catalog, builds: Sequence[LockedBuild], selection: Selection
 ) -> list[Problem]:
-    """A problem for each entry of this build whose manifest has given way to the selected one."""
+    """A problem for each entry of this build that is locked under another manifest."""
     manifest = _manifest_of(selection)
     if any(build.manifest == manifest for build in builds):
         # Another image's entry must not stop the image that is locked under this manifest.
@@ -232,7 +232,7 @@ def _order_changes(entry: LockedSelection, patches: Sequence[Patch]) -> Iterator
     ]
     places = {patch.id: place for place, patch in enumerate(in_working_order(as_locked))}
     for first, second in combinations(in_working_order(patches), 2):
-        if places[first.id] > places[second.id] and _files_of(first) & _files_of(second):
+        if places[first.id] > places[second.id] and set(first.files) & set(second.files):
             yield _LockChange(f"it would get {first.id} before {second.id}, and both edit one file")
 
 
@@ -243,10 +243,6 @@ def _lost_names(
     for name in locked.get(patch.id, ()):
         if name not in getattr(patch, key):
             yield _LockChange(f"it may now stop: {patch.id} no longer has {name} in its {key}")
-
-
-def _files_of(patch: Patch) -> set[str]:
-    return {path for edit in patch.edits for path in edit.files}
 
 
 # What both checks use

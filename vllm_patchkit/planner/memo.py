@@ -20,9 +20,9 @@ from vllm_patchkit.runtime.store.baseline import Baseline
 
 
 def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: str) -> str:
-    """A digest of all that a plan depends on, apart from the files that it reads.
+    """A hash of all that a plan depends on, apart from the files that it reads.
 
-    `code` is a digest of the planner's own source.
+    `code` is a hash of the planner's own source.
     """
     needs = [unmet_needs(patch, baseline, rules.vllm_version) for patch in patches]
     inputs = {
@@ -33,7 +33,7 @@ def plan_key(baseline: Baseline, patches: Sequence[Patch], rules: Rules, code: s
         "needs": [problem.message for problems in needs for problem in problems],
         "removals": [files_matching(baseline, pattern) for pattern in removal_patterns(patches)],
     }
-    return _json_digest(inputs)
+    return _json_hash(inputs)
 
 
 def removal_patterns(patches: Sequence[Patch]) -> list[str]:
@@ -51,14 +51,14 @@ def memo_of(baseline: Baseline, patches: Sequence[Patch], plan: Plan, key: str) 
         },
         "patches": [result.to_json() for result in plan.results],
     }
-    return {**memo, "checksum": _json_digest(memo)}
+    return {**memo, "checksum": _json_hash(memo)}
 
 
 def recall(baseline: Baseline, key: str) -> Plan | None:
     """The plan that was last written, if it was made from the same inputs and the same files."""
     memo = _stored_memo(baseline)
     checksum = memo.pop("checksum", None)
-    if memo.get("key") != key or checksum != _json_digest(memo) or not baseline.is_as_stored:
+    if memo.get("key") != key or checksum != _json_hash(memo) or not baseline.is_as_stored:
         return None
     rests_on = {}
     for path, (found, shipped) in memo["rests_on"].items():
@@ -91,5 +91,5 @@ def _stored_memo(baseline: Baseline) -> dict[str, Any]:
     return dict(memo) if isinstance(memo, dict) else {}
 
 
-def _json_digest(value: object) -> str:
+def _json_hash(value: object) -> str:
     return hash_bytes(json.dumps(value, sort_keys=True).encode())

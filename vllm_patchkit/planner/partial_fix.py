@@ -14,32 +14,39 @@ from vllm_patchkit.runtime.trees import Layered, Tree
 def lacking_edits(patch: Patch, tree: Tree, editor: Editor) -> list[int]:
     """The numbers, from 1, of the edits that the tree lacks although `fixed_when` holds there.
 
-    There are none if an entry names other code than the edits' own results. Upstream has then
+    There are none if a probe looks for other code than the edits' own results. Upstream has then
     fixed the bug in its own way, and the edits may well still apply.
     """
-    probed = {probe.file for probe in patch.fixed_when}
-    if not probed <= {path for edit in patch.edits for path in edit.files}:
+    if any(probe.file not in patch.files for probe in patch.fixed_when):
         return []
-    earlier: dict[str, File | None] = {}
-    before = Layered(tree, earlier)
-    there = []  # the edits that may be there, wholly or in part
-    for edit in reversed(patch.edits):  # a later edit may have changed an earlier one's result
-        files = {path: file for path in edit.files if (file := before.read(path))}
-        if any(edit.may_be_in(path, file.data) for path, file in files.items()):
-            there.append(edit)
-        earlier.update((path, edit.undo(path, file)) for path, file in files.items())
+    undone, present = _undo_edits(patch, tree)
     for probe in patch.fixed_when:
-        if probe_matches(probe, before) and not any(_writes(edit, probe) for edit in there):
+        # A probe that still matches without the edits' results is about other code.
+        if probe_matches(probe, undone) and not any(_writes(edit, probe) for edit in present):
             return []
     return [
         number
         for number, edit in enumerate(patch.edits, start=1)
-        if edit.is_lacking(tree, editor.context_of(edit), may_be_there=edit in there)
+        if edit.is_lacking(tree, editor.context_of(edit), may_be_there=edit in present)
     ]
 
 
+def _undo_edits(patch: Patch, tree: Tree) -> tuple[Tree, list[Edit]]:
+    """The tree with the patch's edits undone, and the edits that it may have, wholly or in part."""
+    changes: dict[str, File | None] = {}
+    undone = Layered(tree, changes)
+    present = []
+    for edit in reversed(patch.edits):  # a later edit may have changed an earlier one's result
+        files = {path: file for path in edit.files if (file := undone.read(path))}
+        if any(edit.may_be_in(path, file.data) for path, file in files.items()):
+            present.append(edit)
+        for path, file in files.items():
+            changes[path] = edit.undo(path, file)
+    return undone, present
+
+
 def _writes(edit: Edit, probe: Probe) -> bool:
-    """Whether the entry quotes the edit's new code. This serves where an edit cannot be undone."""
+    """Whether the probe quotes the edit's new code. This serves where an edit cannot be undone."""
     if not isinstance(edit, Rewrite) or edit.file != probe.file:
         return False
     quoted = "".join((probe.find or probe.text or "").split())

@@ -226,7 +226,7 @@ class _Planner:
         if not self.rules.vllm_alone:
             return
         inside = conditions.within_wheel(patch, self.rules.server)
-        # Entries of `fixed_when` in other packages may match, unless one in the wheel fails.
+        # Probes of `fixed_when` in other packages may match, unless one in the wheel fails.
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
@@ -409,7 +409,7 @@ class _Planner:
 def _uniform_result(patch: Patch, state: State, reason: str | None = None) -> PatchResult:
     """The result of a patch whose edits all have its own state, with the files that they name."""
     edits = tuple(EditResult(edit.kind, state, edit.files) for edit in patch.edits)
-    files = tuple(dict.fromkeys(path for edit in edits for path in edit.files))
+    files = tuple(patch.files)
     return PatchResult(patch.id, state, patch.summary, reason=reason, files=files, edits=edits)
 
 
@@ -421,7 +421,8 @@ def _with_lacking_edits(result: PatchResult, numbers: list[int]) -> PatchResult:
     edits = list(result.edits)
     warnings = []
     for number in numbers:
-        edit = edits[number - 1] = replace(edits[number - 1], state=State.APPLIES)
+        edit = replace(edits[number - 1], state=State.APPLIES)
+        edits[number - 1] = edit
         place = f" in {', '.join(edit.files)}" if edit.files else ""
         warnings.append(
             f"upstream lacks its [[edit]] {number} ({edit.kind}{place}), which is not made, since "

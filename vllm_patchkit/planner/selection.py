@@ -357,18 +357,17 @@ def _refuse_shared_commit(
 
 
 def how_matched(manifest: Manifest, identity: Identity) -> str | None:
-    """One of _RANKS if the manifest is meant for this build, and otherwise None."""
+    """By what the manifest matches the build, as one of _RANKS. None if it does not match."""
     if manifest.package != identity.package or manifest.arch not in (None, identity.arch):
         return None
     by_image = _image_agrees(manifest, identity) and not _difference(manifest, identity)
     by_commit = _has_commit(manifest.commits, identity)
-    by_version = bool(manifest.versions) and in_range(identity.version, manifest.versions or "")
-    keys = [
-        (manifest.images, by_image),
-        (manifest.commits, by_commit),
-        (manifest.versions, by_version),
-    ]
-    if manifest.match_all and any(given and not agrees for given, agrees in keys):
+    by_version = manifest.versions and in_range(identity.version, manifest.versions)
+    if manifest.match_all and (
+        (manifest.images and not by_image)
+        or (manifest.commits and not by_commit)
+        or (manifest.versions and not by_version)
+    ):
         return None
     if by_image and by_commit:
         return "image+commit"

@@ -49,7 +49,7 @@ def undone_patches(
     writers = _writers_by_file(planned_patches)
 
     def suspects(planned: PlannedPatch, path: str, start: int) -> list[PlannedPatch]:
-        """The patches from `start` on that change the file, and may not undo `planned`."""
+        """The patches from number `start` on that change the file, and must keep `planned`."""
         later = [planned_patches[number] for number in writers.get(path, ()) if number >= start]
         # A patch that requires another may build on its result, but may not discard its file.
         return [

@@ -17,11 +17,6 @@ _NO_ORIGINAL = (
 )
 
 
-def files_of(patches: Iterable[Patch]) -> list[str]:
-    """The files that the patches' edits name."""
-    return [path for patch in patches for edit in patch.edits for path in edit.files]
-
-
 def held_by_baseline(
     patches: Iterable[Patch], baseline: Baseline, judge: Callable[[Patch], PatchResult]
 ) -> Iterator[PatchResult]:
@@ -39,7 +34,10 @@ def held_by_baseline(
 
 
 def written_earlier(patches: Iterable[Patch], baseline: Baseline) -> Iterator[PatchResult]:
-    """The same for those that patchkit has put into a target which this run leaves as it is."""
+    """A result with a problem for each of these patches that an earlier run has written.
+
+    It serves a run that leaves the target as it is, and so does not take them out.
+    """
     written = {name for entry in baseline.entries.values() for name in entry["patches"]}
     for patch in patches:
         if patch.id in written:
@@ -51,7 +49,7 @@ def _is_as_shipped(patch: Patch, baseline: Baseline) -> bool:
     """Whether RECORD shows that nobody has made any of the patch's edits."""
     if any(edit.globs for edit in patch.edits):
         return False
-    return all(baseline.record.agrees(path, baseline.read(path)) for path in files_of([patch]))
+    return all(baseline.record.agrees(path, baseline.read(path)) for path in patch.files)
 
 
 def _state_in_baseline(patch: Patch, result: PatchResult, baseline: Baseline) -> State | None:

@@ -26,7 +26,7 @@ def refuse_unobeyed_variables(bundle: Mapping[str, Any], variables: Mapping[str,
     problems = []
     for name in (*CATALOG_SETTINGS, *SELECTING_SETTINGS):
         value = setting(name, variables)
-        if not value or variable_digest(name, value) in bundle.get("made_with", ()):
+        if not value or variable_hash(name, value) in bundle.get("made_with", ()):
             continue
         is_open = name in SELECTING_SETTINGS and name not in baked.given
         if bundle["form"] == "engine" and is_open:
@@ -39,7 +39,7 @@ def refuse_unobeyed_variables(bundle: Mapping[str, Any], variables: Mapping[str,
         raise UsageError(*problems)
 
 
-def variable_digest(name: str, value: str) -> str:
+def variable_hash(name: str, value: str) -> str:
     """How a bundle stores a variable that it was made with, whose value may be a private path."""
     return hash_bytes(os.fsencode(f"{variable_for(name)}={value}"))
 

@@ -48,9 +48,9 @@ def apply_commits(entries: list[FileDiff], files: Files) -> Files:
         return _apply_in_order(commits, files)
     except ConflictError:
         # The target may be part of the way, at a commit that rewrote what an earlier one added.
-        for reached in range(len(commits) - 1, 1, -1):
-            if _is_result_of(commits[:reached], files):
-                return _apply_in_order(commits[reached:], files)
+        for done in range(len(commits) - 1, 1, -1):
+            if _is_result_of(commits[:done], files):
+                return _apply_in_order(commits[done:], files)
         raise
 
 

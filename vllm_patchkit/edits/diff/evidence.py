@@ -69,9 +69,10 @@ class Evidence:
         return None
 
     def drifted_old_code(self, matcher: HunkMatcher, match: HunkMatch, within: range) -> int | None:
-        """The first line of other code `within` that may be the hunk's own, in place of `match`.
+        """The first line of code that casts doubt on `match`, or None if there is no such code.
 
-        Such code has two thirds of the hunk's old lines or of its context.
+        That is other code in the lines `within` that has two thirds of the hunk's old lines or of
+        its context. It may be what the hunk was written for, changed since.
         """
         context = _named(_lines_with(b" ", matcher))
         if any(self.outline.name_in(line) and self._is_unique(line) for line in context):
@@ -104,7 +105,10 @@ class Evidence:
         return sorted(lines)
 
     def _clusters(self, lines: list[int], key_count: int, reach: int) -> Iterator[range]:
-        """The stretches of up to `reach` lines in which these lines have two thirds of the keys."""
+        """The stretches of at most `reach` lines that hold two thirds of `key_count` keys.
+
+        `lines` are the sorted numbers of the lines that have one of those keys.
+        """
         last_seen: dict[bytes, int] = {}  # from the key seen longest ago to the latest
         for line in lines:
             last_seen.pop(self.file.keys[line], None)

@@ -224,9 +224,12 @@ class RegionFinder:
             self.changed_names = set()
             self.changed_indent = None
             return region
+        # An earlier hunk under this heading has changed a definition, so this hunk may also stand
+        # in the rest of the definition that the previous hunk ends in.
         rest = self.outline.rest_of_definition(self.previous_end, self.changed_indent)
         if region is not None:
             return region._replace(ranges=_with_range(region.ranges, rest))
+        # The file lacks the heading's definition, perhaps because an earlier hunk renamed it.
         is_renamed = self.outline.name_in(hunk.heading) in self.changed_names
         indent = _indent_of_first_change(hunk)
         if is_renamed and (indent is None or indent > self.changed_indent):

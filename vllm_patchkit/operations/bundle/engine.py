@@ -1,4 +1,4 @@
-"""The engine form: the planner with libcst, the catalog, and the overlays that it can reach."""
+"""The engine form: the planner with libcst, the catalog, and the overlays that it can select."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from vllm_patchkit.model.patches import Manifest, Patch
 from vllm_patchkit.operations.bundle.engine_job import CATALOG, overlay_entry
 from vllm_patchkit.operations.bundle.libraries import libcst_files, packaging_files
 from vllm_patchkit.operations.bundle.script import PACKAGE, BundleContents, own_sources
-from vllm_patchkit.operations.planning import planner_digest
+from vllm_patchkit.operations.planning import planner_hash
 from vllm_patchkit.planner.lock_check import catalog_problems
 from vllm_patchkit.planner.selection import StoredSelection, requirements_of
 from vllm_patchkit.runtime.errors import ConflictError
@@ -66,7 +66,7 @@ def engine_contents(
             packed[name] = source
     settings: dict[str, Any] = {
         "pythons": list(pythons),
-        "planner": planner_digest(),
+        "planner": planner_hash(),
         # For `verify`, which must not run a pickle in a file that it was merely pointed at.
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
         "requires": requirements_of(catalog),

@@ -41,7 +41,7 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.hook.job import SETTINGS
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.text import one_line
-from vllm_patchkit.runtime.variable_checks import variable_digest
+from vllm_patchkit.runtime.variable_checks import variable_hash
 from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
@@ -177,7 +177,7 @@ def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[s
         used.append(("catalog", setting("catalog")))
     if not options.builtin_catalog:
         used.append(("no_builtin_catalog", setting("no_builtin_catalog")))
-    return sorted({variable_digest(name, value) for name, value in used if value})
+    return sorted({variable_hash(name, value) for name, value in used if value})
 
 
 def _frozen_for(

@@ -98,7 +98,7 @@ class Carrier:
 
     def _check_prebuilt(self, forms: Sequence[Patch], together: Sequence[PatchResult]) -> None:
         """Makes a conflict of each patch that a kernel of the new build would hide."""
-        checked = prebuilt.checked(forms, together, self.new.tree_for(forms))
+        checked = prebuilt.with_conflicts(forms, together, self.new.tree_for(forms))
         for before, after in zip(together, checked, strict=True):
             if after.problems != before.problems:
                 detail = "a prebuilt kernel may run in its place"

@@ -39,7 +39,7 @@ class Build:
         plan = make_plan(tree, record, forms, rules, self.request.fetch)
         if not link_check:  # such a plan is a step on the way, and may lack the removals
             return plan
-        return replace(plan, results=prebuilt.checked(forms, plan.results, tree))
+        return replace(plan, results=prebuilt.with_conflicts(forms, plan.results, tree))
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
         """The tree that a patch is applied to: the baseline, with the patches that it requires."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import packaging
 
-from vllm_patchkit.operations.planning import planner_digest
+from vllm_patchkit.operations.planning import planner_hash
 from vllm_patchkit.runtime.files import hash_bytes
 
 PACKAGE = Path(__file__).parents[2]
@@ -20,9 +20,9 @@ PACKAGE = Path(__file__).parents[2]
 def installed_toolkit() -> str:
     """A digest of patchkit's source as it is on disk now, and of the versions of what it runs on.
 
-    `planner_digest` is of the planner as this process first saw it, which may be an older one.
+    `planner_hash` is of the planner as this process first saw it, which may be an older one.
     """
-    parts = [planner_digest(), sys.version, packaging.__version__, _libcst_version()]
+    parts = [planner_hash(), sys.version, packaging.__version__, _libcst_version()]
     for path in sorted(PACKAGE.rglob("*.py")):
         try:
             parts.append(f"{path.relative_to(PACKAGE)} {hash_bytes(path.read_bytes())}")

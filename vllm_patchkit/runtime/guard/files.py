@@ -84,9 +84,9 @@ class Guard:
         self.settings = settings
 
     @property
-    def cache_digests(self) -> set[str]:
-        """The digests by which it names caches' folders."""
-        return {digest for cache in self.settings["caches"] for digest in cache["own"].values()}
+    def cache_hashes(self) -> set[str]:
+        """The hashes by which it names caches' folders."""
+        return {name for cache in self.settings["caches"] for name in cache["own"].values()}
 
     def files(self, starters: Sequence[str] = ()) -> dict[str, File]:
         """Its files in a root. `starters` are other files that start it, and that go with it."""

@@ -198,7 +198,7 @@ class Deployment:
         # The files are right, and nothing can replace them. A command gets a guard of its own.
         if not self._runs_command:
             old = baseline.current.read(GUARD_MODULE)
-            if not all(old and name.encode() in old.data for name in guard.cache_digests):
+            if not all(old and name.encode() in old.data for name in guard.cache_hashes):
                 return guarded  # a cache would hide the patches, so the write must fail
             self._notes.append(f"{root} is read-only, so its guard, if any, is left as it is")
         self._starter = None
@@ -208,9 +208,10 @@ class Deployment:
         """Finds the place from which Python will start the guard, if it reads no .pth in `root`."""
         pythons = self.pythons(self._target, root)
         is_site = root.endswith(("site-packages", "dist-packages"))
-        prefixes = [os.path.dirname(os.path.dirname(each.executable)) for each in pythons[:1]]
-        if is_site and any(root.startswith(f"{prefix}/") for prefix in prefixes):
-            return
+        if is_site and pythons:
+            prefix = os.path.dirname(os.path.dirname(pythons[0].executable))
+            if root.startswith(f"{prefix}/"):
+                return  # the first Python's own site-packages, where it reads the guard's .pth
         is_checkout = not dist_infos(baseline.current, server)
         is_on_path = root in os.environ.get("PYTHONPATH", "").split(os.pathsep)
         if is_checkout or not (is_on_path or root == os.fspath(self._target or "")):

@@ -67,9 +67,8 @@ class Baseline:
         self.current = current
         self.record = Record(current)
         self.stored = read_state(current)
-        self.entries: dict[
-            str, StoredFile
-        ] = {}  # the stored entries whose patched file is in place
+        # The stored entries whose patched file is in place.
+        self.entries: dict[str, StoredFile] = {}
         edited = []
         for path, entry in self.stored["files"].items():
             file = current.read(path)
@@ -118,9 +117,10 @@ class Baseline:
         memo: Any,
         elsewhere: Mapping[str, str] | None = None,
     ) -> Update:
-        """What makes the tree *baseline + files*. `patches` names the ids behind each file.
+        """The update that gives the target these `files`, and its baseline everywhere else.
 
-        The guard stays as it is. `elsewhere` has what Python loads from other folders.
+        `patches` has the ids of the patches that change each file, and `elsewhere` the packages
+        that Python loads from other folders. The guard stays as it is.
         """
         update = Update()
         if elsewhere:

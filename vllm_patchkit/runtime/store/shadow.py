@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 INDEX = f"{STATE_FOLDER}/shadow.json"
 _FORMAT = 1
-_USERS = f"{STATE_FOLDER}/users"  # each process that runs on the shadow holds a shared lock on it
+_USERS = f"{STATE_FOLDER}/users"  # each process that runs on the shadow holds a shared flock on it
 _STAGING = f"{STATE_FOLDER}/copying"
 _SMALLEST_LINKED_BINARY = 4 << 20
 
@@ -155,7 +155,7 @@ class _Shadow:
         return self.elsewhere.get(package, self.root)
 
     def key(self, package: str, changes: Changes) -> str:
-        """A digest of all that the copy of a package is made from."""
+        """A hash of all that the copy of a package is made from."""
         source = self._source(package)
         patched = [
             (path, hash_file(file), file.mode if file else None)
