@@ -244,7 +244,7 @@ def stored_options(options: Options) -> dict[str, Any]:
 def stored_target(target: StrPath) -> str:
     """The name of a TARGET as it is stored: an absolute path, or an address without its login."""
     name = os.path.expanduser(target)
-    recipe = name.rpartition(":")[0]  # in RECIPE:VARIANT
+    recipe = name.rpartition(":")[0]  # in RECIPE:OVERRIDE
     if os.path.exists(name) or os.path.exists(recipe):
         return os.path.abspath(name)
     return without_login(name)

@@ -142,7 +142,7 @@ USUAL_OPTIONS = (*CATALOG_OPTIONS, *SELECTION_OPTIONS, JSON)
 
 KINDS_OF_TARGET = """\b
 A TARGET is one of:
-  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml[:VARIANT]
+  a folder, a .whl, a .sqsh, or an srtctl recipe .yaml[:OVERRIDE]
   pypi:VERSION       a release, from your package index
   commit:<40 hex>    the wheel of a commit of vLLM's main
   docker://REF       an image in a registry

@@ -35,7 +35,7 @@ def diff(options: Options = DEFAULT_OPTIONS, progress: Progress = silent) -> Rep
     workers = [source for source in sources_of(name) if not source.may_lack_vllm]
     options, *others = [source.with_variables(options) for source in workers]
     if any(other != options for other in others):
-        remedy = "pick a variant with RECIPE:VARIANT, or name the image itself"
+        remedy = "pick an override with RECIPE:OVERRIDE, or name the image itself"
         raise UsageError(
             Problem("this recipe's workers select different patches", remedy, file=name)
         )

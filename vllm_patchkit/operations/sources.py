@@ -135,13 +135,13 @@ def open_request(
     """Like `open_source`, for a command that works on one vLLM."""
     source, *others = [each for each in sources_of(name) if not each.may_lack_vllm]
     if any(other.target != source.target for other in others):
-        remedy = "pick a variant with RECIPE:VARIANT, or name the image itself"
+        remedy = "pick an override with RECIPE:OVERRIDE, or name the image itself"
         raise UsageError(Problem("this recipe runs several images", remedy, file=name))
     # A tag in a registry may hold another build for each architecture.
     architectures = {each.image.arch for each in (source, *others) if each.image}
     if source.target.startswith(DOCKER_SCHEME) and len(architectures) > 1 and not options.arch:
         message = "this recipe runs its image on several architectures"
-        remedy = "pick a variant with RECIPE:VARIANT, or give --arch"
+        remedy = "pick an override with RECIPE:OVERRIDE, or give --arch"
         raise UsageError(Problem(message, remedy, file=name))
     with open_source(source, catalog, options, progress, servers=servers) as request:
         yield request, request.target.tree

@@ -1,6 +1,6 @@
 """Reads from an srtctl recipe each image that its jobs run, and how they start it.
 
-`variants` expands a recipe into its jobs, and `cluster` resolves their aliases and folders.
+`overrides` expands a recipe into its jobs, and `cluster` resolves their aliases and folders.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from vllm_patchkit.srtctl.documents import (
     mapping_at,
     string_at,
 )
-from vllm_patchkit.srtctl.variants import sweep_values, variants_of
+from vllm_patchkit.srtctl.overrides import jobs_of, sweep_values
 
 _RECIPE = re.compile(r"(.*\.ya?ml)(?::([^:/]*))?", re.DOTALL)
 _FRONTEND = "frontend"
@@ -39,7 +39,7 @@ class RecipeImage:
     gpu_type: str | None
     setup_script: str | None
     variables: Mapping[str, str]  # patchkit's own, from the recipe's environment
-    users: tuple[str, ...]  # the variants and roles that run it, such as "override_a prefill"
+    users: tuple[str, ...]  # the overrides and roles that run it, such as "override_a prefill"
     serves: bool  # false where only a frontend runs it, which need not have vLLM
 
     @property
@@ -90,7 +90,7 @@ def is_recipe(name: str) -> bool:
 
 
 def read_recipe(name: str) -> Recipe:
-    """Reads a recipe, some of its variants, or each recipe in a folder."""
+    """Reads a recipe, some of its overrides, or each recipe in a folder."""
     path, selector = _split_selector(name)
     if path.is_dir():
         labels = {file: str(file.relative_to(path)) for file in _recipes_in(path)}
@@ -104,13 +104,13 @@ def read_recipe(name: str) -> Recipe:
     runs_nothing = False
     for file, label in labels.items():
         document = load_yaml(file)
-        variants = variants_of(document, selector, file)
-        if not variants:
+        jobs = jobs_of(document, selector, file)
+        if not jobs:
             runs_nothing = True
-            variants = variants_of(document, "base", file)
-        for variant_name, variant in variants.items():
-            images += _images_of(variant, [label, variant_name], file, cluster)
-            mounts += _mount_points(variant)
+            jobs = jobs_of(document, "base", file)
+        for job_name, job in jobs.items():
+            images += _images_of(job, [label, job_name], file, cluster)
+            mounts += _mount_points(job)
     mounts_configs = any(re.fullmatch("/configs/?(:.*)?", str(mount)) for mount in mounts)
     return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs)
 
@@ -131,10 +131,10 @@ def _recipes_in(folder: Path) -> list[Path]:
     return files
 
 
-def _mount_points(variant: Document) -> list[object]:
-    """The places in the container at which a variant mounts something."""
-    points = list(mapping_at(variant, "container_mounts").values())
-    extra_mounts = variant.get("extra_mount")
+def _mount_points(job: Document) -> list[object]:
+    """The places in the container at which a job mounts something."""
+    points = list(mapping_at(job, "container_mounts").values())
+    extra_mounts = job.get("extra_mount")
     if isinstance(extra_mounts, list):
         points += [str(mount).partition(":")[2] for mount in extra_mounts]
     return points
@@ -153,20 +153,20 @@ def _merge_alike(images: Iterable[RecipeImage]) -> tuple[RecipeImage, ...]:
 
 
 def _images_of(
-    variant: Document, labels: list[str], path: Path, cluster: Cluster
+    job: Document, labels: list[str], path: Path, cluster: Cluster
 ) -> Iterator[RecipeImage]:
-    """An image for each role of one variant, and for each run of its sweep.
+    """An image for each role of one job, and for each run of its sweep.
 
-    `labels` are the names of the file and of the variant, or "" for one that needs no name.
+    `labels` are the names of the file and of the override, or "" for one that needs no name.
     """
-    gpu_type = string_at(variant, path, "resources", "gpu_type") or ""
-    script = string_at(variant, path, "setup_script") or ""
-    for role, container, environment in _roles(variant, path):
+    gpu_type = string_at(job, path, "resources", "gpu_type") or ""
+    script = string_at(job, path, "setup_script") or ""
+    for role, container, environment in _roles(job, path):
         if container is None:
             raise invalid(path, "has no model.container", "name an srtctl recipe")
         ours = {name: str(value) for name, value in environment.items() if is_ours(str(name))}
         user = " ".join(word for word in [*labels, role] if word)
-        for filled in sweep_values([container, gpu_type, script, *ours.values()], variant, path):
+        for filled in sweep_values([container, gpu_type, script, *ours.values()], job, path):
             name, gpu, setup_script, *values = filled
             yield RecipeImage(
                 target=cluster.target_for(name, path),
@@ -179,28 +179,28 @@ def _images_of(
             )
 
 
-def _roles(variant: Document, path: Path) -> Iterator[tuple[str, str | None, Document]]:
+def _roles(job: Document, path: Path) -> Iterator[tuple[str, str | None, Document]]:
     """Each kind of container that runs the setup script, with its image and its variables."""
-    default = string_at(variant, path, "model", "container")
-    shared = mapping_at(variant, "environment")
-    roles = mapping_at(variant, "roles")
+    default = string_at(job, path, "model", "container")
+    shared = mapping_at(job, "environment")
+    roles = mapping_at(job, "roles")
     for role in roles:
-        container = string_at(variant, path, "roles", role, "container") or default
+        container = string_at(job, path, "roles", role, "container") or default
         yield str(role), container, mapping_at(roles, role, "env") | shared
     if not roles:
-        for mode in _modes(variant):
-            yield mode, default, mapping_at(variant, "backend", f"{mode}_environment") | shared
+        for mode in _modes(job):
+            yield mode, default, mapping_at(job, "backend", f"{mode}_environment") | shared
 
-    own_image = string_at(variant, path, _FRONTEND, "container_image")
+    own_image = string_at(job, path, _FRONTEND, "container_image")
     # Of the frontends in the workers' image, only Dynamo's runs the script.
-    if own_image or (default and lookup(variant, _FRONTEND, "type") in (None, "dynamo")):
-        yield _FRONTEND, own_image or default, shared | mapping_at(variant, _FRONTEND, "env")
+    if own_image or (default and lookup(job, _FRONTEND, "type") in (None, "dynamo")):
+        yield _FRONTEND, own_image or default, shared | mapping_at(job, _FRONTEND, "env")
 
 
-def _modes(variant: Document) -> list[str]:
+def _modes(job: Document) -> list[str]:
     """The kinds of worker in a recipe without `roles`."""
-    resources = mapping_at(variant, "resources")
-    backend = mapping_at(variant, "backend")
+    resources = mapping_at(job, "resources")
+    backend = mapping_at(job, "backend")
     if resources.get("agg_nodes") or resources.get("agg_workers"):
         return ["aggregated"]
     if any(key in resources or key in backend for key in _DISAGGREGATED_KEYS):

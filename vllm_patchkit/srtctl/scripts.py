@@ -28,7 +28,7 @@ def own_script(recipe: Recipe) -> Path | None:
     if others:
         names = ", ".join(each or "none" for each in (name, *others))
         message = f"its jobs have different setup scripts ({names}), and srtctl takes one for all"
-        remedy = "submit them one by one, with -f FILE or -f FILE:VARIANT"
+        remedy = "submit them one by one, with -f FILE or -f FILE:OVERRIDE"
         raise UsageError(Problem(message, remedy, file=recipe.name))
     return find_script(recipe, name) if name else None
 

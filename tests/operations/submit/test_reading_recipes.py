@@ -58,7 +58,7 @@ def test_selectors_pick_variants_as_srtctl_does(cluster, selector, tags):
 @pytest.mark.parametrize("selector", ["override_c", "zip_override_z[2]", "x*"])
 def test_a_selector_that_picks_nothing_is_refused(cluster, selector):
     cluster.home.write("job.yaml", yaml.dump(VARIANTS))
-    with pytest.raises(UsageError, match="has no variant"):
+    with pytest.raises(UsageError, match="has no override"):
         read_recipe(f"job.yaml:{selector}")
 
 

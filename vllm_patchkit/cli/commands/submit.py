@@ -25,9 +25,9 @@ from vllm_patchkit.runtime.text import escape_controls, report_lines
     "--file",
     "recipe",
     required=True,
-    metavar="RECIPE[:VARIANT]",
+    metavar="RECIPE[:OVERRIDE]",
     shell_complete=completion.paths,
-    help="A recipe, some of its variants or a folder of recipes, as for srtctl.",
+    help="A recipe, some of its overrides or a folder of recipes, as for srtctl.",
 )
 @click.option("--dry-run", is_flag=True, help="Write the bundle, but do not run srtctl.")
 @click.option(

@@ -217,7 +217,7 @@ def _engine(
         message = (
             "the recipe's variables give --ignore-fixed or --no-link-check to some images only"
         )
-        raise UsageError(Problem(message, "set them for all, or submit the variants one by one"))
+        raise UsageError(Problem(message, "set them for all, or submit the overrides one by one"))
     selections = [image.selection for image in images if image.selection]
     _refuse_lookalikes(selections)
     patches = {patch.id: patch for selection in selections for patch in selection.patches}
@@ -268,7 +268,7 @@ def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: O
 def _cannot_choose_in_job(why: str) -> UsageError:
     message = f"an image cannot be read, and the job could not choose every image's patches: {why}"
     return UsageError(
-        Problem(message, "submit the variants one by one, or make the image readable")
+        Problem(message, "submit the overrides one by one, or make the image readable")
     )
 
 

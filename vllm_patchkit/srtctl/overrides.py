@@ -15,13 +15,13 @@ from vllm_patchkit.srtctl.documents import Document, invalid, mapping_at
 
 _MOST_JOBS = 10_000
 _DEEPEST = 20
-_ZIP_INDEX = re.compile(r"\[\d+\]$")  # picks one variant of a zip group
+_ZIP_INDEX = re.compile(r"\[\d+\]$")  # picks one override of a zip group
 
 
-def variants_of(document: Document, selector: str | None, path: Path) -> dict[str, Document]:
-    """The variants that a selector picks, by name. Without one, all overrides and not `base`.
+def jobs_of(document: Document, selector: str | None, path: Path) -> dict[str, Document]:
+    """The jobs that a selector picks, by name. Without one, all overrides and not `base`.
 
-    A plain recipe has one variant, named "". As in srtctl, a selector is then ignored.
+    A plain recipe has one job, named "". As in srtctl, a selector is then ignored.
     """
     if "base" not in document:
         return {"": document}
@@ -30,26 +30,26 @@ def variants_of(document: Document, selector: str | None, path: Path) -> dict[st
         return {"base": base}
     keys = sorted(key for key in map(str, document) if re.match("(zip_)?override_", key))
     pattern = _ZIP_INDEX.sub("", selector or "*")
-    variants = {}
+    jobs = {}
     for key in keys:
         if not isinstance(document[key], dict | None):
             raise invalid(path, f"{key} is not a mapping", "write it as srtctl's docs show")
         if fnmatchcase(key, pattern):
             for name, override in _overrides_in(key, document[key] or {}, path).items():
-                variants[name] = _merged(base, override, path)
-    known = list(variants) or keys
+                jobs[name] = _merged(base, override, path)
+    known = list(jobs) or keys
     if selector and _ZIP_INDEX.search(selector):
-        variants = {name: variant for name, variant in variants.items() if name == selector}
-    if selector and not variants:
+        jobs = {name: job for name, job in jobs.items() if name == selector}
+    if selector and not jobs:
         suggestion = did_you_mean(selector, ["base", *known])
-        raise invalid(path, f"has no variant {selector!r}", suggestion)
-    return variants
+        raise invalid(path, f"has no override {selector!r}", suggestion)
+    return jobs
 
 
-def sweep_values(values: Sequence[str], variant: Document, path: Path) -> Iterator[list[str]]:
-    """The values for each run of the variant's sweep, which fills in their `{parameters}`."""
+def sweep_values(values: Sequence[str], job: Document, path: Path) -> Iterator[list[str]]:
+    """The values for each run of the job's sweep, which fills in their `{parameters}`."""
     used = {}
-    for name, choices in mapping_at(variant, "sweep").items():
+    for name, choices in mapping_at(job, "sweep").items():
         placeholder = f"{{{name}}}"
         if not any(placeholder in value for value in values):
             continue
