@@ -27,7 +27,7 @@ def function(number):
 def add_patch(catalog, shape, number):
     """Adds the patch for the function with this number."""
     above, old, below = (f"value_{number}_{row} = x" for row in (3, 4, 5))
-    edit = {"file": FILE, "inside": f"f{number}", "find": old, "replace": f"{old}.copy()"}
+    edit = {"file": FILE, "inside": f"f{number}", "find": old, "replace": f"{old} + 1"}
     if shape == "methods":
         edit["inside"] = f"A.f{number}"
     elif shape == "no-inside":
@@ -37,7 +37,7 @@ def add_patch(catalog, shape, number):
     elif shape == "diffs":
         line = 12 * number + 5
         header = f"--- a/{FILE}\n+++ b/{FILE}\n@@ -{line},3 +{line},3 @@\n"
-        hunk = f"     {above}\n-    {old}\n+    {old}.copy()\n     {below}\n"
+        hunk = f"     {above}\n-    {old}\n+    {old} + 1\n     {below}\n"
         catalog.write(f"patches/p{number}/p.diff", header + hunk)
         edit = {"diff": "p.diff"}
     catalog.patch(f"p{number}", edit)
