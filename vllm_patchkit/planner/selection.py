@@ -64,7 +64,10 @@ def select(catalog: Catalog, identity: Identity, options: Options) -> Selection:
 def select_ids(
     manifests: Manifests, requirements: Requirements, identity: Identity, options: Options
 ) -> tuple[Selection, list[str]]:
-    """A build's selection without its patches, and their ids. A bundle's settings do for this."""
+    """A build's selection with `patches` left empty, and the ids of those patches.
+
+    It takes no catalog, so that it also works on what a bundle's settings hold.
+    """
     _check_names(manifests, requirements.keys(), options)
     if options.patches:
         return Selection(identity), _chosen_ids(requirements, options.patches, options)
@@ -215,7 +218,7 @@ def _names_build(manifest: Manifest | None, identity: Identity) -> bool:
     return matched_by in ("commit", "image+commit")
 
 
-def reachable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
+def selectable(catalog: Catalog, options: Options) -> tuple[list[Manifest], list[Patch]]:
     """The manifests and patches that these options can select, on any target."""
     if options.patches:
         return [], list(chosen_patches(catalog, options.patches, options))
@@ -309,8 +312,8 @@ def _best_manifest(manifests: Manifests, identity: Identity) -> tuple[Manifest |
     """The most specific manifest that matches, and by what. A later catalog wins a tie."""
     matches = []
     for manifest in manifests.values():
-        if rank_name := how_matched(manifest, identity):
-            matches.append((manifest, rank_name))
+        if matched_by := how_matched(manifest, identity):
+            matches.append((manifest, matched_by))
     if not matches:
         return None, None
 
@@ -339,7 +342,7 @@ def _image_is_known(identity: Identity, manifest: Manifest) -> bool:
 def _refuse_shared_commit(
     manifests: Manifests, identity: Identity, best: Manifest, profiles: Sequence[str]
 ) -> None:
-    """Refuses a build of unknown image that may be one which another manifest gives patches."""
+    """Refuses a build whose image is not known, if its patches depend on which image it is."""
 
     def ids_of(manifest: Manifest) -> set[str]:
         return set(_listed_ids(manifest, [name for name in profiles if name in manifest.profiles]))

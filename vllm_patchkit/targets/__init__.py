@@ -1,6 +1,7 @@
 """Opens a TARGET: a folder, a wheel (`wheel/`) or a container image (`image/`).
 
-`identity` reads which vLLM a target holds.
+A folder has no module here: `runtime/locate.py` finds its site-packages. A recipe is read by
+`srtctl/`, and its images are then opened here. `identity` reads which vLLM a target holds.
 
 Each kind is imported only when it is opened. The hook imports this package on every run, also
 from a bundle that lacks the libraries which those kinds need.

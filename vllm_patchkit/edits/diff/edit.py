@@ -171,7 +171,10 @@ class Diff(TextEdit):
         return None
 
     def needs_checks(self, path: str, before: bytes, *, is_alone: bool) -> bool:
-        """A diff between two releases gives a release's file, whose flaws are upstream's own."""
+        """Whether its result must be checked for duplicates and dead code.
+
+        A diff between two releases need not: it gives a release's file, whose flaws are upstream's.
+        """
         entries = self.parse().installed
         if not is_alone or len(entries) < _FILES_OF_A_RELEASE:
             return True
@@ -221,16 +224,19 @@ def _fits_in_place(entry: FileDiff, data: bytes) -> bool:
 
 
 def _is_usual_rebinding(duplicate: Duplicate, entry: FileDiff, data: bytes) -> bool:
-    """Whether a diff overrides a name as upstream's releases do, in the file that it was made on.
+    """Whether a diff binds a name a second time in a way that is usual, and so is taken as meant.
 
-    They bind an assigned name anew, and replace a definition or an import under a condition.
+    vLLM's own code assigns to a name again, and replaces a definition or an import under a
+    condition. Either counts only in the file that the diff was made on.
     """
     first, second = duplicate.first, duplicate.second
     if first.kind is Kind.ASSIGNMENT:
         is_usual = not isinstance(first.holder, ast.ClassDef) or first.branches != second.branches
     else:
         is_usual = first.kind is not second.kind and first.branches != second.branches
+    if not is_usual:
+        return False
     # Line numbers say nothing of what upstream has added further down.
     if duplicate.is_first_new and (first.kind, second.kind) != (Kind.ASSIGNMENT, Kind.DEFINITION):
-        return is_usual and matches_blob(data, entry.old_blob)
-    return is_usual and _fits_in_place(entry, data)
+        return matches_blob(data, entry.old_blob)
+    return _fits_in_place(entry, data)

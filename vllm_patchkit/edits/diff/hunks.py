@@ -215,7 +215,10 @@ class _HunkPlacer:
             raise messages.unproven_result(matcher, match, old_code)
 
     def _may_be_in_place_by_chance(self, index: int, match: HunkMatch) -> bool:
-        """Whether similar code may have slid to the hunk's line. Among copies, the line decides."""
+        """Whether the match at the hunk's stated line may be similar code that has moved there.
+
+        If the file has several exact matches, the stated line is taken to pick the right one.
+        """
         matcher = self.matchers[index]
         if self.trusts_line_numbers or matcher.is_anchored:
             return False

@@ -35,7 +35,7 @@ from vllm_patchkit.operations.sources import (
     without_followers,
     work_on,
 )
-from vllm_patchkit.planner.selection import reachable, servers_for
+from vllm_patchkit.planner.selection import selectable, servers_for
 from vllm_patchkit.runtime.choices import Choices, refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.hook.job import SETTINGS
@@ -107,7 +107,7 @@ def make_bundle(
         warnings += _displaced_scripts(sources, chained)
     else:
         versions = checked_pythons(pythons or DEFAULT_PYTHONS)
-        contents = engine_contents(versions, catalog, *reachable(catalog, options))
+        contents = engine_contents(versions, catalog, *selectable(catalog, options))
         settings = {**contents.settings, "servers": servers_for(catalog, options)}
         contents = replace(contents, settings=settings)
     warnings += contents.warnings

@@ -160,7 +160,7 @@ def _port(
         _check_fixed_ids(fixed, [patch.id for patch in patches])
         carrier = Carrier(catalog, old, new, work)
         carrier.carry_all(patches, fixed)
-        _refuse_reaching_other_builds(catalog, carrier.catalog, new)
+        _refuse_changing_other_builds(catalog, carrier.catalog, new)
 
         results, notes = _save_revisions(writes, carrier, last_catalog(options))
         open_ids = [result.id for result in results if result.outcome == CONFLICT]
@@ -237,7 +237,7 @@ def _check_fixed_ids(fixed: Iterable[str], ids: Sequence[str]) -> None:
             raise UsageError(Problem(message, did_you_mean(name, ids)))
 
 
-def _refuse_reaching_other_builds(before: Catalog, after: Catalog, new: Build) -> None:
+def _refuse_changing_other_builds(before: Catalog, after: Catalog, new: Build) -> None:
     """Refuses variants that would also match another locked build, of any architecture."""
     locks = {key: each for key, each in before.locks.items() if not each.is_for(new.identity)}
     known = {problem.message for problem in catalog_problems(replace(before, locks=locks))}

@@ -34,7 +34,7 @@ from vllm_patchkit.operations.sources import (
     without_followers,
     work_on,
 )
-from vllm_patchkit.planner.selection import Selection, reachable, select, servers_for, to_stored
+from vllm_patchkit.planner.selection import Selection, select, selectable, servers_for, to_stored
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
@@ -211,7 +211,7 @@ def _engine(
         if options_differ:
             raise _cannot_choose_in_job("their variables differ")
         options = _options_to_choose_in_job(images, catalog, options)
-        return engine_contents(versions, catalog, *reachable(catalog, options)), options
+        return engine_contents(versions, catalog, *selectable(catalog, options)), options
 
     if len({(each.ignore_fixed, each.link_check) for each in options_by_image}) > 1:
         message = (

@@ -89,7 +89,7 @@ class Wheel:
         return self._index.names(folder)
 
     def fingerprint(self) -> str:
-        """A hash of each file's path, CRC, size and mode. RECORD, with all hashes, is one file."""
+        """A hash of each file's path, CRC, size and mode. That covers RECORD and its hashes too."""
         rows = [
             (path, member.CRC, member.file_size, member.external_attr)
             for path, member in self._members.items()

@@ -149,7 +149,8 @@ class RemoteWheel:
 
     def _check_and_cache(self, span: ByteSpan) -> None:
         """Caches the span, after reading the files in it, which checks their CRCs."""
-        first, stop = (bisect_left(self._starts, (offset, "")) for offset in (span.start, span.end))
+        first = bisect_left(self._starts, (span.start, ""))
+        stop = bisect_left(self._starts, (span.end, ""))
         for _, path in self._starts[first:stop]:
             is_inside = self._extents[path].end <= span.end
             if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_EARLY:
