@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.edits.diff.helpers import A, Repository, git, write_files
-from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.diff.comparing import changed_ranges
 from vllm_patchkit.edits.diff.writing import file_diff
 from vllm_patchkit.runtime.files import File
 
@@ -30,18 +30,17 @@ def random_pair(chance):
     return old, new
 
 
-def test_the_opcodes_cover_both_sides():
+def test_only_equal_lines_lie_between_the_changes():
     chance = random.Random(0)
     for _ in range(200):
         old, new = random_pair(chance)
         old_line = new_line = 0
-        for kind, old_start, old_stop, new_start, new_stop in get_opcodes(old, new):
-            assert (old_start, new_start) == (old_line, new_line)
-            assert (kind == "equal") == (old[old_start:old_stop] == new[new_start:new_stop])
-            assert (kind == "insert") == (old_start == old_stop)
-            assert (kind == "delete") == (new_start == new_stop)
-            old_line, new_line = old_stop, new_stop
-        assert (old_line, new_line) == (len(old), len(new))
+        for start, stop, new_start, new_stop in changed_ranges(old, new):
+            assert old[old_line:start] == new[new_line:new_start]
+            assert start > old_line or start == new_start == 0
+            assert old[start:stop] != new[new_start:new_stop]
+            old_line, new_line = stop, new_stop
+        assert old[old_line:] == new[new_line:]
 
 
 def test_git_applies_what_we_write(tmp_path):
@@ -95,9 +94,7 @@ def test_the_work_grows_in_step_with_the_changes(header):
             for body in ("abcdefgh", "abcedfgh")
         )
         Counted.uses = 0
-        removed = [
-            step.old_stop - step.old_start for step in get_opcodes(old, new) if step.kind != "equal"
-        ]
+        removed = [change.stop - change.start for change in changed_ranges(old, new)]
         assert sum(removed) == count
         return Counted.uses
 

@@ -22,8 +22,9 @@ from vllm_patchkit.authoring.merge import checks, writing
 from vllm_patchkit.authoring.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
-from vllm_patchkit.authoring.merge.text_file import HunkRange, TextFile, hunks_between
+from vllm_patchkit.authoring.merge.text_file import TextFile, hunks_between
 from vllm_patchkit.authoring.merge.values import Lines, Merge, MergedChange, Step
+from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 

@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vllm_patchkit.authoring.merge.text_file import CodeRange, HunkRange, TextFile, is_significant
+from vllm_patchkit.authoring.merge.text_file import CodeRange, TextFile, is_significant
 from vllm_patchkit.authoring.merge.values import Step
+from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import compile_error
 from vllm_patchkit.edits.python.duplicates import new_duplicates

@@ -14,13 +14,13 @@ from typing import NamedTuple
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
     CodeRange,
-    HunkRange,
     TextFile,
     hunks_between,
     likeness,
     reindent,
     words,
 )
+from vllm_patchkit.edits.diff.comparing import HunkRange
 
 # The share of its lines that a definition must keep, to be recognised.
 _MOVED_LIKENESS = 0.5

@@ -15,12 +15,12 @@ from vllm_patchkit.authoring.merge.definitions import DefinitionPair, Lost, desc
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
     CodeRange,
-    HunkRange,
     TextFile,
     indent_of,
     is_significant,
     words,
 )
+from vllm_patchkit.edits.diff.comparing import HunkRange
 
 # This many significant lines must have moved together.
 _FEWEST_LINES = 3

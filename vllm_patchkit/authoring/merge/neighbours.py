@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_patchkit.authoring.merge.units import Unit
-from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.diff.comparing import changed_ranges
 from vllm_patchkit.edits.python.tokens import CLOSERS
 
 _MOST_PAIRS = 10_000  # Pairing old and new units takes quadratic time.
@@ -52,9 +52,7 @@ def merge_units(old: list[Unit], ours: list[Unit], theirs: list[Unit]) -> list[s
 
 def _edits(old: list[Unit], new: list[Unit]) -> Iterator[_UnitChange]:
     """One side's change, in the smallest edits that are certain."""
-    for kind, start, stop, new_start, new_stop in get_opcodes(old, new):
-        if kind == "equal":
-            continue
+    for start, stop, new_start, new_stop in changed_ranges(old, new):
         pairs = _pairs(old[start:stop], new[new_start:new_stop])
         ends = [(start + first, new_start + second) for first, second in pairs]
         for index, new_index in [*ends, (stop, new_stop)]:

@@ -17,7 +17,6 @@ from vllm_patchkit.authoring.merge.neighbours import merge_units
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import (
     CodeRange,
-    HunkRange,
     TextFile,
     hunks_between,
     indent_of,
@@ -27,6 +26,7 @@ from vllm_patchkit.authoring.merge.text_file import (
 )
 from vllm_patchkit.authoring.merge.units import units_of
 from vllm_patchkit.authoring.merge.values import Lines, Step
+from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python.nodes import Function
 
 _CONTEXT = 3  # a hunk is unchanged if upstream left this many lines on each side of it

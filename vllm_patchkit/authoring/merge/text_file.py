@@ -15,7 +15,7 @@ from io import StringIO
 from itertools import pairwise
 from typing import NamedTuple
 
-from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.diff.comparing import HunkRange, changed_ranges
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.source import Source, parsed
 from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS
@@ -24,22 +24,6 @@ from vllm_patchkit.edits.python.tokens import CLOSERS, OPENERS
 _FEWEST_LETTERS = 7
 
 Name = tuple[str, ...]
-
-
-class HunkRange(NamedTuple):
-    """The lines from `start` to `stop` become those from `new_start` to `new_stop`."""
-
-    start: int
-    stop: int
-    new_start: int
-    new_stop: int
-
-    def has_same_old_lines(self, other: HunkRange) -> bool:
-        return (self.start, self.stop) == (other.start, other.stop)
-
-    def touches(self, start: int, stop: int) -> bool:
-        """Whether no line stands between this hunk and those old lines."""
-        return self.start <= stop and start <= self.stop
 
 
 class CodeRange(NamedTuple):
@@ -255,7 +239,7 @@ def reindent(lines: Iterable[str], old: str, new: str) -> list[str]:
 
 def hunks_between(old: Sequence[str], new: Sequence[str]) -> list[HunkRange]:
     """The changes from `old` to `new`, with at least one unchanged line between any two."""
-    found = [HunkRange(*opcode[1:]) for opcode in get_opcodes(old, new) if opcode.kind != "equal"]
+    found = changed_ranges(old, new)
     for index, hunk in enumerate(found):
         first, last = 0, len(old)
         if index > 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vllm_patchkit.authoring.merge.text_file import HunkRange
+from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File
 
 

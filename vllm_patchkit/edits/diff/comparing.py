@@ -21,52 +21,31 @@ Lines = Sequence[Hashable]
 _Pair = tuple[int, int]
 
 
-class Opcode(NamedTuple):
-    """One step from the old lines to the new, as in difflib's `get_opcodes`."""
+class HunkRange(NamedTuple):
+    """The lines from `start` to `stop` become those from `new_start` to `new_stop`."""
 
-    kind: str  # "equal", "replace", "delete" or "insert"
-    old_start: int
-    old_stop: int
+    start: int
+    stop: int
     new_start: int
     new_stop: int
 
+    def has_same_old_lines(self, other: HunkRange) -> bool:
+        return (self.start, self.stop) == (other.start, other.stop)
 
-def get_opcodes(old: Lines, new: Lines) -> list[Opcode]:
-    """The steps that turn `old` into `new`. They are few, but not always the fewest possible."""
-    opcodes: list[Opcode] = []
+    def touches(self, start: int, stop: int) -> bool:
+        """Whether no line stands between this hunk and those old lines."""
+        return self.start <= stop and start <= self.stop
+
+
+def changed_ranges(old: Lines, new: Lines) -> list[HunkRange]:
+    """The changes that turn `old` into `new`. They are few, but not always the fewest possible."""
+    changes = []
     old_start = new_start = 0
-    for run in _equal_runs(_pair_lines(old, new, _MOST_SPLITS)):
-        opcodes += _change(old_start, run.old_start, new_start, run.new_start)
-        opcodes.append(run)
-        old_start, new_start = run.old_stop, run.new_stop
-    opcodes += _change(old_start, len(old), new_start, len(new))
-    return opcodes
-
-
-def _equal_runs(pairs: list[_Pair]) -> list[Opcode]:
-    """One opcode for each run of pairs that follow each other on both sides."""
-    runs = []
-    length = 0
-    for index, (old_line, new_line) in enumerate(pairs):
-        length += 1
-        old_stop, new_stop = old_line + 1, new_line + 1
-        if index + 1 == len(pairs) or pairs[index + 1] != (old_stop, new_stop):
-            runs.append(Opcode("equal", old_stop - length, old_stop, new_stop - length, new_stop))
-            length = 0
-    return runs
-
-
-def _change(old_start: int, old_stop: int, new_start: int, new_stop: int) -> list[Opcode]:
-    """The opcode for the lines between two equal runs, if there are any."""
-    if old_start < old_stop and new_start < new_stop:
-        kind = "replace"
-    elif old_start < old_stop:
-        kind = "delete"
-    elif new_start < new_stop:
-        kind = "insert"
-    else:
-        return []
-    return [Opcode(kind, old_start, old_stop, new_start, new_stop)]
+    for old_line, new_line in [*_pair_lines(old, new, _MOST_SPLITS), (len(old), len(new))]:
+        if old_start < old_line or new_start < new_line:
+            changes.append(HunkRange(old_start, old_line, new_start, new_line))
+        old_start, new_start = old_line + 1, new_line + 1
+    return changes
 
 
 def _pair_lines(old: Lines, new: Lines, splits_left: int) -> list[_Pair]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 
-from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.diff.comparing import changed_ranges
 from vllm_patchkit.runtime.files import File
 
 
@@ -33,9 +33,7 @@ def _lines(file: File | None) -> list[bytes]:
 
 def _differences(lines: list[bytes], other: list[bytes]) -> list[tuple[range, list[bytes]]]:
     """Each run of `lines` that `other` lacks, with what stands in its place there."""
-    opcodes = get_opcodes(lines, other)
     return [
         (range(start, stop), other[other_start:other_stop])
-        for kind, start, stop, other_start, other_stop in opcodes
-        if kind != "equal"
+        for start, stop, other_start, other_stop in changed_ranges(lines, other)
     ]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from io import BytesIO
 
-from vllm_patchkit.edits.diff.comparing import Opcode, get_opcodes
+from vllm_patchkit.edits.diff.comparing import HunkRange, changed_ranges
 from vllm_patchkit.edits.diff.values import HEADING_START, USUAL_CONTEXT, WIDEST_HEADING, blob_hash
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.trees import Tree
@@ -68,11 +68,11 @@ def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
     output = [b"--- %b\n+++ %b\n" % (old_name, new_name)]
     heading = b""
     searched = 0  # The lines before this one have been searched for a heading.
-    for changes in _group_into_hunks(get_opcodes(old_lines, new_lines)):
+    for changes in _group_into_hunks(changed_ranges(old_lines, new_lines)):
         first, last = changes[0], changes[-1]
-        leading = min(USUAL_CONTEXT, first.old_start)
-        trailing = min(USUAL_CONTEXT, len(old_lines) - last.old_stop)
-        old_range = range(first.old_start - leading, last.old_stop + trailing)
+        leading = min(USUAL_CONTEXT, first.start)
+        trailing = min(USUAL_CONTEXT, len(old_lines) - last.stop)
+        old_range = range(first.start - leading, last.stop + trailing)
         new_range = range(first.new_start - leading, last.new_stop + trailing)
         heading = _last_heading(old_lines[searched : old_range.start]) or heading
         searched = old_range.start
@@ -80,25 +80,21 @@ def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
         output.append(header.rstrip() + b"\n")
         line = old_range.start
         for change in changes:
-            output += _rows(b" ", old_lines[line : change.old_start])
-            output += _rows(b"-", old_lines[change.old_start : change.old_stop])
+            output += _rows(b" ", old_lines[line : change.start])
+            output += _rows(b"-", old_lines[change.start : change.stop])
             output += _rows(b"+", new_lines[change.new_start : change.new_stop])
-            line = change.old_stop
+            line = change.stop
         output += _rows(b" ", old_lines[line : old_range.stop])
     return b"".join(output)
 
 
-def _group_into_hunks(opcodes: list[Opcode]) -> list[list[Opcode]]:
+def _group_into_hunks(changes: list[HunkRange]) -> list[list[HunkRange]]:
     """The changes of each hunk. Two changes share a hunk if their contexts touch."""
-    hunks: list[list[Opcode]] = []
-    previous_stop = 0
-    for opcode in opcodes:
-        if opcode.kind == "equal":
-            continue
-        if not hunks or opcode.old_start - previous_stop > 2 * USUAL_CONTEXT:
+    hunks: list[list[HunkRange]] = []
+    for change in changes:
+        if not hunks or change.start - hunks[-1][-1].stop > 2 * USUAL_CONTEXT:
             hunks.append([])
-        hunks[-1].append(opcode)
-        previous_stop = opcode.old_stop
+        hunks[-1].append(change)
     return hunks
 
 
