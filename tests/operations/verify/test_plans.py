@@ -14,7 +14,7 @@ from tests.support.cli import run
 from vllm_patchkit import Options
 from vllm_patchkit.download import cache
 from vllm_patchkit.operations.verify import plans, toolkit, verify, workers
-from vllm_patchkit.runtime.files import digest
+from vllm_patchkit.runtime.files import File
 
 A, B = "vllm/a.py", "vllm/b.py"
 FILES = {A: "x = 1\ny = 2\n", B: "def helper(): ...\n"}
@@ -335,7 +335,7 @@ def test_no_entry_holds_the_token_in_an_overlays_address(verifier, catalog):
     source = "https://127.0.0.1/a.py?token=secret"
     catalog.patch(
         "p",
-        {"file": A, "overlay": source, "sha256": digest(b"x = 2\n"), **replacing(FILES[A])},
+        {"file": A, "overlay": source, "sha256": File(b"x = 2\n").sha256(), **replacing(FILES[A])},
     )
     verifier.site.install({A: "x = 2\n"})  # so nothing is downloaded, and the plan is stored
     assert verifier.state(patches=["p"]) == "fixed"
