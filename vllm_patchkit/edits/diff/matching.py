@@ -1,16 +1,13 @@
-"""Finds where the lines of one hunk stand in a file, before or after its change.
-
-The searches take linear time, also in a file of many equal lines.
-"""
+"""Finds where the lines of one hunk stand in a file, before or after its change."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.headings import HeadingRegion
@@ -26,8 +23,6 @@ from vllm_patchkit.edits.diff.values import (
 NO_NEWLINE = b"\0\xff(no newline)\n"
 # The search for a hunk stops at this many matches of each side.
 MOST_MATCHES = 8
-# A block with a line that the file has at most this often is looked for only around that line.
-_RARE = 8
 # In the search for the closest code, this many occurrences of a line count on each side.
 _MOST_VOTES = 8
 
@@ -64,32 +59,22 @@ class FileLines:
         """Whether this run of keys starts at that line."""
         return 0 <= index <= len(self.keys) and self.keys[index : index + len(block)] == block
 
-    def find(self, block: list[bytes], start: int, end: int) -> Iterator[int]:
-        """The first line of each occurrence of the block that lies within lines start..end."""
-        starts = self._starts_by_rare_line(block, start, end)
-        if starts is not None:
-            yield from starts
-            return
-        needle = b"\n" + b"".join(block)
-        position = self._offset_of(start)
-        stop = self._offset_of(end) + 1
-        while (position := self._joined.find(needle, position, stop)) >= 0:
-            yield bisect_left(self._offsets, position)
-            position += 1
+    def find(
+        self, block: list[bytes], start: int, end: int, *, backwards: bool = False
+    ) -> Iterator[int]:
+        """The first line of each occurrence of the block that lies within lines start..end.
 
-    def find_last(self, block: list[bytes], start: int, end: int) -> int | None:
-        """The first line of the last occurrence of the block within lines start..end."""
-        starts = self._starts_by_rare_line(block, start, end)
-        if starts is not None:
-            return max(starts, default=None)
-        # `rfind` can take quadratic time, so this is `find` on the reversed bytes.
-        needle = (b"\n" + b"".join(block))[::-1]
-        size = len(self._joined)
-        stop = self._offset_of(end) + 1
-        position = self._backwards.find(needle, size - stop, size - self._offset_of(start))
-        if position < 0:
-            return None
-        return bisect_left(self._offsets, size - position - len(needle))
+        Only the places of its rarest line are tried, so a long file costs little.
+        """
+        if not block:
+            return
+        places = [self.indexes.get(key, []) for key in block]
+        row = min(range(len(block)), key=lambda row: len(places[row]))
+        lines = places[row]
+        within = range(bisect_left(lines, start + row), bisect_right(lines, end - len(block) + row))
+        for index in reversed(within) if backwards else within:
+            if self.has_at(block, lines[index] - row):
+                yield lines[index] - row
 
     def with_local_line_end(self, added: bytes, near: int) -> bytes:
         """An added line, with the line end of the file's line `near` or else of the one before."""
@@ -116,34 +101,6 @@ class FileLines:
         for index, key in enumerate(self.keys):
             indexes.setdefault(key, []).append(index)
         return indexes
-
-    def _starts_by_rare_line(self, block: list[bytes], start: int, end: int) -> list[int] | None:
-        """What `find` gives, without a search of the text. None if the block has no rare line."""
-        if not block:
-            return []
-        for row, key in enumerate(block):
-            lines = self.indexes.get(key, [])
-            if len(lines) <= _RARE:
-                starts = [line - row for line in lines if start <= line - row <= end - len(block)]
-                return [line for line in starts if self.has_at(block, line)]
-        return None
-
-    def _offset_of(self, index: int) -> int:
-        """Where the LF before a line is in `_joined`. An index outside the file is clamped."""
-        return self._offsets[min(max(index, 0), len(self.keys))]
-
-    @cached_property
-    def _joined(self) -> bytes:
-        """All keys as one string, with an LF before each, so that only whole lines match."""
-        return b"\n" + b"".join(self.keys)
-
-    @cached_property
-    def _backwards(self) -> bytes:
-        return self._joined[::-1]
-
-    @cached_property
-    def _offsets(self) -> list[int]:
-        return [0, *accumulate(map(len, self.keys))]
 
 
 class HunkMatch(NamedTuple):
@@ -244,7 +201,10 @@ class HunkMatcher:
         # The window starts small and grows, so that a file with many hunks stays cheap.
         window = 64 + 2 * len(self.hunk.rows)
         while True:
-            starts = [self.file.find_last(side, end - window, end) for side in (self.old, self.new)]
+            starts = [
+                next(self.file.find(side, end - window, end, backwards=True), None)
+                for side in (self.old, self.new)
+            ]
             last = max((start for start in starts if start is not None), default=None)
             if last is not None or window >= end:
                 return last
