@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.values import ONLY_NAMED, FileDiff, MalformedError, Move
@@ -20,17 +21,8 @@ _FLASHINFER_SOURCES = ("csrc/", "include/")
 _FLASHINFER_VENDORED = ("cutlass/", "spdlog/", "cccl/")
 
 _QUOTED = rb'"((?:[^"\\]|\\.)*+)"'
-_ESCAPES = {
-    b"a": b"\a",
-    b"b": b"\b",
-    b"f": b"\f",
-    b"n": b"\n",
-    b"r": b"\r",
-    b"t": b"\t",
-    b"v": b"\v",
-}
+_ESCAPE = rb'\\(?:[0-3][0-7]{2}|[abfnrtv"\\])'  # these mean to Python what they mean to git
 _TIMESTAMP = rb" (\d{4}-\d\d-\d\d \d\d:\d\d|[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d)"
-_NEAR_EPOCH = rb"(1969-12-31|1970-01-01) (\d\d):(\d\d):00(?:\.0+)?(?: ([-+])(\d\d):?(\d\d))?$"
 _GIT_PREFIXES = frozenset("abciow12")  # a/ and b/, and those of diff.mnemonicPrefix
 _MOST_SPLITS_TRIED = 16
 
@@ -67,16 +59,13 @@ _LEFTOVERS = r"__pycache__|\.git|\.DS_Store|\.vllm-patchkit|.*(\.pyc|\.orig|\.re
 def unquote(raw: bytes) -> str:
     """A name as text, without the quotes and C escapes that git gives an unusual one."""
     if quoted := re.fullmatch(_QUOTED, raw):
-        raw = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, quoted[1])
+        raw = re.sub(_ESCAPE, _unescape, quoted[1])
     return raw.decode(errors="surrogateescape")
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:
     """The byte for one backslash escape: three octal digits, or one character."""
-    code = escape[1]
-    if len(code) == 3:
-        return bytes([int(code, 8)])
-    return _ESCAPES.get(code, code)
+    return escape[0].decode("unicode_escape").encode("latin-1")
 
 
 def read_name_line(line: bytes) -> tuple[str | None, bool]:
@@ -94,17 +83,11 @@ def read_name_line(line: bytes) -> tuple[str | None, bool]:
 
 def _is_epoch(date: bytes) -> bool:
     """Whether the date is the start of 1970 in UTC, in whichever time zone it is written."""
-    found = re.match(_NEAR_EPOCH, date)
-    if found is None:
+    try:
+        moment = datetime.fromisoformat(re.sub(rb" (?=[-+])", b"", date).decode())
+    except ValueError:
         return date == b"Thu Jan  1 00:00:00 1970"
-    day, hour, minute, zone_sign, zone_hours, zone_minutes = found.groups(default=b"0")
-    local_minutes = int(hour) * 60 + int(minute)
-    if day == b"1969-12-31":
-        local_minutes -= 24 * 60
-    zone = int(zone_hours) * 60 + int(zone_minutes)
-    if zone_sign == b"-":
-        zone = -zone
-    return local_minutes == zone
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() == 0
 
 
 def split_names(both: bytes, separator: bytes = b" ") -> tuple[str, str] | None:

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
+from posixpath import join
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from vllm_patchkit.download.cache import cached, find_database, layer_folder, store_database
 from vllm_patchkit.targets.image.layer_index import LayerIndex, write_index
 from vllm_patchkit.targets.image.registry_client import Blob, Registry
-from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry, join
+from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry
 from vllm_patchkit.targets.image.unpacking import path_from_root, tar_members
 
 _WHITEOUT = ".wh."

@@ -6,6 +6,7 @@ Paths have no leading `/`, so the root is "". Links never lead out of the image.
 from __future__ import annotations
 
 from enum import IntEnum
+from posixpath import join
 from typing import NamedTuple, Protocol
 
 _MOST_LINKS = 40  # as in Linux
@@ -75,11 +76,6 @@ class Resolved(NamedTuple):
     def is_a(self, kind: FileType) -> bool:
         """Whether something of this kind is there."""
         return self.entry is not None and self.entry.kind == kind
-
-
-def join(folder: str, name: str) -> str:
-    """The path of `name` in `folder`, which may be the root."""
-    return f"{folder}/{name}" if folder else name
 
 
 def resolve_so_far(root: RootFs, path: str) -> Resolved:

@@ -5,9 +5,9 @@ The search reads as few layers as it can, since the lowest ones of an image are 
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Collection, Sequence
+from posixpath import basename, dirname, join, normpath
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
 from vllm_patchkit.runtime.locate import names_of
@@ -17,7 +17,6 @@ from vllm_patchkit.targets.image.rootfs import (
     FileType,
     Resolved,
     RootFs,
-    join,
     read_small_text,
     resolve,
     resolve_so_far,
@@ -218,8 +217,8 @@ class _PythonSearch:
         """An interpreter's version, by its real name or else by its environment's `lib` folder."""
         if named := _VERSIONED_PYTHON.search(python.path):
             return named[1]
-        prefix = self._real_path(posixpath.dirname(bin_folder))
-        if posixpath.basename(bin_folder) != "bin" or prefix in _SYSTEM_PREFIXES:
+        prefix = self._real_path(dirname(bin_folder))
+        if basename(bin_folder) != "bin" or prefix in _SYSTEM_PREFIXES:
             return None
         versions = set()
         for name in self._root.children(join(prefix, "lib")):
@@ -233,7 +232,7 @@ class _PythonSearch:
 
     def _may_be_environment(self, bin_folder: str) -> bool:
         """Whether a folder on PATH looks like part of a Python environment."""
-        is_active = posixpath.dirname(bin_folder) in self._active_environments
+        is_active = dirname(bin_folder) in self._active_environments
         return is_active or bool(_ENVIRONMENT.search(bin_folder))
 
     def _holds_server(self, site: str) -> bool:
@@ -253,7 +252,7 @@ class _PythonSearch:
         text = read_small_text(self._root, script)
         if shebang := re.match(r"#! */(\S*/python[\d.]*)(?: +-(\w+))?\s", text):
             return shebang[1], shebang[2] or ""
-        return join(posixpath.dirname(script), "python3"), ""
+        return join(dirname(script), "python3"), ""
 
     def _which(self, program: str) -> str | None:
         """The first path of a program on the image's PATH."""
@@ -268,9 +267,9 @@ class _PythonSearch:
 
         Python looks in a venv's own site, then in the user's, and then in the system's.
         """
-        bin_folder = posixpath.dirname(python)
+        bin_folder = dirname(python)
         own = self._own_site(python, sites)
-        venv = read_small_text(self._root, join(posixpath.dirname(bin_folder), "pyvenv.cfg"))
+        venv = read_small_text(self._root, join(dirname(bin_folder), "pyvenv.cfg"))
         if venv:
             if own or not re.search(r"(?im)^include-system-site-packages *= *true", venv):
                 return own
@@ -315,11 +314,11 @@ class _PythonSearch:
 
     def _own_site(self, python: str, sites: list[str]) -> str | None:
         """The one of `sites` that belongs to an interpreter's own environment, or None."""
-        bin_folder = posixpath.dirname(python)
+        bin_folder = dirname(python)
         candidates = [site for site in sites if self._in_same_environment(bin_folder, site)]
         if len(candidates) > 1:
             # Prefer the interpreter's own version, as `python3.12`, and then pip's to the system's.
-            name = posixpath.basename(resolve(self._root, python).path)
+            name = basename(resolve(self._root, python).path)
             if same_version := [site for site in candidates if f"/{name}/" in site]:
                 candidates = same_version
             if local := [site for site in candidates if site.startswith("usr/local/")]:
@@ -331,9 +330,9 @@ class _PythonSearch:
     def _in_same_environment(self, bin_folder: str, site: str) -> bool:
         """Whether these are `PREFIX/bin` and `PREFIX/lib/python*/site-packages` of one prefix."""
         match = _SITE.fullmatch(site)
-        if not match or posixpath.basename(bin_folder) != "bin" or self._is_user_site(site):
+        if not match or basename(bin_folder) != "bin" or self._is_user_site(site):
             return False
-        bin_prefix = self._real_path(posixpath.dirname(bin_folder))
+        bin_prefix = self._real_path(dirname(bin_folder))
         if bin_prefix in _SYSTEM_PREFIXES:
             return match["prefix"] in _SYSTEM_PREFIXES
         return match["prefix"] == bin_prefix
@@ -347,7 +346,7 @@ class _PythonSearch:
 def _absolute_folders(variable: str) -> list[str]:
     """The absolute folders in a list such as PATH, without their leading `/`."""
     folders = [folder for folder in variable.split(":") if folder.startswith("/")]
-    return [posixpath.normpath(folder).strip("/") for folder in folders]
+    return [normpath(folder).strip("/") for folder in folders]
 
 
 def _vllm_elsewhere(metadata: str, image: str) -> SystemFailureError:

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Collection
+from posixpath import dirname, join
 
 from vllm_patchkit.runtime.files import STATE_FOLDER, File
 from vllm_patchkit.runtime.record import Record, dist_infos
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
-from vllm_patchkit.targets.image.rootfs import (
-    FileType,
-    Resolved,
-    RootFs,
-    join,
-    resolve,
-    resolve_so_far,
-)
+from vllm_patchkit.targets.image.rootfs import FileType, Resolved, RootFs, resolve, resolve_so_far
 from vllm_patchkit.targets.wheel.archive import PathIndex
 
 _NOT_FILES = {
@@ -128,7 +121,7 @@ class _TreeSoFar:
         entry = found.entry
         if entry is None:
             # Below a broken link to a folder, a file is simply absent.
-            if found.is_broken_link and self.resolve(posixpath.dirname(path)).entry:
+            if found.is_broken_link and self.resolve(dirname(path)).entry:
                 raise not_a_file(path, "a link to nothing")
             return None
         if entry.kind != FileType.FILE:
