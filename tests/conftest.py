@@ -23,6 +23,7 @@ def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("VLLM_", "PATCHKIT_", "SLURM_", "GITHUB_TOKEN", "GH_TOKEN")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("SLURM_CONF", os.devnull)  # so that Slurm's commands find no cluster
     monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "vllm-cache"))
     monkeypatch.setenv("FLASHINFER_WORKSPACE_BASE", str(tmp_path / "flashinfer-cache"))

@@ -1,1 +1,1 @@
-"""All that patchkit knows of srtctl: its recipes, its command line and its logs."""
+"""All that patchkit knows of srtctl: its recipes, its command line, its logs and its Slurm jobs."""

@@ -26,6 +26,7 @@ _REFUSED = {
 _SHORT_OPTION = re.compile(r"-y*(?P<letter>[fo])=?(?P<value>.*)", re.DOTALL)
 _LONG_NAMES = {"f": "--file", "o": "--output"}
 _SUBMITTED = re.compile(r'Job (\d+) submitted|"slurm_job_id": *"?(\d+)|Submitted batch job (\d+)')
+_FAILED_RECIPES = re.compile(r"Submitted \d+ job\(s\) \((\d+) failed\)")
 
 
 def check_options(words: Sequence[str]) -> None:
@@ -109,5 +110,14 @@ def run(
 
 def job_ids(output: str) -> list[str]:
     """The id of each job that srtctl says it has submitted."""
-    plain = re.sub(r"\x1b\[[\d;]*m", "", output)
-    return list(dict.fromkeys("".join(groups) for groups in _SUBMITTED.findall(plain)))
+    found = _SUBMITTED.findall(_without_colours(output))
+    return list(dict.fromkeys("".join(groups) for groups in found))
+
+
+def failed_recipes(output: str) -> int:
+    """How many recipes of a folder srtctl could not submit. It exits 0 all the same."""
+    return sum(map(int, _FAILED_RECIPES.findall(_without_colours(output))))
+
+
+def _without_colours(output: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", output)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +86,19 @@ def is_srtctl_log(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (_SWEEP_LOG, _WORKER_LOG, _FRONTEND_LOG))
 
 
+def job_of_folder(folder: str) -> str | None:
+    """The job whose output folder or log folder this is, to judge by its path."""
+    path = Path(os.path.abspath(folder))
+    name = path.parent.name if path.name == LOG_FOLDER else path.name
+    return name if name.isdecimal() else None
+
+
+def has_sweep_log(folder: str, job: str) -> bool:
+    """Whether this is the job's output folder or log folder, to judge by what it holds."""
+    name = f"sweep_{job}.log"
+    return any(os.path.exists(os.path.join(folder, inner, name)) for inner in ("", LOG_FOLDER))
+
+
 def sweep_logs(names: Sequence[str]) -> dict[str, str]:
     """The names of the sweep logs among these, by job."""
     name_by_job = {}
@@ -122,8 +135,13 @@ def read_sweep(path: Path, job: str) -> Sweep | None:
     return Sweep(job, containers, workers, has_ended)
 
 
-def read_logs(folder: Path, names: Sequence[str], sweep: Sweep | None) -> list[Log]:
-    """The logs whose containers should have run the script, with those that are not there yet."""
+def read_logs(
+    folder: Path, names: Sequence[str], sweep: Sweep | None, earlier: Collection[str] = ()
+) -> list[Log]:
+    """The logs whose containers should have run the script, with those that are not there yet.
+
+    `earlier` are the receipts of an earlier run of the job, to whose logs Slurm may have appended.
+    """
     started = sweep.containers if sweep else Counter()
     logs = []
     for name in sorted({*names, *started}):
@@ -132,7 +150,10 @@ def read_logs(folder: Path, names: Sequence[str], sweep: Sweep | None) -> list[L
         containers = started[name]
         if _WORKER_LOG.fullmatch(name) or _FRONTEND_LOG.fullmatch(name):
             containers = max(containers, 1)
-        log = _read_log(folder / name, containers)
+        if name in names:
+            log = _read_log(folder / name, containers, earlier)
+        else:
+            log = Log(name, *_role_and_node(name), containers, exists=False)
         if log.containers or log.receipts:
             logs.append(log)
     return logs
@@ -148,12 +169,12 @@ def _role_and_node(name: str) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _read_log(path: Path, containers: int) -> Log:
+def _read_log(path: Path, containers: int, earlier: Collection[str]) -> Log:
     """Reads one log. `containers` is the least number of containers that write to it."""
     role, node = _role_and_node(path.name)
     try:
         is_empty = path.stat().st_size == 0
-        scripts, missing, receipts = _script_lines(path, containers)
+        scripts, missing, receipts = _script_lines(path, containers, earlier)
     except FileNotFoundError:
         return Log(path.name, role, node, containers, exists=False)
     except OSError as error:
@@ -170,7 +191,9 @@ def _read_log(path: Path, containers: int) -> Log:
     )
 
 
-def _script_lines(path: Path, containers: int) -> tuple[list[str], list[str], list[str]]:
+def _script_lines(
+    path: Path, containers: int, earlier: Collection[str]
+) -> tuple[list[str], list[str], list[str]]:
     """The setup scripts that a log names, those that were not found, and its receipts."""
     scripts: list[str] = []
     missing: list[str] = []
@@ -179,7 +202,10 @@ def _script_lines(path: Path, containers: int) -> tuple[list[str], list[str], li
     for block in _blocks(path):
         for line in _lines_with(_CONTAINER_WORDS, block):
             if match := _RECEIPT_IS_LEFT.search(line):
-                receipts.append(match["file"])
+                if match["file"] in earlier:
+                    del scripts[-1:]
+                else:
+                    receipts.append(match["file"])
             elif match := _SCRIPT_STARTS.search(line):
                 scripts.append(match["path"])
             elif (match := _SCRIPT_IS_MISSING.search(line)) and match["path"] in scripts:

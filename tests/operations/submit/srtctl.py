@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import yaml
@@ -34,6 +35,8 @@ def submit():
 
 def run_job(recipe_file, script):
     job, fault = os.environ["SLURM_JOB_ID"], os.environ["FAULT"]
+    if fault == "dies at launch":
+        sys.exit(3)
     logs = Path(f"outputs/{job}/logs").absolute()
     logs.mkdir(parents=True)
     recipe = yaml.safe_load(Path(recipe_file).read_text())
@@ -71,6 +74,7 @@ def run_job(recipe_file, script):
     for step in steps:
         step.wait()
     (logs / "done").touch()
+    time.sleep(int(os.environ.get("BENCHMARK_SECONDS", "0")))
 
 
 if __name__ == "__main__":

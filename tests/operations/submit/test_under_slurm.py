@@ -25,22 +25,58 @@ for FAULT in none 'missing script' 'replaced package' 'absent worker'; do
 done
 """
 
+# The jobs run on until they are cancelled. Job 1 is another of the user's, and no sacct is on PATH.
+WAITS = """
+mkdir slurm && ln -s /usr/bin/* slurm && rm slurm/sacct
+export PATH=${{PATH%%:/usr/sbin*}}:$PWD/slurm BENCHMARK_SECONDS=600 SQUEUE_PARTITION=none
+state() {{ scontrol show job "$1" | grep -o 'JobState=[A-Z]*'; }}
+sbatch --quiet --hold --output=/dev/null --wrap true
+for FAULT in none 'replaced package' 'dies at launch'; do
+    echo "== $FAULT"
+    FAULT=$FAULT vllm-patchkit submit --wait -f job.yaml {options} 2>&1
+    echo "exit $?"
+    [ "$FAULT" = none ] && state 2 && scancel 2
+done
+echo "== afterwards"
+vllm-patchkit audit outputs/4/logs --wait 3600
+until [ "$(state 3)" != JobState=COMPLETING ]; do sleep 0.2; done
+echo $(state 1) $(state 3)
+"""
+
+
+def on_a_login_node(cluster, script):
+    """Runs a script against a real Slurm, with the stand-in for srtctl on PATH."""
+    start = f"PYTHONPATH={CHECKOUT} exec {sys.executable} -m tests.operations.submit.srtctl"
+    cluster.home.write("bin/srtctl", f'#!/bin/sh\n{start} "$@"\n')
+    (cluster.home.root / "bin/srtctl").chmod(0o755)
+    options = shlex.join(["--no-builtin-catalog", "--catalog", str(cluster.catalog.root)])
+    variables = {
+        "PATH": f"{cluster.home.root}/bin:{COMMAND.parent}:/usr/sbin:/usr/bin:/bin",
+        "TMPDIR": str(cluster.folder),
+    }
+    return in_a_cluster("bash", "-c", script.format(options=options), env=variables)
+
+
+def test_a_wait_ends_in_a_proven_job_or_in_none(cluster):
+    cluster.recipe(roles={"prefill": {}, "decode": {}}, frontend={"container_image": "main"})
+    result = on_a_login_node(cluster, WAITS)
+    _, good, replaced, dead, afterwards = result.out.split("== ")
+    assert good.endswith("job 2 passed its audit\nexit 0\nJobState=RUNNING\n"), result.text
+    assert "x applied or fixed in each; 2 seen to load vLLM" in good
+    assert "pip or uv has replaced" in replaced
+    assert replaced.endswith("job 3 failed its audit, and was cancelled\nexit 1\n"), replaced
+    assert "job 4 has ended as FAILED" in dead
+    assert dead.endswith("job 4 failed its audit\nexit 1\n")
+    assert "job 4 has ended as FAILED" in afterwards
+    assert afterwards.endswith("JobState=PENDING JobState=CANCELLED\n")
+
 
 def test_a_job_is_patched_and_its_audit_fails_for_each_fault(cluster):
     cluster.image("old", "8")
     shutil.rmtree(cluster.image("router").site.root / "vllm")
     roles = {"prefill": {"container": "old"}, "decode": {}}
     cluster.own_script("echo own script", roles=roles, frontend={"container_image": "router"})
-    start = f"PYTHONPATH={CHECKOUT} exec {sys.executable} -m tests.operations.submit.srtctl"
-    cluster.home.write("bin/srtctl", f'#!/bin/sh\n{start} "$@"\n')
-    (cluster.home.root / "bin/srtctl").chmod(0o755)
-
-    options = shlex.join(["--no-builtin-catalog", "--catalog", str(cluster.catalog.root)])
-    variables = {
-        "PATH": f"{cluster.home.root}/bin:{COMMAND.parent}:/usr/sbin:/usr/bin:/bin",
-        "TMPDIR": str(cluster.folder),
-    }
-    result = in_a_cluster("bash", "-c", LOGIN_NODE.format(options=options), env=variables)
+    result = on_a_login_node(cluster, LOGIN_NODE)
     _, good, missing, replaced, absent = result.out.split("== ")
     assert good.endswith("exit 0\n") and "2 seen to load vLLM" in good, result.text
     for audit, reason in [

@@ -37,7 +37,10 @@ from vllm_patchkit.runtime.text import counted, one_line, problem_lines, styled
     help="With --no-loaded, check only the patching, and not that a server has loaded its result.",
 )
 @click.option(
-    "--wait", type=float, metavar="SECONDS", help="Wait up to this long for the audit to pass."
+    "--wait",
+    type=float,
+    metavar="SECONDS",
+    help="Wait up to this long for the audit to pass, or until the job has ended.",
 )
 @click.option(
     "--job",
@@ -72,6 +75,8 @@ def audit_lines(result: Audit) -> Iterator[str]:
     files = counted(sum(len(receipt.files) or 1 for receipt in receipts), "receipt")
     hosts = counted(len({receipt.host for receipt in receipts if receipt.host}), "host")
     conclusion = "; ".join(_audit_claims(result)) if result.passed else "the audit failed"
+    if result.passed and result.job_state not in (None, "RUNNING"):
+        conclusion += f"; the job is {result.job_state}"
     yield f"vllm-patchkit: {tasks} ({files} from {hosts}): {one_line(conclusion)}"
 
 

@@ -2,47 +2,23 @@
 
 `folder` reads the receipts (`receipt_files`) and srtctl's logs. `tasks` sorts the receipts into
 tasks, `containers` matches those with the logs, `steps` with Slurm's counts, and `faults` judges
-them.
+them. `snapshot` makes one audit of all that, and `waiting` repeats it while it follows the job.
 """
 
 from __future__ import annotations
 
 import math
 import os
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterable
 
 from vllm_patchkit.model.options import StrPath
-from vllm_patchkit.operations.audit import steps
-from vllm_patchkit.operations.audit.containers import log_findings, match_with_logs
-from vllm_patchkit.operations.audit.faults import judge
-from vllm_patchkit.operations.audit.folder import FolderContents, read_folder
-from vllm_patchkit.operations.audit.receipt_files import ReceiptFile
-from vllm_patchkit.operations.audit.results import Audit, AuditFinding, Receipt
-from vllm_patchkit.operations.audit.tasks import Task, group_into_tasks, jobs_of, receipts_of_job
+from vllm_patchkit.operations.audit.results import Audit, Receipt
+from vllm_patchkit.operations.audit.snapshot import Criteria, take_snapshot
+from vllm_patchkit.operations.audit.waiting import JobWatch, wait_for
 from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.text import counted
-from vllm_patchkit.srtctl.diagnosis import count_workers
 
 __all__ = ["Audit", "Receipt", "audit"]
-
-_SHORTEST_PAUSE = 1.0
-
-
-@dataclass(frozen=True)
-class _Criteria:
-    """The folder to audit, and what its tasks must fulfil."""
-
-    folder: str
-    expect: int | None
-    required: tuple[str, ...]
-    loaded: bool
-    job: str | None
-    job_is_own: bool  # the job was not named, but is the one that this process runs in
-    waits: bool
 
 
 def audit(
@@ -59,14 +35,14 @@ def audit(
     The audit fails if a task failed, if tasks differ that should not, if a receipt cannot be read,
     or if there are fewer tasks than `expect`, the logs or Slurm's steps say. Each task with vLLM
     must have the patches in `require`, and unless `loaded` is false it must have loaded them. The
-    audit is repeated until its result is certain, for up to `wait` seconds. `job` picks one Slurm
-    job; inside a job, it is that one by default.
+    audit is repeated until its result is certain or the job has ended, for up to `wait` seconds.
+    `job` picks one Slurm job; inside a job, it is that one by default.
     """
     _check_numbers(expect, wait)
     _check_job_id(job)
     refuse_empty("folder", folder)
     own_job = os.environ.get("SLURM_JOB_ID") or None
-    criteria = _Criteria(
+    criteria = Criteria(
         folder=os.fspath(folder),
         expect=expect,
         required=_checked_patch_ids(require),
@@ -75,20 +51,10 @@ def audit(
         job_is_own=job is None and own_job is not None,
         waits=bool(wait),
     )
-    deadline = time.monotonic() + (wait or 0)
-    while True:
-        started = time.monotonic()
-        result, is_final = _audit_once(criteria)
-        now = time.monotonic()
-        if is_final or not wait:
-            return result
-        if now >= deadline:
-            remedy = "wait longer if the job is still queued or starting"
-            gave_up = Problem(f"the audit still fails after a wait of {wait:g} s", remedy)
-            return replace(result, problems=(*result.problems, gave_up))
-        # The folder is on a shared file system, so a slow audit is repeated less often.
-        pause = max(_SHORTEST_PAUSE, 4 * (now - started))
-        time.sleep(min(pause, deadline - now))
+    if not wait:
+        return take_snapshot(criteria).audit
+    [(_, result)] = wait_for([JobWatch(criteria, wait)])
+    return result
 
 
 def _check_numbers(expect: object, wait: object) -> None:
@@ -114,124 +80,3 @@ def _checked_patch_ids(require: Iterable[str]) -> tuple[str, ...]:
 def _check_job_id(job: object) -> None:
     if job is not None and (not isinstance(job, str) or not job):
         raise UsageError(Problem(f"{job!r} is not a job's id", "give Slurm's id, as a string"))
-
-
-def _audit_once(criteria: _Criteria) -> tuple[Audit, bool]:
-    """The audit as it stands now, and whether waiting would leave its result as it is."""
-    contents = read_folder(Path(criteria.folder), criteria.job)
-    receipts, findings = _receipts_to_judge(contents, criteria)
-    tasks = match_with_logs(group_into_tasks(receipts), contents.logs)
-    results, task_findings = judge(
-        tasks, criteria.required, loaded=criteria.loaded, has_logs=contents.has_logs
-    )
-    findings += task_findings
-    findings += [AuditFinding(problem) for problem in contents.problems]
-    if contents.unreadable:
-        names = ", ".join(receipt.file for receipt in contents.unreadable)
-        remedy = "keep only one job's receipts in this folder"
-        findings.append(AuditFinding(Problem(f"cannot read the receipt {names}", remedy)))
-    if contents.has_logs:
-        findings += log_findings(tasks, contents.logs, contents.sweep)
-    if problem := _too_few_tasks(tasks, criteria):
-        findings.append(AuditFinding(problem))
-    findings += steps.step_findings(tasks)
-
-    result = Audit(
-        receipts=(*contents.unreadable, *results),
-        problems=tuple(finding.problem for finding in findings),
-        required=criteria.required,
-        expected=criteria.expect or None,
-        workers=_workers_started(contents),
-        steps=_steps_that_count(tasks, contents),
-    )
-    if criteria.waits and result.passed and not result.is_counted:
-        findings = [_unknown_count(tasks, contents)]
-        result = replace(result, problems=(findings[0].problem,))
-    has_ended = contents.sweep is not None and contents.sweep.has_ended
-    return result, result.passed or has_ended or any(finding.is_final for finding in findings)
-
-
-def _receipts_to_judge(
-    contents: FolderContents, criteria: _Criteria
-) -> tuple[list[ReceiptFile], list[AuditFinding]]:
-    """The receipts to judge, and a finding if they are those of several jobs."""
-    logged_ids = _logged_job_ids(contents)
-    if criteria.job in logged_ids:
-        return receipts_of_job(contents.receipts, logged_ids), []
-    if criteria.job:
-        return receipts_of_job(contents.receipts, {criteria.job}), []
-    jobs = jobs_of(contents.receipts)
-    if len(jobs) < 2 or jobs <= logged_ids:
-        return contents.receipts, []
-    listed = ", ".join(sorted(job or "one outside Slurm" for job in jobs))
-    problem = Problem(
-        f"holds the receipts of several jobs: {listed}",
-        "pick one with --job, or give each job a folder of its own",
-        file=criteria.folder,
-    )
-    # A log may yet name these receipts, and so show that they belong to a heterogeneous job.
-    return contents.receipts, [AuditFinding(problem, is_final=contents.sweep is None)]
-
-
-def _logged_job_ids(contents: FolderContents) -> set[str]:
-    """The ids of the sweep log's job. Each part of a heterogeneous job has an id of its own."""
-    if contents.sweep is None:
-        return set()
-    started = contents.sweep.containers
-    named = {file for log in contents.logs if log.name in started for file in log.receipts}
-    ids = {receipt.job for receipt in contents.receipts if receipt.job and receipt.file in named}
-    return {contents.sweep.job, *ids}
-
-
-def _workers_started(contents: FolderContents) -> int | None:
-    if contents.sweep is None or contents.sweep.workers is None:
-        return None
-    return count_workers(contents.logs)
-
-
-def _steps_that_count(tasks: Sequence[Task], contents: FolderContents) -> int | None:
-    """The number of Slurm's steps, if their sizes say how many tasks the whole job has."""
-    # srtctl starts a step for each worker, so only its log can say how many are to come.
-    if contents.has_logs or steps.silent_nodes(tasks) or not steps.are_all_counted(tasks):
-        return None
-    return len(steps.counted_steps(tasks))
-
-
-def _unknown_count(tasks: Sequence[Task], contents: FolderContents) -> AuditFinding:
-    """Why a wait cannot end in a pass, though all tasks so far are good."""
-    message = "nothing says how many tasks there should be, so a later one would be missed"
-    remedy = "give their number with --expect"
-    silent = steps.silent_nodes(tasks)
-    if silent and steps.are_all_counted(tasks) and not contents.has_logs:
-        message += f": the job has {counted(silent, 'node')} without a receipt"
-        return AuditFinding(Problem(message, remedy))
-    return AuditFinding(Problem(message, remedy), is_final=True)
-
-
-def _too_few_tasks(tasks: Sequence[Task], criteria: _Criteria) -> Problem | None:
-    """A problem if there are fewer tasks than expected, or none that the criteria apply to."""
-    # Where some tasks patch, one that only loaded must not make up for one that left nothing.
-    patching_tasks = [task for task in tasks if task.has_patched]
-    found = len(patching_tasks or tasks)
-    remedy = (
-        "a task without a receipt may run unpatched: check that the setup script exists (srtctl "
-        "only warns), and that --receipts names this folder"
-    )
-    if not os.path.isdir(criteria.folder):
-        message = "is not a folder, so it holds no receipt"
-    elif not found and criteria.job:
-        message = f"holds no receipt of job {criteria.job}"
-        if criteria.job_is_own:
-            message += ", in which this audit runs"
-            remedy += (
-                ". Give --job for another job, or unset SLURM_JOB_ID if the tasks do not have it"
-            )
-    elif not found:
-        message = "holds no receipt"
-    elif found < (criteria.expect or 0):
-        message = f"holds the receipts of {found} of {criteria.expect} tasks"
-    elif (criteria.required or criteria.loaded) and all(task.latest.no_vllm for task in tasks):
-        message = "holds no receipt of a task with vLLM"
-    else:
-        return None
-    return Problem(message, remedy, file=criteria.folder)

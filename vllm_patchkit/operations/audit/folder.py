@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_patchkit.operations.audit.receipt_files import ReceiptFile, read_receipts
@@ -21,6 +23,19 @@ from vllm_patchkit.srtctl.logs import (
     sweep_logs,
 )
 
+_CLOCK_SKEW = 2  # the seconds by which a node's clock may be behind that of Slurm's controller
+
+
+@dataclass(frozen=True)
+class RunStart:
+    """When a job's present run began, in seconds since 1970, and whether it was requeued."""
+
+    time: float
+    is_rerun: bool = False
+
+    def is_after(self, time_ns: int) -> bool:
+        return time_ns / 1e9 < self.time - _CLOCK_SKEW
+
 
 @dataclass(frozen=True)
 class FolderContents:
@@ -32,6 +47,7 @@ class FolderContents:
     logs: list[Log]
     sweep: Sweep | None
     problems: list[Problem]
+    earlier_receipts: int = 0  # how many were left out, as those of an earlier run
 
 
 @dataclass(frozen=True)
@@ -56,8 +72,28 @@ class _FolderListing:
         ]
 
 
-def read_folder(folder: Path, job: str | None) -> FolderContents:
-    """Reads a folder of receipts, srtctl's log folder, or the folder that holds that as `logs`."""
+def read_folder(folder: Path, job: str | None, start: RunStart | None = None) -> FolderContents:
+    """Reads a folder of receipts, srtctl's log folder, or the folder that holds that as `logs`.
+
+    A job that is requeued, or gets an old job's id, finds that run's files in its folder. With
+    `start`, they are left out.
+    """
+    contents = _read(folder, job)
+    if start is None:
+        return contents
+    earlier = {receipt.file for receipt in contents.receipts if start.is_after(receipt.time_ns)}
+    # The times of logs are a file server's, so they are trusted only where they are needed.
+    if not earlier and not start.is_rerun:
+        return contents
+    contents = _read(folder, job, start, earlier)
+    receipts = [receipt for receipt in contents.receipts if receipt.file not in earlier]
+    return replace(contents, receipts=receipts, earlier_receipts=len(earlier))
+
+
+def _read(
+    folder: Path, job: str | None, start: RunStart | None = None, earlier: Collection[str] = ()
+) -> FolderContents:
+    """The folder's contents, without logs from before `start` and their `earlier` receipts."""
     places = [folder]
     listing = _list(folder)
     problems = [listing.problem]
@@ -72,9 +108,10 @@ def read_folder(folder: Path, job: str | None) -> FolderContents:
     sweep = None
     logs = []
     if listing.has_logs:
-        sweep, problem = _sweep_in(listing, job)
+        current = _written_since(listing, start) if start else listing
+        sweep, problem = _sweep_in(current, job)
         problems.append(problem)
-        logs = read_logs(listing.folder, listing.names, sweep)
+        logs = read_logs(current.folder, current.names, sweep, earlier)
 
     # Beside logs, the other JSON files are the job's own, and may be half written.
     prefix = PREFIX if listing.has_logs else ""
@@ -102,6 +139,16 @@ def _list(folder: Path) -> _FolderListing:
         return _FolderListing(folder, [])
     except OSError as error:
         return _FolderListing(folder, [], _cannot_read(folder, error))
+
+
+def _written_since(listing: _FolderListing, start: RunStart) -> _FolderListing:
+    names = []
+    for name in listing.names:
+        with suppress(OSError):
+            if start.is_after((listing.folder / name).stat().st_mtime_ns):
+                continue
+        names.append(name)
+    return replace(listing, names=names)
 
 
 def _sweep_in(listing: _FolderListing, job: str | None) -> tuple[Sweep | None, Problem | None]:

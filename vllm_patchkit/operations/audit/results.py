@@ -53,7 +53,7 @@ class Audit:
 
     `required` and `expected` are what was asked. `workers` is the number of workers that srtctl
     started, or None if no log gives it. `steps` is the number of Slurm's steps, if their sizes are
-    what says how many tasks the job should have.
+    what says how many tasks the job should have. `job_state` is Slurm's, if a wait has learnt it.
     """
 
     receipts: tuple[Receipt, ...]
@@ -62,6 +62,7 @@ class Audit:
     expected: int | None = None
     workers: int | None = None
     steps: int | None = None
+    job_state: str | None = None
 
     @property
     def is_counted(self) -> bool:
@@ -83,6 +84,7 @@ class Audit:
             "expected": self.expected,
             "workers": self.workers,
             "steps": self.steps,
+            "job_state": self.job_state,
         }
         if not self.passed:
             document["error"] = ConflictError(*self.problems).to_json()
