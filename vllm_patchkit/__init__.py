@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.operations.revert import revert
     from vllm_patchkit.operations.status import status
     from vllm_patchkit.operations.submit import Submission, submit
+    from vllm_patchkit.operations.submit.following import AuditedJob
     from vllm_patchkit.operations.verify import verify
     from vllm_patchkit.runtime.errors import (
         ConflictError,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "AuditedJob",
     "Bundle",
     "Catalog",
     "ConflictError",
@@ -82,6 +84,7 @@ __all__ = [
 # The module that defines each public name.
 _MODULES = {
     "Audit": "operations.audit",
+    "AuditedJob": "operations.submit.following",
     "Bundle": "operations.bundle.make",
     "Catalog": "catalog",
     "ConflictError": "runtime.errors",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+from vllm_patchkit.runtime.errors import Problem, UsageError
+
 _KEY = "vllm_patchkit.trailing_words"
 
 
@@ -30,6 +32,21 @@ class CommandWithSrtctlOptions(CommandWithProgram):
 
     usage_piece = "[-- SRTCTL_OPTIONS...]"
     when_empty = "no option for srtctl follows --"
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Imported here, since `apply` loads this module too.
+        from vllm_patchkit.srtctl.command_line import COMMON_OPTIONS
+
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            name = error.option_name
+            if name in COMMON_OPTIONS:
+                problem = Problem(f"{name} is an option of srtctl", "put it after `--`")
+            else:
+                remedy = "see `vllm-patchkit submit --help`; if it is srtctl's, put it after `--`"
+                problem = Problem(error.format_message(), remedy)
+            raise UsageError(problem) from None
 
 
 def trailing_words() -> list[str]:

@@ -17,7 +17,7 @@ from vllm_patchkit.operations.planning import (
     plan_or_refuse,
     refuse_unknown,
 )
-from vllm_patchkit.operations.sources import open_request, sources_of
+from vllm_patchkit.operations.sources import open_request, sources_of, with_recipes_catalogs
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.access import preview
@@ -33,6 +33,7 @@ def diff(options: Options = DEFAULT_OPTIONS, progress: Progress = silent) -> Rep
         return plan_installed(installed_request(options), preview, _plan_with_diff).report
     name = os.fspath(options.target)
     workers = [source for source in sources_of(name) if not source.may_lack_vllm]
+    options = with_recipes_catalogs(options, workers)
     options, *others = [source.with_variables(options) for source in workers]
     if any(other != options for other in others):
         remedy = "pick an override with RECIPE:OVERRIDE, or name the image itself"

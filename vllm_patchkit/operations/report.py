@@ -22,7 +22,12 @@ from vllm_patchkit.operations.planning import (
     refuse,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
-from vllm_patchkit.operations.sources import FrontendOnly, sources_of, work_on
+from vllm_patchkit.operations.sources import (
+    FrontendOnly,
+    sources_of,
+    with_recipes_catalogs,
+    work_on,
+)
 from vllm_patchkit.planner.plan import in_working_order, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.locate import names_of
@@ -57,9 +62,11 @@ def disclose(
     `strict`, a patch that is applied must say why, link upstream, and say when it can go.
     """
     refuse_unused_name(setup_script, [target])
+    sources = sources_of(os.fspath(target))
+    options = with_recipes_catalogs(options, sources)
     catalog = catalog_for(options)
     reports = []
-    for source in sources_of(os.fspath(target)):
+    for source in sources:
         with error_report(Report()):
             script = read_setup_script(source, setup_script, catalog, options)
         work = partial(_report_with_disclosure, script, strict)

@@ -112,10 +112,10 @@ class SetupScript:
         return problems
 
     def mismatches_without_vllm(self, python: str | None) -> list[Problem]:
-        """Why the script would stop in a frontend's image that has this Python and no vLLM."""
+        """Why the script would stop in an image that has this Python and rightly no vLLM."""
         problems = [*self.problems, *python_problems(python, self.source.target)]
         if self.bundle and not self._choices.flag("allow_no_vllm"):
-            message = "would stop the frontend, whose image has no vLLM"
+            message = "would stop the frontend or the other engine, whose image has no vLLM"
             problems.append(script_problem(self.name, message, "make it with --allow-no-vllm"))
         return problems
 
@@ -167,7 +167,7 @@ def read_setup_script(
     if script.bundle and script.name:
         script = script.with_problems(*visibility_problems(source.recipe, script.name))
         return _with_options_of_job(script, catalog)
-    script = script.with_problems(*submit_refusals(source.recipe, source.image, options))
+    script = script.with_problems(*submit_refusals(source.recipe, source.image))
     as_submitted = source.leader.with_variables(options)
     check_options(catalog, as_submitted)
     return replace(script, options=as_submitted)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
+from pathlib import Path
 from typing import TypeVar
 
 from vllm_patchkit.catalog import Catalog
@@ -42,14 +43,14 @@ class TargetSource:
 
     @property
     def may_lack_vllm(self) -> bool:
-        """Whether it need not have vLLM, since only a frontend runs it."""
+        """Whether it need not have vLLM, since only a frontend or another engine runs it."""
         return self.image is not None and not self.image.serves
 
     @property
     def leader(self) -> TargetSource:
         """The source whose patches this one gets in a bundle.
 
-        That is itself, except for a frontend, which follows the workers that run the same image.
+        That is itself, unless it needs no vLLM: it then follows the workers in the same image.
         """
         if self.recipe and self.may_lack_vllm:
             for other in sources_in(self.recipe):
@@ -68,12 +69,36 @@ class TargetSource:
         """The options, with what the recipe's variables select in place of those not given."""
         if self.image is None:
             return options
-        return filled_in(options, job_options(Choices({}, self.image.variables)))
+        asked = job_options(Choices({}, self.image.variables))
+        self._refuse_unread_catalogs(options)
+        return filled_in(options, asked)
+
+    @property
+    def catalogs(self) -> tuple[tuple[Path, ...], bool]:
+        """The catalogs that the recipe's variables name, and whether the shipped one counts."""
+        if self.image is None:
+            return (), True
+        return self.image.catalogs, self.image.builtin_catalog
+
+    def _refuse_unread_catalogs(self, options: Options) -> None:
+        """Refuses the recipe's catalogs where `with_recipes_catalogs` could not take them."""
+        folders, builtin = self.catalogs
+        why = "but not for every worker and target, and one run has one set of catalogs"
+        if folders and not options.catalogs:
+            if missing := [folder for folder in folders if not folder.is_dir()]:
+                why = f"but this machine has no folder {missing[0]}"
+            message, remedy = f"sets PATCHKIT_CATALOG, {why}", "give --catalog here"
+        elif options.builtin_catalog and not builtin:
+            message = f"sets PATCHKIT_NO_BUILTIN_CATALOG, {why}"
+            remedy = "give --no-builtin-catalog here"
+        else:
+            return
+        raise UsageError(Problem(message, remedy, file=self.location))
 
 
 @dataclass(frozen=True)
 class FrontendOnly:
-    """A frontend's image that has no vLLM. `python` is as in NoVllmError."""
+    """A frontend's or another engine's image without vLLM. `python` is as in NoVllmError."""
 
     report: Report
     python: str | None
@@ -97,6 +122,22 @@ def sources_in(recipe: Recipe) -> list[TargetSource]:
 def without_followers(sources: list[TargetSource]) -> list[TargetSource]:
     """The sources that need a plan of their own in a bundle."""
     return [source for source in sources if source.leader is source]
+
+
+def with_recipes_catalogs(options: Options, sources: Sequence[TargetSource]) -> Options:
+    """The options, with the catalogs that the recipe's variables name if none is given.
+
+    All workers must name the same ones. Otherwise `with_variables` refuses.
+    """
+    asked = [source.catalogs for source in sources if not source.may_lack_vllm]
+    if asked and not any(builtin for _, builtin in asked):
+        options = replace(options, builtin_catalog=False)
+    choices = {folders for folders, _ in asked}
+    if len(choices) == 1 and not options.catalogs:
+        [folders] = choices
+        if all(folder.is_dir() for folder in folders):
+            options = replace(options, catalogs=folders)
+    return options
 
 
 def job_options(choices: Choices) -> Options:
@@ -123,7 +164,7 @@ def work_on(
     except NoVllmError as error:
         if not source.may_lack_vllm:
             raise
-        notes = [*source.notes, "it has no vLLM, which a frontend does not need"]
+        notes = [*source.notes, "it has no vLLM, which a frontend or another engine does not need"]
         report = Report(location=source.location, notes=notes, no_vllm=True)
         return FrontendOnly(report, error.python)
 

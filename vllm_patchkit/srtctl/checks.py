@@ -27,7 +27,7 @@ def check_submittable(recipe: Recipe, options: Options) -> None:
         message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
         raise error(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
     for image in recipe.images:
-        if problems := list(submit_refusals(recipe, image, options)):
+        if problems := list(submit_refusals(recipe, image)):
             raise UsageError(*problems)
     for image in recipe.images:
         if image.target.startswith(DOCKER_SCHEME) and not (image.arch or options.arch):
@@ -35,7 +35,7 @@ def check_submittable(recipe: Recipe, options: Options) -> None:
             raise error(message, "give --arch")
 
 
-def submit_refusals(recipe: Recipe, image: RecipeImage, options: Options) -> Iterator[Problem]:
+def submit_refusals(recipe: Recipe, image: RecipeImage) -> Iterator[Problem]:
     """Each setting of the recipe that a bundle from `submit` could not live with, or not obey."""
     file = recipe.name
     if recipe.mounts_configs:
@@ -48,8 +48,6 @@ def submit_refusals(recipe: Recipe, image: RecipeImage, options: Options) -> Ite
     asked = Choices({}, image.variables)
     asked.check()
     is_unobeyed = {
-        "catalog": asked.text("catalog") and not options.catalogs,
-        "no_builtin_catalog": asked.flag("no_builtin_catalog") and options.builtin_catalog,
         "target": asked.text("target"),
         "shadow": asked.text("shadow"),
         "receipts": asked.text("receipts") not in (None, RECEIPTS),
@@ -58,10 +56,7 @@ def submit_refusals(recipe: Recipe, image: RecipeImage, options: Options) -> Ite
     }
     for name in filter(is_unobeyed.get, is_unobeyed):
         message = f"sets {variable_for(name)}, which a job from `submit` cannot obey"
-        if name.endswith("catalog"):
-            yield Problem(message, f"give --{name.replace('_', '-')} here", file=file)
-        else:
-            yield Problem(message, f"{remedy}, or make the bundle by hand", file=file)
+        yield Problem(message, f"{remedy}, or make the bundle by hand", file=file)
 
 
 def python_problems(python: str | None, target: str) -> list[Problem]:

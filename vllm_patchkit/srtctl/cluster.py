@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +56,24 @@ class Cluster:
         if self.file and (named := string_at(self.settings, self.file, "output_dir")):
             return Path(_expand(named)).absolute()
         return self.root / "outputs"
+
+    @property
+    def gpu_type(self) -> str | None:
+        """The GPU of a recipe that names none."""
+        return string_at(self.settings, self.file, "default_gpu_type") if self.file else None
+
+    def outside(self, path: str, mounts: Mapping[str, str]) -> Path:
+        """Where this machine has a path of a container. `mounts` has the folders, by their places.
+
+        A path that is not mounted is taken to be the same here.
+        """
+        inside = Path(path)
+        folders = {Path("/configs"): str(self.configs)}
+        folders |= {Path(place): folder for place, folder in mounts.items()}
+        for place in (inside, *inside.parents):
+            if place in folders:
+                return self._find(_expand(folders[place])) / inside.relative_to(place)
+        return self._find(path)
 
     def script_path(self, name: str) -> Path | None:
         """The file that srtctl would run as the setup script `name`, or None if there is none."""

@@ -1,4 +1,4 @@
-"""Runs `srtctl apply`, and reads from its output which jobs it has submitted."""
+"""Reads the options for `srtctl apply`, runs it, and finds the jobs in its output."""
 
 from __future__ import annotations
 
@@ -8,20 +8,25 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_patchkit.runtime.choices import refuse_empty
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.variables import SKIP_VARIABLE
+from vllm_patchkit.srtctl.changes import RecipeChange, setting
 from vllm_patchkit.srtctl.cluster import CLUSTER_VARIABLE, Cluster
 from vllm_patchkit.srtctl.logs import LOG_FOLDER
 
 # srtctl's options with which the job would not get its bundle, and why.
 _REFUSED = {
-    "--setup-script": "it would take the bundle's place; name your script in the recipe",
     "--file": "it would submit another recipe; give that one to submit's own -f",
     "--bash": "srtctl leaves the bundle out of the script that it prints",
 }
+# Those that take a value which matters here. `--set` is first, as it is no abbreviation.
+_READ = ("--set", "--unset", "--setup-script", "--output")
+# The ones that a user may give to `submit` itself by mistake.
+COMMON_OPTIONS = (*_READ, "--tags", "--sweep", "--yes", "--no-preflight", "-o", "-y")
 # The switch -y may share a word with the option after it, as in -yf.
 _SHORT_OPTION = re.compile(r"-y*(?P<letter>[fo])=?(?P<value>.*)", re.DOTALL)
 _LONG_NAMES = {"f": "--file", "o": "--output"}
@@ -29,29 +34,82 @@ _SUBMITTED = re.compile(r'Job (\d+) submitted|"slurm_job_id": *"?(\d+)|Submitted
 _FAILED_RECIPES = re.compile(r"Submitted \d+ job\(s\) \((\d+) failed\)")
 
 
-def check_options(words: Sequence[str]) -> None:
-    """Refuses those of srtctl's options with which the job would not get its bundle."""
-    for word in words:
-        name, _ = _split_option(word)
-        for refused, reason in _REFUSED.items():
-            if _stands_for(name, refused):
-                message = f"srtctl cannot be given {word}: {reason}"
-                raise UsageError(Problem(message, "leave it out"))
+@dataclass(frozen=True)
+class SrtctlOptions:
+    """What the user's options for srtctl mean for the job.
+
+    `words` are handed on. They lack `--setup-script`, whose script is chained as the recipe's own.
+    `changes` are in the order in which they take effect.
+    """
+
+    words: tuple[str, ...]
+    changes: tuple[RecipeChange, ...]
+    output: str | None
+    has_set: bool
 
 
-def apply_command(recipe: str, script: Path, words: Sequence[str]) -> tuple[str, ...]:
-    """The command that submits a recipe with a setup script from the configs folder."""
-    return ("srtctl", "apply", "-f", recipe, "--setup-script", script.name, *words)
-
-
-def output_folder(words: Sequence[str], cluster: Cluster) -> str:
-    """Where each job's output folder goes: as -o or --output says, or else as the cluster does."""
-    folder = None
-    for word, next_word in pairwise([*words, ""]):
+def read_options(given: Sequence[str]) -> SrtctlOptions:
+    """Reads srtctl's options. Refuses those with which the job would not get its bundle."""
+    words = []
+    values: dict[str, list[str]] = {option: [] for option in _READ}
+    rest = iter(given)
+    for word in rest:
         name, value = _split_option(word)
-        if _stands_for(name, "--output"):
-            folder = os.path.abspath(value or next_word)
-    return folder or str(cluster.outputs)
+        option = _option_named(name, word)
+        taken = [word]
+        if option:
+            if value is None:
+                value = next(rest, "")
+                taken.append(value)
+                if value.startswith("-"):
+                    value = ""
+            refuse_empty(f"srtctl's {option}", value)
+            values[option].append(value)
+        if option != "--setup-script":
+            words += taken
+    changes = [setting(assignment) for assignment in values["--set"]]
+    changes += [RecipeChange(key.strip(), removes=True) for key in values["--unset"]]
+    changes += [RecipeChange("setup_script", name) for name in values["--setup-script"]]
+    output = values["--output"][-1] if values["--output"] else None
+    return SrtctlOptions(tuple(words), tuple(changes), output, bool(values["--set"]))
+
+
+def _option_named(name: str, word: str) -> str | None:
+    """The option that a name stands for, if its value is read here. Raises for a refused one."""
+    for refused, reason in _REFUSED.items():
+        if _stands_for(name, refused):
+            raise UsageError(Problem(f"srtctl cannot be given {word}: {reason}", "leave it out"))
+    if name != "--set" and _stands_for(name, "--set"):
+        message = f"srtctl cannot be given {name}: it may mean --set or --setup-script"
+        raise UsageError(Problem(message, "spell it out"))
+    return next((option for option in _READ if _stands_for(name, option)), None)
+
+
+def check_version(options: SrtctlOptions) -> None:
+    """Refuses `--set` for an srtctl before 2.0, which takes it for `--setup-script`."""
+    if not options.has_set:
+        return
+    try:
+        usage = subprocess.run(
+            ["srtctl", "apply", "--help"], stdin=subprocess.DEVNULL, capture_output=True
+        ).stdout
+    except OSError:
+        return  # a dry run needs no srtctl, and a real one says that it is missing
+    if b"--setup-script" in usage and not re.search(rb"--set\b", usage):
+        message = "this srtctl has no --set, and would run its value in place of the bundle"
+        raise UsageError(Problem(message, "change the recipe itself, or use srtctl 2"))
+
+
+def apply_command(recipe: str, script: Path, options: SrtctlOptions) -> tuple[str, ...]:
+    """The command that submits a recipe with a setup script from the configs folder."""
+    if recipe.startswith("-"):
+        recipe = f"./{recipe}"
+    return ("srtctl", "apply", "-f", recipe, "--setup-script", script.name, *options.words)
+
+
+def output_folder(options: SrtctlOptions, cluster: Cluster) -> str:
+    """Where each job's output folder goes: as -o or --output says, or else as the cluster does."""
+    return os.path.abspath(options.output or cluster.outputs)
 
 
 def log_folder(outputs: str, job: str) -> str:
@@ -59,12 +117,12 @@ def log_folder(outputs: str, job: str) -> str:
     return os.path.join(outputs, job, LOG_FOLDER)
 
 
-def _split_option(word: str) -> tuple[str, str]:
+def _split_option(word: str) -> tuple[str, str | None]:
     """An option's name, with -f and -o in their long form, and any value in the same word."""
     if match := _SHORT_OPTION.fullmatch(word):
-        return _LONG_NAMES[match["letter"]], match["value"]
-    name, _, value = word.partition("=")
-    return name, value
+        return _LONG_NAMES[match["letter"]], match["value"] or None
+    name, equals, value = word.partition("=")
+    return name, value if equals else None
 
 
 def _stands_for(name: str, option: str) -> bool:

@@ -20,9 +20,7 @@ _NODE_SIZE = 2  # the least that a value takes beside its text, as in `[]` or `,
 def load_yaml(path: Path) -> Document:
     """The mapping that a YAML file holds. An empty file gives an empty mapping."""
     try:
-        text = read_bytes(path, _LARGEST_YAML)
-        _refuse_growth(yaml.parse(text, yaml.SafeLoader), path)
-        document = yaml.safe_load(text)
+        document = parse_yaml(read_bytes(path, _LARGEST_YAML), path)
     except (yaml.YAMLError, RecursionError) as error:
         # Not the error's own text, which quotes a line that may hold a token.
         line = None
@@ -37,6 +35,12 @@ def load_yaml(path: Path) -> Document:
     if not isinstance(document, dict):
         raise invalid(path, "is not a YAML mapping", "name an srtctl recipe")
     return document
+
+
+def parse_yaml(text: str | bytes, path: Path) -> Any:
+    """The value of a YAML text from `path`. Raises PyYAML's errors too."""
+    _refuse_growth(yaml.parse(text, yaml.SafeLoader), path)
+    return yaml.safe_load(text)
 
 
 def _refuse_growth(events: Iterable[Any], path: Path) -> None:

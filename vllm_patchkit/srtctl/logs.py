@@ -22,7 +22,7 @@ FRONTEND = "frontend"
 CLIENT = "client"
 
 _SWEEP_LOG = re.compile(r"sweep_(?P<job>\d+)\.log")
-_WORKER_LOG = re.compile(r"(?P<node>.+)_[a-z]+_w\d+\.out")
+_WORKER_LOG = re.compile(r"(?P<node>.+)_[a-z]+_w\d+(_e\d+)?\.out")  # _eN is a spare engine's
 _FRONTEND_LOG = re.compile(r"(?P<node>.+)_frontend_\d+\.out")
 # These run the setup script on some branches of srtctl only.
 _ROUTER_LOG = re.compile(r"(?P<node>.+)_[a-z-]*router_\d+\.out")
@@ -31,12 +31,15 @@ _CLIENT_LOGS = ("eval.out", "benchmark.out")
 # Lines of the sweep log, which the program that starts the containers writes.
 _SWEEP_LINE = re.compile(
     r"(?P<banner>Sweep Orchestrator|Starting backend workers)$"
-    r"|Starting (?P<mode>[a-z]+) worker (?P<worker>\d+) on (?P<worker_node>\S+)$"
+    r"|Starting (?P<engine>[\w.-]+) backend workers$"
+    r"|Starting (?P<mode>[a-z]+) worker (?P<worker>\d+)( shadow engine (?P<spare>\d+))?"
+    r" on (?P<worker_node>\S+)$"
     r"|Starting dynamo frontend (?P<frontend>\d+) on (?P<frontend_node>\S+)"
     r"|Started (?P<total>\d{1,9}) worker processes$"
-    r"|(?P<end>Sweep completed successfully|Sweep failed \(exit code)"
+    r"|(?P<next_stage>Starting frontend layer$|Server is healthy)"
+    r"|(?P<end>(?P<success>Sweep completed successfully)|Sweep failed \(exit code)"
 )
-_SWEEP_WORDS = (b"Sweep ", b"Starting ", b"Started ")
+_SWEEP_WORDS = (b"Sweep ", b"Starting ", b"Started ", b"Server is healthy")
 
 # Lines of a container's log. After a quote, the words are those of a command that bash traces.
 _SCRIPT_STARTS = re.compile(r"(?<!['\"])Running setup script: (?P<path>.+?)( \(fallback .*)?$")
@@ -56,13 +59,15 @@ class Sweep:
 
     `containers` has the number of containers that write to each log: with data parallelism,
     several workers share one. `workers` is srtctl's own count, in which those count as one. It is
-    None until all workers have been started.
+    None until all workers have been started. `engines` has the engine of each worker's log, which
+    only srtctl 2 names.
     """
 
     job: str
     containers: Counter[str]
     workers: int | None
     has_ended: bool
+    engines: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -110,29 +115,42 @@ def sweep_logs(names: Sequence[str]) -> dict[str, str]:
 
 def read_sweep(path: Path, job: str) -> Sweep | None:
     """What a sweep log says, or None if it has none of srtctl's known lines. Raises OSError."""
-    containers: Counter[str] = Counter()
-    workers = None
-    has_ended = False
-    is_known = path.stat().st_size == 0  # an empty log is one that srtctl has yet to write
+    is_empty = path.stat().st_size == 0  # srtctl has yet to write it
+    lines: list[re.Match[str]] = []
     for block in _blocks(path):
         for line in _lines_with(_SWEEP_WORDS, block):
-            match = _SWEEP_LINE.search(line)
-            if not match:
-                continue
-            is_known = True
-            if match["banner"]:  # A job that was requeued may add to its earlier log.
-                containers, workers, has_ended = Counter(), None, False
-            elif match["worker"]:
-                containers[f"{match['worker_node']}_{match['mode']}_w{match['worker']}.out"] += 1
-            elif match["frontend"]:
-                containers[f"{match['frontend_node']}_frontend_{match['frontend']}.out"] += 1
-            elif match["total"]:
-                workers = int(match["total"])
-            else:
-                has_ended = True
-    if not is_known:
+            if match := _SWEEP_LINE.search(line):
+                if match["banner"]:  # A job that was requeued may add to its earlier log.
+                    lines.clear()
+                lines.append(match)
+    if not lines and not is_empty:
         return None
-    return Sweep(job, containers, workers, has_ended)
+    return _sweep_of(job, lines)
+
+
+def _sweep_of(job: str, lines: Sequence[re.Match[str]]) -> Sweep:
+    """What the known lines of one run say."""
+    containers: Counter[str] = Counter()
+    engines = {}
+    engine = None
+    totals = []
+    for line in lines:
+        if line["engine"]:
+            engine = line["engine"]
+        elif line["worker"]:
+            spare = f"_e{line['spare']}" if line["spare"] else ""
+            log = f"{line['worker_node']}_{line['mode']}_w{line['worker']}{spare}.out"
+            containers[log] += 1
+            if engine:
+                engines[log] = engine
+        elif line["frontend"]:
+            containers[f"{line['frontend_node']}_frontend_{line['frontend']}.out"] += 1
+        elif line["total"]:
+            totals.append(int(line["total"]))
+    # srtctl 2 may start and count each role by itself, so only a later stage shows the last one.
+    has_gone_on = any(line["next_stage"] or line["frontend"] or line["success"] for line in lines)
+    workers = sum(totals) if totals and (engine is None or has_gone_on) else None
+    return Sweep(job, containers, workers, any(line["end"] for line in lines), engines)
 
 
 def read_logs(

@@ -6,12 +6,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.runtime.variables import is_ours
+from vllm_patchkit.srtctl.changes import RecipeChange, make_changes
 from vllm_patchkit.srtctl.cluster import CLUSTER_FILE, Cluster, find_cluster
 from vllm_patchkit.srtctl.documents import (
     Document,
@@ -25,6 +27,8 @@ from vllm_patchkit.srtctl.overrides import jobs_of, sweep_values
 
 _RECIPE = re.compile(r"(.*\.ya?ml)(?::([^:/]*))?", re.DOTALL)
 _FRONTEND = "frontend"
+# The frontends that run the setup script in the workers' image. The default is Dynamo's.
+_FRONTENDS_WITH_A_SCRIPT = (None, "dynamo", "vllm-router")
 _DISAGGREGATED_KEYS = ("prefill_nodes", "prefill_environment", "decode_nodes", "decode_environment")
 # The GPUs that come with a Grace or Vera CPU, and those that sit in x86 machines.
 _ARCH_OF_GPU = {"aarch64": r"(gb|gh|vr)\d", "x86_64": r"([abhlv]|mi)\d|rtx"}
@@ -40,7 +44,9 @@ class RecipeImage:
     setup_script: str | None
     variables: Mapping[str, str]  # patchkit's own, from the recipe's environment
     users: tuple[str, ...]  # the overrides and roles that run it, such as "override_a prefill"
-    serves: bool  # false where only a frontend runs it, which need not have vLLM
+    serves: bool  # false where only a frontend or another engine runs it, which needs no vLLM
+    catalogs: tuple[Path, ...] = ()  # where this machine has the folders of PATCHKIT_CATALOG
+    builtin_catalog: bool = True
 
     @property
     def arch(self) -> str | None:
@@ -73,6 +79,7 @@ class Recipe:
     cluster: Cluster
     runs_nothing: bool
     mounts_configs: bool  # whether another folder is mounted over /configs
+    services: tuple[str, ...] = ()  # the names of the containers that never run the setup script
 
     def label(self, image: RecipeImage) -> str:
         """What a report calls one of the images."""
@@ -89,8 +96,8 @@ def is_recipe(name: str) -> bool:
     return bool(_RECIPE.fullmatch(name)) and not name.startswith(DOCKER_SCHEME)
 
 
-def read_recipe(name: str) -> Recipe:
-    """Reads a recipe, some of its overrides, or each recipe in a folder."""
+def read_recipe(name: str, changes: Sequence[RecipeChange] = ()) -> Recipe:
+    """Reads a recipe, some of its overrides, or each recipe in a folder, with these changes."""
     path, selector = _split_selector(name)
     if path.is_dir():
         labels = {file: str(file.relative_to(path)) for file in _recipes_in(path)}
@@ -100,19 +107,22 @@ def read_recipe(name: str) -> Recipe:
         cluster = find_cluster(path.parent)
 
     images: list[RecipeImage] = []
-    mounts = list(mapping_at(cluster.settings, "default_mounts").values())
+    services: list[str] = []
+    mounts_configs = False
     runs_nothing = False
     for file, label in labels.items():
         document = load_yaml(file)
+        make_changes(document, changes, file)
         jobs = jobs_of(document, selector, file)
         if not jobs:
             runs_nothing = True
             jobs = jobs_of(document, "base", file)
         for job_name, job in jobs.items():
             images += _images_of(job, [label, job_name], file, cluster)
-            mounts += _mount_points(job)
-    mounts_configs = any(re.fullmatch("/configs/?(:.*)?", str(mount)) for mount in mounts)
-    return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs)
+            services += _services(job)
+            mounts_configs |= "/configs" in _mounts(job, cluster)
+    names = tuple(dict.fromkeys(services))
+    return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs, names)
 
 
 def _split_selector(name: str) -> tuple[Path, str | None]:
@@ -131,13 +141,24 @@ def _recipes_in(folder: Path) -> list[Path]:
     return files
 
 
-def _mount_points(job: Document) -> list[object]:
-    """The places in the container at which a job mounts something."""
-    points = list(mapping_at(job, "container_mounts").values())
+def _mounts(job: Document, cluster: Cluster) -> dict[str, str]:
+    """The folders that a job's containers have mounted, by their places in a container."""
+    pairs = [
+        *mapping_at(cluster.settings, "default_mounts").items(),
+        *mapping_at(job, "container_mounts").items(),
+    ]
     extra_mounts = job.get("extra_mount")
     if isinstance(extra_mounts, list):
-        points += [str(mount).partition(":")[2] for mount in extra_mounts]
-    return points
+        pairs += [str(mount).partition(":")[::2] for mount in extra_mounts]
+    # Options, such as `ro`, may follow the place.
+    return {str(place).partition(":")[0].rstrip("/"): str(folder) for folder, place in pairs}
+
+
+def _services(job: Document) -> list[str]:
+    services = job.get("services")
+    if not isinstance(services, list):
+        return []
+    return [str(lookup(each, "name") or lookup(each, "type") or "unnamed") for each in services]
 
 
 def _merge_alike(images: Iterable[RecipeImage]) -> tuple[RecipeImage, ...]:
@@ -145,7 +166,7 @@ def _merge_alike(images: Iterable[RecipeImage]) -> tuple[RecipeImage, ...]:
     merged: dict[object, RecipeImage] = {}
     for image in images:
         variables = frozenset(image.variables.items())
-        key = (image.target, image.alias, image.arch, image.setup_script, variables)
+        key = (image.target, image.alias, image.arch, image.setup_script, variables, image.catalogs)
         first = merged.get(key, image)
         users = tuple(dict.fromkeys(first.users + image.users))
         merged[key] = replace(first, users=users, serves=first.serves or image.serves)
@@ -159,8 +180,10 @@ def _images_of(
 
     `labels` are the names of the file and of the override, or "" for one that needs no name.
     """
-    gpu_type = string_at(job, path, "resources", "gpu_type") or ""
+    gpu_type = string_at(job, path, "resources", "gpu_type") or cluster.gpu_type or ""
+    mounts = _mounts(job, cluster)
     script = string_at(job, path, "setup_script") or ""
+    other_engines = _roles_of_other_engines(job)
     for role, container, environment in _roles(job, path):
         if container is None:
             raise invalid(path, "has no model.container", "name an srtctl recipe")
@@ -168,14 +191,20 @@ def _images_of(
         user = " ".join(word for word in [*labels, role] if word)
         for filled in sweep_values([container, gpu_type, script, *ours.values()], job, path):
             name, gpu, setup_script, *values = filled
+            variables = dict(zip(ours, values, strict=True))
+            asked = Choices({}, variables)
             yield RecipeImage(
                 target=cluster.target_for(name, path),
                 alias=name if _is_alias_and_image(name, cluster) else None,
                 gpu_type=gpu or None,
                 setup_script=setup_script or None,
-                variables=dict(zip(ours, values, strict=True)),
+                variables=variables,
                 users=(user,),
-                serves=role != _FRONTEND,
+                serves=role != _FRONTEND and role not in other_engines,
+                catalogs=tuple(
+                    cluster.outside(folder, mounts) for folder in asked.folders("catalog")
+                ),
+                builtin_catalog=not asked.flag("no_builtin_catalog"),
             )
 
 
@@ -192,9 +221,19 @@ def _roles(job: Document, path: Path) -> Iterator[tuple[str, str | None, Documen
             yield mode, default, mapping_at(job, "backend", f"{mode}_environment") | shared
 
     own_image = string_at(job, path, _FRONTEND, "container_image")
-    # Of the frontends in the workers' image, only Dynamo's runs the script.
-    if own_image or (default and lookup(job, _FRONTEND, "type") in (None, "dynamo")):
+    if own_image or (default and lookup(job, _FRONTEND, "type") in _FRONTENDS_WITH_A_SCRIPT):
         yield _FRONTEND, own_image or default, shared | mapping_at(job, _FRONTEND, "env")
+
+
+def _roles_of_other_engines(job: Document) -> set[str]:
+    """The roles that name another engine, in a job where some role has vLLM."""
+    others = set()
+    roles = mapping_at(job, "roles")
+    for role in roles:
+        engine = lookup(roles, role, "engine")
+        if (lookup(engine, "type") if isinstance(engine, dict) else engine) not in (None, "vllm"):
+            others.add(str(role))
+    return others if len(others) < len(roles) else set()
 
 
 def _modes(job: Document) -> list[str]:

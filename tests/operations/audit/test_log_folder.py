@@ -218,3 +218,45 @@ def test_what_time_does_not_mend_ends_the_wait(job, pauses, event):
 
 def test_a_wait_runs_out(job):
     fails(job.audit_patching(wait=0.01), "is not a folder", "after a wait of 0.01 s")
+
+
+def test_a_spare_engine_is_a_worker_like_the_others(job):
+    job.sweep("Sweep Orchestrator", "Starting vllm backend workers", "Starting agg worker 0 on n1")
+    job.sweep("Starting agg worker 0 shadow engine 1 on n1", "Started 2 worker processes")
+    job.sweep("Starting frontend layer")
+    job.container("n1_agg_w0.out").patch().load()
+    fails(job.audit(), "no output in n1_agg_w0_e1.out")
+    spare = job.container("n1_agg_w0_e1.out").patch()
+    fails(job.audit(), "no process has loaded")
+    spare.load()
+    passes(job.audit(), "started 2 workers")
+
+
+def start_role(job, engine, mode, node):
+    job.sweep(f"Starting {engine} backend workers", f"Starting {mode} worker 0 on {node}")
+    job.sweep("Started 1 worker processes")
+
+
+def test_with_engines_by_role_the_audit_waits_for_the_last_role(job):
+    start_role(job, "vllm", *PREFILL)
+    job.container(PREFILL_LOG).patch().load()
+    fails(job.audit(), "has not started all workers")
+    start_role(job, "vllm", *DECODE)
+    job.sweep("Starting frontend layer")
+    fails(job.audit(), DECODE_LOG)
+    job.container(DECODE_LOG).patch().load()
+    passes(job.audit(), "started 2 workers")
+
+
+@pytest.mark.parametrize("version", [None, "9.0.0"], ids=["without vLLM", "with an unused one"])
+@pytest.mark.parametrize(
+    ("engines", "is_good"),
+    [(("vllm", "tilert"), True), (("vllm", "vllm"), False), (("tilert", "tilert"), False)],
+)
+def test_only_a_role_with_another_engine_needs_no_vllm(job, engines, is_good, version):
+    start_role(job, engines[0], *PREFILL)
+    start_role(job, engines[1], *DECODE)
+    job.sweep("Starting frontend layer")
+    job.container(PREFILL_LOG).patch().load()
+    job.container(DECODE_LOG, version=version).patch(allow_no_vllm=True)
+    assert job.audit(require=["x"]).passed == is_good

@@ -52,9 +52,9 @@ class Cluster:
     def options(self, **options):
         return Options(catalogs=[self.catalog], builtin_catalog=False, **options)
 
-    def plan(self, recipe="job.yaml", allow_unreadable=False, pythons=(), **options):
+    def plan(self, recipe="job.yaml", allow_unreadable=False, pythons=(), srtctl=(), **options):
         keywords = {"dry_run": True, "allow_unreadable": allow_unreadable, "pythons": pythons}
-        return submit(recipe, self.options(**options), **keywords)
+        return submit(recipe, self.options(**options), srtctl_options=srtctl, **keywords)
 
     def verify(self, recipe="job.yaml", setup_script=None, strict=False, **options):
         return verify([recipe], self.options(**options), setup_script=setup_script, strict=strict)

@@ -76,9 +76,7 @@ def test_a_dry_run_stops_before_srtctl_and_a_missing_one_is_named(cluster, srtct
     cluster.patchkit("submit", "-f", "job.yaml", env={"PATH": "/bin"}).exits(4).says("on PATH")
 
 
-@pytest.mark.parametrize(
-    "word", ["--setup-script", "--setup=a.sh", "-f", "-fa.yaml", "-yf", "--bash"]
-)
+@pytest.mark.parametrize("word", ["--se", "--s=a.sh", "-f", "-fa.yaml", "-yf", "--bash"])
 def test_srtctls_options_may_not_undo_it(cluster, word):
     with pytest.raises(UsageError, match="cannot be given"):
         submit("job.yaml", cluster.options(), srtctl_options=["-y", word])
@@ -164,8 +162,26 @@ def test_two_images_that_look_alike_but_need_other_patches_are_refused(cluster, 
     catalog.manifest("special", ["y"], images=["team/vllm:special"])
     cluster.image("team/vllm:special")
     cluster.recipe(roles={"prefill": {}, "decode": {"container": "team/vllm:special"}}, **form)
-    with pytest.raises(UsageError, match="look alike from inside"):
+    with pytest.raises(UsageError, match=r"(?s)look alike from inside.*with --manifest"):
         cluster.plan()
+    assert selected(cluster.plan(manifest="special")) == [["y"], ["y"]]
+
+
+def test_a_patch_for_one_role_is_refused_with_a_remedy_that_works(cluster, form):
+    variables = {"PATCHKIT_PATCH": "y"}
+    cluster.recipe(roles={"prefill": {}, "decode": {"env": variables}}, **form)
+    with pytest.raises(UsageError, match="variable to the recipe's `environment`"):
+        cluster.plan()
+    cluster.recipe(roles={"prefill": {}, "decode": {}}, environment=variables, **form)
+    assert selected(cluster.plan()) == [["y"]]
+
+
+def test_a_login_node_without_an_index_is_told_what_to_bring(cluster, tmp_path):
+    cluster.home.write("configs/deps.sh", "true\n")
+    cluster.recipe(setup_script="deps.sh")
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "PATCHKIT_CACHE": str(tmp_path / "empty")}
+    result = cluster.patchkit("submit", "-f", "job.yaml", "--dry-run", env=offline)
+    assert "--for" not in result.exits(4).says("libcst==", "PIP_FIND_LINKS=FOLDER").text
 
 
 @in_containers

@@ -37,6 +37,16 @@ def match_with_logs(tasks: Sequence[Task], logs: Sequence[Log]) -> list[Task]:
     return matched
 
 
+def with_other_engines(tasks: Sequence[Task], sweep: Sweep | None) -> list[Task]:
+    """The tasks, with those workers marked that run another engine than the patched one."""
+    engines = sweep.engines if sweep else {}
+    patched = {"vllm", *(task.latest.package for task in tasks)}
+    if sweep and sweep.workers is not None and patched.isdisjoint(engines.values()):
+        return list(tasks)  # some worker must serve with the patched code
+    others = {log: engine for log, engine in engines.items() if engine not in patched}
+    return [replace(task, other_engine=others.get(task.log or "")) for task in tasks]
+
+
 def _logs_without_receipts(logs: Sequence[Log]) -> defaultdict[str, list[Log]]:
     """The logs that name no receipt, as an older bundle's do, by node and once for each script."""
     by_node: defaultdict[str, list[Log]] = defaultdict(list)

@@ -110,7 +110,7 @@ def _own_fault(task: Task) -> _TaskFault | None:
         if load.failure:
             detail = f"{load.program or 'a process'} was stopped with {load.failure}"
             return _TaskFault(_LOAD_FAILED, detail, load)
-    if latest.no_vllm and task.role == WORKER:
+    if latest.no_vllm and task.role == WORKER and not task.other_engine:
         return _TaskFault(_NO_VLLM, "no vLLM was found, but this is a worker", latest)
     # A shadow leaves the root as it was, and a process that is not the server may load that.
     if task.has_patched and not latest.shadow:
@@ -136,7 +136,7 @@ def _lacking(task: Task, required: Sequence[str]) -> _TaskFault | None:
 def _unloaded(task: Task, has_logs: bool) -> _TaskFault | None:
     """The fault of a task that should have loaded its patched vLLM, but was not seen to."""
     latest = task.latest
-    has_nothing_to_load = latest.no_vllm or latest.unmatched
+    has_nothing_to_load = latest.no_vllm or latest.unmatched or task.other_engine
     if task.good_loads or has_nothing_to_load or task.role in (FRONTEND, CLIENT):
         return None
     if latest.guarded or not task.has_patched:
@@ -206,6 +206,8 @@ def _remark(task: Task) -> str | None:
     """What is unusual about a task, though not a fault."""
     latest = task.latest
     patches = ", ".join(latest.applied)
+    if task.other_engine:
+        return f"serves with {task.other_engine}"
     if latest.no_vllm:
         return "no vLLM in this container"
     if latest.unmatched:

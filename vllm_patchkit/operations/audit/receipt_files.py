@@ -40,6 +40,7 @@ class ReceiptFile:
     step_tasks: int | None
     job_nodes: int | None
     failure: str | None
+    package: str
     version: str | None
     commit: str | None
     digest: str | None
@@ -119,6 +120,7 @@ def _read(path: Path) -> ReceiptFile:
         step_tasks=_count(document.get("step_tasks")),
         job_nodes=_count(document.get("job_nodes")),
         failure=_failure(document),
+        package=_text(report["target"].get("package")) or "vllm",
         version=_text(report["target"]["version"]),
         commit=_text(report["target"]["commit"]),
         digest=_text(document["digest"]),

@@ -8,7 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_patchkit.operations.audit import steps
-from vllm_patchkit.operations.audit.containers import log_findings, match_with_logs
+from vllm_patchkit.operations.audit.containers import (
+    log_findings,
+    match_with_logs,
+    with_other_engines,
+)
 from vllm_patchkit.operations.audit.faults import judge
 from vllm_patchkit.operations.audit.folder import FolderContents, RunStart, read_folder
 from vllm_patchkit.operations.audit.receipt_files import ReceiptFile
@@ -47,6 +51,7 @@ def take_snapshot(criteria: Criteria, start: RunStart | None = None) -> Snapshot
     contents = read_folder(Path(criteria.folder), criteria.job, start)
     receipts, findings = _receipts_to_judge(contents, criteria)
     tasks = match_with_logs(group_into_tasks(receipts), contents.logs)
+    tasks = with_other_engines(tasks, contents.sweep)
     results, task_findings = judge(
         tasks, criteria.required, loaded=criteria.loaded, has_logs=contents.has_logs
     )

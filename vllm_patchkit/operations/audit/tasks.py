@@ -16,12 +16,14 @@ class Task:
     """The receipts of one task, oldest first. `role` and `log` come from srtctl's logs.
 
     `later_loads` are those of other steps from the root that this task has patched.
+    `other_engine` names the engine of a worker that does not serve with the patched package.
     """
 
     receipts: tuple[ReceiptFile, ...]
     role: str | None = None
     log: str | None = None
     later_loads: tuple[ReceiptFile, ...] = ()
+    other_engine: str | None = None
 
     @property
     def latest(self) -> ReceiptFile:

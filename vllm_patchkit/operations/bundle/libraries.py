@@ -36,6 +36,10 @@ _LICENCE = re.compile(r"\.dist-info/(licenses/)?LICENSE[^/]*$")
 _UNUSED_IN_LIBCST = {"tests", "testing", "codemod", "codegen", "matchers", "display"}
 
 
+class LibraryDownloadError(SystemFailureError):
+    """pip could not download a library that an engine bundle carries."""
+
+
 def packaging_files() -> dict[str, bytes]:
     """The installed packaging's modules and licences, by their paths in site-packages."""
     # The modules are read from the folder, since a system's package may have no list of files.
@@ -114,7 +118,7 @@ def _download_wheel(requirement: str, python: str, arch: str) -> bytes:
         "or make a frozen bundle with --for"
     )
     last_lines = [public(line) for line in pip.stderr.splitlines()[-3:]]
-    raise SystemFailureError(Problem(message, remedy, excerpt="\n".join(last_lines)))
+    raise LibraryDownloadError(Problem(message, remedy, excerpt="\n".join(last_lines)))
 
 
 def _run_pip(arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:

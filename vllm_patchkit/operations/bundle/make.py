@@ -32,6 +32,7 @@ from vllm_patchkit.operations.sources import (
     FrontendOnly,
     TargetSource,
     sources_of,
+    with_recipes_catalogs,
     without_followers,
     work_on,
 )
@@ -95,12 +96,13 @@ def make_bundle(
     if targets and pythons:
         message = "--python has no effect with --for: a frozen bundle runs on any Python"
         raise UsageError(Problem(message, "leave it out"))
+    sources = [source for name in targets for source in sources_of(os.fspath(name))]
+    options = with_recipes_catalogs(options, sources)
     catalog = catalog_for(options)
     scripts_before = [_chained_script(Path(path), Path(output)) for path in before]
     scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
     refuse_to_overwrite(Path(output))  # before any download
     warnings = list(catalog.notes)
-    sources = [source for name in targets for source in sources_of(os.fspath(name))]
     if targets:
         contents = _frozen_for(without_followers(sources), catalog, options, progress)
         chained = [name for name, _ in scripts_before + scripts_after]
@@ -175,6 +177,12 @@ def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[s
     ]
     if tuple(os.fspath(each) for each in options.catalogs) == Choices({}).folders("catalog"):
         used.append(("catalog", setting("catalog")))
+    for source in sources:
+        if source.image and source.image.catalogs == options.catalogs:
+            used.append(("catalog", setting("catalog", source.image.variables)))
+        if source.image and not options.builtin_catalog:
+            name = "no_builtin_catalog"
+            used.append((name, setting(name, source.image.variables)))
     if not options.builtin_catalog:
         used.append(("no_builtin_catalog", setting("no_builtin_catalog")))
     return sorted({variable_hash(name, value) for name, value in used if value})

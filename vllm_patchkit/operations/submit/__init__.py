@@ -15,6 +15,7 @@ from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options, Progress, StrP
 from vllm_patchkit.model.results import JSON_FORMAT, Report, State
 from vllm_patchkit.operations.audit.snapshot import Criteria
 from vllm_patchkit.operations.planning import catalog_for
+from vllm_patchkit.operations.sources import sources_in, with_recipes_catalogs
 from vllm_patchkit.operations.submit.bundling import write_job_bundle
 from vllm_patchkit.operations.submit.following import AuditedJob, BeforeSubmitting, follow_jobs
 from vllm_patchkit.runtime.console import warn
@@ -83,18 +84,20 @@ def submit(
     if isinstance(srtctl_options, str):
         raise UsageError(Problem("srtctl_options is one string", "put its words in a list"))
     name = os.fspath(recipe)
-    srtctl.check_options(srtctl_options)
+    for_srtctl = srtctl.read_options(srtctl_options)
+    srtctl.check_version(for_srtctl)
+    parsed = read_recipe(name, for_srtctl.changes)
+    options = with_recipes_catalogs(options, sources_in(parsed))
     catalog = catalog_for(options)
-    parsed = read_recipe(name)
     bundle = write_job_bundle(parsed, catalog, options, pythons, allow_unreadable, progress)
     prepared = Submission(
         bundle=bundle.path,
         form=bundle.form,
-        command=srtctl.apply_command(name, Path(bundle.path), srtctl_options),
+        command=srtctl.apply_command(name, Path(bundle.path), for_srtctl),
         environment=srtctl.environment_for(parsed.cluster),
         results=bundle.reports,
         warnings=bundle.warnings,
-        outputs=srtctl.output_folder(srtctl_options, parsed.cluster),
+        outputs=srtctl.output_folder(for_srtctl, parsed.cluster),
     )
     if dry_run:
         return prepared

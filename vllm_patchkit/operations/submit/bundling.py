@@ -17,6 +17,7 @@ from vllm_patchkit.model.options import Options, Progress, as_choices
 from vllm_patchkit.model.results import Report, State
 from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
+from vllm_patchkit.operations.bundle.libraries import LibraryDownloadError
 from vllm_patchkit.operations.bundle.make import (
     DEFAULT_PYTHONS,
     Bundle,
@@ -38,6 +39,7 @@ from vllm_patchkit.planner.selection import Selection, select, selectable, serve
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
+    PatchkitError,
     Problem,
     SystemFailureError,
     UsageError,
@@ -51,6 +53,16 @@ from vllm_patchkit.srtctl.checks import arch_problems, check_submittable, python
 from vllm_patchkit.srtctl.logs import RECEIPTS
 from vllm_patchkit.srtctl.recipe import Recipe
 from vllm_patchkit.targets.identity import identify
+
+_SAME_PATCHES = (
+    "give them the same patches: move a role's PATCHKIT_* variable to the recipe's `environment`, "
+    "or choose for both with --manifest. If they are overrides, submit each with -f FILE:OVERRIDE"
+)
+_WITHOUT_AN_INDEX = (
+    "set PIP_INDEX_URL, or copy that version's wheels for x86_64 and aarch64 into a folder and set "
+    "PIP_NO_INDEX=1 and PIP_FIND_LINKS=FOLDER. They are needed only once, and only where the job "
+    "must plan for itself, as after a script of the recipe's own"
+)
 
 
 @dataclass(frozen=True)
@@ -96,9 +108,15 @@ def write_job_bundle(
     plans = [image.frozen for image in serving if image.frozen]
     # The recipe's script may install anything, so after one only the job can make the plan.
     if own_script or len(plans) < len(serving):
-        contents, options = _engine(serving, catalog, options, pythons)
+        try:
+            contents, options = _engine(serving, catalog, options, pythons)
+        except LibraryDownloadError as error:
+            raise _with_remedy(error, _WITHOUT_AN_INDEX) from error
     else:
-        contents = frozen_contents(plans)
+        try:
+            contents = frozen_contents(plans)
+        except UsageError as error:  # two images look alike
+            raise _with_remedy(error, _SAME_PATCHES) from error
     settings: dict[str, Any] = {
         **contents.settings,
         "sealed": True,
@@ -115,9 +133,14 @@ def write_job_bundle(
 
     path = recipe.cluster.configs / f"patchkit-{hash_bytes(data)[:16]}.sh"
     save_bundle(path, data, catalog, [own_script] if own_script else [])
-    warnings = (*contents.warnings, *_warnings(images))
+    warnings = (*contents.warnings, *_warnings(recipe, images))
     reports = tuple(image.report for image in images)
     return Bundle(str(path), contents.form, len(data), reports, warnings)
+
+
+def _with_remedy(error: PatchkitError, remedy: str) -> PatchkitError:
+    """An error of `bundle`, with a remedy that a user of `submit` can follow."""
+    return type(error)(*(problem.changed(remedy=remedy) for problem in error.problems))
 
 
 def _servers(images: list[_Image], catalog: Catalog, options: Options) -> list[str]:
@@ -243,7 +266,7 @@ def _refuse_lookalikes(selections: list[Selection]) -> None:
             message = (
                 f"two images look alike from inside ({one['build']}), but get different patches"
             )
-            raise UsageError(Problem(message, "submit a job for each"))
+            raise UsageError(Problem(message, _SAME_PATCHES))
 
 
 def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: Options) -> Options:
@@ -272,8 +295,11 @@ def _cannot_choose_in_job(why: str) -> UsageError:
     )
 
 
-def _warnings(images: list[_Image]) -> Iterator[str]:
+def _warnings(recipe: Recipe, images: list[_Image]) -> Iterator[str]:
     """What the user should know of the job, besides the plans."""
+    if recipe.services:
+        names = ", ".join(recipe.services)
+        yield f"these services run no setup script, so they are not patched or audited: {names}"
     for image in images:
         assert image.source.image
         where, of_recipe = image.source.location, image.source.image

@@ -29,7 +29,13 @@ from vllm_patchkit.operations.planning import (
     plan,
 )
 from vllm_patchkit.operations.setup_script import SetupScript, read_setup_script, refuse_unused_name
-from vllm_patchkit.operations.sources import FrontendOnly, TargetSource, sources_of, work_on
+from vllm_patchkit.operations.sources import (
+    FrontendOnly,
+    TargetSource,
+    sources_of,
+    with_recipes_catalogs,
+    work_on,
+)
 from vllm_patchkit.operations.verify.plans import PlanCache
 from vllm_patchkit.operations.verify.workers import map_in_workers
 from vllm_patchkit.runtime.errors import (
@@ -61,9 +67,6 @@ def verify(
         message = "targets is not a list of one or more targets"
         raise UsageError(Problem(message, "put them in a list"))
     refuse_unused_name(setup_script, targets)
-    catalog = catalog_for(options)
-    run = _VerifyRun(catalog, options, setup_script, strict, fail_on_fixed)
-
     sources: list[TargetSource | Report] = []  # a report stands for a recipe that cannot be read
     for target in targets:
         name = os.fspath(target)
@@ -71,6 +74,9 @@ def verify(
             sources += sources_of(name)
         except PatchkitError as error:
             sources.append(Report(location=name, error=error))
+    readable = [source for source in sources if isinstance(source, TargetSource)]
+    options = with_recipes_catalogs(options, readable)
+    run = _VerifyRun(catalog_for(options), options, setup_script, strict, fail_on_fixed)
     results = map_in_workers(partial(_verify_source, run), sources, progress)
     reports = []
     for source, result in zip(sources, results, strict=True):

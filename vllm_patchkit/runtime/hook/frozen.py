@@ -153,7 +153,7 @@ def recognise(builds: list[FrozenBuild], baseline: Tree, machine: str) -> tuple[
     message = (
         f"this {names_of([server])} ({versions}) is not a build that the bundle was frozen for"
     )
-    remedy = "make the bundle again with `bundle --for` this image, or without --for"
+    remedy = "submit again, or make the bundle again with `bundle --for` this image, or without it"
     raise ConflictError(Problem(message, remedy, excerpt=excerpt))
 
 
