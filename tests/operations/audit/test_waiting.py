@@ -50,6 +50,7 @@ def test_a_job_that_dies_without_a_log_ends_the_wait(job, slurm, pauses, named):
     pauses += [lambda: slurm.job("COMPLETING"), lambda: slurm.job("FAILED", reason="NodeDown")]
     result = fails(job.audit(wait=3600, job=named), "job 77 has ended as FAILED (NodeDown)")
     assert result.to_json()["job_state"] == "FAILED"
+    assert len(result.problems) == 1
 
 
 def test_a_clean_up_that_hangs_is_not_waited_for(job, slurm, pauses):

@@ -103,7 +103,7 @@ def _submit_and_wait(prepared: Submission, limit: float, *, as_json: bool) -> Su
 
 def _waiting_lines(submission: Submission) -> Iterator[str]:
     if submission.exit_code:
-        yield "vllm-patchkit: srtctl has not submitted every job"
+        yield f"vllm-patchkit: srtctl has failed, so the exit code will be {submission.exit_code}"
     if submission.audits:
         yield "vllm-patchkit: waiting for these audits; Ctrl-C leaves the jobs as they are"
     for command in submission.audits:

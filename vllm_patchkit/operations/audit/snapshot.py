@@ -43,6 +43,7 @@ class Snapshot:
     audit: Audit
     is_final: bool = False
     has_containers: bool = False  # whether the job has begun to start any
+    is_empty: bool = False  # whether there is nothing to report on, of an earlier run either
     log_has_ended: bool = False
 
 
@@ -80,10 +81,12 @@ def take_snapshot(criteria: Criteria, start: RunStart | None = None) -> Snapshot
     if criteria.waits and result.passed and not result.is_counted:
         findings = [_unknown_count(tasks, contents)]
         result = replace(result, problems=(findings[0].problem,))
+    has_containers = bool(contents.logs or receipts or contents.unreadable)
     return Snapshot(
         result,
         is_final=result.passed or any(finding.is_final for finding in findings),
-        has_containers=bool(contents.logs or receipts),
+        has_containers=has_containers,
+        is_empty=not (has_containers or contents.earlier_receipts or contents.problems),
         log_has_ended=contents.sweep is not None and contents.sweep.has_ended,
     )
 

@@ -93,8 +93,11 @@ class JobWatch:
         if audit.passed:
             return audit
         if self.ending:
-            remedy = "read its logs, and submit it again"
-            return _with_problem(audit, Problem(f"job {self.id} {self.ending}", remedy))
+            remedy = f"look for the cause in {self.criteria.folder}, or with `scontrol show job`"
+            problem = Problem(f"job {self.id} {self.ending}", remedy)
+            if snapshot.is_empty:  # its other problems only say that it has yet to start
+                return replace(audit, problems=(problem,))
+            return _with_problem(audit, problem)
         # Slurm knows better than a log whether the job is over, and will soon say how it ended.
         if job and job.is_ending:
             return None
