@@ -145,10 +145,10 @@ def _after_edits(edits: list[Rewrite], data: bytes, earlier: list[Rewrite]) -> b
     try:
         for edit in edits:
             rewrite.validate(edit)
-            drafted = rewrite.draft(edit, data, _other_edits(edit, earlier + edits))
-            if drafted is None:
+            edited = rewrite.apply(edit, data, _other_edits(edit, earlier + edits))
+            if edited == data:
                 return None
-            data = drafted
+            data = edited
     except (ConflictError, UsageError):
         return None
     return data

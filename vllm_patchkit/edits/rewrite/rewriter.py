@@ -96,15 +96,6 @@ def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:
         return bool(search(parse_pattern(find), scope.lookup(load(data), inside)))
 
 
-def draft(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule] = ()) -> bytes | None:
-    """What `apply` would write, without its costly checks; None unless the edit applies."""
-    with _as_conflict(edit.file):
-        action = state.surveyed(edit, load(data), neighbours)
-        if len(action.anchors) != edit.count:
-            return None
-        return spliced(action.source, _splices(action))
-
-
 @contextmanager
 def _as_conflict(file: str) -> Iterator[None]:
     """Turns the engine's refusals into conflicts in that file."""
