@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import File, hash_file, package_of
-from vllm_patchkit.runtime.record import Record, project_of
+from vllm_patchkit.runtime.record import Record, project_of, record_rows
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import BASELINES, read_state
 from vllm_patchkit.runtime.trees import Layered, Tree, walk
@@ -172,11 +171,9 @@ def _originals(
 
 def _release_with(tree: Tree, path: str) -> _Release:
     """The installed release whose RECORD lists the file."""
-    row = re.compile(rb'(?m)^"?%b"?,' % re.escape(os.fsencode(path)))
     folders = [name for name in tree.names("") if project_of(name)]
     for folder in sorted(folders, key=lambda name: not name.startswith(package_of(path))):
-        record = tree.read(f"{folder}RECORD")
-        if record and row.search(record.data):
+        if any(listed == path for listed, _, _ in record_rows(tree, folder)):
             project, _, version = folder.removesuffix(".dist-info/").rpartition("-")
             return _Release(canonicalize_name(project), version)
     raise ConflictError(Problem("no RECORD says where it came from", _GIVE_BASE, file=path))

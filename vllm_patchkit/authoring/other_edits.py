@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import os
 from base64 import urlsafe_b64encode
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from vllm_patchkit.authoring.change import is_leftover, is_library
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import hash_file, package_of, path_fault
-from vllm_patchkit.runtime.record import project_of
+from vllm_patchkit.runtime.record import project_of, record_rows
 from vllm_patchkit.runtime.store.formats import read_state, sha256_of
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
 
@@ -69,19 +68,13 @@ def _files_outside(tree: Tree, packages: Collection[str]) -> set[str]:
 def _shipped_files(tree: Tree) -> dict[str, _Shipped]:
     """The files of packages in all RECORDs. `Record` is made for a few files, and is slow here."""
     shipped: dict[str, _Shipped] = defaultdict(_Shipped)
-    for path, checksum, size in _rows(tree):
+    rows = (row for name in tree.names("") if project_of(name) for row in record_rows(tree, name))
+    for path, checksum, size in rows:
         is_in_package = package_of(path).removesuffix(".py").isidentifier()
         if is_in_package and not path.endswith(".pyc") and not path_fault(path):
             shipped[path].checksums.add(checksum.rstrip("="))
             shipped[path].sizes.add(size)
     return dict(shipped)
-
-
-def _rows(tree: Tree) -> Iterator[list[str]]:
-    for folder in filter(project_of, tree.names("")):
-        if record := tree.read(f"{folder}RECORD"):
-            lines = record.data.decode(errors="surrogateescape").splitlines()
-            yield from (row for row in csv.reader(lines) if len(row) == 3)
 
 
 def _differs(tree: Tree, path: str, shipped: _Shipped) -> bool:

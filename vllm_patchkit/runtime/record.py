@@ -27,6 +27,13 @@ def project_of(name: str) -> str | None:
     return canonical(stem.rpartition("-")[0])
 
 
+def record_rows(tree: Tree, dist_info: str) -> list[list[str]]:
+    """The path, checksum and size in each row of one dist-info folder's RECORD."""
+    file = tree.read(f"{dist_info.removesuffix('/')}/RECORD")
+    lines = file.data.decode(errors="surrogateescape").splitlines() if file else []
+    return [row for row in map(_fields, lines) if len(row) == 3]
+
+
 class Record:
     """What the installer's RECORD files say was shipped. Each is read when it is first needed."""
 

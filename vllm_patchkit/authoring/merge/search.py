@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import posixpath
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from vllm_patchkit.authoring.merge.checks import traceable
 from vllm_patchkit.authoring.merge.text_file import TextFile, likeness
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import package_of
-from vllm_patchkit.runtime.record import canonical, project_of
+from vllm_patchkit.runtime.record import canonical, project_of, record_rows
 from vllm_patchkit.runtime.trees import Tree, folders_above, walk
 
 # A read may cost a request, so moved code is looked for in this many files, the nearest first.
@@ -136,12 +135,10 @@ def _checksums(tree: Tree, package: str) -> dict[str, str]:
     """The checksum of each file of the package, as its RECORD spells it. Empty without one."""
     found = {}
     for name in tree.names(""):
-        if not (project_of(name) or "").startswith(canonical(package)):
-            continue
-        if record := tree.read(posixpath.join(name, "RECORD")):
-            for row in csv.reader(record.data.decode(errors="surrogateescape").splitlines()):
-                if len(row) > 1 and row[0].startswith(f"{package}/"):
-                    found[row[0]] = row[1]
+        if (project_of(name) or "").startswith(canonical(package)):
+            for path, checksum, _ in record_rows(tree, name):
+                if path.startswith(f"{package}/"):
+                    found[path] = checksum
     return found
 
 

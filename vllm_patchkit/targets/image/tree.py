@@ -6,7 +6,7 @@ from collections.abc import Collection
 from posixpath import dirname, join
 
 from vllm_patchkit.runtime.files import STATE_FOLDER, File
-from vllm_patchkit.runtime.record import Record, dist_infos
+from vllm_patchkit.runtime.record import Record, dist_infos, record_rows
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
 from vllm_patchkit.targets.image.rootfs import FileType, Resolved, RootFs, resolve, resolve_so_far
 from vllm_patchkit.targets.wheel.archive import PathIndex
@@ -85,23 +85,11 @@ class ImageTree:
         if package == STATE_FOLDER:
             return []  # no installer wrote it, and the search would read every layer
         if package.endswith(".dist-info"):
-            return self._paths_in_dist_info(package)
+            return [path for path, _, _ in record_rows(self, package)]
         while True:
             paths = Record(self._so_far).listed(package)
             if paths or not self._root.read_next_layer():
                 return paths
-
-    def _paths_in_dist_info(self, dist_info: str) -> list[str]:
-        """The files of a dist-info folder, by the RECORD in that same folder."""
-        record = self.read(f"{dist_info}/RECORD")
-        if record is None:
-            return []
-        paths = []
-        for row in record.data.decode(errors="replace").splitlines():
-            path, _, _ = row.partition(",")
-            if path.startswith(f"{dist_info}/"):
-                paths.append(path)
-        return paths
 
 
 class _TreeSoFar:
