@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_patchkit.planner.linkcheck.summary import (
@@ -12,6 +13,8 @@ from vllm_patchkit.planner.linkcheck.summary import (
     Position,
     Receiver,
     Signature,
+    Symbol,
+    top_package,
 )
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -76,7 +79,7 @@ def end_of(node: ast.stmt | ast.expr) -> Position:
     return Position(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
 
-def imported_module(node: ast.ImportFrom, path: str) -> str:
+def _imported_module(node: ast.ImportFrom, path: str) -> str:
     """The absolute name of the module that a `from` import in the file at `path` names."""
     module = node.module or ""
     if not node.level:
@@ -85,6 +88,37 @@ def imported_module(node: ast.ImportFrom, path: str) -> str:
     if not package:
         return "." * node.level + module  # it leads above the top package, so it stays relative
     return ".".join(part for part in [*package, module] if part)
+
+
+def imports_of(statement: ast.AST, path: str) -> Iterator[tuple[Symbol, str, Symbol]]:
+    """For each part of an import: what it imports, the name that it binds, and to what."""
+    if isinstance(statement, ast.Import):
+        for alias in statement.names:
+            if alias.asname:
+                yield Symbol(alias.name), alias.asname, Symbol(alias.name)
+            else:
+                package = top_package(alias.name)
+                yield Symbol(alias.name), package, Symbol(package)
+    elif isinstance(statement, ast.ImportFrom):
+        module = _imported_module(statement, path)
+        for alias in statement.names:
+            symbol = Symbol(module, alias.name.removeprefix("*"))
+            yield symbol, alias.asname or alias.name, symbol
+
+
+def bound_name(node: ast.AST) -> str | None:
+    """The name that this very node binds, if any."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return node.id
+    if isinstance(node, ast.NamedExpr):
+        return node.target.id
+    if isinstance(node, ast.alias):
+        return node.asname or top_package(node.name)  # a star import gives ANY_NAME
+    if isinstance(node, Function | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar):
+        return node.name
+    if isinstance(node, ast.MatchMapping):
+        return node.rest
+    return None
 
 
 class Branches(NamedTuple):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from vllm_patchkit.planner.linkcheck.definitions import (
     Function,
+    bound_name,
     caught_in,
     end_of,
-    imported_module,
+    imports_of,
     last_name,
     split_dotted,
     start_of,
@@ -38,8 +39,8 @@ def import_time_of(path: str, tree: ast.Module, packages: Collection[str]) -> Im
     imported: dict[str, Symbol] = {}
     for statement, surroundings in _running_statements(tree):
         position = start_of(statement)
-        for symbol, bound_name, bound_symbol in _imports(statement, path):
-            imported[bound_name] = bound_symbol
+        for symbol, name, bound_symbol in imports_of(statement, path):
+            imported[name] = bound_symbol
             steps.append(ImportStep(position, symbol, (), *surroundings))
         if isinstance(statement, ast.Import | ast.ImportFrom):
             continue
@@ -103,22 +104,6 @@ def _with_handler(node: ast.With | ast.Try | ast.TryStar, outside: _Surroundings
     return outside._replace(handlers=(handler, *outside.handlers))
 
 
-def _imports(statement: ast.AST, path: str) -> Iterator[tuple[Symbol, str, Symbol]]:
-    """For each part of an import: what it imports, the name that it binds, and to what."""
-    if isinstance(statement, ast.Import):
-        for alias in statement.names:
-            if alias.asname:
-                yield Symbol(alias.name), alias.asname, Symbol(alias.name)
-            else:
-                package = top_package(alias.name)
-                yield Symbol(alias.name), package, Symbol(package)
-    elif isinstance(statement, ast.ImportFrom):
-        module = imported_module(statement, path)
-        for alias in statement.names:
-            symbol = Symbol(module, alias.name.removeprefix("*"))
-            yield symbol, alias.asname or alias.name, symbol
-
-
 def always_evaluated(statement: ast.stmt) -> Iterator[ast.AST]:
     """The nodes that are evaluated whenever the statement runs, without those of its blocks.
 
@@ -167,7 +152,7 @@ def first_bindings(block: Sequence[ast.stmt]) -> dict[str, Position]:
             loop_start = start_of(statement)  # an earlier round may have bound the name
         own_nodes, inner_statements = _parts_in_scope(statement)
         for node in own_nodes:
-            if name := _bound_name(node):
+            if name := bound_name(node):
                 position = loop_start or _takes_effect_at(node, statement)
                 bound_at[name] = min(position, bound_at.get(name, position))
         pending += [(inner, loop_start) for inner in inner_statements]
@@ -191,21 +176,6 @@ def _parts_in_scope(statement: ast.stmt) -> tuple[list[ast.AST], list[ast.stmt]]
     if isinstance(statement, ast.If) and (branches := type_checking_branches(statement)):
         return own_nodes, branches.at_run_time
     return own_nodes, inner_statements
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    """The name that this very node binds, if any."""
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        return node.id
-    if isinstance(node, ast.NamedExpr):
-        return node.target.id
-    if isinstance(node, ast.alias):
-        return node.asname or top_package(node.name)  # a star import gives ANY_NAME
-    if isinstance(node, Function | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar):
-        return node.name
-    if isinstance(node, ast.MatchMapping):
-        return node.rest
-    return None
 
 
 def _takes_effect_at(node: ast.AST, statement: ast.stmt) -> Position:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from vllm_patchkit.planner.linkcheck.definitions import (
     Function,
+    bound_name,
     caught_in,
     class_of,
-    imported_module,
+    imports_of,
     last_name,
     receiver_of,
     signature_of,
@@ -20,7 +21,14 @@ from vllm_patchkit.planner.linkcheck.definitions import (
     start_of,
     type_checking_branches,
 )
-from vllm_patchkit.planner.linkcheck.summary import Binding, Class, Position, Receiver, Symbol
+from vllm_patchkit.planner.linkcheck.summary import (
+    ANY_NAME,
+    Binding,
+    Class,
+    Position,
+    Receiver,
+    Symbol,
+)
 
 SUPER_CALL = "super()"  # stands for the name in `super().method`
 
@@ -285,16 +293,9 @@ class Walker:
         self._bind(node.target.id, context._replace(scope=scope))
         self._push([node.value], context)
 
-    def _visit_capture(
-        self, node: ast.ExceptHandler | ast.MatchAs | ast.MatchStar, context: Context
-    ) -> None:
-        if node.name:
-            self._bind(node.name, context)
-        self._visit_children(node, context)
-
-    def _visit_mapping_pattern(self, node: ast.MatchMapping, context: Context) -> None:
-        if node.rest:
-            self._bind(node.rest, context)
+    def _visit_capture(self, node: ast.ExceptHandler | ast.pattern, context: Context) -> None:
+        if name := bound_name(node):
+            self._bind(name, context)
         self._visit_children(node, context)
 
     def _visit_declaration(self, node: ast.Global | ast.Nonlocal, context: Context) -> None:
@@ -390,32 +391,18 @@ class Walker:
 
     # Imports
 
-    def _visit_import(self, node: ast.Import, context: Context) -> None:
-        for alias in node.names:
-            if alias.asname:
-                self._bind(alias.asname, context, Symbol(alias.name))
-            else:
-                package = alias.name.partition(".")[0]  # `import a.b` binds `a`
-                self._bind(package, context, Symbol(package))
-            self._note_import(Symbol(alias.name), start_of(alias), context)
-
-    def _visit_import_from(self, node: ast.ImportFrom, context: Context) -> None:
-        module = imported_module(node, self._path)
-        for alias in node.names:
-            if module == "__future__" and alias.name == "annotations":
+    def _visit_import(self, node: ast.Import | ast.ImportFrom, context: Context) -> None:
+        must_succeed = context.runs and context.caught.isdisjoint(_CATCH_IMPORT_ERRORS)
+        parts = imports_of(node, self._path)
+        for alias, (symbol, name, binding) in zip(node.names, parts, strict=True):
+            if symbol == Symbol("__future__", "annotations"):
                 self._evaluates_annotations = False
-            if alias.name == "*":
-                symbol = Symbol(module)
-                if context.runs:
-                    self.star_imports.append(module)
-            else:
-                symbol = Symbol(module, alias.name)
-                self._bind(alias.asname or alias.name, context, symbol)
-            self._note_import(symbol, start_of(alias), context)
-
-    def _note_import(self, symbol: Symbol, position: Position, context: Context) -> None:
-        if context.runs and context.caught.isdisjoint(_CATCH_IMPORT_ERRORS):
-            self.imports.append(Import(symbol, position))
+            if name != ANY_NAME:
+                self._bind(name, context, binding)
+            elif context.runs:
+                self.star_imports.append(symbol.module)
+            if must_succeed:
+                self.imports.append(Import(symbol, start_of(alias)))
 
 
 def _note_computed_members(name: str, scope: Scope) -> None:
@@ -433,14 +420,8 @@ def _may_be_own_class(annotation: ast.expr | None, owner: Class | None) -> bool:
 
 
 def _parameters(arguments: ast.arguments) -> list[ast.arg]:
-    """All of a function's parameters, in their order."""
-    parameters = arguments.posonlyargs + arguments.args
-    if arguments.vararg:
-        parameters.append(arguments.vararg)
-    parameters += arguments.kwonlyargs
-    if arguments.kwarg:
-        parameters.append(arguments.kwarg)
-    return parameters
+    """All of a function's parameters."""
+    return [each for each in ast.iter_child_nodes(arguments) if isinstance(each, ast.arg)]
 
 
 # Any other kind of node only has its children visited.
@@ -454,7 +435,7 @@ _VISITORS: dict[type, Callable[[Walker, Any, Context], None]] = {
     ast.ExceptHandler: Walker._visit_capture,
     ast.MatchAs: Walker._visit_capture,
     ast.MatchStar: Walker._visit_capture,
-    ast.MatchMapping: Walker._visit_mapping_pattern,
+    ast.MatchMapping: Walker._visit_capture,
     ast.Global: Walker._visit_declaration,
     ast.Nonlocal: Walker._visit_declaration,
     ast.ListComp: Walker._visit_comprehension,
@@ -472,7 +453,7 @@ _VISITORS: dict[type, Callable[[Walker, Any, Context], None]] = {
     ast.TryStar: Walker._visit_try,
     ast.With: Walker._visit_with,
     ast.Import: Walker._visit_import,
-    ast.ImportFrom: Walker._visit_import_from,
+    ast.ImportFrom: Walker._visit_import,
 }
 if hasattr(ast, "TypeAlias"):  # new in Python 3.12
     _VISITORS[ast.TypeAlias] = Walker._visit_type_alias
