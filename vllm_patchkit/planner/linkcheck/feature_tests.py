@@ -9,9 +9,9 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.planner.linkcheck.definitions import caught_in, end_of, last_name, start_of
 from vllm_patchkit.planner.linkcheck.summary import Position, Reference, Symbol
@@ -48,12 +48,12 @@ class FeatureTests:
                 self._lines_by_name[name].append(use.node.lineno)
         self._testing_lines = {line for name in _TESTERS for line in self._lines_by_name[name]}
 
-        statements = list(_statements(source.tree))
-        for statement, _, function in statements:
-            self._note_flag(statement, function)
-        for statement, block, _ in statements:
-            if isinstance(statement, ast.If | ast.Try):
-                self._cover_statement(statement, block)
+        clauses = nodes.all_clauses(source.tree)
+        for clause in clauses:
+            self._note_flag(clause)
+        for clause in clauses:
+            if isinstance(clause, ast.If | ast.Try):
+                self._cover_statement(clause)
         for choice in walker.choices:
             self._cover_choice(choice)
 
@@ -68,7 +68,7 @@ class FeatureTests:
                     return True
         return False
 
-    def _note_flag(self, statement: ast.stmt, function: str) -> None:
+    def _note_flag(self, statement: nodes.Clause) -> None:
         """Notes a variable that the statement sets from a test, or a function that returns one."""
         match statement:
             case ast.Assign([target], ast.Constant(str(text))):
@@ -76,24 +76,29 @@ class FeatureTests:
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self._add_flag(last_name(target), self._tested_words(value))
             case ast.Return(ast.expr() as value):
-                self._add_flag(function, self._tested_words(value))
+                self._add_returned_flag(statement, self._tested_words(value))
             case ast.If() | ast.Try():
                 for inner in statement.body + statement.orelse:
                     match inner:
                         case ast.Assign([target], ast.Constant(True)):
                             self._add_flag(last_name(target), self._words_of_statement(statement))
                         case ast.Return(ast.Constant(True)):
-                            self._add_flag(function, self._words_of_statement(statement))
+                            self._add_returned_flag(inner, self._words_of_statement(statement))
+
+    def _add_returned_flag(self, statement: ast.Return, words: set[str]) -> None:
+        if words and (function := scope.enclosing(self._source, statement)):
+            self._add_flag(scope.path_of(function)[-1], words)
 
     def _add_flag(self, name: str, words: set[str]) -> None:
         if name and words:
             self._flags[name] = words | self._flags.get(name, set())
             self._testing_lines.update(self._lines_by_name[name])
 
-    def _cover_statement(self, statement: ast.If | ast.Try, block: list[ast.stmt]) -> None:
+    def _cover_statement(self, statement: ast.If | ast.Try) -> None:
         words = self._words_of_statement(statement)
         if not words:
             return
+        block = self._source.span(statement).block
         branches = [statement.body, statement.orelse]
         if isinstance(statement, ast.Try):
             branches = [*(handler.body for handler in statement.handlers), statement.orelse]
@@ -143,18 +148,3 @@ class FeatureTests:
                 if isinstance(imported := self._globals.get(word), Symbol):
                     words.add(imported.last_name())
         return words
-
-
-def _statements(tree: ast.Module) -> Iterator[tuple[ast.stmt, list[ast.stmt], str]]:
-    """Each statement at any depth in source order, with its block and the name of its function."""
-    pending = [(statement, tree.body, "") for statement in reversed(tree.body)]
-    while pending:
-        statement, block, function = pending.pop()
-        yield statement, block, function
-        if not nodes.inner_clauses(statement):
-            continue
-        if isinstance(statement, nodes.Function):
-            function = statement.name
-        clauses = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-        blocks = [inner for clause in clauses for inner in nodes.blocks(clause)]
-        pending += reversed([(each, inner, function) for inner in blocks for each in inner])
