@@ -7,7 +7,6 @@ before and after the change.
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +15,6 @@ from vllm_patchkit.planner.linkcheck.importing import Failure, Frame, ImportGrap
 from vllm_patchkit.planner.linkcheck.sources import Sources
 from vllm_patchkit.planner.linkcheck.summary import (
     ImportStep,
-    ImportTime,
     Module,
     Position,
     Reference,
@@ -90,11 +88,10 @@ def _new_imports(old: Module | None, new: Module) -> list[ImportStep]:
     for step in old.import_time.steps:
         if not step.attributes:
             old_imports[step.symbol].append(step)
-    order = _DefinitionOrder(old.import_time, new.import_time)
     new_imports = []
     for step in imports:
         same_imports = [each for each in old_imports[step.symbol] if _keeps_blocks(each, step)]
-        if not any(order.keeps_definitions_above(each, step) for each in same_imports):
+        if not any(_keeps_definitions_above(old, each, new, step) for each in same_imports):
             new_imports.append(step)
     return new_imports
 
@@ -106,23 +103,10 @@ def _keeps_blocks(old: ImportStep, new: ImportStep) -> bool:
     return len(old.handlers) <= len(new.handlers)
 
 
-class _DefinitionOrder:
-    """Compares the order of the definitions that the old and the new form of a file both have."""
-
-    def __init__(self, old: ImportTime, new: ImportTime) -> None:
-        names = sorted(new.bound_at.keys() & old.bound_at.keys(), key=new.bound_at.__getitem__)
-        self._new_positions = [new.bound_at[name] for name in names]
-        # For each of them, the earliest old place of it and of all that now follow it.
-        self._earliest_old: list[Position] = [old.bound_at[name] for name in names]
-        for index in reversed(range(len(names) - 1)):
-            self._earliest_old[index] = min(self._earliest_old[index : index + 2])
-
-    def keeps_definitions_above(self, old: ImportStep, new: ImportStep) -> bool:
-        """Whether all that was defined above the old import is defined above the new one."""
-        first_below = bisect_right(self._new_positions, new.position)
-        if first_below == len(self._earliest_old):
-            return True
-        return self._earliest_old[first_below] > old.position
+def _keeps_definitions_above(old: Module, was: ImportStep, new: Module, now: ImportStep) -> bool:
+    """Whether nothing that was defined above the old import is now defined below the new one."""
+    above = (name for name, place in old.import_time.bound_at.items() if place <= was.position)
+    return all(new.import_time.bound_at.get(name, now.position) <= now.position for name in above)
 
 
 def _meant_to_run(frames: list[Frame], sources: Sources) -> set[Frame]:
