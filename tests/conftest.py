@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from tests.support.catalogs import CatalogFolder
+from tests.support.clones import Repository
 from tests.support.servers import StandIn
 from tests.support.sites import Site
 
@@ -54,6 +55,12 @@ def vllm_024(tmp_path):
 @pytest.fixture
 def catalog(tmp_path):
     return CatalogFolder(tmp_path / "catalog")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """An empty git repository, on the branch main."""
+    return Repository.create(tmp_path / "clone")
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ from vllm_patchkit.runtime.files import File, hash_file, path_fault
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.store.disk import prune
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
+from vllm_patchkit.targets.base import GIT_PREFIX
+from vllm_patchkit.targets.git.names import one_revision
 
 DEFAULT_FOLDER = "patchkit-work"
 _STATE = ".patchkit-work.json"
@@ -244,6 +246,9 @@ def stored_options(options: Options) -> dict[str, Any]:
 def stored_target(target: StrPath) -> str:
     """The name of a TARGET as it is stored: an absolute path, or an address without its login."""
     name = os.path.expanduser(target)
+    if name.startswith(GIT_PREFIX):
+        path, revision = one_revision(name)
+        return f"{GIT_PREFIX}{os.path.abspath(path)}@{revision}"
     recipe = name.rpartition(":")[0]  # in RECIPE:OVERRIDE
     if os.path.exists(name) or os.path.exists(recipe):
         return os.path.abspath(name)

@@ -143,8 +143,9 @@ USUAL_OPTIONS = (*CATALOG_OPTIONS, *SELECTION_OPTIONS, JSON)
 KINDS_OF_TARGET = """\b
 A TARGET is one of:
   a folder, a .whl, a .sqsh, or an srtctl recipe .yaml[:OVERRIDE]
-  pypi:VERSION       a release, from your package index
+  pypi:VERSION       a release, from your package index; pypi:latest is the newest
   commit:<40 hex>    the wheel of a commit of vLLM's main
+  git:PATH@REV       the sources at a revision of your clone of vLLM
   docker://REF       an image in a registry
 """
 SETUP_SCRIPT_OPTION = click.option(

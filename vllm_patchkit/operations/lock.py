@@ -21,7 +21,7 @@ from vllm_patchkit.operations.planning import (
     plan_or_refuse,
     refuse_unknown,
 )
-from vllm_patchkit.operations.sources import FrontendOnly, sources_of, work_on
+from vllm_patchkit.operations.sources import FrontendOnly, sources_of_builds, work_on
 from vllm_patchkit.planner.lock_check import catalog_problems, digests_of, manifest_now
 from vllm_patchkit.runtime.errors import (
     ConflictError,
@@ -91,7 +91,7 @@ def _entries_for(
     """The entry of each build that the targets name, and the report on it."""
     builds = []
     reports = []
-    sources = [source for name in targets for source in sources_of(os.fspath(name))]
+    sources = sources_of_builds(targets)
     for source in sources:
         found = work_on(source, catalog, options, progress, _entry_for)
         if not isinstance(found, FrontendOnly):

@@ -35,6 +35,7 @@ from vllm_patchkit.planner.selection import (
     servers_for,
     with_required,
 )
+from vllm_patchkit.planner.unbuilt import Unbuilt
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     PatchkitError,
@@ -97,6 +98,9 @@ class Request:
         container, arch = self.target.container, self.options.arch
         with error_report(self.report()):
             found = [identify(tree, container, image, arch, server) for server in servers]
+            if revision := self.target.revision:
+                sources = {**found[0].sources, "commit": "the revision"}
+                return replace(found[0], commit=revision.commit, sources=sources)
             return identity_to_patch(self.catalog, self.options, found)
 
     def rules(self, identity: Identity) -> Rules:
@@ -106,9 +110,21 @@ class Request:
             ignore_fixed=self.options.ignore_fixed,
             link_check=self.options.link_check,
             vllm_alone=not self.target.holds_other_packages,
+            unbuilt=self._unbuilt(identity),
             server=identity.package,
             pinned=pinned_patches(self.catalog, identity, self.options, self.submitted),
         )
+
+    def _unbuilt(self, identity: Identity) -> Unbuilt | None:
+        if self.target.revision is None:
+            return None
+        by_version = [
+            patch.id
+            for patch in self.catalog.patches.values()
+            if any(variant.versions for variant in patch.variants)
+            and patch.for_build(identity).variant is None
+        ]
+        return Unbuilt(self.target.revision.is_made_by_build, bool(identity.version), by_version)
 
     def report(
         self,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.model.options import Options, Progress, filled_in, options_from
+from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, options_from
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import Request, error_report, given_image
 from vllm_patchkit.planner.conditions import other_paths_of, projects_of
@@ -27,6 +27,7 @@ from vllm_patchkit.runtime.store.formats import has_journal
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.srtctl.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 from vllm_patchkit.targets import open_target
+from vllm_patchkit.targets.base import GIT_PREFIX, shown_name
 from vllm_patchkit.targets.identity import MACHINE, RECIPE_GPU, Container, Fact, given_arch
 
 Result = TypeVar("Result")
@@ -106,10 +107,21 @@ class FrontendOnly:
 
 def sources_of(name: str) -> list[TargetSource]:
     """The sources that a TARGET stands for."""
-    if not is_recipe(name):
-        return [TargetSource(name, without_login(name))]
+    if name.startswith(GIT_PREFIX) or not is_recipe(name):
+        return [TargetSource(name, shown_name(name))]
     with error_report(Report(location=name)):
         return sources_in(read_recipe(name))
+
+
+def sources_of_builds(targets: Sequence[StrPath]) -> list[TargetSource]:
+    """The sources of targets that a job must find again, file for file. A revision is refused."""
+    names = [os.fspath(target) for target in targets]
+    for name in names:
+        if name.startswith(GIT_PREFIX):
+            message = "is only the sources of a build, so no job would match it"
+            remedy = "name the image, or its wheel"
+            raise UsageError(Problem(message, remedy, file=shown_name(name)))
+    return [source for name in names for source in sources_of(name)]
 
 
 def sources_in(recipe: Recipe) -> list[TargetSource]:

@@ -15,6 +15,7 @@ from vllm_patchkit.model.results import EditResult, PatchResult, State
 from vllm_patchkit.planner import conditions
 from vllm_patchkit.planner.partial_fix import lacking_edits
 from vllm_patchkit.planner.survival import PlannedPatch, UndecidedError, undone_patches
+from vllm_patchkit.planner.unbuilt import Unbuilt
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.record import Record
@@ -34,6 +35,7 @@ class Rules:
     ignore_fixed: bool = False
     link_check: bool = True
     vllm_alone: bool = False
+    unbuilt: Unbuilt | None = None  # set for a revision of a clone
     server: str = "vllm"  # the package that such a wheel holds
     pinned: tuple[str, ...] = ()
 
@@ -223,6 +225,8 @@ class _Planner:
         for name in patch.requires:
             if self.results[name].state is State.UNKNOWN:
                 raise UndecidedError(f"requires {name}, which is unknown")
+        if unbuilt := self.rules.unbuilt:
+            unbuilt.require_decidable(patch, self.baseline, ignore_fixed=self.rules.ignore_fixed)
         if not self.rules.vllm_alone:
             return
         inside = conditions.within_wheel(patch, self.rules.server)
@@ -241,6 +245,8 @@ class _Planner:
         named = conditions.packages_of(patch) | conditions.projects_of(patch)
         names = ", ".join(sorted(named - {self.rules.server}))
         wheel = "a vLLM wheel" if self.rules.server == "vllm" else "this wheel"
+        if self.rules.unbuilt:
+            wheel = "a clone of vLLM"
         raise UndecidedError(f"depends on {names}, which {wheel} does not hold")
 
     def _judge_edits(self, patch: Patch) -> PatchResult:
@@ -335,6 +341,8 @@ class _Planner:
                 return State.APPLIES, "an earlier patch makes the same change"
         if reason := self._manual_change(paths):
             return State.APPLIED, reason
+        if self.rules.unbuilt:
+            return State.FIXED, "the revision has this very change"
         if all(self.record.covers(path) for path in paths):
             return State.FIXED, "the installed release has this very change"
         return State.APPLIED, "already there, and no RECORD says who put it in"
@@ -390,6 +398,10 @@ class _Planner:
                 self.results[result.id] = replace(result, warnings=warnings)
                 continue
             *others, last = ids
+            if self.rules.unbuilt and self.rules.unbuilt.may_gain_module(finding.absent_module):
+                reason = f"uses {finding.absent_module}, which only a build has"
+                self.results[last] = replace(self.results[last], state=State.UNKNOWN, reason=reason)
+                continue
             problem = finding.problem.changed(patch=last)
             if others:
                 also = f"{finding.cause} is also changed by {', '.join(others)}"

@@ -1,4 +1,4 @@
-"""Opens a TARGET: a folder, a wheel (`wheel/`) or a container image (`image/`).
+"""Opens a TARGET: a folder, a wheel (`wheel/`), an image (`image/`) or a revision (`git/`).
 
 A folder has no module here: `runtime/locate.py` finds its site-packages. A recipe is read by
 `srtctl/`, and its images are then opened here. `identity` reads which vLLM a target holds.
@@ -19,10 +19,13 @@ from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.trees import Directory
-from vllm_patchkit.targets.base import Target, python_of
+from vllm_patchkit.targets.base import GIT_PREFIX, Target, python_of
 from vllm_patchkit.targets.identity import Install
 
-_KINDS = "a folder, a .whl, a .sqsh, a recipe .yaml, pypi:VERSION, commit:<40 hex> or docker://REF"
+_KINDS = (
+    "a folder, a .whl, a .sqsh, a recipe .yaml, pypi:VERSION, commit:<40 hex>, git:PATH@REV "
+    "or docker://REF"
+)
 
 
 def open_target(
@@ -49,6 +52,10 @@ def open_target(
         from vllm_patchkit.targets.wheel.published import open_commit
 
         return open_commit(rest.strip(), arch, progress)
+    if name.startswith(GIT_PREFIX):
+        from vllm_patchkit.targets.git import open_revision
+
+        return open_revision(name)
     if name.startswith(DOCKER_SCHEME):
         from vllm_patchkit.targets.image import open_image
 

@@ -5,9 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets.identity import Container, Fact, Install, this_machine
+
+if TYPE_CHECKING:
+    from vllm_patchkit.targets.git.tree import GitRevision
+
+GIT_PREFIX = "git:"
 
 
 def _unknown_python() -> str | None:
@@ -30,12 +37,21 @@ class Target:
     python: str | None = None
     # Set for a folder, whose Python may take other packages from other folders.
     install: Install | None = None
+    # Set for sources in a clone, which lack a version and all else that only a build makes.
+    revision: GitRevision | None = None
     # A hash that stands for all the files of `tree`, if they cannot change while it is open.
     fingerprint: str | None = None
     # Gives the version of the `python3`, or else `python`, that a setup script would find on an
     # image's PATH: "" if there is certainly none, and None if that cannot be told. It may read
     # layers, so call it only while the target is open.
     hook_python: Callable[[], str | None] = _unknown_python
+
+
+def shown_name(name: str) -> str:
+    """A TARGET as it may be shown and stored: without a login. `git:PATH@` only looks like one."""
+    if name.startswith(GIT_PREFIX) and "://" not in name:
+        return name
+    return without_login(name)
 
 
 def python_of(site_packages: str) -> str | None:

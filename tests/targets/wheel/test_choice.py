@@ -8,7 +8,7 @@ from tests.targets.wheel.hosting import SOURCE, filename, make_wheel, read
 from vllm_patchkit.model.options import silent
 from vllm_patchkit.runtime.errors import SystemFailureError, UsageError
 from vllm_patchkit.targets.identity import this_machine
-from vllm_patchkit.targets.wheel.published import open_commit
+from vllm_patchkit.targets.wheel.published import open_commit, releases
 
 COMMIT = "ab" * 20
 METADATA = f"/{COMMIT}/vllm/metadata.json"
@@ -52,10 +52,34 @@ def test_a_missing_version_names_the_nearest(index):
         read("0.10")
 
 
-@pytest.mark.parametrize("version", ["", "latest", ">=0.24"])
+@pytest.mark.parametrize("version", ["", "newest", ">=0.24"])
 def test_what_is_no_version(version):
     with pytest.raises(UsageError, match="not a version"):
         read(version)
+
+
+@pytest.fixture
+def some_releases(index):
+    for version in ("0.9.0", "0.10.0", "0.10.0+cu129", "0.10.1rc1", "0.11.0", "0.13.0rc1"):
+        offer(index, version.encode(), version=version)
+    offer(index, b"yanked", version="0.12.0", yanked=True)
+
+
+def test_the_latest_release_is_no_pre_release_and_not_yanked(some_releases):
+    assert read("latest") == b"0.11.0"
+
+
+def test_ranges_of_releases(some_releases):
+    assert releases("0.9..0.10") == ["0.9.0", "0.10.0"]
+    assert releases("0.9.5..") == ["0.10.0", "0.11.0"]
+    with pytest.raises(SystemFailureError, match=r"(?s)of vLLM 0.20\.\. at .*are 0.10.0, 0.11.0"):
+        releases("0.20..")
+    with pytest.raises(UsageError, match="older release first"):
+        releases("0.11..0.9")
+    with pytest.raises(UsageError, match="not a version"):
+        releases("..0.9")
+    with pytest.raises(UsageError, match="only `verify` takes a range"):
+        read("0.9..")
 
 
 def test_an_html_page(index, server):

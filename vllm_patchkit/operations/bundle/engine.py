@@ -34,6 +34,7 @@ _NOT_CARRIED = (
     "vllm_patchkit/operations/submit/",
     "vllm_patchkit/operations/verify/",
     "vllm_patchkit/srtctl/",
+    "vllm_patchkit/targets/git/",
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )

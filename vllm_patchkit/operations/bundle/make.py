@@ -31,7 +31,7 @@ from vllm_patchkit.operations.planning import Request, catalog_for, given_image,
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
     TargetSource,
-    sources_of,
+    sources_of_builds,
     with_recipes_catalogs,
     without_followers,
     work_on,
@@ -96,7 +96,7 @@ def make_bundle(
     if targets and pythons:
         message = "--python has no effect with --for: a frozen bundle runs on any Python"
         raise UsageError(Problem(message, "leave it out"))
-    sources = [source for name in targets for source in sources_of(os.fspath(name))]
+    sources = sources_of_builds(targets)
     options = with_recipes_catalogs(options, sources)
     catalog = catalog_for(options)
     scripts_before = [_chained_script(Path(path), Path(output)) for path in before]

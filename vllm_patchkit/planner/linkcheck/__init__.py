@@ -43,6 +43,7 @@ class LinkFinding(NamedTuple):
     problem: Problem
     cause: str
     names: tuple[str, ...]
+    absent_module: str | None = None  # a module of this dotted name would mend it
 
     def is_waived_by(self, allowed: Collection[str]) -> bool:
         """Whether all its names are allowed. A syntax error has none, and is never waived."""
@@ -210,7 +211,7 @@ def _finding(fault: Fault, path: str, source: bytes, line: int | None, cause: st
         bypass = f"put link_check_allows = [{quoted}] in the patch, or {bypass}"
     remedy = f"{fault.remedy}; if the code is right as it is, {bypass}"
     problem = Problem(message, remedy, file=path, line=line, excerpt=_excerpt(source, line))
-    return LinkFinding(problem, cause, fault.names)
+    return LinkFinding(problem, cause, fault.names, fault.absent_module)
 
 
 def _excerpt(source: bytes, line: int | None) -> str | None:

@@ -54,6 +54,7 @@ class Fault(NamedTuple):
     remedy: str
     names: tuple[str, ...] = ()
     unless_supplied: FoundClass | None = None
+    absent_module: str | None = None  # a module of this dotted name would mend it
 
 
 class FileFault(NamedTuple):
@@ -228,8 +229,10 @@ def _missing_from_module(missing: Missing) -> Fault:
     keys = frozenset([f"missing {missing.owner} {missing.name}"])
     if missing.name:
         message = f"`{missing.owner}` has no `{missing.name}`"
-        return Fault(keys, message, _MISSING_REMEDY, (missing.name,))
-    return Fault(keys, f"there is no module `{missing.owner}`", _MISSING_REMEDY, (missing.owner,))
+        submodule = f"{missing.owner}.{missing.name}"
+        return Fault(keys, message, _MISSING_REMEDY, (missing.name,), absent_module=submodule)
+    message = f"there is no module `{missing.owner}`"
+    return Fault(keys, message, _MISSING_REMEDY, (missing.owner,), absent_module=missing.owner)
 
 
 def cycle_fault(cycle: Cycle) -> Fault:

@@ -21,6 +21,7 @@ from vllm_patchkit.targets.identity import this_machine
 from vllm_patchkit.targets.wheel.pages import LARGEST_PAGE, WheelLink, wheel_name, wheels_in
 from vllm_patchkit.targets.wheel.settings import IndexSource
 
+LATEST = "latest"
 _NEIGHBOURS = 2  # versions to suggest on each side of a missing one
 _DEFAULT_COMMITS_SERVER = "https://wheels.vllm.ai"
 _ABSENT = (403, 404)  # a bucket answers 403 for what it lacks
@@ -40,7 +41,31 @@ def release_wheel(
     if links := _of_version(version, seen):
         return _choose(links, arch, f"{names_of([project])} {version}")
     known = sorted({link.name.version for link in seen})
-    raise _missing_version(names_of([project]), version, known, sources)
+    raise _missing_version(f"{names_of([project])} {version}", version, known, sources)
+
+
+def releases_in(
+    project: str, text: str, sources: Sequence[IndexSource], client: Client
+) -> list[str]:
+    """The releases that `latest`, `A..B` or `A..` stands for, the oldest first.
+
+    A range takes in both its ends. Pre-releases and yanked releases are left out, as by pip.
+    """
+    first, _, last = text.partition("..")
+    lowest = None if text == LATEST else _parse_version(first)
+    highest = _parse_version(last) if last else None
+    if lowest and highest and lowest > highest:
+        raise UsageError(Problem(f"the range {text} is empty", "give the older release first"))
+    links = [link for source in sources for link in wheels_in(source, project, client)]
+    offered = {Version(link.name.version.public) for link in links if not link.yanked}
+    known = sorted(version for version in offered if not version.is_prerelease)
+    if lowest is None:
+        chosen = known[-1:]
+    else:
+        chosen = [each for each in known if lowest <= each and (not highest or each <= highest)]
+    if not chosen:
+        raise _missing_version(f"{names_of([project])} {text}", lowest, known, sources)
+    return [str(version) for version in chosen]
 
 
 def _parse_version(text: str) -> Version:
@@ -62,20 +87,20 @@ def _of_version(version: Version, links: Sequence[WheelLink]) -> list[WheelLink]
 
 
 def _missing_version(
-    name: str, version: Version, known: list[Version], sources: Sequence[IndexSource]
+    name: str, version: Version | None, known: list[Version], sources: Sequence[IndexSource]
 ) -> SystemFailureError:
     """The error for a version that no source has. It suggests the nearest of the `known` ones."""
     places = ", ".join(str(source.address) for source in sources)
     if places:
-        message = f"there is no wheel of {name} {version} at {places}"
+        message = f"there is no wheel of {name} at {places}"
     else:
-        message = f"there is nowhere to look for {name} {version}, since no-index is set"
-    if known:
+        message = f"there is nowhere to look for {name}, since no-index is set"
+    if known and version:
         position = bisect(known, version)
         nearest = known[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
         remedy = f"give a version that is there; the nearest are {', '.join(map(str, nearest))}"
     else:
-        remedy = f"check pip's and uv's index settings: they lead to no {name} at all"
+        remedy = "check pip's and uv's index settings: they lead to no release at all"
     return SystemFailureError(Problem(message, remedy))
 
 

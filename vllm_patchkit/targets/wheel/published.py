@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.options import Progress
+from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.targets.base import Target
-from vllm_patchkit.targets.wheel.choice import commit_wheel, release_wheel
+from vllm_patchkit.targets.wheel.choice import LATEST, commit_wheel, release_wheel, releases_in
 from vllm_patchkit.targets.wheel.remote_wheel import open_wheel
 from vllm_patchkit.targets.wheel.settings import index_settings
 
@@ -21,11 +22,23 @@ def open_release(
 
     `project` is spelt as an index spells it, such as "flashinfer-python".
     """
+    if ".." in version:
+        remedy = "name one release; only `verify` takes a range"
+        raise UsageError(Problem("is a range of releases", remedy, file=f"pypi:{version}"))
+    if version == LATEST:
+        [version] = releases(LATEST, project)
     settings = index_settings()
     with Client(certificates=settings.certificates) as client:
         link = release_wheel(project, version, arch, settings.sources, client)
         with open_wheel(link, client, progress) as wheel:
             yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())
+
+
+def releases(text: str, project: str = "vllm") -> list[str]:
+    """The versions that `pypi:latest`, `pypi:A..B` or `pypi:A..` stands for, the oldest first."""
+    settings = index_settings()
+    with Client(certificates=settings.certificates) as client:
+        return releases_in(project, text, settings.sources, client)
 
 
 @contextmanager

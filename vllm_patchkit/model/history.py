@@ -1,0 +1,19 @@
+"""Commits of vLLM's history, and what they did to a patch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Commit(NamedTuple):
+    """One commit. `id` is its full hash, and `date` the day on which it was committed."""
+
+    id: str
+    date: str
+    subject: str
+
+    def __str__(self) -> str:
+        return f"{self.id[:9]} {self.date} {self.subject}"
+
+    def to_json(self) -> dict[str, str]:
+        return {"commit": self.id, "date": self.date, "subject": self.subject}
