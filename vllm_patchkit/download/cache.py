@@ -104,17 +104,29 @@ def layer_folder(layer_digest: str) -> Path:
     return _section("layers-1") / layer_digest.replace(":", "-")
 
 
+def plan_path(key: str) -> Path:
+    """Where the plan with this key, which is a SHA-256, is kept."""
+    return _section("verdicts-1") / key / key
+
+
 def _section(name: str) -> Path:
     """One of the cache's top folders."""
     cache_limit()  # a bad setting is an error also in a run that finds everything cached
     return cache_folder() / name
 
 
-def load(path: Path) -> bytes | None:
-    """The data that was stored at `path`, or None if it is absent or damaged."""
+def load(path: Path, *, must_be_own: bool = False) -> bytes | None:
+    """The data that was stored at `path`, or None if it is absent or damaged.
+
+    With `must_be_own`, an entry that another user could have written does not count.
+    """
     try:
-        stored = path.read_bytes()
+        with path.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            stored = stream.read()
     except OSError:
+        return None
+    if must_be_own and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
         return None
     data = strip_checksum(stored)
     if data is not None:
@@ -157,33 +169,6 @@ def store_database(folder: Path, source: Path) -> Path | None:
     except OSError:
         return None
     return path
-
-
-def load_plan(key: str) -> bytes | None:
-    """What this user has stored under `key`, which is a SHA-256, or None.
-
-    A plan is trusted unchecked, so one that another user could have written does not count.
-    """
-    path = _plan_path(key)
-    try:
-        with path.open("rb") as stream:
-            status = os.fstat(stream.fileno())
-            stored = stream.read()
-    except OSError:
-        return None
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        return None
-    _mark_used(path)
-    return strip_checksum(stored)
-
-
-def store_plan(key: str, data: bytes) -> None:
-    """Stores a plan for `load_plan`."""
-    store(_plan_path(key), data)
-
-
-def _plan_path(key: str) -> Path:
-    return _section("verdicts-1") / key / key
 
 
 def forget(folder: Path) -> None:

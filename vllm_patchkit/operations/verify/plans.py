@@ -37,7 +37,8 @@ class PlanCache:
             tree: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
         ) -> Plan:
             key = self._key(patches, rules, wants_files)
-            if cached := _decode(cache.load_plan(key), key):
+            # A plan is trusted unchecked, so it must be this user's.
+            if cached := _decode(cache.load(cache.plan_path(key), must_be_own=True), key):
                 return cached
             downloads = []
 
@@ -59,7 +60,7 @@ class PlanCache:
         """Stores the new plans, unless the toolkit was replaced while it made them."""
         if self._unsaved and toolkit.installed_toolkit() == toolkit.LOADED_TOOLKIT:
             for key, plan in self._unsaved.items():
-                cache.store_plan(key, _encode(plan, key))
+                cache.store(cache.plan_path(key), _encode(plan, key))
 
     def _key(self, patches: Sequence[Patch], rules: Rules, wants_files: bool) -> str:
         """A digest of all that a plan depends on. A patch holds its diffs and local overlays."""
