@@ -314,6 +314,16 @@ def test_a_diff_is_never_silently_undone(site, catalog, rows, later):
     on("apply", site, catalog, "later").exits(0)
 
 
+def test_a_third_patch_is_blamed_only_for_what_it_undoes_itself(site, catalog):
+    line_diff(catalog, "both", "-x = 1", "-y = 1", "+x = 2", "+y = 2")
+    catalog.patch("builds", replace("x = 2", "x = 3"), requires="both")
+    catalog.patch("adds", {"file": A, "append": "z = 1"})
+    catalog.patch("undoes", replace("y = 2", "y = 1"))
+    on("apply", site, catalog, "both", "adds", "builds").exits(0)
+    on("apply", site, catalog, "builds", "adds").exits(0)
+    refused(site, catalog, "builds", "undoes").says("undoes: vllm/a.py: would undo what both")
+
+
 def test_no_edit_may_take_out_the_upstream_fix_of_a_selected_patch(site, catalog):
     catalog.patch("p", replace("x = 0", "x = 1"), fixed_when=[{"file": A, "find": "x = 1"}])
     on("apply", site, catalog, "p", "y").exits(0)

@@ -62,7 +62,11 @@ def undone_patches(
         for edit, effect in planned.effects:
             for path in effect.paths:
                 others = suspects(planned, path, start=number + 1)
-                if others and not _survives(edit, planned, path, others, final, editor):
+                if not others or _survives(edit, planned, path, others, final, editor):
+                    continue
+                # The loss may be the work of a patch that requires this one, and so may do that.
+                later = [each for each in writers[path] if each > number]
+                if len(others) == len(later) or not _keep_its_lines(others, planned, path):
                     yield _undone(planned, others[-1], path)
         if not planned.effects:
             # Its fixed_when was judged on the baseline, so an earlier patch can undo it too.
@@ -112,6 +116,21 @@ def _survives(
     if survives is None:
         return _is_present(edit, final, editor) is True
     return survives
+
+
+def _keep_its_lines(suspects: list[PlannedPatch], planned: PlannedPatch, path: str) -> bool:
+    """Whether each suspect leaves alone all lines that have changed from `planned` on."""
+    from vllm_patchkit.edits.diff.survival import lines_survive  # late, for a quick `apply`
+
+    if path not in planned.changes:
+        return False
+    for other in suspects:
+        found, left = other.before[path], other.after[path]
+        if found is None or other.discards(path):
+            return False
+        if not lines_survive(planned.before[path], found, left):
+            return False
+    return True
 
 
 def _has_lost_fix(patch: Patch, baseline: Tree, final: Tree) -> bool:
