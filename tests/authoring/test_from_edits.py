@@ -18,9 +18,10 @@ def test_edits_take_their_originals_from_the_stored_baseline(new, site, catalog,
     site.write("vllm/a.py~", "")
     (site.root / "vllm/kernel.so").unlink()
 
-    result = new("--from-edits").says("includes what patchkit has applied here: x", "kernel.so")
+    result = new("--from-edits").says("leaves out what is applied here: x", "kernel.so")
     result.says("left out: vllm/a.py~")
     fresh = replayed()
+    on("apply", fresh, catalog, "x", "p").exits(0)
     assert [fresh.read(path) for path in (A, "vllm/new.py")] == [site.read(A), "new = 1\n"]
     assert [(fresh.root / f"vllm/{name}").exists() for name in ("a.py~", "kernel.so")] == [
         False,

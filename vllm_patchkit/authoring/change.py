@@ -31,8 +31,10 @@ class Change:
     upstream: tuple[str, ...] = ()
     why: str | None = None
     removal: str | None = None
+    symptoms: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     diff: Diff | None = None  # the user's own diff, if that is the source
+    keep_diff: bool = False  # that diff is the patch, even where rewrites would do
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
     base_sha256: Mapping[str, str] = field(default_factory=dict)  # by path, for its edits
     comment: tuple[str, ...] = ()  # lines of plain text for patch.toml
@@ -69,17 +71,23 @@ class Description:
     why: str | None
     removal: str | None
     upstream: Sequence[str]
+    symptoms: Sequence[str] = ()
 
     def added_to(self, change: Change) -> Change:
-        """The change with these keys in place of its own. The links of both are kept."""
-        links = (link.strip() for link in (*self.upstream, *change.upstream))
+        """The change with these keys in place of its own. The lists of both are joined."""
         return replace(
             change,
             summary=(self.summary or "").strip() or change.summary,
             why=(self.why or "").strip() or change.why,
             removal=(self.removal or "").strip() or change.removal,
-            upstream=tuple(dict.fromkeys(filter(None, links))),
+            upstream=_distinct([*self.upstream, *change.upstream]),
+            symptoms=_distinct([*self.symptoms, *change.symptoms]),
         )
+
+
+def _distinct(texts: Sequence[str]) -> tuple[str, ...]:
+    """The texts without the space around them, without empty ones and without repeats."""
+    return tuple(dict.fromkeys(filter(None, map(str.strip, texts))))
 
 
 def is_leftover(path: str) -> bool:

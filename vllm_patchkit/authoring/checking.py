@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_patchkit.authoring.change import Change, listed
 from vllm_patchkit.authoring.drafting import DraftedEdits, draft, wrong_paths
-from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog import Catalog, overlays
 from vllm_patchkit.catalog.writing import read_back
+from vllm_patchkit.edits.overlay import OverlaySource
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.progress import progress_log
@@ -18,6 +19,7 @@ from vllm_patchkit.planner.linkcheck import link_check
 from vllm_patchkit.planner.plan import Plan, Rules, local_overlay, make_plan
 from vllm_patchkit.planner.selection import with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem
+from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.record import Record
 from vllm_patchkit.runtime.trees import Layered, Tree
 
@@ -35,10 +37,14 @@ class CheckedPatch:
 def checked_patch(patch_id: str, change: Change, rules: Rules) -> CheckedPatch:
     """Drafts the patch for a change. Raises ConflictError unless it gives exactly those files."""
     drafted = draft(change)
-    patch = read_back(patch_id, drafted.files)
+    return check(read_back(patch_id, drafted.files), drafted, change, rules)
+
+
+def check(patch: Patch, drafted: DraftedEdits, change: Change, rules: Rules) -> CheckedPatch:
+    """The drafted patch with its warnings. Raises ConflictError unless it gives the change."""
     alone = replace(patch, requires=())  # `change.before` has what it requires
-    progress_log.info("checking the edits of %s", patch_id)
-    plan = plan_edits(change.before, [alone], rules)
+    progress_log.info("checking the edits of %s", patch.id)
+    plan = plan_edits(change.before, [alone], rules, overlays.content)
     [result] = plan.results
     if result.problems:
         raise ConflictError(*result.problems)
@@ -50,22 +56,23 @@ def checked_patch(patch_id: str, change: Change, rules: Rules) -> CheckedPatch:
     [kernels] = prebuilt.with_conflicts([alone], [result], change.before)
     warnings = [f"it is a conflict as it is: {p.message}; {p.remedy}" for p in kernels.problems]
     if rules.link_check:
-        warnings += _link_warnings(change)
+        warnings += link_warnings(change.before, change.files)
     return CheckedPatch(patch, drafted, change, replace(result, warnings=tuple(warnings)))
 
 
-def _link_warnings(change: Change) -> Iterator[str]:
+def link_warnings(before: Tree, files: Mapping[str, File | None]) -> Iterator[str]:
     """A warning for each finding of the link check on the changed files."""
     progress_log.info("checking the imports, names and calls of the changed files")
-    after = Layered(change.before, change.files)
-    for finding in link_check(change.before, after, change.files):
+    for finding in link_check(before, Layered(before, files), files):
         problem = finding.problem
         yield f"alone, it fails the link check: {problem.file}:{problem.line}: {problem.message}"
 
 
-def plan_edits(tree: Tree, patches: Sequence[Patch], rules: Rules) -> Plan:
-    """The plan for these patches on a tree, without the link check. It downloads nothing."""
-    return make_plan(tree, Record(tree), patches, replace(rules, link_check=False), local_overlay)
+def plan_edits(
+    tree: Tree, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource = local_overlay
+) -> Plan:
+    """The plan for these patches on a tree, without the link check."""
+    return make_plan(tree, Record(tree), patches, replace(rules, link_check=False), fetch)
 
 
 def duplicates_of(

@@ -53,14 +53,17 @@ class DraftedEdits:
 
 def draft(change: Change) -> DraftedEdits:
     """A whole patch for the change, with its patch.toml."""
-    drafted = _draft_with_hashes(change)
+    if change.diff and change.keep_diff:
+        return _draft_of_given_diff(change, change.diff)
+    drafted = draft_with_hashes(change)
     if change.diff and "a rewrite" not in drafted.kinds.values():
         return _draft_of_given_diff(change, change.diff)
-    files = {
-        **change.attachments,
-        **drafted.files,
-        "patch.toml": _patch_toml(change, drafted.edits),
-    }
+    return with_keys_of(change, replace(drafted, files={**change.attachments, **drafted.files}))
+
+
+def with_keys_of(change: Change, drafted: DraftedEdits) -> DraftedEdits:
+    """The drafted edits as a whole patch, whose other keys are those of the change."""
+    files = {**drafted.files, "patch.toml": _patch_toml(change, drafted.edits)}
     return replace(drafted, files=files)
 
 
@@ -103,14 +106,14 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
     return DraftedEdits(edits, files, kinds)
 
 
-def _draft_with_hashes(change: Change) -> DraftedEdits:
+def draft_with_hashes(change: Change, folder: str = "") -> DraftedEdits:
     """The change's edits. A file with a `base_sha256` shares no edit with another file."""
     others = {path: file for path, file in change.files.items() if path not in change.base_sha256}
-    drafted = draft_edits(change.before, others)
+    drafted = draft_edits(change.before, others, folder)
     edits, files, kinds = list(drafted.edits), dict(drafted.files), dict(drafted.kinds)
     for number, (path, sha256) in enumerate(change.base_sha256.items(), 1):
-        folder = f"{number}/" if _DIFF_FILE in files else ""
-        drafted = draft_edits(change.before, {path: change.files[path]}, folder)
+        place = f"{folder}{number}/" if folder + _DIFF_FILE in files else folder
+        drafted = draft_edits(change.before, {path: change.files[path]}, place)
         edits += [{**edit, "base_sha256": sha256} for edit in drafted.edits]
         files.update(drafted.files)
         kinds.update(drafted.kinds)
@@ -196,10 +199,11 @@ def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:
         "why": change.why,
         "removal": change.removal,
         "upstream": change.upstream or None,
+        "symptoms": change.symptoms or None,
         "requires": change.requires or None,
     }
     asked = "".join(f"# {key} = {text}\n" for key, text in _TO_FILL_IN.items() if not head.get(key))
-    comment = f"\n# For `report` and `explain`, say more here:\n{asked}"
+    comment = f"\n# For `report` and `explain`, say more here:\n{asked}" if asked else ""
     if change.comment:
         comment = "\n" + "".join(map(_comment_line, change.comment)) + comment
     return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits})}".encode()

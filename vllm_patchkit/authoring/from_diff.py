@@ -43,6 +43,7 @@ class DiffSource(ChangeSource):
     root: str | None = None
     strip: int | None = None
     work: StrPath | None = None
+    keep_diff: bool = False
 
     def __post_init__(self) -> None:
         if self.strip is not None and self.strip < 0:
@@ -58,7 +59,15 @@ class DiffSource(ChangeSource):
     def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
         with ExitStack() as cleanup:
             bases = self._bases(identity, progress, cleanup)
-            return self.read_diff(Baseline(tree), identity, bases)
+            return self.change_to(Baseline(tree), identity, bases)
+
+    def change_to(self, baseline: Tree, identity: Identity, bases: Iterable[Tree] = ()) -> Change:
+        """The change of `read_diff`. Raises ConflictError if it was to be kept, but was merged."""
+        change = self.read_diff(baseline, identity, bases)
+        if self.keep_diff and change.diff is None:
+            message = "the diff does not fit the target as it is, so it cannot be kept"
+            raise ConflictError(Problem(message, "leave out --keep-diff, and it is merged"))
+        return replace(change, keep_diff=self.keep_diff)
 
     def warnings(self, changes: Sequence[Change]) -> list[str]:
         warnings = []

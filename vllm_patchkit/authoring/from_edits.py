@@ -25,7 +25,7 @@ from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem
 from vllm_patchkit.runtime.files import File, hash_file, package_of
 from vllm_patchkit.runtime.record import Record, project_of, record_rows
 from vllm_patchkit.runtime.store.baseline import Baseline
-from vllm_patchkit.runtime.store.formats import BASELINES, read_state
+from vllm_patchkit.runtime.store.formats import BASELINES
 from vllm_patchkit.runtime.trees import Layered, Tree, walk
 from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.base import Target
@@ -59,13 +59,16 @@ class FromEdits(ChangeSource):
     """The changes that were made to the packages since they were installed.
 
     `base` names a target with the original files. Without it, they come from the released wheels.
+    The change starts from the originals, and has no summary: `on_applied.py` goes on from there.
     """
 
     from_edits: bool
+    amend: bool = False
     base: StrPath | None = None
 
     def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
-        record = Record(tree)
+        baseline = Baseline(tree, allow_edited=True)
+        record = baseline.record
         packages = self.all_packages(identity)
         edited = []
         notes = []
@@ -84,13 +87,12 @@ class FromEdits(ChangeSource):
             raise ConflictError(Problem("no installed file differs from RECORD", "edit one first"))
         paths, exclusion_notes = apply_exclude(edited + others, self.exclude)
         notes += exclusion_notes
-        if applied := _patches_applied_to(tree, paths):
-            notes.append(f"it includes what patchkit has applied here: {listed(applied)}")
+        paths = [path for path in paths if not _is_only_patched(baseline, path)]
         base = os.fspath(self.base) if self.base else None
         return Change(
-            before=Layered(tree, _originals(tree, record, paths, base, identity.arch, progress)),
+            before=Layered(baseline, _originals(baseline, paths, base, identity.arch, progress)),
             files={path: tree.read(path) for path in paths},
-            summary=f"Edits of {listed(sorted(paths))}",
+            summary="",
             notes=tuple(notes),
         )
 
@@ -131,20 +133,16 @@ def _compare_with_record(tree: Tree, record: Record, package: str) -> _Differenc
     return _Differences(changed, missing, leftovers)
 
 
-def _patches_applied_to(tree: Tree, paths: list[str]) -> list[str]:
-    """The ids of the patches that the stored state lists for any of these files."""
-    stored = read_state(tree)["files"]
-    ids: set[str] = set()
-    for path in paths:
-        if path in stored:
-            ids.update(stored[path]["patches"])
-    return sorted(ids)
+def _is_only_patched(baseline: Baseline, path: str) -> bool:
+    """Whether patchkit alone has changed the file since it was installed."""
+    return path not in baseline.edited and baseline.record.agrees(path, baseline.read(path))
 
 
 def _originals(
-    tree: Tree, record: Record, paths: list[str], base: str | None, arch: str, progress: Progress
+    baseline: Baseline, paths: list[str], base: str | None, arch: str, progress: Progress
 ) -> dict[str, File | None]:
     """Each file as it was installed, from the stored baseline or else a base; None if it is new."""
+    tree, record = baseline.current, baseline.record
     originals: dict[str, File | None] = {}
     # A base may need the network, so it is opened only when a file is wanted from it.
     bases: dict[str | _Release, Tree] = {}
@@ -164,7 +162,7 @@ def _originals(
                 message = f"in {name} is not the file that was installed here"
                 raise ConflictError(Problem(message, _GIVE_BASE, file=path))
             # RECORD says nothing of modes, so the installed file's is taken for the original's.
-            installed = tree.read(path) or original
+            installed = baseline.read(path) or original
             originals[path] = installed.with_data(original.data)
     return originals
 

@@ -137,7 +137,7 @@ class _Series:
         check fails, it also requires those of the modules that it names, provided that they help.
         """
         try:
-            files = diff.read_diff(Layered(self._baseline, self._files), self._identity, ()).files
+            files = diff.change_to(Layered(self._baseline, self._files), self._identity).files
         except AlreadyThereError:
             self.skipped.append(Path(diff.from_diff).name)
             return
@@ -172,7 +172,7 @@ class _Series:
         """The patch for a diff on top of only these earlier patches, which it requires."""
         earlier = self._with_required(ids)
         files = plan_edits(self._baseline, earlier, self._rules).files
-        change = diff.read_diff(Layered(self._baseline, files), self._identity, ())
+        change = diff.change_to(Layered(self._baseline, files), self._identity)
         implied = {required for patch in earlier for required in patch.requires}
         requires = tuple(patch.id for patch in earlier if patch.id not in implied)
         change = self._description.added_to(replace(change, requires=requires))

@@ -30,7 +30,9 @@ def last_catalog(options: Options) -> Path:
     return Path(os.path.expanduser(options.catalogs[-1]))
 
 
-def destination(options: Options, kind: str, name: str) -> Path:
+def destination(
+    options: Options, kind: str, name: str, if_taken: str = "choose another name, or delete it"
+) -> Path:
     """The path for a new entry in the last --catalog. `kind` is "patches" or "manifests".
 
     Raises UsageError if there is no such catalog, or the name is invalid or taken.
@@ -42,8 +44,7 @@ def destination(options: Options, kind: str, name: str) -> Path:
         name += ".toml"
     path = catalog / kind / name
     if os.path.lexists(path):
-        remedy = "choose another name, or delete it"
-        raise UsageError(Problem("is there already", remedy, file=str(path)))
+        raise UsageError(Problem("is there already", if_taken, file=str(path)))
     return path
 
 

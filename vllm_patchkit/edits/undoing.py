@@ -23,7 +23,19 @@ class _Guess(NamedTuple):
 
 
 def made_by_hand(edits: Sequence[Edit], path: str, data: bytes, shipped: str) -> list[TextEdit]:
-    """The edits that must be undone to give the file the hash `shipped`. Empty if none are found.
+    """The edits that must be undone to give the file the hash `shipped`; empty if not found."""
+    guess = _undone(edits, path, data, shipped)
+    return guess.undone if guess else []
+
+
+def as_shipped(edits: Sequence[Edit], path: str, data: bytes, shipped: str) -> bytes | None:
+    """The file with the hash `shipped`, if undoing some of the edits gives it."""
+    guess = _undone(edits, path, data, shipped)
+    return guess.data if guess else None
+
+
+def _undone(edits: Sequence[Edit], path: str, data: bytes, shipped: str) -> _Guess | None:
+    """The guess that has the hash `shipped`, if one is found.
 
     An edit may be undone in several ways or not at all, so this is a best-first search.
     """
@@ -35,15 +47,15 @@ def made_by_hand(edits: Sequence[Edit], path: str, data: bytes, shipped: str) ->
         guess = None
         while guess is None:
             if not queue:
-                return []
+                return None
             passed_over, _, guesses = heappop(queue)
             guess = next(guesses, None)
         if hash_bytes(guess.data) == shipped:
-            return guess.undone
+            return guess
         heappush(queue, (passed_over + 1, -trial, guesses))
         if guess.left:
             heappush(queue, (passed_over, -trial, _next_guesses(guess, path, edits)))
-    return []
+    return None
 
 
 def _next_guesses(guess: _Guess, path: str, edits: Sequence[TextEdit]) -> Iterator[_Guess]:

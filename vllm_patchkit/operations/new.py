@@ -10,13 +10,17 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.authoring.add_to import ManifestAddition
+from vllm_patchkit.authoring.amending import amended_patch, save_amended
 from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
 from vllm_patchkit.authoring.from_diff import DiffSource
+from vllm_patchkit.authoring.from_edits import FromEdits
 from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
+from vllm_patchkit.authoring.on_applied import patch_on_applied
 from vllm_patchkit.authoring.sources import source_from
 from vllm_patchkit.authoring.work_folder import Work, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
@@ -27,8 +31,15 @@ from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import Request, error_report
 from vllm_patchkit.operations.sources import open_request
+from vllm_patchkit.planner.applied import Replay
 from vllm_patchkit.planner.selection import servers_for
-from vllm_patchkit.runtime.errors import ConflictError, NoVllmError, Problem
+from vllm_patchkit.runtime.errors import (
+    ConflictError,
+    NoVllmError,
+    Problem,
+    UsageError,
+    did_you_mean,
+)
 from vllm_patchkit.runtime.locate import locate
 from vllm_patchkit.runtime.store.baseline import Baseline
 
@@ -41,6 +52,8 @@ def new_patch(
     from_pr: int | str | None = None,
     from_edits: bool = False,
     from_script: StrPath | None = None,
+    amend: bool = False,
+    keep_diff: bool = False,
     no_sandbox: bool = False,
     base: StrPath | None = None,
     packages: Sequence[str] = (),
@@ -52,6 +65,7 @@ def new_patch(
     why: str | None = None,
     removal: str | None = None,
     upstream: Sequence[str] = (),
+    symptoms: Sequence[str] = (),
     add_to: str | None = None,
     progress: Progress = silent,
 ) -> Report:
@@ -59,16 +73,21 @@ def new_patch(
 
     It takes exactly one source. `from_script` runs the user's code, in a sandbox unless
     `no_sandbox` is set. A folder of diffs gives a patch for each, whose id starts with `patch_id`.
+    With `amend`, the edits go into the patch of that id.
     """
     if isinstance(upstream, str):
         upstream = [upstream]
-    description = Description(summary, why, removal, upstream)
+    if isinstance(symptoms, str):
+        symptoms = [symptoms]
+    description = Description(summary, why, removal, upstream, symptoms)
     with _suggesting_package(packages), error_report(Report()):
         source = source_from(
             from_diff=from_diff,
             from_pr=from_pr,
             from_edits=from_edits,
             from_script=from_script,
+            amend=amend,
+            keep_diff=keep_diff,
             no_sandbox=no_sandbox,
             base=base,
             packages=packages,
@@ -92,7 +111,9 @@ def _new_from(
     folder = folder_of(source, patch_id)
     with ExitStack() as stack:
         writes = stack.enter_context(Transaction(last_catalog(options), f"new {patch_id}"))
-        writer = _PatchWriter(writes, options, list(folder.diffs) if folder else [patch_id], add_to)
+        ids = list(folder.diffs) if folder else [patch_id]
+        amend = isinstance(source, FromEdits) and source.amend
+        writer = _PatchWriter(writes, options, ids, add_to, amend=amend)
 
         servers = [*servers_for(writer.catalog, Options()), *source.packages]
         target = os.fspath(options.target or locate(None, servers))
@@ -104,6 +125,12 @@ def _new_from(
 
         if folder:
             patches, notes = patches_from_folder(folder, description, tree, identity, rules)
+        elif isinstance(source, FromEdits):
+            edits = description.added_to(source.read(tree, identity, progress))
+            baseline = Baseline(tree, allow_edited=True)
+            replay = Replay(baseline, writer.catalog, identity, rules, request.fetch)
+            make_patch = amended_patch if amend else patch_on_applied
+            patches, notes = [make_patch(patch_id, edits, replay)], []
         else:
             change = description.added_to(source.read(tree, identity, progress))
             if isinstance(source, DiffSource):
@@ -149,10 +176,16 @@ class _PatchWriter:
     """
 
     def __init__(
-        self, writes: Transaction, options: Options, ids: Sequence[str], add_to: str | None
+        self,
+        writes: Transaction,
+        options: Options,
+        ids: Sequence[str],
+        add_to: str | None,
+        *,
+        amend: bool = False,
     ) -> None:
         self._writes = writes
-        self._folders = {name: destination(options, "patches", name) for name in ids}
+        self._folders = {name: _folder_of(name, options, amend=amend) for name in ids}
         self.catalog = catalog_so_far(options)
         self._addition = ManifestAddition(self.catalog, add_to, options) if add_to else None
 
@@ -162,7 +195,11 @@ class _PatchWriter:
         notes = list(request.notes)
         results = []
         for each in patches:
-            self._writes.save_folder(self._folders[each.patch.id], each.drafted.files)
+            folder = self._folders[each.patch.id]
+            if folder.exists():
+                save_amended(self._writes, folder, each.drafted.files)
+            else:
+                self._writes.save_folder(folder, each.drafted.files)
             warnings = list(each.result.warnings)
             for other in duplicates_of(each, self.catalog, request.rules(identity), identity):
                 warnings.append(f"the catalog's {other} makes the same change")
@@ -184,9 +221,25 @@ class _PatchWriter:
 
     def _notes_on(self, new: CheckedPatch) -> list[str]:
         notes = [*new.drafted.notes(), *new.change.notes]
-        if replaced := self.catalog.patches.get(new.patch.id):
+        replaced = self.catalog.patches.get(new.patch.id)
+        if replaced and not self._folders[new.patch.id].exists():
             notes.append(f"it replaces {replaced.origin}")
         return notes
+
+
+def _folder_of(patch_id: str, options: Options, *, amend: bool) -> Path:
+    """The patch's folder in the last catalog, which gets a copy if it amends another's patch.
+
+    Raises UsageError for a new patch whose id is invalid or taken, and an unknown one to amend.
+    """
+    if not amend:
+        remedy = "choose another name, or delete it; to change its edits, use --from-edits --amend"
+        return destination(options, "patches", patch_id, if_taken=remedy)
+    known = catalog_so_far(options).patches
+    if patch_id not in known:
+        message = f"--amend names the unknown patch {patch_id!r}"
+        raise UsageError(Problem(message, did_you_mean(patch_id, known)))
+    return last_catalog(options) / "patches" / patch_id
 
 
 def _stop_on_conflicts(
@@ -200,7 +253,7 @@ def _stop_on_conflicts(
     if not conflicted:
         return
     work.leave(task["id"], change.files, conflicted, change.before)
-    words = [change.summary, change.why, change.removal, change.upstream]
+    words = [change.summary, change.why, change.removal, change.upstream, change.symptoms]
     work.commit(writes, {"command": "new", **task, "words": words, "comment": change.comment})
     raise ConflictError(*work.problems_of(task["id"], change.merged))
 

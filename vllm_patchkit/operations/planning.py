@@ -212,6 +212,7 @@ def installed_target(root: str, pythons: Sequence[Python]) -> Target:
 def plan(request: Request, baseline: Baseline) -> Outcome:
     """Identifies the build, selects its patches and plans them. A conflict is in the report."""
     selection = _select(request, baseline)
+    baseline = with_edited_files(request, selection, baseline)
     if selection.unmatched:
         staying = _staying_patches(request, selection, baseline)
         return _outcome(request, selection, Plan((), {}, {}, {}), Update(), staying, baseline)
@@ -248,6 +249,18 @@ def _select(request: Request, baseline: Baseline) -> Selection:
         if request.submitted:
             return select_submitted(request.catalog, identity, request.submitted)
         return select(request.catalog, identity, request.options)
+
+
+def with_edited_files(request: Request, selection: Selection, baseline: Baseline) -> Baseline:
+    """The baseline, ready to be updated. Raises ConflictError for edits that no patch holds."""
+    if not baseline.edited:
+        return baseline
+    from vllm_patchkit.planner.applied import Replay, with_saved_edits
+
+    identity = selection.identity
+    replay = Replay(baseline, request.catalog, identity, request.rules(identity), request.fetch)
+    with error_report(request.report(selection)):
+        return with_saved_edits(replay, [patch.id for patch in selection.patches])
 
 
 def _outcome(

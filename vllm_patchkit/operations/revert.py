@@ -13,6 +13,7 @@ from vllm_patchkit.operations.planning import (
     error_report,
     installed_request,
     plan_installed,
+    with_edited_files,
 )
 from vllm_patchkit.planner.plan import Plan
 from vllm_patchkit.planner.selection import Selection, with_required
@@ -38,6 +39,7 @@ def revert(options: Options = DEFAULT_OPTIONS) -> Report:
 def _plan_revert(request: Request, baseline: Baseline) -> Outcome:
     """The outcome of selecting no patch at all."""
     selection = Selection(request.identify(baseline))
+    baseline = with_edited_files(request, selection, baseline)
     with error_report(request.report(selection)):
         update = baseline.update_to({}, {}, None)
         _refuse_partial_revert(request, update.removed)

@@ -37,6 +37,9 @@ from vllm_patchkit.runtime.choices import Choices
     help="Your edits to the installed files, found by the package's RECORD.",
 )
 @click.option(
+    "--amend", is_flag=True, help="Put those edits into the patch ID, and keep all else of it."
+)
+@click.option(
     "--from-script",
     metavar="FILE",
     help="A shell or Python patch script. This runs it in a sandbox, on a throw-away copy of the "
@@ -46,6 +49,9 @@ from vllm_patchkit.runtime.choices import Choices
     "--no-sandbox",
     is_flag=True,
     help="Run that script without bubblewrap. It can then change anything that you can.",
+)
+@click.option(
+    "--keep-diff", is_flag=True, help="Save a diff as it is given, and make no rewrites of it."
 )
 @click.option("--base", metavar="TARGET", help="The vLLM that the edits or the diff were made on.")
 @WORK_OPTION
@@ -74,6 +80,13 @@ from vllm_patchkit.runtime.choices import Choices
     multiple=True,
     metavar="URL",
     help="A link to an upstream issue or fix. Repeatable.",
+)
+@click.option(
+    "--symptom",
+    "symptoms",
+    multiple=True,
+    metavar="TEXT",
+    help="Text that the bug puts in a log, for `explain`. Repeatable.",
 )
 @click.option(
     "--add-to",

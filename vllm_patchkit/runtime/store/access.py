@@ -52,7 +52,7 @@ def converge(root: str, plan: Planner, timeout: float) -> Update:
         if update and tree.unchanged():
             return update
         files_are_right = False
-        return plan(Baseline(Directory(root)))
+        return plan(Baseline(Directory(root), allow_edited=True))
 
     try:
         return write_exclusively(root, plan_with_mutex, 0 if files_are_right else timeout)
@@ -74,7 +74,7 @@ def _plan_without_mutex(tree: Directory, plan: Planner) -> Update | None:
     if has_journal(tree):
         return None
     try:
-        update = plan(Baseline(tree))
+        update = plan(Baseline(tree, allow_edited=True))
     except PatchkitError:
         if tree.unchanged():
             raise

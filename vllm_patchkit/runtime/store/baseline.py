@@ -61,23 +61,26 @@ class Baseline:
     """A tree: the current one, with the stored original in place of each patched file.
 
     Raises ConflictError if someone has edited a patched file, since any write would lose that.
+    With `allow_edited`, it can be read all the same, and only `update_to` raises.
     """
 
-    def __init__(self, current: Tree) -> None:
+    def __init__(self, current: Tree, *, allow_edited: bool = False) -> None:
         self.current = current
         self.record = Record(current)
         self.stored = read_state(current)
-        # The stored entries whose patched file is in place.
+        # The stored entries whose patched file is in place, or has been edited since.
         self.entries: dict[str, StoredFile] = {}
-        edited = []
+        self.edited: dict[str, Problem] = {}
+        self._adopted_originals: dict[str, bytes] = {}  # by hash; they are not stored yet
         for path, entry in self.stored["files"].items():
             file = current.read(path)
             if self._is_in_place(path, entry, file):
                 self.entries[path] = entry
             elif not self._is_original(path, entry, file):
-                edited.append(_edited(path, entry, file))
-        if edited:
-            raise ConflictError(*edited)
+                self.entries[path] = entry
+                self.edited[path] = _edited(path, entry, file)
+        if self.edited and not allow_edited:
+            raise ConflictError(*self.edited.values())
         self.has_guard = GUARD_PTH in self.entries and _is_whole_guard(current.read(GUARD_PTH))
 
     @property
@@ -108,7 +111,28 @@ class Baseline:
     @property
     def is_as_stored(self) -> bool:
         """Whether every file that patchkit wrote is still in place."""
-        return len(self.entries) == len(self.stored["files"])
+        return not self.edited and self.entries == self.stored["files"]
+
+    def adopting(
+        self, patches: Mapping[str, list[str]], originals: Mapping[str, File | None]
+    ) -> Baseline:
+        """A copy in which files that were edited by hand count as written by these patches.
+
+        `originals` has the baseline of each such file that patchkit has not written before.
+        """
+        adopted = Baseline(self.current, allow_edited=True)
+        for path, ids in patches.items():
+            original = originals.get(path, self.read(path))
+            if original:
+                adopted._adopted_originals[original.sha256()] = original.data
+            adopted.edited.pop(path, None)
+            adopted.entries[path] = {
+                "baseline": stamp(original),
+                "patched": stamp(self.current.read(path)),
+                "shipped": self.record.shipped(path),
+                "patches": ids,
+            }
+        return adopted
 
     def update_to(
         self,
@@ -122,6 +146,8 @@ class Baseline:
         `patches` has the ids of the patches that change each file, and `elsewhere` the packages
         that Python loads from other folders. The guard stays as it is.
         """
+        if self.edited:
+            raise ConflictError(*self.edited.values())
         update = Update()
         if elsewhere:
             update.elsewhere = elsewhere
@@ -209,6 +235,8 @@ class Baseline:
         return self.record.shipped(path) != entry["shipped"]
 
     def _stored_bytes(self, path: str, sha256: str) -> bytes:
+        if sha256 in self._adopted_originals:
+            return self._adopted_originals[sha256]
         stored = self.current.read(f"{BASELINES}/{sha256}")
         if stored is None or hash_bytes(stored.data) != sha256:
             raise damaged(f"{BASELINES}/{sha256}", f"the original of {path} is lost or changed")
@@ -231,6 +259,7 @@ def _edited(path: str, entry: StoredFile, file: File | None) -> Problem:
     return Problem(
         f"was {'edited' if file else 'deleted'} after patchkit applied "
         f"{', '.join(entry['patches']) or 'its guard'}; going on would lose that change",
-        f"save the change elsewhere, then undo it, reinstall the package, or {way_back}",
+        "save it with `new ID --from-edits`, and give that --catalog to `apply` or `revert`; or "
+        f"undo it, reinstall the package, or {way_back}",
         file=path,
     )
