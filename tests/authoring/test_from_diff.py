@@ -1,5 +1,6 @@
 """new --from-diff and --from-pr"""
 
+import json
 import time
 
 import pytest
@@ -83,13 +84,51 @@ def test_a_pull_request_is_stored_with_its_title_link_and_head(
     ("link", "reason"),
     [
         (LINK.replace("github.com", "git.example.org"), "PATCHKIT_GITHUB_API"),
-        (f"{LINK}/commits/{'c' * 40}", "names some of its commits"),
         (f"{LINK}/files/{'c' * 40}..{HEAD}", "names some of its commits"),
     ],
 )
 def test_a_link_to_something_else_does_not_give_the_pull_request(new, github, link, reason):
     github.serve(PULL, pull_request(DIFF))
     new("--from-pr", link, code=2).says(reason)
+
+
+SHA = "c1" * 20
+COMMIT = f"https://github.com/vllm-project/vllm/commit/{SHA}"
+
+
+def commit(request):
+    message = "[Bugfix] Return more (#47589)\n\nIt was too little.\n\nSigned-off-by: A <a@b.c>"
+    about = {"sha": SHA, "html_url": COMMIT, "commit": {"message": message}}
+    about["parents"] = [{"sha": "d" * 40}]
+    return Answer(DIFF if "diff" in request.headers["Accept"] else json.dumps(about).encode())
+
+
+@pytest.mark.parametrize("name", [COMMIT, f"{COMMIT}.patch", SHA, f"{LINK}/commits/{SHA}#r1"])
+def test_a_commit_is_taken_with_its_message(new, github, saved, replayed, name):
+    github.serve(f"/repos/vllm-project/vllm/commits/{SHA}", commit)
+    new("--from-pr", name)
+    assert saved()["summary"] == "[Bugfix] Return more (#47589)"
+    assert saved()["why"].endswith("It was too little.")
+    assert saved()["upstream"] == [LINK.replace("123", "47589"), COMMIT]
+    assert replayed().read(A) == PATCHED
+
+
+def test_a_commit_that_does_not_fit_is_merged_from_its_parent(new, github, site, monkeypatch):
+    github.serve(f"/repos/vllm-project/vllm/commits/{SHA}", commit)
+    github.serve(f"/vllm-project/vllm/{'d' * 40}/{A}", Answer(site.read(A).encode()))
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", github.url)
+    site.install({A: "def f():\n    print()\n    return 1\n"})
+    new("--from-pr", COMMIT, "--keep-diff", code=1).says("cannot be kept")
+    new("--from-pr", COMMIT).says("it was merged")
+
+
+def test_a_kept_diff_is_saved_as_it_came_with_its_symptoms(new, saved, catalog, tmp_path):
+    text = b"A note.\n\n" + DIFF
+    new("--from-diff", "-", "--keep-diff", "--symptom", 'no "2"', "--symptom", "b", input=text)
+    assert (saved()["edit"], saved()["symptoms"]) == ([{"diff": "change.diff"}], ['no "2"', "b"])
+    assert (catalog.root / "patches/p/change.diff").read_bytes() == text
+    (tmp_path / "job.log").write_text('error: no "2"\n')
+    patchkit("explain", tmp_path / "job.log", "--catalog", catalog).exits(0).says("cause: p")
 
 
 def test_a_target_without_vllm_gets_the_option_for_other_servers(catalog, tmp_path):

@@ -19,7 +19,6 @@ from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.applied import Replay
-from vllm_patchkit.planner.without import files_of
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.trees import Directory, Layered, Tree, walk
@@ -58,7 +57,7 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
         raise ConflictError(Problem("has all of the edits already", "edit more", patch=patch_id))
 
     notes = list(change.notes)
-    if dropped := [path for path in dict.fromkeys(files_of([old])) if path not in files]:
+    if dropped := [path for path in dict.fromkeys(old.files) if path not in files]:
         notes.append(f"it no longer edits {listed(dropped)}")
     if "requires" in keys:
         notes.append(f"it now requires {', '.join(requires)}")
@@ -85,8 +84,7 @@ def _stack_around(patch_id: str, edits: Change, replay: Replay) -> tuple[Stack, 
     if old.fixed:
         message = f"has no edits for this build, since its variant for {old.variant} is `fixed`"
         raise ConflictError(Problem(message, "give the edits a new id", patch=patch_id))
-    own_paths = files_of([old])
-    if patch_id not in replay.written_ids and edits.files.keys().isdisjoint(own_paths):
+    if patch_id not in replay.written_ids and edits.files.keys().isdisjoint(old.files):
         message = "is not applied here, so it would lose all of its edits"
         remedy = "apply it first, or give the edits a new id"
         raise ConflictError(Problem(message, remedy, patch=patch_id))
@@ -99,7 +97,7 @@ def _stack_around(patch_id: str, edits: Change, replay: Replay) -> tuple[Stack, 
             later.append(patch)
     # A file of the patch that is the original again is an edit too, though RECORD cannot show it.
     files = dict(edits.files)
-    for path in own_paths:
+    for path in old.files:
         original = edits.before.read(path)
         if hash_file(replay.baseline.current.read(path)) == hash_file(original):
             files[path] = original

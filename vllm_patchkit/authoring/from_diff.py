@@ -13,8 +13,13 @@ from pathlib import Path
 
 from vllm_patchkit.authoring.change import Change, ChangeSource, listed
 from vllm_patchkit.authoring.diff_paths import as_flags, fitting_edit, normalized_root
-from vllm_patchkit.authoring.github import fetch_pull_request, likely_bases
-from vllm_patchkit.authoring.header import diff_header
+from vllm_patchkit.authoring.github import (
+    GitHubCommit,
+    fetch_commit,
+    fetch_pull_request,
+    likely_bases,
+)
+from vllm_patchkit.authoring.header import diff_header, messages_header
 from vllm_patchkit.authoring.merge import merge
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
@@ -108,12 +113,14 @@ class FromDiff(DiffSource):
 
 @dataclass(frozen=True, kw_only=True)
 class FromPullRequest(DiffSource):
-    """A pull request, by its link or number. GitHub is asked for its base if no other fits."""
+    """A pull request or a commit on GitHub, which is asked for its base if no other fits."""
 
     from_pr: int | str
 
     def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
         with Client() as client:
+            if found := fetch_commit(client, str(self.from_pr), baseline):
+                return self._change_of_commit(*found, baseline, identity, bases)
             pull_request, text = fetch_pull_request(client, str(self.from_pr))
             edit = self._edit(f"pr-{pull_request.number}.diff", text, baseline, identity)
             bases = chain(bases, likely_bases(client, pull_request, baseline))
@@ -122,6 +129,25 @@ class FromPullRequest(DiffSource):
             change,
             summary=pull_request.title,
             upstream=(pull_request.link, f"{pull_request.link}/commits/{pull_request.head}"),
+            attachments={edit.source: text},
+        )
+
+    def _change_of_commit(
+        self,
+        commit: GitHubCommit,
+        text: bytes,
+        baseline: Tree,
+        identity: Identity,
+        bases: Iterable[Tree],
+    ) -> Change:
+        edit = self._edit(f"commit-{commit.sha[:10]}.diff", text, baseline, identity)
+        change = _change_of(edit, baseline, chain(bases, filter(None, [commit.parent])))
+        header = messages_header([commit.message], is_of_vllm=commit.is_of_vllm)
+        return replace(
+            change,
+            summary=header.summary or change.summary,
+            why=header.why,
+            upstream=(*header.links, commit.link),
             attachments={edit.source: text},
         )
 

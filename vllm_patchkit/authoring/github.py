@@ -1,4 +1,4 @@
-"""What `--from-pr` asks GitHub: a pull request, its diff, and the code that it was made on."""
+"""What `--from-pr` asks GitHub: a pull request or a commit, its diff, and its base."""
 
 from __future__ import annotations
 
@@ -27,15 +27,22 @@ _PULL_REQUEST = re.compile(
     r"(?:https://(?P<host>[^/]+)/(?P<repository>[\w.-]+/[\w.-]+)/pull/|#)?"
     r"(?P<number>[1-9]\d*)(?P<rest>[/.#?].*)?"
 )
-# The end of a link to one commit of a pull request, or to a range of them.
+# The link to one commit, within a pull request too, or the whole hash of one in vLLM's repository.
+_COMMIT = re.compile(
+    r"(?:https://(?P<host>[^/]+)/(?P<repository>[\w.-]+/[\w.-]+)"
+    r"/(?:commit|pull/\d+/(?:commits|files|changes))/|(?=[0-9a-f]{40}$))"
+    r"(?P<sha>[0-9a-f]{7,40})(?:\.diff|\.patch|/)?(?:[#?].*)?"
+)
+# The end of a link to a range of a pull request's commits.
 _SOME_COMMITS = re.compile(r"/(commits|files|changes)/[0-9a-f]{7}")
 _SET_TOKEN = "set GITHUB_TOKEN to a valid token"
 # By HTTP status, a message and its remedy.
 _REFUSALS = {
     401: ("GitHub does not accept the token", f"{_SET_TOKEN}, or unset it"),
     403: ("GitHub denies access", f"{_SET_TOKEN} that may read this repository"),
-    404: ("there is no such pull request", "check the number: it may be that of an issue"),
+    404: ("there is no such pull request or commit", "check it: a number may be that of an issue"),
     406: ("it has over 300 files or 20,000 lines", "run `git diff` in a clone; use --from-diff"),
+    422: ("there is no such commit", "check its hash"),
 }
 
 
@@ -50,21 +57,61 @@ class PullRequest(NamedTuple):
     base: str | None  # the commit of the branch that it goes into
 
 
+class GitHubCommit(NamedTuple):
+    """What GitHub says of a commit. `parent` has the code that it was made on."""
+
+    repository: str
+    sha: str
+    message: str
+    link: str
+    parent: Tree | None
+
+    @property
+    def is_of_vllm(self) -> bool:
+        return self.repository == _VLLM_REPOSITORY
+
+
+def fetch_commit(client: Client, name: str, target: Tree) -> tuple[GitHubCommit, bytes] | None:
+    """The commit that `name` is the link to, and its diff; None if it names no single commit."""
+    match = _COMMIT.fullmatch(name.strip())
+    if not match:
+        return None
+    repository = match["repository"] or _VLLM_REPOSITORY
+    url = _address(repository, f"commits/{match['sha']}")
+    try:
+        reply = json.loads(_get(client, url, "application/vnd.github+json"))
+        parents = [_Commit(client, repository, each["sha"], target) for each in reply["parents"]]
+        commit = GitHubCommit(
+            repository=repository,
+            sha=reply["sha"].strip(),
+            message=reply["commit"]["message"].strip(),
+            link=reply["html_url"].strip(),
+            parent=parents[0] if parents else None,
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise _wrong_answer(url) from None
+    if not commit.sha.isalnum() or not commit.sha.startswith(match["sha"]):
+        raise _wrong_answer(url)
+    if match["host"]:
+        _refuse_other_host(match["host"], commit.link)
+    return commit, _get(client, url, "application/vnd.github.diff")
+
+
 def fetch_pull_request(client: Client, name: str) -> tuple[PullRequest, bytes]:
     """A pull request and its diff. `name` is its link, or its number in vLLM's repository."""
     match = _PULL_REQUEST.fullmatch(name.strip())
     if not match:
-        message = f"--from-pr {name!r} is no pull request"
-        raise UsageError(Problem(message, "give its number or link"))
+        message = f"--from-pr {name!r} is no pull request or commit"
+        raise UsageError(Problem(message, "give a pull request's number, or a link to either"))
     if _SOME_COMMITS.match(match["rest"] or ""):
-        message = "--from-pr takes a whole pull request, but this link names some of its commits"
+        message = "--from-pr takes one commit or all, but this link names some of its commits"
         remedy = "end the link after the number; or save the diff of those, and use --from-diff"
         raise UsageError(Problem(message, remedy))
     repository = match["repository"] or _VLLM_REPOSITORY
     url = _address(repository, f"pulls/{match['number']}")
     pull_request = _describe(client, repository, match["number"])
     if match["host"]:
-        _refuse_other_host(match["host"], pull_request)
+        _refuse_other_host(match["host"], pull_request.link)
     text = _get(client, url, "application/vnd.github.diff")
     # The diff is that of the head at that moment, so the head is checked again.
     if _describe(client, repository, match["number"]).head != pull_request.head:
@@ -105,11 +152,11 @@ class _Commit:
         return self._target.names(folder)
 
 
-def _refuse_other_host(host: str, found: PullRequest) -> None:
-    """Raises UsageError if the API has answered with a pull request of another site than `host`."""
+def _refuse_other_host(host: str, link: str) -> None:
+    """Raises UsageError if the API has answered with a link to another site than `host`."""
     given = host.rpartition("@")[2].lower().removeprefix("www.")
-    if given != urlsplit(found.link).netloc.lower():
-        message = f"--from-pr names a pull request on {given}, but the API has found {found.link}"
+    if given != urlsplit(link).netloc.lower():
+        message = f"--from-pr names a change on {given}, but the API has found {link}"
         raise UsageError(Problem(message, f"set {variable_for('github_api')} to that site's API"))
 
 
@@ -150,7 +197,7 @@ def _merge_base(client: Client, url: str) -> str:
 
 def _wrong_answer(url: str) -> Exception:
     remedy = f"check {variable_for('github_api')}, and any proxy on the way"
-    return failure(url, "the answer does not describe a pull request", remedy)
+    return failure(url, "the answer does not describe a pull request or that commit", remedy)
 
 
 def _get(client: Client, url: str, media_type: str) -> bytes:

@@ -66,14 +66,19 @@ def script_header(script: bytes, secrets: Iterable[str] = ()) -> Header:
 
 
 def diff_header(diff: bytes, *, is_of_vllm: bool) -> Header:
-    """Reads the text that stands before and between a diff's files, such as commit messages.
-
-    GitHub ends a merged commit's subject with its pull request's number, but not its repository.
-    So that number is a link only if the diff `is_of_vllm`.
-    """
+    """Reads the text that stands before and between a diff's files, such as commit messages."""
     text = text_around_files(diff).decode(errors="replace").replace("\r\n", "\n")
     commits = _COMMIT_START.split(_BINARY_DATA.sub("", text))
-    messages = [_message_in(commit) for commit in commits]
+    return messages_header(commits, is_of_vllm=is_of_vllm)
+
+
+def messages_header(commits: Iterable[str], *, is_of_vllm: bool) -> Header:
+    """Reads the messages of some commits.
+
+    GitHub ends a merged commit's subject with its pull request's number, but not its repository.
+    So that number is a link only if the change `is_of_vllm`.
+    """
+    messages = [_message_in(f"{commit}\n") for commit in commits]
     header = _header_of("\n\n".join(messages))
     if is_of_vllm:
         numbers = [found[1] for message in messages if (found := _MERGED_SUBJECT.match(message))]
