@@ -37,7 +37,7 @@ def completed(line, shell="bash", **variables):
         ("status --profile n", "plain,nvfp4"),
         ("status --arch a", "plain,aarch64"),
         ("status --catalog c", "dir,c"),
-        ("status --target c", "dir,c"),
+        ("apply --target c", "dir,c"),
         ("explain c", "file,c"),
     ],
 )

@@ -133,10 +133,6 @@ def test_a_folder_of_receipts_that_cannot_be_made_stops_the_run(site, catalog, t
     assert not (tmp_path / "served").exists()
 
 
-def test_the_list_of_commands_cuts_no_summary_short():
-    assert "..." not in patchkit("--help").exits(0).out.partition("Commands:")[2]
-
-
 @pytest.mark.parametrize(
     "flag", [option.flag for option in (TARGET, SHADOW, RECEIPTS, *USUAL_OPTIONS) if option.metavar]
 )

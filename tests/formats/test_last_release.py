@@ -265,8 +265,9 @@ def test_the_api_only_grows(old, new):
 @pytest.fixture(scope="module")
 def old_help(old):
     """The last release's --help for each of its commands."""
-    listing = old("--help").exits(0).out.partition("Commands:")[2]
-    commands = re.findall(r"(?m)^  (\w+)", listing)
+    listing = old("--help").exits(0).out.partition("\nCommands")[2]
+    commands = re.findall(r"(?m)^  ([a-z]+)  ", listing)
+    assert "apply" in commands
     return {command: old(command, "--help").exits(0).out for command in commands}
 
 

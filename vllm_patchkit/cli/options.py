@@ -14,7 +14,6 @@ from vllm_patchkit.runtime.choices import LOCK_TIMEOUT, Choices, refuse_empty
 from vllm_patchkit.runtime.errors import UsageError
 from vllm_patchkit.runtime.misspellings import refuse_unknown_variables
 from vllm_patchkit.runtime.receipts import failure_report, leave_receipt
-from vllm_patchkit.runtime.variables import variable_for
 
 Command = Callable[..., Any]
 
@@ -44,7 +43,7 @@ class SharedOption:
             is_flag=True if self.metavar is None else None,
             multiple=self.repeatable,
             metavar=self.metavar,
-            help=f"{text}  [env var: {variable_for(self.name)}]",
+            help=text,
             shell_complete=self.complete,
         )
         return add(command)
@@ -55,6 +54,9 @@ TARGET = SharedOption(
     "DIR",
     "A site-packages, vllm folder, venv or checkout. Default: the vLLM on PATH.",
     completion.folders,
+)
+ANY_TARGET = SharedOption(
+    "--target", "TARGET", "The vLLM to read. Default: the one on PATH.", completion.paths
 )
 RECEIPTS = SharedOption(
     "--receipts", "DIR", "Leave a receipt of each run in DIR, for `audit`.", completion.folders
@@ -138,6 +140,7 @@ SELECTION_OPTIONS = (
         f"How long to wait for another run on the same target. Default: {LOCK_TIMEOUT:g}.",
     ),
 )
+SELECTION_FLAGS = [option.flag for option in SELECTION_OPTIONS]
 USUAL_OPTIONS = (*CATALOG_OPTIONS, *SELECTION_OPTIONS, JSON)
 
 KINDS_OF_TARGET = """\b

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import click
 
+from vllm_patchkit.cli.help import Subcommand
 from vllm_patchkit.runtime.errors import Problem, UsageError
 
 _KEY = "vllm_patchkit.trailing_words"
 
 
-class CommandWithProgram(click.Command):
+class CommandWithProgram(Subcommand):
     """A subcommand that takes a program to run after `--`. A stray argument is never run."""
 
     usage_piece = "[-- CMD...]"

@@ -30,7 +30,7 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import Request, error_report
-from vllm_patchkit.operations.sources import open_request
+from vllm_patchkit.operations.sources import only_source, open_request
 from vllm_patchkit.planner.applied import Replay
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.errors import (
@@ -81,6 +81,8 @@ def new_patch(
         symptoms = [symptoms]
     description = Description(summary, why, removal, upstream, symptoms)
     with _suggesting_package(packages), error_report(Report()):
+        if base:
+            base = only_source(os.fspath(base), options).target
         source = source_from(
             from_diff=from_diff,
             from_pr=from_pr,

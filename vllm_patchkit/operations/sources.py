@@ -186,6 +186,13 @@ def open_request(
     name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str] = ()
 ) -> Iterator[tuple[Request, Tree]]:
     """Like `open_source`, for a command that works on one vLLM."""
+    source = only_source(name, options)
+    with open_source(source, catalog, options, progress, servers=servers) as request:
+        yield request, request.target.tree
+
+
+def only_source(name: str, options: Options) -> TargetSource:
+    """The one vLLM that a TARGET stands for. Raises UsageError for a recipe that has several."""
     source, *others = [each for each in sources_of(name) if not each.may_lack_vllm]
     if any(other.target != source.target for other in others):
         remedy = "pick an override with RECIPE:OVERRIDE, or name the image itself"
@@ -196,8 +203,7 @@ def open_request(
         message = "this recipe runs its image on several architectures"
         remedy = "pick an override with RECIPE:OVERRIDE, or give --arch"
         raise UsageError(Problem(message, remedy, file=name))
-    with open_source(source, catalog, options, progress, servers=servers) as request:
-        yield request, request.target.tree
+    return source
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import with_required
-from vllm_patchkit.planner.without import files_of
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import File, hash_file
 from vllm_patchkit.runtime.record import Record
@@ -72,7 +71,7 @@ class Replay:
         candidates = [
             patch.id
             for patch in self.catalog.patches.values()
-            if not set(files_of([patch.for_build(self.identity)])).isdisjoint(paths)
+            if not set(patch.for_build(self.identity).files).isdisjoint(paths)
             and not downloads_of(patch)
         ]
         while True:
@@ -124,8 +123,8 @@ def with_saved_edits(replay: Replay, selected_ids: Iterable[str]) -> Baseline:
 
     # Their other files are taken too, or `revert` would leave a half of each patch behind.
     ids = {name for names in saved.values() for name in names}
-    others = set(files_of(patch for patch in patches if patch.id in ids)) - baseline.entries.keys()
-    originals = _recovered_originals(baseline, patches, others)
+    others = {path for patch in patches if patch.id in ids for path in patch.files}
+    originals = _recovered_originals(baseline, patches, others - baseline.entries.keys())
     saved |= _paths_given(replay, Layered(baseline, originals), patches, originals)
     return baseline.adopting(saved, originals)
 

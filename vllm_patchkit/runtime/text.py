@@ -103,6 +103,8 @@ def summary(report: ReportJson, *, written: bool) -> str:
     """The last line of a run that did not fail."""
     if report.get("lock_problems") or any(patch["problems"] for patch in report["patches"]):
         return "vllm-patchkit: apply would stop at the conflicts above"
+    if not written and any(patch["state"] == "unknown" for patch in report["patches"]):
+        return "vllm-patchkit: this target cannot show all that apply would do"
     files = counted(len(report["changed"]), "file")
     if "differs_from_record" in report:  # only `revert` has this key
         line = f"vllm-patchkit: {files} restored"

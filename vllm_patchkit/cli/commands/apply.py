@@ -23,7 +23,12 @@ from vllm_patchkit.runtime.hook.deployment import deployment_from
 from vllm_patchkit.runtime.locate import own_vllm
 
 
-@click.command("apply", cls=CommandWithProgram)
+@click.command(
+    "apply",
+    cls=CommandWithProgram,
+    examples=["apply -- vllm serve MODEL", "apply --catalog catalog --patch my-fix"],
+    rare=(),
+)
 @shared_options(
     TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM, leaves_receipts=True
 )
@@ -32,6 +37,8 @@ def command(choices: Choices) -> None:
 
     Patches from an earlier run that are no longer selected are taken out. With CMD, the vLLM that
     CMD would load is patched, and on success CMD runs in place of this process.
+
+    Each option has a variable, such as PATCHKIT_PROFILE for --profile, in every command.
     """
     program = trailing_words()
     with receipt_on_failure(choices.text("receipts")):

@@ -8,7 +8,11 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import JSON, shared_options
+from vllm_patchkit.cli.help import Subcommand
+from vllm_patchkit.cli.options import (
+    JSON,
+    shared_options,
+)
 from vllm_patchkit.cli.tables import table_lines
 from vllm_patchkit.operations.audit import Audit, Receipt, audit
 from vllm_patchkit.runtime.choices import Choices
@@ -16,7 +20,7 @@ from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import counted, one_line, problem_lines, styled
 
 
-@click.command("audit")
+@click.command("audit", cls=Subcommand, examples=["audit logs --wait 3600"])
 @click.argument("folder", metavar="DIR", shell_complete=completion.folders)
 @click.option(
     "--expect",

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import output
+from vllm_patchkit.cli.help import Subcommand
 from vllm_patchkit.cli.options import (
     ALLOW_NO_VLLM,
     GUARD,
@@ -28,7 +29,12 @@ from vllm_patchkit.runtime.console import warn
 from vllm_patchkit.runtime.text import escape_controls, report_lines
 
 
-@click.command("bundle", epilog=KINDS_OF_TARGET)
+@click.command(
+    "bundle",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["bundle -o setup.sh --catalog catalog --for docker://IMAGE --arch aarch64"],
+)
 @click.option("-o", "--output", "file", required=True, metavar="FILE", help="The script to write.")
 @click.option(
     "--for",

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 
 import click
 
-from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import KINDS_OF_TARGET, TARGET, USUAL_OPTIONS, shared_options
+from vllm_patchkit.cli import output
+from vllm_patchkit.cli.help import Subcommand
+from vllm_patchkit.cli.options import (
+    ANY_TARGET,
+    KINDS_OF_TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.operations.diff import diff
@@ -17,14 +22,14 @@ from vllm_patchkit.runtime.console import log
 from vllm_patchkit.runtime.text import report_lines, summary
 
 
-@click.command("diff", epilog=KINDS_OF_TARGET)
+@click.command(
+    "diff",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["diff --target pypi:0.24.0", "diff --catalog catalog --patch my-fix"],
+)
 @shared_options(
-    replace(
-        TARGET,
-        metavar="TARGET",
-        help="The vLLM to plan for. Default: the one on PATH.",
-        complete=completion.paths,
-    ),
+    ANY_TARGET,
     *USUAL_OPTIONS,
 )
 def command(choices: Choices) -> None:

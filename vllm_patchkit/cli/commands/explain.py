@@ -8,7 +8,13 @@ from collections.abc import Iterator
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import TARGET, USUAL_OPTIONS, shared_options
+from vllm_patchkit.cli.help import RARE_FLAGS, Subcommand
+from vllm_patchkit.cli.options import (
+    ANY_TARGET,
+    SELECTION_FLAGS,
+    USUAL_OPTIONS,
+    shared_options,
+)
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.operations.explain import Cause, Explanation, explain
 from vllm_patchkit.operations.explain.searching import QUOTE_MARK
@@ -17,10 +23,15 @@ from vllm_patchkit.runtime.console import log
 from vllm_patchkit.runtime.text import counted, escape_controls, one_line, problem_lines, styled
 
 
-@click.command("explain")
+@click.command(
+    "explain",
+    cls=Subcommand,
+    examples=["explain logs --catalog catalog"],
+    rare=[*RARE_FLAGS, *SELECTION_FLAGS],
+)
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True, shell_complete=completion.paths)
 @shared_options(
-    TARGET,
+    ANY_TARGET,
     *USUAL_OPTIONS,
     without=["--ignore-fixed", "--allow-unmatched", "--no-link-check", "--lock-timeout"],
 )

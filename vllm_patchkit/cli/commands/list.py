@@ -7,7 +7,12 @@ from collections.abc import Iterator
 import click
 
 from vllm_patchkit.cli import output
-from vllm_patchkit.cli.options import CATALOG_OPTIONS, JSON, shared_options
+from vllm_patchkit.cli.help import Subcommand
+from vllm_patchkit.cli.options import (
+    CATALOG_OPTIONS,
+    JSON,
+    shared_options,
+)
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.model.patches import Manifest
 from vllm_patchkit.operations.list import Listing, list_catalog
@@ -15,7 +20,7 @@ from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.text import escape_controls, one_line, styled
 
 
-@click.command("list")
+@click.command("list", cls=Subcommand, examples=["list --catalog catalog"], rare=())
 @shared_options(*CATALOG_OPTIONS, JSON)
 def command(choices: Choices) -> None:
     """List the catalog's patches and manifests."""

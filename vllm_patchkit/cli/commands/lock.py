@@ -7,7 +7,12 @@ from collections.abc import Iterator
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import KINDS_OF_TARGET, USUAL_OPTIONS, shared_options
+from vllm_patchkit.cli.help import Subcommand
+from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.operations.lock import Lock, check_lock, lock
@@ -16,7 +21,12 @@ from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import counted, escape_controls, problem_lines, report_lines
 
 
-@click.command("lock", epilog=KINDS_OF_TARGET)
+@click.command(
+    "lock",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["lock docker://IMAGE --catalog catalog", "lock --check --catalog catalog"],
+)
 @click.argument("targets", metavar="[TARGET]...", nargs=-1, shell_complete=completion.paths)
 @click.option(
     "--check",

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import click
 
 from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.help import RARE_FLAGS, Subcommand
 from vllm_patchkit.cli.options import (
+    ANY_TARGET,
     KINDS_OF_TARGET,
-    TARGET,
+    SELECTION_FLAGS,
     USUAL_OPTIONS,
     WORK_OPTION,
     shared_options,
@@ -21,7 +22,17 @@ from vllm_patchkit.operations.new import new_patch
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command("new", epilog=KINDS_OF_TARGET)
+@click.command(
+    "new",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=[
+        "new my-fix --from-edits --catalog catalog",
+        "new my-fix --from-edits --amend --catalog catalog",
+        "new my-fix --from-pr 47589 --target pypi:0.24.0 --catalog catalog",
+    ],
+    rare=[*RARE_FLAGS, *SELECTION_FLAGS],
+)
 @click.argument("patch_id", metavar="ID")
 @click.option(
     "--from-diff", metavar="FILE", help="A unified or git diff, or a folder of them; - reads stdin."
@@ -29,7 +40,7 @@ from vllm_patchkit.runtime.choices import Choices
 @click.option(
     "--from-pr",
     metavar="N",
-    help="The number of a vLLM pull request, or the link to any pull request.",
+    help="The number of a vLLM pull request, or the link to any pull request or commit.",
 )
 @click.option(
     "--from-edits",
@@ -95,12 +106,7 @@ from vllm_patchkit.runtime.choices import Choices
     help="List the patch in this manifest.",
 )
 @shared_options(
-    replace(
-        TARGET,
-        metavar="TARGET",
-        help="The vLLM to write the patch for. Default: the one on PATH.",
-        complete=completion.paths,
-    ),
+    ANY_TARGET,
     *USUAL_OPTIONS,
     without=[
         "--manifest",

@@ -5,14 +5,24 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import completion, output
-from vllm_patchkit.cli.options import KINDS_OF_TARGET, USUAL_OPTIONS, shared_options
+from vllm_patchkit.cli.help import Subcommand
+from vllm_patchkit.cli.options import (
+    KINDS_OF_TARGET,
+    USUAL_OPTIONS,
+    shared_options,
+)
 from vllm_patchkit.cli.progress import show_progress
 from vllm_patchkit.model.options import options_from
 from vllm_patchkit.operations.pin import pin
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command("pin", epilog=KINDS_OF_TARGET)
+@click.command(
+    "pin",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["pin docker://IMAGE --name next --like release-0.24 --catalog catalog"],
+)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @click.option(
     "--like",

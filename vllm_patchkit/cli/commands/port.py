@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.help import RARE_FLAGS, Subcommand
 from vllm_patchkit.cli.options import (
     CATALOG_OPTIONS,
     KINDS_OF_TARGET,
@@ -31,7 +32,13 @@ _OUTCOME_STYLES = {
 }
 
 
-@click.command("port", epilog=KINDS_OF_TARGET)
+@click.command(
+    "port",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["port --from pypi:0.24.0 --to pypi:0.25.0 --catalog catalog", "port --continue"],
+    rare=[*RARE_FLAGS, "--image", "--profile", "--with", "--without", "--patch"],
+)
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=completion.patch_ids)
 @click.option("--from", "source", metavar="TARGET", help="The build that the patches are for.")
 @click.option("--to", "target", metavar="TARGET", help="The build to carry them to.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.help import Subcommand
 from vllm_patchkit.cli.options import (
     KINDS_OF_TARGET,
     SETUP_SCRIPT_OPTION,
@@ -17,7 +18,12 @@ from vllm_patchkit.operations.report import disclose
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command("report", epilog=KINDS_OF_TARGET)
+@click.command(
+    "report",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["report pypi:0.24.0 --catalog catalog"],
+)
 @click.argument("target_name", metavar="TARGET", shell_complete=completion.paths)
 @SETUP_SCRIPT_OPTION
 @click.option(

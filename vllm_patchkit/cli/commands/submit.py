@@ -22,7 +22,9 @@ from vllm_patchkit.runtime.console import log, warn
 from vllm_patchkit.runtime.text import escape_controls, report_lines
 
 
-@click.command("submit", cls=CommandWithSrtctlOptions)
+@click.command(
+    "submit", cls=CommandWithSrtctlOptions, examples=["submit -f recipe.yaml --catalog catalog"]
+)
 @click.option(
     "-f",
     "--file",

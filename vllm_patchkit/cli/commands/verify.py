@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from vllm_patchkit.cli import completion, output
+from vllm_patchkit.cli.help import Subcommand
 from vllm_patchkit.cli.matrix import matrix_markdown, overview_lines
 from vllm_patchkit.cli.options import (
     KINDS_OF_TARGET,
@@ -18,7 +19,12 @@ from vllm_patchkit.operations.verify import verify
 from vllm_patchkit.runtime.choices import Choices
 
 
-@click.command("verify", epilog=KINDS_OF_TARGET)
+@click.command(
+    "verify",
+    cls=Subcommand,
+    epilog=KINDS_OF_TARGET,
+    examples=["verify pypi:0.24.0 docker://IMAGE --catalog catalog"],
+)
 @click.argument(
     "targets", metavar="TARGET...", nargs=-1, required=True, shell_complete=completion.paths
 )

@@ -139,16 +139,26 @@ def _commands(patch_id: str, options: Options) -> TrialCommands:
 
     They repeat those options, because `apply` takes out any patch that is not selected.
     """
-    common = _flag_each("--target", [options.target]) + _flag_each("--catalog", options.catalogs)
+    target = _flag_each("--target", [options.target])
+    common = _flag_each("--catalog", options.catalogs)
     if not options.builtin_catalog:
         common.append("--no-builtin-catalog")
     without_manifest = _flag_each("--patch", [*options.patches, *options.with_patches, patch_id])
     selection = without_manifest if options.patches else _manifest_selection(patch_id, options)
+    apply = ["vllm-patchkit", "apply"]
+    if options.target and _may_be_folder(os.fspath(options.target)):
+        apply += target  # Any other kind cannot be written, so `apply` is run in its container.
     return TrialCommands(
-        status=shlex.join(["vllm-patchkit", "status", *common, *selection]),
-        apply=shlex.join(["vllm-patchkit", "apply", *common, *selection]),
-        apply_without_manifest=shlex.join(["vllm-patchkit", "apply", *common, *without_manifest]),
+        status=shlex.join(["vllm-patchkit", "status", *target, *common, *selection]),
+        apply=shlex.join([*apply, *common, *selection]),
+        apply_without_manifest=shlex.join([*apply, *common, *without_manifest]),
     )
+
+
+def _may_be_folder(target: str) -> bool:
+    """Whether the target is a folder, here or in a container, and no file or name with a colon."""
+    path = os.path.expanduser(target)
+    return os.path.isdir(path) or not (os.path.isfile(path) or ":" in path)
 
 
 def _manifest_selection(patch_id: str, options: Options) -> list[str]:
