@@ -218,6 +218,11 @@ def test_a_work_folder_of_format_1_keeps_the_comment_of_new(tmp_path):
     assert "tests/test_a.py" in (tmp_path / "catalog/patches/fix/patch.toml").read_text()
 
 
+def test_a_work_folder_of_format_1_keeps_the_symptoms_of_new(tmp_path):
+    continue_port(mended_work_from("work-1-new-symptoms.json", tmp_path))
+    assert 'symptoms = ["too small"]' in (tmp_path / "catalog/patches/fix/patch.toml").read_text()
+
+
 def test_a_catalog_of_format_1_for_another_server_gives_the_same_bytes(tmp_path):
     site = Site(tmp_path / "sglang")
     site.install({"sglang/__init__.py": "", "sglang/s.py": "x = 1\n"}, "0.5.9", project="sglang")
