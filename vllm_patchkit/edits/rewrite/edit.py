@@ -69,7 +69,12 @@ class Rewrite(RewriteRule, TextEdit):
         if results and not self.repeats and self._result_has_a_name():
             raise ConflictError(repeats.result_and_match(self.file, file.data, results))
         context.check_base(self.file, self.base_sha256)
-        return Effect(self.files, {self.file: file.with_data(data)})
+        warnings = tuple(
+            f"{self.file}:{line}: `find` is read as an assignment, so the argument or parameter "
+            "in this line is not edited; if you mean that, write out its call or narrow `inside`"
+            for line in rewriter.unedited_entries(self, file.data)
+        )
+        return Effect(self.files, {self.file: file.with_data(data)}, warnings=warnings)
 
     def is_present(self, file: File, context: EditContext) -> bool | None:
         """True if its result is in the file, False if it applies, and None if neither."""

@@ -21,8 +21,10 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.source import Source
+from vllm_patchkit.edits.rewrite import entries
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
+from vllm_patchkit.edits.rewrite.actions.replace_entry import ReplaceEntry
 from vllm_patchkit.edits.rewrite.matching import Match, Matcher, search
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
 from vllm_patchkit.edits.rewrite.rule import Action
@@ -57,6 +59,14 @@ def doubt_about(action: BaseAction) -> Doubt | None:
     scopes = scope.lookup(action.source, edit.inside)
     if edit.repeats and not _repeats_its_code(action, scopes):
         return Doubt(results[0].line, "may have been there all along, as the edit has `repeats`")
+    if isinstance(action, ReplaceEntry):
+        return _doubt_about_entry(action, scopes)
+    if ReplaceEntry.can_make(edit, ()):
+        for entry in entries.search_entries(edit.find or "", scopes):
+            if entry.nodes[0] not in nodes.descendants(chain(*(each.nodes for each in results))):
+                return Doubt(
+                    results[0].line, f"is an assignment, and `find` may mean line {entry.line}"
+                )
     others = _other_nodes(action, scopes)
     for result in results:
         if renamed := _renamed_sibling(action, result, others):
@@ -83,6 +93,55 @@ def _doubt_about_replacement(
     if reason := _why_it_is_not_distinctive(find, code, results[0], others):
         return Doubt(results[0].line, reason)
     return None
+
+
+def _doubt_about_entry(action: ReplaceEntry, scopes: Sequence[ast.AST]) -> Doubt | None:
+    """Why a keyword argument or a parameter, which names no call or function, proves nothing."""
+    line = action.results[0].line
+    old = entries.entry_in(action.find.text)
+    assert old
+    results = {result.nodes[0] for result in action.results}
+    for moved in entries.search_entries(action.find.text, [action.source.tree]):
+        if moved.nodes[0] not in results:
+            return Doubt(line, f"may be other code, since `find` matches line {moved.line}")
+
+    holders = [node for node in _walk(scopes) if isinstance(node, ast.Call | nodes.Function)]
+    own = [node for node in holders if results & set(_entry_nodes(node))]
+    callees = {_dotted(node.func) for node in own if isinstance(node, ast.Call)}
+    functions = {_function_around(node, action.source) for node in own}
+    for node in holders:
+        if node in own:
+            continue
+        is_sibling = isinstance(node, ast.Call) and _dotted(node.func) in callees
+        if is_sibling or _function_around(node, action.source) not in functions:
+            return Doubt(line, f"does not say whose it is, and `find` may mean line {node.lineno}")
+
+    is_keyword = isinstance(action.results[0].nodes[0], ast.keyword)
+    in_results = nodes.descendants(results)
+    for other in _walk(scopes):
+        if other in in_results or not isinstance(other, ast.keyword | ast.arg | ast.expr):
+            continue
+        # A function that hands its parameter on, as `timeout=timeout`, is no reason for doubt.
+        is_handed_on = isinstance(other, ast.keyword) and _dotted(other.value) == old.name
+        if getattr(other, "arg", None) == old.name and (is_keyword or not is_handed_on):
+            return Doubt(line, f"keeps `{old.name}`, but line {other.lineno} has that too")
+        if is_keyword and nodes.same(other, old.value):
+            return Doubt(line, f"may be other code, since the old value is at line {other.lineno}")
+    return None
+
+
+def _entry_nodes(holder: ast.Call | nodes.Function) -> Sequence[ast.AST | None]:
+    """The nodes of a call's keyword arguments, or of a function's parameters."""
+    if isinstance(holder, ast.Call):
+        return holder.keywords
+    return [parameter.key for parameter in nodes.parameters(holder.args)]
+
+
+def _function_around(node: ast.AST, source: Source) -> ast.AST:
+    """The innermost function that is or holds the node, or else the module."""
+    while node is not source.tree and not isinstance(node, nodes.Function):
+        node = source.parents[node]
+    return node
 
 
 def _repeats_its_code(action: BaseAction, scopes: Sequence[ast.AST]) -> bool:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.abridging import STUB_NAME, Piece, abridged, pieces_of
 from vllm_patchkit.edits.rewrite.actions import action_for
+from vllm_patchkit.edits.rewrite.entries import entry_in
 from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
 from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 
@@ -26,6 +27,9 @@ def narrowed(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]) 
     if STUB_NAME in named or STUB_NAME in inside:
         return data
     names_of_matches = [_names_of_a_match(parse_pattern(code)) for code in searched]
+    entry = entry_in(edit.find or "")
+    if entry and entry.annotation:  # Any field of that name decides how `find` is read.
+        names_of_matches.append([entry.name.encode()])
 
     def is_needed(piece: Piece) -> bool:
         leads_to_the_scope = piece.path == inside[: len(piece.path)]

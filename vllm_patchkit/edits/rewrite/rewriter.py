@@ -10,9 +10,10 @@ from vllm_patchkit.edits.python import scope
 from vllm_patchkit.edits.python.compiling import compile_error
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load, split_lines
-from vllm_patchkit.edits.rewrite import evidence, expected, state
+from vllm_patchkit.edits.rewrite import entries, evidence, expected, state
 from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
+from vllm_patchkit.edits.rewrite.actions.replace_entry import ReplaceEntry
 from vllm_patchkit.edits.rewrite.matching import search
 from vllm_patchkit.edits.rewrite.narrowing import narrowed, narrowed_for_proof
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
@@ -93,7 +94,26 @@ def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:
 def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:
     """Whether the pattern matches. A missing scope holds nothing."""
     with _as_conflict(file):
-        return bool(search(parse_pattern(find), scope.lookup(load(data), inside)))
+        scopes = scope.lookup(load(data), inside)
+        if search(parse_pattern(find), scopes):
+            return True
+        entry = entries.entry_in(find)
+        if entry is None or not entries.may_mean_entry(find, scopes):
+            return False
+        # A probe for a new field must not take any method's parameter for it.
+        found = entries.search_entries(find, scopes)
+        return any(entry.annotation is None or match.clause in scopes for match in found)
+
+
+def unedited_entries(edit: RewriteRule, data: bytes) -> list[int]:
+    """The lines of the arguments and parameters that `find` matches besides an assignment."""
+    if not ReplaceEntry.can_make(edit, ()):
+        return []
+    action = state.surveyed(edit, load(narrowed(edit, data, ())), ())
+    if isinstance(action, ReplaceEntry):
+        return []
+    found = entries.search_entries(edit.find or "", scope.lookup(action.source, edit.inside))
+    return state.lines_of(action.source, found)
 
 
 @contextmanager

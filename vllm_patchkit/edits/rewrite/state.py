@@ -11,6 +11,8 @@ from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.refusal import RefusalError, quote
 from vllm_patchkit.edits.python.source import Source
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
+from vllm_patchkit.edits.rewrite.actions.replace_entry import ReplaceEntry
+from vllm_patchkit.edits.rewrite.entries import search_entries
 from vllm_patchkit.edits.rewrite.matching import Match
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import RewriteRule
@@ -27,6 +29,13 @@ def surveyed(edit: RewriteRule, source: Source, neighbours: Sequence[RewriteRule
         if action.has_find and not scope.lookup(source, edit.inside):
             _refuse_if_moved(action, f"`inside` names `{edit.inside}`, which is not defined")
         raise
+    if action.anchors or action.results:
+        return action
+    if ReplaceEntry.can_make(edit, scope.lookup(source, edit.inside)):
+        as_entry = ReplaceEntry(edit, source, neighbours)
+        as_entry.survey()
+        if as_entry.anchors or as_entry.results:
+            return as_entry
     return action
 
 
@@ -42,6 +51,7 @@ def is_present(action: BaseAction) -> bool:
     _refuse_if_moved(action, _not_found(action.rewrite))
     if action.results:
         raise _look_alikes(action)
+    _refuse_if_entry(action.rewrite, action.source)
     raise _absent(action.rewrite, action.source)
 
 
@@ -129,6 +139,21 @@ def _refuse_if_moved(action: BaseAction, message: str) -> None:
         advice = "remove `inside`"
     message += f", but `find` matches {_places(lines)} {place}"
     remedy = f"if the code has moved there, {advice}; otherwise {_UPDATE_FIND}"
+    raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
+
+
+def _refuse_if_entry(edit: RewriteRule, source: Source) -> None:
+    """Refuses, saying what to write, if `find` is an entry that this edit cannot take as one."""
+    found = search_entries(edit.find or "", scope.lookup(source, edit.inside))
+    if not found:
+        return
+    lines = lines_of(source, found)
+    message = f"{_not_found(edit)} as a statement, but {_places(lines)} as an argument or parameter"
+    remedy = (
+        "if you mean that, spell both as `name=value` or `name: type = value`, use `replace`, keep "
+        "the name, and name the function in `inside`; or write out the call, as in "
+        f"`f($$$, name=value, $$$)`; otherwise {_UPDATE_FIND}"
+    )
     raise RefusalError(message, remedy, lines[0], source.excerpt(lines))
 
 

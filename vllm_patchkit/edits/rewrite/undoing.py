@@ -16,7 +16,7 @@ from vllm_patchkit.edits.python.tokens import comments_in
 from vllm_patchkit.edits.rewrite import state
 from vllm_patchkit.edits.rewrite.actions.replace import Replace
 from vllm_patchkit.edits.rewrite.matching import Match
-from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
+from vllm_patchkit.edits.rewrite.rule import RewriteRule
 from vllm_patchkit.edits.rewrite.splices import spliced
 from vllm_patchkit.edits.rewrite.validation import validate
 from vllm_patchkit.runtime.errors import UsageError
@@ -31,24 +31,24 @@ def earlier_versions(
         action = state.surveyed(edit, source, neighbours)
         if action.anchors:
             return
-        if edit.action is Action.REPLACE:
-            yield from _with_old_code(edit, source)
+        if isinstance(action, Replace):
+            yield from _with_old_code(edit, source, type(action))
             for unmarked in _without_markers(source, action.results):
-                yield from _with_old_code(edit, load(unmarked))
+                yield from _with_old_code(edit, load(unmarked), type(action))
             return
         for chosen in combinations(action.added, edit.count):
             for cuts in zip(*(_cuts(source, added) for added in chosen), strict=False):
                 yield _without(source, cuts)
 
 
-def _with_old_code(edit: RewriteRule, source: Source) -> Iterator[bytes]:
+def _with_old_code(edit: RewriteRule, source: Source, kind: type[Replace]) -> Iterator[bytes]:
     """The file with `find` in place of each choice of `count` matches of the new code."""
     # Imported late, so that a run with no edit to make does not load libcst.
     from vllm_patchkit.edits.rewrite.cst.draft import splices_of
 
     reverse = replace(edit, find=edit.code, code=edit.find or "")
     validate(reverse)
-    action = Replace(reverse, source, ())
+    action = kind(reverse, source, ())
     matches = action.matches_of(action.find, scope.lookup(source, edit.inside))
     for chosen in combinations(matches, edit.count):
         action.anchors = list(chosen)

@@ -137,7 +137,7 @@ class Replace(BaseAction):
             old, new, matched = find.statements, code.statements, anchor.nodes
         else:
             old, new, matched = find.expression, code.expression, anchor.nodes[0]
-        found = _smallest_differences(anchor.clause, old, new, matched, anchor.captures)
+        found = smallest_differences(anchor.clause, old, new, matched, anchor.captures)
         if found is None:
             return None
         # The patch may itself break its lines anew, outside the expressions that differ.
@@ -219,7 +219,7 @@ def _line_ends(node: ast.expr) -> int:
     return (node.end_lineno or node.lineno) - node.lineno
 
 
-def _smallest_differences(
+def smallest_differences(
     clause: ast.AST, old: Any, new: Any, found: Any, captures: Captures
 ) -> list[_Difference] | None:
     """The smallest expressions that differ between `old` and `new`; None if more than those do."""
@@ -244,7 +244,7 @@ def _differences_within(
         return None
     differences = []
     for was, now, seen in parts:
-        inner = _smallest_differences(clause, was, now, seen, captures)
+        inner = smallest_differences(clause, was, now, seen, captures)
         if inner is None:
             return None
         differences += inner

@@ -46,7 +46,7 @@ class CaptureReader:
     def _clauses(self) -> dict[ast.AST, Any]:
         """For each node of the match, the clause whose header has it."""
         if isinstance(self._match.nodes[0], ast.expr):
-            return dict.fromkeys(ast.walk(self._match.nodes[0]), self._match.clause)
+            return dict.fromkeys(nodes.descendants(self._match.nodes), self._match.clause)
         clauses = [clause for root in self._match.nodes for clause in nodes.all_clauses(root)]
         return {node: clause for clause in clauses for node in nodes.header_nodes(clause)}
 
