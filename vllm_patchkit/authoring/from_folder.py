@@ -79,7 +79,7 @@ def folder_of(source: ChangeSource, prefix: str) -> DiffFolder | None:
 def _read_series(series: Path, strip: int | None) -> list[tuple[Path, int | None]]:
     """The diffs that a quilt series file names, each with its -pN, or else with `strip`."""
     try:
-        text = os.fsdecode(read_bytes(series, _LARGEST_SERIES))
+        text = read_bytes(series, _LARGEST_SERIES).decode("utf-8-sig")
     except ValueError as error:
         raise UsageError(Problem(str(error), "correct or remove it", file=str(series))) from None
     files = []

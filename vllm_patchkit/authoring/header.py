@@ -127,7 +127,7 @@ def _message_in(text: str) -> str:
     text = _SUBJECT.sub(_subject_as_paragraph, _GIT_LINE.sub("", text))
     lines = []
     for line in text.split("\n"):
-        if not _BOILERPLATE.match(line):
+        if not _BOILERPLATE.match(line) and not line.startswith("```"):
             lines.append(re.sub(r"^#+( |$)", "", line).rstrip())
     return textwrap.dedent("\n".join(lines))
 

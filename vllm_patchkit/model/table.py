@@ -34,11 +34,12 @@ class Table:
         """The file's top table, or None if it cannot be understood at all."""
         table = cls({}, path, problems)
         try:
-            table.values = tomllib.loads(read_bytes(path, LARGEST_TOML).decode("utf-8-sig"))
+            text = read_bytes(path, LARGEST_TOML).decode("utf-8-sig")
+            table.values = tomllib.loads(text)
         except UnicodeDecodeError as error:
             table.fail(f"is not UTF-8 text ({error.reason})", "save the file as UTF-8")
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            table.fail(f"is not valid TOML: {error}", "correct the syntax")
+            table.fail(*_syntax_problem(error, text))
         except ValueError as error:
             table.fail(str(error), "correct the file, or take it out of the catalog")
         else:
@@ -204,6 +205,18 @@ class Table:
         if type(value) is not int or value != FORMAT:
             self.fail(f"format = {value!r} is not a known format", f"write format = {FORMAT}")
         return True
+
+
+def _syntax_problem(error: Exception, text: str) -> tuple[str, str]:
+    """The message and the remedy for text that is not TOML."""
+    from vllm_patchkit.model.characters import stray_character  # late, for a quick `apply`
+
+    if place := re.search(r"at line (\d+)", str(error)):
+        number = int(place[1])
+        if stray := stray_character(text.split("\n")[number - 1]):
+            what, remedy = stray
+            return f"is not valid TOML: {error}; line {number} {what}", remedy
+    return f"is not valid TOML: {error}", "correct the syntax"
 
 
 def _nested_header(parent: str, key: str) -> str:

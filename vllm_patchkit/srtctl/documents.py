@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from vllm_patchkit.model.characters import stray_character
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 
@@ -20,14 +21,10 @@ _NODE_SIZE = 2  # the least that a value takes beside its text, as in `[]` or `,
 def load_yaml(path: Path) -> Document:
     """The mapping that a YAML file holds. An empty file gives an empty mapping."""
     try:
-        document = parse_yaml(read_bytes(path, _LARGEST_YAML), path)
+        text = read_bytes(path, _LARGEST_YAML)
+        document = parse_yaml(text, path)
     except (yaml.YAMLError, RecursionError) as error:
-        # Not the error's own text, which quotes a line that may hold a token.
-        line = None
-        if mark := getattr(error, "problem_mark", None):
-            line = mark.line + 1
-        problem = Problem("is not valid YAML", "correct the syntax", file=str(path), line=line)
-        raise UsageError(problem) from None
+        raise UsageError(_syntax_problem(error, text, path)) from None
     except ValueError as error:
         raise invalid(path, str(error), "correct the path or the file") from None
     if document is None:
@@ -40,7 +37,33 @@ def load_yaml(path: Path) -> Document:
 def parse_yaml(text: str | bytes, path: Path) -> Any:
     """The value of a YAML text from `path`. Raises PyYAML's errors too."""
     _refuse_growth(yaml.parse(text, yaml.SafeLoader), path)
+    _refuse_false_spaces(yaml.parse(text, yaml.SafeLoader), path)
     return yaml.safe_load(text)
+
+
+def _syntax_problem(error: Exception, text: bytes, path: Path) -> Problem:
+    """What is wrong, but not in the error's own text, which quotes a line that may hold a token."""
+    problem = Problem("is not valid YAML", "correct the syntax", file=str(path))
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return problem
+    line = "".join(text.decode("utf-8-sig", "replace").splitlines()[mark.line : mark.line + 1])
+    what, remedy = stray_character(line) or (f"goes wrong in column {mark.column + 1}", None)
+    if line[mark.column : mark.column + 1] == "\t":
+        what, remedy = f"has a tab in column {mark.column + 1}", "use spaces: YAML takes no tabs"
+    message = f"is not valid YAML: this line {what}"
+    return problem.changed(message=message, remedy=remedy or problem.remedy, line=mark.line + 1)
+
+
+def _refuse_false_spaces(events: Iterable[Any], path: Path) -> None:
+    """Raises UsageError for a no-break space as indent or after a colon, where it would be text."""
+    for event in events:
+        if not isinstance(event, yaml.ScalarEvent) or event.style or not event.start_mark:
+            continue
+        if event.value.startswith("\xa0") or ":\xa0" in event.value:
+            message = "has U+00A0 (no-break space) where YAML needs a plain space"
+            line = event.start_mark.line + 1
+            raise UsageError(Problem(message, "type a plain one", file=str(path), line=line))
 
 
 def _refuse_growth(events: Iterable[Any], path: Path) -> None:

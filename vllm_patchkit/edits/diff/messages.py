@@ -120,6 +120,15 @@ def _quote(key: bytes) -> str:
 
 
 def _printable(line: bytes) -> str:
-    """A line for a terminal: shortened, and with `?` for each control character."""
+    """A line for a terminal: shortened, and with `?` for each control character.
+
+    Any other character that cannot be seen, such as a no-break space, is shown by its number.
+    """
     text = line.rstrip(b"\r\n")[:_WIDEST_LINE_SHOWN].decode(errors="replace")
-    return "".join(char if char.isprintable() or char == "\t" else "?" for char in text)
+    return "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    if character.isprintable() or character == "\t":
+        return character
+    return "?" if character.isascii() else f"<U+{ord(character):04X}>"

@@ -16,6 +16,7 @@ from vllm_patchkit.edits.diff.values import (
     leading_context,
     trailing_context,
 )
+from vllm_patchkit.model.characters import stray_character
 
 LARGEST_DIFF = 64 << 20
 
@@ -68,7 +69,16 @@ class _Cursor:
 
 def parse(text: bytes) -> list[FileDiff]:
     """The changes in a diff, in its own order. Raises MalformedError."""
-    return [part for part in _read_parts(text) if isinstance(part, FileDiff)]
+    try:
+        return [part for part in _read_parts(text) if isinstance(part, FileDiff)]
+    except MalformedError as error:
+        lines = text.removeprefix(BOM).split(b"\n")
+        line = lines[error.line - 1] if error.line and error.line <= len(lines) else b""
+        stray = stray_character(line.decode(errors="replace"))
+        if stray is None or error.has_own_remedy or line.startswith(b"```"):
+            raise
+        what, remedy = stray
+        raise MalformedError(f"is malformed: this line {what}", error.line, remedy) from None
 
 
 def text_around_files(text: bytes) -> bytes:
@@ -116,6 +126,10 @@ def _refuse_other_files(text: bytes) -> None:
     if text.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in text[:2]:
         remedy = "save it as UTF-8; in PowerShell, use `git diff --output=FILE` in place of `>`"
         raise MalformedError("is UTF-16 text", 1, remedy)
+    if b"\r@@ -" in text and b"\n@@ -" not in text:
+        raise MalformedError(
+            "has a CR alone at the end of its lines", 1, "save it with LF line ends"
+        )
     start = text.removeprefix(BOM).lstrip()[:16]
     if not start:
         raise MalformedError("is empty", 1, "check the command that wrote it, and make it again")

@@ -31,6 +31,7 @@ class MalformedError(Exception):
         self.message = message
         self.line = line
         self.remedy = remedy
+        self.has_own_remedy = remedy != _REMAKE
 
 
 class Hunk(NamedTuple):
