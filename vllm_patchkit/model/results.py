@@ -148,6 +148,8 @@ class Report:
     @property
     def is_settled(self) -> bool:
         """Whether `apply` would succeed without changing a file."""
+        if any(patch.state is State.UNKNOWN for patch in self.patches):
+            return False
         return not (self.changed or self.conflicts)
 
     def applied(self) -> Report:

@@ -78,7 +78,7 @@ class PatchkitError(Exception):
 
 
 class ConflictError(PatchkitError):
-    """A patch cannot be applied, or a check failed. Nothing was written."""
+    """A patch cannot be applied, or a check failed."""
 
     exit_code = 1
 
