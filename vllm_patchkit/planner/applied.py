@@ -11,7 +11,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from vllm_patchkit.catalog import Catalog
-from vllm_patchkit.edits.diff.comparing import get_opcodes
+from vllm_patchkit.edits.diff.comparing import changed_ranges
 from vllm_patchkit.edits.overlay import OverlaySource, downloads_of
 from vllm_patchkit.edits.undoing import as_shipped
 from vllm_patchkit.model.builds import Identity
@@ -173,11 +173,8 @@ def _distance(old: File | None, new: File | None) -> int:
     """How many lines must be deleted and added to turn one file into the other."""
     if hash_file(old) == hash_file(new):
         return 0
-    distance = 0
-    for step in get_opcodes(_lines(old), _lines(new)):
-        if step.kind != "equal":
-            distance += step.old_stop - step.old_start + step.new_stop - step.new_start
-    return distance
+    changes = changed_ranges(_lines(old), _lines(new))
+    return sum(each.stop - each.start + each.new_stop - each.new_start for each in changes)
 
 
 def _lines(file: File | None) -> list[bytes]:
