@@ -76,6 +76,9 @@ def test_new_code_never_merges_with_a_keyword(before, after):
     [
         ("f($$$)", "q and $$$", "f(a, *b, k=1)"),
         ("t[$X]", "def $X(): q", "t[1:2]"),
+        ("@$$$\ndef f(): a", "@$$$\n@z\ndef f(): a", "@x\n@y\ndef f(): a"),
+        ("global $$$", "global $$$, c", "global a, b"),
+        ("match p:\n case [$$$]: q", "match p:\n case [$$$, 3]: q", "match p:\n case [1, 2]: q"),
         ("y\n$$$\nz", "g($$$)", "y\nif a: b\nz"),
         ("from y import $$$", "g($$$)", "from y import *"),
     ],

@@ -32,15 +32,10 @@ _LIST_FIELDS: dict[type, str] = {
     cst.Del: "target",
     cst.Import: "names",
     cst.ImportFrom: "names",
-    cst.Global: "names",
-    cst.Nonlocal: "names",
     cst.With: "items",
-    cst.MatchList: "patterns",
-    cst.MatchTuple: "patterns",
-    cst.MatchClass: "patterns",
 }
 # The fields with the whitespace after an opening bracket, where no node stands for the bracket.
-_LEAD_FIELDS = ("whitespace_before_args", "whitespace_before_params", "whitespace_before_patterns")
+_LEAD_FIELDS = ("whitespace_before_args", "whitespace_before_params")
 # The fields in which an entry keeps the whitespace that follows it.
 _OWN_SPACE = ("whitespace_after_arg", "whitespace_after_param", "whitespace_after")
 
@@ -135,7 +130,7 @@ def is_list(node: Any) -> bool:
 
 def _bracket_fields(node: Any) -> tuple[str, str]:
     """The fields with the node's own brackets."""
-    if isinstance(node, cst.List | cst.Subscript | cst.MatchList):
+    if isinstance(node, cst.List | cst.Subscript):
         return "lbracket", "rbracket"
     if isinstance(node, cst.Set | cst.Dict):
         return "lbrace", "rbrace"
@@ -171,8 +166,6 @@ def listed(node: Any) -> list[Any]:
         return [entry for entry in positional + others if isinstance(entry, cst.CSTNode)]
     if isinstance(node, cst.ClassDef):
         return [*node.bases, *node.keywords]
-    if isinstance(node, cst.MatchClass):
-        return [*node.patterns, *node.kwds]
     if not isinstance(node, cst.Subscript | cst.Del):
         return list(getattr(node, _LIST_FIELDS[type(node)]))
     whole = node.target if isinstance(node, cst.Del) else index_of(node)
@@ -213,7 +206,7 @@ def write(node: Any, layout: Layout) -> Any:
     changes = _with_brackets(node, layout, has_lines)
     if has_lines and not changes:
         entries = on_one_line([entry.node for entry in entries])  # it cannot have brackets
-    if isinstance(node, cst.Tuple | cst.MatchTuple) and len(entries) == 1:
+    if isinstance(node, cst.Tuple) and len(entries) == 1:
         entries = [entries[0].followed_by(entries[0].space)]  # the comma of `(a,)`
     items = [_with_comma(entry, is_last=entry is entries[-1]) for entry in entries]
     if items and _lead_field(node):
@@ -238,7 +231,7 @@ def _with_brackets(node: Any, layout: Layout, has_lines: bool) -> dict[str, Any]
     opening = pair[0].with_changes(whitespace_after=layout.lead)
     last_space = layout.entries[-1].space if layout.entries else NO_SPACE
     closing = pair[1].with_changes(whitespace_before=last_space)
-    if isinstance(node, cst.Tuple | cst.MatchTuple):  # it may have several pairs, as `((a, b))` has
+    if isinstance(node, cst.Tuple):  # it may have several pairs, as `((a, b))` has
         return {left: [*node.lpar[:-1], opening], right: [closing, *node.rpar[1:]]}
     return {left: opening, right: closing}
 
@@ -267,9 +260,6 @@ def _with_items(node: Any, items: list[Any]) -> dict[str, Any]:
     if isinstance(node, cst.ClassDef):
         count = next((n for n, item in enumerate(items) if item.keyword), len(items))
         return {"bases": items[:count], "keywords": items[count:]}
-    if isinstance(node, cst.MatchClass):
-        named = [item for item in items if isinstance(item, cst.MatchKeywordElement)]
-        return {"patterns": [item for item in items if item not in named], "kwds": named}
     if isinstance(node, cst.Del):
         return {"target": as_one(items)}
     if isinstance(node, cst.Subscript):

@@ -69,10 +69,6 @@ def _plain_entry(container: Any, star: Any, value: Any) -> Any:
             return cst.WithItem(value)
         case cst.Import() | cst.ImportFrom() if isinstance(value, cst.Name | cst.Attribute):
             return cst.ImportAlias(value)
-        case cst.Global() | cst.Nonlocal() if isinstance(value, cst.Name):
-            return cst.NameItem(value)
-        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass() if not star:
-            return cst.MatchSequenceElement(value)
     return None
 
 
@@ -96,10 +92,6 @@ def _entry_kinds(container: Any) -> tuple[type, ...]:
             return (cst.WithItem,)
         case cst.Import() | cst.ImportFrom():
             return (cst.ImportAlias,)
-        case cst.Global() | cst.Nonlocal():
-            return (cst.NameItem,)
-        case cst.MatchList() | cst.MatchTuple() | cst.MatchClass():
-            return cst.MatchSequenceElement, cst.MatchStar
     return (cst.BaseElement,)
 
 
@@ -112,13 +104,13 @@ def _parts(item: Any) -> tuple[Any, Any, Any]:
             return "*", None, item.value
         case cst.StarredDictElement():
             return "**", None, item.value
-        case cst.Element() | cst.MatchSequenceElement():
+        case cst.Element():
             return "", None, item.value
         case cst.Param(annotation=None, default=None):
             return item.star, None, item.name
         case cst.Param(annotation=None):
             return "", item.name, item.default
-        case cst.ImportAlias(asname=None) | cst.NameItem():
+        case cst.ImportAlias(asname=None):
             return "", None, item.name
         case cst.WithItem(asname=None):
             return "", None, item.item

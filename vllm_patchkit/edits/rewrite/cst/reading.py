@@ -107,18 +107,6 @@ class CaptureReader:
             lines[-1] = statements.without_comment(lines[-1])
         return lines
 
-    def wrappers(self, capture: Capture, field: str) -> list[Any]:
-        """Captured decorators, targets or conditions as written, if they are from that field."""
-        owner = capture.owner
-        if owner is None or capture.is_from_commas:
-            return []
-        libcst_field = "decorators" if capture.field == "decorator_list" else capture.field
-        if libcst_field != field:
-            return []
-        within = self._regions.of_clause(self._clauses[owner])
-        written = getattr(within.cst_node(owner), field)[capture.start : capture.stop]
-        return [self._copied(wrapper, within) for wrapper in written]
-
     def run(self, capture: Capture) -> Run | None:
         """Captured entries with their layout, if that is worth keeping."""
         owner = capture.owner

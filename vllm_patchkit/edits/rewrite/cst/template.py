@@ -29,13 +29,6 @@ from vllm_patchkit.edits.rewrite.cst.trees import NO_SPACE
 from vllm_patchkit.edits.rewrite.matching import Capture, Captures
 from vllm_patchkit.edits.rewrite.pattern import DICT_RUN, TUPLE_RUN, Pattern, run_name, single_name
 
-# The nodes that wrap each expression of a list without commas, with the field that holds it.
-_REPEATED: dict[type, str] = {
-    cst.Decorator: "decorator",
-    cst.AssignTarget: "target",
-    cst.CompIf: "test",
-}
-
 
 class Template:
     """A pattern as libcst's nodes, with the file's line end and unit of indentation."""
@@ -121,8 +114,8 @@ class Filler:
         if isinstance(node, cst.Call) and _is_called_with_a_pasted_generator(original, node):
             return brackets.with_only_argument(node, trees.bare(node.args[0].value))
         if brackets.is_list(node):
-            node = self._entries(original, node)
-        return self._repeated(node)
+            return self._entries(original, node)
+        return node
 
     def _name(self, node: cst.Name) -> Any:
         """The name itself, or the one node that fills it."""
@@ -148,8 +141,8 @@ class Filler:
         capture = self._capture_in(hole)
         if isinstance(parent, cst.Expr):
             return all(isinstance(item, ast.stmt) for item in capture.items)
-        if isinstance(parent, cst.BooleanOperation) or type(parent) in _REPEATED:
-            return self._is_spliced(hole, parent)
+        if isinstance(parent, cst.BooleanOperation):
+            return self._is_spliced(hole)
         while parent is not None:
             if brackets.is_list(parent) and not self._is_in_subscript(parent):
                 return any(self._entry_hole(item) is hole for item in brackets.listed(parent))
@@ -189,7 +182,9 @@ class Filler:
     def _tuple(self, capture: Capture, hole: Any, indent: str) -> Any:
         """A run as a tuple without parentheses."""
         if not capture.is_from_commas:
-            raise would_not_compile("a run of statements or operands stands where one value must")
+            raise would_not_compile(
+                "a run of statements, operands or decorators stands for one value"
+            )
         container = cst.Tuple([cst.Element(hole)], lpar=[], rpar=[])
         layout = Layout()
         self._paste(layout, Entry(hole), capture, container, indent, is_last=True)
@@ -246,14 +241,12 @@ class Filler:
                 block = statements.replaced(block, index, index + 1, lines, self._unit)
         return block
 
-    # Lists without commas
+    # Operands
 
-    def _is_spliced(self, hole: Any, parent: Any) -> bool:
-        """Whether the hole is a run with an operand, a decorator or the like for each item."""
+    def _is_spliced(self, hole: Any) -> bool:
+        """Whether the hole is a run with an operand for each item."""
         name = _run_hole(hole)
-        if name is None or len(self._captures[name].items) == 1:
-            return False
-        return not (isinstance(parent, cst.AssignTarget) and self._captures[name].is_from_commas)
+        return name is not None and len(self._captures[name].items) != 1
 
     def _values(self, hole: Any) -> list[Any]:
         """Each item of a run as an expression."""
@@ -271,7 +264,7 @@ class Filler:
         """An `and` or an `or`, with an operand for each item of a run."""
         operands = []
         for operand in (node.left, node.right):
-            if self._is_spliced(operand, node):
+            if self._is_spliced(operand):
                 operands += self._values(operand)
             else:
                 operands.append(operand)
@@ -283,25 +276,6 @@ class Filler:
         for operand in operands[1:]:
             whole = cst.BooleanOperation(whole, node.operator, operand)
         return trees.in_place_of(original, whole)
-
-    def _repeated(self, node: Any) -> Any:
-        """The node with the runs among its decorators, targets or conditions pasted."""
-        for field in ("decorators", "targets", "ifs"):
-            wrappers = []
-            for wrapper in getattr(node, field, ()):
-                wrappers += self._repetitions(wrapper, field)
-            if wrappers != list(getattr(node, field, ())):
-                node = node.with_changes(**{field: wrappers})
-        return node
-
-    def _repetitions(self, wrapper: Any, field: str) -> list[Any]:
-        """A decorator, a target or a condition; for the hole of a run, one for each item."""
-        inner = _REPEATED[type(wrapper)]
-        hole = getattr(wrapper, inner)
-        if not self._is_spliced(hole, wrapper):
-            return [wrapper]
-        captured = self._reader.wrappers(self._capture_in(hole), field)
-        return captured or [wrapper.with_changes(**{inner: each}) for each in self._values(hole)]
 
     # Lists with commas
 
@@ -422,12 +396,10 @@ def _name_in(item: Any) -> Any:
             return item.keyword
         case cst.StarredDictElement(value=cst.Name(name)) if name.startswith(DICT_RUN):
             return item.value
-        case cst.Param(star="", annotation=None) | cst.ImportAlias(asname=None) | cst.NameItem():
+        case cst.Param(star="", annotation=None) | cst.ImportAlias(asname=None):
             return item.name
         case cst.WithItem(asname=None):
             return item.item
-        case cst.MatchSequenceElement(value=cst.MatchAs(pattern=None) as pattern):
-            return pattern.name
     return None
 
 
