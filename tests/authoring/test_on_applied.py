@@ -125,6 +125,21 @@ def test_a_saved_edit_that_is_not_selected_is_taken_out(author):
     assert author.site.read(A) == FILES[A].replace("return 1\n", "return 2\n")
 
 
+def test_saved_edits_can_be_verified_and_bundled_before_they_are_applied(author):
+    author.edit("return 100", "return 200")
+    author.edit("5", "6", B)
+    words = ["--catalog", author.catalog, "--patch", "a"]
+    patchkit("verify", author.site, *words).exits(1).says("would lose that change")
+    author.new("b")
+    words += ["--patch", "b"]
+    patchkit("verify", author.site, *words).exits(0)
+    patchkit("status", "--target", author.site, *words).says("the guard is to be added")
+    bundle = author.folder / "hook.sh"
+    patchkit("bundle", "-o", bundle, "--for", author.site, "--target", author.base, *words).exits(0)
+    run("bash", bundle).exits(0)
+    assert author.base.snapshot(state=False) == author.site.snapshot(state=False)
+
+
 def test_a_frozen_bundle_still_refuses_an_edited_file(author):
     bundle = author.folder / "hook.sh"
     words = ["-o", bundle, "--for", author.base, "--target", author.site, "--patch", "a"]

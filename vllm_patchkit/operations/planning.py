@@ -212,6 +212,7 @@ def installed_target(root: str, pythons: Sequence[Python]) -> Target:
 def plan(request: Request, baseline: Baseline) -> Outcome:
     """Identifies the build, selects its patches and plans them. A conflict is in the report."""
     selection = _select(request, baseline)
+    is_edited = bool(baseline.edited)
     baseline = with_edited_files(request, selection, baseline)
     if selection.unmatched:
         staying = _staying_patches(request, selection, baseline)
@@ -229,6 +230,8 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
             planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
         new_memo = memo.memo_of(baseline, patches, planned, key)
         update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
+        if is_edited and update.guard:
+            update.guard = "added"  # The one that is in place refuses the edited files.
         planned = replace(planned, results=prebuilt.with_conflicts(patches, planned.results, tree))
         update.preconditions = preconditions_of(patches, planned.results, tree)
         planned = _resting_on_left_out(request, identity, planned, tree)
@@ -249,6 +252,14 @@ def _select(request: Request, baseline: Baseline) -> Selection:
         if request.submitted:
             return select_submitted(request.catalog, identity, request.submitted)
         return select(request.catalog, identity, request.options)
+
+
+def baseline_of(request: Request) -> Baseline:
+    """The target's baseline. Raises ConflictError for edited files that no patch holds."""
+    baseline = Baseline(request.target.tree, allow_edited=True)
+    if not baseline.edited:
+        return baseline
+    return with_edited_files(request, Selection(request.identify(baseline)), baseline)
 
 
 def with_edited_files(request: Request, selection: Selection, baseline: Baseline) -> Baseline:

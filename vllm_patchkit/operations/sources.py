@@ -13,7 +13,7 @@ from typing import TypeVar
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, options_from
 from vllm_patchkit.model.results import Report
-from vllm_patchkit.operations.planning import Request, error_report, given_image
+from vllm_patchkit.operations.planning import Request, baseline_of, error_report, given_image
 from vllm_patchkit.planner.conditions import other_paths_of, projects_of
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.choices import Choices
@@ -172,7 +172,7 @@ def work_on(
     """Opens a source and returns what `work` makes of it, unless it rightly has no vLLM."""
     try:
         with open_source(source, catalog, options, progress, notes) as request:
-            return work(request, Baseline(request.target.tree))
+            return work(request, baseline_of(request))
     except NoVllmError as error:
         if not source.may_lack_vllm:
             raise
