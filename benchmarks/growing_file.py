@@ -14,8 +14,17 @@ from tests.support.sites import Site
 
 SIZES = (30, 300)
 FILE = "vllm/a.py"
-SHAPES = ("functions", "methods", "no-inside", "top-level", "diffs", "port", "port-merged")
-MERGED_SHARE = 10  # in "port-merged", upstream has renamed every tenth function
+SHAPES = (
+    "functions",
+    "methods",
+    "no-inside",
+    "top-level",
+    "diffs",
+    "port",
+    "port-review",
+    "port-merged",
+)
+CHANGED_SHARE = 10  # upstream has edited every tenth function, or for "port-merged" renamed it
 
 
 def function(number):
@@ -55,8 +64,10 @@ def measure(folder, shape, size):
     site = Site(folder / "site").install({FILE: text})
     words = ["apply", "--target", site]
     if shape.startswith("port"):
-        if shape == "port-merged":
-            for number in range(0, size, MERGED_SHARE):
+        for number in range(0, size, CHANGED_SHARE):
+            if shape == "port-review":
+                text = text.replace(f"value_{number}_0 = x", f"value_{number}_0 = -x")
+            elif shape == "port-merged":
                 text = text.replace(f"def f{number}(", f"def g{number}(")
         newer = Site(folder / "newer").install({FILE: f"# Newer.\n{text}"}, version="9.1.0")
         words = ["port", "--from", site, "--to", newer, "--work", folder / "work"]

@@ -192,6 +192,14 @@ def test_a_work_folder_of_format_1_with_the_digests_of_its_edits_is_continued(tm
     assert [patch.outcome for patch in continue_port(work).patches] == ["merged"]
 
 
+def test_a_work_folder_of_format_1_keeps_the_edit_that_was_dropped(tmp_path):
+    work = mended_work_from("work-1-dropped.json", tmp_path)
+    with (tmp_path / "catalog/patches/x/patch.toml").open("a") as stream:
+        stream.write('\n[[edit]]\nfile = "vllm/a.py"\nappend = "y = 1"\n')
+    [patch] = continue_port(work).patches
+    assert (patch.outcome, patch.detail.endswith("without [[edit]] 2")) == ("merged", True)
+
+
 def test_a_journal_of_format_1_is_finished(tmp_path):
     catalog = Site(tmp_path)
     catalog.write("kept.toml", "old\n")

@@ -92,6 +92,17 @@ class Work:
         """Whether the folder has files that this patch's merge has left."""
         return patch in self._patches
 
+    def was_left(self, patch: str, files: Mapping[str, File | None]) -> bool:
+        """Whether the patch's merge has left exactly these files."""
+        left = {path: each["left"] for path, each in self._patches[patch].items()}
+        return left == {path: hash_file(file) for path, file in files.items()}
+
+    def changed_files(self, patch: str, new: Tree) -> list[str]:
+        """The patch's files that a person has changed here, and any that were added."""
+        files = self._patches[patch].items()
+        changed = [path for path, left in files if hash_file(self._tree.read(path)) != left["left"]]
+        return [self._at(path) for path in (*changed, *self._added_files(new))]
+
     def holder_of(self, paths: Collection[str]) -> str | None:
         """The id of a patch that already has one of these paths in the folder, or None."""
         for patch, files in self._patches.items():

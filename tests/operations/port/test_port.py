@@ -39,7 +39,7 @@ def test_a_merge_adds_a_variant_and_keeps_the_rest_of_the_file(us, saved):
     assert us.planned(us.old) == before
 
     again = us.snapshot()
-    assert outcomes(us.port(new)) == {"size": "unchanged"} and us.snapshot() == again
+    assert outcomes(us.port(new)) == {"size": "review"} and us.snapshot() == again
     assert patched(us, new) == DRIFTED.replace("512", "4096")
 
 
@@ -68,14 +68,6 @@ def test_what_only_the_merge_finds_upstream_becomes_a_fixed_variant(us):
     assert outcomes(us.port(new)) == {"size": "upstream"}
     assert "upstream has all" in us.variants()[0]["fixed"]
     assert apply(us.options(target=new, patches=["size"])).patches[0].state == "fixed"
-
-
-def test_a_persons_word_is_carried_only_to_the_same_code(us):
-    second = us.build(REWRITTEN)
-    us.port(second, fixed=["size"])
-    assert outcomes(us.port(us.build(REWRITTEN), "size", old=second)) == {"size": "upstream"}
-    changed = us.build(REWRITTEN.replace("abs", "int"))
-    assert outcomes(us.port(changed, "size", old=second)) == {"size": "conflict"}
 
 
 def test_a_conflict_shows_both_sides_and_is_mended_in_one_step(us, tmp_path):
@@ -156,7 +148,7 @@ def test_a_patch_without_a_change_of_its_own_is_not_called_upstream(us):
     us.catalog.patch("first", replace("size = 512", "size = 4096"))
     us.catalog.patch("size", {"diff": "fix.diff"}, requires=["first"])
     result = us.port(us.build(DRIFTED))
-    assert outcomes(result) == {"first": "unchanged", "size": "conflict"} and us.variants() == []
+    assert outcomes(result) == {"first": "review", "size": "conflict"} and us.variants() == []
     assert "an earlier patch makes the same change" in str(result.problems[-1])
 
 
@@ -185,7 +177,7 @@ def test_conflicts_in_one_file_and_patches_that_wait_take_turns(us):
     (us.work / A).write_text(source.replace("pick(value)", "pick(value) * 8"))
     assert outcomes(us.resume()) == {"size": "merged", "first": "conflict", "after": "conflict"}
     (us.work / A).write_text(source.replace("int()", "100"))
-    assert outcomes(us.resume()) == {"first": "merged", "after": "unchanged"}
+    assert outcomes(us.resume()) == {"first": "merged", "after": "review"}
     assert "pick(value) * 8\n    first = 100 + 1" in patched(us, new, "size", "after")
     assert not us.work.exists()
 

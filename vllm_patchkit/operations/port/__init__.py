@@ -1,6 +1,13 @@
 """`port`: carries patches to another build. What the old build gets never changes.
 
-`trial` plans and merges a patch, `carrying` decides its outcome, and `revising` writes its variant.
+    trial      plans one patch on both builds
+    carrying   decides its outcome
+    merging    merges it where it does not fit, and `revising` writes its variant
+    relapse    asks whether a patch that was recorded as fixed is needed again
+    review     asks whether one that fits needs a look: `upstream` compares the definitions that
+               `outline` finds, and `importers` whether its files are still in use
+    needless   what the user says that the new build does not need
+
 Conflicts are left in a work folder, from which `continue_port` takes them up.
 """
 
@@ -8,7 +15,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,14 +28,16 @@ from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, s
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
-from vllm_patchkit.operations.planning import error_report
+from vllm_patchkit.operations.planning import catalog_for, error_report
 from vllm_patchkit.operations.port.carrying import Carrier
+from vllm_patchkit.operations.port.needless import Needless
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
 from vllm_patchkit.operations.port.trial import Build
 from vllm_patchkit.operations.sources import open_request
 from vllm_patchkit.planner.lock_check import catalog_problems
 from vllm_patchkit.planner.selection import (
     check_options,
+    for_build,
     select,
     servers_for,
     servers_of_patches,
@@ -45,8 +54,6 @@ from vllm_patchkit.runtime.store.baseline import Baseline
 
 __all__ = ["Port", "PortedPatch", "continue_port", "port"]
 
-_DEFAULT_REASON = "upstream has fixed this in its own way"
-
 
 def port(
     ids: Sequence[str],
@@ -57,18 +64,24 @@ def port(
     work: StrPath | None = None,
     fixed: Sequence[str] = (),
     why: str | None = None,
+    drop: Sequence[str] = (),
+    dry_run: bool = False,
     progress: Progress = silent,
 ) -> Port:
     """Carries patches from `source` to `target`; by default, those selected for `source`.
 
     Variants go into the last of `options.catalogs`, and conflicts into `work`. The patches in
-    `fixed` are recorded as no longer needed, for the reason `why`.
+    `fixed` are recorded as no longer needed, for the reason `why`. `drop` names edits to give up,
+    each as `ID:N`. A `dry_run` writes nothing.
     """
     names = os.fspath(source), os.fspath(target)
-    reasons = _reasons(fixed, why)
+    needless = Needless.of(fixed, why, drop)
     folder = Work(work)
-    with error_report(Report()), Transaction(last_catalog(options), "port") as writes:
-        return _port(ids, options, names, folder, reasons, progress, writes)
+    with error_report(Report()):
+        if dry_run:
+            return _port(ids, options, names, folder, needless, progress, None)
+        with Transaction(last_catalog(options), "port") as writes:
+            return _port(ids, options, names, folder, needless, progress, writes)
 
 
 def continue_port(
@@ -76,6 +89,7 @@ def continue_port(
     *,
     fixed: Sequence[str] = (),
     why: str | None = None,
+    drop: Sequence[str] = (),
     options: Options | None = None,
     progress: Progress = silent,
 ) -> Port:
@@ -91,21 +105,20 @@ def continue_port(
         raise UsageError(Problem(message, f"leave them out: run {folder.next_command}"))
     with error_report(Report()), Transaction(last_catalog(first), folder.job) as writes:
         folder.resume()  # Another run may have changed it while this one waited.
-        return _continue(folder, fixed, why, progress, writes)
+        return _continue(folder, Needless.of(fixed, why, drop), progress, writes)
 
 
 def _as_json(options: Options) -> str:
     return json.dumps(stored_options(options))
 
 
-def _continue(
-    folder: Work, fixed: Sequence[str], why: str | None, progress: Progress, writes: Transaction
-) -> Port:
+def _continue(folder: Work, needless: Needless, progress: Progress, writes: Transaction) -> Port:
     task = folder.task
     options = Options(**task["options"])
     if task["command"] == "new":
-        if fixed:
-            message = "--fixed is for a patch of the catalog, and this one is not written yet"
+        if needless.ids:
+            flag = "--fixed" if needless.fixed else "--drop"
+            message = f"{flag} is for a patch of the catalog, and this one is not written yet"
             raise UsageError(Problem(message, f"delete {folder.folder}"))
         if not folder.has_files_of(task["id"]):  # The last run died after it had saved the patch.
             folder.tidy()
@@ -116,23 +129,13 @@ def _continue(
         )
         return Port(None, report.target, (patch,), tuple(report.notes))
     names = task["from"], task["to"]
-    result = _port(task["ids"], options, names, folder, _reasons(fixed, why), progress, writes)
-    open_ids = {*task["open"], *fixed}
+    needless = needless.with_earlier_drops(task.get("dropped", {}))
+    result = _port(task["ids"], options, names, folder, needless, progress, writes)
+    open_ids = {*task["open"], *needless.ids}
     shown = [
-        each
-        for each in result.patches
-        if each.id in open_ids or each.outcome == CONFLICT or each.saved
+        each for each in result.patches if each.id in open_ids or each.needs_a_look or each.saved
     ]
     return replace(result, patches=tuple(shown))
-
-
-def _reasons(fixed: Sequence[str], why: str | None) -> dict[str, str]:
-    """The reason to record for each patch that the user calls fixed."""
-    if isinstance(fixed, str):
-        raise UsageError(Problem("fixed is one string, not a list", "put it in a list"))
-    if why and not fixed:
-        raise UsageError(Problem("--why needs --fixed", "name the patch with --fixed ID"))
-    return dict.fromkeys(fixed, (why or "").strip() or _DEFAULT_REASON)
 
 
 def _port(
@@ -140,12 +143,12 @@ def _port(
     options: Options,
     names: tuple[str, str],
     work: Work,
-    fixed: dict[str, str],
+    needless: Needless,
     progress: Progress,
-    writes: Transaction,
+    writes: Transaction | None,
 ) -> Port:
-    """Carries the patches from the first of `names` to the second, and saves the result."""
-    catalog = catalog_so_far(options)
+    """Carries the patches from the first of `names` to the second. No `writes` is a dry run."""
+    catalog = catalog_so_far(options) if writes else catalog_for(options)
     check_options(catalog, options)
     # The options that select, and the image's name, are about the old build alone.
     new_options = Options(arch=options.arch, link_check=options.link_check)
@@ -157,10 +160,13 @@ def _port(
         # A patch with files in the work folder is finished, even if it is no longer selected.
         held = [name for name in work.task.get("open", []) if name in catalog.patches]
         patches = with_required(catalog, [*_chosen_ids(ids, catalog, old), *held])
-        _check_fixed_ids(fixed, [patch.id for patch in patches])
-        carrier = Carrier(catalog, old, new, work)
-        carrier.carry_all(patches, fixed)
+        needless.check(for_build(patches, old.identity))
+        carrier = Carrier(catalog, old, new, work, dry_run=writes is None)
+        carrier.carry_all(patches, needless.fixed, needless.dropped)
         _refuse_changing_other_builds(catalog, carrier.catalog, new)
+        if writes is None:
+            results = tuple(carrier.results.values())
+            return Port(old.identity, new.identity, results, tuple(catalog.notes), dry_run=True)
 
         results, notes = _save_revisions(writes, carrier, last_catalog(options))
         open_ids = [result.id for result in results if result.outcome == CONFLICT]
@@ -178,6 +184,8 @@ def _port(
         "edits": carrier.edits_digests,
         "options": stored_options(options),
     }
+    if dropped := {name: each for name, each in needless.dropped.items() if name in open_ids}:
+        task["dropped"] = dropped
     work.commit(writes, task if open_ids else None)
     folder = str(work.folder) if open_ids else None
     return Port(old.identity, new.identity, results, tuple(notes), folder)
@@ -227,14 +235,6 @@ def _chosen_ids(ids: Sequence[str], catalog: Catalog, old: Build) -> Sequence[st
     except NoManifestError as error:
         remedy = "name the patches to port, or the old build's manifest with --manifest"
         raise NoManifestError(*(each.changed(remedy=remedy) for each in error.problems)) from None
-
-
-def _check_fixed_ids(fixed: Iterable[str], ids: Sequence[str]) -> None:
-    """Raises UsageError if --fixed names a patch that is not among those being ported."""
-    for name in sorted(fixed):
-        if name not in ids:
-            message = f"--fixed names {name}, which is not being ported"
-            raise UsageError(Problem(message, did_you_mean(name, ids)))
 
 
 def _refuse_changing_other_builds(before: Catalog, after: Catalog, new: Build) -> None:

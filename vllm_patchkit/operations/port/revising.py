@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,14 @@ class Reviser:
         if "\r\n" in self.text:
             addition = addition.replace("\n", "\r\n")
         return self._revision(text + addition, files)
+
+    def without_edits(self, number: int, dropped: Collection[int]) -> Revision:
+        """The patch in which the new build gets the form with this number, less some edits."""
+        document = tomllib.loads(self.text)
+        form = [document, *_as_list(document.get("variant", []))][number]
+        edits = enumerate(_as_list(form["edit"]), start=1)
+        kept = [edit for place, edit in edits if place not in dropped]
+        return self.with_variant({"edit": kept}, {})
 
     def with_shared_variant(self, number: int) -> Revision:
         """The patch in which the new build also gets the variant with this number, from 1."""

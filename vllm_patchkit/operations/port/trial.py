@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.edits.overlay import Overlay
 from vllm_patchkit.edits.removal import Removal
 from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.patch_digest import edits_digest
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded
 from vllm_patchkit.operations.port.revising import Reviser
 from vllm_patchkit.planner import prebuilt
-from vllm_patchkit.planner.plan import Plan, make_plan
+from vllm_patchkit.planner.plan import Plan, Rules, make_plan
 from vllm_patchkit.planner.selection import for_build, with_required
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -31,10 +33,13 @@ class Build:
     identity: Identity
     selected: Sequence[str] = ()
 
+    @cached_property
+    def rules(self) -> Rules:
+        return self.request.rules(self.identity)
+
     def plan(self, forms: Sequence[Patch], *, link_check: bool = True) -> Plan:
         """The plan for these patches, which are in their forms for some build."""
-        rules = self.request.rules(self.identity)
-        rules = replace(rules, link_check=link_check and rules.link_check)
+        rules = replace(self.rules, link_check=link_check and self.rules.link_check)
         tree, record, _ = as_loaded(self.request, self.baseline, forms, self.identity.package)
         plan = make_plan(tree, record, forms, rules, self.request.fetch)
         if not link_check:  # such a plan is a step on the way, and may lack the removals
@@ -57,17 +62,28 @@ class Trial:
 
     A form is the patch as one build gets it. The patch's own form has the number 0, and those of
     its variants count from 1. `known` is its result on the new build, if a plan has that already.
+    `old_form` lacks the edits whose numbers, from 1, the user has `dropped`.
     """
 
     def __init__(
-        self, patch: Patch, catalog: Catalog, old: Build, new: Build, known: PatchResult | None
+        self,
+        patch: Patch,
+        catalog: Catalog,
+        old: Build,
+        new: Build,
+        known: PatchResult | None,
+        dropped: Collection[int] = (),
     ) -> None:
         self.patch = patch
         self._known = known
-        self._old = old
-        self._new = new
+        self.old = old
+        self.new = new
+        self._locks = catalog.locks
         self._required = with_required(catalog, patch.requires)
-        self.old_form = patch.for_build(old.identity)
+        self.dropped = dropped
+        whole = patch.for_build(old.identity)
+        kept = (edit for number, edit in enumerate(whole.edits, 1) if number not in dropped)
+        self.old_form = replace(whole, edits=tuple(kept))
         self.new_form = patch.for_build(new.identity)
         self.old_number, _ = patch.variant_for(old.identity)
         self.new_number, _ = patch.variant_for(new.identity)
@@ -76,17 +92,27 @@ class Trial:
     @cached_property
     def reviser(self) -> Reviser:
         """What writes its variant. Raises UsageError if none could name the new build alone."""
-        return Reviser(self.patch, self._old.identity, self._new.identity)
+        return Reviser(self.patch, self.old.identity, self.new.identity)
+
+    @property
+    def edits_digest(self) -> str:
+        """The digest of all the edits that the old build gets."""
+        return edits_digest(self.patch.for_build(self.old.identity))
+
+    @property
+    def has_own_variant(self) -> bool:
+        """Whether the new build gets a variant that the old one does not."""
+        return self.new_number not in (0, self.old_number)
 
     @cached_property
     def old_tree(self) -> Tree:
         """The old build, with the patches that this one requires."""
-        return self._old.tree_with(self._required_on(self._old), self.patch)
+        return self.old.tree_with(self._required_on(self.old), self.patch)
 
     @cached_property
     def new_tree(self) -> Tree:
         """The new build, with the patches that this one requires."""
-        return self._new.tree_with(self._required_on(self._new), self.patch)
+        return self.new.tree_with(self._required_on(self.new), self.patch)
 
     @property
     def on_old(self) -> PatchResult:
@@ -113,11 +139,36 @@ class Trial:
 
     def plan_on_new(self, form: Patch) -> Plan:
         """The plan for a form on the new build. The form's own result is the last."""
-        return self._new.plan([*self._required_on(self._new), form])
+        return self.new.plan([*self._required_on(self.new), form])
+
+    def changes_on_new(self, form: Patch) -> dict[str, File | None]:
+        """The files that a form changes on the new build. Of removed ones, only modules count."""
+        changes = {}
+        for path, file in self._edits_plan(self.new, form).files.items():
+            if (file or path.endswith(".py")) and file != self.new_tree.read(path):
+                changes[path] = file
+        return changes
+
+    def on_both(self, form: Patch) -> tuple[PatchResult, PatchResult]:
+        """A form's results on the old build and on the new one, without the link check."""
+        old, new = (self._edits_plan(build, form) for build in (self.old, self.new))
+        return old.results[-1], new.results[-1]
+
+    def may_undo_upstream(self, number: int) -> bool:
+        """Whether the form with this number may put an older file over one of the new build."""
+        overlays = [edit for edit in self.patch.forms[number].edits if isinstance(edit, Overlay)]
+        unguarded = [edit.file for edit in overlays if not edit.base_sha256]
+        if number == self.old_number:
+            return any(map(self.upstream_changed, unguarded))
+        if number > 0:  # This variant was written for the new build.
+            return False
+        # The patch's own form is for an unknown build. Only a lock shows that it suits this one.
+        is_locked = any(each.is_for(self.new.identity) for each in self._locks.values())
+        return bool(unguarded) and not is_locked
 
     def upstream_changed(self, path: str) -> bool:
         """Whether the file differs between the two builds, or only one has it."""
-        old, new = self._old.baseline.read(path), self._new.baseline.read(path)
+        old, new = self.old.baseline.read(path), self.new.baseline.read(path)
         if old is None or new is None:
             return old is not new
         return old.data != new.data
@@ -130,8 +181,10 @@ class Trial:
     def _old_plan(self) -> Plan:
         # A removal is not merged: its globs are carried as they are, whatever became of the files.
         edits = tuple(edit for edit in self.old_form.edits if not isinstance(edit, Removal))
-        form = replace(self.old_form, edits=edits)
-        return self._old.plan([*self._required_on(self._old), form], link_check=False)
+        return self._edits_plan(self.old, replace(self.old_form, edits=edits))
+
+    def _edits_plan(self, build: Build, form: Patch) -> Plan:
+        return build.plan([*self._required_on(build), form], link_check=False)
 
     def _required_on(self, build: Build) -> tuple[Patch, ...]:
         return for_build(self._required, build.identity)
