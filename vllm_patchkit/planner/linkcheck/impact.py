@@ -6,6 +6,7 @@ searched, and only the files that spell such a name are parsed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _FEW_NAMES = 8  # up to this many, looking for each is quicker than splitting a 
 # A table for `bytes.translate`, which turns all that cannot be part of a name into spaces.
 _ASCII_SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(c) != "_")
 _SEPARATORS_TO_SPACES = bytes.maketrans(_ASCII_SEPARATORS, b" " * len(_ASCII_SEPARATORS))
+# The next word, past a dot, a closing parenthesis or a line end. A comment may hide it.
+_NEXT_WORD = rb"(?=[\s\\).]*+(#|[\w\x80-\xff]+))"
 
 
 class Impact(NamedTuple):
@@ -151,8 +154,8 @@ def _accepts_all_calls_of(new: Signature, old: Signature) -> bool:
 class _TextSearch:
     """A quick search of a file's bytes for a possible use of some symbols.
 
-    To use a symbol, a file must spell its name or have a star import. It must also spell the last
-    part of the symbol's module, or else lie in a folder of that name.
+    To use a symbol, a file must spell its name or have a star import. It must also use the last
+    part of the symbol's module as a module, or else lie in a folder of that name.
     """
 
     def __init__(self, symbols: set[Symbol]) -> None:
@@ -174,9 +177,20 @@ class _TextSearch:
         words = set(source.translate(_SEPARATORS_TO_SPACES).split())
         words.update(folders)
         for stem in words & self._names_by_module.keys():
-            if _STAR_IMPORT in source or not words.isdisjoint(self._names_by_module[stem]):
+            names = self._names_by_module[stem]
+            has_a_name = _STAR_IMPORT in source or not words.isdisjoint(names)
+            if has_a_name and (stem in folders or _may_use_as_module(source, stem, names)):
                 return True
         return False
+
+
+def _may_use_as_module(source: bytes, stem: bytes, names: set[bytes]) -> bool:
+    """Whether the source has `stem import`, `stem as`, or `stem.name` for one of these names.
+
+    A module may be called `model` or `config`, which are words of nearly every file.
+    """
+    next_words = re.findall(re.escape(stem) + _NEXT_WORD, source)
+    return any(word in (b"import", b"as", b"#") or word in names for word in next_words)
 
 
 def _encode(text: str) -> bytes:
