@@ -23,6 +23,7 @@ ScopePath = tuple[str, ...]
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _EXITS = ast.Return | ast.Raise | ast.Continue | ast.Break
+_WITHOUT_ENTRIES = (ast.Name, ast.Attribute, ast.Constant, ast.Call)  # most nodes are
 _NAME = re.compile(r"\w[\w.:-]*")
 _WORDS_OF_A_MESSAGE = 5  # an error's text of this length is not there twice by chance
 
@@ -52,7 +53,10 @@ class Item(NamedTuple):
 def items_by_scope(
     source: Source, left_out: Collection[str] = (), with_statements: bool = True
 ) -> dict[ScopePath, list[Item]]:
-    """The items of each scope, in order. A definition whose text is `left_out` is just a name."""
+    """The items of each scope, in order. A definition whose text is `left_out` is just a name.
+
+    Without `with_statements`, only the items that can override another are sure to be there.
+    """
     items: dict[ScopePath, list[Item]] = defaultdict(list)
     scopes: list[tuple[ScopePath, ast.AST]] = [((), source.tree)]
     for path, scope in scopes:
@@ -64,7 +68,8 @@ def items_by_scope(
                 if source.whole_text(statement) in left_out:
                     continue
                 scopes.append(((*path, statement.name), statement))
-            items[path] += _entries(statement, source)
+            if with_statements or "{" in source.whole_text(statement):  # only a dict has keys
+                items[path] += _entries(statement, source)
             for parser, option in _options(statement):
                 items[path].append(Item(Kind.KEY, (parser, option.value), option, scope, branches))
             if with_statements:
@@ -161,7 +166,8 @@ def _assigned_names(statement: ast.stmt, scope: ast.AST) -> set[str]:
 
 def _entries(statement: ast.stmt, source: Source) -> Iterator[Item]:
     """The statement's dict keys, and the entries of its lists in which none may repeat."""
-    for holder in nodes.header_nodes(statement):
+    header = nodes.header_nodes(statement)
+    for holder in (node for node in header if not isinstance(node, _WITHOUT_ENTRIES)):
         kind = Kind.ENTRY
         entries: list[ast.expr] = []
         match holder:

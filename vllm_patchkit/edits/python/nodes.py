@@ -143,7 +143,20 @@ def depth(node: ast.AST) -> int:
 
 def descendants(roots: Iterable[object]) -> set[ast.AST]:
     """The roots that are nodes, and all nodes within them."""
-    return {node for root in roots if isinstance(root, ast.AST) for node in ast.walk(root)}
+    return {node for root in roots if isinstance(root, ast.AST) for node in walk(root)}
+
+
+def walk(root: ast.AST) -> list[ast.AST]:
+    """What `ast.walk` gives, less `Load` and `Store`, in a third of the time."""
+    found = [root]
+    for node in found:
+        for name in _not_ignored(node._fields):
+            value = getattr(node, name, None)
+            if isinstance(value, ast.AST):
+                found.append(value)
+            elif value and isinstance(value, list):
+                found += [each for each in value if isinstance(each, ast.AST)]
+    return found
 
 
 def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:

@@ -26,7 +26,7 @@ from vllm_patchkit.edits.rewrite.actions import BaseAction
 from vllm_patchkit.edits.rewrite.actions.add_item import container_of, entries_of
 from vllm_patchkit.edits.rewrite.actions.replace_entry import ReplaceEntry
 from vllm_patchkit.edits.rewrite.matching import Match, Matcher, search
-from vllm_patchkit.edits.rewrite.pattern import Pattern, parse_pattern, run_name, single_name
+from vllm_patchkit.edits.rewrite.pattern import Pattern, is_capture, parse_pattern, run_name
 from vllm_patchkit.edits.rewrite.rule import Action
 
 _MIN_WORDS_OF_LONG_RESULT = 10  # a word is a name or a constant
@@ -254,7 +254,7 @@ def _other_nodes(action: BaseAction, scopes: Sequence[ast.AST]) -> list[ast.AST]
 
 def _walk(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """The roots and all nodes within them, in a fixed order, so that messages do not vary."""
-    return [node for root in roots for node in ast.walk(root)]
+    return [node for root in roots for node in nodes.walk(root)]
 
 
 def _new_statements(find: Pattern, code: Pattern) -> list[ast.stmt]:
@@ -479,8 +479,7 @@ def _mention(node: ast.AST, *, is_called: bool) -> _Mention | None:
         role, name = "assigns", node.asname or node.name
     else:
         return None
-    parts = name.split(".")
-    if not name or name in _IGNORED_NAMES or any(map(_is_capture, parts)):
+    if not name or name in _IGNORED_NAMES or any(map(is_capture, name.split("."))):
         return None
     return _Mention(role, name)
 
@@ -491,20 +490,16 @@ def _dotted(node: ast.expr) -> str:
         return node.id
     if isinstance(node, ast.Attribute):
         owner = _dotted(node.value)
-        if _is_capture(owner):
+        if is_capture(owner):
             owner = ""
         return f"{owner}.{node.attr}"
     if isinstance(node, ast.Subscript):
         owner = _dotted(node.value)
-        if not owner or _is_capture(owner):
+        if not owner or is_capture(owner):
             return ""
         key = repr(node.slice.value) if isinstance(node.slice, ast.Constant) else ""
         return f"{owner}[{key}]"
     return ""
-
-
-def _is_capture(name: str) -> bool:
-    return bool(single_name(name) or run_name(name))
 
 
 def _assigns_only_locals(pattern: Pattern) -> bool:
@@ -538,7 +533,7 @@ def _look_alike(
 def _words(roots: Sequence[ast.AST]) -> Counter[str]:
     """How often each name and constant stands in this code. Captures are not counted."""
     found = (word for node in nodes.descendants(roots) for word in _own_words(node))
-    return Counter(word for word in found if word not in _IGNORED_NAMES and not _is_capture(word))
+    return Counter(word for word in found if word not in _IGNORED_NAMES and not is_capture(word))
 
 
 def _own_words(node: ast.AST) -> Iterator[str]:

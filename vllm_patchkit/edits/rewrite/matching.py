@@ -219,7 +219,7 @@ def statements_at(
     pattern: Pattern, block: Sequence[ast.stmt], start: int, known: Captures
 ) -> Match | None:
     """The shortest match of the pattern's statements that begins at `block[start]`."""
-    if not 0 <= start < len(block) or not pattern.first_words <= nodes.header_words(block[start]):
+    if not 0 <= start < len(block) or not _may_start_at(pattern, block[start]):
         return None
     ways = Matcher(pattern).prefix(pattern.statements, block, [(start, known)])
     ways = [(end, captures) for end, captures in ways if end > start]
@@ -227,6 +227,14 @@ def statements_at(
         return None
     end, captures = min(ways, key=lambda way: way[0])
     return Match(block[start:end], captures, block[start])
+
+
+def _may_start_at(pattern: Pattern, statement: ast.stmt) -> bool:
+    """A quick test of the statement's kind and words, which rules out nearly all."""
+    if not pattern.first_words:
+        return True  # it may start with a capture
+    is_same_kind = type(statement) is type(pattern.statements[0])
+    return is_same_kind and pattern.first_words <= nodes.header_words(statement)
 
 
 def clauses_with_words(pattern: Pattern, scopes: Sequence[ast.AST]) -> Iterator[nodes.Clause]:

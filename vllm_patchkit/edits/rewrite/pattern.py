@@ -204,6 +204,11 @@ def _identifier(node: object) -> str:
     return ""
 
 
+def is_capture(name: str) -> bool:
+    """Whether a name is the spelling of `$NAME` or of `$$$NAME`."""
+    return name.startswith(_RUN_PREFIXES) or (name.startswith(_SINGLE) and "." not in name)
+
+
 def single_name(node: object) -> str | None:
     """NAME, if the node is `$NAME`."""
     name = _identifier(node)

@@ -60,7 +60,7 @@ def rebuild(node: Any, change: Callable[[Any, Any], Any]) -> Any:
     changes: dict[str, Any] = {}
     for name in _field_names(node.__class__):
         old = getattr(node, name)
-        if type(old) in _SEQUENCES:
+        if old and type(old) in _SEQUENCES:
             items = [rebuild(item, change) for item in old]
             if items != list(old):
                 changes[name] = items
