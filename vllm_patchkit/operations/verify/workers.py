@@ -136,7 +136,7 @@ class _Worker:
 
 def serve(descriptor: int) -> None:
     """The main function of a worker. It ends with an error when its parent is gone."""
-    gc.set_threshold(100_000)  # syntax trees have many objects, and leave no garbage
+    gc.set_threshold(1_000_000)  # syntax trees have many objects, and leave no garbage
     connection = Connection(descriptor)
     parents_toolkit, function = connection.recv()
     if parents_toolkit != toolkit.LOADED_TOOLKIT:
