@@ -2,8 +2,9 @@
 
 python -m benchmarks.verify_catalog BASELINE [--seed 1] [--keep FOLDER] [--rounds 1]
 
-BASELINE is the other patchkit's command. Its `new` makes each patch, so that both can read them,
-from the whole change of one large file between two neighbouring releases.
+BASELINE is the path of the other patchkit's command, in its virtual environment. Its `new` makes
+each patch, so that both can read them, from the whole change of one large file between two
+neighbouring releases.
 """
 
 import argparse
@@ -86,6 +87,13 @@ def measure(command, words, cache):
     return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, states)
 
 
+def compile_bytecode(command):
+    """Writes the .pyc files of a command's patchkit, as pip does. An editable one may lack them."""
+    code = "import compileall, vllm_patchkit as p; compileall.compile_dir(p.__path__[0], quiet=1)"
+    python = Path(command).with_name("python")
+    subprocess.run([python, "-P", "-c", code], check=True)
+
+
 def compare(catalog, baseline, versions, rounds):
     """Prints the medians of both commands, first with an empty cache and then with a full one."""
     words = ["verify", "--json", "--no-builtin-catalog", "--catalog", catalog]
@@ -119,6 +127,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder that keeps catalogs for later runs")
     options = parser.parse_args()
+    for command in (options.baseline, COMMAND):
+        compile_bytecode(command)
     with tempfile.TemporaryDirectory() as temporary:
         name = "-".join(["seed", str(options.seed), *options.releases])
         catalog = Path(options.keep or temporary, name)
