@@ -96,7 +96,7 @@ def test_a_new_module_counts_as_a_start_only_if_something_can_start_with_it():
 
 def test_the_message_shows_the_chain():
     files = {A: "x = 1", B: "\nimport vllm.c\ny = 1", C: "\n\n" + BACK}
-    [(problem, _, names)] = findings({A: NEW}, files)
+    [(problem, _, names, _)] = findings({A: NEW}, files)
     assert problem.message == (
         "importing `vllm.b` here makes an import cycle, and `import vllm.a` fails: vllm/a.py:1 ->"
         " vllm/b.py:2 -> vllm/c.py:3 needs `x` from `vllm.a`, which is still being imported"

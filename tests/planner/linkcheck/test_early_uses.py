@@ -89,7 +89,7 @@ def test_a_use_that_python_runs_passes(tmp_path, source):
 
 def test_only_a_new_early_use_counts():
     assert findings({A: "\n\nx(1)" + X}, {A: "x()" + X}) == []
-    [(problem, _, _)] = findings({A: "x()" + X}, {A: X + "\nx()"})
+    [(problem, *_)] = findings({A: "x()" + X}, {A: X + "\nx()"})
     assert (problem.line, problem.message) == (
         1,
         "`x` is used at import time, before it is defined",

@@ -117,5 +117,5 @@ def test_a_method_from_a_base_that_a_decorator_adds_passes(tmp_path):
 
 def test_only_a_new_use_counts():
     assert findings({A: K + "  def n(self): self.helper(1)"}, {A: K}) == []
-    [(problem, _, _)] = findings({A: K + "class L:\n" + USES}, {A: K})
+    [(problem, *_)] = findings({A: K + "class L:\n" + USES}, {A: K})
     assert problem.message.startswith("`L` has no `helper`")

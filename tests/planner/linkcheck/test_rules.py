@@ -138,7 +138,7 @@ def findings(changes, files=(), tree=None):
     ],
 )
 def test_new_code_is_caught(source, message):
-    [(problem, cause, _)] = findings({A: source})
+    [(problem, cause, *_)] = findings({A: source})
     assert message in problem.message
     assert problem.file == cause == A
     assert problem.remedy.endswith("--no-link-check")
@@ -193,7 +193,7 @@ def test_new_code_passes(source):
     ],
 )
 def test_names_that_lead_to_each_other_give_one_finding(source, message):
-    [(problem, _, _)] = findings({A: source})
+    [(problem, *_)] = findings({A: source})
     assert message in problem.message
 
 
@@ -263,7 +263,7 @@ SUBCLASS = "from vllm.a import K\nclass L(K):\n  def n(self): self.m(x=1)"
 )
 def test_breaking_an_unchanged_file_is_caught(old, new, user, message):
     alias = "from vllm.a import f as g" if "vllm.c" in user else ""
-    [(problem, cause, _)] = findings({A: new}, {A: old, B: user, C: alias})
+    [(problem, cause, *_)] = findings({A: new}, {A: old, B: user, C: alias})
     assert message in problem.message
     assert (problem.file, cause) == (B, A)
 
@@ -292,20 +292,20 @@ def test_what_the_change_did_not_break_passes(files, changes):
 
 def test_a_removal_is_followed_through_a_star_import():
     files = {A: "x = 1", C: "from .a import *", B: "from vllm.c import x"}
-    [(problem, cause, _)] = findings({A: ""}, files)
+    [(problem, cause, *_)] = findings({A: ""}, files)
     assert (problem.file, cause) == (B, A)
 
 
 def test_modules_that_all_import_each_other():
     stars = "".join(f"from vllm.m{number} import *\n" for number in range(20))
-    [(problem, _, _)] = findings(
+    [(problem, *_)] = findings(
         {A: stars + "x"}, {f"vllm/m{number}.py": stars for number in range(20)}
     )
     assert problem.message == "`x` is not defined"
 
 
 def test_an_old_fault_does_not_cover_a_copy_in_another_file():
-    [(problem, _, _)] = findings({A: "nope\n1", B: "\nprint(nope)"}, {A: "nope"})
+    [(problem, *_)] = findings({A: "nope\n1", B: "\nprint(nope)"}, {A: "nope"})
     assert (problem.file, problem.line, problem.excerpt) == (B, 2, "   2 | print(nope)")
 
 
@@ -328,5 +328,5 @@ def test_a_record_that_is_not_a_regular_file_lists_nothing(tmp_path):
     (tmp_path / "vllm").mkdir()
     (tmp_path / "vllm-1.dist-info").mkdir()
     os.mkfifo(tmp_path / "vllm-1.dist-info/RECORD")
-    [(problem, _, _)] = findings({A: "import vllm.big"}, tree=Directory(str(tmp_path)))
+    [(problem, *_)] = findings({A: "import vllm.big"}, tree=Directory(str(tmp_path)))
     assert problem.message == "there is no module `vllm.big`"
