@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from vllm_patchkit.cli.tables import table_lines
+from vllm_patchkit.model.history import StateChange
 from vllm_patchkit.model.overview import Builds, PatchOverview, Verification, overviews
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations import markdown
@@ -34,6 +35,7 @@ def overview_lines(verification: Verification, *, details: bool = False) -> Iter
         _build_lines(reports, builds),
         _patch_lines(patches, builds),
         _note_lines(reports, builds, details),
+        *(_history_lines(*each) for each in verification.history.items()),
     ]
     if details:
         for patch in patches:
@@ -104,6 +106,17 @@ def _patch_rows(patch: PatchOverview, builds: Builds) -> Iterator[tuple[str, str
         yield "variant", f"{builds.in_words(on)} (the one for {name})"
     if patch.can_go_from:
         yield "", f"can go from {patch.can_go_from}"
+
+
+def _history_lines(name: str, history: Sequence[StateChange]) -> Iterator[str]:
+    """One patch's state at the start of a range, and each commit that changed it."""
+    yield from _title_lines(f"history of {name}")
+    for change in history:
+        padding = " " * (_STATE_WIDTH - len(change.state))
+        start = f"  {styled(change.state, change.state)}{padding}"
+        yield from _wrapped(str(change.commit), start, indent=2 + _STATE_WIDTH)
+        indent = 4 + _STATE_WIDTH
+        yield from _wrapped(change.reason or "", " " * indent, indent)
 
 
 def _note_lines(reports: Sequence[Report], builds: Builds, details: bool) -> Iterator[str]:
@@ -247,6 +260,9 @@ def matrix_markdown(verification: Verification) -> Iterator[str]:
     yield ""
     yield f"Bold: selected for that target. {_conclusion(verification)}."
     yield ""
+    if verification.history:
+        yield from markdown.table(list(_history_rows(verification)))
+        yield ""
     for remark in _remarks(verification.results):
         yield f"- {markdown.text(remark)}"
     for report in verification.results:
@@ -271,6 +287,15 @@ def _grid(reports: Sequence[Report]) -> list[Sequence[str]]:
     if len(reports) > len(ids):
         return rows
     return list(zip(*rows, strict=True))
+
+
+def _history_rows(verification: Verification) -> Iterator[Sequence[str]]:
+    """A table of the patches' histories, the head first."""
+    yield ["patch", "state", "from commit", "date", "subject"]
+    for name, history in verification.history.items():
+        for commit, state, _ in history:
+            cells = [name, state, commit.id[:9], commit.date, commit.subject]
+            yield [markdown.text(cell) for cell in cells]
 
 
 def _cell(result: PatchResult) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from vllm_patchkit.model.results import State
 
 
 class Commit(NamedTuple):
@@ -17,3 +20,14 @@ class Commit(NamedTuple):
 
     def to_json(self) -> dict[str, str]:
         return {"commit": self.id, "date": self.date, "subject": self.subject}
+
+
+class StateChange(NamedTuple):
+    """The state that a patch has from this commit on, and why."""
+
+    commit: Commit
+    state: State
+    reason: str | None
+
+    def to_json(self) -> dict[str, str | None]:
+        return {**self.commit.to_json(), "state": self.state.value, "reason": self.reason}

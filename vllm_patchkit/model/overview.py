@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from packaging.version import InvalidVersion, Version
 
+from vllm_patchkit.model.history import StateChange
 from vllm_patchkit.model.results import JSON_FORMAT, Report, State
 from vllm_patchkit.runtime.errors import PatchkitError
 
@@ -153,9 +154,13 @@ def _short_names(reports: Sequence[Report]) -> list[str]:
 
 @dataclass(frozen=True)
 class Verification:
-    """A report for each target, in order. One that failed has an `error`."""
+    """A report for each target, in order. One that failed has an `error`.
+
+    A range of commits has reports on its two ends, and gives each patch's id a `history`.
+    """
 
     results: tuple[Report, ...]
+    history: Mapping[str, Sequence[StateChange]] = field(default_factory=dict)
 
     @property
     def exit_code(self) -> int:
@@ -163,11 +168,17 @@ class Verification:
 
     def to_json(self) -> dict[str, object]:
         builds = Builds(self.results)
+        patches = []
+        for patch in overviews(self.results, builds):
+            row = patch.to_json(builds)
+            if patch.id in self.history:
+                row["history"] = [change.to_json() for change in self.history[patch.id]]
+            patches.append(row)
         document: dict[str, object] = {
             "format": JSON_FORMAT,
             "results": [report.to_json() for report in self.results],
             "builds": builds.names,
-            "patches": [patch.to_json(builds) for patch in overviews(self.results, builds)],
+            "patches": patches,
         }
         errors = [report.error for report in self.results if report.error]
         if problems := [problem for error in errors for problem in error.problems]:

@@ -3,6 +3,7 @@
 It plans as `apply` does, through `planning`, and caches only the planner's `make_plan`. So the
 build, the selection, the lock and the setup script are checked afresh on every run.
 
+    history.py    the commits of a range that change each patch's state
     workers.py    the processes that share out the targets
     plans.py      the cached `make_plan`
     toolkit.py    the digest of the code that made a plan
@@ -36,6 +37,7 @@ from vllm_patchkit.operations.sources import (
     with_recipes_catalogs,
     work_on,
 )
+from vllm_patchkit.operations.verify.history import CommitRange, histories
 from vllm_patchkit.operations.verify.plans import PlanCache
 from vllm_patchkit.operations.verify.workers import map_in_workers
 from vllm_patchkit.runtime.errors import (
@@ -48,6 +50,8 @@ from vllm_patchkit.runtime.errors import (
 from vllm_patchkit.runtime.files import hash_file
 from vllm_patchkit.runtime.receipts import UNMATCHED
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.targets.base import GIT_PREFIX, shown_name
+from vllm_patchkit.targets.git.names import path_and_revision, range_ends
 
 
 def verify(
@@ -59,7 +63,7 @@ def verify(
     strict: bool = False,
     progress: Progress = silent,
 ) -> Verification:
-    """A report on each target, and on each image of a recipe.
+    """A report on each target, and on each image of a recipe and each release of a range.
 
     One that fails has its error there, and does not stop the others.
     """
@@ -67,13 +71,23 @@ def verify(
         message = "targets is not a list of one or more targets"
         raise UsageError(Problem(message, "put them in a list"))
     refuse_unused_name(setup_script, targets)
-    sources: list[TargetSource | Report] = []  # a report stands for a recipe that cannot be read
+    sources: list[TargetSource | Report] = []  # a report stands for a target that cannot be read
+    spans: dict[str, CommitRange] = {}
     for target in targets:
         name = os.fspath(target)
         try:
-            sources += sources_of(name)
+            if name.startswith(GIT_PREFIX) and (ends := range_ends(name)):
+                path, _ = path_and_revision(name)
+                spans[name] = CommitRange.read(path, *ends)
+                sources += _ends_of(spans[name], ends)
+            else:
+                sources += _sources_with_releases(name)
         except PatchkitError as error:
-            sources.append(Report(location=name, error=error))
+            sources.append(Report(location=shown_name(name), error=error))
+    if len(spans) > 1:
+        message = "a patch has one history, so `verify` takes one range of commits"
+        raise UsageError(Problem(message, "verify the ranges one by one"))
+
     readable = [source for source in sources if isinstance(source, TargetSource)]
     options = with_recipes_catalogs(options, readable)
     run = _VerifyRun(catalog_for(options), options, setup_script, strict, fail_on_fixed)
@@ -83,7 +97,34 @@ def verify(
         if isinstance(result, PatchkitError):
             result = Report(location=source.location, error=result)
         reports.append(result)
-    return Verification(tuple(reports))
+    history = {}
+    for name, span in spans.items():
+        selected = {each.id for report in reports for each in report.patches if each.selected}
+        try:
+            history = histories(span, run.catalog, options, selected, progress)
+        except PatchkitError as error:
+            reports.append(Report(location=name, error=error))
+    return Verification(tuple(reports), history)
+
+
+def _ends_of(span: CommitRange, names: Sequence[str]) -> list[TargetSource]:
+    """The first and the last commit of a range, under the names that the user gave them."""
+    first, last = (f"{GIT_PREFIX}{span.path}@{name}" for name in names)
+    sources = [TargetSource(span.target_at(0), first)]
+    if len(span.commits) > 1:
+        sources.append(TargetSource(span.target_at(-1), last))
+    return sources
+
+
+def _sources_with_releases(name: str) -> list[TargetSource]:
+    """The sources that a TARGET stands for, where `pypi:A..B` is each release from A to B."""
+    kind, _, rest = name.partition(":")
+    if kind != "pypi" or ".." not in rest:
+        return sources_of(name)
+    from vllm_patchkit.targets.wheel.published import releases  # late, since it loads requests
+
+    names = [f"pypi:{version}" for version in releases(rest.strip())]
+    return [TargetSource(each, each) for each in names]
 
 
 @dataclass(frozen=True)

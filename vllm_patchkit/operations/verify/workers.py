@@ -7,6 +7,7 @@ or else run the caller's script again.
 from __future__ import annotations
 
 import gc
+import logging
 import math
 import os
 import pickle
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vllm_patchkit.model.options import Progress
+from vllm_patchkit.model.progress import progress_log
 from vllm_patchkit.operations.verify import toolkit
 from vllm_patchkit.runtime.errors import PatchkitError, Problem, SystemFailureError
 from vllm_patchkit.runtime.variables import setting
@@ -67,6 +69,9 @@ def map_in_workers(
                 kind, value = worker.receive()
                 if kind == "progress":
                     progress(*value)
+                    continue
+                if kind == "log":
+                    progress_log.info("%s", value)
                     continue
                 if worker.index is not None:
                     results[worker.index] = value
@@ -118,7 +123,7 @@ class _Worker:
             self.connection.send(item)
 
     def receive(self) -> tuple[str, Any]:
-        """Its next message: "ready", "progress", "result" or "died", with a value."""
+        """Its next message: "ready", "progress", "log", "result" or "died", with a value."""
         try:
             kind, value = self.connection.recv()
         except (EOFError, OSError):
@@ -134,6 +139,17 @@ class _Worker:
         self.connection.close()
 
 
+class _ParentsLog(logging.Handler):
+    """Passes a worker's lines of `progress_log` on to its parent."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._connection.send(("log", record.getMessage()))
+
+
 def serve(descriptor: int) -> None:
     """The main function of a worker. It ends with an error when its parent is gone."""
     gc.set_threshold(1_000_000)  # syntax trees have many objects, and leave no garbage
@@ -145,6 +161,8 @@ def serve(descriptor: int) -> None:
     def progress(*arguments: object) -> None:
         connection.send(("progress", arguments))
 
+    progress_log.addHandler(_ParentsLog(connection))
+    progress_log.setLevel(logging.INFO)
     connection.send(("ready", None))
     while True:
         connection.send(("result", function(connection.recv(), progress)))
