@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from vllm_patchkit.authoring import merge
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.history import Prerequisites
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.errors import ConflictError, Problem
@@ -41,6 +42,7 @@ class Change:
     notes: tuple[str, ...] = ()  # for the report
     # What became of each part, if it was made on other code.
     merged: tuple[merge.MergedChange, ...] = ()
+    prerequisites: Prerequisites | None = None  # set for a commit that was merged with conflicts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -20,7 +20,7 @@ from vllm_patchkit.authoring.github import (
     likely_bases,
 )
 from vllm_patchkit.authoring.header import diff_header, messages_header
-from vllm_patchkit.authoring.merge import merge
+from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
@@ -30,10 +30,12 @@ from vllm_patchkit.model.edit import Effect
 from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
-from vllm_patchkit.runtime.files import package_of
+from vllm_patchkit.runtime.files import File, package_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets import open_target
+
+_MergeFunction = Callable[[Tree, Mapping[str, File | None], Tree], Merge]
 
 
 class AlreadyThereError(ConflictError):
@@ -105,7 +107,7 @@ class FromDiff(DiffSource):
 
     def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
         name, text = _name_and_text(os.fspath(self.from_diff))
-        change = _change_of(self._edit(name, text, baseline, identity), baseline, bases)
+        change = change_of(self._edit(name, text, baseline, identity), baseline, bases)
         header = diff_header(text, is_of_vllm=set(map(package_of, change.files)) == {"vllm"})
         summary = header.summary or change.summary
         return replace(change, summary=summary, why=header.why, upstream=header.links)
@@ -124,7 +126,7 @@ class FromPullRequest(DiffSource):
             pull_request, text = fetch_pull_request(client, str(self.from_pr))
             edit = self._edit(f"pr-{pull_request.number}.diff", text, baseline, identity)
             bases = chain(bases, likely_bases(client, pull_request, baseline))
-            change = _change_of(edit, baseline, bases)
+            change = change_of(edit, baseline, bases)
         return replace(
             change,
             summary=pull_request.title,
@@ -141,7 +143,7 @@ class FromPullRequest(DiffSource):
         bases: Iterable[Tree],
     ) -> Change:
         edit = self._edit(f"commit-{commit.sha[:10]}.diff", text, baseline, identity)
-        change = _change_of(edit, baseline, chain(bases, filter(None, [commit.parent])))
+        change = change_of(edit, baseline, chain(bases, filter(None, [commit.parent])))
         header = messages_header([commit.message], is_of_vllm=commit.is_of_vllm)
         return replace(
             change,
@@ -161,7 +163,9 @@ def _name_and_text(file: str) -> tuple[str, bytes]:
         raise UsageError(Problem(str(error), "name a diff, or - for a pipe", file=file)) from None
 
 
-def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
+def change_of(
+    edit: Diff, baseline: Tree, bases: Iterable[Tree], merge_into: _MergeFunction = merge
+) -> Change:
     """Applies the diff in memory, or else merges it from the first of `bases` that it fits.
 
     Raises ConflictError if it fits none, or changes nothing.
@@ -172,7 +176,7 @@ def _change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
         change = Change(baseline, result.changes, summary, diff=edit)
     except ConflictError as error:
         base, result = _applied_to_base(edit, bases, error)
-        merged = merge(base, result.changes, baseline)
+        merged = merge_into(base, result.changes, baseline)
         change = Change(baseline, merged.files, summary, merged=merged.changes)
     else:
         _refuse_duplicates(edit, result, baseline)
@@ -242,14 +246,13 @@ def _applied_to_base(
                     return base, result
     except SystemFailureError as error:
         advice = advice.changed(excerpt=f"its base could not be read: {error.problems[0].message}")
-    problems = [each.changed(remedy=_with_exclude_flag(each.remedy)) for each in conflict.problems]
-    raise ConflictError(*problems, advice) from None
+    raise ConflictError(*map(with_exclude_flag, conflict.problems), advice) from None
 
 
-def _with_exclude_flag(remedy: str) -> str:
-    """The remedy with `--exclude` in place of the key `exclude`, as there is no patch.toml yet."""
-    start, key, rest = remedy.partition('exclude = ["')
+def with_exclude_flag(problem: Problem) -> Problem:
+    """The problem with `--exclude` in place of the key `exclude`, as there is no patch.toml yet."""
+    start, key, rest = problem.remedy.partition('exclude = ["')
     if key:
         pattern = rest.removesuffix('"]')
-        return f"{start}--exclude '{pattern}'"
-    return remedy.replace("`exclude`", "--exclude")
+        return problem.changed(remedy=f"{start}--exclude '{pattern}'")
+    return problem.changed(remedy=problem.remedy.replace("`exclude`", "--exclude"))

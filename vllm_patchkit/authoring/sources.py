@@ -7,6 +7,7 @@ from typing import Any
 
 from vllm_patchkit.authoring.change import ChangeSource
 from vllm_patchkit.authoring.convert import FromScript
+from vllm_patchkit.authoring.from_commit import FromCommit
 from vllm_patchkit.authoring.from_diff import FromDiff, FromPullRequest
 from vllm_patchkit.authoring.from_edits import FromEdits
 from vllm_patchkit.runtime.errors import Problem, UsageError
@@ -14,6 +15,7 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 _SOURCES: dict[str, type[ChangeSource]] = {
     "from_diff": FromDiff,
     "from_pr": FromPullRequest,
+    "from_commit": FromCommit,
     "from_edits": FromEdits,
     "from_script": FromScript,
 }

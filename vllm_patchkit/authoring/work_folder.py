@@ -202,7 +202,9 @@ class Work:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def problems_of(self, patch: str, changes: Iterable[MergedChange]) -> list[Problem]:
+    def problems_of(
+        self, patch: str, changes: Iterable[MergedChange], heading: str = "upstream did"
+    ) -> list[Problem]:
         """A problem for each marked place, which shows upstream's change beside the patch's."""
         places = dict.fromkeys(
             (change.new_file, change.detail, change.upstream_diff, change.patch_diff)
@@ -215,7 +217,7 @@ class Work:
                 f"resolve the conflicts, and run {self.next_command}",
                 patch=patch,
                 file=self._at(path),
-                excerpt=f"upstream did:\n{_indented(upstream_diff)}"
+                excerpt=f"{heading}:\n{_indented(upstream_diff)}"
                 f"the patch does:\n{_indented(patch_diff)}",
             )
             for path, detail, upstream_diff, patch_diff in places

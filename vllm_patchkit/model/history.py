@@ -22,6 +22,15 @@ class Commit(NamedTuple):
         return {"commit": self.id, "date": self.date, "subject": self.subject}
 
 
+class Prerequisites(NamedTuple):
+    """The earlier commits that a backport rests on and that its target lacks, the oldest first."""
+
+    commits: tuple[Commit, ...]
+    are_enough: bool = False  # after them, git merges the backport's conflicting files
+    is_cut: bool = False  # there are more
+    failure: str | None = None  # why the search could not go on
+
+
 class StateChange(NamedTuple):
     """The state that a patch has from this commit on, and why."""
 

@@ -11,6 +11,7 @@ from vllm_patchkit.runtime.errors import PatchkitError, Problem
 from vllm_patchkit.runtime.receipts import blank_report
 
 if TYPE_CHECKING:
+    from vllm_patchkit.model.history import Prerequisites
     from vllm_patchkit.model.report_json import EditJson, PatchJson, ReportJson, TargetJson
 
 JSON_FORMAT = 1
@@ -136,6 +137,7 @@ class Report:
     no_vllm: bool = False
     lock_problems: tuple[Problem, ...] = ()  # how the plan differs from the catalog's lock
     unmatched: bool = False  # no manifest matches the build, and the run was let pass
+    prerequisites: Prerequisites | None = None  # of a backport with a conflict
 
     @property
     def conflicts(self) -> list[Problem]:
@@ -176,6 +178,10 @@ class Report:
                 document[key] = getattr(self, key)
         if self.lock_problems:
             document["lock_problems"] = [problem.to_json() for problem in self.lock_problems]
+        if self.prerequisites:
+            document["prerequisites"] = [each.to_json() for each in self.prerequisites.commits]
+            document["prerequisites_are_enough"] = self.prerequisites.are_enough
+            document["prerequisites_are_cut"] = self.prerequisites.is_cut
         if self.no_vllm:
             document["no_vllm"] = True
         if self.unmatched:

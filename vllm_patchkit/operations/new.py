@@ -1,4 +1,4 @@
-"""`new`: makes a patch from a diff, a pull request, edits by hand or an old script.
+"""`new`: makes a patch from a diff, a pull request, a commit, edits by hand or an old script.
 
 The work is done in `authoring/`. One of the `sources` gives a `Change`, `drafting` turns that into
 the files of a patch, and `checking` keeps them only if they give exactly the changed files.
@@ -17,6 +17,7 @@ from vllm_patchkit.authoring.add_to import ManifestAddition
 from vllm_patchkit.authoring.amending import amended_patch, save_amended
 from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
+from vllm_patchkit.authoring.from_commit import backport_problems
 from vllm_patchkit.authoring.from_diff import DiffSource
 from vllm_patchkit.authoring.from_edits import FromEdits
 from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
@@ -50,6 +51,7 @@ def new_patch(
     *,
     from_diff: StrPath | None = None,
     from_pr: int | str | None = None,
+    from_commit: str | None = None,
     from_edits: bool = False,
     from_script: StrPath | None = None,
     amend: bool = False,
@@ -86,6 +88,7 @@ def new_patch(
         source = source_from(
             from_diff=from_diff,
             from_pr=from_pr,
+            from_commit=from_commit,
             from_edits=from_edits,
             from_script=from_script,
             amend=amend,
@@ -138,7 +141,8 @@ def _new_from(
             if isinstance(source, DiffSource):
                 stored = stored_options(replace(options, target=target))
                 task = {"id": patch_id, "add_to": add_to, "servers": servers, "options": stored}
-                _stop_on_conflicts(change, Work(source.work), task, writes)
+                report = replace(request.report(), target=identity)
+                _stop_on_conflicts(change, Work(source.work), task, writes, report)
             patches, notes = [checked_patch(patch_id, change, rules)], []
         report = writer.save(patches, request, identity)
         writes.commit()
@@ -245,7 +249,7 @@ def _folder_of(patch_id: str, options: Options, *, amend: bool) -> Path:
 
 
 def _stop_on_conflicts(
-    change: Change, work: Work, task: dict[str, Any], writes: Transaction
+    change: Change, work: Work, task: dict[str, Any], writes: Transaction, report: Report
 ) -> None:
     """Raises ConflictError if the change was merged with conflicts, and leaves those in `work`.
 
@@ -257,7 +261,10 @@ def _stop_on_conflicts(
     work.leave(task["id"], change.files, conflicted, change.before)
     words = [change.summary, change.why, change.removal, change.upstream, change.symptoms]
     work.commit(writes, {"command": "new", **task, "words": words, "comment": change.comment})
-    raise ConflictError(*work.problems_of(task["id"], change.merged))
+    with error_report(replace(report, prerequisites=change.prerequisites)):
+        if change.prerequisites:
+            raise ConflictError(*backport_problems(task["id"], change, work))
+        raise ConflictError(*work.problems_of(task["id"], change.merged))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
@@ -20,6 +21,13 @@ _MOST_CONFLICTS = 127  # git's exit code counts the conflicts up to here
 def has_markers(data: bytes) -> bool:
     """Whether a file still holds a line that opens or closes a conflict."""
     return _MARKER.search(data) is not None
+
+
+def relabelled(data: bytes, labels: Sequence[str]) -> bytes:
+    """A file with conflicts, whose markers have these labels in place of LABELS."""
+    for sign, old, new in zip("<|>", LABELS, labels, strict=True):
+        data = data.replace(f"{sign * 7} {old}".encode(), f"{sign * 7} {new}".encode())
+    return data
 
 
 def lines_outside_markers(data: bytes) -> int:

@@ -43,6 +43,11 @@ from vllm_patchkit.runtime.choices import Choices
     help="The number of a vLLM pull request, or the link to any pull request or commit.",
 )
 @click.option(
+    "--from-commit",
+    metavar="git:PATH@REV",
+    help="A commit of your clone of vLLM, to backport. A conflict names the commits that it needs.",
+)
+@click.option(
     "--from-edits",
     is_flag=True,
     help="Your edits to the installed files, found by the package's RECORD.",

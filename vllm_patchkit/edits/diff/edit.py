@@ -201,6 +201,8 @@ class Diff(TextEdit):
         """The problems, with the `root` to add as their remedy if its files lie under one."""
         if self.root is not None or self.finds_its_files(tree):
             return problems
+        if self.parse().build_inputs and any(path.startswith("vllm/") for path in self.files):
+            return problems  # its csrc/ is vLLM's, and not FlashInfer's
         for root in USUAL_ROOTS:
             if replace(self, root=root).finds_its_files(tree):
                 remedy = f'its paths start within {root}/, so add root = "{root}" to this [[edit]]'
