@@ -8,9 +8,10 @@ import pytest
 from tests.docs.pages import examples
 from tests.operations.submit.clusters import with_mounts
 from tests.support.cli import CHECKOUT, COMMAND, patchkit, run
+from tests.support.clones import Repository
 from tests.support.github import PULL, pull_request
 from tests.support.releases import CACHE, release, wheel
-from tests.support.sites import Site
+from tests.support.sites import MNNVL, Site
 from tests.support.system import bare_python, needs
 from tests.targets.image.registries import SITE, layer, running_registry, under
 
@@ -83,6 +84,10 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
     (home.root / "vllm+vllm-openai+v0.24.0.sqsh").symlink_to(images[1])
     patchkit("bundle", "-o", home.root / "patchkit.sh", "--for", vllm_024).exits(0)
 
+    clone, source = Repository.create(tmp_path / "clone"), (vllm_024.root / MNNVL).read_text()
+    old_commit = clone.commit("Start", {MNNVL: source})
+    fixing_commit = clone.commit("Fix", {MNNVL: f"{source}\nIS_FIXED = True\n"})
+
     server.serve(PULL, pull_request(fix))
     built = {"filename": wheel("0.24.0").name, "platform_tag": "linux_x86_64", "path": "v.whl"}
     server.serve(f"/{COMMIT}/vllm/metadata.json", json.dumps([built]).encode())
@@ -97,6 +102,9 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
         "CONTAINER": " ".join(with_mounts({"/logs": home.root / "logs"})),
         "MODEL": "m",
         "COMMIT": COMMIT,
+        "CLONE": clone.root,
+        "OLD_COMMIT": old_commit,
+        "FIX": fixing_commit,
         "IMAGE": f"{images[0]}:v0.24.0",
         "PATCHKIT_CACHE": CACHE / "libcst",
         **dict.fromkeys(["PATCHKIT_GITHUB_API", "PATCHKIT_WHEELS_URL"], server.url),
