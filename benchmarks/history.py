@@ -1,6 +1,6 @@
 """Tries `verify git:CLONE@A..B` and `new --from-commit` on vLLM's real history.
 
-Usage: python -m benchmarks.history CLONE speed|fixes|backports [--seed N] [--count N] [--branch REV]
+Usage: python -m benchmarks.history CLONE speed|fixes|backports [--seed N] [--count N]
 
 speed       the shipped patches' history against one `pip download`; then ten times the work
 fixes       for real small fixes, whether the history names the very commit as `fixed`
