@@ -122,6 +122,21 @@ def test_a_commit_that_does_not_fit_is_merged_from_its_parent(new, github, site,
     new("--from-pr", COMMIT).says("it was merged")
 
 
+@pytest.mark.parametrize(
+    ("version", "words"),
+    [
+        ("9.1.0", "the target is older, and lacks the file"),
+        ("9.0.0", "it is older, or the file is gone"),
+        ("8.0.0", "upstream deleted the file"),
+    ],
+)
+def test_a_file_that_only_the_base_has(new, site, tmp_path, version, words):
+    base = Site(tmp_path / "base").install({A: site.read(A)}, version)
+    site.install({})
+    work = ["--work", tmp_path / "work"]
+    new("--from-diff", "-", "--base", base, *work, input=DIFF, code=1).says(words)
+
+
 def test_a_kept_diff_is_saved_as_it_came_with_its_symptoms(new, saved, catalog, tmp_path):
     text = b"A note.\n\n" + DIFF
     new("--from-diff", "-", "--keep-diff", "--symptom", 'no "2"', "--symptom", "b", input=text)

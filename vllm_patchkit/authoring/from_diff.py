@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from vllm_patchkit.authoring.change import Change, ChangeSource, listed
 from vllm_patchkit.authoring.diff_paths import as_flags, fitting_edit, normalized_root
 from vllm_patchkit.authoring.github import (
@@ -20,7 +22,7 @@ from vllm_patchkit.authoring.github import (
     likely_bases,
 )
 from vllm_patchkit.authoring.header import diff_header, messages_header
-from vllm_patchkit.authoring.merge import Merge, merge
+from vllm_patchkit.authoring.merge import FILE_IS_GONE, Merge, MergedChange, merge
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
@@ -31,6 +33,7 @@ from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import File, package_of
+from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets import open_target
@@ -177,7 +180,8 @@ def change_of(
     except ConflictError as error:
         base, result = _applied_to_base(edit, bases, error)
         merged = merge_into(base, result.changes, baseline)
-        change = Change(baseline, merged.files, summary, merged=merged.changes)
+        parts = tuple(_told_for_backport(part, base, baseline) for part in merged.changes)
+        change = Change(baseline, merged.files, summary, merged=parts)
     else:
         _refuse_duplicates(edit, result, baseline)
     if not change.files:
@@ -188,6 +192,27 @@ def change_of(
         message = "changes nothing, since it adds the lines that it deletes"
         raise ConflictError(Problem(message, "check how it was made", file=edit.source))
     return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
+
+
+def _told_for_backport(part: MergedChange, base: Tree, target: Tree) -> MergedChange:
+    """The part, which says that upstream deleted its file only if the target is the newer build."""
+    if part.detail != FILE_IS_GONE:
+        return part
+    ours, theirs = (_version_in(tree, package_of(part.file)) for tree in (target, base))
+    if ours is None or theirs is None or ours == theirs:
+        return part._replace(detail="the target lacks the file: it is older, or the file is gone")
+    if ours < theirs:
+        return part._replace(detail="the target is older, and lacks the file")
+    return part
+
+
+def _version_in(tree: Tree, project: str) -> Version | None:
+    """The project's version, if the tree has just one that can be compared."""
+    versions = list(dist_infos(tree, project).values())
+    if len(versions) == 1:
+        with suppress(InvalidVersion):
+            return Version(versions[0])
+    return None
 
 
 def _refuse_duplicates(edit: Diff, result: Effect, baseline: Tree) -> None:

@@ -20,6 +20,7 @@ from vllm_patchkit.model.table import FORMAT
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.planning import (
     Request,
+    baseline_of,
     error_report,
     judge,
     refuse_conflicts,
@@ -77,8 +78,8 @@ def _pin(
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, options.with_patches)]
     if like:
         servers = [catalog.manifests[like].package]
-    with open_request(target, catalog, options, progress, servers) as (request, tree):
-        baseline = Baseline(tree)
+    with open_request(target, catalog, options, progress, servers) as (request, _):
+        baseline = baseline_of(request)
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):
             start = catalog.manifests[like] if like else _matching_now(catalog, identity)

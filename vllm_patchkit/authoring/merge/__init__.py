@@ -23,12 +23,12 @@ from vllm_patchkit.authoring.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import TextFile, hunks_between
-from vllm_patchkit.authoring.merge.values import Lines, Merge, MergedChange, Step
+from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Merge, MergedChange, Step
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
+__all__ = ["FILE_IS_GONE", "Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
 
 _EXECUTE = 0o111
 
@@ -149,7 +149,7 @@ class _Merger:
 
     def _merge_binary(self, path: str, old: File, ours: File, theirs: File | None) -> None:
         if theirs is None:
-            self._conflict(path, "upstream deleted the file")
+            self._conflict(path, FILE_IS_GONE)
             return
         self._merge_mode(path, old, ours, path)
         if ours.data == old.data:
@@ -187,7 +187,7 @@ class _Merger:
                 [new] = renamed
         if new is None:
             if base.lines == patched.lines or _is_executable(old) != _is_executable(ours):
-                self._conflict(path, "upstream deleted the file")
+                self._conflict(path, FILE_IS_GONE)
                 return
         else:
             self._merge_mode(path, old, ours, new.path)

@@ -25,7 +25,7 @@ from vllm_patchkit.authoring.merge.text_file import (
     reindent,
 )
 from vllm_patchkit.authoring.merge.units import units_of
-from vllm_patchkit.authoring.merge.values import Lines, Step
+from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Step
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python.nodes import Function
 
@@ -197,7 +197,7 @@ class Placer:
     def _describe_loss(self, scope: CodeRange) -> str:
         """Why a definition has no place in the new build, in words."""
         if self.new is None:
-            return "upstream deleted the file"
+            return FILE_IS_GONE
         return f"upstream removed or rewrote {'.'.join(scope.name)}"
 
     def _nearest_pair(self, scope: CodeRange) -> DefinitionPair | None:

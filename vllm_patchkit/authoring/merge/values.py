@@ -7,6 +7,8 @@ from typing import NamedTuple
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File
 
+FILE_IS_GONE = "upstream deleted the file"
+
 
 class MergedChange(NamedTuple):
     """One of the patch's own changes, and what became of it."""

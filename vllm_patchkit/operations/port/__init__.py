@@ -28,7 +28,7 @@ from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, s
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
-from vllm_patchkit.operations.planning import catalog_for, error_report
+from vllm_patchkit.operations.planning import baseline_of, catalog_for, error_report
 from vllm_patchkit.operations.port.carrying import Carrier
 from vllm_patchkit.operations.port.needless import Needless
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
@@ -50,7 +50,6 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
     did_you_mean,
 )
-from vllm_patchkit.runtime.store.baseline import Baseline
 
 __all__ = ["Port", "PortedPatch", "continue_port", "port"]
 
@@ -211,8 +210,8 @@ def _opened(
     name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str]
 ) -> Iterator[Build]:
     """The build that a TARGET names."""
-    with open_request(name, catalog, options, progress, servers) as (request, tree):
-        baseline = Baseline(tree)
+    with open_request(name, catalog, options, progress, servers) as (request, _):
+        baseline = baseline_of(request)
         identity = request.identify(baseline)
         selected = []
         with suppress(PatchkitError):  # A new build may have no manifest yet.
