@@ -31,6 +31,9 @@ VALID_PATCHES = [
     {"edit": {**FILE, "add_parameter": "a=1", "inside": "f"}},
     {"edit": {**FILE, "overlay": "github:a/b@" + "0" * 40}},
     {"edit": {"remove": "vllm/*.so"}},
+    {"edit": None, "install": ["a==1", "B_c[d] == 2.0+cu13"]},
+    {"edit": None, "install": "https://example.test/a-1-py3-none-any.whl#sha256=" + "0" * 64},
+    {"edit": None, "setup": "patch.toml"},
 ]
 INVALID_PATCHES = [
     *({"format": value} for value in (None, 2, "1", True)),
@@ -42,6 +45,11 @@ INVALID_PATCHES = [
     {"edit": {**EDIT, "repeats": "yes"}},
     {"edit": {"remove": "vllm/*.so", "repeats": True}},
     {"edit": {**FILE, "add_parameter": "a=1"}},
+    *({"edit": None, "install": value} for value in ([], "a", "a>=1", "a==1.*", "-e==1", 1)),
+    {"edit": None, "install": "https://example.test/a-1-py3-none-any.whl"},
+    {"edit": None, "setup": "../p/patch.toml"},
+    {"install": "a==1"},
+    {"edit": None, "install": "a==1", "fixed_when": {**FILE, "text": "x"}},
     {"symptom": "one"},
     {"symptoms": [""]},
     {"fixed_when": FILE},

@@ -49,6 +49,14 @@ class CatalogFolder:
         values = {"format": 1, "summary": f"The patch {name}", "edit": list(edits), **keys}
         return self.write(f"patches/{name}/patch.toml", toml(values))
 
+    def steps(self, name, *install, setup=None, **keys):
+        """A patch of steps. `setup` is the text of its script."""
+        values = {"format": 1, "summary": f"The patch {name}", "install": list(install), **keys}
+        if setup is not None:
+            self.write(f"patches/{name}/setup.sh", setup)
+            values["setup"] = "setup.sh"
+        return self.write(f"patches/{name}/patch.toml", toml(values))
+
     def overlay(self, name, file, content, over=None, **keys):
         """`over` is the content that it replaces, or a list of those. Without it, it creates."""
         self.write(f"patches/{name}/payload", content)

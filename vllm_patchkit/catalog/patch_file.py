@@ -1,4 +1,4 @@
-"""Reads patches/<id>/patch.toml, with the diffs and overlays that lie beside it.
+"""Reads patches/<id>/patch.toml, with the diffs, overlays and script that lie beside it.
 
 Each reader adds its problems to the table and goes on, so that one run reports them all.
 """
@@ -21,7 +21,10 @@ def read_patch(patch_id: str, table: Table) -> Patch:
     """The patch that a patch.toml describes. It is usable only if the table gains no problem."""
     table.allow(PATCH_KEYS)
     values = read_keys(Patch, table)
-    table.require("edit")
+    if table.values.get("install") or "setup" in table:
+        _refuse_edits_beside_steps(table)
+    else:
+        table.require("edit")
     return Patch(
         id=patch_id,
         origin=str(table.path),
@@ -30,6 +33,14 @@ def read_patch(patch_id: str, table: Table) -> Patch:
         variants=tuple(_read_variant(section) for section in table.tables("variant")),
         **values,
     )
+
+
+def _refuse_edits_beside_steps(table: Table) -> None:
+    """Edits and probes are judged on what the steps leave, so they cannot decide on the steps."""
+    variants = table.tables("variant")
+    if "edit" in table or "fixed_when" in table or any("edit" in each for each in variants):
+        message = "a patch with install or setup can have no [[edit]] and no [[fixed_when]]"
+        table.fail(message, "move those into a patch of their own, which `requires` this one")
 
 
 def _read_variant(table: Table) -> Variant:

@@ -4,13 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vllm_patchkit.model.builds import Identity, in_range, same_commit
 from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.keys import key
 from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import Problem, UsageError
+
+if TYPE_CHECKING:
+    from vllm_patchkit.model.steps import SetupStep, WantedWheel
+
+
+def _read_install(table: Table, name: str) -> tuple[WantedWheel, ...]:
+    if name not in table:
+        return ()
+    from vllm_patchkit.model.steps import read_install
+
+    return read_install(table, name)
+
+
+def _read_setup(table: Table, name: str) -> SetupStep | None:
+    if name not in table:
+        return None
+    from vllm_patchkit.model.steps import read_setup
+
+    return read_setup(table, name)
 
 
 def _read_needs(table: Table, name: str) -> tuple[str, ...]:
@@ -56,7 +75,7 @@ class Variant(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
-    """One fix: its edits and what patch.toml says of it. `origin` is the path of that file.
+    """One fix: its edits or its steps, and what patch.toml says of it. `origin` is that file.
 
     `for_build` gives its form for one build, which has no `variants`. In such a form, `variant`
     and `fixed` come from the chosen variant. A new key comes last: see `keys`.
@@ -79,6 +98,13 @@ class Patch:
     link_check_allows: tuple[str, ...] = field(default=(), metadata=key(Table.texts, in_lock=False))
     fixed: str | None = None
     allow_prebuilt: bool = field(default=False, metadata=key(Table.flag))
+    install: tuple[WantedWheel, ...] = field(default=(), metadata=key(_read_install))
+    setup: SetupStep | None = field(default=None, metadata=key(_read_setup))
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it installs wheels or runs a script. Its `fixed` form does neither."""
+        return bool(self.install or self.setup) and not self.fixed
 
     @property
     def files(self) -> list[str]:
@@ -117,11 +143,12 @@ class Patch:
         return next(iter(matches.items()), (0, None))
 
     def portable(self) -> Patch:
-        """A copy without its local path or its overlays' addresses, which may hold a token."""
+        """A copy without its local path or the addresses of its downloads, which may hold a token."""
         return replace(
             self,
             edits=_portable(self.edits),
             variants=tuple(v._replace(edits=_portable(v.edits)) for v in self.variants),
+            install=tuple(wheel.portable() for wheel in self.install),
             origin=f"patches/{self.id}/patch.toml",
         )
 

@@ -43,9 +43,11 @@ def _group_of_new_file(folder: Path) -> int:
 
 
 def _files_of_patches(catalog: Catalog) -> Iterator[Path]:
-    """Each patch.toml, and the diffs and overlays beside it."""
+    """Each patch.toml, and the diffs, overlays and script beside it."""
     for patch in catalog.patches.values():
         origin = Path(patch.origin)
         edits = [edit for form in patch.forms for edit in form.edits]
         sources = [name for edit in edits for name in edit.attachments]
+        if patch.setup:
+            sources.append(patch.setup.source)
         yield from filter(os.path.isfile, [origin, *(origin.parent / each for each in sources)])
