@@ -13,6 +13,7 @@ from vllm_patchkit.model.overview import Builds, PatchOverview, Verification, ov
 from vllm_patchkit.model.results import PatchResult, Report, State
 from vllm_patchkit.operations import markdown
 from vllm_patchkit.runtime.errors import Problem
+from vllm_patchkit.runtime.step_text import step_state
 from vllm_patchkit.runtime.text import counted, escape_controls, one_line, styled
 
 _COLUMNS = 100
@@ -123,7 +124,7 @@ def _note_lines(reports: Sequence[Report], builds: Builds, details: bool) -> Ite
     """Each note once, with the builds that it is about."""
     builds_by_note = defaultdict(set)
     for index in builds.order:
-        notes = list(reports[index].notes)
+        notes = [*reports[index].notes, *_step_notes(reports[index])]
         for result in reports[index].patches:
             notes += _state_notes(result)
             if details:
@@ -324,7 +325,7 @@ def _remarks(reports: Sequence[Report]) -> list[str]:
             remarks.append(f"{patch.id} can go from {patch.can_go_from}: {reason}")
     targets_by_note: dict[str, list[str]] = {}
     for report in reports:
-        for note in [*report.notes, *_patch_notes(report)]:
+        for note in [*report.notes, *_step_notes(report), *_patch_notes(report)]:
             targets_by_note.setdefault(note, []).append(report.location or "")
     for note, targets in targets_by_note.items():
         if len(targets) == len(reports):
@@ -332,6 +333,11 @@ def _remarks(reports: Sequence[Report]) -> list[str]:
         else:
             remarks.append(f"{note} (on {', '.join(targets)})")
     return remarks
+
+
+def _step_notes(report: Report) -> Iterator[str]:
+    for step in report.steps:
+        yield f"{step['patch']}: {step['kind']} {step['name']} ({step_state(step)})"
 
 
 def _patch_notes(report: Report) -> Iterator[str]:

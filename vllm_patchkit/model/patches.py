@@ -143,7 +143,7 @@ class Patch:
         return next(iter(matches.items()), (0, None))
 
     def portable(self) -> Patch:
-        """A copy without its local path or the addresses of its downloads, which may hold a token."""
+        """A copy without its local path or its downloads' addresses, which may hold a token."""
         return replace(
             self,
             edits=_portable(self.edits),

@@ -36,6 +36,31 @@ class PatchJson(TypedDict):
     variant: str | None
 
 
+class StepJson(TypedDict):
+    patch: str  # for Dynamo, the first patch that is about it
+    kind: str  # "setup" or "install"
+    name: str  # the script's path from patch.toml, or NAME==VERSION
+    sha256: str | None  # of the script, or of a wheel that is given by its address
+    state: str  # "applies" or "applied"
+    ran: bool  # whether this very run did it
+
+
+class ChangedPackageJson(TypedDict):
+    name: str
+    before: str | None
+    after: str | None
+
+
+class ChangedFileJson(TypedDict):
+    path: str
+    sha256: str | None
+
+
+class ScriptChangesJson(TypedDict):
+    packages: list[ChangedPackageJson]
+    files: list[ChangedFileJson]
+
+
 class ReportJson(TypedDict):
     format: int
     target: TargetJson
@@ -45,6 +70,8 @@ class ReportJson(TypedDict):
     changed: list[str]
     removed: list[str]
     notes: list[str]
+    steps: NotRequired[list[StepJson]]
+    script_changes: NotRequired[ScriptChangesJson]
     diff: NotRequired[str]
     differs_from_record: NotRequired[list[str]]
     shadow: NotRequired[str]

@@ -12,7 +12,14 @@ from vllm_patchkit.runtime.receipts import blank_report
 
 if TYPE_CHECKING:
     from vllm_patchkit.model.history import Prerequisites
-    from vllm_patchkit.model.report_json import EditJson, PatchJson, ReportJson, TargetJson
+    from vllm_patchkit.model.report_json import (
+        EditJson,
+        PatchJson,
+        ReportJson,
+        ScriptChangesJson,
+        StepJson,
+        TargetJson,
+    )
 
 JSON_FORMAT = 1
 
@@ -138,6 +145,8 @@ class Report:
     lock_problems: tuple[Problem, ...] = ()  # how the plan differs from the catalog's lock
     unmatched: bool = False  # no manifest matches the build, and the run was let pass
     prerequisites: Prerequisites | None = None  # of a backport with a conflict
+    steps: tuple[StepJson, ...] = ()  # those of the selected patches, in the order of running
+    script_changes: ScriptChangesJson | None = None  # None where no script was measured
 
     @property
     def conflicts(self) -> list[Problem]:
@@ -149,10 +158,11 @@ class Report:
 
     @property
     def is_settled(self) -> bool:
-        """Whether `apply` would succeed without changing a file."""
+        """Whether `apply` would succeed without changing a file or running a step."""
         if any(patch.state is State.UNKNOWN for patch in self.patches):
             return False
-        return not (self.changed or self.conflicts)
+        steps_are_left = any(step["state"] == State.APPLIES for step in self.steps)
+        return not (self.changed or self.conflicts or steps_are_left)
 
     def applied(self) -> Report:
         """A copy with the states as they are once the changes are written."""
@@ -169,11 +179,13 @@ class Report:
             "removed": list(self.removed),
             "notes": list(self.notes),
         }
+        if self.steps:
+            document["steps"] = list(self.steps)
         if self.diff is not None:
             document["diff"] = self.diff.decode(errors="surrogateescape")
         if self.differs_from_record is not None:
             document["differs_from_record"] = list(self.differs_from_record)
-        for key in ("shadow", "planned", "saved", "markdown", "guard"):
+        for key in ("shadow", "planned", "saved", "markdown", "guard", "script_changes"):
             if getattr(self, key) is not None:
                 document[key] = getattr(self, key)
         if self.lock_problems:

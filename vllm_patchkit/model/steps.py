@@ -1,13 +1,14 @@
 """The steps of a patch: the wheels under `install`, and the script under `setup`.
 
-Few catalogs have any, so `apply` loads this module only for those. The names of the two classes
-and their fields are part of the patch digest.
+Few catalogs have any, so `apply` loads this module only for those. The names of `WantedWheel`,
+`SetupStep` and their fields are part of the patch digest.
 """
 
 from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -17,6 +18,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from vllm_patchkit.model.table import Table
+from vllm_patchkit.runtime.errors import Problem
 from vllm_patchkit.runtime.files import hash_bytes
 
 LARGEST_SCRIPT = 16 << 20
@@ -73,6 +75,25 @@ class SetupStep:
         return hash_bytes(self.text)
 
 
+class DynamoInstall(NamedTuple):
+    """The version that a launcher installs after the hook, or why no patch can be about it."""
+
+    version: str | None = None
+    refusal: Problem | None = None
+
+
+class StepFacts(NamedTuple):
+    """What the planner is told of the steps. The tree that it gets has the wheels already."""
+
+    to_do: tuple[str, ...]  # the ids of the patches with a step that is still to run
+    setups: tuple[str, ...]  # those of them whose script is
+    problems: tuple[Problem, ...]  # each names its patch
+    unknown: Mapping[str, str]  # by id, why a patch's wheels could not be read
+    platform: Platform
+    brought: tuple[str, ...]  # the top-level names of the wheels that are still to install
+    fingerprints: tuple[str, ...]  # of those wheels, so that no stored plan outlives them
+
+
 def read_install(table: Table, name: str) -> tuple[WantedWheel, ...]:
     """The `install` key."""
     wheels: dict[str, WantedWheel] = {}
@@ -122,7 +143,7 @@ def _at_address(text: str) -> WantedWheel:
         project, version, _, _ = parse_wheel_filename(_filename(url))
     except ValueError:
         raise ValueError("is not the address of a wheel") from None
-    if parts.scheme not in ("https", "http", "file"):
+    if parts.scheme not in ("https", "http", "file") or not project[:1].isalnum():
         raise ValueError("is not the address of a wheel")
     if "@" in parts.netloc:
         raise ValueError("has a login, which belongs in ~/.netrc")

@@ -33,6 +33,6 @@ def _plan_with_diff(request: Request, baseline: Baseline) -> Outcome:
     """The outcome with its diff, made while the store ensures that the files have not changed."""
     outcome = plan_or_refuse(request, baseline)
     update = outcome.update
-    current = AsLoaded(baseline.current, update.elsewhere)
+    current = AsLoaded(outcome.loaded.baseline.current, update.elsewhere)
     text = git_diff(current, update.files | update.files_elsewhere)
     return replace(outcome, report=replace(outcome.report, diff=text))

@@ -32,7 +32,6 @@ from vllm_patchkit.runtime.errors import (
     UsageError,
 )
 from vllm_patchkit.runtime.files import hash_file
-from vllm_patchkit.runtime.other_packages import AsLoaded
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered
 
@@ -132,7 +131,7 @@ def _entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Repor
     profiles = {}
     for name in selection.manifest.profiles:
         with_profile = replace(request, options=replace(options, profiles=[name]))
-        profiles[name] = _locked_selection(plan_or_refuse(with_profile, baseline), baseline)
+        profiles[name] = _locked_selection(plan_or_refuse(with_profile, baseline))
     identity = selection.identity
     build = LockedBuild(
         manifest=selection.manifest.name,
@@ -141,7 +140,7 @@ def _entry_for(request: Request, baseline: Baseline) -> tuple[LockedBuild, Repor
         arch=identity.arch,
         image=selection.matching_image,
         by_name=selection.matched_by == "name",
-        own=_locked_selection(outcome, baseline),
+        own=_locked_selection(outcome),
         profiles=profiles,
         package=identity.package,
     )
@@ -216,7 +215,7 @@ def _ids_and_digests(build: LockedBuild) -> set[tuple[str, str]]:
     return {pair for selection in build.selections for pair in selection.patches.items()}
 
 
-def _locked_selection(outcome: Outcome, baseline: Baseline) -> LockedSelection:
+def _locked_selection(outcome: Outcome) -> LockedSelection:
     """What the lock keeps of a plan."""
     refuse_unknown(outcome.report, "lock the image itself, or an install of it")
     fixed = []
@@ -227,7 +226,7 @@ def _locked_selection(outcome: Outcome, baseline: Baseline) -> LockedSelection:
         else:
             paths.update(result.files)
     patches = outcome.selection.patches
-    patched = Layered(AsLoaded(baseline, outcome.update.elsewhere), outcome.plan.files)
+    patched = Layered(outcome.loaded.tree, outcome.plan.files)
     return LockedSelection(
         patches=digests_of(patches),
         files={path: hash_file(patched.read(path)) for path in paths},

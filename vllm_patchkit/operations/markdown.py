@@ -36,12 +36,12 @@ def link(address: str) -> str:
     return text(address)
 
 
-def folded_diff(title: str, diff: bytes) -> Iterator[str]:
-    """The lines of a diff that is shown when its title is clicked. No line can end the block."""
-    body = escape_controls(diff.decode(errors="backslashreplace").replace("\r\n", "\n"))
+def folded(title: str, content: bytes, language: str = "") -> Iterator[str]:
+    """The lines of a text that is shown when its title is clicked. No line can end the block."""
+    body = escape_controls(content.decode(errors="backslashreplace").replace("\r\n", "\n"))
     longest_run = max(map(len, re.findall("`+", body)), default=0)
     fence = "`" * max(3, longest_run + 1)
-    yield from (f"<details><summary>{title}</summary>", "", f"{fence}diff")
+    yield from (f"<details><summary>{title}</summary>", "", f"{fence}{language}")
     yield from (body.removesuffix("\n"), fence, "", "</details>")
 
 

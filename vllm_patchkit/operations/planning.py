@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vllm_patchkit import __version__
 from vllm_patchkit.catalog import Catalog, load_catalog, overlays
@@ -42,7 +43,7 @@ from vllm_patchkit.runtime.errors import (
     Problem,
     as_patchkit_error,
 )
-from vllm_patchkit.runtime.files import hash_bytes, hash_file, package_of
+from vllm_patchkit.runtime.files import STEP_LOG, hash_bytes, hash_file, package_of
 from vllm_patchkit.runtime.images import without_login
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.provenance import check_provenance
@@ -60,6 +61,12 @@ from vllm_patchkit.targets.identity import (
     this_container,
 )
 
+if TYPE_CHECKING:
+    from vllm_patchkit.model.steps import DynamoInstall, Platform, WantedWheel
+    from vllm_patchkit.operations.steps.planning import PlannedSteps
+    from vllm_patchkit.runtime.store.step_log import StepLog
+    from vllm_patchkit.targets.wheel.installable import InstallableWheel
+
 # The folders whose code decides the result of a plan.
 _PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
 
@@ -70,6 +77,12 @@ def planner_hash() -> str:
     package = Path(__file__).parents[1]
     paths = sorted(path for name in _PLANNER_FOLDERS for path in (package / name).rglob("*.py"))
     return hash_bytes(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
+
+
+def _open_published(wanted: WantedWheel, platform: Platform) -> InstallableWheel:
+    from vllm_patchkit.targets.wheel.for_install import PublishedWheel
+
+    return PublishedWheel(wanted, platform)
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,12 @@ class Request:
     notes: tuple[str, ...] = ()
     servers: Sequence[str] = ()  # the packages that may be the server; by default, by the options
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
-    # An engine bundle brings these three along.
+    dynamo: DynamoInstall | None = None  # what the launcher installs after the hook
+    step_log: StepLog | None = None  # that of a run with steps or scripts; by default, the target's
+    # An engine bundle brings these four along.
+    open_wheel: Callable[[WantedWheel, Platform], InstallableWheel] = field(
+        default_factory=lambda: cache(_open_published)
+    )
     fetch: OverlaySource = overlays.content
     planner_hash: str = field(default_factory=planner_hash)
     submitted: Sequence[StoredSelection] = ()
@@ -162,6 +180,36 @@ class Outcome:
     plan: Plan
     update: Update
     report: Report
+    loaded: LoadedTarget  # what the plan was made on
+
+    @property
+    def steps(self) -> PlannedSteps | None:
+        return self.loaded.steps
+
+
+class LoadedTarget:
+    """A target as the server's Python will find it, with the steps' wheels and before any edit.
+
+    `elsewhere` has the folder of each part that lies outside the target, which `tree` shows too.
+    """
+
+    def __init__(
+        self, baseline: Baseline, elsewhere: dict[str, str], steps: PlannedSteps | None = None
+    ) -> None:
+        self.baseline = baseline
+        self.elsewhere = elsewhere
+        self.steps = steps
+        self.tree: Tree = baseline
+        self.record = baseline.record
+        if elsewhere:
+            from vllm_patchkit.runtime.other_packages import AsLoaded
+
+            self.tree = AsLoaded(baseline, elsewhere)
+            self.record = Record(self.tree)
+
+    def with_steps(self, rules: Rules) -> Rules:
+        """The rules for a plan on this target."""
+        return replace(rules, steps=self.steps.facts) if self.steps else rules
 
 
 @contextmanager
@@ -216,31 +264,39 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
     baseline = with_edited_files(request, selection, baseline)
     if selection.unmatched:
         staying = _staying_patches(request, selection, baseline)
-        return _outcome(request, selection, Plan((), {}, {}, {}), Update(), staying, baseline)
+        loaded = LoadedTarget(baseline, {})
+        return _outcome(request, selection, Plan((), {}, {}, {}), Update(), staying, loaded)
 
     patches, identity = selection.patches, selection.identity
-    rules = request.rules(identity)
     with error_report(request.report(selection)):
-        tree, record, elsewhere = as_loaded(request, baseline, patches, identity.package)
+        loaded = as_loaded(request, baseline, patches, identity)
+        tree, record, elsewhere, steps = loaded.tree, loaded.record, loaded.elsewhere, loaded.steps
+        rules = loaded.with_steps(request.rules(identity))
         key = memo.plan_key(baseline, patches, rules, request.planner_hash)
         planned = None
-        if not elsewhere:  # a memo says nothing of files outside the target
+        # A memo says nothing of files outside the target, or of steps to come.
+        if not elsewhere and (steps is None or (steps.are_done and not steps.facts.problems)):
             planned = memo.recall(baseline, key)
         if planned is None:
             planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)
-        new_memo = memo.memo_of(baseline, patches, planned, key)
-        update = baseline.update_to(planned.files, planned.patches_by_file, new_memo, elsewhere)
+        new_memo = memo.memo_of(loaded.baseline, patches, planned, key)
+        update = loaded.baseline.update_to(
+            planned.files, planned.patches_by_file, new_memo, elsewhere
+        )
         if is_edited and update.guard:
             update.guard = "added"  # The one that is in place refuses the edited files.
         planned = replace(planned, results=prebuilt.with_conflicts(patches, planned.results, tree))
         update.preconditions = preconditions_of(patches, planned.results, tree)
+        if steps:
+            update.preconditions = steps.watched_files(tree) | update.preconditions
+            update.installed = steps.in_shadow
         planned = _resting_on_left_out(request, identity, planned, tree)
     results = [
-        _current_result(patch, result, baseline, update)
+        _current_result(patch, result, loaded.baseline, update)
         for patch, result in zip(patches, planned.results, strict=True)
     ]
     results += _staying_patches(request, selection, baseline)
-    return _outcome(request, selection, planned, update, results, tree)
+    return _outcome(request, selection, planned, update, results, loaded)
 
 
 def _select(request: Request, baseline: Baseline) -> Selection:
@@ -280,7 +336,7 @@ def _outcome(
     planned: Plan,
     update: Update,
     results: Sequence[PatchResult],
-    tree: Tree,
+    loaded: LoadedTarget,
 ) -> Outcome:
     """The outcome of a plan, checked against the catalog's lock."""
     problems: Sequence[Problem] = ()
@@ -288,30 +344,59 @@ def _outcome(
     if request.catalog.locks:
         from vllm_patchkit.planner.lock_check import check_plan
 
-        problems, notes = check_plan(request.catalog, selection, request.options, planned, tree)
+        problems, notes = check_plan(
+            request.catalog, selection, request.options, planned, loaded.tree
+        )
     if problems or any(result.problems for result in results):
         update = Update()
     report = request.report(selection, results, update)
     report = replace(report, notes=[*report.notes, *notes], lock_problems=tuple(problems))
-    return Outcome(selection, planned, update, report)
+    if loaded.steps:
+        report = replace(report, steps=loaded.steps.rows)
+    if request.step_log or loaded.baseline.current.read(STEP_LOG):
+        report = _with_script_changes(request, report, loaded)
+    return Outcome(selection, planned, update, report, loaded)
+
+
+def _with_script_changes(request: Request, report: Report, loaded: LoadedTarget) -> Report:
+    from vllm_patchkit.runtime.store.step_log import StepLog
+
+    listed = [wanted.project for wanted in loaded.steps.wanted] if loaded.steps else []
+    changes = (request.step_log or StepLog()).script_changes(loaded.baseline, listed)
+    return replace(report, script_changes=changes)
 
 
 def as_loaded(
-    request: Request, baseline: Baseline, patches: Sequence[Patch], server: str
-) -> tuple[Tree, Record, dict[str, str]]:
-    """The baseline, with the patches' other packages taken from where Python finds them.
+    request: Request,
+    baseline: Baseline,
+    patches: Sequence[Patch],
+    identity: Identity,
+    *,
+    must_open_wheels: bool = True,
+) -> LoadedTarget:
+    """The baseline with the patches' wheels, and their other packages from where Python finds them.
 
-    Returns that tree, its RECORD files, and the folder of each part that lies outside the target.
+    Without `must_open_wheels`, a patch whose wheel cannot be had will be `unknown`.
     """
+    server = identity.package
     paths = {path for path in other_paths_of(patches) if package_of(path) != server}
-    projects = {project for patch in patches for project in projects_of(patch)} - {server}
-    if request.target.install and (paths or projects):
-        from vllm_patchkit.runtime.other_packages import AsLoaded, find_elsewhere
+    needed = {project for patch in patches for project in projects_of(patch)}
 
-        if elsewhere := find_elsewhere(*request.target.install, paths, projects, server):
-            tree = AsLoaded(baseline, elsewhere)
-            return tree, Record(tree), elsewhere
-    return baseline, baseline.record, {}
+    def elsewhere(further_projects: Iterable[str] = ()) -> dict[str, str]:
+        projects = {*needed, *further_projects} - {server}
+        if not (request.target.install and (paths or projects)):
+            return {}
+        from vllm_patchkit.runtime.other_packages import find_elsewhere
+
+        return find_elsewhere(*request.target.install, paths, projects, server)
+
+    if not (request.dynamo or any(patch.has_steps for patch in patches)):
+        return LoadedTarget(baseline, elsewhere())
+    from vllm_patchkit.operations.steps.planning import plan_steps
+
+    steps = plan_steps(request, baseline, patches, identity, elsewhere, must_open=must_open_wheels)
+    has_any = steps.rows or steps.facts.problems
+    return LoadedTarget(steps.baseline, steps.elsewhere, steps if has_any else None)
 
 
 def plan_or_refuse(request: Request, baseline: Baseline) -> Outcome:
@@ -369,11 +454,12 @@ def judge(
     """
     identity = request.identify(baseline)
     patches = for_build(with_required(request.catalog, ids), identity)
-    rules = request.rules(identity)
     fetch = request.fetch if download else local_overlay
-    tree, record, _ = as_loaded(request, baseline, patches, identity.package)
-    planned = (request.make_plan or make_plan)(tree, record, patches, rules, fetch)
-    return {result.id: result for result in prebuilt.with_conflicts(patches, planned.results, tree)}
+    loaded = as_loaded(request, baseline, patches, identity, must_open_wheels=download)
+    rules = loaded.with_steps(request.rules(identity))
+    planned = (request.make_plan or make_plan)(loaded.tree, loaded.record, patches, rules, fetch)
+    results = prebuilt.with_conflicts(patches, planned.results, loaded.tree)
+    return {result.id: result for result in results}
 
 
 def _left_out(request: Request, identity: Identity) -> tuple[Patch, ...]:
@@ -394,7 +480,10 @@ def _staying_patches(
 
     if selection.unmatched and (written := list(without.written_earlier(patches, baseline))):
         return written
-    return list(without.held_by_baseline(patches, baseline, judge_edits))
+    staying = list(without.held_by_baseline(patches, baseline, judge_edits))
+    if any(patch.has_steps for patch in patches):
+        staying += without.with_steps_in_effect(patches, baseline)
+    return staying
 
 
 def _resting_on_left_out(request: Request, identity: Identity, planned: Plan, tree: Tree) -> Plan:
@@ -413,6 +502,8 @@ def _current_result(
     patch: Patch, result: PatchResult, baseline: Baseline, update: Update
 ) -> PatchResult:
     """A patch's result on the files as they are now, given its result on the baseline."""
+    if patch.has_steps:
+        return result
     # A file may be about to change for another patch's sake alone.
     pending = [
         path for path in result.files if path in update.files or path in update.files_elsewhere

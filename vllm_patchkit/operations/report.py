@@ -15,7 +15,6 @@ from vllm_patchkit.operations import markdown
 from vllm_patchkit.operations.planning import (
     Outcome,
     Request,
-    as_loaded,
     catalog_for,
     error_report,
     plan_or_refuse,
@@ -31,6 +30,7 @@ from vllm_patchkit.operations.sources import (
 from vllm_patchkit.planner.plan import in_working_order, make_plan
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.locate import names_of
+from vllm_patchkit.runtime.step_text import changes_in_words, step_state
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered
 
@@ -89,7 +89,7 @@ def _report_with_disclosure(
     refuse(outcome.report, [*script.problems, *script.mismatches(request, outcome, baseline)])
     if strict:
         refuse(outcome.report, list(_missing_keys(outcome.report, patches)))
-    diffs = dict(_diffs(request, outcome, baseline))
+    diffs = dict(_diffs(request, outcome))
     text = _disclosure(outcome.report, patches, diffs, script)
     return replace(outcome.report, markdown=text)
 
@@ -104,12 +104,12 @@ def _missing_keys(report: Report, patches: Mapping[str, Patch]) -> Iterator[Prob
             yield Problem(message, "add those keys", patch=patch.id, file=patch.origin)
 
 
-def _diffs(request: Request, outcome: Outcome, baseline: Baseline) -> Iterator[tuple[str, bytes]]:
+def _diffs(request: Request, outcome: Outcome) -> Iterator[tuple[str, bytes]]:
     """What each patch changes, on the files as the patches before it leave them."""
     identity = outcome.selection.identity
     patches = in_working_order(outcome.selection.patches)
-    rules = replace(request.rules(identity), link_check=False)
-    tree, record, _ = as_loaded(request, baseline, patches, identity.package)
+    rules = replace(outcome.loaded.with_steps(request.rules(identity)), link_check=False)
+    tree, record = outcome.loaded.tree, outcome.loaded.record
 
     def tree_with(applied: Sequence[Patch]) -> Layered:
         return Layered(tree, make_plan(tree, record, applied, rules, request.fetch).files)
@@ -135,15 +135,40 @@ def _disclosure(
     applied = [result for result in report.patches if result.state is not State.FIXED]
     if not applied and script.may_edit:
         lines += ["", f"No patch is applied, but the job's own script may change {server}."]
-    elif not applied:
+    elif not applied and not report.steps:
         lines += ["", f"No patch is applied: {server} runs as the image shipped it."]
     states = _STATE_TEXTS_WITHOUT_A_BUNDLE if script.needs_submit else _STATE_TEXTS
     for result in report.patches:
         lines += ["", f"## {markdown.text(result.id)}", ""]
         lines += _section(result, patches[result.id], states)
+        lines += _step_lines(report, patches[result.id])
         if diffs.get(result.id):
-            lines += ["", *markdown.folded_diff("The diff", diffs[result.id])]
+            lines += ["", *markdown.folded("The diff", diffs[result.id], "diff")]
+    lines += _script_change_lines(report)
     return "\n".join(lines) + "\n"
+
+
+def _step_lines(report: Report, patch: Patch) -> Iterator[str]:
+    """The steps that are run for a patch, with the whole text of its script."""
+    steps = [step for step in report.steps if step["patch"] == patch.id]
+    if not steps:
+        return
+    yield "- **Steps,** which run before all edits and are not undone:"
+    for step in steps:
+        line = f"  - {step['kind']} {markdown.code(step['name'])}"
+        if step["sha256"]:
+            line += f", sha256 {markdown.code(step['sha256'])}"
+        yield f"{line}: {step_state(step)}"
+    if patch.setup:
+        yield ""
+        yield from markdown.folded("The setup script, which was not simulated", patch.setup.text)
+
+
+def _script_change_lines(report: Report) -> Iterator[str]:
+    """What scripts were measured to have changed in the target already."""
+    if changes := report.script_changes and changes_in_words(report.script_changes):
+        yield from ("", "## Changed by scripts", "")
+        yield from (f"- {markdown.code(change)}" for change in changes)
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -158,6 +183,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
 def _section(result: PatchResult, patch: Patch, states: Mapping[State, str]) -> Iterator[str]:
     """The list of facts about one patch."""
     state = states[result.state]
+    if patch.has_steps and result.state is State.APPLIED:
+        state = "the image has what its steps bring, so they do not run"
     if result.reason:
         state += f" ({markdown.text(result.reason)})"
     yield f"- **What:** {markdown.text(patch.summary)}"
@@ -173,6 +200,7 @@ def _section(result: PatchResult, patch: Patch, states: Mapping[State, str]) -> 
     yield f"- **Why:** {markdown.text(patch.why or '') or _NOT_STATED}"
     yield f"- **Upstream:** {', '.join(map(markdown.link, patch.upstream)) or _NOT_STATED}"
     yield f"- **Removal:** {markdown.text(patch.removal or '') or _NOT_STATED}"
-    yield "- **Files:**"
+    if not patch.has_steps:
+        yield "- **Files:**"
     for path in result.files:
         yield f"  - {markdown.code(path)}"

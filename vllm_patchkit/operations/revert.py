@@ -8,6 +8,7 @@ from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.options import DEFAULT_OPTIONS, Options
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.planning import (
+    LoadedTarget,
     Outcome,
     Request,
     error_report,
@@ -23,6 +24,7 @@ from vllm_patchkit.runtime.guard.files import starters_of
 from vllm_patchkit.runtime.guard.starters import remove_starters
 from vllm_patchkit.runtime.store.access import converge
 from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.store.step_log import patches_with_steps_in_effect
 from vllm_patchkit.runtime.trees import Directory
 
 
@@ -47,7 +49,10 @@ def _plan_revert(request: Request, baseline: Baseline) -> Outcome:
         unguarded = baseline.with_guard(update, {})
     report = request.report(selection, update=update)
     report = replace(report, differs_from_record=differing, guard=unguarded.guard)
-    return Outcome(selection, Plan((), {}, {}, {}), unguarded, report)
+    if with_steps := patches_with_steps_in_effect(baseline):
+        note = f"steps are not undone: what {', '.join(with_steps)} installed or set up stays"
+        report = replace(report, notes=[*report.notes, note])
+    return Outcome(selection, Plan((), {}, {}, {}), unguarded, report, LoadedTarget(baseline, {}))
 
 
 def _refuse_partial_revert(request: Request, removed: list[str]) -> None:

@@ -241,7 +241,10 @@ def open_source(
                 container=_with_arch_of_recipe(opened.container, source),
                 image=opened.image or _image_by_file_or_alias(source, catalog),
             )
-            yield Request(options, catalog, target, source.location, tuple(notes), servers)
+            dynamo = source.recipe.dynamo if source.recipe else None
+            yield Request(
+                options, catalog, target, source.location, tuple(notes), servers, dynamo=dynamo
+            )
 
 
 def _refuse_contradicting_names(source: TargetSource, options: Options) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from vllm_patchkit.edits import rewrite
@@ -117,13 +117,15 @@ def projects_of(patch: Patch) -> set[str]:
     return {_project_of(need) for need in patch.needs}
 
 
-def within_wheel(patch: Patch, server: str) -> Patch:
-    """The part of the patch that the server's wheel alone can judge."""
+def apart_from(patch: Patch, packages: Collection[str], projects: Collection[str]) -> Patch:
+    """The part of the patch that can be judged without these packages and distributions."""
     return replace(
         patch,
-        edits=tuple(edit for edit in patch.edits if _edited_packages(edit) <= {server}),
-        fixed_when=tuple(probe for probe in patch.fixed_when if package_of(probe.file) == server),
-        needs=tuple(need for need in patch.needs if _project_of(need) == server),
+        edits=tuple(edit for edit in patch.edits if _edited_packages(edit).isdisjoint(packages)),
+        fixed_when=tuple(
+            each for each in patch.fixed_when if package_of(each.file) not in packages
+        ),
+        needs=tuple(need for need in patch.needs if _project_of(need) not in projects),
     )
 
 

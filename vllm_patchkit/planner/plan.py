@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from vllm_patchkit.edits.checks import result_problems
 from vllm_patchkit.edits.editor import Editor
@@ -18,8 +19,11 @@ from vllm_patchkit.planner.survival import PlannedPatch, UndecidedError, undone_
 from vllm_patchkit.planner.unbuilt import Unbuilt
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, hash_file
-from vllm_patchkit.runtime.record import Record
+from vllm_patchkit.runtime.record import Record, dist_infos
 from vllm_patchkit.runtime.trees import Layered, Tree
+
+if TYPE_CHECKING:
+    from vllm_patchkit.model.steps import StepFacts
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Rules:
     unbuilt: Unbuilt | None = None  # set for a revision of a clone
     server: str = "vllm"  # the package that such a wheel holds
     pinned: tuple[str, ...] = ()
+    steps: StepFacts | None = None  # without it, every step counts as still to run
 
 
 @dataclass(frozen=True)
@@ -169,6 +174,10 @@ class _Planner:
             if patch.fixed:
                 self.planned_patches.append(PlannedPatch(patch))
                 result = _uniform_result(patch, State.FIXED, patch.fixed)
+            elif self.rules.steps and patch.id in self.rules.steps.unknown:
+                raise UndecidedError(self.rules.steps.unknown[patch.id])
+            elif patch.has_steps:
+                result = self._judge_steps(patch)
             elif self._is_fixed(patch):
                 result = self._judge_fixed(patch)
             else:
@@ -179,6 +188,26 @@ class _Planner:
         except ConflictError as error:
             result = _in_conflict(_uniform_result(patch, State.CONFLICT), error.problems)
         self.results[patch.id] = replace(result, variant=patch.variant)
+        if self.rules.steps:
+            self._add_problems([p for p in self.rules.steps.problems if p.patch == patch.id])
+
+    def _judge_steps(self, patch: Patch) -> PatchResult:
+        """The result of a patch that has steps in place of edits."""
+        self._require_decidable(patch)
+        problems = conditions.unmet_needs(patch, self.baseline, self.rules.vllm_version)
+        if problems := [*problems, *self._failed_requirements(patch)]:
+            raise ConflictError(*problems)
+        steps = self.rules.steps
+        if steps and patch.id not in steps.to_do:
+            return _uniform_result(patch, State.APPLIED)
+        result = _uniform_result(patch, State.APPLIES)
+        if steps and patch.install and self.rules.vllm_alone:
+            warning = (
+                f"its wheels were read for {steps.platform}. This target shows no other packages, "
+                "so what they require of those, and prebuilt kernels, are checked only in the job"
+            )
+            return replace(result, warnings=(warning,))
+        return result
 
     def finish(self) -> Plan:
         """Runs the link check, and returns the plan."""
@@ -227,10 +256,11 @@ class _Planner:
                 raise UndecidedError(f"requires {name}, which is unknown")
         if unbuilt := self.rules.unbuilt:
             unbuilt.require_decidable(patch, self.baseline, ignore_fixed=self.rules.ignore_fixed)
-        if not self.rules.vllm_alone:
+        packages, projects = self._out_of_sight(patch)
+        if not (packages or projects):
             return
-        inside = conditions.within_wheel(patch, self.rules.server)
-        # Probes of `fixed_when` in other packages may match, unless one in the wheel fails.
+        inside = conditions.apart_from(patch, packages, projects)
+        # Probes of `fixed_when` in those packages may match, unless one in sight fails.
         may_be_fixed = (
             inside.fixed_when != patch.fixed_when
             and not self.rules.ignore_fixed
@@ -242,12 +272,27 @@ class _Planner:
             _, problems = self._make_edits(inside)
             if problems:
                 raise ConflictError(*problems)
-        named = conditions.packages_of(patch) | conditions.projects_of(patch)
-        names = ", ".join(sorted(named - {self.rules.server}))
+        names = ", ".join(sorted(packages | projects))
+        if self.rules.steps and not self.rules.vllm_alone:
+            scripts = " or ".join(self.rules.steps.setups)
+            raise UndecidedError(f"depends on {names}, which only the setup of {scripts} can bring")
         wheel = "a vLLM wheel" if self.rules.server == "vllm" else "this wheel"
         if self.rules.unbuilt:
             wheel = "a clone of vLLM"
         raise UndecidedError(f"depends on {names}, which {wheel} does not hold")
+
+    def _out_of_sight(self, patch: Patch) -> tuple[set[str], set[str]]:
+        """The patch's packages and distributions that the job may have, and this tree does not."""
+        steps = self.rules.steps
+        if not (self.rules.vllm_alone or (steps and steps.setups)):
+            return set(), set()
+        packages = conditions.packages_of(patch) - {self.rules.server}
+        projects = conditions.projects_of(patch) - {self.rules.server}
+        if self.rules.vllm_alone:
+            packages -= set(steps.brought if steps else ())
+        else:  # a module at the top is the patch's own to create
+            packages = {p for p in packages if "." not in p and not self.baseline.names(p)}
+        return packages, {name for name in projects if not dist_infos(self.baseline, name)}
 
     def _judge_edits(self, patch: Patch) -> PatchResult:
         """The result of the patch's own edits. They go into the tree unless it has a conflict."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.planner.conditions import any_probe_fails, projects_of, within_wheel
+from vllm_patchkit.planner.conditions import any_probe_fails, apart_from, packages_of, projects_of
 from vllm_patchkit.planner.survival import UndecidedError
 from vllm_patchkit.runtime.trees import Tree
 
@@ -43,6 +43,6 @@ class Unbuilt:
 
     def _is_surely_unfixed(self, patch: Patch, tree: Tree) -> bool:
         """Whether a probe of the sources fails, so that no probe of a built file can matter."""
-        probes = within_wheel(patch, "vllm").fixed_when
+        probes = apart_from(patch, packages_of(patch) - {"vllm"}, ()).fixed_when
         of_sources = tuple(probe for probe in probes if not self.is_made_by_build(probe.file))
         return any_probe_fails(replace(patch, fixed_when=of_sources), tree)

@@ -33,6 +33,19 @@ def held_by_baseline(
             yield _still_there(replace(result, state=state), ", ".join(files), _NO_ORIGINAL)
 
 
+def with_steps_in_effect(patches: Iterable[Patch], baseline: Baseline) -> Iterator[PatchResult]:
+    """The same for those whose steps have run on the target."""
+    from vllm_patchkit.runtime.store.step_log import patches_with_steps_in_effect
+
+    in_effect = patches_with_steps_in_effect(baseline)
+    for patch in patches:
+        if patch.id in in_effect:
+            remedy = "steps are not undone, so start from a fresh container"
+            yield _still_there(
+                PatchResult(patch.id, State.APPLIED, patch.summary), "the target", remedy
+            )
+
+
 def written_earlier(patches: Iterable[Patch], baseline: Baseline) -> Iterator[PatchResult]:
     """A result with a problem for each of these patches that an earlier run has written.
 

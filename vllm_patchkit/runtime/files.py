@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 
 STATE_FOLDER = ".vllm-patchkit"
+STEP_LOG = f"{STATE_FOLDER}/steps.json"
 ONLY_VLLM = ("vllm",)  # the servers that a target may hold, unless a catalog names others
 GUARD_MODULE = "_vllm_patchkit_guard.py"
 GUARD_PTH = "vllm_patchkit_guard.pth"

@@ -73,6 +73,8 @@ def _dist_infos_elsewhere(root: str, folders: list[str]) -> dict[str, str]:
     for folder in folders:
         if not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
             continue
+        if source_of(folder) != folder and _is_target(folder, root):
+            continue  # its shadow, into which `install` has gone
         new = {name for name in os.listdir(folder) if project_of(name) not in seen}
         seen |= set(map(project_of, new))
         if os.path.realpath(folder) != os.path.realpath(root):

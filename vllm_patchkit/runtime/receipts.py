@@ -174,22 +174,28 @@ def _no_receipt(folder: StrPath, error: Exception) -> SystemFailureError:
 
 
 def patched_digest(report: ReportJson) -> str:
-    """One hash of the applied patches' files as they are on disk, whoever wrote them and when."""
-    paths = applied_files(report)
-    return digest_of_files({path: Directory(_root_of(path, report)).read(path) for path in paths})
+    """The digest of the report's patch set as it is on disk, whoever wrote it and when."""
+    files = {path: Directory(_root_of(path, report)).read(path) for path in applied_files(report)}
+    return digest_of_set(files, report)
 
 
 def applied_files(report: ReportJson) -> list[str]:
-    """The files of the report's applied patches, sorted."""
+    """The files of the report's applied patches, and those that scripts have edited, sorted."""
     applied = [patch for patch in report["patches"] if patch["state"] == "applied"]
-    return sorted({path for patch in applied for path in patch["files"]})
+    paths = {path for patch in applied for path in patch["files"]}
+    if "script_changes" in report:
+        paths.update(file["path"] for file in report["script_changes"]["files"])
+    return sorted(paths)
 
 
-def digest_of_files(files: Mapping[str, File | None]) -> str:
-    """One hash of these files' paths and bytes."""
-    return hash_bytes(
-        json.dumps([(path, hash_file(file)) for path, file in files.items()]).encode()
-    )
+def digest_of_set(files: Mapping[str, File | None], report: ReportJson) -> str:
+    """One hash of these files' paths and bytes, and of what the report's steps and scripts did."""
+    rows = [(path, hash_file(file)) for path, file in files.items()]
+    if "steps" in report or "script_changes" in report:
+        from vllm_patchkit.runtime.store.step_log import rows_for_digest
+
+        rows += rows_for_digest(report)
+    return hash_bytes(json.dumps(rows).encode())
 
 
 def _root_of(path: str, report: ReportJson) -> str:

@@ -66,6 +66,10 @@ def report_lines(report: ReportJson, *, written: bool) -> Iterator[str]:
     for note in report["notes"]:
         yield f"note: {escape_controls(note)}"
     yield from _patch_lines(report, written)
+    if "steps" in report or "script_changes" in report:
+        from vllm_patchkit.runtime.step_text import step_rows
+
+        yield from (_row(label, escape_controls(text)) for label, text in step_rows(report))
     yield from _file_lines("changed" if written else "to change", report["changed"])
     left_alone = "  is not what RECORD lists, and not by patchkit's doing: left as it is"
     yield from _file_lines("differs", report.get("differs_from_record", ()), left_alone)
@@ -112,6 +116,10 @@ def summary(report: ReportJson, *, written: bool) -> str:
         line = f"vllm-patchkit: {files} changed"
     else:
         line = f"vllm-patchkit: {files} to change"
+    if "steps" in report:
+        steps = [step for step in report["steps"] if step["ran"] or step["state"] == "applies"]
+        if steps:
+            return f"{line}, {counted(len(steps), 'step')} {'run' if written else 'to run'}"
     if report["changed"]:
         return line
     if report.get("guard") in ("added", "removed"):

@@ -29,7 +29,7 @@ def refuse_unobeyed_variables(bundle: Mapping[str, Any], variables: Mapping[str,
         if not value or variable_hash(name, value) in bundle.get("made_with", ()):
             continue
         is_open = name in SELECTING_SETTINGS and name not in baked.given
-        if bundle["form"] == "engine" and is_open:
+        if bundle["form"] == "engine" and "pins" not in bundle and is_open:
             continue
         if _meaning(asked, name) != _meaning(baked, name):
             message = f"{variable_for(name)} is {value!r}, but the bundle was not made with that"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vllm_patchkit.model.steps import DynamoInstall
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.images import DOCKER_SCHEME, SQUASHFS_SUFFIXES, without_login
 from vllm_patchkit.runtime.variables import is_ours
@@ -23,6 +24,7 @@ from vllm_patchkit.srtctl.documents import (
     mapping_at,
     string_at,
 )
+from vllm_patchkit.srtctl.dynamo import dynamo_of
 from vllm_patchkit.srtctl.overrides import jobs_of, sweep_values
 
 _RECIPE = re.compile(r"(.*\.ya?ml)(?::([^:/]*))?", re.DOTALL)
@@ -77,6 +79,7 @@ class Recipe:
     name: str
     images: tuple[RecipeImage, ...]
     cluster: Cluster
+    dynamo: DynamoInstall | None  # what srtctl installs after the setup script
     runs_nothing: bool
     mounts_configs: bool  # whether another folder is mounted over /configs
     services: tuple[str, ...] = ()  # the names of the containers that never run the setup script
@@ -110,6 +113,7 @@ def read_recipe(name: str, changes: Sequence[RecipeChange] = ()) -> Recipe:
     services: list[str] = []
     mounts_configs = False
     runs_nothing = False
+    all_jobs: list[Document] = []
     for file, label in labels.items():
         document = load_yaml(file)
         make_changes(document, changes, file)
@@ -118,11 +122,13 @@ def read_recipe(name: str, changes: Sequence[RecipeChange] = ()) -> Recipe:
             runs_nothing = True
             jobs = jobs_of(document, "base", file)
         for job_name, job in jobs.items():
+            all_jobs.append(job)
             images += _images_of(job, [label, job_name], file, cluster)
             services += _services(job)
             mounts_configs |= "/configs" in _mounts(job, cluster)
     names = tuple(dict.fromkeys(services))
-    return Recipe(name, _merge_alike(images), cluster, runs_nothing, mounts_configs, names)
+    dynamo = dynamo_of(all_jobs)
+    return Recipe(name, _merge_alike(images), cluster, dynamo, runs_nothing, mounts_configs, names)
 
 
 def _split_selector(name: str) -> tuple[Path, str | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,10 @@ GIT_PREFIX = "git:"
 
 def _unknown_python() -> str | None:
     return None
+
+
+def _shows_all(packages: Collection[str], projects: Collection[str]) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Target:
     # image's PATH: "" if there is certainly none, and None if that cannot be told. It may read
     # layers, so call it only while the target is open.
     hook_python: Callable[[], str | None] = _unknown_python
+    # Has `tree` show these further packages and distributions, for which an image may read layers.
+    expect: Callable[[Collection[str], Collection[str]], None] = _shows_all
 
 
 def shown_name(name: str) -> str:

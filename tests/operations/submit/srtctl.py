@@ -21,6 +21,8 @@ SCRIPT = (
     'else echo "WARNING: /configs/{0} not found"; fi'
 )
 REINSTALL = "echo 'x = 1' > $(echo {}/lib/*/site-packages)/vllm/a.py"
+# A folder stands in for the index that srtctl adds. The setup script is not told of it.
+DYNAMO = "PIP_FIND_LINKS={index} pip install ai-dynamo-runtime=={version} ai-dynamo=={version}"
 
 
 def submit():
@@ -53,7 +55,11 @@ def run_job(recipe_file, script):
         shutil.copytree(image, root, symlinks=True)
         bind = "--bind" if os.environ.get("ENROOT_ROOTFS_WRITABLE") == "y" else "--ro-bind"
         container = with_mounts({"/configs": Path("configs").absolute(), "/logs": logs})
-        steps = [f"export PATH={image}/bin:/usr/bin:/bin", SCRIPT.format(script), install, server]
+        container += ["--unshare-net", "--unsetenv", "PIP_FIND_LINKS"]
+        steps = [f"export PATH={image}/bin:/usr/bin:/bin", SCRIPT.format(script)]
+        if "dynamo" in recipe:
+            steps.append(DYNAMO.format(index=os.environ["PIP_FIND_LINKS"], **recipe["dynamo"]))
+        steps += [install, server]
         srun = ["srun", "--overlap", "--ntasks=1", f"--output={logs}/localhost_{log}.out"]
         command = [*srun, *container, bind, root, image, "bash", "-c", " && ".join(steps)]
         return subprocess.Popen(command)

@@ -4,9 +4,11 @@ import shlex
 import shutil
 import sys
 
+from tests.support.catalogs import replace
 from tests.support.cli import CHECKOUT, COMMAND
 from tests.support.slurm import in_a_cluster, needs_slurm
 from tests.support.system import needs
+from tests.support.wheelhouse import Wheelhouse, add_dynamo, with_pip
 
 pytestmark = [needs_slurm, needs("bwrap")]
 
@@ -69,6 +71,35 @@ def test_a_wait_ends_in_a_proven_job_or_in_none(cluster):
     assert dead.endswith("job 4 failed its audit\nexit 1\n")
     assert "job 4 has ended as FAILED" in afterwards
     assert afterwards.endswith("JobState=PENDING JobState=CANCELLED\n")
+
+
+def test_a_recipe_with_steps_and_an_edit_of_dynamo_becomes_a_proven_job(
+    cluster, catalog, tmp_path, monkeypatch
+):
+    wheels = Wheelhouse(tmp_path / "wheelhouse", monkeypatch).for_engine_bundles()
+    add_dynamo(wheels, "1.2.0")
+    wheels.add("of-dynamo", "1")
+    wheels.add("msgpack", "1.1.2")
+    catalog.steps("deps", "msgpack==1.1.2", setup='echo "the setup ran"')
+    catalog.patch("port", replace("port = 1", "port = 2", "dynamo/vllm/main.py"), requires=["deps"])
+    catalog.manifest("nine", ["x", "port"], versions=">=9")
+    server = (
+        "import vllm.a, dynamo.vllm.main, msgpack, of_dynamo\n"
+        "print('serves', vllm.a.x, dynamo.vllm.main.port, msgpack.version)"
+    )
+    with_pip(cluster.main).program("vllm", f"#!{cluster.main.python}\n{server}\n")
+    frontend = {"container_image": "main"}
+    cluster.recipe(
+        roles={"prefill": {}, "decode": {}}, frontend=frontend, dynamo={"version": "1.2.0"}
+    )
+
+    script = (
+        "FAULT=none BENCHMARK_SECONDS=600 vllm-patchkit submit --wait -f job.yaml {options} 2>&1"
+    )
+    result = on_a_login_node(cluster, script).exits(0)
+    result.says("deps, port, x applied or fixed in each; 2 seen to load vLLM", "passed its audit")
+    log = (cluster.home.root / "outputs/1/logs/localhost_decode_w0.out").read_text()
+    assert "the setup ran" in log and "Requirement already satisfied: ai-dynamo==1.2.0" in log
 
 
 def test_a_job_is_patched_and_its_audit_fails_for_each_fault(cluster):

@@ -53,6 +53,11 @@ from vllm_patchkit.runtime.text import escape_controls, report_lines
 @click.option(
     "--after", multiple=True, metavar="FILE", help="A script to run after the patching. Repeatable."
 )
+@click.option(
+    "--wheels",
+    metavar="DIR",
+    help="Save the wheels that the patches install here. Keep it with the bundle.",
+)
 @shared_options(
     RECEIPTS,
     GUARD,
@@ -68,7 +73,8 @@ def command(choices: Choices, file: str, **keywords: Any) -> None:
 
     Run it in the container with `bash FILE`. By default it is an engine bundle, which plans there
     for whichever build it finds. With --for it is a frozen bundle, which is much smaller: it holds
-    the planned changes, and stops on any other build.
+    the planned changes, and stops on any other build. Patches with steps need the engine, so with
+    those --for gives an engine bundle for exactly these builds.
     """
     as_json = choices.flag("json")
     made = make_bundle(

@@ -28,7 +28,7 @@ from vllm_patchkit.runtime.text import problem_lines, report_lines, summary
 )
 @shared_options(ANY_TARGET, *USUAL_OPTIONS)
 @click.option(
-    "--check", is_flag=True, help="Exit 1 if apply would change a file, or would meet a conflict."
+    "--check", is_flag=True, help="Exit 1 if apply has work to do, or would meet a conflict."
 )
 def command(choices: Choices, check: bool) -> int:
     """Show which vLLM the target is, and the state of each patch. Write nothing."""
@@ -37,7 +37,7 @@ def command(choices: Choices, check: bool) -> int:
     if check and not report.conflicts:
         refuse_unknown(report, "name the image, or leave that patch out with --without")
     if check and not report.is_settled:
-        left = report.conflicts or [Problem("files are left to change", "run vllm-patchkit apply")]
+        left = report.conflicts or [Problem("steps or edits are left", "run vllm-patchkit apply")]
         report = replace(report, error=ConflictError(*left))
     document = report.to_json()
     if as_json:

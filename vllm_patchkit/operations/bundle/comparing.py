@@ -14,6 +14,7 @@ from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Manifest, Patch, Variant
 from vllm_patchkit.operations.bundle.engine_job import CATALOG
 from vllm_patchkit.operations.bundle.script import BundleFile
+from vllm_patchkit.operations.bundle.staged_wheels import staged_file
 from vllm_patchkit.operations.planning import Outcome, Request
 from vllm_patchkit.operations.sources import job_options
 from vllm_patchkit.planner.selection import select_ids, stored_for
@@ -30,6 +31,9 @@ _PROSE_KEYS = ("summary", "why", "removal", "upstream", "symptoms")
 
 def frozen_mismatches(bundle: BundleFile, outcome: Outcome, baseline: Baseline) -> Iterator[str]:
     """How a frozen bundle's bytes differ from the plan's. Raises if it is for other builds."""
+    if outcome.steps:
+        yield "is out of date: it is frozen, and the plan now has steps"
+        return
     tree = AsLoaded(baseline, outcome.update.elsewhere)
     build, _ = recognise(bundle.settings["builds"], tree, outcome.selection.identity.arch)
     planned = {path: hash_file(file) for path, file in outcome.plan.files.items()}
@@ -69,6 +73,12 @@ def engine_mismatches(
             stale.append(patch.id)
     if stale:
         yield f"is out of date: it carries another version of {', '.join(stale)}"
+    elif steps := outcome.steps:
+        if steps.dynamo and steps.dynamo != bundle.settings.get("dynamo"):
+            yield f"does not install Dynamo {steps.dynamo} ahead of srtctl, as `submit` would"
+            return
+        for wheel in steps.missing:
+            staged_file(str(bundle.path), bundle.settings, wheel, steps.platform)
 
 
 def _selected_ids(bundle: BundleFile, build: Identity, options: Options) -> Sequence[str]:

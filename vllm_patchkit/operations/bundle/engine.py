@@ -38,6 +38,10 @@ _NOT_CARRIED = (
     "vllm_patchkit/targets/image/",
     "vllm_patchkit/targets/wheel/",
 )
+# What it needs of those folders all the same, to read staged wheels.
+_FOR_WHEELS = tuple(
+    f"vllm_patchkit/targets/wheel/{name}.py" for name in ("__init__", "archive", "installable")
+)
 
 
 def engine_contents(
@@ -63,7 +67,7 @@ def engine_contents(
             if warning := no_hash_warning(edit, data):
                 warnings.append(f"{patch.id}: {warning}")
     for name, source in own_sources(PACKAGE).items():
-        if not name.startswith(_NOT_CARRIED):
+        if name in _FOR_WHEELS or not name.startswith(_NOT_CARRIED):
             packed[name] = source
     settings: dict[str, Any] = {
         "pythons": list(pythons),
@@ -125,3 +129,7 @@ def _head(pythons: Sequence[str], manifests: list[Manifest], patches: list[Patch
         yield f"manifest  {manifest.name}: {one_line(', '.join(filter(None, known)))}"
     for patch in patches:
         yield f"patch     {patch.id}: {one_line(patch.summary)}"
+        if patch.setup:
+            yield f"setup     {one_line(patch.setup.source)}: sha256 {patch.setup.sha256}"
+        if patch.install:
+            yield f"install   {', '.join(map(str, patch.install))}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -15,8 +16,10 @@ from vllm_patchkit.runtime.hook.job import Job
 if TYPE_CHECKING:
     from vllm_patchkit.edits.overlay import Overlay
     from vllm_patchkit.model.report_json import ReportJson
+    from vllm_patchkit.model.steps import DynamoInstall, Platform, WantedWheel
     from vllm_patchkit.runtime.hook.deployment import Deployment
     from vllm_patchkit.runtime.hook.loader import Importer, Payload
+    from vllm_patchkit.targets.wheel.installable import InstallableWheel
 
 CATALOG = "catalog.pickle"
 _NATIVE_MODULE = "libcst.native"
@@ -62,6 +65,9 @@ class EngineJob(Job):
             installed_target(root, deployment.pythons(options.target, root)),
             root,
             servers=self.servers() if submitted else (),
+            dynamo=self._dynamo(),
+            step_log=deployment.step_log,
+            open_wheel=cache(self._staged_wheel),
             fetch=self._overlay,
             planner_hash=self.settings["planner"],
             submitted=submitted,
@@ -78,6 +84,19 @@ class EngineJob(Job):
                 return f"libcst/native{suffix}"
         message = f"this bundle has no libcst for this Python's ABI on {os.uname().machine}"
         raise SystemFailureError(Problem(message, "make a frozen one, with `bundle --for`"))
+
+    def _dynamo(self) -> DynamoInstall | None:
+        """The Dynamo that srtctl will install next, if a patch is about it."""
+        if "dynamo" not in self.settings:
+            return None
+        from vllm_patchkit.model.steps import DynamoInstall
+
+        return DynamoInstall(self.settings["dynamo"])
+
+    def _staged_wheel(self, wanted: WantedWheel, platform: Platform) -> InstallableWheel:
+        from vllm_patchkit.operations.bundle.staged_wheels import StagedWheel
+
+        return StagedWheel(self.importer.path, self.settings, wanted, platform)
 
     def _overlay(self, edit: Overlay) -> bytes:
         """An overlay's bytes, from the catalog or from the bundle. Nothing is downloaded."""

@@ -72,6 +72,7 @@ def freeze(outcome: Outcome, baseline: Baseline) -> FrozenPlan:
         changed=tuple(sorted(files)),
         removed=(),
         guard=None,
+        script_changes=None,
     )
     refuse_unknown(report, "freeze for the image or an install of it, or make an engine bundle")
     with error_report(report):

@@ -25,9 +25,21 @@ from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.results import JSON_FORMAT, Report
 from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
+from vllm_patchkit.operations.bundle.pinned import (
+    DEFAULT_PYTHONS,
+    likely_pythons_of,
+    pinned_contents,
+)
 from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bundle
 from vllm_patchkit.operations.bundle.script import BundleContents, assemble, is_bundle
-from vllm_patchkit.operations.planning import Request, catalog_for, given_image, plan_or_refuse
+from vllm_patchkit.operations.bundle.staging import Staging
+from vllm_patchkit.operations.planning import (
+    Outcome,
+    Request,
+    catalog_for,
+    given_image,
+    plan_or_refuse,
+)
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
     TargetSource,
@@ -47,7 +59,6 @@ from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
 
-DEFAULT_PYTHONS = ("3.12", "3.14")
 _DESCRIPTIONS = {
     "engine": "It plans in the container, for whichever build it finds there.",
     "frozen": "It writes the changes below on exactly these builds, and stops on any other.",
@@ -89,11 +100,16 @@ def make_bundle(
     receipts: StrPath | None = None,
     guard: bool | None = None,
     allow_no_vllm: bool = False,
+    wheels: StrPath | None = None,
     progress: Progress = silent,
 ) -> Bundle:
-    """Writes one self-contained setup script. With `targets`, it is frozen for those."""
+    """Writes one self-contained setup script. With `targets`, it runs on those alone.
+
+    The wheels that its steps install are saved in the folder `wheels`.
+    """
     refuse_empty("receipts", receipts)
-    if targets and pythons:
+    refuse_empty("wheels", wheels)
+    if targets and pythons and not wheels:
         message = "--python has no effect with --for: a frozen bundle runs on any Python"
         raise UsageError(Problem(message, "leave it out"))
     sources = sources_of_builds(targets)
@@ -103,15 +119,23 @@ def make_bundle(
     scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
     refuse_to_overwrite(Path(output))  # before any download
     warnings = list(catalog.notes)
+    staging = Staging()
     if targets:
-        contents = _frozen_for(without_followers(sources), catalog, options, progress)
         chained = [name for name, _ in scripts_before + scripts_after]
+        plans = [_plan_for(each, catalog, options, progress) for each in without_followers(sources)]
+        contents = _contents_for(plans, catalog, pythons, staging, bool(before))
+        if any(source.recipe for source in sources):
+            contents = replace(contents, settings={**contents.settings, "for_recipe": True})
         warnings += _displaced_scripts(sources, chained)
     else:
         versions = checked_pythons(pythons or DEFAULT_PYTHONS)
-        contents = engine_contents(versions, catalog, *selectable(catalog, options))
+        manifests, patches = selectable(catalog, options)
+        staging.add_unplanned(patches, versions, options.arch)
+        contents = engine_contents(versions, catalog, manifests, patches)
         settings = {**contents.settings, "servers": servers_for(catalog, options)}
         contents = replace(contents, settings=settings)
+    folder = Path(wheels).expanduser() if wheels else None
+    contents = staging.stage(contents, folder, Path(output).absolute().parent)
     warnings += contents.warnings
     made_with = _variables_used(options, sources)
     contents = replace(contents, settings={**contents.settings, "made_with": made_with})
@@ -188,23 +212,56 @@ def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[s
     return sorted({variable_hash(name, value) for name, value in used if value})
 
 
-def _frozen_for(
-    sources: list[TargetSource], catalog: Catalog, options: Options, progress: Progress
+@dataclass(frozen=True)
+class _TargetPlan:
+    """The plan for one target of --for. One with steps cannot be frozen."""
+
+    request: Request
+    outcome: Outcome
+    frozen: FrozenPlan | None
+
+    @property
+    def report(self) -> Report:
+        return self.frozen.report if self.frozen else self.outcome.report
+
+
+def _plan_for(
+    source: TargetSource, catalog: Catalog, options: Options, progress: Progress
+) -> _TargetPlan | FrontendOnly:
+    def plan(request: Request, baseline: Baseline) -> _TargetPlan:
+        outcome = plan_or_refuse(request, baseline)
+        return _TargetPlan(request, outcome, None if outcome.steps else freeze(outcome, baseline))
+
+    return work_on(source, catalog, source.with_variables(options), progress, plan)
+
+
+def _contents_for(
+    found: Sequence[_TargetPlan | FrontendOnly],
+    catalog: Catalog,
+    pythons: Sequence[str],
+    staging: Staging,
+    has_script: bool,
 ) -> BundleContents:
-    """The contents of a frozen bundle, with a report on each source."""
-
-    def plan_and_freeze(request: Request, baseline: Baseline) -> FrozenPlan:
-        return freeze(plan_or_refuse(request, baseline), baseline)
-
-    found = [
-        work_on(source, catalog, source.with_variables(options), progress, plan_and_freeze)
-        for source in sources
-    ]
-    plans = [each for each in found if not isinstance(each, FrontendOnly)]
-    contents = replace(frozen_contents(plans), reports=tuple(each.report for each in found))
-    if any(source.recipe for source in sources):
-        return replace(contents, settings={**contents.settings, "for_recipe": True})
-    return contents
+    """The contents of a bundle for these targets, with a report on each. Its wheels get staged."""
+    plans = [each for each in found if isinstance(each, _TargetPlan)]
+    reports = tuple(each.report for each in found)
+    frozen = [plan.frozen for plan in plans if plan.frozen]
+    if len(frozen) == len(plans):
+        return replace(frozen_contents(frozen), reports=reports)
+    versions = list(pythons)
+    for plan in plans:
+        target = plan.request.target
+        own = checked_pythons(
+            [target.python] if target.python else pythons or likely_pythons_of(target)
+        )
+        versions += own
+        if plan.outcome.steps:
+            staging.add_planned(plan.outcome.steps, own, has_script)
+    selections = [plan.outcome.selection for plan in plans]
+    options = [plan.request.options for plan in plans]
+    contents = pinned_contents(checked_pythons(versions), catalog, selections, options)
+    servers = list(dict.fromkeys(selection.identity.package for selection in selections))
+    return replace(contents, settings={**contents.settings, "servers": servers}, reports=reports)
 
 
 def _displaced_scripts(sources: list[TargetSource], chained: list[str]) -> list[str]:

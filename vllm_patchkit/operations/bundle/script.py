@@ -96,6 +96,7 @@ class BundleFile:
 
     payload: loader.Payload
     settings: dict[str, Any]
+    path: Path
 
 
 def is_bundle(path: Path) -> bool:
@@ -113,7 +114,7 @@ def read_bundle(path: Path) -> BundleFile | None:
         if _SIGNATURE not in data[:200]:
             return None
         payload = loader.Payload(data)
-        return BundleFile(payload, json.loads(payload.read(SETTINGS)))
+        return BundleFile(payload, json.loads(payload.read(SETTINGS)), path)
     except (ValueError, LookupError) as error:
         message = f"this setup script is damaged, or from a newer vllm-patchkit: {error}"
         raise ConflictError(Problem(message, "make or copy it again", file=str(path))) from None

@@ -40,8 +40,9 @@ class Build:
     def plan(self, forms: Sequence[Patch], *, link_check: bool = True) -> Plan:
         """The plan for these patches, which are in their forms for some build."""
         rules = replace(self.rules, link_check=link_check and self.rules.link_check)
-        tree, record, _ = as_loaded(self.request, self.baseline, forms, self.identity.package)
-        plan = make_plan(tree, record, forms, rules, self.request.fetch)
+        loaded = as_loaded(self.request, self.baseline, forms, self.identity)
+        tree = loaded.tree
+        plan = make_plan(tree, loaded.record, forms, loaded.with_steps(rules), self.request.fetch)
         if not link_check:  # such a plan is a step on the way, and may lack the removals
             return plan
         return replace(plan, results=prebuilt.with_conflicts(forms, plan.results, tree))
@@ -53,8 +54,7 @@ class Build:
 
     def tree_for(self, patches: Sequence[Patch]) -> Tree:
         """The baseline, with the other packages that these patches are about."""
-        tree, _, _ = as_loaded(self.request, self.baseline, patches, self.identity.package)
-        return tree
+        return as_loaded(self.request, self.baseline, patches, self.identity).tree
 
 
 class Trial:

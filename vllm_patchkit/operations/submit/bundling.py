@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +17,19 @@ from vllm_patchkit.operations.bundle.engine import engine_contents
 from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
 from vllm_patchkit.operations.bundle.libraries import LibraryDownloadError
 from vllm_patchkit.operations.bundle.make import (
-    DEFAULT_PYTHONS,
     Bundle,
     baked_options,
     bundle_bytes,
     checked_pythons,
 )
+from vllm_patchkit.operations.bundle.pinned import (
+    LookalikeError,
+    likely_pythons_of,
+    pinned_contents,
+)
 from vllm_patchkit.operations.bundle.saving import save_bundle
 from vllm_patchkit.operations.bundle.script import BundleContents, read_bundle
+from vllm_patchkit.operations.bundle.staging import Staging
 from vllm_patchkit.operations.planning import Request, plan_or_refuse, refuse
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
@@ -35,7 +38,8 @@ from vllm_patchkit.operations.sources import (
     without_followers,
     work_on,
 )
-from vllm_patchkit.planner.selection import Selection, select, selectable, servers_for, to_stored
+from vllm_patchkit.operations.steps.planning import PlannedSteps
+from vllm_patchkit.planner.selection import Selection, select, selectable, servers_for
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
@@ -54,6 +58,7 @@ from vllm_patchkit.srtctl.logs import RECEIPTS
 from vllm_patchkit.srtctl.recipe import Recipe
 from vllm_patchkit.targets.identity import identify
 
+_WHEELS = "patchkit-wheels"  # in configs/
 _SAME_PATCHES = (
     "give them the same patches: move a role's PATCHKIT_* variable to the recipe's `environment`, "
     "or choose for both with --manifest. If they are overrides, submit each with -f FILE:OVERRIDE"
@@ -74,8 +79,9 @@ class _Image:
     python: str | None = None
     request: Request | None = None
     selection: Selection | None = None
-    frozen: FrozenPlan | None = None  # absent where a patch's state is unknown
+    frozen: FrozenPlan | None = None  # absent where a patch's state is unknown, or there are steps
     seen_from_inside: Identity | None = None  # its identity without the image's name
+    steps: PlannedSteps | None = None
 
     @property
     def is_unread(self) -> bool:
@@ -117,6 +123,8 @@ def write_job_bundle(
             contents = frozen_contents(plans)
         except UsageError as error:  # two images look alike
             raise _with_remedy(error, _SAME_PATCHES) from error
+    staging = _staging(recipe, serving, catalog, options, pythons, bool(own_script))
+    contents = staging.stage(contents, recipe.cluster.configs / _WHEELS, recipe.cluster.configs)
     settings: dict[str, Any] = {
         **contents.settings,
         "sealed": True,
@@ -141,6 +149,28 @@ def write_job_bundle(
 def _with_remedy(error: PatchkitError, remedy: str) -> PatchkitError:
     """An error of `bundle`, with a remedy that a user of `submit` can follow."""
     return type(error)(*(problem.changed(remedy=remedy) for problem in error.problems))
+
+
+def _staging(
+    recipe: Recipe,
+    images: list[_Image],
+    catalog: Catalog,
+    options: Options,
+    pythons: Sequence[str],
+    has_script: bool,
+) -> Staging:
+    """The wheels that the job may install in these images."""
+    staging = Staging()
+    for image in images:
+        versions = [image.python] if image.python else checked_pythons([*pythons, *_pythons(image)])
+        if image.steps:
+            staging.add_planned(image.steps, versions, has_script)
+        elif image.is_unread:
+            assert image.source.image
+            _, patches = selectable(catalog, options)
+            arch = options.arch or image.source.image.arch
+            staging.add_unplanned(patches, versions, arch, recipe.dynamo)
+    return staging
 
 
 def _servers(images: list[_Image], catalog: Catalog, options: Options) -> list[str]:
@@ -198,11 +228,14 @@ def _plan(source: TargetSource, request: Request, baseline: Baseline) -> _Image:
     if not arch:
         refuse(outcome.report, arch_problems(source.recipe, source.image, identity.arch))
     frozen = None
-    if not any(patch.state is State.UNKNOWN for patch in outcome.report.patches):
+    is_unknown = any(patch.state is State.UNKNOWN for patch in outcome.report.patches)
+    if not (is_unknown or outcome.steps):
         frozen = freeze(outcome, baseline)
     report = frozen.report if frozen else outcome.report
     from_inside = identify(baseline, target.container, None, arch, identity.package)
-    return _Image(source, report, python, request, outcome.selection, frozen, from_inside)
+    return _Image(
+        source, report, python, request, outcome.selection, frozen, from_inside, outcome.steps
+    )
 
 
 def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _Image:
@@ -236,37 +269,18 @@ def _engine(
         options = _options_to_choose_in_job(images, catalog, options)
         return engine_contents(versions, catalog, *selectable(catalog, options)), options
 
-    if len({(each.ignore_fixed, each.link_check) for each in options_by_image}) > 1:
-        message = (
-            "the recipe's variables give --ignore-fixed or --no-link-check to some images only"
-        )
-        raise UsageError(Problem(message, "set them for all, or submit the overrides one by one"))
     selections = [image.selection for image in images if image.selection]
-    _refuse_lookalikes(selections)
-    patches = {patch.id: patch for selection in selections for patch in selection.patches}
-    stored = [to_stored(selection) for selection in selections]
-    if options_differ:  # the job would check every image against the lock with the same options
-        catalog = replace(catalog, locks={})
-    return engine_contents(versions, catalog, [], list(patches.values()), stored), options
+    try:
+        return pinned_contents(versions, catalog, selections, options_by_image), options
+    except LookalikeError as error:
+        raise _with_remedy(error, _SAME_PATCHES) from error
 
 
 def _pythons(image: _Image) -> Sequence[str]:
     """The versions of Python that the engine may meet in an image."""
     if image.python:
         return [image.python]
-    if image.request and image.request.target.install:  # a folder of this machine
-        return [*DEFAULT_PYTHONS, f"{sys.version_info.major}.{sys.version_info.minor}"]
-    return DEFAULT_PYTHONS
-
-
-def _refuse_lookalikes(selections: list[Selection]) -> None:
-    """Refuses two images that get different patches, but are the same build to the engine."""
-    for one, other in combinations(map(to_stored, selections), 2):
-        if one["build"] == other["build"] and set(one["patches"]) != set(other["patches"]):
-            message = (
-                f"two images look alike from inside ({one['build']}), but get different patches"
-            )
-            raise UsageError(Problem(message, _SAME_PATCHES))
+    return likely_pythons_of(image.request.target if image.request else None)
 
 
 def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: Options) -> Options:

@@ -19,7 +19,7 @@ from vllm_patchkit.runtime.files import (
     package_of,
     version_file,
 )
-from vllm_patchkit.runtime.receipts import applied_files, blank_report, digest_of_files
+from vllm_patchkit.runtime.receipts import applied_files, blank_report, digest_of_set
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Layered
 
@@ -150,10 +150,16 @@ def guard_for(
     server = report["target"].get("package", "vllm")
     patched = {path: tree.read(path) for path in applied_files(report)}
     watched = _watched_files(update, report, _version_files(tree, server))
+    by_scripts: list[str] = []
+    if "script_changes" in report:
+        from vllm_patchkit.runtime.store.step_log import files_to_watch
+
+        by_scripts = files_to_watch(report["script_changes"], tree)
+        watched = {path: [] for path in by_scripts} | watched
     shadow = None
     copied: list[str] = []
     if in_shadow:
-        copied = sorted(set(map(package_of, changes)))
+        copied = sorted({*map(package_of, changes), *update.installed})
         shadow = {"source": _in_any_locale(report["target"]["location"]), "packages": copied}
         watched = {path: [] for path in changes} | watched
     files = {
@@ -172,7 +178,8 @@ def guard_for(
         "files": files,
         "shadow": shadow,
         "caches": cache_settings({path: hash_file(file) for path, file in patched.items()}),
-        "digest": digest_of_files(patched),
+        "digest": digest_of_set(patched, report),
+        "by_scripts": by_scripts,
     }
     return Guard(settings | _for_receipts(report, receipts))
 

@@ -224,6 +224,9 @@ def _changed_files(paths: Iterable[str]) -> Iterator[Problem]:
         if SETTINGS["shadow"] and location.startswith(f"{_patched_folder()}/"):
             yield _changed_in_shadow(location, ids, _patched_folder())
             continue
+        if path in SETTINGS.get("by_scripts", ()):
+            yield _undone_script(location, ids)
+            continue
         message = (
             "is not as the patching left it. The likely cause is that pip or uv has replaced its "
             "package since"
@@ -281,6 +284,18 @@ def _other_copy(name: str, place: str) -> Problem:
     if not SETTINGS["shadow"]:
         remedy += f". `vllm-patchkit revert --target {patched}` takes this guard out"
     return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
+
+
+def _undone_script(location: str, ids: Sequence[str]) -> Problem:
+    message = (
+        "is not as a setup script left it. The likely cause is that pip or uv has replaced its "
+        "package since, as srtctl does when it installs Dynamo after the script"
+    )
+    remedy = (
+        "turn the script into patches with `vllm-patchkit new --from-script`, which `submit` makes "
+        "on the recipe's own Dynamo; or have the script install first what is installed later"
+    )
+    return _problem(location, ids, message, remedy)
 
 
 def _changed_in_shadow(location: str, ids: Sequence[str], shadow: str) -> Problem:

@@ -57,6 +57,8 @@ class Command:
         if self.guard_folder or self.shadow:
             folders = [self.guard_folder, self.shadow, environment.get("PYTHONPATH")]
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        if self.shadow and os.path.isdir(programs := os.path.join(self.shadow, "bin")):
+            environment["PATH"] = os.pathsep.join([programs, *os.get_exec_path()])  # by `install`
         return environment
 
     def check_it_runs_guard(self, root: str, server: str) -> None:

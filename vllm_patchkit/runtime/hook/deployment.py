@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.pythons import Python
     from vllm_patchkit.runtime.store.access import Planner
     from vllm_patchkit.runtime.store.baseline import Baseline, Update
+    from vllm_patchkit.runtime.store.step_log import StepLog
 
 
 class Deployed:
@@ -66,6 +67,7 @@ class Deployment:
         self.dry_run = dry_run
         self._words = [os.fspath(word) for word in command]
         self.command: Command | None = None  # set by `find_root`
+        self.step_log: StepLog | None = None  # set once a chained script has run
         self._runs_command = runs_command and bool(command) and not dry_run
         self._target: StrPath | None = None
         # `prepare` leaves these for `finish`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.files import File, hash_file
+from vllm_patchkit.runtime.files import STEP_LOG, File, hash_file
 from vllm_patchkit.runtime.hook.job import Job
 from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.receipts import blank_report
@@ -73,6 +73,11 @@ class FrozenJob(Job):
                 "changed": [*update.files, *update.files_elsewhere],
                 "removed": update.removed,
             }
+            if deployment.step_log or baseline.current.read(STEP_LOG):
+                from vllm_patchkit.runtime.store.step_log import StepLog
+
+                log = deployment.step_log or StepLog()
+                report["script_changes"] = log.script_changes(baseline)
             return deployment.prepare(baseline, update, report)
 
         timeout = self.choices.lock_timeout()

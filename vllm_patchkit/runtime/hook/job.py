@@ -99,6 +99,10 @@ class Job:
         servers: Sequence[str] = self.settings.get("servers", ONLY_VLLM)
         return servers
 
+    def find_root(self, deployment: Deployment) -> str | None:
+        """The site-packages to patch; None if there is no vLLM, and that is allowed."""
+        return deployment.find_root(self.choices.text("target"), self.servers(), own_vllm)
+
     def patch(self, root: str, deployment: Deployment) -> ReportJson:
         """Patches the site-packages at `root`, and returns the JSON report."""
         raise NotImplementedError
@@ -140,9 +144,9 @@ class Job:
             if not deployment.allow_no_vllm:
                 self.check()
             if not arguments.dry_run:
-                self._run_before_scripts()
+                self._run_before_scripts(deployment)
                 check_receipts_folder(deployment.receipts)
-            if root := deployment.find_root(self.choices.text("target"), self.servers(), own_vllm):
+            if root := self.find_root(deployment):
                 report = blank_report(root)
                 self.check()
                 report = self.patch(root, deployment)
@@ -152,7 +156,7 @@ class Job:
             if arguments.dry_run:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
             else:
-                self._run_after_scripts(report)
+                report = self._run_after_scripts(deployment, report)
                 self._leave_receipt(report)
         except Exception as caught:  # noqa: BLE001 (every failure gets a message and a receipt)
             report = failure_report(as_patchkit_error(caught), report)
@@ -172,17 +176,18 @@ class Job:
     def _leave_receipt(self, report: ReportJson) -> None:
         leave_receipt(self.choices.text("receipts"), report, self.payload.checksum, self.build)
 
-    def _run_before_scripts(self) -> None:
+    def _run_before_scripts(self, deployment: Deployment) -> None:
         if self.settings["before"]:
             from vllm_patchkit.runtime.hook import scripts
 
-            scripts.run_before(self)
+            scripts.run_before(self, deployment)
 
-    def _run_after_scripts(self, report: ReportJson) -> None:
+    def _run_after_scripts(self, deployment: Deployment, report: ReportJson) -> ReportJson:
         if self.settings["after"]:
             from vllm_patchkit.runtime.hook import scripts
 
-            scripts.run_after(self, report)
+            return scripts.run_after(self, deployment, report)
+        return report
 
     def _notes_on_scripts(self) -> list[str]:
         names = [*self.settings["before"], *self.settings["after"]]

@@ -31,9 +31,10 @@ def deploy_shadow(
     folder, command = deployment.shadow, deployment.command
     assert folder
     changes = update.files | update.files_elsewhere
-    _refuse_pth_files(root, changes, update)
-    if command and changes:
-        command.check_it_can_use_shadow(changes)
+    paths = [*changes, *update.installed]
+    refuse_pth_files(root, changes, update)
+    if command and paths:
+        command.check_it_can_use_shadow(paths)
         if command.python is None:
             refuse_lost_shadow(command.words, folder)
         if deployment.guard is not False:
@@ -54,14 +55,15 @@ def deploy_shadow(
         timeout,
         update.elsewhere,
         may_move=bool(command),
+        installed=update.installed,
     )
     if command:
         command.shadow = folder
-        command.check_it_loads_shadow(changes)
+        command.check_it_loads_shadow(paths)
     return folder, hold
 
 
-def _refuse_pth_files(root: str, paths: Collection[str], update: Update) -> None:
+def refuse_pth_files(root: str, paths: Collection[str], update: Update) -> None:
     """Refuses what depends on a .pth file, since Python reads none on PYTHONPATH."""
     for path in paths:
         if "/" not in path and path.endswith((".pth", ".start")):

@@ -42,6 +42,7 @@ class Update:
         # planned there. No transaction writes those.
         self.elsewhere: Mapping[str, str] = {}
         self.files_elsewhere: dict[str, File | None] = {}
+        self.installed: Sequence[str] = ()  # the top-level names that `install` gives a shadow
 
     def copy(self) -> Update:
         """An equal update, whose files, rows and entries can be changed without changing these."""

@@ -19,8 +19,10 @@ _NO_FLOCK = (errno.ENOSYS, errno.EOPNOTSUPP)
 class Mutex:
     """The writer's mutex. On release it takes the state folder away if that holds nothing else."""
 
+    path = MUTEX
+
     def __init__(self, root: str, timeout: float) -> None:
-        self._location = os.path.join(root, MUTEX)
+        self._location = os.path.join(root, self.path)
         self._folder = os.path.dirname(self._location)
         self._timeout = timeout
 
@@ -67,7 +69,7 @@ class Mutex:
 
     def _remove_if_only_mutex(self) -> None:
         try:
-            if entries(self._folder) == [os.path.basename(MUTEX)]:
+            if entries(self._folder) == [os.path.basename(self.path)]:
                 os.unlink(self._location)
                 self._remove_if_empty()
         except OSError:

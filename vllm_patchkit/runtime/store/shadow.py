@@ -42,6 +42,21 @@ def source_of(folder: str) -> str:
     return source
 
 
+def make_shadow_folder(root: str, folder: str) -> None:
+    """Makes the folder for a shadow of `root`, unless it is no place for one."""
+    _Shadow(root, folder, {}).check_place({})
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise _cannot_write(folder, error) from error
+
+
+def _cannot_write(folder: str, error: OSError) -> SystemFailureError:
+    remedy = "give --shadow a folder that this user can write, with room for the packages"
+    message = f"cannot write the shadow: {error.strerror or error}"
+    return SystemFailureError(Problem(message, remedy, file=error.filename or folder))
+
+
 def write_shadow(
     root: str,
     folder: str,
@@ -50,14 +65,15 @@ def write_shadow(
     elsewhere: Mapping[str, str],
     *,
     may_move: bool,
+    installed: Iterable[str] = (),
 ) -> tuple[str, BinaryIO]:
-    """Makes `folder` hold exactly the packages that `changes` touch, with those made.
+    """Makes `folder` hold exactly the packages that `changes` touch, and the `installed` ones.
 
     A package is copied from `root`, unless `elsewhere` has another folder for it. If a server is
     using other copies there, these go into a folder within it, where `may_move` allows that.
     Returns the folder, and a file that keeps it as it is while any process has that open.
     """
-    by_package: dict[str, dict[str, File | None]] = {}
+    by_package: dict[str, dict[str, File | None]] = {name: {} for name in installed}
     for path, file in changes.items():
         by_package.setdefault(package_of(path), {})[path] = file
     _Shadow(root, folder, elsewhere).check_place(by_package)
@@ -78,9 +94,7 @@ def write_shadow(
             name = hash_bytes(json.dumps(keys, sort_keys=True).encode())[:16]
             folder = os.path.join(folder, STATE_FOLDER, f"shadow-{name}")
     except OSError as error:
-        remedy = "give --shadow a folder that this user can write, with room for the packages"
-        message = f"cannot write the shadow: {error.strerror or error}"
-        raise SystemFailureError(Problem(message, remedy, file=error.filename or folder)) from error
+        raise _cannot_write(folder, error) from error
 
 
 class _Shadow:
@@ -232,6 +246,8 @@ class _Shadow:
     def _link_bundled_libraries(self, name: str) -> None:
         """Links the package's `.libs` folder, which extension modules look for beside it."""
         libraries = os.path.join(self._source(name), f"{name}.libs")
+        if os.path.islink(self._at(f"{name}.libs")):  # it may lead to another version's
+            os.unlink(self._at(f"{name}.libs"))
         if os.path.isdir(libraries) and not os.path.lexists(self._at(f"{name}.libs")):
             os.symlink(libraries, self._at(f"{name}.libs"))
 

@@ -55,7 +55,9 @@ def image_target(
         search = _PythonSearch(root, container)
         return search.hook_python_by_site(site) or search.hook_python()
 
-    return Target(tree, container, python=python_of(site), hook_python=hook_python)
+    return Target(
+        tree, container, python=python_of(site), hook_python=hook_python, expect=tree.expect
+    )
 
 
 def _find_site_packages(

@@ -36,9 +36,9 @@ def release_wheel(
     seen: list[WheelLink] = []
     for source in sources:
         seen += wheels_in(source, project, client)
-        if link := _best_for(wanted_arch, _of_version(version, seen)):
+        if link := _best_for(wanted_arch, of_version(version, seen)):
             return link
-    if links := _of_version(version, seen):
+    if links := of_version(version, seen):
         return _choose(links, arch, f"{names_of([project])} {version}")
     known = sorted({link.name.version for link in seen})
     raise _missing_version(f"{names_of([project])} {version}", version, known, sources)
@@ -76,7 +76,7 @@ def _parse_version(text: str) -> Version:
         raise UsageError(Problem(f"{text!r} is not a version", remedy)) from None
 
 
-def _of_version(version: Version, links: Sequence[WheelLink]) -> list[WheelLink]:
+def of_version(version: Version, links: Sequence[WheelLink]) -> list[WheelLink]:
     """The links that match as `==` does in PEP 440: 0.24 is 0.24.0, and takes in 0.24.0+cu129."""
     matching = []
     for link in links:

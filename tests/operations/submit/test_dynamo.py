@@ -1,0 +1,89 @@
+"""A patch to Dynamo, which srtctl installs after the setup script."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.catalogs import replace
+from tests.support.system import needs
+from tests.support.wheelhouse import Wheelhouse, add_dynamo, with_uv
+from vllm_patchkit import ConflictError
+
+MAIN = "dynamo/vllm/main.py"
+
+
+@pytest.fixture(autouse=True)
+def wheels(cluster, catalog, tmp_path, monkeypatch):
+    made = Wheelhouse(tmp_path / "wheelhouse", monkeypatch)
+    add_dynamo(made, "1.2.0")
+    catalog.patch("port", replace("port = 1", "port = 2", MAIN))
+    catalog.manifest("nine", ["x", "port"], versions=">=9")
+    return made
+
+
+@pytest.mark.parametrize(
+    "dynamo",
+    [{"version": "1.2.0"}, {"wheel": "1.2.0", "version": "0.8"}, {"source": {"pypi": "1.2.0"}}],
+)
+def test_the_plan_is_made_on_the_recipes_version(cluster, dynamo):
+    cluster.main.site.install({MAIN: "port = 0\n"}, "1.0", project="ai_dynamo")
+    cluster.recipe(dynamo=dynamo)
+    [report] = cluster.verify().results
+    assert not report.error and MAIN in report.planned
+    assert [step["name"] for step in report.steps] == [
+        "ai-dynamo-runtime==1.2.0",
+        "ai-dynamo==1.2.0",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"dynamo": {"hash": "abc"}}, "builds from source"),
+        ({"dynamo": {"top_of_tree": True}}, "builds from source"),
+        ({"dynamo": {"source": {"rev": "abc"}}}, "builds from source"),
+        ({}, "names no exact version"),
+        ({"dynamo": {"version": "1.2.0; touch pwned"}}, "names no exact version"),
+    ],
+)
+def test_a_dynamo_that_cannot_be_installed_first_is_refused(cluster, keys, reason):
+    cluster.main.site.install({MAIN: "port = 1\n"}, "1.0", project="ai_dynamo")
+    cluster.recipe(**keys)
+    with pytest.raises(ConflictError, match=reason):
+        cluster.plan()
+    assert cluster.plan(without_patches=["port"]).form == "frozen"
+
+
+@pytest.mark.parametrize("keys", [{"dynamo": {"install": False}}, {"frontend": {"type": "vllm"}}])
+def test_the_images_own_dynamo_is_patched_where_srtctl_installs_none(cluster, keys):
+    cluster.main.site.install({MAIN: "port = 1\n"}, "1.0", project="ai_dynamo")
+    cluster.recipe(**keys)
+    assert cluster.plan().form == "frozen"
+
+
+def test_a_patch_cannot_install_a_version_that_srtctl_would_replace(cluster, catalog):
+    catalog.steps("deps", "ai-dynamo==1.3")
+    cluster.recipe(dynamo={"version": "1.2.0"})
+    with pytest.raises(ConflictError, match=r"ai-dynamo==1\.2\.0"):
+        cluster.plan(with_patches=["deps"])
+
+
+@needs("bwrap")
+def test_the_job_runs_the_patched_version(cluster, wheels):
+    wheels.for_engine_bundles()
+    cluster.recipe(dynamo={"version": "1.2.0"})
+    server = "import dynamo.vllm.main as m; print('port', m.port)"
+    cluster.start(cluster.plan().bundle, with_uv(cluster.main), server).exits(0).says("port 2")
+
+
+def test_wheels_are_staged_for_the_recipes_gpu(cluster, wheels):
+    wheels.for_engine_bundles()
+    cluster.main.site.install({"vllm/a.py": "x = 1\n"}, arch="aarch64")
+    cluster.recipe(dynamo={"version": "1.2.0"}, resources={"gpu_type": "gb300"})
+    head = Path(cluster.plan().bundle).read_text(errors="replace").partition("# payload")[0]
+    staged = sorted(path.name for path in (cluster.configs / "patchkit-wheels").iterdir())
+    assert staged == [
+        "ai_dynamo-1.2.0-py3-none-any.whl",
+        "ai_dynamo_runtime-1.2.0-cp310-abi3-manylinux_2_28_aarch64.whl",
+    ]
+    assert all(f"patchkit-wheels/{name}: sha256 " in head for name in staged)
