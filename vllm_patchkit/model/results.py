@@ -181,19 +181,12 @@ class Report:
         }
         if self.steps:
             document["steps"] = list(self.steps)
-        if self.diff is not None:
-            document["diff"] = self.diff.decode(errors="surrogateescape")
-        if self.differs_from_record is not None:
-            document["differs_from_record"] = list(self.differs_from_record)
+        self._add_keys_of_one_command(document)
         for key in ("shadow", "planned", "saved", "markdown", "guard", "script_changes"):
             if getattr(self, key) is not None:
                 document[key] = getattr(self, key)
         if self.lock_problems:
             document["lock_problems"] = [problem.to_json() for problem in self.lock_problems]
-        if self.prerequisites:
-            document["prerequisites"] = [each.to_json() for each in self.prerequisites.commits]
-            document["prerequisites_are_enough"] = self.prerequisites.are_enough
-            document["prerequisites_are_cut"] = self.prerequisites.is_cut
         if self.no_vllm:
             document["no_vllm"] = True
         if self.unmatched:
@@ -201,6 +194,16 @@ class Report:
         if self.error is not None:
             document["error"] = self.error.to_json()
         return document
+
+    def _add_keys_of_one_command(self, document: ReportJson) -> None:
+        if self.diff is not None:
+            document["diff"] = self.diff.decode(errors="surrogateescape")
+        if self.differs_from_record is not None:
+            document["differs_from_record"] = list(self.differs_from_record)
+        if self.prerequisites:
+            document["prerequisites"] = [each.to_json() for each in self.prerequisites.commits]
+            document["prerequisites_are_enough"] = self.prerequisites.are_enough
+            document["prerequisites_are_cut"] = self.prerequisites.is_cut
 
     def _target_json(self) -> TargetJson:
         document = blank_report(self.location)["target"]

@@ -117,6 +117,7 @@ def _prepared_plan(deployment: Deployment, request: Request, baseline: Baseline)
 def _write_after_steps(request: Request, deployment: Deployment) -> Outcome:
     """Plans and writes, once no step is left to run."""
     from vllm_patchkit.operations.steps.running import StepRunner
+    from vllm_patchkit.runtime.hook.scripts import passing_on_cpus
     from vllm_patchkit.runtime.store.access import preview
     from vllm_patchkit.runtime.store.step_log import StepLog
 
@@ -142,7 +143,8 @@ def _write_after_steps(request: Request, deployment: Deployment) -> Outcome:
     pythons = deployment.pythons(request.options.target, request.location)
     runner = StepRunner(request.location, pythons, step_log, timeout)
     try:
-        runner.run(lambda: plan_installed(request, preview, plan))
+        with passing_on_cpus(deployment):
+            runner.run(lambda: plan_installed(request, preview, plan))
         outcome = plan_installed(request, deployment.access, plan_without_steps_to_run)
     except (PatchkitError, OSError) as caught:
         error = as_patchkit_error(caught)

@@ -70,6 +70,14 @@ class WithWheels:
         return sorted({*self._below.names(folder), *of_wheels})
 
 
+def installed_metadata(tree: Tree, project: str) -> Message:
+    """The fields of an installed project's METADATA; none if it has no such file."""
+    for folder in dist_infos(tree, project):
+        if file := tree.read(f"{folder}/METADATA"):
+            return BytesHeaderParser().parsebytes(file.data)
+    return Message()
+
+
 def requirements_in(
     metadata: Message, extras: Collection[str], platform: Platform
 ) -> Iterator[Requirement]:
@@ -114,13 +122,15 @@ class RequirementCheck:
         self._versions = versions
         self._visible = visible
 
-    def problems(self, wanted: WantedWheel, metadata: Message) -> Iterator[Problem]:
+    def problems(
+        self, wanted: WantedWheel, metadata: Message, extras: Collection[str]
+    ) -> Iterator[Problem]:
         """A problem for each requirement of this wheel that is not met."""
         pythons = str(metadata.get("Requires-Python", ""))
         if not _allows(pythons, _full_version(self._platform)):
             message = f"{wanted} requires Python {pythons}, and the target has {self._platform}"
             yield Problem(message, "name a version that runs there")
-        pending = list(requirements_in(metadata, wanted.extras, self._platform))
+        pending = list(requirements_in(metadata, extras, self._platform))
         seen = set()
         while pending:
             requirement = pending.pop(0)
@@ -145,12 +155,11 @@ class RequirementCheck:
 
     def _required_by_extras(self, project: str, extras: Collection[str]) -> Iterator[Requirement]:
         """What these extras add to the requirements of an installed project."""
-        for folder in dist_infos(self._tree, project) if extras else ():
-            if file := self._tree.read(f"{folder}/METADATA"):
-                metadata = BytesHeaderParser().parsebytes(file.data)
-                own = list(requirements_in(metadata, (), self._platform))
-                with_extras = requirements_in(metadata, extras, self._platform)
-                yield from (each for each in with_extras if each not in own)
+        if extras:
+            metadata = installed_metadata(self._tree, project)
+            own = list(requirements_in(metadata, (), self._platform))
+            with_extras = requirements_in(metadata, extras, self._platform)
+            yield from (each for each in with_extras if each not in own)
 
 
 def _allows(specifier: str, version: str) -> bool:

@@ -115,6 +115,15 @@ def test_a_version_that_is_there_needs_no_wheel(container, catalog, wheels):
     assert states(report) == {"deps": "applied"} and report.is_settled
 
 
+def test_a_version_that_is_there_still_needs_its_extras(container, catalog, wheels):
+    container.has(wheels.add("lib", "2", requires=["kernels; extra == 'cu13'"]))
+    catalog.steps("a", "lib==2")
+    catalog.steps("b", "lib[cu13]==2")
+    assert messages(planned(container)) == [
+        "lib==2 requires kernels, but the target does not have it"
+    ]
+
+
 def test_a_build_may_go_without_the_steps(container, catalog):
     catalog.steps("deps", "lib==2", variant=[{"versions": "==9", "fixed": "it is built in"}])
     report = planned(container)

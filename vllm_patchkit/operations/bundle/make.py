@@ -59,6 +59,8 @@ from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
 
+# A frozen bundle that chains no script does without these.
+_FOR_SCRIPTS = ("vllm_patchkit/runtime/hook/scripts.py", "vllm_patchkit/runtime/hook/measuring.py")
 _DESCRIPTIONS = {
     "engine": "It plans in the container, for whichever build it finds there.",
     "frozen": "It writes the changes below on exactly these builds, and stops on any other.",
@@ -168,7 +170,10 @@ def bundle_bytes(
         for number, (_, text) in enumerate(scripts):
             readable[f"{when}/{number}"] = text
     head = [*_head(settings), *contents.head]
-    return assemble(contents.form, head, readable | contents.readable, contents.packed)
+    for name, data in contents.readable.items():
+        if before or after or name not in _FOR_SCRIPTS:
+            readable[name] = data
+    return assemble(contents.form, head, readable, contents.packed)
 
 
 def baked_options(

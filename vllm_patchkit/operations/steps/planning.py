@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from email.message import Message
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.model.builds import Identity, in_range
@@ -13,7 +14,12 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import State
 from vllm_patchkit.model.steps import Platform, StepFacts, WantedWheel
 from vllm_patchkit.planner.conditions import packages_of, projects_of
-from vllm_patchkit.planner.wheels import RequirementCheck, WithWheels, requirements_in
+from vllm_patchkit.planner.wheels import (
+    RequirementCheck,
+    WithWheels,
+    installed_metadata,
+    requirements_in,
+)
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import STATE_FOLDER, hash_bytes, package_of
 from vllm_patchkit.runtime.other_packages import AsLoaded
@@ -32,6 +38,7 @@ if TYPE_CHECKING:
 FindElsewhere = Callable[[Iterable[str]], dict[str, str]]
 
 _USUAL_PYTHON = "3.12"  # that of most of vLLM's images, for a target that has none
+_BESIDE_UNREAD = "is installed along with a wheel that could not be read"
 _DYNAMO_PROJECTS = ("ai-dynamo-runtime", "ai-dynamo")
 
 
@@ -120,10 +127,12 @@ class _StepPlanner:
         self.setups: list[Patch] = []
         self.wanted: dict[WantedWheel, str] = {}
         self.listed_by: dict[str, list[WantedWheel]] = {}  # by the patch's id
+        self.extras: dict[str, set[str]] = {}  # by project, all that any entry asks for
         self.dynamo: list[WantedWheel] = []
         self.to_install: list[WantedWheel] = []
         self.missing: dict[WantedWheel, InstallableWheel] = {}
         self.shadow_wheels: str | None = None
+        self.in_shadow: dict[str, str] = {}  # that folder, by each top-level name that it has
         self.elsewhere: dict[str, str] = {}
         self.problems: list[Problem] = []
         self.unknown: dict[str, str] = {}
@@ -141,6 +150,7 @@ class _StepPlanner:
 
     def _want(self, wanted: WantedWheel, patch_id: str) -> WantedWheel:
         """Adds a wheel, and returns it, or else the one that its project has already."""
+        self.extras.setdefault(wanted.project, set()).update(wanted.extras)
         for other, other_id in self.wanted.items():
             if other.project != wanted.project:
                 continue
@@ -177,8 +187,8 @@ class _StepPlanner:
             self.shadow_wheels = self._folder_in(self.log.shadow)
             if os.path.isdir(self.shadow_wheels):
                 names = [name.removesuffix("/") for name in Directory(self.shadow_wheels).names("")]
-                names = [name for name in names if name != "__pycache__"]
-                self.elsewhere = self._without(names) | dict.fromkeys(names, self.shadow_wheels)
+                self.in_shadow = {n: self.shadow_wheels for n in names if n != "__pycache__"}
+                self.elsewhere = self._without(names) | self.in_shadow
                 self.to_install = []
 
     def _is_there(self, wanted: WantedWheel, tree: Tree) -> bool:
@@ -212,28 +222,44 @@ class _StepPlanner:
 
     def lay_wheels(self, find_elsewhere: FindElsewhere) -> None:
         """Makes the baseline that of the target with the wheels, and checks what they require."""
-        if not self.missing:
+        if len(self.missing) < len(self.to_install):  # the reason is among the results
+            self.unknown = {self.wanted[w]: _BESIDE_UNREAD for w in self.missing} | self.unknown
+            self.missing = {}
             return
-        # srtctl's own install, which follows, brings what Dynamo requires.
-        checked = {w: wheel for w, wheel in self.missing.items() if w not in self.dynamo}
+        metadata = self._metadata_to_check()
+        listed = [wanted.project for wanted in self.wanted]
         required = [
             requirement.name
-            for wanted, wheel in checked.items()
-            for requirement in requirements_in(wheel.metadata, wanted.extras, self.platform)
+            for wanted, fields in metadata.items()
+            for requirement in requirements_in(fields, self.extras[wanted.project], self.platform)
         ]
-        listed = [wanted.project for wanted in self.wanted]
         self.request.target.expect((), [name for name in required if name not in listed])
-        self.elsewhere = find_elsewhere([*listed, *required])
-        self.elsewhere = self._without(self._brought())
-        self.baseline = Baseline(WithWheels(self.baseline.current, self.missing))
+        if required:
+            self.elsewhere = find_elsewhere([*listed, *required])
+        self.elsewhere = self._without([*self._brought(), *self.in_shadow]) | self.in_shadow
+        if self.missing:
+            self.baseline = Baseline(WithWheels(self.baseline.current, self.missing))
 
         server, version = self.identity.package, self.identity.version
         visible = None if self.request.target.holds_other_packages else [server, *listed]
         tree = AsLoaded(self.baseline, self.elsewhere)
         check = RequirementCheck(tree, self.platform, {server: version} if version else {}, visible)
-        for wanted, wheel in checked.items():
-            for problem in check.problems(wanted, wheel.metadata):
+        for wanted, fields in metadata.items():
+            for problem in check.problems(wanted, fields, self.extras[wanted.project]):
                 self._fail(self.wanted[wanted], problem)
+
+    def _metadata_to_check(self) -> dict[WantedWheel, Message]:
+        """The METADATA of each wheel, installed or not. srtctl brings what Dynamo requires."""
+        tree = AsLoaded(self.baseline, self.elsewhere)
+        metadata = {}
+        for wanted in self.wanted:
+            if wanted in self.dynamo:
+                continue
+            if wanted in self.missing:
+                metadata[wanted] = self.missing[wanted].metadata
+            else:
+                metadata[wanted] = installed_metadata(tree, wanted.project)
+        return metadata
 
     def _brought(self) -> list[str]:
         """The top-level names of the wheels to install."""

@@ -65,7 +65,7 @@ class Deployment:
         self.receipts = os.fspath(receipts) if receipts else None
         self.allow_no_vllm = allow_no_vllm
         self.dry_run = dry_run
-        self._words = [os.fspath(word) for word in command]
+        self.words = [os.fspath(word) for word in command]
         self.command: Command | None = None  # set by `find_root`
         self.step_log: StepLog | None = None  # set once a chained script has run
         self._runs_command = runs_command and bool(command) and not dry_run
@@ -87,10 +87,10 @@ class Deployment:
         """
         self._target = target
         try:
-            if self._words:
+            if self.words:
                 from vllm_patchkit.runtime.hook import command as commands
 
-                self.command = commands.Command(self._words, self.shadow, servers)
+                self.command = commands.Command(self.words, self.shadow, servers)
                 return self.command.root_to_patch(target)
             if not target and servers[0] == "vllm":
                 root = locate(shortcut(), servers)

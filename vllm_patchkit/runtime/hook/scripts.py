@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
 from vllm_patchkit.runtime.errors import ConflictError, PatchkitError, Problem, SystemFailureError
@@ -18,7 +19,7 @@ from vllm_patchkit.runtime.variables import SKIP_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
     from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.hook.deployment import Deployment
@@ -30,7 +31,8 @@ _STDERR = 2
 
 def run_before(job: Job, deployment: Deployment) -> None:
     """Runs the --before scripts, and raises if one fails."""
-    _run_chained(job, deployment, "before")
+    with passing_on_cpus(deployment):
+        _run_chained(job, deployment, "before")
 
 
 def run_after(job: Job, deployment: Deployment, report: ReportJson) -> ReportJson:
@@ -39,7 +41,8 @@ def run_after(job: Job, deployment: Deployment, report: ReportJson) -> ReportJso
     Raises if one fails or changes a patched file.
     """
     patched = _fingerprint(report)
-    measured = _run_chained(job, deployment, "after")
+    with passing_on_cpus(deployment):
+        measured = _run_chained(job, deployment, "after")
     if _fingerprint(report) != patched:
         message = "an --after script changed a patched file or vLLM itself, so a patch may be gone"
         raise ConflictError(Problem(message, "bundle that script with --before instead"))
@@ -79,17 +82,26 @@ def run_program(
     """Runs a program with its output shown. Returns None, or in words how it has failed."""
     # It may replace a package that an earlier job's guard watches, and then import it.
     environment = {**environment, SKIP_VARIABLE: "1"}
-    cpus = _own_cpus()
     code = subprocess.run(
         command, env=environment, stdout=_STDERR if to_stderr else None
     ).returncode
     importlib.invalidate_caches()  # it may have installed vLLM
-    if _own_cpus() != cpus:
-        # `taskset -pc CPUS $PPID` is meant for the shell that goes on to start the server.
-        os.sched_setaffinity(os.getppid(), _own_cpus())
     if code == 0:
         return None
     return f"was killed by signal {-code}" if code < 0 else f"failed with exit code {code}"
+
+
+@contextmanager
+def passing_on_cpus(deployment: Deployment) -> Iterator[None]:
+    """Binds the parent process to the CPUs that a script in the block has bound this one to.
+
+    A script's `taskset -pc CPUS $PPID` is meant for the shell that goes on to start the server.
+    With a command, this process becomes the server itself.
+    """
+    cpus = _own_cpus()
+    yield
+    if _own_cpus() != cpus and not deployment.words:
+        os.sched_setaffinity(os.getppid(), _own_cpus())
 
 
 def _own_cpus() -> set[int]:
