@@ -224,7 +224,8 @@ def _new_manifest(
     layer = len(options.catalogs) - 1  # that of the last catalog
     if options.builtin_catalog:
         layer += 1
-    summary = identity.image or f"{names_of([identity.package])} {identity.version}"
+    build = identity.version or f"at commit {identity.commit}"
+    summary = identity.image or f"{names_of([identity.package])} {build}"
     if template.name:
         summary += f", pinned like {template.name}"
     return Manifest(

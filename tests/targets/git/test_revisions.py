@@ -222,6 +222,14 @@ def test_an_import_of_a_built_module_is_no_conflict(clone, catalog, module, stat
     assert result_on(clone.at("main"), catalog)["state"] == state
 
 
+def test_a_revision_is_pinned_by_its_commit(clone, catalog):
+    patchkit("pin", clone.at("main"), "--name", "next", "--catalog", catalog).exits(0)
+    manifest = (catalog.root / "manifests/next.toml").read_text()
+    commit = clone.git("rev-parse", "main")
+    assert f'summary = "vLLM at commit {commit}"' in manifest
+    assert f'commits = ["{commit}"]' in manifest
+
+
 def test_sources_cannot_be_locked_or_frozen(clone, catalog, tmp_path):
     patchkit("lock", clone.at("main"), "--catalog", catalog).exits(2).says("only the sources")
     frozen = patchkit("bundle", "--for", clone.at("main"), "-o", tmp_path / "setup.sh")
