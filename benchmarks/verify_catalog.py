@@ -114,9 +114,20 @@ def compare(catalog, baseline, versions, rounds):
             figures = f"baseline {theirs:6.2f}  ours {ours:6.2f}  ratio {theirs / ours:.1f}"
             print(f"{cache:5} cache, {field:11}  {figures}")
 
-    expected = old["empty"][0].states
-    assert all(run.states == expected for run in new["empty"] + new["full"]), "the states differ"
-    print("the states are the same")
+    states = new["empty"][0].states
+    assert all(run.states == states for run in new["empty"] + new["full"]), "our own runs differ"
+    print_differences(versions, old["empty"][0].states, states)
+
+
+def print_differences(versions, theirs, ours):
+    """Prints each state that differs. A newer patchkit may see a conflict that an older missed."""
+    differences = [
+        f"{patch} on {version}: baseline {old[patch]}, ours {new[patch]}"
+        for version, old, new in zip(versions, theirs, ours, strict=True)
+        for patch in old
+        if old[patch] != new[patch]
+    ]
+    print("\n".join(differences) or "the states are the same")
 
 
 def main():
