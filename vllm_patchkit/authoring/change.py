@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +10,6 @@ from vllm_patchkit.authoring import merge
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.history import Prerequisites
-from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime import globs
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
@@ -34,6 +32,7 @@ class Change:
     removal: str | None = None
     symptoms: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
+    keys: Mapping[str, object] = field(default_factory=dict)  # further ones, such as `needs`
     diff: Diff | None = None  # the user's own diff, if that is the source
     keep_diff: bool = False  # that diff is the patch, even where rewrites would do
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # saved beside patch.toml
@@ -46,15 +45,11 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChangeSource(ABC):
+class ChangeSource:
     """Where the change of a new patch comes from. Its fields are the options that it takes."""
 
     packages: Sequence[str] = ()
     exclude: Sequence[str] = ()
-
-    @abstractmethod
-    def read(self, tree: Tree, identity: Identity, progress: Progress) -> Change:
-        """The change that this source makes to the target `tree`."""
 
     def warnings(self, changes: Sequence[Change]) -> list[str]:
         """A warning for each option that was given, but had no effect on these changes."""

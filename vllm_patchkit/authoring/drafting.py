@@ -201,12 +201,13 @@ def _patch_toml(change: Change, edits: list[_EditTable]) -> bytes:
         "upstream": change.upstream or None,
         "symptoms": change.symptoms or None,
         "requires": change.requires or None,
+        **change.keys,
     }
     asked = "".join(f"# {key} = {text}\n" for key, text in _TO_FILL_IN.items() if not head.get(key))
     comment = f"\n# For `report` and `explain`, say more here:\n{asked}" if asked else ""
     if change.comment:
         comment = "\n" + "".join(map(_comment_line, change.comment)) + comment
-    return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits})}".encode()
+    return f"{to_toml(head)}{comment}\n{to_toml({'edit': edits or None})}".encode()
 
 
 def _comment_line(text: str) -> str:

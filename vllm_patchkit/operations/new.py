@@ -17,6 +17,7 @@ from vllm_patchkit.authoring.add_to import ManifestAddition
 from vllm_patchkit.authoring.amending import amended_patch, save_amended
 from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
+from vllm_patchkit.authoring.convert import FromScript
 from vllm_patchkit.authoring.from_commit import backport_problems
 from vllm_patchkit.authoring.from_diff import DiffSource
 from vllm_patchkit.authoring.from_edits import FromEdits
@@ -30,8 +31,10 @@ from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
 from vllm_patchkit.model.results import Report
+from vllm_patchkit.model.steps import Platform
 from vllm_patchkit.operations.planning import Request, error_report
 from vllm_patchkit.operations.sources import only_source, open_request
+from vllm_patchkit.operations.steps.planning import python_for_wheels
 from vllm_patchkit.planner.applied import Replay
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.errors import (
@@ -136,13 +139,19 @@ def _new_from(
             replay = Replay(baseline, writer.catalog, identity, rules, request.fetch)
             make_patch = amended_patch if amend else patch_on_applied
             patches, notes = [make_patch(patch_id, edits, replay)], []
+        elif isinstance(source, FromScript):
+            platform = Platform(python_for_wheels(request), identity.arch)
+            conversion = source.convert(request.target, identity, platform)
+            patches, notes = conversion.patches(patch_id, description, rules), []
+            # Only the run has shown whether the id of a patch of steps must be free too.
+            writer = _PatchWriter(writes, options, [each.patch.id for each in patches], add_to)
         else:
+            assert isinstance(source, DiffSource)
             change = description.added_to(source.read(tree, identity, progress))
-            if isinstance(source, DiffSource):
-                stored = stored_options(replace(options, target=target))
-                task = {"id": patch_id, "add_to": add_to, "servers": servers, "options": stored}
-                report = replace(request.report(), target=identity)
-                _stop_on_conflicts(change, Work(source.work), task, writes, report)
+            stored = stored_options(replace(options, target=target))
+            task = {"id": patch_id, "add_to": add_to, "servers": servers, "options": stored}
+            report = replace(request.report(), target=identity)
+            _stop_on_conflicts(change, Work(source.work), task, writes, report)
             patches, notes = [checked_patch(patch_id, change, rules)], []
         report = writer.save(patches, request, identity)
         writes.commit()

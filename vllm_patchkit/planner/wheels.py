@@ -103,6 +103,11 @@ def requirements_in(
             yield requirement
 
 
+def runs_on(metadata: Message, platform: Platform) -> bool:
+    """Whether a distribution's Requires-Python allows the platform's."""
+    return _allows(str(metadata.get("Requires-Python", "")), _full_version(platform))
+
+
 class RequirementCheck:
     """Finds the requirements that a tree, which has the wheels by now, does not meet.
 
@@ -126,8 +131,8 @@ class RequirementCheck:
         self, wanted: WantedWheel, metadata: Message, extras: Collection[str]
     ) -> Iterator[Problem]:
         """A problem for each requirement of this wheel that is not met."""
-        pythons = str(metadata.get("Requires-Python", ""))
-        if not _allows(pythons, _full_version(self._platform)):
+        if not runs_on(metadata, self._platform):
+            pythons = metadata["Requires-Python"]
             message = f"{wanted} requires Python {pythons}, and the target has {self._platform}"
             yield Problem(message, "name a version that runs there")
         pending = list(requirements_in(metadata, extras, self._platform))

@@ -68,15 +68,16 @@ def test_a_hash_guard_becomes_base_sha256(convert, saved, site, catalog):
     on("apply", site, catalog, "p").exits(1).says("base_sha256")
 
 
-def test_installs_become_a_script_without_their_secrets(convert, tmp_path):
+def test_installs_become_a_script_without_their_secrets(convert, server):
+    host = server.url.removeprefix("http://")
     text = f"""set -e
     pip show vllm && pip list
     sudo apt-get install -y numactl
     PIP_NO_DEPS=1 python3 -m pip install 'six>=1; os_name == "$x"' -r /configs/more.txt
-    uv pip install -i https://me:hunter2@example.com/simple "--header=$MY_TOKEN"
+    uv pip install -i http://me:hunter2@{host}/simple "--header=$MY_TOKEN"
     {EDIT}"""
-    folder = convert(text, env={"MY_TOKEN": "swordfish"})
-    for file in folder.rglob("*.*"):
+    folder = convert(text, env={"MY_TOKEN": "swordfish"}).with_name("p-deps")
+    for file in folder.parent.rglob("*.*"):
         assert "hunter2" not in file.read_text()
         assert "swordfish" not in file.read_text()
 
@@ -84,11 +85,11 @@ def test_installs_become_a_script_without_their_secrets(convert, tmp_path):
         f'{name}() {{ echo "$PIP_NO_DEPS $*"; }}; ' for name in ("apt-get", "python3", "uv")
     )
     values = {"PIP_NO_DEPS": "", "MY_TOKEN": "t", "INSTALL_SECRET_1": "u:p"}
-    replay = run("bash", "-c", f"{stubs} . {folder}/before.sh", env=values).exits(0)
+    replay = run("bash", "-c", f"{stubs} . {folder}/setup.sh", env=values).exits(0)
     assert replay.raw.decode().splitlines() == [
         " install -y numactl",
         '1 -m pip install six>=1; os_name == "$x" -r /configs/more.txt',
-        " pip install -i https://u:p@example.com/simple --header=t",
+        f" pip install -i http://u:p@{host}/simple --header=t",
     ]
 
 
@@ -101,34 +102,34 @@ def test_a_secret_is_masked_and_a_variable_is_not(text):
     assert "REMOVED" not in masked(text.replace("s3cretvalue", "${SOME_VARIABLE}"))
 
 
-def test_no_secret_reaches_the_catalog_or_the_report(new, catalog, tmp_path):
+def test_no_secret_reaches_the_catalog_or_the_report(new, catalog, server, tmp_path):
     (tmp_path / "old.sh").write_text(
         f"""# Mend f. First run `docker login -u me -p s3cret0`, and
-    # set hf_token=s3cret1 for https://index.example/s3cret2/simple or use s3cret3.
+    # set hf_token=s3cret1 for {server.url}/s3cret2/simple or use s3cret3.
     export NGC_KEY=s3cret3 hf_token="s3cret4"
     export ANY=s3cret5; HASH={"5ec2e7" * 6}0000
     docker() {{ :; }}; docker login -u me -p s3cret6 --config /etc/docker
     : "${{OTHER:-s3cret7}}"
-    PIP_INDEX_URL=https://index.example/s3cret8/team/simple pip install "--header=$hf_token" six
-    pip install -f https://index.example/$ANY https://index.example/t/s3cret9/whl/a-1.whl
+    PIP_INDEX_URL={server.url}/s3cret8/team/simple pip install "--header=$hf_token" six
+    pip install -f {server.url}/$ANY {server.url}/t/s3cret9/whl/a-1.whl
     {EDIT}""".replace("\n    ", "\n")
     )
     text = new("--from-script", tmp_path / "old.sh").text
-    text += "".join(file.read_text() for file in (catalog.root / "patches/p").iterdir())
+    text += "".join(file.read_text() for file in catalog.root.rglob("*.*"))
     assert "s3cret" not in text
     assert "5ec2e7" not in text
     assert '--header="${hf_token:?}" six' in text
-    assert 'https://index.example/"${INSTALL_SECRET_3:?}"/whl/a-1.whl' in text
+    assert server.url + '/"${INSTALL_SECRET_3:?}"/whl/a-1.whl' in text
 
 
 def test_a_key_is_kept_out_of_the_installs_whatever_its_variable_is_called(convert):
     text = f"""LICENCE=s3cretAbCdEfGhIjKl; COMMIT={"5ec2e7" * 6}0000; NAME=nvidia-cutlass-dsl-cu13
     pip install -C a=$LICENCE -C b=${{TEAM_ID}} -C c=$COMMIT $NAME
     {EDIT}"""
-    folder = convert(text, env={"TEAM_ID": "x-s3cretMnOpQrStUv"})
-    assert not any("s3cret" in file.read_text() for file in folder.iterdir())
+    folder = convert(text, env={"TEAM_ID": "x-s3cretMnOpQrStUv"}).with_name("p-deps")
+    assert not any("s3cret" in file.read_text() for file in folder.parent.rglob("*.*"))
     kept = f"-C c={'5ec2e7' * 6}0000 nvidia-cutlass-dsl-cu13"
-    assert 'a="${LICENCE:?}" -C b="${TEAM_ID:?}" ' + kept in (folder / "before.sh").read_text()
+    assert 'a="${LICENCE:?}" -C b="${TEAM_ID:?}" ' + kept in (folder / "setup.sh").read_text()
 
 
 def test_a_secret_that_the_script_writes_into_a_file_is_refused(new, tmp_path):
@@ -180,3 +181,76 @@ def test_a_download_is_named_and_a_failed_one_is_refused(convert, new, server, t
     new("--from-script", tmp_path / "bad.sh", code=1).says("could not download", "absent.py")
     folder = convert(fetch.format("a.py"))
     assert f"#     {server.url}/a.py\n" in (folder / "patch.toml").read_text()
+
+
+def test_a_wrapper_has_the_words_of_what_it_runs(new, saved, tmp_path):
+    why = "Return two.\n\nWith it:\nValueError: rank 3 got one in place of two.\nSee vLLM PR #12."
+    (tmp_path / "patches").mkdir()
+    edit = f"import os\nos.system({EDIT!r})\n"
+    (tmp_path / "patches/inner.py").write_text(f'"""{why}"""\n{edit}')
+    (tmp_path / "patches/idle.py").write_text('"""Has no effect here."""\nFILE = "old.py"\n')
+    calls = "python3 /configs/patches/idle.py; python3 /configs/patches/inner.py"
+    (tmp_path / "patches/wrap.sh").write_text(f"set -e; {calls}")
+    new("--from-script", tmp_path / "patches/wrap.sh")
+    keys = [saved()[key] for key in ("summary", "why", "upstream", "symptoms")]
+    assert keys == ["Return two", why, [f"{GITHUB}/pull/12"], ["got one in place of two"]]
+
+
+def test_a_file_of_configs_that_is_not_here_is_named(new, tmp_path):
+    (tmp_path / "old.sh").write_text("bash /configs/patches/absent.sh")
+    result = new("--from-script", tmp_path / "old.sh", code=1)
+    assert "--target" not in result.says("/configs/patches/absent.sh, which was not found").text
+
+
+def test_a_patch_at_run_time_is_called_that(new, tmp_path):
+    (tmp_path / "old.py").write_text("import vllm.a\nvllm.a.f = lambda: 2\n")
+    new("--from-script", tmp_path / "old.py", code=1).says("at run time, at old.py:2")
+
+
+def test_folders_and_checks_are_listed_and_a_background_edit_is_kept(convert, saved):
+    text = f"""chmod 700 {VLLM}/sub; mkdir {VLLM}/cache
+    python3 -c 'import importlib.metadata as m; assert m.distribution("vllm").version == "9.0.0"'
+    [ -f {VLLM}/../flashinfer/x.py ] || true
+    (sleep 0.3; {EDIT}) > /dev/null 2>&1 &"""
+    comment = (convert(text) / "patch.toml").read_text()
+    for expected in ("  vllm/sub/\n", "  vllm/cache/\n", "old.sh:2: .version", "old.sh:3: [ -f"):
+        assert expected in comment
+    assert saved()["edit"][0]["file"] == "vllm/a.py"
+
+
+@pytest.mark.parametrize(
+    ("check", "need"),
+    [
+        ('assert Version(version("flashinfer-python")) >= Version("0.6.12")', ">=0.6.12"),
+        ('LOW = "0.6.9"\nv = flashinfer.__version__\nif Version(v) < Version(LOW): 1/0', ">=0.6.9"),
+        ('assert tuple(map(int, flashinfer.__version__.split("."))) >= (0, 6)', ">=0.6"),
+        ('if Version(flashinfer.__version__) >= Version("0.7"): 1/0', None),
+        ("print(flashinfer.__version__)\nassert sys.version_info >= (0, 5)", None),
+    ],
+)
+def test_a_minimum_version_becomes_needs(convert, saved, site, check, need):
+    files = {"flashinfer/__init__.py": "__version__ = '0.6.13'"}
+    site.install(files, "0.6.13", project="flashinfer_python")
+    imports = "from importlib.metadata import version; from packaging.version import Version"
+    convert(f"set -e; python3 <<'END'\n{imports}; import flashinfer, sys\n{check}\nEND\n{EDIT}")
+    assert saved().get("needs") == (need and [f"flashinfer-python{need}"])
+
+
+@needs("curl")
+def test_a_file_of_a_commit_on_github_becomes_an_overlay(convert, saved, server, monkeypatch):
+    monkeypatch.setenv("PATCHKIT_GITHUB_RAW", server.url)
+    commit, text = "c0ffee00" * 5, b"def f():\n    return 2\n"
+    for name in ("a.py", "old.py"):
+        server.serve(f"/me/vllm/{commit}/vllm/{name}", text)
+    address = f"https://raw.githubusercontent.com/me/vllm/{commit}/vllm/$f"
+    fetch = f"for f in a.py old.py; do curl -fsS {address} -o {VLLM}/$f; done"
+    convert(f"{fetch}; echo 'x = 1' >> {VLLM}/old.py")
+    overlay, *others = saved()["edit"]
+    assert overlay == {
+        "file": "vllm/a.py",
+        "overlay": f"github:me/vllm@{commit}",
+        "sha256": hashlib.sha256(text).hexdigest(),
+        "base_sha256": hashlib.sha256(FILES["vllm/a.py"].encode()).hexdigest(),
+    }
+    assert others
+    assert not any("overlay" in edit for edit in others)

@@ -26,6 +26,7 @@ class ScriptWrites:
     files: Mapping[str, File | None]  # for the patch; None if deleted
     leftovers: list[str]  # backups and markers
     outside: list[str]  # changed where no patch may write
+    folders: list[str]  # made and left empty, or given another mode
     unseen: list[str]  # the entries of the target's site-packages that the copy never had
 
 
@@ -54,7 +55,8 @@ def capture(workspace: Workspace, baseline: Tree) -> ScriptWrites:
     for path, file in files.items():
         if file:
             _refuse_local_values(path, file, workspace)
-    return ScriptWrites(files, leftovers, outside, workspace.copy.never_copied())
+    folders = workspace.copy.changed_folders()
+    return ScriptWrites(files, leftovers, outside, folders, workspace.copy.never_copied())
 
 
 def _refuse_links_to_this_machine(workspace: Workspace) -> None:
@@ -64,7 +66,7 @@ def _refuse_links_to_this_machine(workspace: Workspace) -> None:
         for link in filter(Path.is_symlink, (Path(folder, name) for name in (*folders, *files))):
             if not any(Path(os.path.realpath(link)).is_relative_to(place) for place in known):
                 message = f"is a link to {link.readlink()}, which a patch cannot hold"
-                remedy = "have the script copy the file, or make the link in a chained script"
+                remedy = "have the script copy the file, or make the link in a `setup` step"
                 path = str(link.relative_to(workspace.site))
                 raise ConflictError(Problem(message, remedy, file=path))
 

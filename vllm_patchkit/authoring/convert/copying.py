@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from vllm_patchkit.authoring.change import is_library
@@ -28,10 +30,12 @@ class Copy:
         self.copied: set[str] = set()
         self._baseline = baseline
         self._statuses: dict[str, os.stat_result] = {}  # of each file, as it was copied
+        self._folder_mode = 0  # of each folder, as it was made
 
     def add_metadata(self) -> None:
         """Copies each installed project's METADATA, which gives its name and version."""
         self.site.mkdir(parents=True, exist_ok=True)
+        self._folder_mode = self._folder_mode or self.site.stat().st_mode
         for name in self._baseline.names(""):
             if project := project_of(name):
                 version = name.removesuffix(".dist-info/").rpartition("-")[2]
@@ -56,6 +60,39 @@ class Copy:
                 self._write(path, File(PLACEHOLDER + os.fsencode(path)))
             elif file := self._baseline.read(path):
                 self._write(path, file)
+
+    def replace_baseline(self, baseline: Tree, paths: Collection[str]) -> None:
+        """Follows an install, which has given `baseline` by writing or deleting these paths.
+
+        As with pip, an earlier edit of one of them is lost.
+        """
+        for path in paths:
+            self._statuses.pop(path, None)
+            file = self.site / path
+            if self._holds(file) and file.is_file():
+                file.unlink()
+                with suppress(OSError):
+                    os.removedirs(file.parent)
+        self._baseline = baseline
+        self.packages = _importable(baseline)
+        self.add_metadata()
+        touched = {path.partition("/")[0].removesuffix(".py") for path in paths}
+        again = self.copied & touched
+        self.copied -= again
+        for package in again:
+            self.add(package)
+
+    def changed_folders(self) -> list[str]:
+        """The folders that the script has given another mode, or has made and left empty."""
+        found = []
+        for folder, folders, files in os.walk(self.site):
+            path = os.path.relpath(folder, self.site)
+            is_new = not (folders or files or self._baseline.names(path))
+            if "__pycache__" not in path and (
+                is_new or os.stat(folder).st_mode != self._folder_mode
+            ):
+                found.append(f"{path}/")
+        return sorted(found)
 
     def written_files(self) -> dict[str, File | None]:
         """The files that the script has made, written to or given another mode; None if deleted."""
@@ -91,13 +128,17 @@ class Copy:
             return (self.site / path).read_bytes() != PLACEHOLDER + os.fsencode(path)
         return (now.st_ctime_ns, now.st_ino) != (then.st_ctime_ns, then.st_ino)
 
+    def _holds(self, file: Path) -> bool:
+        """Whether the file is in the copy. A link may lead to where only we can write."""
+        return Path(os.path.realpath(file)).is_relative_to(self.site)
+
     def _write(self, path: str, file: File) -> None:
         """Writes a file, unless it was copied before or the script has put its own there."""
         copy = self.site / path
         if path in self._statuses or os.path.lexists(copy):
             return
-        if not Path(os.path.realpath(copy)).is_relative_to(self.site):
-            return  # The script has linked a folder to another place, and we are not sandboxed.
+        if not self._holds(copy):
+            return
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.data)
         copy.chmod(file.mode)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -12,6 +12,7 @@ from vllm_patchkit.authoring.convert.capturing import ScriptWrites
 from vllm_patchkit.authoring.convert.running import ScriptRun
 from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.masking import masked_addresses
+from vllm_patchkit.runtime.files import File
 
 _LONGEST_ITEM = 200
 _NOT_IN_COPY = "It names files of the target that the copy lacks, so any change of those is missing"
@@ -22,14 +23,22 @@ _SYSTEM_FOLDERS = "etc|opt|var|root|home|srv|mnt|logs|usr|proc|sys|[\\w-]*worksp
 _SEARCHES = {
     "Its checks of a version or a build are not made. A manifest says where the patch belongs": (
         r"__version__|__commit_id__|_version\.py|\b[vV]ersion\(|version_info|\bpip3? (show|list)"
-        r"|\b(\w+_)?(VERSION|COMMIT)\b|--version\b|\bvllm-[\d*]\S*dist-info"
+        r"|\b(\w+_)?(VERSION|COMMIT)\b|--version\b|\bvllm-[\d*]\S*dist-info|\.version\b"
     ),
     "Its checks of the machine are not made. The patch has what the script did on this one": (
         r"\buname\b|\b(nvidia|rocm|amd)-smi\b|\brocminfo\b|\bplatform\.(machine|system)\("
+        r"|\b(command -v|which) [\w-]+|\bwhich\(|\bdpkg(-query)? -|\b(ldd|lsb_release|numactl) -"
+    ),
+    "Its tests of whether a file is there are not made": (
+        r"(\[|\btest) +(! +)?-[defrsx]\b|\.(exists|is_?file|is_?dir)\("
+    ),
+    "It makes folders or sets modes. Only new files and their execute bit are kept": (
+        r"\b(mkdir|makedirs|chmod|chown)\b"
     ),
     "It reads variables. The patch has what the script did with their values at the time": (
         r"""(?<=\$\{)[A-Z_][A-Z0-9_]*(?=:?[-+?=])|\b(environ(\.get\(|\[)|getenv\()(["']\w+["'])?"""
     ),
+    "It starts jobs in the background, which the patch does not": r"(?<![&>])&$|\b(nohup|Popen)\b",
     "The variables that it exports are not set": r"^export\s+\w+|\bputenv\(",
     "It names paths outside site-packages, and no change there is captured": (
         rf"(?<![\w./}})])/(?!\S*-packages|usr/bin/env)({_SYSTEM_FOLDERS})(/|\b)"
@@ -43,6 +52,7 @@ _SEARCHES = {
 _EVENTS = {
     "absent": "It looked for packages that the target lacks, so any edit of those is missing",
     "not found": "It called programs that this machine lacks, so what rests on them may be missing",
+    "left running": "It left work running, which was stopped, so later edits are missing",
     "failed": "Commands failed at these lines and the script went on, so their work may be missing",
     "crash": "Python stopped with these errors and the script went on, so edits may be missing",
     "used": "It was given stand-ins for these values, which cannot be had on this machine",
@@ -74,21 +84,26 @@ def omissions_of_run(run: ScriptRun, captured: ScriptWrites) -> list[Omission]:
         *(Omission(sentence, run.names(kind)) for kind, sentence in _EVENTS.items()),
         Omission("It downloaded these. The patch holds what reached site-packages", downloads),
         Omission("Its changes outside the packages are not captured", captured.outside),
+        Omission("These folders are not made, or not given its mode", captured.folders),
         Omission("Backups and markers are left out", captured.leftovers),
     ]
 
 
-def omissions_in_text(script: Script, captured: ScriptWrites) -> list[Omission]:
-    """What the script's lines show to be missing from the patch. Some may have no items."""
+def omissions_in_text(
+    script: Script, files: Mapping[str, File | None], unseen: Sequence[str]
+) -> list[Omission]:
+    """What the script's lines show to be missing from the patch. Some may have no items.
+
+    `files` are those that it has changed, and `unseen` the target's that the copy never had.
+    """
     # A line that stands in a changed file is text that the script writes, and not its own code.
-    written = b"\n".join(file.data for file in captured.files.values() if file)
+    written = b"\n".join(file.data for file in files.values() if file)
     lines = [(place, line) for place, line in script.code_lines() if not _is_in(line, written)]
     omissions = []
     for sentence, pattern in _SEARCHES.items():
         found = [f"{place}: {hit[0]}" for place, line in lines if (hit := re.search(pattern, line))]
         omissions.append(Omission(sentence, found))
-    unseen = _named_in([line for _place, line in lines], captured.unseen)
-    omissions.append(Omission(_NOT_IN_COPY, unseen))
+    omissions.append(Omission(_NOT_IN_COPY, _named_in([line for _place, line in lines], unseen)))
     return omissions
 
 

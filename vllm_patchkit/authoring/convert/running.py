@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.authoring.convert.sandbox import sandbox_prefix
+from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.convert.signals import postponed_signals
-from vllm_patchkit.authoring.convert.workspace import Workspace
+from vllm_patchkit.authoring.convert.steps import Steps
+from vllm_patchkit.authoring.convert.workspace import Assumed, Workspace
 from vllm_patchkit.runtime.trees import Directory, walk
 
 _STDERR = 2
 _POLL_SECONDS = 0.01
+_LONGEST_BRANCH = 6  # lines
+# Background jobs inherit the pipe, so `read` ends when the last of them does. It gives up after
+# ten seconds, since a job may be meant to stay.
+_WITH_ITS_JOBS = """
+trap - ERR
+exec 8< <("$@" 199>&1 >&2; echo $?)
+read -r -u 8 code
+read -r -u 8 -t 10
+[ $? -le 128 ] || _patchkit_log "left running" "a background job"
+exit "${code:-1}"
+"""
 
 
 @dataclass(frozen=True)
@@ -39,20 +52,70 @@ class ScriptRun:
         return list(dict.fromkeys(self.values(kind)))
 
 
-def run_script(workspace: Workspace, *, as_python: bool, sandbox: bool) -> ScriptRun:
-    """Runs the workspace's script, and copies the packages that it asks for meanwhile."""
-    command = [str(workspace.python) if as_python else "bash", str(workspace.script)]
+def run_script(
+    workspace: Workspace,
+    steps: Steps,
+    assumed: Collection[Assumed],
+    *,
+    as_python: bool,
+    sandbox: bool,
+) -> ScriptRun:
+    """Runs the workspace's script. Meanwhile it copies packages, and adds to `steps`."""
+
+    def take_steps() -> None:
+        calls = [value for kind, value in _events(workspace) if kind == "step"]
+        for call in calls[len(steps.commands) :]:
+            steps.add(call)
+        words = {word for call in calls for word in call["words"]}
+        workspace.update(words, [each for each in assumed if each.after_steps <= len(calls)])
+
+    take_steps()
+    program = str(workspace.python) if as_python else "bash"
+    command = ["bash", "-c", _WITH_ITS_JOBS, "bash", program, str(workspace.script)]
     if sandbox:
-        exit_code = _run([*sandbox_prefix(workspace), *command], workspace)
+        exit_code = _run([*sandbox_prefix(workspace), *command], workspace, take_steps)
         return ScriptRun(exit_code, False, _events(workspace))
     packages = sorted(workspace.copy.copied)
     target_before = _sizes_and_times(workspace.target_root, packages)
-    exit_code = _run(command, workspace)
+    exit_code = _run(command, workspace, take_steps)
     changed_the_target = _sizes_and_times(workspace.target_root, packages) != target_before
     return ScriptRun(exit_code, changed_the_target, _events(workspace))
 
 
-def _run(command: list[str], workspace: Workspace) -> int:
+def fatal_lack(run: ScriptRun, script: Script) -> Assumed | None:
+    """The program or module for want of which the run has failed, if the job may well have it.
+
+    That is any program, since this machine is not the image. A module may come with a step.
+    """
+    lack = None
+    steps = 0
+    for kind, value in run.events:
+        if kind == "step":
+            steps += 1
+            lack = None
+        elif kind == "no module" and steps:
+            lack = Assumed(value, False, steps)
+        elif kind == "no program":
+            name, _, place = value.partition(" ")
+            if re.fullmatch(r"\w[\w.+-]*", name) and _cannot_go_on_without(script, place):
+                lack = Assumed(name, True, steps)
+    return lack if run.exit_code else None
+
+
+def _cannot_go_on_without(script: Script, place: str) -> bool:
+    """Whether the command at this place is no condition, or one that ends in an error."""
+    lines = list(script.code_lines())
+    for number, (its_place, line) in enumerate(lines):
+        if its_place == place:
+            branch = "\n".join(text for _place, text in lines[number : number + _LONGEST_BRANCH])
+            if not re.match(r"(el)?if ", line):
+                branch = line
+            is_condition = re.search(r"^(el)?if |\|\|", line)
+            return not is_condition or bool(re.search(r"\b(exit [1-9]|die |fail )", branch))
+    return False
+
+
+def _run(command: list[str], workspace: Workspace, take_steps: Callable[[], None]) -> int:
     """Runs the command, and returns its exit code. None of its processes outlives this call."""
     # An exception in the middle of `Popen` would leave the script running, with nobody to end it.
     with postponed_signals(interrupt=False) as signals:
@@ -66,7 +129,7 @@ def _run(command: list[str], workspace: Workspace) -> int:
         )
         try:
             while process.poll() is None and not signals:
-                _answer_requests(workspace)
+                _answer_requests(workspace, take_steps)
                 time.sleep(_POLL_SECONDS)
         finally:
             with suppress(ProcessLookupError, PermissionError):
@@ -75,26 +138,23 @@ def _run(command: list[str], workspace: Workspace) -> int:
     return process.returncode
 
 
-def _answer_requests(workspace: Workspace) -> None:
-    """Copies each package that a process is waiting for. Deleting its request is the answer."""
+def _answer_requests(workspace: Workspace, take_steps: Callable[[], None]) -> None:
+    """Does what each process is waiting for. Deleting its request is the answer."""
     for request in workspace.requests.iterdir():
         package, kind, _process_id = request.name.split(".")
-        workspace.copy.add(package, unless_compiled=kind == "pure")
+        if kind == "step":
+            take_steps()
+        else:
+            workspace.copy.add(package, unless_compiled=kind == "pure")
         request.unlink()
 
 
 def _events(workspace: Workspace) -> list[tuple[str, Any]]:
     """The events that the script's Python and bash processes have logged."""
-    events = [tuple(json.loads(line)) for line in _lines(workspace.event_log)]
-    events += [("failed", os.path.basename(place)) for place in _lines(workspace.failed_log)]
-    events += [("not found", name) for name in _lines(workspace.not_found_log)]
-    return events
-
-
-def _lines(log: Path) -> list[str]:
-    if not log.exists():
+    if not workspace.event_log.exists():
         return []
-    return log.read_text(errors="replace").splitlines()
+    *whole_lines, _rest = workspace.event_log.read_text(errors="replace").split("\n")
+    return [tuple(json.loads(line)) for line in whole_lines]
 
 
 def _sizes_and_times(root: str | None, packages: list[str]) -> dict[str, tuple[int, int]]:

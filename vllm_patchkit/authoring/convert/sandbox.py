@@ -58,7 +58,8 @@ def sandbox_prefix(workspace: Workspace) -> list[str]:
     mounts[workspace.folder] = ["--tmpfs"]
     for part in workspace.folder.iterdir():
         mounts[part] = ["--bind", str(part)]
-    mounts[workspace.originals] = ["--ro-bind", str(workspace.originals)]
+    for part in (workspace.originals, workspace.given):
+        mounts[part] = ["--ro-bind", str(part)]
 
     words = _bwrap()
     for place in sorted(mounts):  # a folder before what lies in it

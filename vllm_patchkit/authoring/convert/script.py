@@ -13,6 +13,7 @@ from vllm_patchkit.catalog.user_script import read_script
 SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
 _DIFF_SUFFIXES = (".diff", ".patch")
 _LARGEST_NEIGHBOUR = 1 << 20
+_IN_CONFIGS = re.compile(r"(?<![\w./})])/configs/((?:[\w.-]+/)*[\w.-]+\.(?:sh|py|diff|patch))\b")
 # A word that may be a folder's name. In `import x` or `x.y` it is code.
 _FOLDER_NAME = re.compile(r"(?<![\w.])(?<!import )(?<!from )\w+(?:(?=\.py\b)|(?![\w.(]))")
 
@@ -30,7 +31,7 @@ class Script:
         """Reads the script and its named neighbours. Raises UsageError if it cannot be read."""
         text = read_script(path)
         path = path.resolve()
-        configs = _configs_folder(path)
+        configs = _configs_folder(path, text)
         texts = {path: text}
         while True:
             so_far = b"\n".join(texts.values())
@@ -50,6 +51,22 @@ class Script:
         """The texts of the script and of its named neighbours, joined."""
         return b"\n".join(self.texts.values())
 
+    @property
+    def configs_files(self) -> list[Path]:
+        """The scripts and diffs that the code names by a path in /configs, relative to that."""
+        code = "\n".join(line for _place, line in self.code_lines())
+        return [Path(name) for name in dict.fromkeys(_IN_CONFIGS.findall(code))]
+
+    def code_of(self, path: Path) -> str:
+        """One script's code, without comments, and with continued lines joined."""
+        text = re.sub(r"(?m)^\s*#.*", "", self.texts[path].decode(errors="replace"))
+        return text.replace("\\\n", " ")
+
+    @property
+    def code(self) -> str:
+        """The code of all the scripts."""
+        return "\n".join(self.code_of(path) for path in self.texts if not is_diff(path))
+
     def named_among(self, packages: Iterable[str]) -> list[str]:
         """The packages that the script may reach by a path, and so without an import."""
         lines = [line for _place, line in self.code_lines()]
@@ -62,11 +79,16 @@ class Script:
     def code_lines(self) -> Iterator[tuple[str, str]]:
         """Each line of the scripts that is no comment, with its place, such as `fix.sh:3`."""
         for path, text in self.texts.items():
-            if path.suffix in _DIFF_SUFFIXES:
+            if is_diff(path):
                 continue
             for number, line in enumerate(text.decode(errors="replace").split("\n"), 1):
                 if not line.lstrip().startswith("#"):
                     yield f"{path.name}:{number}", line.strip()
+
+
+def is_diff(path: Path) -> bool:
+    """Whether the name is that of a diff."""
+    return path.suffix in _DIFF_SUFFIXES
 
 
 def is_small_file(path: Path) -> bool:
@@ -76,11 +98,14 @@ def is_small_file(path: Path) -> bool:
     return path.stat().st_size <= _LARGEST_NEIGHBOUR
 
 
-def _configs_folder(script: Path) -> Path:
-    """The folder that is `/configs` in the container: the script's, or that above `patches/`."""
+def _configs_folder(script: Path, text: bytes) -> Path:
+    """The folder that is `/configs` in the container: one of that name, or the script's own."""
+    named = _IN_CONFIGS.findall(text.decode(errors="replace"))
     for folder in script.parents:
-        if folder.parts[-2:] == ("configs", "patches"):
-            return folder.parent
+        if folder.name == "configs":
+            is_in_patches = script.is_relative_to(folder / "patches")
+            if is_in_patches or any((folder / name).exists() for name in named):
+                return folder
     return script.parent
 
 

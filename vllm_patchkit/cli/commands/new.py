@@ -59,7 +59,7 @@ from vllm_patchkit.runtime.choices import Choices
     "--from-script",
     metavar="FILE",
     help="A shell or Python patch script. This runs it in a sandbox, on a throw-away copy of the "
-    "target. Package installs are not captured: they belong in `bundle --before`.",
+    "target. Its installs become the patch ID-deps.",
 )
 @click.option(
     "--no-sandbox",

@@ -122,7 +122,7 @@ class _StepPlanner:
         self.identity = identity
         self.log = request.step_log or StepLog()
         self.stored = self.log.read(baseline.current)
-        self.platform = Platform(_python_of(request), identity.arch)
+        self.platform = Platform(python_for_wheels(request), identity.arch)
         self.with_setup: list[Patch] = []
         self.setups: list[Patch] = []
         self.wanted: dict[WantedWheel, str] = {}
@@ -334,7 +334,7 @@ def is_about_dynamo(patch: Patch) -> bool:
     return "dynamo" in packages_of(patch) or bool(has_project)
 
 
-def _python_of(request: Request) -> str:
+def python_for_wheels(request: Request) -> str:
     """The version of the Python that the wheels are for."""
     target = request.target
     if target.install:

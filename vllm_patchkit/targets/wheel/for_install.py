@@ -39,12 +39,16 @@ class NoWheelError(SystemFailureError):
 class PublishedWheel(InstallableWheel):
     """The wheel that an entry gets on a platform. It stays open for as long as it is in use."""
 
-    def __init__(self, wanted: WantedWheel, platform: Platform) -> None:
+    def __init__(
+        self, wanted: WantedWheel, platform: Platform, link: WheelLink | None = None
+    ) -> None:
         resources = ExitStack()
         weakref.finalize(self, resources.close)
         settings = index_settings()
         self._client = resources.enter_context(Client(certificates=settings.certificates))
-        if wanted.url:
+        if link:
+            self._link = link
+        elif wanted.url:
             self._link = _link_at_address(wanted, platform)
         else:
             self._link = _link_on_index(wanted, platform, settings.sources, self._client)
@@ -126,24 +130,30 @@ def _link_on_index(
     wanted: WantedWheel, platform: Platform, sources: Iterable[IndexSource], client: Client
 ) -> WheelLink:
     """The best wheel of the first source that has one."""
-    supported = _tags_for(platform)
     asked = []
     for source in sources:
         asked.append(str(source.address))
-        ranked = []
-        for link in of_version(Version(wanted.version), wheels_in(source, wanted.project, client)):
-            name = link.name
-            if (preference := _preference(name.text, supported)) is not None:
-                rank = (name.version.local is None, not link.yanked, preference, name.build)
-                ranked.append((rank, link))
-        if ranked:
-            return max(ranked, key=lambda each: each[0])[1]
+        links = of_version(Version(wanted.version), wheels_in(source, wanted.project, client))
+        if suitable := wheels_for(platform, links):
+            return suitable[0]
     message = f"there is no wheel of {wanted} for {platform} at {', '.join(asked) or 'any index'}"
     remedy = (
         "correct the version, or add its index to PIP_EXTRA_INDEX_URL; a package that has to be "
         "compiled belongs in `setup`"
     )
     raise NoWheelError(Problem(message, remedy))
+
+
+def wheels_for(platform: Platform, links: Iterable[WheelLink]) -> list[WheelLink]:
+    """The wheels that suit a platform. Of those of one version, the best comes first."""
+    supported = _tags_for(platform)
+    ranked = []
+    for link in links:
+        name = link.name
+        if (preference := _preference(name.text, supported)) is not None:
+            rank = (name.version.local is None, not link.yanked, preference, name.build)
+            ranked.append((rank, link))
+    return [link for _rank, link in sorted(ranked, key=lambda each: each[0], reverse=True)]
 
 
 def _tags_for(platform: Platform) -> dict[tags.Tag, int]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import TracebackType
 
 from .channel import is_in_copy, log_event, request_package, settings  # noqa: TID252
-from .loading import TolerantLoader  # noqa: TID252
+from .loading import StandInLoader, TolerantLoader  # noqa: TID252
 from .stand_ins import loading  # noqa: TID252
 
 _STANDARD_LIBRARY = str(Path(traceback.__file__).parent)
@@ -33,6 +33,8 @@ class _CopyFinder:
         if name in settings()["packages"]:
             self._request(name)
         spec = PathFinder.find_spec(name, path)
+        if not loading and _cannot_be_loaded(name, path, spec):
+            return ModuleSpec(name, StandInLoader(name, ""), is_package=True)
         if spec is None and path is None:
             return _spec_of_absent(name)
         if spec and isinstance(spec.loader, SourceFileLoader) and is_in_copy(spec.loader.path):
@@ -47,6 +49,17 @@ class _CopyFinder:
             self._requested.add((name, unless_compiled))
             request_package(name, unless_compiled=unless_compiled)
             PathFinder.invalidate_caches()
+
+
+def _cannot_be_loaded(name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> bool:
+    """Whether the job has this module, but here it is a library's empty copy, or not installed."""
+    if spec and not isinstance(spec.loader, ExtensionFileLoader):
+        return False
+    if name.partition(".")[0] in settings()["assumed"]:
+        return True
+    library = f"{name.rpartition('.')[2]}.*so"
+    folders = filter(is_in_copy, path or ())
+    return any(any(Path(folder).glob(library)) for folder in folders)
 
 
 def _spec_of_absent(name: str) -> ModuleSpec | None:
@@ -70,4 +83,6 @@ def _is_asked_by_script() -> bool:
 def _log_crash(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
     """Prints a traceback as usual, and logs it, since the script may go on regardless."""
     log_event("crash", kind.__name__)
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        log_event("no module", error.name)
     traceback.print_exception(kind, error, at)

@@ -20,6 +20,14 @@ from .channel import is_edited, log_event, settings  # noqa: TID252
 from .stand_ins import StandIn, loading, made  # noqa: TID252
 
 
+class StandInLoader(SourceFileLoader):
+    """A loader of a module in which every name is a stand-in."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        log_event("partial", module.__name__)
+        vars(module)["__getattr__"] = lambda name: StandIn(f"{module.__name__}.{name}")
+
+
 class TolerantLoader(SourceFileLoader):
     """A loader that reads the file as it is now, and stands in for what fails in it."""
 

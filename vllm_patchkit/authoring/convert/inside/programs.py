@@ -1,10 +1,11 @@
-"""What a script gets in place of the installers, of curl and wget, and of `patch`."""
+"""What a script gets in place of the installers, of curl and wget, of `patch`, and of others."""
 
 from __future__ import annotations
 
 import getopt
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,12 +13,15 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from .channel import log_event, settings  # noqa: TID252
+from .channel import is_in_copy, log_event, request_step, settings, workspace  # noqa: TID252
+from .stand_ins import MARK  # noqa: TID252
 
-INSTALLERS = ("pip", "pip3", "uv", "apt", "apt-get", "dnf", "yum", "apk", "conda", "micromamba")
-WRAPPED = ("curl", "wget", "patch")  # These do run.
+SYSTEM_INSTALLERS = ("apt", "apt-get", "dnf", "yum", "apk")
+INSTALLERS = ("pip", "pip3", "uv", "conda", "micromamba", *SYSTEM_INSTALLERS)
+FILE_PROGRAMS = ("mkdir", "chmod", "chown", "ln", "ldconfig")
+WRAPPED = ("curl", "wget", "patch", *FILE_PROGRAMS)  # These do run.
+GITHUB_RAW = "https://raw.githubusercontent.com/"
 
-_INSTALLER_VARIABLES = ("PIP_", "UV_", "DEBIAN_")
 _PATCH_OPTIONS = "bB:cd:D:eEfF:g:i:lnNo:p:r:RstTuvV:x:Y:z:Z"
 _PATCH_LONG_OPTIONS = ("directory", "input", "strip", "fuzz", "output", "reject-file", "suffix")
 _DIFF_HEADER = re.compile(rb"(?m)^(?:---|\+\+\+|\*\*\*|diff|Index:) .*")
@@ -26,15 +30,22 @@ _DIFF_HEADER = re.compile(rb"(?m)^(?:---|\+\+\+|\*\*\*|diff|Index:) .*")
 def main(name: str) -> None:
     """Acts as the program of that name, and exits."""
     arguments = sys.argv[1:]
+    if name == "bash":  # in place of a script that only the job can run
+        request_step([name, *arguments])
+        sys.exit(0)
     if name == "patch":
         sys.exit(_patch(arguments))
+    if name in FILE_PROGRAMS:
+        sys.exit(_file_program(name, arguments))
     if name in WRAPPED:
         sys.exit(_download(name, arguments))
-    sys.exit(_installer(name, arguments))
+    if name.split()[-1] in INSTALLERS:
+        sys.exit(_installer(name, arguments))
+    sys.exit(_stand_in(name, arguments))
 
 
 def _installer(name: str, arguments: list[str]) -> int:
-    """Answers questions about the target's packages, and only logs any other command."""
+    """Answers questions about the target's packages, and makes a step of any other command."""
     words = [word for word in arguments if not word.startswith("-")]
     if name == "uv" and words[:1] == ["pip"]:
         words = words[1:]
@@ -48,9 +59,52 @@ def _installer(name: str, arguments: list[str]) -> int:
             for project, version in sorted(_versions().items()):
                 print(project, version, sep=separator)
             return 0
-    variables = {key: os.environ[key] for key in os.environ if key.startswith(_INSTALLER_VARIABLES)}
-    command = [*name.split(), *arguments]
-    log_event("install", {"words": command, "folder": os.getcwd(), "variables": variables})
+        if words[0] in ("check", "cache"):
+            return 0
+        arguments = _with_requirement_files(arguments)
+    request_step([*name.split(), *arguments])
+    return 0
+
+
+def _with_requirement_files(arguments: list[str]) -> list[str]:
+    """pip's arguments, with the lines of each plain requirements file in place of its name."""
+    words: list[str] = []
+    for word in arguments:
+        words.append(word)
+        if words[-2:-1] not in (["-r"], ["--requirement"]) or not os.path.exists(word):
+            continue
+        text = re.sub(r"(?m)(^|\s)#.*", "", Path(word).read_text(encoding="utf-8-sig"))
+        if re.search(r"--hash|\\$|\$\{|^-[rc]|^--(requirement|constraint)", text, re.MULTILINE):
+            continue
+        del words[-2:]
+        for line in filter(None, map(str.strip, text.splitlines())):
+            words += shlex.split(line) if line.startswith("-") else [line]
+    return words
+
+
+def _file_program(name: str, arguments: list[str]) -> int:
+    """Runs a program such as mkdir, or makes a step of it if it is to change the machine."""
+    changed = [word for word in arguments if not word.startswith("-")]
+    if name in ("chmod", "chown"):
+        changed = changed[1:]
+    elif name == "ln":
+        changed = changed[1:][-1:]
+    elif name == "ldconfig":
+        changed = [] if {"-p", "--print-cache"} & set(arguments) else ["/etc"]
+    writable = (str(workspace()), "/tmp", "/var/tmp", "/dev")
+    paths = [Path(os.path.realpath(Path(word).parent), Path(word).name) for word in changed]
+    if all(is_in_copy(str(path)) or any(map(path.is_relative_to, writable)) for path in paths):
+        return _run_real(name, arguments)
+    request_step([name, *arguments])
+    return 0
+
+
+def _stand_in(name: str, arguments: list[str]) -> int:
+    """Acts as a program that the job has and this machine lacks, unless it is to edit a file."""
+    if any(settings()["site"] in os.path.realpath(word) for word in (".", *arguments)):
+        log_event("needed", name)
+        return 1
+    print(f"{MARK} for {name}>")
     return 0
 
 
@@ -82,8 +136,9 @@ def _run_real(name: str, arguments: list[str]) -> int:
 
 
 def _download(name: str, arguments: list[str]) -> int:
-    """Runs curl or wget, and logs each address that it was given."""
-    exit_code = _run_real(name, arguments)
+    """Runs curl or wget, with patchkit's own mirror of GitHub. Logs each address that it got."""
+    mirrored = [word.replace(GITHUB_RAW, settings()["github_raw"]) for word in arguments]
+    exit_code = _run_real(name, mirrored)
     for word in arguments:
         if "://" in word and not word.startswith("-"):
             log_event("failed download" if exit_code else "download", word)
