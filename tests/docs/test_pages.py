@@ -26,8 +26,9 @@ def test_each_toml_example_is_a_valid_entry(name, catalog):
         catalog.patch("msa-topk", replace("a", "b"))
         catalog.write("manifests/example.toml", text)
     else:
-        section = "" if "edit" in keys else '[[edit]]\nfile = "vllm/a.py"\n'
+        section = "" if keys.keys() & {"edit", "install"} else '[[edit]]\nfile = "vllm/a.py"\n'
         catalog.write("patches/example/patch.toml", HEAD * ("format" not in keys) + section + text)
+        catalog.write("patches/example/setup.sh", "true\n")
         for diff in re.findall(r'diff = "(.*?)"', text):
             catalog.write(
                 f"patches/example/{diff}", "--- a/vllm/a\n+++ b/vllm/a\n@@ -1 +1 @@\n-a\n+b\n"

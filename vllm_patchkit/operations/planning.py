@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_patchkit import __version__
@@ -74,9 +73,17 @@ _PLANNER_FOLDERS = ("planner", "edits", "model", "runtime")
 @cache
 def planner_hash() -> str:
     """A hash of the planner's own source, so that no stored memo outlives a change of it."""
-    package = Path(__file__).parents[1]
-    paths = sorted(path for name in _PLANNER_FOLDERS for path in (package / name).rglob("*.py"))
-    return hash_bytes(b"\0".join([__version__.encode(), *(path.read_bytes() for path in paths)]))
+    package = os.path.dirname(os.path.dirname(__file__))
+    paths = []  # as plain strings, since every `apply` pays for this and pathlib is slow
+    for top in _PLANNER_FOLDERS:
+        for folder, subfolders, names in os.walk(os.path.join(package, top)):
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    sources = [__version__.encode()]
+    for path in sorted(paths):
+        with open(path, "rb") as stream:
+            sources.append(stream.read())
+    return hash_bytes(b"\0".join(sources))
 
 
 def _open_published(wanted: WantedWheel, platform: Platform) -> InstallableWheel:

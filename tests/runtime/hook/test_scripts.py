@@ -87,6 +87,15 @@ def test_a_reinstall_of_the_dynamo_that_a_script_edited_stops_the_server(chain, 
     venv.runs("import dynamo.vllm.main").exits(1).says(DYNAMO, "srtctl", "new --from-script")
 
 
+def test_a_later_bundle_without_scripts_still_tells_of_their_changes(
+    chain, venv, catalog, tmp_path
+):
+    launch(chain(f"echo 2 > {KERNEL}"), venv).exits(0)
+    words = ["--for", venv, "--catalog", catalog, "--patch", "x"]
+    patchkit("bundle", "-o", tmp_path / "plain.sh", *words).exits(0)
+    run("bash", tmp_path / "plain.sh", env=venv.path).exits(0).says(f"script    changed {KERNEL}")
+
+
 def test_the_edit_of_a_run_that_was_killed_is_not_missed(chain, venv):
     script = chain(f"grep -q 2 {KERNEL} || {{ echo 2 > {KERNEL}; kill -9 $PPID; }}")
     launch(script, venv).exits(-9)

@@ -59,8 +59,10 @@ from vllm_patchkit.runtime.variables import SELECTING_SETTINGS, setting
 
 Script = tuple[str, bytes]  # a chained script's name and text
 
-# A frozen bundle that chains no script does without these.
+# A frozen bundle that chains no script does without the first two. It needs the others only on a
+# root where scripts have run before, so it has them compressed.
 _FOR_SCRIPTS = ("vllm_patchkit/runtime/hook/scripts.py", "vllm_patchkit/runtime/hook/measuring.py")
+_AFTER_SCRIPTS = ("vllm_patchkit/runtime/store/step_log.py", "vllm_patchkit/runtime/step_text.py")
 _DESCRIPTIONS = {
     "engine": "It plans in the container, for whichever build it finds there.",
     "frozen": "It writes the changes below on exactly these builds, and stops on any other.",
@@ -170,10 +172,13 @@ def bundle_bytes(
         for number, (_, text) in enumerate(scripts):
             readable[f"{when}/{number}"] = text
     head = [*_head(settings), *contents.head]
+    packed = dict(contents.packed)
     for name, data in contents.readable.items():
-        if before or after or name not in _FOR_SCRIPTS:
+        if before or after or name not in (*_FOR_SCRIPTS, *_AFTER_SCRIPTS):
             readable[name] = data
-    return assemble(contents.form, head, readable, contents.packed)
+        elif name in _AFTER_SCRIPTS:
+            packed[name] = data
+    return assemble(contents.form, head, readable, packed)
 
 
 def baked_options(

@@ -8,11 +8,7 @@ import sys
 
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.console import drop_unwritten_output, log, log_failure, log_success
-from vllm_patchkit.runtime.errors import (
-    Problem,
-    UsageError,
-    as_patchkit_error,
-)
+from vllm_patchkit.runtime.errors import UsageError, as_patchkit_error
 from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.hook.deployment import Deployment, deployment_from
 from vllm_patchkit.runtime.locate import own_vllm
@@ -33,47 +29,6 @@ if TYPE_CHECKING:
     from vllm_patchkit.runtime.hook.loader import Importer
 
 SETTINGS = "settings.json"
-_USAGE = """\
-Usage: bash FILE [--dry-run] [--shadow DIR] [-- CMD...]
-
-This {form} bundle of vllm-patchkit patches the vLLM on PATH: exactly, or not at all. The comments
-at the top of the file say what it holds.
-
-  --dry-run     Say what would change. Write nothing, and run no script and no CMD.
-  --shadow DIR  Leave the install alone. Patch copies in DIR, first on CMD's PYTHONPATH.
-  -- CMD...     Patch the vLLM that CMD loads, and then become CMD.
-  --help        Show this text."""
-
-
-class Arguments:
-    """A bundle's command line. Raises UsageError for a word that it does not take."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        self.wants_help = False
-        self.dry_run = False
-        self.shadow: str | None = None
-        self.command: list[str] = []
-        rest = iter(words)
-        for word in rest:
-            if word in ("-h", "--help"):
-                self.wants_help = True
-            elif word == "--dry-run":
-                self.dry_run = True
-            elif word.partition("=")[0] == "--shadow":
-                self.shadow = word.partition("=")[2] if "=" in word else next(rest, "")
-                if not self.shadow.strip() or self.shadow.startswith("-"):
-                    raise _usage_error("--shadow takes a folder")
-            elif word == "--":
-                self.command = list(rest)
-                if not self.command:
-                    raise _usage_error("no command follows --")
-            else:
-                raise _usage_error(f"a bundle does not take {word!r}")
-
-
-def _usage_error(message: str) -> UsageError:
-    remedy = "see `bash FILE --help`; other options are given to `vllm-patchkit bundle`"
-    return UsageError(Problem(message, remedy))
 
 
 class Job:
@@ -109,18 +64,25 @@ class Job:
 
     def run(self, words: Sequence[str]) -> int:
         """Does what the command line asks. Returns the exit code, or becomes the command."""
+        if not words:
+            return self._run([], None, dry_run=False)
+        from vllm_patchkit.runtime.hook.arguments import USAGE, Arguments
+
         try:
             arguments = Arguments(words)
         except UsageError as error:
             log_failure(failure_report(error), as_json=False)
             return error.exit_code
         if arguments.wants_help:
-            log(sys.stdout, [_USAGE.format(form=self.settings["form"])])
+            log(sys.stdout, [USAGE.format(form=self.settings["form"])])
             return 0
-        report = self._patch_and_log(arguments)
-        if not arguments.dry_run:
+        return self._run(arguments.command, arguments.shadow, dry_run=arguments.dry_run)
+
+    def _run(self, command: list[str], shadow: str | None, *, dry_run: bool) -> int:
+        report = self._patch_and_log(command, shadow, dry_run=dry_run)
+        if not dry_run:
             self.importer.keep_bytecode()
-        if arguments.command and not arguments.dry_run and "error" not in report:
+        if command and not dry_run and "error" not in report:
             assert self._deployment
             self._deployment.become_command()
         drop_unwritten_output()
@@ -128,7 +90,9 @@ class Job:
             return int(report["error"]["exit_code"])
         return 0
 
-    def _patch_and_log(self, arguments: Arguments) -> ReportJson:
+    def _patch_and_log(
+        self, command: list[str], shadow: str | None, *, dry_run: bool
+    ) -> ReportJson:
         """Runs the scripts and patches between them. Returns the report, of a failure too."""
         report = blank_report()
         as_json = False
@@ -136,14 +100,14 @@ class Job:
             as_json = self.choices.flag("json")
             self.choices.check()
             self._refuse_unobeyed_variables()
-            shadow = arguments.shadow or self.choices.text("shadow")
+            shadow = shadow or self.choices.text("shadow")
             deployment = self._deployment = deployment_from(
-                self.choices, arguments.command, shadow, dry_run=arguments.dry_run
+                self.choices, command, shadow, dry_run=dry_run
             )
             # With --allow-no-vllm there may be nothing to patch, so the check waits for a target.
             if not deployment.allow_no_vllm:
                 self.check()
-            if not arguments.dry_run:
+            if not dry_run:
                 self._run_before_scripts(deployment)
                 check_receipts_folder(deployment.receipts)
             if root := self.find_root(deployment):
@@ -153,7 +117,7 @@ class Job:
             else:
                 notes = deployment.finish_without_vllm(self.servers())
                 report = {**report, "no_vllm": True, "notes": notes}
-            if arguments.dry_run:
+            if dry_run:
                 report = {**report, "notes": [*report["notes"], *self._notes_on_scripts()]}
             else:
                 report = self._run_after_scripts(deployment, report)
@@ -161,10 +125,10 @@ class Job:
         except Exception as caught:  # noqa: BLE001 (every failure gets a message and a receipt)
             report = failure_report(as_patchkit_error(caught), report)
             log_failure(report, as_json=as_json)
-            if not arguments.dry_run:
+            if not dry_run:
                 self._leave_receipt(report)
         else:
-            log_success(report, as_json=as_json, written=not arguments.dry_run)
+            log_success(report, as_json=as_json, written=not dry_run)
         return report
 
     def _refuse_unobeyed_variables(self) -> None:
