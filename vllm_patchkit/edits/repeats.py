@@ -35,12 +35,12 @@ def duplicate_problems(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
 
     The edits count as a whole, since one may add what another takes away from its old place.
     """
-    remaining = _new_duplicates(path, made[0].before, made[-1].after)
+    remaining = new_duplicates_in(path, made[0].before, made[-1].after)
     if not remaining:
         return _repeated_entries(path, made)
     problems = []
     for each in made:
-        own = _new_duplicates(path, each.before, each.after)
+        own = new_duplicates_in(path, each.before, each.after)
         found = (remaining[key] for key in own if key in remaining)
         if duplicate := next((pair for pair in found if _is_refused(each, path, pair)), None):
             source = load(made[-1].after)
@@ -63,7 +63,7 @@ def _repeated_entries(path: str, made: Sequence[MadeEdit]) -> list[Problem]:
 
 def override_problems(path: str, made: MadeEdit) -> list[Problem]:
     """A problem if other code takes the place of a result that the file has already."""
-    for pair in _new_duplicates(path, made.before, made.after, with_statements=False).values():
+    for pair in new_duplicates_in(path, made.before, made.after, with_statements=False).values():
         may_lose = pair.is_first_new or pair.first.kind is Kind.KEY
         if pair.overrides and may_lose and _is_refused(made, path, pair):
             source = load(made.after)
@@ -91,7 +91,7 @@ def _is_refused(made: MadeEdit, path: str, duplicate: Duplicate) -> bool:
     return not (made.edit.repeats or made.edit.may_add(duplicate, path, made.before))
 
 
-def _new_duplicates(
+def new_duplicates_in(
     path: str, before: bytes, after: bytes, with_statements: bool = True
 ) -> dict[Key, Duplicate]:
     """What the change makes twice. The whole file is parsed only if its changed part has any."""

@@ -68,6 +68,7 @@ class FileHistory(NamedTuple):
     final: File | None
     is_changed: bool  # by the patch itself
     is_discarded: bool  # a later patch replaced or deleted the whole file
+    is_untouched: Callable[[], bool]  # whether the later patches stayed away from its changed lines
 
 
 class Edit(ABC):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from vllm_patchkit.edits.editor import Editor
 from vllm_patchkit.model.edit import Edit, Effect, FileHistory
@@ -37,6 +38,25 @@ class PlannedPatch:
         return any(effect.discards(path) for _, effect in self.effects)
 
 
+class _Touches:
+    """Tells whose changed lines no later patch comes near. It goes through a file once for all."""
+
+    def __init__(self, planned: Sequence[PlannedPatch], writers: dict[str, list[int]]) -> None:
+        self._planned = planned
+        self._writers = writers
+        self._untouched: dict[str, set[int]] = {}  # by path, the numbers of those patches
+
+    def is_untouched(self, number: int, path: str) -> bool:
+        from vllm_patchkit.edits.diff.survival import untouched_steps  # late, for a quick `apply`
+
+        if path not in self._untouched:
+            numbers = self._writers[path]
+            first = self._planned[numbers[0]].before[path]
+            versions = [first, *(self._planned[each].changes[path] for each in numbers)]
+            self._untouched[path] = {numbers[step] for step in untouched_steps(versions)}
+        return number in self._untouched[path]
+
+
 def undone_patches(
     planned_patches: Sequence[PlannedPatch],
     patches: Sequence[Patch],
@@ -47,6 +67,7 @@ def undone_patches(
     """A problem for each result that the `final` tree has lost, on the patch that undid it."""
     requirements = _all_requirements(patches)
     writers = _writers_by_file(planned_patches)
+    touches = _Touches(planned_patches, writers)
 
     def suspects(planned: PlannedPatch, path: str, start: int) -> list[PlannedPatch]:
         """The patches from number `start` on that change the file, and must keep `planned`."""
@@ -62,7 +83,16 @@ def undone_patches(
         for edit, effect in planned.effects:
             for path in effect.paths:
                 others = suspects(planned, path, start=number + 1)
-                if not others or _survives(edit, planned, path, others, final, editor):
+                history = FileHistory(
+                    path,
+                    before=planned.before.get(path, planned.after[path]),
+                    after=planned.after[path],
+                    final=final.read(path),
+                    is_changed=path in planned.changes,
+                    is_discarded=any(other.discards(path) for other in others),
+                    is_untouched=partial(touches.is_untouched, number, path),
+                )
+                if not others or _survives(edit, history, final, editor):
                     continue
                 # The loss may be the work of a patch that requires this one, and so may do that.
                 later = [each for each in writers[path] if each > number]
@@ -95,23 +125,8 @@ def _all_requirements(patches: Sequence[Patch]) -> dict[str, set[str]]:
     return requirements
 
 
-def _survives(
-    edit: Edit,
-    planned: PlannedPatch,
-    path: str,
-    suspects: list[PlannedPatch],
-    final: Tree,
-    editor: Editor,
-) -> bool:
-    """Whether the result of one edit of `planned` is still in the final file at `path`."""
-    history = FileHistory(
-        path,
-        before=planned.before.get(path, planned.after[path]),
-        after=planned.after[path],
-        final=final.read(path),
-        is_changed=path in planned.changes,
-        is_discarded=any(other.discards(path) for other in suspects),
-    )
+def _survives(edit: Edit, history: FileHistory, final: Tree, editor: Editor) -> bool:
+    """Whether the result of an edit is still in the final version of one of its files."""
     survives = edit.survives(history, editor.context_of(edit))
     if survives is None:
         return _is_present(edit, final, editor) is True

@@ -1,14 +1,18 @@
 """An abridged file must give the same edits and the same refusals as the whole one."""
 
 import ast
+import random
 
 import pytest
 
 from tests.edits.rewrite.helpers import changes_once, conflicts, edit
+from tests.support.effort import cases
 from tests.support.releases import release
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.python.abridging import abridged, abridged_to_changes
-from vllm_patchkit.edits.rewrite import rewriter
+from vllm_patchkit.edits.rewrite import Rewrite, rewriter, state
+from vllm_patchkit.edits.rewrite.rule import Action
+from vllm_patchkit.runtime.errors import ConflictError
 
 FIRST = "def first():\n    pass\n"
 
@@ -35,6 +39,49 @@ def test_a_change_keeps_the_definitions_that_it_may_repeat():
     before = FIRST + functions("a", "b", "c")
     for short in abridged_to_changes(before.encode(), f"{before}from m import b\n".encode()):
         assert {name for name, _, _ in lines_of_functions(short)} == {"first", "_", "b"}
+
+
+def with_statements(*statements):
+    """A module with a function above each of the statements, and one at its end."""
+    parts = [functions(f"f{number}") + f"{each}\n" for number, each in enumerate(statements)]
+    return FIRST + "".join(parts) + functions("last")
+
+
+def test_a_change_keeps_the_statements_that_it_may_repeat_or_follow():
+    kept = ["register(name, 1)", "name = 2", "raise Stop", "import os", "if a: b", "c(); raise D"]
+    before = with_statements("other(1)", "LIMIT = 1", *kept)
+    for short in abridged_to_changes(before.encode(), f"{before}register(name, 1)\n".encode()):
+        assert all(each.encode() in short for each in kept)
+        assert b"other" not in short and b"LIMIT" not in short
+
+
+@pytest.mark.parametrize("seed", range(cases(5, long=200)))
+def test_statements_between_definitions_give_the_same_edits_as_the_whole_file(seed, monkeypatch):
+    chance = random.Random(seed)
+    statements = ["a(1)", "b(1)", "x = 1", "y = a(\n    2,\n)", "import os", "if x:\n    b(1)"]
+    runs = ["\n".join(chance.choices(statements, k=chance.randint(0, 3))) for _ in range(4)]
+    data = with_statements(*runs).encode()
+    finds = [*statements[:3], "a(1)\nb(1)", "a(1)\n$$$\nx = 1", "def f2(): $$$"]
+    actions = [Action.INSERT_AFTER, Action.INSERT_BEFORE, Action.REPLACE]
+    edits = [
+        Rewrite("a.py", action, chance.choice(statements[:3]), find)
+        for find in finds
+        for action in actions
+    ]
+
+    def results():
+        for each in edits:
+            others = [other for other in edits if other is not each]
+            yield rewriter.result_lines(each, data, others)
+            try:
+                yield rewriter.apply(each, data, others)
+            except ConflictError as error:
+                yield str(error)
+
+    from_abridged = list(results())
+    for module in (rewriter, state):
+        monkeypatch.setattr(module, "narrowed", lambda edit, data, neighbours: data)
+    assert from_abridged == list(results())
 
 
 def test_a_definition_within_a_string_is_text():

@@ -22,7 +22,7 @@ from vllm_patchkit.authoring.merge import checks, writing
 from vllm_patchkit.authoring.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
-from vllm_patchkit.authoring.merge.text_file import TextFile, hunks_between
+from vllm_patchkit.authoring.merge.text_file import TextFile, hunks_between, shared_text_file
 from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Merge, MergedChange, Step
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
@@ -175,7 +175,7 @@ class _Merger:
             self._note(path, outcome, "the execute bit", new_file)
 
     def _merge_text(self, path: str, old: File, ours: File, theirs: File | None) -> None:
-        base, patched = TextFile(path, old.data), TextFile(path, ours.data)
+        base, patched = shared_text_file(path, old.data), TextFile(path, ours.data)
         new = self._search.new(path)
         if theirs is None:
             renamed = self._search.renamed(base)

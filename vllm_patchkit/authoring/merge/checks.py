@@ -12,7 +12,8 @@ from vllm_patchkit.authoring.merge.values import Step
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import compile_error
-from vllm_patchkit.edits.python.duplicates import new_duplicates
+from vllm_patchkit.edits.python.duplicates import Duplicate, Key, new_duplicates
+from vllm_patchkit.edits.repeats import new_duplicates_in
 
 # Lines that say nothing of where code went: many places gain the same import or comment.
 _SAYS_NOTHING = re.compile(r"import |from \S+ import |# |//")
@@ -28,9 +29,13 @@ def traceable(lines: Iterable[str]) -> Counter[str]:
 
 def repeated_on_purpose(base: TextFile, patched: TextFile) -> set[object]:
     """The labels of what the patch makes twice on the old build too."""
-    if base.python is None or patched.python is None:
-        return set()
-    return {label for _, label in new_duplicates(base.python, patched.python)}
+    return {label for _, label in _made_twice(base, patched)}
+
+
+def _made_twice(before: TextFile, after: TextFile) -> dict[Key, Duplicate]:
+    """What a change makes twice. Its own part of the file mostly shows that there is nothing."""
+    found = new_duplicates_in(after.path, before.data, after.data)
+    return found if found and before.python and after.python else {}
 
 
 def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: bool) -> str:
@@ -40,10 +45,9 @@ def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: b
     error = compile_error(merged.data)
     if error and must_compile:
         return f"the merged file does not compile: {getattr(error, 'msg', error)}"
-    if merged.python and new.python:
-        for (_, label), duplicate in new_duplicates(new.python, merged.python).items():
-            if label not in allowed:
-                return f"with upstream's changes, {duplicate.describe(merged.python)}"
+    for (_, label), duplicate in _made_twice(new, merged).items():
+        if label not in allowed and merged.python:
+            return f"with upstream's changes, {duplicate.describe(merged.python)}"
     return ""
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vllm_patchkit.authoring.merge.checks import traceable
-from vllm_patchkit.authoring.merge.text_file import TextFile, likeness
+from vllm_patchkit.authoring.merge.text_file import TextFile, likeness, shared_text_file
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.record import canonical, project_of, record_rows
@@ -149,7 +149,7 @@ def _read_text(tree: Tree, path: str) -> TextFile | None:
         return None
     if file is None or b"\0" in file.data:
         return None
-    return TextFile(path, file.data)
+    return shared_text_file(path, file.data)
 
 
 def _stem(path: str) -> str:

@@ -10,7 +10,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from io import StringIO
 from itertools import pairwise
 from typing import NamedTuple
@@ -110,7 +110,11 @@ class TextFile:
 
     def defines(self, name: Name) -> bool:
         """Whether it has a definition of this name, or several."""
-        return any(each.name == name for each in self.all_definitions)
+        return name in self._names
+
+    @cached_property
+    def _names(self) -> set[Name]:
+        return {each.name for each in self.all_definitions}
 
     def around(self, start: int, stop: int) -> CodeRange:
         """The innermost definition that holds these lines."""
@@ -195,6 +199,8 @@ class TextFile:
             pending.append(self.python.tree)
         while pending:
             node = pending.pop()
+            if isinstance(node, ast.stmt) and _is_on_one_line(node):
+                continue
             if isinstance(node, ast.Constant | ast.JoinedStr):
                 stop = node.end_lineno or node.lineno
                 if re.search(r"'''|\"\"\"|\\\r?\n", "".join(self.lines[node.lineno - 1 : stop])):
@@ -202,6 +208,16 @@ class TextFile:
             elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
                 pending += ast.iter_child_nodes(node)
         return found
+
+
+@lru_cache(maxsize=8)
+def shared_text_file(path: str, data: bytes) -> TextFile:
+    """A file of one of the builds. The merges of many patches of one file then parse it once."""
+    return TextFile(path, data)
+
+
+def _is_on_one_line(statement: ast.stmt) -> bool:
+    return statement.lineno == statement.end_lineno and not nodes.inner_clauses(statement)
 
 
 def encode(lines: Iterable[str]) -> bytes:

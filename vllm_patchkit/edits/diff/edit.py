@@ -164,7 +164,9 @@ class Diff(TextEdit):
         if history.is_discarded:
             return None
         if history.is_changed:
-            return lines_survive(history.before, history.after, history.final)
+            return history.is_untouched() or lines_survive(
+                history.before, history.after, history.final
+            )
         # The target had its result already.
         if history.after and (earlier := self.undo(history.path, history.after)) != history.after:
             return lines_survive(earlier, history.after, history.final)

@@ -1,17 +1,19 @@
 """Leaves out the definitions that a question is not about, so that little of a file is parsed.
 
 In an abridged file, an empty function named `_` fills the lines of each run of functions and
-classes that are not needed. All else stays on its own line. Only definitions that compile are left
-out, so the abridged file compiles if and only if the file does.
+classes that are not needed, and of the plain statements between them that the caller can spare. All
+else stays on its own line. Only code that compiles is left out, so the abridged file compiles if
+and only if the file does.
 """
 
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -35,17 +37,22 @@ class Piece(NamedTuple):
     members: tuple[Piece, ...] = ()  # of a class; the first is its header
 
 
-def abridged(data: bytes, is_needed: Callable[[Piece], bool]) -> bytes:
-    """The file without the definitions that are not needed, or else the file as it is."""
+def abridged(
+    data: bytes, is_needed: Callable[[Piece], bool], spare_statements: Container[Piece] = ()
+) -> bytes:
+    """The file without the definitions that are not needed, or else the file as it is.
+
+    Of the `spare_statements`, those that are plain are left out too.
+    """
     pieces = pieces_of(data)
     # The first indented block shows the file's unit of indentation.
     blocks = (piece for piece in pieces if piece.path and _FIRST_INDENT.search(piece.text))
     first_block = next(blocks, None)
 
     def is_spare(piece: Piece) -> bool:
-        if not piece.path or piece is first_block or is_needed(piece):
-            return False
-        return _compiles_alone(piece.text)
+        if not piece.path:
+            return piece in spare_statements and _is_plain_statement(piece.text)
+        return piece is not first_block and not is_needed(piece) and _compiles_alone(piece.text)
 
     stub_lines: list[int] = []
     short = _with_stubs(pieces, is_spare, 1, stub_lines)
@@ -58,16 +65,23 @@ def abridged(data: bytes, is_needed: Callable[[Piece], bool]) -> bytes:
 
 @lru_cache(maxsize=2)  # several checks ask about one change
 def abridged_to_changes(before: bytes, after: bytes) -> tuple[bytes, bytes]:
-    """Two versions of a file, with the definitions whose names a changed statement may bind."""
-    names: set[str] = set()
-    for piece in _differing(pieces_of(before), pieces_of(after)):
-        text = unicodedata.normalize("NFKC", piece.text.decode(errors="replace"))
-        names.update(piece.path or re.findall(r"\w+", text))
+    """Two versions of a file, with the code whose names a changed statement may bind or repeat."""
+    changed = _differing(pieces_of(before), pieces_of(after))
+    names = {name for piece in changed for name in piece.path or _words(piece.text)}
+    statements = {piece for piece in pieces_of(before) if not piece.path}.difference(changed)
+    spare = {piece for piece in statements if names.isdisjoint(_words(piece.text))}
 
     def is_needed(piece: Piece) -> bool:
         return piece.path[-1] in names
 
-    return abridged(before, is_needed), abridged(after, is_needed)
+    return abridged(before, is_needed, spare), abridged(after, is_needed, spare)
+
+
+@lru_cache(maxsize=16384)
+def _words(text: bytes) -> frozenset[str]:
+    """The names in a text, and the words of its strings and comments. A number is neither."""
+    words = re.findall(r"\w+", unicodedata.normalize("NFKC", text.decode(errors="replace")))
+    return frozenset(word for word in words if not word.isdigit())
 
 
 def _differing(old: Sequence[Piece], new: Sequence[Piece]) -> list[Piece]:
@@ -165,6 +179,18 @@ def _compiles_alone(definition: bytes) -> bool:
         return False
     frame = b"class _:\n" if definition[:1].isspace() else b""
     return compile_error(frame + _without_last_comments(definition)) is None
+
+
+@lru_cache(maxsize=16384)
+def _is_plain_statement(text: bytes) -> bool:
+    """Whether it is one top-level statement that starts with a name, such as a call or a constant.
+
+    So it is no import and no docstring, opens no block, and does not leave the module.
+    """
+    first = re.match(r"[^\W\d]\w*(?![\w'\"])", text.decode(errors="replace"))
+    if first is None or keyword.iskeyword(first[0]) or keyword.issoftkeyword(first[0]):
+        return False
+    return b";" not in text and _compiles_alone(text)
 
 
 def _function_lines(scope: ast.Module | ast.ClassDef) -> Iterator[int]:

@@ -237,6 +237,13 @@ def _words_in(every_node: list[ast.AST]) -> Iterator[object]:
                 yield value
 
 
+def is_string(node: object) -> bool:
+    """Whether the node is a string of any kind, or several that stand side by side."""
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str | bytes)
+    return is_f_or_t_string(node)
+
+
 def is_f_or_t_string(node: object) -> bool:
     """Whether the node is an f-string or a t-string. Before 3.14, `ast` has no t-strings."""
     return type(node).__name__ in ("JoinedStr", "TemplateStr")

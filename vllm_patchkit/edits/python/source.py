@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import size_fault
@@ -256,8 +257,21 @@ class Source:
 
     def is_in_string(self, line_start: int) -> bool:
         """Whether the line that starts there continues a string from the line above."""
+        if not self._may_be_in_string(self._line_at(line_start)):
+            return False
         index = bisect_left(self._tokens, line_start, key=lambda token: token.start)
         return index > 0 and self._tokens[index - 1].end > line_start
+
+    def _may_be_in_string(self, line: int) -> bool:
+        """What the tree tells of that, which is much quicker than the tokens of a whole file."""
+        owner: Any = self.tree
+        while inner := nodes.inner_clauses(owner):
+            above = bisect_left(inner, line, key=self.first_line)
+            if above == 0:
+                break
+            owner = inner[above - 1]
+        strings: list[Any] = list(filter(nodes.is_string, nodes.header_nodes(owner)))
+        return any(each.lineno < line <= each.end_lineno for each in strings)
 
     @cached_property
     def _tokens(self) -> list[Token]:
@@ -300,9 +314,15 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
+# A file that some caller still holds is not parsed again, however many others came in between.
+_in_use: WeakValueDictionary[bytes, Source] = WeakValueDictionary()
+
+
 @lru_cache(maxsize=8)  # One plan asks many things about the same few files.
 def load(data: bytes) -> Source:
     """Decodes and parses a whole file. Raises RefusalError."""
+    if source := _in_use.get(data):
+        return source
     if fault := size_fault(data):
         raise RefusalError(f"the file {fault}", "use a diff or an overlay")
     if b"\0" in data:
@@ -314,7 +334,8 @@ def load(data: bytes) -> Source:
         from vllm_patchkit.edits.python.newer_syntax import explain
 
         raise explain(nodes.with_lf(text), error, _RESTORE) from None
-    return Source(split_lines(text), encoding, tree)
+    source = _in_use[data] = Source(split_lines(text), encoding, tree)
+    return source
 
 
 def parsed(path: str, data: bytes) -> Source | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import groupby
 
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.abridging import STUB_NAME, Piece, abridged, pieces_of
@@ -22,12 +23,24 @@ def narrowed(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]) 
     searched = [edit.find] if edit.find else []
     if edit.action is Action.REPLACE and edit.code.strip():
         searched.append(edit.code)
-    named = set().union(*map(_defined_names, searched + _added_code(edit, neighbours)))
+    named = frozenset[str]().union(*map(_defined_names, searched + _added_code(edit, neighbours)))
     inside = tuple(scope.path_of(edit.inside)) if edit.inside else ()
     if STUB_NAME in named or STUB_NAME in inside:
         return data
+    return _narrowed(data, inside, named, edit.find, tuple(searched))
+
+
+@lru_cache(maxsize=8)  # planning one edit asks this several times
+def _narrowed(
+    data: bytes,
+    inside: tuple[str, ...],
+    named: frozenset[str],
+    find: str | None,
+    searched: tuple[str, ...],
+) -> bytes:
+    """The file with the `named` definitions, and what may match the `searched` code `inside`."""
     names_of_matches = [_names_of_a_match(parse_pattern(code)) for code in searched]
-    entry = entry_in(edit.find or "")
+    entry = entry_in(find or "")
     if entry and entry.annotation:  # Any field of that name decides how `find` is read.
         names_of_matches.append([entry.name.encode()])
 
@@ -37,9 +50,38 @@ def narrowed(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]) 
             return True
         if piece.path[: len(inside)] != inside:
             return False
+        return may_match(piece)
+
+    def may_match(piece: Piece) -> bool:
         return any(all(name in piece.text for name in names) for names in names_of_matches)
 
-    return abridged(data, is_needed)
+    def is_kept(piece: Piece) -> bool:
+        return is_needed(piece) if piece.path else may_match(piece)
+
+    return abridged(data, is_needed, _statements_out_of_reach(pieces_of(data), is_kept))
+
+
+def _statements_out_of_reach(
+    pieces: Sequence[Piece], is_kept: Callable[[Piece], bool]
+) -> set[Piece]:
+    """The top-level statements that no match, and no search for added code, can get to.
+
+    Neither passes a definition that is not kept, so these stand between two of those.
+    """
+    spare: set[Piece] = set()
+    reachable: set[Piece] = set()
+    start = 0
+    for are_definitions, group in groupby(pieces, key=lambda piece: bool(piece.path)):
+        run = list(group)
+        stop = start + len(run)
+        if not are_definitions:
+            is_at_an_end = start == 0 or stop == len(pieces)
+            if is_at_an_end or any(map(is_kept, pieces[start - 1 : stop + 1])):
+                reachable.update(run)
+            else:
+                spare.update(run)
+        start = stop
+    return spare - reachable
 
 
 def narrowed_for_proof(edit: RewriteRule, data: bytes) -> bytes:

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.refusal import RefusalError, quote
-from vllm_patchkit.edits.python.source import Source
+from vllm_patchkit.edits.python.source import Source, load
 from vllm_patchkit.edits.rewrite.actions import BaseAction, action_for
 from vllm_patchkit.edits.rewrite.actions.replace_entry import ReplaceEntry
 from vllm_patchkit.edits.rewrite.entries import search_entries
 from vllm_patchkit.edits.rewrite.matching import Match
+from vllm_patchkit.edits.rewrite.narrowing import narrowed
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import RewriteRule
 
@@ -121,7 +122,11 @@ def _refuse_if_moved(action: BaseAction, message: str) -> None:
     source = action.source
     if edit.inside is None:
         return
-    anywhere = type(action)(replace(edit, inside=None), source, action.neighbours)
+    unscoped = replace(edit, inside=None)
+    source = load(
+        narrowed(unscoped, "".join(source.lines).encode(source.encoding), action.neighbours)
+    )
+    anywhere = type(action)(unscoped, source, action.neighbours)
     try:
         anywhere.survey()
     except RefusalError:
