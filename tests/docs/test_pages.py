@@ -18,7 +18,7 @@ HEAD = 'format = 1\nsummary = "An example"\n'
 OPTIONS = {flag for command in cli.commands.values() for p in command.params for flag in p.opts}
 
 
-@pytest.mark.parametrize("name", [n for n in examples("toml") if not n.startswith("editors")])
+@pytest.mark.parametrize("name", examples("toml"))
 def test_each_toml_example_is_a_valid_entry(name, catalog):
     text = examples("toml")[name]
     keys = tomllib.loads(text)

@@ -18,7 +18,7 @@ from tests.targets.image.registries import SITE, layer, running_registry, under
 pytestmark = needs("docker-registry", "mksquashfs", "micromamba", "bwrap", root=True)
 
 # These set up, test or measure the project itself.
-NOT_RUN = ("pip install", "scripts/", "python tests/fuzz/", "python -m benchmarks")
+NOT_RUN = ("pip install", "scripts/", "python -m benchmarks")
 EXAMPLES = {
     name: text
     for name, block in examples("sh").items()

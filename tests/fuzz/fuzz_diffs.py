@@ -1,4 +1,9 @@
-"""Fuzzes the diff parser, `apply` and the writing of diffs. See docs/diffs.md for the command."""
+"""Fuzzes the diff parser, `apply` and the writing of diffs.
+
+With `atheris` and this package installed, run:
+
+    python tests/fuzz/fuzz_diffs.py -max_total_time=90
+"""
 
 import sys
 

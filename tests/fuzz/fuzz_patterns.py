@@ -1,4 +1,9 @@
-"""Fuzzes the pattern parser and rewrites. See docs/diffs.md for the command."""
+"""Fuzzes the pattern parser and rewrites.
+
+With `atheris` and this package installed, run:
+
+    python tests/fuzz/fuzz_patterns.py -max_total_time=90
+"""
 
 import sys
 

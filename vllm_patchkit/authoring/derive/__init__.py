@@ -1,4 +1,4 @@
-"""Turns a small change of a Python file into structural rewrites. See docs/deriving.md.
+"""Turns a small change of a Python file into structural rewrites. See docs/authoring.md.
 
 The change is cut into `places`. Those that change in the same way share one rewrite, which
 `counted` proposes. For each other place, `candidates` proposes rewrites. The search keeps the first

@@ -3,7 +3,7 @@
 `fixed` tells a user to delete a patch. But `return False` stands in many functions, so finding it
 does not show that upstream has replaced the anchor with it. A result is proof only if it is
 *distinctive*: it keeps a name of the anchor that says where it stands, or it is too long to be
-there by chance. docs/rewrites.md has the rules with examples.
+there by chance. docs/rewrites.md has the main rules.
 
 The result of an addition holds its anchor, and is in doubt only if it may be the anchor's sibling.
 

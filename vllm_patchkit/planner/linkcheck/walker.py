@@ -164,6 +164,7 @@ class Walker:
         self.writes_globals = False  # through `exec`, or `vars()` or `locals()` at the top level
         self.scopes = [self.module_scope]
         self._path = path
+        # This holds for Python 3.14 too, so that a finding does not depend on the running Python.
         self._evaluates_annotations = True
         self._pending: list[tuple[ast.AST, Context]] = []
 
