@@ -184,3 +184,15 @@ def test_the_lock_covers_steps(container, catalog, wheels):
         patchkit("lock", "--check", *words).exits(1).says("another version of deps")
         container.apply().exits(1).says("another version of deps")
     assert container.shows("lib.version", "lib") == "2"
+
+
+def test_steps_and_their_edits_are_ported_and_pinned(container, catalog, wheels, site):
+    wheels.add("lib", "2")
+    catalog.steps("deps", "lib==2", setup="true")
+    catalog.patch("edit", EDIT, requires=["deps"])
+    words = container.words()
+    site.install({}, "9.1.0", "b" * 9)
+    ported = patchkit("port", "--from", container.venv, "--to", site, *words, "--json").exits(0)
+    assert [patch["outcome"] for patch in ported.json["patches"]] == ["unchanged"] * 2
+    pinned = patchkit("pin", site, "--like", "all", "--name", "new", *words, "--json").exits(0)
+    assert pinned.states == {"deps": "applies", "edit": "applies"}

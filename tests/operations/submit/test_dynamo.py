@@ -1,10 +1,12 @@
 """A patch to Dynamo, which srtctl installs after the setup script."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.support.catalogs import replace
+from tests.support.cli import THIS_PYTHON
 from tests.support.system import needs
 from tests.support.wheelhouse import Wheelhouse, add_dynamo, with_uv
 from vllm_patchkit import ConflictError
@@ -87,3 +89,21 @@ def test_wheels_are_staged_for_the_recipes_gpu(cluster, wheels):
         "ai_dynamo_runtime-1.2.0-cp310-abi3-manylinux_2_28_aarch64.whl",
     ]
     assert all(f"patchkit-wheels/{name}: sha256 " in head for name in staged)
+
+
+@needs("bwrap")
+def test_an_image_that_cannot_be_read_gets_the_wheels_too(cluster, wheels):
+    wheels.for_engine_bundles([THIS_PYTHON, "3.12", "3.14"])
+    cluster.alias("main", "/raid/vllm.sqsh")
+    cluster.recipe(dynamo={"version": "1.2.0"})
+    bundle = cluster.plan(allow_unreadable=True, pythons=[THIS_PYTHON]).bundle
+    server = "import dynamo.vllm.main as m; print('port', m.port)"
+    cluster.start(bundle, with_uv(cluster.main), server).exits(0).says("port 2")
+
+
+def test_a_frontend_that_gets_no_steps_is_named(cluster, wheels):
+    wheels.for_engine_bundles()
+    shutil.rmtree(cluster.image("router").site.root / "vllm")
+    cluster.recipe(dynamo={"version": "1.2.0"}, frontend={"container_image": "router"})
+    [warning] = cluster.plan().warnings
+    assert warning.startswith("job.yaml (frontend): the image has no vLLM, so no step runs")

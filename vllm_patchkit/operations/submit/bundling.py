@@ -320,5 +320,7 @@ def _warnings(recipe: Recipe, images: list[_Image]) -> Iterator[str]:
         if of_recipe.variables:
             names = ", ".join(of_recipe.variables)
             yield f"{where}: {names} is read now, for the plan; the job itself reads no variable"
+        if image.report.no_vllm and any(other.steps for other in images):
+            yield f"{where}: the image has no vLLM, so no step runs and no edit is made there"
         if image.is_unread:
             yield f"{where}: the image could not be read, so nothing was checked on it"
