@@ -19,7 +19,7 @@ from vllm_patchkit.runtime.files import (
     package_of,
     version_file,
 )
-from vllm_patchkit.runtime.receipts import applied_files, blank_report, digest_of_set
+from vllm_patchkit.runtime.receipts import applied_files, digest_of_set
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Layered
 
@@ -181,21 +181,7 @@ def guard_for(
         "digest": digest_of_set(patched, report),
         "by_scripts": by_scripts,
     }
-    return Guard(settings | _for_receipts(report, receipts))
-
-
-def guard_against(servers: Sequence[str], receipts: str | None) -> Guard:
-    """The guard for a run that has found no server: it stops a process that loads one."""
-    packages = {server: server for server in servers}
-    settings: dict[str, Any] = {
-        "main": servers[0],
-        "packages": packages,
-        "files": {},
-        "shadow": None,
-        "checks": True,
-    }
-    settings |= {"caches": [], "digest": None}
-    return Guard(settings | _for_receipts(blank_report(), receipts))
+    return Guard(settings | for_receipts(report, receipts))
 
 
 def starters_of(pth: File | None) -> list[str]:
@@ -215,7 +201,7 @@ def _in_any_locale(path: str) -> str:
     return os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
-def _for_receipts(report: ReportJson, folder: str | None) -> dict[str, Any]:
+def for_receipts(report: ReportJson, folder: str | None) -> dict[str, Any]:
     target = report["target"]
     return {
         "receipts": _in_any_locale(os.path.abspath(folder)) if folder else None,

@@ -18,16 +18,30 @@ from vllm_patchkit.runtime.files import (
     File,
     hash_bytes,
 )
-from vllm_patchkit.runtime.guard.files import HEADER
+from vllm_patchkit.runtime.guard.files import HEADER, Guard, for_receipts
 from vllm_patchkit.runtime.pythons import Python
+from vllm_patchkit.runtime.receipts import blank_report
 from vllm_patchkit.runtime.store.disk import cannot_write, prune, remove_bytecode, write_new
 from vllm_patchkit.runtime.trees import Directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
+    from typing import Any
 
-    from vllm_patchkit.runtime.guard.files import Guard
+
+def guard_against(servers: Sequence[str], receipts: str | None) -> Guard:
+    """The guard for a run that has found no server: it stops a process that loads one."""
+    packages = {server: server for server in servers}
+    settings: dict[str, Any] = {
+        "main": servers[0],
+        "packages": packages,
+        "files": {},
+        "shadow": None,
+        "checks": True,
+    }
+    settings |= {"caches": [], "digest": None}
+    return Guard(settings | for_receipts(blank_report(), receipts))
 
 
 def pth_for(root: str, folders: Sequence[str], is_optional: bool) -> str | None:

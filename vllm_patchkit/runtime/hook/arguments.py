@@ -1,4 +1,4 @@
-"""A bundle's command line. Launchers give it none, and then this module is not compiled."""
+"""A bundle's arguments, and what only they need. Launchers give none, and so never compile this."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from vllm_patchkit.runtime.errors import Problem, UsageError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from vllm_patchkit.model.report_json import ReportJson
 
 USAGE = """\
 Usage: bash FILE [--dry-run] [--shadow DIR] [-- CMD...]
@@ -44,6 +46,14 @@ class Arguments:
                     raise _usage_error("no command follows --")
             else:
                 raise _usage_error(f"a bundle does not take {word!r}")
+
+
+def mark_as_still_to_do(report: ReportJson) -> None:
+    """Gives the state `applies` to each patch and edit that a dry run has not written."""
+    for patch in report["patches"]:
+        for entry in (patch, *patch["edits"]):
+            if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
+                entry["state"] = "applies"
 
 
 def _usage_error(message: str) -> UsageError:

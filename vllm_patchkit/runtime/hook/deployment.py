@@ -10,7 +10,7 @@ import os
 from vllm_patchkit.runtime.caches import cached_code, date_sources
 from vllm_patchkit.runtime.errors import NoVllmError
 from vllm_patchkit.runtime.files import GUARD_FILES, GUARD_MODULE, GUARD_PTH
-from vllm_patchkit.runtime.guard.files import guard_against, guard_for, starters_of
+from vllm_patchkit.runtime.guard.files import guard_for, starters_of
 from vllm_patchkit.runtime.locate import likely_pythons, locate
 from vllm_patchkit.runtime.receipts import applied_files
 from vllm_patchkit.runtime.record import dist_infos
@@ -109,6 +109,8 @@ class Deployment:
     def finish_without_vllm(self, servers: Sequence[str]) -> list[str]:
         """Ends a run for which `find_root` found nothing, and returns its notes."""
         if self.guard is not False and self.command and self._runs_command:
+            from vllm_patchkit.runtime.guard.starters import guard_against
+
             # The command may be a wrapper, which finds one all the same.
             self.command.shadow = None
             self.command.pass_guard_on(

@@ -89,7 +89,9 @@ class FrozenJob(Job):
         if deployed.shadow:
             report["shadow"] = deployed.shadow
         if deployment.dry_run:
-            _mark_as_still_to_do(report)
+            from vllm_patchkit.runtime.hook.arguments import mark_as_still_to_do
+
+            mark_as_still_to_do(report)
         return report
 
     def _find_elsewhere(self, root: str, deployment: Deployment) -> dict[str, str]:
@@ -132,14 +134,6 @@ class FrozenJob(Job):
                 data = self.payload.read(f"files/{planned['sha256']}")
                 files[path] = File(data, planned["mode"] or old.mode, old.owner)
         return files
-
-
-def _mark_as_still_to_do(report: ReportJson) -> None:
-    """Gives the state `applies` to each patch and edit that a dry run has not written."""
-    for patch in report["patches"]:
-        for entry in (patch, *patch["edits"]):
-            if entry["state"] == "applied" and set(entry["files"]) & set(report["changed"]):
-                entry["state"] = "applies"
 
 
 def recognise(builds: list[FrozenBuild], baseline: Tree, machine: str) -> tuple[FrozenBuild, bool]:
