@@ -142,6 +142,11 @@ def test_a_stand_in_decides_nothing_even_if_the_script_goes_on(new, script):
     new(*script(text, "old.py"), code=1).says("cannot be had", "torch_is_not_here.hip")
 
 
+def test_what_a_module_does_at_exit_is_not_held_against_the_script(new, script, site):
+    site.write("vllm/sub/k.py", "import atexit, torch\natexit.register(bool, torch.hip)\n")
+    new(*script(f"python3 -c 'import vllm.sub.k' 2>/dev/null; {SED} {IMAGE_PATH}/{A}"))
+
+
 def test_a_script_imports_and_edits_the_targets_other_packages(new, script, site):
     site.install({"packaging/__init__.py": "OURS = 1\n"}, "26.0", project="packaging")
     site.install({"aiter.py": "def g():\n    return 1\n"}, "0.1", project="amd_aiter")

@@ -202,6 +202,16 @@ def test_a_file_of_configs_that_is_not_here_is_named(new, tmp_path):
     assert "--target" not in result.says("/configs/patches/absent.sh, which was not found").text
 
 
+def test_so_is_one_that_the_script_goes_on_without(convert):
+    folder = convert(f"test -f /configs/absent.sh && bash /configs/absent.sh; {EDIT}")
+    assert "is missing:\n#     /configs/absent.sh\n" in (folder / "patch.toml").read_text()
+
+
+def test_a_library_of_functions_is_called_that(new, tmp_path):
+    (tmp_path / "old.sh").write_text(f"apply_all() {{\n{EDIT}}}")
+    new("--from-script", tmp_path / "old.sh", code=1).says("defines apply_all, which nothing calls")
+
+
 def test_a_patch_at_run_time_is_called_that(new, tmp_path):
     (tmp_path / "old.py").write_text("import vllm.a\nvllm.a.f = lambda: 2\n")
     new("--from-script", tmp_path / "old.py", code=1).says("at run time, at old.py:2")

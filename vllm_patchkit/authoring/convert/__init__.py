@@ -78,21 +78,21 @@ class FromScript(ChangeSource):
                     assumed.append(lack)
                     progress_log.info("running the script again, with a stand-in for %s", lack.name)
                     continue
-                _refuse_bad_run(run, script, workspace)
+                absent = workspace.absent_configs()
+                _refuse_bad_run(run, script, absent)
                 captured = capture(workspace, steps.tree)
             _refuse_rejects(captured, self.exclude)
             if not (captured.files or steps.commands):
                 raise _nothing_to_save(run, script, captured)
-            return Conversion(script, run, captured, steps, assumed, self.exclude)
+            return Conversion(script, run, captured, steps, assumed, absent, self.exclude)
 
 
-def _refuse_bad_run(run: ScriptRun, script: Script, workspace: Workspace) -> None:
+def _refuse_bad_run(run: ScriptRun, script: Script, absent: list[str]) -> None:
     """Raises an error unless the script got to its end, and did what it would in the container."""
     if run.changed_the_target:
         message = "the script changed the real target, by a path that could not be redirected"
         remedy = "take its changes with --from-edits, then reinstall vLLM"
         raise SystemFailureError(Problem(message, remedy, file=str(script.path)))
-    absent = [name for name in script.configs_files if not (workspace.configs / name).exists()]
     if needed := run.names("needed"):
         message = f"the script needs what cannot be had on this machine: {listed(needed)}"
         remedy = "take that step out of it; or run it in the container, and use --from-edits"
@@ -103,8 +103,7 @@ def _refuse_bad_run(run: ScriptRun, script: Script, workspace: Workspace) -> Non
         message = f"the script calls {listed(editors)}, which this machine lacks"
         remedy = "install that, and run again"
     elif run.exit_code and absent:
-        names = listed([f"/configs/{name}" for name in absent])
-        message = f"the script failed, and names {names}, which was not found"
+        message = f"the script failed, and names {listed(absent)}, which was not found"
         remedy = "put that beside the script; if it is not needed, read the script's output above"
     elif run.exit_code:
         message = f"the script failed with exit code {run.exit_code}{_what_it_missed(run)}"
@@ -123,7 +122,12 @@ def _nothing_to_save(run: ScriptRun, script: Script, captured: ScriptWrites) -> 
     remedy = "give --target a vLLM without its change; name other packages with --package"
     writes = re.search(r"\.write(_text|_bytes)?\(|\b(sed|patch) -", script.code)
     places = [place for place, line in script.code_lines() if _AT_RUN_TIME.search(line)]
-    if places and not writes:
+    functions = re.findall(r"(?m)^(\w+)\(\) *\{", script.code_of(script.path))
+    uncalled = [name for name in functions if len(re.findall(rf"\b{name}\b", script.code)) == 1]
+    if uncalled:
+        message += f"; it defines {listed(uncalled)}, which nothing calls"
+        remedy = f"if it is meant to be sourced, convert a script that does so; or {remedy}"
+    elif places and not writes:
         message = f"the script writes no file of the target: it patches at run time, at {places[0]}"
         remedy = "make that change in the source itself, and use --from-edits"
     elif elsewhere := [*captured.outside, *captured.folders, *captured.leftovers]:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from vllm_patchkit.authoring.change import listed
 from vllm_patchkit.authoring.convert.capturing import ScriptWrites
+from vllm_patchkit.authoring.convert.machine_scripts import machine_scripts
 from vllm_patchkit.authoring.convert.running import ScriptRun
 from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.masking import masked_addresses
@@ -99,6 +100,8 @@ def omissions_in_text(
     # A line that stands in a changed file is text that the script writes, and not its own code.
     written = b"\n".join(file.data for file in files.values() if file)
     lines = [(place, line) for place, line in script.code_lines() if not _is_in(line, written)]
+    run_in_the_job = tuple(f"{path.name}:" for path in machine_scripts(script))
+    lines = [(place, line) for place, line in lines if not place.startswith(run_in_the_job)]
     omissions = []
     for sentence, pattern in _SEARCHES.items():
         found = [f"{place}: {hit[0]}" for place, line in lines if (hit := re.search(pattern, line))]

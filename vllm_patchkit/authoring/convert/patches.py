@@ -30,6 +30,7 @@ from vllm_patchkit.runtime.trees import Tree
 
 _SETUP_FILE = "setup.sh"
 _SHORTEST_WRITTEN_SECRET = 8
+_ABSENT = "It names these, which are not beside it, so what they do in the job is missing"
 _NOT_REACHED = "It may install these too, but did not on this machine"
 _ASSUMED = (
     "It failed for want of these, and ran again with stand-ins. What it does with them is neither "
@@ -46,6 +47,7 @@ class Conversion:
     captured: ScriptWrites
     steps: Steps
     assumed: Sequence[Assumed]
+    absent: Sequence[str]  # the files of /configs that it names and lacked
     exclude: Sequence[str]
 
     def patches(self, patch_id: str, given: Description, rules: Rules) -> list[CheckedPatch]:
@@ -84,6 +86,7 @@ class Conversion:
         hashes = hash_checks(script, before, files)
         asked_for = {word for call in self.run.values("step") for word in call["words"]}
         omissions = [
+            Omission(_ABSENT, self.absent),
             *(Omission(sentence, lines) for sentence, lines in self.steps.doubts.items()),
             Omission(_ASSUMED, [each.name for each in self.assumed]),
             Omission(_NOT_REACHED, sorted(system_packages(script) - asked_for)),

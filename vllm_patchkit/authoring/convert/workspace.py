@@ -181,6 +181,11 @@ class Workspace:
         environment[SKIP_VARIABLE] = "1"
         return environment
 
+    def absent_configs(self) -> list[str]:
+        """The scripts and diffs that the script names in /configs, and does not find here."""
+        named = self._source.configs_files
+        return [f"/configs/{name}" for name in named if not (self.configs / name).exists()]
+
     def in_container(self, word: str) -> str:
         """The word with the container's paths in place of the workspace's."""
         word = os.fsdecode(self.redirects.undo(os.fsencode(word)))

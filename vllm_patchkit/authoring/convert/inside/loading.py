@@ -9,6 +9,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import atexit
 import sys
 import traceback
 from collections.abc import Iterator
@@ -41,6 +42,9 @@ class TolerantLoader(SourceFileLoader):
                 self._run(vars(module))
         finally:
             loading.pop()
+        if not loading:
+            # What the module has registered to run at exit is no more the script's than its import.
+            atexit.register(loading.append, self.name)
         # Nearly every script imports vllm itself, and only to learn where it is.
         is_worth_reporting = "." in self.name or self.name in settings()["packages"]
         if not loading and is_worth_reporting and len(made) > count_before:
