@@ -9,7 +9,12 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.operations.port.importers import is_imported
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, REVIEW, PortedPatch
 from vllm_patchkit.operations.port.trial import Build, Trial
-from vllm_patchkit.operations.port.upstream import commits_behind, upstream_changes
+from vllm_patchkit.operations.port.upstream import (
+    UpstreamChange,
+    commits_behind,
+    has_same_code,
+    upstream_changes,
+)
 
 
 class Reviewer:
@@ -22,10 +27,7 @@ class Reviewer:
 
     def reviewed(self, trial: Trial, result: PortedPatch, form: Patch) -> PortedPatch:
         """The result with what upstream has done. `form` has the edits for the new build."""
-        on_new = trial.changes_on_new(form)
-        changes = list(
-            upstream_changes(trial.old_tree, trial.patched_files, trial.new_tree, on_new)
-        )
+        changes = _changes_of_upstream(trial, form)
         commits = commits_behind(changes, self._old.request.target, self._new.request.target)
         diff = b"".join(change.diff for change in changes)
         result = replace(result, upstream_diff=diff, commits=tuple(commits))
@@ -35,12 +37,8 @@ class Reviewer:
         if result.outcome != MERGED:
             reasons += [f"upstream changed {listed(each.names)} in {each.path}" for each in changes]
         for path in form.files:
-            is_deleted = path in on_new and on_new[path] is None
-            if (
-                trial.new_tree.read(path)
-                and not is_deleted
-                and self._has_lost_its_importers(form, path)
-            ):
+            is_abandoned = trial.new_tree.read(path) and self._has_lost_its_importers(form, path)
+            if is_abandoned and not _is_deleted(trial, form, path):
                 reasons.append(f"nothing imports {path} any more")
         if not reasons:
             return result
@@ -55,3 +53,18 @@ class Reviewer:
             is_unused = not is_imported(new, path, server)
             self._is_abandoned[path] = is_unused and is_imported(old, path, server)
         return self._is_abandoned.get(path, False)
+
+
+def _changes_of_upstream(trial: Trial, form: Patch) -> list[UpstreamChange]:
+    """What upstream did to the patch's definitions. Most patches need no plan to tell."""
+    old, new = trial.old_tree, trial.new_tree
+    has_globs = any(edit.globs for edit in form.edits)
+    paths = {*trial.old_form.files, *form.files}
+    if not has_globs and all(has_same_code(old, new, path) for path in paths):
+        return []
+    return list(upstream_changes(old, trial.patched_files, new, trial.changes_on_new(form)))
+
+
+def _is_deleted(trial: Trial, form: Patch, path: str) -> bool:
+    changes = trial.changes_on_new(form)
+    return path in changes and changes[path] is None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import unified_diff
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -51,6 +52,19 @@ def upstream_changes(
         if names:
             pairs = _paired(names, edited_old - edited_new, edited_new - edited_old)
             yield UpstreamChange(path, names, _diff(path, first, second, pairs))
+
+
+def has_same_code(old: Tree, new: Tree, path: str) -> bool:
+    """Whether every definition of a file is the same in the two builds."""
+    return _has_same_code(path, _data(old, path), _data(new, path))
+
+
+@lru_cache(maxsize=32)  # many patches may edit one file
+def _has_same_code(path: str, before: bytes, after: bytes) -> bool:
+    if before == after:
+        return True
+    first, second = outlines(path, before, after)
+    return not _changed(first, second, {*first.definitions, *second.definitions})
 
 
 def commits_behind(changes: Sequence[UpstreamChange], old: Target, new: Target) -> list[Commit]:
