@@ -37,19 +37,32 @@ def result_on(target, catalog):
 
 
 def test_only_the_package_is_in_the_tree(clone):
-    (clone.root / "vllm/link.py").symlink_to("a.py")
     (clone.root / "vllm/a.py").chmod(0o755)
     clone.commit("More", {"vllm/sub/é b.py": "x\r\n"})
     with open_target(clone.at("main")) as target:
         tree = target.tree
         assert tree.names("") == ["vllm/"]
-        assert tree.names("vllm") == ["__init__.py", "a.py", "link.py", "sub/"]
+        assert tree.names("vllm") == ["__init__.py", "a.py", "sub/"]
         assert tree.read("vllm/sub/é b.py").data == b"x\r\n"
         assert tree.read("vllm/a.py").mode == 0o755
         assert [tree.read(path) for path in ("setup.py", "vllm/b.py", "vllm/a.py/b")] == [None] * 3
-        for path in ("vllm/sub", "vllm/link.py"):
-            with pytest.raises(ConflictError, match="not a regular file"):
-                tree.read(path)
+        with pytest.raises(ConflictError, match="is a folder"):
+            tree.read("vllm/sub")
+
+
+def test_a_link_is_followed_only_within_the_revision(clone):
+    broken = {
+        "circle": "circle",
+        "absolute": clone.root / "vllm/a.py",
+        "out": "../../clone/setup.py",
+    }
+    for name, destination in {"one": "../vllm/a.py", "two": "one", **broken}.items():
+        (clone.root / "vllm" / name).symlink_to(destination)
+    clone.commit("Links")
+    assert read(clone.at("main"), "vllm/two") == NEW
+    for name in broken:
+        with pytest.raises(ConflictError, match="a link to no file"):
+            read(clone.at("main"), f"vllm/{name}")
 
 
 def test_it_plans_the_same_bytes_as_a_folder(clone, site, catalog):

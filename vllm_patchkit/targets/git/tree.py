@@ -13,6 +13,7 @@ from vllm_patchkit.runtime.trees import not_a_file
 from vllm_patchkit.targets.git.clone import Clone
 
 PACKAGE = "vllm"
+_MOST_LINKS = 8  # in a row; they may form a circle
 
 
 class _FolderItem(NamedTuple):
@@ -32,14 +33,18 @@ class GitRevision:
         self._top = _FolderItem(stat.S_IFDIR, first_line.removeprefix(b"tree ").decode())
 
     def read(self, path: str) -> File | None:
-        """The file as it was committed: no filter runs, and no line end is converted."""
+        """The file as it was committed: no filter runs, and no line end is converted.
+
+        A link gives the file that it leads to, of which a wheel would hold a copy.
+        """
         item = self._item(path) if package_of(path) == PACKAGE else None
         if item is None:
             return None
         if stat.S_ISDIR(item.mode):
             raise not_a_file(path, "a folder")
-        if not stat.S_ISREG(item.mode):
-            raise not_a_file(path, "a link or a submodule")
+        item = self._behind_links(path, item)
+        if item is None or not stat.S_ISREG(item.mode):
+            raise not_a_file(path, "a submodule, or a link to no file")
         data = self.clone.read_object(item.object_id, path)
         return File(data, 0o755 if item.mode & stat.S_IXUSR else 0o644)
 
@@ -62,6 +67,16 @@ class GitRevision:
             return False
         patterns = self.clone.read_object(ignore_file.object_id, ".gitignore")
         return self.clone.is_ignored(patterns, path)
+
+    def _behind_links(self, path: str, item: _FolderItem | None) -> _FolderItem | None:
+        """What the item at `path` is or links to; None if that is not in the revision."""
+        for _ in range(_MOST_LINKS):
+            if item is None or not stat.S_ISLNK(item.mode):
+                return item
+            destination = os.fsdecode(self.clone.read_object(item.object_id, path))
+            path = os.path.normpath(os.path.join(os.path.dirname(path), destination))
+            item = None if os.path.isabs(path) else self._item(path)
+        return None
 
     def _item(self, path: str) -> _FolderItem | None:
         folder, _, name = path.rpartition("/")
