@@ -165,7 +165,7 @@ def _summary(patches: Sequence[PortedPatch]) -> str:
     """How many patches need a look, and how many there are to keep, look at, retire and port."""
     looks = sum(patch.needs_a_look for patch in patches)
     total = "1 patch" if len(patches) == 1 else f"{len(patches)} patches"
-    summary = f"{looks} of {total} {'needs' if looks == 1 else 'need'} a look"
+    summary = f"{looks} of {total} {'needs' if 1 in (looks, len(patches)) else 'need'} a look"
     counts = Counter(_NEXT_STEPS[patch.outcome] for patch in patches)
     steps = [
         f"{counts[step]} to {step}" for step in dict.fromkeys(_NEXT_STEPS.values()) if counts[step]
