@@ -117,6 +117,15 @@ def test_a_file_that_the_target_does_not_have_yet(clone, new):
     assert subjects(found) == ["Create", "Change"]
 
 
+def test_a_target_of_unknown_commit_that_has_the_file_under_its_old_name(clone, site, new):
+    clone.commit("In the target", {"vllm/a.py": module("10")})
+    site.install({"vllm/a.py": module("10")})
+    clone.commit("Needed", {"vllm/a.py": module("11")})
+    clone.commit("Rename", {"vllm/a.py": None, "vllm/b.py": module("11")})
+    clone.commit("Fix", {"vllm/b.py": module("12")})
+    assert subjects(new(clone.at("main"), site, "--json")) == ["Needed", "Rename"]
+
+
 def test_a_commit_that_only_deleted_lines(clone, new):
     clone.commit("Delete", {"vllm/a.py": module().replace("    print('first')\n", "")})
     clone.commit("Fix", {"vllm/a.py": module().replace("print('first')", "print(items)")})

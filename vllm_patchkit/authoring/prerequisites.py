@@ -25,6 +25,7 @@ from vllm_patchkit.targets.git.tree import PACKAGE, GitRevision
 
 _MOST_LISTED = 10
 _VERSIONS_COMPARED = 100  # of a file, to find the one that the target has
+_ADDING = ("--no-renames", "--diff-filter=A", "-m", "--")  # for the commit that made a path
 
 
 class _FileChange(NamedTuple):
@@ -149,7 +150,7 @@ class _PrerequisiteSearch:
         """The last commit that changed the clashing lines, of those that are not yet merged."""
         change = clash.change
         if clash.current is None:
-            what = ["--no-renames", "--diff-filter=A", "-m", "--", change.path]
+            what = [*_ADDING, change.path]
         elif spans := [f"-L{first},{last}:{change.path}" for first, last in _clashing_lines(clash)]:
             what = spans
         else:
@@ -170,16 +171,19 @@ class _PrerequisiteSearch:
 
         It stands in for the target's own commit, which may be unknown or not in the clone.
         """
-        options = ["--first-parent", "-m", "--follow", "--name-only", "-z", "--format=%H"]
-        limit = f"--max-count={_VERSIONS_COMPARED}"
-        output = self._clone.git("log", *options, limit, newest, "--", path)
-        words = [word.removeprefix("\n") for word in os.fsdecode(output).split("\0")]
+        theirs = self._target.read(path)
+        if theirs is None:
+            # `git log --follow` would read every file of a revision, to look for copies.
+            for maker in log(self._clone, "--max-count=1", newest, *_ADDING, path):
+                for change in self._changes_of(maker.id):
+                    if change.new_path == path and change.path != path:
+                        return self._last_in_target(change.path, change.parent)
+            return None
         distances = {}
-        for commit, name in zip(words[::2], words[1::2], strict=False):
-            theirs = self._target.read(name)
-            if theirs and (version := GitRevision(self._clone, commit).read(name)):
+        for commit in log(self._clone, f"--max-count={_VERSIONS_COMPARED}", newest, "--", path):
+            if version := GitRevision(self._clone, commit.id).read(path):
                 different = set(version.data.splitlines()) ^ set(theirs.data.splitlines())
-                distances[commit] = (len(different), abs(len(version.data) - len(theirs.data)))
+                distances[commit.id] = (len(different), abs(len(version.data) - len(theirs.data)))
         return min(distances, key=distances.__getitem__, default=None)
 
 
