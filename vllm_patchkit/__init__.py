@@ -1,6 +1,6 @@
 """Declarative, idempotent patches for pinned vLLM images.
 
-The names in `__all__` are the public API (docs/api.md). Every submodule is private.
+The names in `__all__` are the public API (docs/commands.md). Every submodule is private.
 """
 
 from importlib import import_module

@@ -45,7 +45,7 @@ def test_the_readmes_catalog_patches_a_real_release(catalog, vllm_024):
 
 
 def test_the_python_example_runs(vllm_024):
-    code = examples("python")["api-1"]
+    code = examples("python")["commands-1"]
     result = run(sys.executable, "-c", code, env={"PYTHONPATH": str(vllm_024.root)})
     result.exits(0).says("applied mnnvl-oneshot-workspace")
 

@@ -48,7 +48,10 @@ class _LeftFile(TypedDict):
 class Work:
     """A work folder. Nothing is written until `commit`.
 
-    `task` says which command left it, with which arguments; it is empty if none has.
+    `task` says which command left it, with which arguments; it is empty if none has. For
+    `port`, its `revised` lists the patches that are saved already, `edits` has the digest of each
+    merged patch's edits, and `dropped` the numbers that --drop has named. For `new`, `comment` has
+    lines for patch.toml. An earlier release's folder may lack these four.
     """
 
     def __init__(self, folder: StrPath | None) -> None:

@@ -3,7 +3,7 @@
 The catalog's journal is also its mutex (flock), which a command takes before it reads the catalog.
 It notes there what it will write, writes it, and deletes the journal. So a journal with content is
 that of a run that died: the same job rolls that run back and starts anew, and any other job
-finishes it first.
+finishes it first. A journal names its own inode, so a copy of one is ignored.
 """
 
 from __future__ import annotations

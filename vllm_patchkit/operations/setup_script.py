@@ -32,7 +32,25 @@ from vllm_patchkit.srtctl.scripts import (
 )
 from vllm_patchkit.targets.identity import Fact
 
-Settings = dict[str, Any]  # what a bundle says of itself; docs/formats.md lists the keys
+# What a bundle says of itself, in its entry settings.json. This is a stored format.
+#   form, options       "engine" or "frozen", and the options that were baked in
+#   before, after       the names of the chained scripts
+#   patches             the digest of each patch in the catalog
+# An engine bundle has:
+#   pythons, manifests  those that it was made for
+#   requires, variants  by patch: what it requires, and its variants' commits, versions and digest
+#   pins                from `submit` or `--for`: each build, with its patches and manifest
+# A frozen bundle has:
+#   builds              for each target: the hashes that it `rests_on`, its `needs`, `removals`
+#                       and `machine`, and the `files` that it gets
+# These may be absent:
+#   wheels              by "NAME==VERSION[#SHA256] PYTHON ARCH": a staged wheel's path and sha256
+#   dynamo              the version that is installed where a patch is about Dynamo
+#   servers             the packages of which a container must have one
+#   sealed, for_recipe  that it reads no variable, and that it was planned with a recipe's
+#   beside              the path of the chained script from the bundle's folder
+#   made_with           the hash of NAME=VALUE for each variable that chose catalogs or patches
+Settings = dict[str, Any]
 
 _REMAKE = "make it again with `vllm-patchkit bundle`"
 _USE_SUBMIT = "start the job with `vllm-patchkit submit`"

@@ -1,4 +1,8 @@
-"""Git's three-way merge of lines, and its conflict markers."""
+"""Git's three-way merge of lines, and its conflict markers.
+
+Git sees lines and not definitions, so its merge of a file is only a second opinion on ours. It runs
+without the user's settings, so the result is the same on each machine.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Plans that are kept in the cache, by their patches and by a target that cannot change."""
+"""Plans that are kept in the cache, by their patches and by a target that cannot change.
+
+The selected patches are one plan, even where they share no file, because the link check judges the
+tree that all of them leave. Planned apart, they could get other states than `apply` gives.
+"""
 
 from __future__ import annotations
 

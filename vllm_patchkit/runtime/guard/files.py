@@ -78,7 +78,7 @@ finally:
 
 
 class Guard:
-    """The guard for one patching. docs/formats.md lists the keys of its `settings`."""
+    """The guard for one patching. docs/formats.md describes its `settings`."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     Problem = dict[str, Any]
 
-SETTINGS: dict[str, Any] = {}  # docs/formats.md lists the keys
+SETTINGS: dict[str, Any] = {}  # docs/formats.md describes them
 
 # These must work on a broken install, since they are what repairs it.
 _NEVER_STOPPED = ("pip", "vllm_patchkit")

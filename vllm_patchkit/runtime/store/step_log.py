@@ -1,7 +1,7 @@
 """The step log: which steps have run on a root, and what scripts have changed there.
 
 It is only a list of places to look. What it says counts as far as the files still agree with it.
-docs/formats.md lists its keys. A root on which no step or script has left a mark has none.
+`StoredSteps` lists its keys. A root on which no step or script has left a mark has none.
 """
 
 from __future__ import annotations
