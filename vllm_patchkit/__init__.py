@@ -6,7 +6,7 @@ The names in `__all__` are the public API (docs/commands.md). Every submodule is
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"
 
 if TYPE_CHECKING:
     from vllm_patchkit.catalog import Catalog, load_catalog

@@ -10,7 +10,7 @@ import yaml
 
 from tests.docs.pages import PAGES, examples
 from tests.support.catalogs import replace
-from tests.support.cli import patchkit, run
+from tests.support.cli import CHECKOUT, patchkit, run
 from vllm_patchkit import load_catalog
 from vllm_patchkit.cli import cli
 
@@ -70,9 +70,9 @@ def test_every_command_and_option_is_documented():
     assert [name for name in cli.commands if f"`{name}" not in manual] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.parent == CHECKOUT or f"(docs/{page.name})" in PAGES[0].read_text()
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (path or page.name)).read_text())
         slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
