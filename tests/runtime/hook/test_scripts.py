@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -119,3 +120,30 @@ def test_a_script_that_binds_its_parent_binds_the_server(chain, venv):
     server = "python3 -c 'import os; print(os.sched_getaffinity(0))'"
     result = run("bash", "-c", f'bash "$0" && {server}', script, env=venv.path).exits(0)
     assert result.out.endswith(f"{{{cpu}}}\n")
+
+
+@pytest.mark.parametrize(
+    ("in_image", "requirement", "afterwards", "code"),
+    [
+        (None, "Msg_Pack==1", "1", 0),
+        (None, "msg-pack==1", None, 1),
+        (None, "msg-pack-more==1", "1", 1),
+        (None, "msg-pack==1; extra == 'other'", "1", 1),
+        ("1", "msg-pack==1", "1", 1),
+    ],
+    ids=["added", "gone", "not required", "for an extra", "upgraded"],
+)
+def test_dynamo_may_choose_the_version_of_what_a_script_has_added(
+    chain, venv, in_image, requirement, afterwards, code
+):
+    """The script says `pip install msgpack`, and srtctl then installs a Dynamo that pins that."""
+    if in_image:
+        venv.site.install({"msg_pack/a.py": ""}, in_image, project="msg_pack")
+    info = "msg_pack-2.dist-info"
+    launch(chain(f"rm -rf msg_pack-*; mkdir {info}; touch {info}/WHEEL"), venv).exits(0)
+    shutil.rmtree(venv.site.root / info)
+    metadata = f"Name: ai-dynamo\nRequires-Dist: {requirement}\n"
+    venv.site.write("ai_dynamo-1.dist-info/METADATA", metadata)
+    if afterwards:
+        venv.site.install({"msg_pack/a.py": ""}, afterwards, project="msg_pack")
+    run(venv.vllm).exits(code)

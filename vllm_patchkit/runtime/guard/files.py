@@ -151,10 +151,12 @@ def guard_for(
     patched = {path: tree.read(path) for path in applied_files(report)}
     watched = _watched_files(update, report, _version_files(tree, server))
     by_scripts: list[str] = []
+    added: dict[str, str] = {}
     if "script_changes" in report:
-        from vllm_patchkit.runtime.store.step_log import files_to_watch
+        from vllm_patchkit.runtime.store.step_log import added_packages, files_to_watch
 
         by_scripts = files_to_watch(report["script_changes"], tree)
+        added = added_packages(report["script_changes"], tree)
         watched = {path: [] for path in by_scripts} | watched
     shadow = None
     copied: list[str] = []
@@ -180,6 +182,7 @@ def guard_for(
         "caches": cache_settings({path: hash_file(file) for path, file in patched.items()}),
         "digest": digest_of_set(patched, report),
         "by_scripts": by_scripts,
+        "added": added,
     }
     return Guard(settings | for_receipts(report, receipts))
 

@@ -225,7 +225,8 @@ def _changed_files(paths: Iterable[str]) -> Iterator[Problem]:
             yield _changed_in_shadow(location, ids, _patched_folder())
             continue
         if path in SETTINGS.get("by_scripts", ()):
-            yield _undone_script(location, ids)
+            if ids or not _is_dynamos_choice(path):
+                yield _undone_script(location, ids)
             continue
         message = (
             "is not as the patching left it. The likely cause is that pip or uv has replaced its "
@@ -284,6 +285,25 @@ def _other_copy(name: str, place: str) -> Problem:
     if not SETTINGS["shadow"]:
         remedy += f". `vllm-patchkit revert --target {patched}` takes this guard out"
     return _problem(place, sorted({each for ids in watched for each in ids}), message, remedy)
+
+
+def _is_dynamos_choice(path: str) -> bool:
+    """Whether this is of a package that a script has added, and whose version Dynamo has chosen.
+
+    A common script says `pip install msgpack`, and srtctl then installs a Dynamo that pins that.
+    """
+    import re
+    from importlib.metadata import distributions
+
+    project = SETTINGS.get("added", {}).get(path)
+    if not (project and any(distributions(name=project, path=[_root()]))):
+        return False
+    return any(
+        re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower() == project
+        for dynamo in distributions(name="ai-dynamo", path=[_root()])
+        for requirement in dynamo.requires or ()
+        if "extra ==" not in requirement
+    )
 
 
 def _undone_script(location: str, ids: Sequence[str]) -> Problem:

@@ -142,6 +142,12 @@ def files_to_watch(changes: ScriptChangesJson, tree: Tree) -> list[str]:
     return paths
 
 
+def added_packages(changes: ScriptChangesJson, tree: Tree) -> dict[str, str]:
+    """The packages that the image lacked and scripts have installed, by their watched file."""
+    names = [package["name"] for package in changes["packages"] if package["before"] is None]
+    return {f"{folder}/WHEEL": name for name in names for folder in dist_infos(tree, name)}
+
+
 def rows_for_digest(report: ReportJson) -> list[tuple[str, str | None]]:
     """What the steps and the scripts add to the digest of a patch set, besides files."""
     rows = {(f"{step['kind']} {step['name']}", step["sha256"]) for step in report.get("steps", ())}
