@@ -70,6 +70,26 @@ def test_a_patch_cannot_install_a_version_that_srtctl_would_replace(cluster, cat
         cluster.plan(with_patches=["deps"])
 
 
+@pytest.mark.parametrize("without", [[], ["port"]], ids=["Dynamo is patched", "it is not"])
+def test_a_wheel_that_dynamos_install_would_replace_is_a_conflict(
+    cluster, catalog, wheels, without
+):
+    def conflicts_with(entry, dynamo="1.2.0"):
+        catalog.steps("deps", entry)
+        cluster.recipe(dynamo={"version": dynamo})
+        [report] = cluster.verify(with_patches=["deps"], without_patches=without).results
+        return [problem.message for problem in report.conflicts]
+
+    wheels.add("ai-dynamo", "1.2.0", {MAIN: "port = 1\n"}, ["MsgPack==1.1"])
+    wheels.add("msgpack", "1.1")
+    wheels.add("msgpack", "1.2")
+    [message] = conflicts_with("msgpack==1.2")
+    assert "Dynamo 1.2.0, which requires msgpack==1.1 and would replace it" in message
+    assert conflicts_with("msgpack==1.1") == []
+    if without:  # no index has this Dynamo, and no patch needs it
+        assert conflicts_with("msgpack==1.2", dynamo="1.3.0.dev1") == []
+
+
 @needs("bwrap")
 def test_the_job_runs_the_patched_version(cluster, wheels):
     wheels.for_engine_bundles()

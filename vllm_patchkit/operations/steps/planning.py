@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from vllm_patchkit.model.builds import Identity, in_range
 from vllm_patchkit.model.patches import Patch
@@ -109,6 +113,7 @@ def plan_steps(
     planner.collect([patch for patch in patches if not patch.fixed])
     planner.find_missing(find_elsewhere)
     planner.open_missing(must_open)
+    planner.check_dynamo_keeps_wheels()
     planner.lay_wheels(find_elsewhere)
     return planner.result()
 
@@ -219,6 +224,33 @@ class _StepPlanner:
                     problems = (problem.changed(patch=patch_id) for problem in error.problems)
                     raise SystemFailureError(*problems) from error
                 self.unknown[patch_id] = f"needs a wheel, but {error.problems[0].message}"
+
+    def check_dynamo_keeps_wheels(self) -> None:
+        """Fails each wheel that srtctl's install of Dynamo would replace, as the guard would."""
+        version = self.request.dynamo.version if self.request.dynamo else None
+        listed = {wanted.project: wanted for wanted in self.wanted if wanted not in self.dynamo}
+        if not (version and listed):
+            return
+        for requirement in self._required_by_dynamo(version):
+            wanted = listed.get(canonicalize_name(requirement.name))
+            if wanted and not requirement.specifier.contains(wanted.version, prereleases=True):
+                message = (
+                    f"installs {wanted}, but srtctl then installs Dynamo {version}, which requires "
+                    f"{wanted.project}{requirement.specifier} and would replace it"
+                )
+                remedy = "name a version that Dynamo allows, or leave that package to Dynamo"
+                self._fail(self.wanted[wanted], Problem(message, remedy))
+
+    def _required_by_dynamo(self, version: str) -> Iterator[Requirement]:
+        tree = AsLoaded(self.baseline, self.elsewhere)
+        for wanted in self.dynamo or dynamo_wheels(version):
+            # A nightly is on an index that the user may not have. The guard still checks the job.
+            with suppress(SystemFailureError):
+                if self._is_there(wanted, tree):
+                    metadata = installed_metadata(tree, wanted.project)
+                else:
+                    metadata = self.request.open_wheel(wanted, self.platform).metadata
+                yield from requirements_in(metadata, (), self.platform)
 
     def lay_wheels(self, find_elsewhere: FindElsewhere) -> None:
         """Makes the baseline that of the target with the wheels, and checks what they require."""
