@@ -111,6 +111,27 @@ def test_a_worker_that_stays_silent_costs_the_job(job, slurm, pauses, launch):
     assert (submission.exit_code, slurm.cancelled) == (1, ["77"])
 
 
+def test_a_node_whose_clock_is_behind_costs_no_job(job, slurm, pauses, launch):
+    def serve_an_hour_behind():
+        serve(job)
+        an_hour_passes(job)
+
+    slurm.job("RUNNING")
+    pauses.append(serve_an_hour_behind)
+    assert (launch().exit_code, slurm.cancelled) == (0, [])
+
+
+def test_a_queued_job_is_not_cancelled_because_squeue_fails(job, slurm, pauses, launch):
+    slurm.job("PENDING")
+    pauses += [lambda: slurm.program("squeue", "exit 1"), lambda: None]
+    submission = launch(wait=2)
+    fails(submission.jobs[0].audit, "squeue failed", "job 77 was not cancelled")
+    assert (submission.exit_code, slurm.cancelled) == (1, [])
+
+    pauses.append(lambda: conflict(job))
+    assert (launch().exit_code, slurm.cancelled) == (1, ["77"])
+
+
 def test_only_the_job_that_fails_is_cancelled(job, slurm, launch):
     slurm.program("srtctl", "echo Job 78 submitted!; echo Job 77 submitted!")
     slurm.job("RUNNING")

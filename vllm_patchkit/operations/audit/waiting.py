@@ -39,6 +39,7 @@ class JobWatch:
         self.start: RunStart | None = None
         self.state: str | None = None
         self.ending: str | None = None  # how the job has ended, in words
+        self.has_containers = False  # as of the latest audit
         self._rounds_ending = 0
 
     def owns(self, job: SlurmJob) -> bool:
@@ -46,6 +47,10 @@ class JobWatch:
         if self.job:
             return job.is_same_job_as(self.job)
         return self.criteria.job is not None or job.user == os.getuid()
+
+    def may_find_earlier_run(self) -> bool:
+        """Whether the folder may hold the files of a requeued run, or of an older job."""
+        return True
 
     def counts_time(self, snapshot: Snapshot) -> bool:
         """Whether the time up to this snapshot counts towards the limit."""
@@ -89,6 +94,7 @@ class JobWatch:
         """Audits the job once more. Returns the result if the wait is over."""
         job = self.live_job
         snapshot = self._snapshot()
+        self.has_containers = snapshot.has_containers
         audit = replace(snapshot.audit, job_state=None if self.slurm_error else self.state)
         if audit.passed:
             return audit
@@ -120,7 +126,7 @@ class JobWatch:
     def _snapshot(self) -> Snapshot:
         job = self.live_job
         if job is None or not job.is_queued:
-            return take_snapshot(self.criteria, self.start)
+            return take_snapshot(self.criteria, self.start if self.may_find_earlier_run() else None)
         # Whatever its folder holds is of an earlier run.
         problem = Problem(f"job {self.id} is {_describe(job)}", "wait until it runs")
         return Snapshot(Audit((), (problem,), self.criteria.required, self.criteria.expect or None))

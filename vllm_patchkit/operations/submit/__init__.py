@@ -131,7 +131,7 @@ def run_srtctl(
     With `to_stderr`, all of srtctl's output goes there. `on_change` is told once srtctl has ended,
     and after each job's audit.
     """
-    before = BeforeSubmitting.now() if limit else None
+    before = BeforeSubmitting.now(prepared.outputs) if limit else None
     exit_code, output = srtctl.run(prepared.command, prepared.environment, to_stderr=to_stderr)
     if exit_code == 0 and (failed := srtctl.failed_recipes(output)):
         warn(f"srtctl could not submit {failed} of the folder's recipes")
