@@ -128,6 +128,20 @@ def test_a_script_runs_again_when_it_is_changed_or_undone(container, catalog, tm
     assert runs_with("x = 5") and container.site.read(A) == "x = 5\n"
 
 
+@pytest.mark.parametrize("first_ending", ["exit 7", "true"], ids=["failed", "an older version"])
+def test_a_script_runs_again_when_the_work_of_an_earlier_run_is_undone(
+    container, catalog, first_ending
+):
+    file = container.site.root / A
+    edit = f"grep -q 5 {file} || echo 'x = 5' > {file}"
+    catalog.steps("deps", setup=f"{edit}; {first_ending}")
+    container.apply()
+    catalog.steps("deps", setup=edit)
+    assert [ran(container.apply()) for _ in range(2)] == [["setup.sh"], []]
+    container.site.install({A: "x = 1\n"})
+    assert ran(container.apply()) == ["setup.sh"] and container.site.read(A) == "x = 5\n"
+
+
 def test_an_install_may_replace_what_the_script_brought(container, catalog, wheels):
     wheels.add("lib", "2")
     script = f"uv pip install --no-cache --python {container.venv.python} {wheels.add('lib', '1')}"

@@ -103,10 +103,12 @@ class StepRunner:
         python = installing.python_for(self._root, self._pythons)
         _say(f"running {patch.setup.source} of {patch.id}")
         in_effect = self._setups_in_effect()
-        with self._log.changing(self._root) as stored:  # its other versions no longer count
+        # Its earlier runs no longer count. What they changed does, as this one may find it done.
+        paths: list[str] = []
+        with self._log.changing(self._root) as stored:
             for key in list(stored["finished"]):
                 if key.startswith(f"setup {patch.id} "):
-                    del stored["finished"][key]
+                    paths += stored["finished"].pop(key)["left"]
         measurement = Measurement(self._log, self._root)
         try:
             failure = run_script(
@@ -119,11 +121,13 @@ class StepRunner:
             )
         finally:
             measurement.finish(self._root)
+        paths += [*measurement.edited, *self._files_in_dist_infos(measurement.projects, "WHEEL")]
         if failure:
+            if paths:
+                self._log_as_finished({f"setup {patch.id} failed": (patch.id, paths)}, ())
             message = f"the setup script {patch.setup.source} {failure}, so no edit was made"
             remedy = "read its output above, and fix that; the next run starts it again"
             raise SystemFailureError(Problem(message, remedy, patch=patch.id))
-        paths = [*measurement.edited, *self._files_in_dist_infos(measurement.projects, "WHEEL")]
         self._log_as_finished({setup_key(patch): (patch.id, paths)}, in_effect)
         self._ran.add((patch.id, "setup", patch.setup.source))
 
