@@ -28,7 +28,8 @@ _SEARCHES = {
     ),
     "Its checks of the machine are not made. The patch has what the script did on this one": (
         r"\buname\b|\b(nvidia|rocm|amd)-smi\b|\brocminfo\b|\bplatform\.(machine|system)\("
-        r"|\b(command -v|which) [\w-]+|\bwhich\(|\bdpkg(-query)? -|\b(ldd|lsb_release|numactl) -"
+        r"|(\bcommand -v|(?<![\w,] )which|\bif which) [\w-]+|\bwhich\("
+        r"|\bdpkg(-query)? -|\b(ldd|lsb_release|numactl) -"
     ),
     "Its tests of whether a file is there are not made": (
         r"(\[|\btest) +(! +)?-[defrsx]\b|\.(exists|is_?file|is_?dir)\("
