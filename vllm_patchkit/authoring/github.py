@@ -80,7 +80,9 @@ def fetch_commit(client: Client, name: str, target: Tree) -> tuple[GitHubCommit,
     url = _address(repository, f"commits/{match['sha']}")
     try:
         reply = json.loads(_get(client, url, "application/vnd.github+json"))
-        parents = [_Commit(client, repository, each["sha"], target) for each in reply["parents"]]
+        parents = [
+            _CommitTree(client, repository, each["sha"], target) for each in reply["parents"]
+        ]
         commit = GitHubCommit(
             repository=repository,
             sha=reply["sha"].strip(),
@@ -124,12 +126,12 @@ def likely_bases(client: Client, pull_request: PullRequest, target: Tree) -> Ite
     repository, base = pull_request.repository, pull_request.base
     if base is None:
         return
-    yield _Commit(client, repository, base, target)
+    yield _CommitTree(client, repository, base, target)
     url = _address(repository, f"compare/{base}...{pull_request.head}?per_page=1")
-    yield _Commit(client, repository, _merge_base(client, url), target)
+    yield _CommitTree(client, repository, _merge_base(client, url), target)
 
 
-class _Commit:
+class _CommitTree:
     """The tree of one commit, whose files are read as needed. Its listings are the target's."""
 
     def __init__(self, client: Client, repository: str, commit: str, target: Tree) -> None:

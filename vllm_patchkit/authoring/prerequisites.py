@@ -38,7 +38,7 @@ class _FileChange(NamedTuple):
     after: File | None
 
 
-class _Clash(NamedTuple):
+class _UnmergedChange(NamedTuple):
     """A change that does not merge into `current`, which is the target's file at that point."""
 
     change: _FileChange
@@ -99,7 +99,7 @@ class _PrerequisiteSearch:
         """The commits found so far, the oldest first."""
         return tuple(sorted(self._found, key=lambda commit: -self._age[commit.id]))
 
-    def _replay(self) -> list[_Clash]:
+    def _replay(self) -> list[_UnmergedChange]:
         """Merges the commits found so far, and the backport. A file with a clash stays as it is."""
         changes = [change for commit in self.in_order() for change in self._changes_of(commit.id)]
         changes += [each for each in self._changes_of(self._commit) if each.path in self._paths]
@@ -115,7 +115,7 @@ class _PrerequisiteSearch:
             elif (data := self._merged(change, current)) is not None:
                 result = File(data)
             else:
-                clashes.append(_Clash(change, current))
+                clashes.append(_UnmergedChange(change, current))
                 continue
             files[change.path] = None
             files[change.new_path] = result
@@ -146,7 +146,7 @@ class _PrerequisiteSearch:
             changes.append(_FileChange(parent, path, new_path, old.read(path), new.read(new_path)))
         return changes
 
-    def _cause_of(self, clash: _Clash, replayed: Sequence[Commit]) -> Commit | None:
+    def _cause_of(self, clash: _UnmergedChange, replayed: Sequence[Commit]) -> Commit | None:
         """The last commit that changed the clashing lines, of those that are not yet merged."""
         change = clash.change
         if clash.current is None:
@@ -191,7 +191,7 @@ def _data_of(file: File | None) -> bytes | None:
     return file.data if file else None
 
 
-def _clashing_lines(clash: _Clash) -> Iterator[tuple[int, int]]:
+def _clashing_lines(clash: _UnmergedChange) -> Iterator[tuple[int, int]]:
     """The parent's lines at or next to the change that the target lacks, as first and last.
 
     There are none if the change makes or deletes the file.

@@ -56,7 +56,7 @@ def applicable(requirements: Sequence[Requirement], platform: Platform) -> list[
     return list(requirements_in(metadata, (), platform))
 
 
-class Resolver:
+class PipResolver:
     """Resolves one command on `tree`, which is the target after the earlier commands."""
 
     def __init__(

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 
 from vllm_patchkit.authoring.convert.inside.programs import FILE_PROGRAMS, SYSTEM_INSTALLERS
 from vllm_patchkit.authoring.convert.pip_command import PipCommand, read_pip_command
-from vllm_patchkit.authoring.convert.resolving import Pick, Resolver, installed
+from vllm_patchkit.authoring.convert.resolving import Pick, PipResolver, installed
 from vllm_patchkit.authoring.convert.script import Script
 from vllm_patchkit.authoring.convert.setup_text import (
     BUILD_VARIABLE,
@@ -203,7 +203,7 @@ class Steps:
         try:
             sources += [IndexSource(parse_address(each, "pip"), "index") for each in indexes]
             sources += [IndexSource(parse_address(each, "pip"), "find-links") for each in links]
-            resolver = Resolver(pip, sources, self.tree, self._target, self._platform)
+            resolver = PipResolver(pip, sources, self.tree, self._target, self._platform)
             return resolver.resolve(with_dependencies=with_dependencies)
         except PatchkitError:
             if indexes or links:

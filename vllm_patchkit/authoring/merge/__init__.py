@@ -23,7 +23,7 @@ from vllm_patchkit.authoring.merge.git import has_markers, lines_outside_markers
 from vllm_patchkit.authoring.merge.placing import Placer
 from vllm_patchkit.authoring.merge.search import Search
 from vllm_patchkit.authoring.merge.text_file import TextFile, hunks_between, shared_text_file
-from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Merge, MergedChange, Step
+from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Merge, MergedChange, MergeStep
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
@@ -59,7 +59,7 @@ class _Merger:
                 self._patch_adds.update(after.stripped[hunk.new_start : hunk.new_stop])
         self._files: dict[str, File | None] = {}  # files that are taken or deleted whole
         self._changes: list[MergedChange] = []  # the changes that are not steps
-        self._steps: dict[str, list[Step]] = defaultdict(list)
+        self._steps: dict[str, list[MergeStep]] = defaultdict(list)
         self._executable: dict[str, bool] = {}
         self._lacks_last_newline: dict[str, bool] = {}
         self._repeats: set[object] = set()  # what the patch itself has more than once
@@ -113,7 +113,7 @@ class _Merger:
         files = self._old[path], self._patched[path], self._new.read(path)
         old, ours, theirs = (_as_text(path, file).lines for file in files)
         whole = (HunkRange(0, len(old), 0, len(ours)),)
-        step = Step(path, whole, "", "", path, Lines(0, old), ours, Lines(0, theirs), [])
+        step = MergeStep(path, whole, "", "", path, Lines(0, old), ours, Lines(0, theirs), [])
         self._steps[path].append(step.refused(detail))
 
     def _create(self, path: str, ours: File, theirs: File | None) -> None:
@@ -213,7 +213,7 @@ class _Merger:
         self._changes.append(MergedChange(base.path, line, outcome, "the last line end", new.path))
 
 
-def _one_for_each_hunk(steps: list[Step]) -> list[MergedChange]:
+def _one_for_each_hunk(steps: list[MergeStep]) -> list[MergedChange]:
     """The changes of the steps. Of several for one hunk, a conflict wins."""
     changes = {}
     for step in sorted(steps, key=lambda step: step.outcome == "conflict"):

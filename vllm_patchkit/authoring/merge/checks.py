@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from vllm_patchkit.authoring.merge.text_file import CodeRange, TextFile, is_significant
-from vllm_patchkit.authoring.merge.values import Step
+from vllm_patchkit.authoring.merge.values import MergeStep
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.compiling import compile_error
@@ -51,7 +51,7 @@ def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: b
     return ""
 
 
-def keeping_moves_whole(steps: Sequence[Step]) -> list[Step]:
+def keeping_moves_whole(steps: Sequence[MergeStep]) -> list[MergeStep]:
     """The steps, with a conflict for each that would make one half of a move of the patch's.
 
     If upstream has taken the lines from their old place, it has deleted them or put them somewhere
@@ -77,8 +77,8 @@ def keeping_moves_whole(steps: Sequence[Step]) -> list[Step]:
 
 
 def without_adding_again(
-    base: TextFile, patched: TextFile, new: TextFile, steps: Sequence[Step]
-) -> list[Step]:
+    base: TextFile, patched: TextFile, new: TextFile, steps: Sequence[MergeStep]
+) -> list[MergeStep]:
     """One file's steps, with a conflict for each that inserts what upstream has added elsewhere.
 
     That is about statements. The same argument in another call is not the same thing.
@@ -99,7 +99,9 @@ def without_adding_again(
     return checked
 
 
-def without_overridden(patched: TextFile, new: TextFile, steps: Sequence[Step]) -> list[Step]:
+def without_overridden(
+    patched: TextFile, new: TextFile, steps: Sequence[MergeStep]
+) -> list[MergeStep]:
     """One file's steps, with a conflict for each that upstream has, but has also overridden."""
     checked = list(steps)
     source = new.python

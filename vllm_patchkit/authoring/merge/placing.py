@@ -25,7 +25,7 @@ from vllm_patchkit.authoring.merge.text_file import (
     reindent,
 )
 from vllm_patchkit.authoring.merge.units import units_of
-from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, Step
+from vllm_patchkit.authoring.merge.values import FILE_IS_GONE, Lines, MergeStep
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python.nodes import Function
 
@@ -56,7 +56,7 @@ class Placer:
         self._patch_adds = patch_adds
         self._doubts: dict[HunkRange, str] = {}  # why a hunk has no one place
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[MergeStep]:
         """One step for each hunk, or for several that lie in one change of upstream's."""
         steps = []
         staying: dict[DefinitionPair, list[HunkRange]] = defaultdict(list)
@@ -64,7 +64,7 @@ class Placer:
         for hunk in self.hunks:
             scope = self._scope_of(hunk)
             found = self._locate(hunk, scope)
-            if isinstance(found, Step):
+            if isinstance(found, MergeStep):
                 steps.append(found)
                 continue
             if isinstance(found, Lost):
@@ -78,7 +78,7 @@ class Placer:
         steps += self._without_file(without_file)
         return sorted(steps, key=lambda step: step.hunks)
 
-    def _locate(self, hunk: HunkRange, scope: CodeRange) -> Step | Lost | None:
+    def _locate(self, hunk: HunkRange, scope: CodeRange) -> MergeStep | Lost | None:
         """The step for a hunk of the definition `scope`, if upstream has it or moved its lines.
 
         It is Lost if the hunk has no one place, and None if its lines are still in the definition.
@@ -114,18 +114,18 @@ class Placer:
         """The hunk's new lines."""
         return self.patched.lines[hunk.new_start : hunk.new_stop]
 
-    def _step(self, hunks: Sequence[HunkRange], start: int, stop: int) -> Step:
+    def _step(self, hunks: Sequence[HunkRange], start: int, stop: int) -> MergeStep:
         """A conflict over these old lines, which has no place in the new build yet."""
         lines = self.base.lines[start:stop]
         for hunk in reversed(hunks):
             lines[hunk.start - start : hunk.stop - start] = self._added(hunk)
         path = self.base.path
         old = Lines(start, self.base.lines[start:stop])
-        return Step(path, tuple(hunks), "conflict", "", path, old, lines, Lines(0, []), [])
+        return MergeStep(path, tuple(hunks), "conflict", "", path, old, lines, Lines(0, []), [])
 
     def _step_in(
         self, pair: DefinitionPair, hunks: Sequence[HunkRange], start: int, stop: int
-    ) -> Step:
+    ) -> MergeStep:
         """A conflict over these old lines, at what they have become in the new definition."""
         step = self._step(hunks, start, stop)
         new_start, new_stop = pair.new_range(start, stop)
@@ -139,7 +139,7 @@ class Placer:
 
     # Hunks that upstream has
 
-    def _same_in_file(self, hunk: HunkRange) -> Step | None:
+    def _same_in_file(self, hunk: HunkRange) -> MergeStep | None:
         """The step for a hunk that is one of upstream's own hunks of the file, line for line.
 
         This comes before the search for moved code, since the patch itself may be what moves it.
@@ -160,7 +160,7 @@ class Placer:
             return None
         return step._replace(outcome="upstream", detail="", result=step.new.lines)
 
-    def _done_upstream(self, hunk: HunkRange, pair: DefinitionPair) -> Step | None:
+    def _done_upstream(self, hunk: HunkRange, pair: DefinitionPair) -> MergeStep | None:
         """The step for a hunk that upstream has made too, in its place or in another."""
         step = self._step([hunk], hunk.start, hunk.stop)._replace(
             outcome="upstream", new_file=pair.file.path
@@ -174,7 +174,7 @@ class Placer:
             return step._replace(detail="upstream added it too")
         return None
 
-    def _new_place_of_deleted(self, step: Step, pair: DefinitionPair) -> str:
+    def _new_place_of_deleted(self, step: MergeStep, pair: DefinitionPair) -> str:
         """Where upstream has put lines that it took from here and the patch deletes, or ""."""
         deleted = Counter(
             self.base.stripped[line]
@@ -208,7 +208,7 @@ class Placer:
             scope = self.base.parent_of(scope)
         return pair
 
-    def _without_file(self, hunks: list[HunkRange]) -> Iterator[Step]:
+    def _without_file(self, hunks: list[HunkRange]) -> Iterator[MergeStep]:
         """The conflicts in a file that is gone, each with some lines around it."""
         padded = [
             HunkRange(
@@ -220,7 +220,7 @@ class Placer:
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
             yield self._step(own, start, stop).refused(self._doubts[own[0]])
 
-    def _follow(self, hunk: HunkRange, pair: DefinitionPair) -> Step | Lost | None:
+    def _follow(self, hunk: HunkRange, pair: DefinitionPair) -> MergeStep | Lost | None:
         """The step for a hunk whose lines stand somewhere else now, or None if they do not."""
         place = LineFollower(hunk, pair, self._search).follow(self.new)
         if not isinstance(place, NewPlace):
@@ -280,7 +280,7 @@ class Placer:
 
     def _checked(
         self,
-        step: Step,
+        step: MergeStep,
         old: CodeRange,
         file: TextFile,
         new: CodeRange,
@@ -288,7 +288,7 @@ class Placer:
         gained: str,
         *,
         is_followed: bool = False,
-    ) -> Step:
+    ) -> MergeStep:
         """The step, or a conflict if its lines do not fit their new place.
 
         They go from `old` to the definition `new` of `file`, with the indent `gained` for `lost`.
@@ -326,7 +326,7 @@ class Placer:
 
     # Hunks whose lines are still in their definition
 
-    def _in_place(self, pair: DefinitionPair, hunks: list[HunkRange]) -> Iterator[Step]:
+    def _in_place(self, pair: DefinitionPair, hunks: list[HunkRange]) -> Iterator[MergeStep]:
         """The steps for the hunks of one definition."""
         for start, stop in self._stretches(pair, hunks):
             own = [hunk for hunk in hunks if hunk.touches(start, stop)]
@@ -341,14 +341,14 @@ class Placer:
                 step = step.refused("upstream has added lines like these, and may have moved them")
             yield self._after_move(step, pair)
 
-    def _is_ambiguous(self, step: Step, pair: DefinitionPair) -> bool:
+    def _is_ambiguous(self, step: MergeStep, pair: DefinitionPair) -> bool:
         """Whether upstream wrote lines into the definition that the step may be meant for too."""
         changed = checks.traceable(step.base.lines) - checks.traceable(step.patched)
         before = checks.traceable(self.base.lines[pair.old.start : pair.old.stop])
         after = checks.traceable(pair.file.lines[pair.new.start : pair.new.stop])
         return bool(pair.old.name and changed) and all(after[n] > before[n] for n in changed)
 
-    def _after_move(self, step: Step, pair: DefinitionPair) -> Step:
+    def _after_move(self, step: MergeStep, pair: DefinitionPair) -> MergeStep:
         """The step, allowing for upstream's move or new indent of its whole definition."""
         old, new = pair.old, pair.new
         move = self._describe_move(old, pair.file, new)
@@ -396,7 +396,7 @@ class Placer:
                 return start, stop
             start, stop = _widened(start, stop, pair.hunks + hunks)
 
-    def _apart_from_upstream(self, step: Step, pair: DefinitionPair) -> Step:
+    def _apart_from_upstream(self, step: MergeStep, pair: DefinitionPair) -> MergeStep:
         """The step for a hunk with an unchanged line on each side."""
         start, stop = step.base.start, step.base.stop
         near = any(hunk.touches(start - _CONTEXT + 1, stop + _CONTEXT - 1) for hunk in pair.hunks)
@@ -411,7 +411,7 @@ class Placer:
         detail = "upstream changed lines near it"
         return step._replace(outcome="merged", detail=detail, result=step.patched)
 
-    def _is_within_rewritten_code(self, step: Step, pair: DefinitionPair) -> bool:
+    def _is_within_rewritten_code(self, step: MergeStep, pair: DefinitionPair) -> bool:
         """Whether upstream changed lines above and below it, and kept none that says much."""
         above = [hunk.stop for hunk in pair.hunks if hunk.stop < step.base.start]
         below = [hunk.start for hunk in pair.hunks if hunk.start > step.base.stop]
@@ -419,7 +419,7 @@ class Placer:
             return False
         return not any(map(is_significant, self.base.stripped[max(above) : min(below)]))
 
-    def _is_followed_by_deeper_lines(self, step: Step, pair: DefinitionPair) -> bool:
+    def _is_followed_by_deeper_lines(self, step: MergeStep, pair: DefinitionPair) -> bool:
         """Whether upstream's next line is deeper than both the old one and the patch's lines."""
         shift = len(pair.new.indent) - len(pair.old.indent)
         depth = max(
@@ -427,7 +427,7 @@ class Placer:
         )
         return bool(step.patched) and next_depth(pair.file.lines, step.new.stop) > depth + 1
 
-    def _has_other_neighbours(self, step: Step, pair: DefinitionPair) -> bool:
+    def _has_other_neighbours(self, step: MergeStep, pair: DefinitionPair) -> bool:
         """Whether new lines of a function would stand between other statements than they did.
 
         The unchanged line beside them may be no more than a blank line or a closing bracket.
@@ -439,7 +439,7 @@ class Placer:
         new = pair.file.statements_around(pair.new, step.new.start)
         return not all(map(is_like, old, new))
 
-    def _touching_upstream(self, step: Step, pair: DefinitionPair) -> Step:
+    def _touching_upstream(self, step: MergeStep, pair: DefinitionPair) -> MergeStep:
         """The step for hunks that touch or overlap a change of upstream's."""
         result: list[str] | None = step.new.lines
         if not self._has_same_code(step, pair):
@@ -458,7 +458,7 @@ class Placer:
             detail = "upstream has a part of it"
         return step._replace(outcome="merged", detail=detail, result=result)
 
-    def _has_same_code(self, step: Step, pair: DefinitionPair) -> bool:
+    def _has_same_code(self, step: MergeStep, pair: DefinitionPair) -> bool:
         """Whether upstream has made the step's change, though perhaps in another layout."""
         if step.patched == step.new.lines:
             return True
@@ -470,7 +470,7 @@ class Placer:
         with_old = pair.file.with_lines(new.start, new.stop, step.base.lines)
         return not with_old.has_same_code(with_ours)
 
-    def _merge_units(self, step: Step, pair: DefinitionPair) -> list[str] | None:
+    def _merge_units(self, step: MergeStep, pair: DefinitionPair) -> list[str] | None:
         """The step's lines, merged unit by unit. None for a conflict."""
         first = step.hunks[0]
         base = units_of(self.base, *step.base)

@@ -40,7 +40,7 @@ class Lines(NamedTuple):
         return self.start + len(self.lines)
 
 
-class Step(NamedTuple):
+class MergeStep(NamedTuple):
     """What is done to one stretch of a file of the new build, for some hunks of the patch."""
 
     file: str  # in the old build
@@ -53,6 +53,6 @@ class Step(NamedTuple):
     new: Lines  # the stretch in the new build
     result: list[str]  # what takes its place, unless this is a conflict
 
-    def refused(self, detail: str) -> Step:
+    def refused(self, detail: str) -> MergeStep:
         """This step as a conflict."""
         return self._replace(outcome="conflict", detail=detail)

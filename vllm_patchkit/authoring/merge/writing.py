@@ -8,13 +8,13 @@ from difflib import unified_diff
 from vllm_patchkit.authoring.merge import checks
 from vllm_patchkit.authoring.merge.git import LABELS, merge_text
 from vllm_patchkit.authoring.merge.text_file import TextFile, encode
-from vllm_patchkit.authoring.merge.values import Lines, MergedChange, Step
+from vllm_patchkit.authoring.merge.values import Lines, MergedChange, MergeStep
 
 _MOST_DIFF_LINES = 40
 _MOST_SUSPECTS = 30  # finding the step that breaks a file compiles the file once for each step
 
 
-def write(new: TextFile, steps: list[Step]) -> bytes:
+def write(new: TextFile, steps: list[MergeStep]) -> bytes:
     """The file after the steps, with markers for each conflict."""
     lines: list[str] = []
     position = 0
@@ -29,7 +29,7 @@ def write(new: TextFile, steps: list[Step]) -> bytes:
     return encode(lines + new.lines[position:])
 
 
-def checked(new: TextFile, steps: list[Step], allowed: set[object]) -> list[Step]:
+def checked(new: TextFile, steps: list[MergeStep], allowed: set[object]) -> list[MergeStep]:
     """The steps for one file. Those that overlap, or would break the file, become conflicts.
 
     `allowed` is what the patch itself repeats.
@@ -40,7 +40,7 @@ def checked(new: TextFile, steps: list[Step], allowed: set[object]) -> list[Step
     # A change may need its conflicting neighbour to compile.
     must_compile = all(step.outcome != "conflict" for step in steps)
 
-    def fault(some: list[Step]) -> str:
+    def fault(some: list[MergeStep]) -> str:
         merged = TextFile(new.path, write(new, some))
         return checks.fault(merged, new, allowed, must_compile)
 
@@ -53,8 +53,8 @@ def checked(new: TextFile, steps: list[Step], allowed: set[object]) -> list[Step
 
 
 def compared_with_git(
-    base: TextFile, patched: TextFile, new: TextFile, steps: list[Step]
-) -> list[Step]:
+    base: TextFile, patched: TextFile, new: TextFile, steps: list[MergeStep]
+) -> list[MergeStep]:
     """One file's steps, or conflicts if git merges the same three files to other code."""
     if any(step.outcome == "conflict" or step.new_file != new.path for step in steps):
         return steps
@@ -69,7 +69,7 @@ def compared_with_git(
     return _refuse(steps, steps, "the lines repeat, so that the change fits in more than one way")
 
 
-def changes_of(step: Step) -> Iterator[MergedChange]:
+def changes_of(step: MergeStep) -> Iterator[MergedChange]:
     """One change for each hunk of the step."""
     patch_diff = upstream_diff = ""
     if step.outcome == "conflict":
@@ -101,7 +101,7 @@ def _shifted(numbers: str, offset: int) -> str:
     return f"{int(first) + offset}{comma}{length}"
 
 
-def _refuse(steps: list[Step], wrong: list[Step], reason: str) -> list[Step]:
+def _refuse(steps: list[MergeStep], wrong: list[MergeStep], reason: str) -> list[MergeStep]:
     """The steps, with the wrong ones as conflicts."""
     result = []
     for step in steps:
@@ -111,9 +111,9 @@ def _refuse(steps: list[Step], wrong: list[Step], reason: str) -> list[Step]:
     return result
 
 
-def _groups(steps: list[Step]) -> list[list[Step]]:
+def _groups(steps: list[MergeStep]) -> list[list[MergeStep]]:
     """The steps that write, in the file's order. Those that overlap are in one list."""
-    groups: list[list[Step]] = []
+    groups: list[list[MergeStep]] = []
     stop = 0
     writing = [step for step in steps if step.outcome != "upstream"]
     for step in sorted(writing, key=lambda step: (step.new.start, step.new.stop)):
@@ -126,7 +126,7 @@ def _groups(steps: list[Step]) -> list[list[Step]]:
     return groups
 
 
-def _marked(new: TextFile, lines: list[str], group: list[Step]) -> list[str]:
+def _marked(new: TextFile, lines: list[str], group: list[MergeStep]) -> list[str]:
     """One conflict in git's diff3 style, for a group of steps over these lines of upstream's."""
     old: list[str] = []
     patched: list[str] = []
