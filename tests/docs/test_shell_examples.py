@@ -26,11 +26,13 @@ EXAMPLES = {
 }
 SRTCTL = """#!/bin/sh
 for word; do [ "$last" = --setup-script ] && script=$word; last=$word; done
-export SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2
+export SLURM_JOB_ID=1 SLURM_JOB_NUM_NODES=1 SLURM_NODEID=0 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2
 for task in 0 1; do
     export SLURM_PROCID=$task
     $CONTAINER sh -c 'bash "configs/$0" && python3 serve.py' "$script" || exit
 done
+mkdir -p outputs/1 && ln -s ../../logs outputs/1/logs
+echo "Job 1 submitted!"
 """
 SYMPTOM = "The buffer size in the given workspace is insufficient for the given problem size"
 COMMIT = "c" * 40
@@ -97,7 +99,6 @@ def workplace(tmp_path, vllm_024, images, small_wheel, server, monkeypatch):
         "PYTHONPATH": vllm_024.root,
         "TMPDIR": tmp_path,
         "LOG_DIR": home.root / "logs",
-        "NEW_LOG_DIR": home.root / "logs",
         "CONTAINERS": 2,
         "CONTAINER": " ".join(with_mounts({"/logs": home.root / "logs"})),
         "MODEL": "m",

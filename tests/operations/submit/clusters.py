@@ -1,15 +1,20 @@
 """srtctl's folder on a login node, with images that are venvs."""
 
 import os
+import sys
 
 import yaml
 
 from tests.runtime.venvs import SERVER, A, Venv
 from tests.support.catalogs import replace
-from tests.support.cli import patchkit, run
+from tests.support.cli import CHECKOUT, patchkit, run
 from tests.support.network import needs_network
 from tests.support.sites import Site
 from vllm_patchkit import Options, submit, verify
+
+STAND_IN_FOR_SRTCTL = f"""#!/bin/sh
+PYTHONPATH={CHECKOUT} exec {sys.executable} -m tests.operations.submit.srtctl "$@"
+"""
 
 
 class Cluster:

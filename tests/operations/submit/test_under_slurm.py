@@ -2,10 +2,10 @@
 
 import shlex
 import shutil
-import sys
 
+from tests.operations.submit.clusters import STAND_IN_FOR_SRTCTL
 from tests.support.catalogs import replace
-from tests.support.cli import CHECKOUT, COMMAND
+from tests.support.cli import COMMAND
 from tests.support.slurm import in_a_cluster, needs_slurm
 from tests.support.system import needs
 from tests.support.wheelhouse import Wheelhouse, add_dynamo, with_pip
@@ -48,8 +48,7 @@ echo $(state 1) $(state 3)
 
 def on_a_login_node(cluster, script):
     """Runs a script against a real Slurm, with the stand-in for srtctl on PATH."""
-    start = f"PYTHONPATH={CHECKOUT} exec {sys.executable} -m tests.operations.submit.srtctl"
-    cluster.home.write("bin/srtctl", f'#!/bin/sh\n{start} "$@"\n')
+    cluster.home.write("bin/srtctl", STAND_IN_FOR_SRTCTL)
     (cluster.home.root / "bin/srtctl").chmod(0o755)
     options = shlex.join(["--no-builtin-catalog", "--catalog", str(cluster.catalog.root)])
     variables = {
