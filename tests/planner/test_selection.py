@@ -50,6 +50,17 @@ def test_an_image_that_shares_a_commit_must_be_named(chosen, catalog, monkeypatc
         assert chosen().manifest == "wide"
 
 
+def test_a_manifest_for_another_architecture_is_not_passed_over(chosen, catalog, tmp_path):
+    catalog.manifest("wide", ["a"], **MATCHES["version"])
+    own = CatalogFolder(tmp_path / "own")
+    own.manifest("x86", ["a", "b"], commits=[COMMIT], arch="x86_64")
+    assert chosen(catalogs=[catalog, own], arch="x86_64").manifest == "x86"
+    with pytest.raises(NoManifestError, match="on aarch64 this build would get wide"):
+        chosen(catalogs=[catalog, own], arch="aarch64")
+    own.manifest("arm", ["a"], commits=[COMMIT], arch="aarch64")
+    assert chosen(catalogs=[catalog, own], arch="aarch64").manifest == "arm"
+
+
 def test_a_tie_goes_to_the_later_catalog_or_is_refused(chosen, catalog, tmp_path):
     catalog.manifest("one", commits=[COMMIT])
     catalog.manifest("two", commits=[COMMIT])

@@ -80,6 +80,8 @@ def select_ids(
         manifest, matched_by = _best_manifest(manifests, identity)
         if manifest and not _image_is_known(identity, manifest):
             _refuse_shared_commit(manifests, identity, manifest, options.profiles)
+        if manifest and matched_by == "version":
+            _refuse_other_architecture(manifests, identity, manifest)
     if manifest is None:
         if options.allow_unmatched:
             return Selection(identity, unmatched=True), []
@@ -356,6 +358,26 @@ def _refuse_shared_commit(
                 f"{other.name} in {other.images[0]}, but {best.name} in any other"
             )
             remedy = "name the image with --image, or choose with --manifest"
+            raise NoManifestError(Problem(message, remedy))
+
+
+def _refuse_other_architecture(manifests: Manifests, identity: Identity, best: Manifest) -> None:
+    """Refuses to go by version, where a later catalog has this commit for another architecture.
+
+    A manifest that was pinned on an x86 laptop would otherwise be passed over on an ARM node.
+    """
+    for other in manifests.values():
+        if other.layer <= best.layer or set(other.patches) <= set(best.patches):
+            continue
+        if how_matched(replace(other, arch=None), identity) in ("commit", "image+commit"):
+            message = (
+                f"manifest {other.name} is for commit {identity.commit} on {other.arch}, so on "
+                f"{identity.arch} this build would get {best.name}, which lacks its patches"
+            )
+            remedy = (
+                f"take `arch` out of {other.origin}, pin this build with --arch {identity.arch}, "
+                "or choose with --manifest"
+            )
             raise NoManifestError(Problem(message, remedy))
 
 
