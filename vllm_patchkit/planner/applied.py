@@ -66,13 +66,17 @@ class Replay:
     def patches_in(
         self, paths: Collection[str], originals: Tree, known_ids: Iterable[str]
     ) -> list[Patch]:
-        """The patches that are known to be applied, and then those whose changes `paths` hold."""
+        """The patches that are known to be applied, and then those whose changes `paths` hold.
+
+        An edit by hand that equals a shipped patch stays the user's: no job need select that one.
+        """
         ids = list(known_ids)
         candidates = [
             patch.id
             for patch in self.catalog.patches.values()
             if not set(patch.for_build(self.identity).files).isdisjoint(paths)
             and not downloads_of(patch)
+            and patch.id not in self.catalog.shipped_patches
         ]
         while True:
             patches = self.patches(ids)
