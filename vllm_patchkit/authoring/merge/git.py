@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
+from vllm_patchkit.targets.git.program import complaint, run_git, without_settings
 
 LABELS = ("the new build", "the old build", "the patch")
 
@@ -41,36 +41,16 @@ def lines_outside_markers(data: bytes) -> int:
 
 def merge_text(base: bytes, patched: bytes, new: bytes) -> bytes | None:
     """The merged text, or None for a conflict."""
-    command = ["git", "merge-file", "--stdout"]
+    command = ["merge-file", "--stdout"]
     with tempfile.TemporaryDirectory(prefix="patchkit-merge-") as folder:
         for name, data in (("new", new), ("base", base), ("patched", patched)):
             Path(folder, name).write_bytes(data)
             command.append(name)
-        done = _run(command, folder)
-    if done.returncode:
+        no_repository = {"GIT_DIR": os.path.join(folder, "no-repository")}
+        done = run_git(command, folder, without_settings(folder) | no_repository)
+    if done.returncode == 0:
+        return done.stdout
+    if 0 < done.returncode <= _MOST_CONFLICTS and done.stdout:
         return None
-    return done.stdout
-
-
-def _run(command: list[str], folder: str) -> subprocess.CompletedProcess[bytes]:
-    """Runs git where it finds no repository, and none of the user's settings."""
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
-    environment |= {
-        "HOME": folder,
-        "XDG_CONFIG_HOME": folder,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_DIR": os.path.join(folder, "no-repository"),
-    }
-    try:
-        done = subprocess.run(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError as error:
-        message = f"a merge needs git, which cannot be run: {error.strerror}"
-        raise SystemFailureError(Problem(message, "install git, and put it on PATH")) from error
-    has_conflicts = 0 < done.returncode <= _MOST_CONFLICTS and bool(done.stdout)
-    if done.returncode != 0 and not has_conflicts:
-        reason = done.stderr.decode(errors="replace").strip() or f"exit {done.returncode}"
-        remedy = "check that `git merge-file` works on this machine"
-        raise SystemFailureError(Problem(f"git merge-file failed: {reason}", remedy))
-    return done
+    remedy = "check that `git merge-file` works on this machine"
+    raise SystemFailureError(Problem(f"git merge-file failed: {complaint(done)}", remedy))

@@ -1,7 +1,8 @@
 """A revision of a local clone of vLLM as a target, read without a checkout.
 
 names.py    takes `git:PATH@REV` apart
-clone.py    runs git, in a way that cannot write to the clone or run its programs
+program.py  starts git
+clone.py    runs it in a way that cannot write to the clone or run its programs
 tree.py     the files of one revision
 log.py      the commits between two revisions
 """

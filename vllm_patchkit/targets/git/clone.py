@@ -12,12 +12,18 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError, UsageError
+from vllm_patchkit.targets.git.program import (
+    complaint,
+    plain_environment,
+    run_git,
+    without_settings,
+)
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
 _KEPT_OBJECTS = 8192  # more than one revision of vLLM has
@@ -47,12 +53,7 @@ class Clone:
         if self._look_up("--show-prefix"):
             message = "is no clone, but a folder within one"
             raise SystemFailureError(Problem(message, "name the top of vLLM's clone", file=path))
-        self._environment = _variables() | {
-            "HOME": str(scratch),
-            "XDG_CONFIG_HOME": str(scratch),
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_ATTR_NOSYSTEM": "1",
-        }
+        self._environment = without_settings(scratch)
         hash_name = self._look_up("--show-object-format")
         self.git("init", "--quiet", "--template=", f"--object-format={hash_name}")
         self._environment["GIT_OBJECT_DIRECTORY"] = self._place_of("objects")
@@ -84,7 +85,7 @@ class Clone:
         """The output of a git command. It knows commits only by their hashes."""
         done = self._run(["--literal-pathspecs", *arguments])
         if done.returncode:
-            message = f"git {arguments[0]} failed: {_complaint(done)}"
+            message = f"git {arguments[0]} failed: {complaint(done)}"
             raise SystemFailureError(Problem(message, _FULL_CLONE, file=self.path))
         return done.stdout
 
@@ -125,7 +126,7 @@ class Clone:
         return self._run(["check-ignore", "--quiet", "--no-index", f"./{path}"]).returncode == 0
 
     def _run(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
-        return _run_git(arguments, self._scratch, self._environment)
+        return run_git(arguments, self._scratch, self._environment)
 
     def _rev_parse(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         """Runs `git rev-parse` in the clone itself.
@@ -133,42 +134,18 @@ class Clone:
         The user's own settings hold, since they say whose clones git may trust. An older git has no
         GIT_NO_LAZY_FETCH, and is stopped by the empty list of protocols.
         """
-        environment = _variables() | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+        environment = plain_environment() | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
         options = ["--no-replace-objects", "-c", "core.fsmonitor="]
-        return _run_git([*options, "rev-parse", *arguments], self.path, environment)
+        return run_git([*options, "rev-parse", *arguments], self.path, environment)
 
     def _look_up(self, *arguments: str) -> str:
         """One fact about the clone."""
         done = self._rev_parse(*arguments)
         if done.returncode:
-            message = f"git cannot read it: {_complaint(done)}"
+            message = f"git cannot read it: {complaint(done)}"
             raise SystemFailureError(Problem(message, "name a clone of vLLM", file=self.path))
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def _place_of(self, name: str) -> str:
         """The absolute path of a file or folder of the clone's git directory."""
         return os.path.realpath(os.path.join(self.path, self._look_up("--git-path", name)))
-
-
-def _variables() -> dict[str, str]:
-    """This process's variables without git's. A git hook, for one, has GIT_DIR set."""
-    return {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
-
-
-def _run_git(
-    arguments: Sequence[str], folder: str | Path, environment: Mapping[str, str]
-) -> subprocess.CompletedProcess[bytes]:
-    command = ["git", "-C", os.fspath(folder), *arguments]
-    try:
-        return subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError as error:
-        message = f"reading a clone needs git, which cannot be run: {error.strerror}"
-        raise SystemFailureError(Problem(message, "install git, and put it on PATH")) from error
-
-
-def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    """What git said of its failure, on one line."""
-    text = " ".join(done.stderr.decode(errors="replace").split())
-    return text.removeprefix("fatal: ") or f"exit {done.returncode}"
