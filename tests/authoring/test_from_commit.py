@@ -103,7 +103,8 @@ def test_prerequisites(clone, site, new, tmp_path, knows_commit):
 def test_a_resolved_conflict_is_continued(clone, catalog, new, tmp_path):
     clone.commit("Needed", {"vllm/a.py": module("10")})
     clone.commit(MESSAGE, {"vllm/a.py": module("items or 10")})
-    new(clone.at("main"), clone.at("old")).exits(1)
+    new(clone.at("main"), clone.at("main~2")).exits(1)
+    clone.commit("The target's name moves on")
     (tmp_path / "work/vllm/a.py").write_text(module("items or 1"))
     patchkit("port", "--continue", "--work", tmp_path / "work").exits(0)
     assert "pull/4321" in (catalog.root / "patches/fix/patch.toml").read_text()

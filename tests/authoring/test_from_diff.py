@@ -125,8 +125,8 @@ def test_a_commit_that_does_not_fit_is_merged_from_its_parent(new, github, site,
 @pytest.mark.parametrize(
     ("version", "words"),
     [
-        ("9.1.0", "the target is older, and lacks the file"),
-        ("9.0.0", "it is older, or the file is gone"),
+        ("9.1.0", "the older target lacks this file"),
+        ("9.0.0", "the target lacks this file"),
         ("8.0.0", "upstream deleted the file"),
     ],
 )
@@ -135,6 +135,17 @@ def test_a_file_that_only_the_base_has(new, site, tmp_path, version, words):
     site.install({})
     work = ["--work", tmp_path / "work"]
     new("--from-diff", "-", "--base", base, *work, input=DIFF, code=1).says(words)
+
+
+@pytest.mark.parametrize(("version", "name"), [("9.1.0", "older target"), ("9.0.0", "target")])
+def test_a_merge_does_not_take_the_target_for_the_newer_build(new, site, tmp_path, version, name):
+    base = Site(tmp_path / "base").install({A: site.read(A)}, version)
+    site.install({A: "def f():\n    return 0\n"})
+    work = ["--work", tmp_path / "work"]
+    result = new("--from-diff", "-", "--base", base, *work, input=DIFF, code=1)
+    result.says(f"the {name} has other code here", f"from the diff's base to the {name}:")
+    assert "upstream" not in result.err
+    assert "<<<<<<< the target\n" in (tmp_path / "work" / A).read_text()
 
 
 def test_a_kept_diff_is_saved_as_it_came_with_its_symptoms(new, saved, catalog, tmp_path):

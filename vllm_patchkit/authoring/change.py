@@ -41,7 +41,13 @@ class Change:
     notes: tuple[str, ...] = ()  # for the report
     # What became of each part, if it was made on other code.
     merged: tuple[merge.MergedChange, ...] = ()
+    target_name: str | None = None  # in messages on a merge, unless the target is the newer build
     prerequisites: Prerequisites | None = None  # set for a commit that was merged with conflicts
+
+    @property
+    def conflicted(self) -> set[str]:
+        """The files in which the merge has left a conflict."""
+        return {part.new_file for part in self.merged if part.outcome == "conflict"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
-
+from vllm_patchkit.authoring.backport import merged_change
 from vllm_patchkit.authoring.change import Change, ChangeSource, listed
 from vllm_patchkit.authoring.diff_paths import as_flags, fitting_edit, normalized_root
 from vllm_patchkit.authoring.github import (
@@ -22,7 +21,6 @@ from vllm_patchkit.authoring.github import (
     likely_bases,
 )
 from vllm_patchkit.authoring.header import diff_header, messages_header
-from vllm_patchkit.authoring.merge import FILE_IS_GONE, Merge, MergedChange, merge
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
@@ -32,13 +30,10 @@ from vllm_patchkit.model.edit import Effect
 from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
 from vllm_patchkit.runtime.file_io import read_bytes
-from vllm_patchkit.runtime.files import File, package_of
-from vllm_patchkit.runtime.record import dist_infos
+from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets import open_target
-
-_MergeFunction = Callable[[Tree, Mapping[str, File | None], Tree], Merge]
 
 
 class AlreadyThereError(ConflictError):
@@ -166,9 +161,7 @@ def _name_and_text(file: str) -> tuple[str, bytes]:
         raise UsageError(Problem(str(error), "name a diff, or - for a pipe", file=file)) from None
 
 
-def change_of(
-    edit: Diff, baseline: Tree, bases: Iterable[Tree], merge_into: _MergeFunction = merge
-) -> Change:
+def change_of(edit: Diff, baseline: Tree, bases: Iterable[Tree]) -> Change:
     """Applies the diff in memory, or else merges it from the first of `bases` that it fits.
 
     Raises ConflictError if it fits none, or changes nothing.
@@ -179,9 +172,7 @@ def change_of(
         change = Change(baseline, result.changes, summary, diff=edit)
     except ConflictError as error:
         base, result = _applied_to_base(edit, bases, error)
-        merged = merge_into(base, result.changes, baseline)
-        parts = tuple(_told_for_backport(part, base, baseline) for part in merged.changes)
-        change = Change(baseline, merged.files, summary, merged=parts)
+        change = replace(merged_change(base, result.changes, baseline), summary=summary)
     else:
         _refuse_duplicates(edit, result, baseline)
     if not change.files:
@@ -192,27 +183,6 @@ def change_of(
         message = "changes nothing, since it adds the lines that it deletes"
         raise ConflictError(Problem(message, "check how it was made", file=edit.source))
     return replace(change, notes=_notes(edit, result, change), comment=_comment(edit, result))
-
-
-def _told_for_backport(part: MergedChange, base: Tree, target: Tree) -> MergedChange:
-    """The part, which says that upstream deleted its file only if the target is the newer build."""
-    if part.detail != FILE_IS_GONE:
-        return part
-    ours, theirs = (_version_in(tree, package_of(part.file)) for tree in (target, base))
-    if ours is None or theirs is None or ours == theirs:
-        return part._replace(detail="the target lacks the file: it is older, or the file is gone")
-    if ours < theirs:
-        return part._replace(detail="the target is older, and lacks the file")
-    return part
-
-
-def _version_in(tree: Tree, project: str) -> Version | None:
-    """The project's version, if the tree has just one that can be compared."""
-    versions = list(dist_infos(tree, project).values())
-    if len(versions) == 1:
-        with suppress(InvalidVersion):
-            return Version(versions[0])
-    return None
 
 
 def _refuse_duplicates(edit: Diff, result: Effect, baseline: Tree) -> None:

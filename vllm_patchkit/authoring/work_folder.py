@@ -15,6 +15,7 @@ from typing import Any, NotRequired, TypedDict
 from vllm_patchkit.authoring.change import is_leftover
 from vllm_patchkit.authoring.merge import MergedChange, has_markers, lines_outside_markers
 from vllm_patchkit.catalog.transaction import Transaction
+from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File, hash_file, path_fault
@@ -23,6 +24,7 @@ from vllm_patchkit.runtime.store.disk import prune
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
 from vllm_patchkit.targets.base import GIT_PREFIX
 from vllm_patchkit.targets.git.names import one_revision
+from vllm_patchkit.targets.wheel.choice import LATEST
 
 DEFAULT_FOLDER = "patchkit-work"
 _STATE = ".patchkit-work.json"
@@ -257,6 +259,16 @@ def stored_options(options: Options) -> dict[str, Any]:
         "target": stored_target(options.target) if options.target else None,
         "image": without_login(options.image) if options.image else None,
     }
+
+
+def exact_target(name: str, build: Identity) -> str:
+    """A name that stays with this build, for one such as `origin/main` or `pypi:latest`."""
+    if name.startswith(GIT_PREFIX):
+        path, _ = one_revision(name)
+        return f"{GIT_PREFIX}{path}@{build.commit}"
+    if name == f"pypi:{LATEST}":
+        return f"pypi:{build.version}"
+    return name
 
 
 def stored_target(target: StrPath) -> str:

@@ -15,16 +15,16 @@ from typing import Any
 
 from vllm_patchkit.authoring.add_to import ManifestAddition
 from vllm_patchkit.authoring.amending import amended_patch, save_amended
+from vllm_patchkit.authoring.backport import conflict_problems
 from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
 from vllm_patchkit.authoring.convert import FromScript
-from vllm_patchkit.authoring.from_commit import backport_problems
 from vllm_patchkit.authoring.from_diff import DiffSource
 from vllm_patchkit.authoring.from_edits import FromEdits
 from vllm_patchkit.authoring.from_folder import folder_of, patches_from_folder
 from vllm_patchkit.authoring.on_applied import patch_on_applied
 from vllm_patchkit.authoring.sources import source_from
-from vllm_patchkit.authoring.work_folder import Work, stored_options
+from vllm_patchkit.authoring.work_folder import Work, exact_target, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
 from vllm_patchkit.edits.diff.writing import git_diff
@@ -148,7 +148,7 @@ def _new_from(
         else:
             assert isinstance(source, DiffSource)
             change = description.added_to(source.read(tree, identity, progress))
-            stored = stored_options(replace(options, target=target))
+            stored = stored_options(replace(options, target=exact_target(target, identity)))
             task = {"id": patch_id, "add_to": add_to, "servers": servers, "options": stored}
             report = replace(request.report(), target=identity)
             _stop_on_conflicts(change, Work(source.work), task, writes, report)
@@ -264,16 +264,13 @@ def _stop_on_conflicts(
 
     `task` is stored there for `continue_new`.
     """
-    conflicted = {part.new_file for part in change.merged if part.outcome == "conflict"}
-    if not conflicted:
+    if not change.conflicted:
         return
-    work.leave(task["id"], change.files, conflicted, change.before)
+    work.leave(task["id"], change.files, change.conflicted, change.before)
     words = [change.summary, change.why, change.removal, change.upstream, change.symptoms]
     work.commit(writes, {"command": "new", **task, "words": words, "comment": change.comment})
     with error_report(replace(report, prerequisites=change.prerequisites)):
-        if change.prerequisites:
-            raise ConflictError(*backport_problems(task["id"], change, work))
-        raise ConflictError(*work.problems_of(task["id"], change.merged))
+        raise ConflictError(*conflict_problems(task["id"], change, work))
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["FILE_IS_GONE", "Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
+__all__ = ["Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
 
 _EXECUTE = 0o111
 

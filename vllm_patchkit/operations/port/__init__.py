@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from vllm_patchkit.authoring.work_folder import Work, stored_options, stored_target
+from vllm_patchkit.authoring.work_folder import Work, exact_target, stored_options, stored_target
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
@@ -175,8 +175,8 @@ def _port(
             notes += update_entry(writes, lock_path(options), request, new.baseline, revised)
     task = {
         "command": "port",
-        "from": stored_target(names[0]),
-        "to": stored_target(names[1]),
+        "from": stored_target(exact_target(names[0], old.identity)),
+        "to": stored_target(exact_target(names[1], new.identity)),
         "ids": [result.id for result in results] if ids else [],
         "open": open_ids,
         "revised": revised,
