@@ -100,3 +100,32 @@ def test_a_range_of_versions_does_not_hide_that_it_applies_again(us):
     assert outcomes(us.port(us.build(REWRITTEN), "size", old=old)) == {"size": "upstream"}
     assert "it applies again" in refused(us, old, us.build(SOURCE))
     assert not (us.work / A).exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SOURCE + SOURCE.replace("scale", "scale_too"),  # `find` matches twice
+        SOURCE.replace("scale", "rescale"),
+    ],
+)
+def test_code_that_a_rewrite_no_longer_fits_is_back_all_the_same(us, source):
+    scope = {} if "def scale(" in source else {"inside": "scale"}
+    us.catalog.patch("size", {**replace("size = 512", "size = 4096"), **scope})
+    assert "is back" in refused(us, recorded(us, REWRITTEN), us.build(source))
+
+
+def test_so_is_a_line_that_stood_elsewhere_in_the_file_all_along(us):
+    other = "\n\ndef other():\n    size = 512\n    return size\n"
+    assert "is back" in refused(us, recorded(us, REWRITTEN + other), us.build(DRIFTED + other))
+
+
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_renamed_file_is_looked_at_too(us, is_back):
+    more = "".join(f"setting_{number} = {number}\n" for number in range(30))
+    old = recorded(us, REWRITTEN + more)
+    new = us.build("")
+    new.install({"vllm/b.py": (SOURCE if is_back else REWRITTEN) + more}, "9.9.0", commit="abc9999")
+    assert outcomes(us.port(new, "size", old=old)) == {
+        "size": "conflict" if is_back else "upstream"
+    }

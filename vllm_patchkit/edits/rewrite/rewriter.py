@@ -92,17 +92,22 @@ def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:
 
 
 def contains(data: bytes, file: str, find: str, inside: str | None) -> bool:
-    """Whether the pattern matches. A missing scope holds nothing."""
+    """Whether the pattern matches."""
+    return count_matches(data, file, find, inside) > 0
+
+
+def count_matches(data: bytes, file: str, find: str, inside: str | None) -> int:
+    """How often the pattern matches. A missing scope holds nothing."""
     with _as_conflict(file):
         scopes = scope.lookup(load(data), inside)
-        if search(parse_pattern(find), scopes):
-            return True
+        if found := search(parse_pattern(find), scopes):
+            return len(found)
         entry = entries.entry_in(find)
         if entry is None or not entries.may_mean_entry(find, scopes):
-            return False
+            return 0
         # A probe for a new field must not take any method's parameter for it.
         found = entries.search_entries(find, scopes)
-        return any(entry.annotation is None or match.clause in scopes for match in found)
+        return sum(entry.annotation is None or match.clause in scopes for match in found)
 
 
 def unedited_entries(edit: RewriteRule, data: bytes) -> list[int]:
