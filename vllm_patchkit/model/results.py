@@ -158,7 +158,12 @@ class Report:
 
     @property
     def is_settled(self) -> bool:
-        """Whether `apply` would succeed without changing a file or running a step."""
+        """Whether `apply` would succeed without changing a file or running a step.
+
+        An absent guard is no work to do, but one that would stop the server on saved edits is.
+        """
+        if self.guard == "added":
+            return False
         if any(patch.state is State.UNKNOWN for patch in self.patches):
             return False
         steps_are_left = any(step["state"] == State.APPLIES for step in self.steps)

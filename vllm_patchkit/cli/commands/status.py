@@ -37,7 +37,7 @@ def command(choices: Choices, check: bool) -> int:
     if check and not report.conflicts:
         refuse_unknown(report, "name the image, or leave that patch out with --without")
     if check and not report.is_settled:
-        left = report.conflicts or [Problem("steps or edits are left", "run vllm-patchkit apply")]
+        left = report.conflicts or [Problem("apply has work to do", "run vllm-patchkit apply")]
         report = replace(report, error=ConflictError(*left))
     document = report.to_json()
     if as_json:
