@@ -133,7 +133,8 @@ def test_saved_edits_can_be_verified_and_bundled_before_they_are_applied(author)
     author.new("b")
     words += ["--patch", "b"]
     patchkit("verify", author.site, *words).exits(0)
-    patchkit("status", "--target", author.site, *words).says("the guard is to be added")
+    status = patchkit("status", "--check", "--target", author.site, *words)
+    status.exits(1).says("the guard is to be added")
     bundle = author.folder / "hook.sh"
     patchkit("bundle", "-o", bundle, "--for", author.site, "--target", author.base, *words).exits(0)
     run("bash", bundle).exits(0)
@@ -276,3 +277,34 @@ def test_what_cannot_be_amended_is_refused(author):
     inline = f'edit = [{{file = "{A}", find = "return 1", replace = "return 2"}}]\n'
     author.catalog.write("patches/a/patch.toml", f'format = 1\nsummary = "a"\n{inline}')
     author.new("a", "--amend", code=2).says("[[edit]] sections")
+
+
+@pytest.mark.parametrize("path", [A, B])
+def test_amending_keeps_an_edit_that_only_other_builds_need(author, path):
+    released = "def released(value):\n    return compute(value, size=4096)\n\n\ncompute = min\n"
+    patchkit("revert", "--target", author.site).exits(0)
+    for site in (author.site, author.base):
+        site.install({**FILES, path: FILES[path] + released})
+    upstream = {
+        "file": path,
+        "find": "return compute(value, size=512)",
+        "replace": "return compute(value, size=4096)",
+    }
+    author.catalog.patch("a", replace("return 1", "return 2"), upstream)
+    author.run("apply", "a").exits(0)
+    author.edit("return 2\n", "return 3\n")
+    assert "no longer edits" not in author.new("a", "--amend").text
+    assert upstream in author.saved("a")["edit"]
+    assert author.run("apply", "a").exits(0).json["changed"] == []
+
+
+def test_a_diff_of_which_upstream_has_a_file_is_not_written_anew(author):
+    author.catalog.write(
+        "patches/a/fix.diff",
+        f"--- a/{KERNEL}\n+++ b/{KERNEL}\n@@ -1 +1 @@\n-one;\n+two;\n"
+        f"--- a/{B}\n+++ b/{B}\n@@ -1 +1 @@\n-LIMIT = 4\n+LIMIT = 5\n",
+    )
+    author.catalog.patch("a", {"diff": "fix.diff"})
+    author.run("apply", "a").exits(0)
+    author.edit("two", "three", KERNEL)
+    author.new("a", "--amend", code=1).says(B, "other builds")

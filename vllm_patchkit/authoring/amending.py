@@ -40,8 +40,9 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
     change = replace(edits, before=before, files=files)
 
     patch = replay.catalog.patches[patch_id]
-    drafted = _with_new_edits(patch, old, change, replay)
-    requires = stack.requirements_of(_form_of(patch, drafted, replay))
+    drafted = _with_new_edits(patch, old, change, stack)
+    form = _form_of(patch, drafted, replay)
+    requires = stack.requirements_of(form)
     keys = {
         "summary": change.summary or patch.summary,
         "why": change.why or patch.why,
@@ -57,7 +58,7 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
         raise ConflictError(Problem("has all of the edits already", "edit more", patch=patch_id))
 
     notes = list(change.notes)
-    if dropped := [path for path in dict.fromkeys(old.files) if path not in files]:
+    if dropped := [path for path in dict.fromkeys(old.files) if path not in {*files, *form.files}]:
         notes.append(f"it no longer edits {listed(dropped)}")
     if "requires" in keys:
         notes.append(f"it now requires {', '.join(requires)}")
@@ -123,9 +124,9 @@ def _own_files(stack: Stack, old: Patch, before: Tree) -> Mapping[str, File | No
     return changed_files(before, Layered(stack.originals, with_old | merged.files), paths)
 
 
-def _with_new_edits(patch: Patch, old: Patch, change: Change, replay: Replay) -> DraftedEdits:
+def _with_new_edits(patch: Patch, old: Patch, change: Change, stack: Stack) -> DraftedEdits:
     """The patch's folder, with new edits in place of those that no longer give their files."""
-    outdated, paths = _outdated_edits(old, change, replay)
+    outdated, paths = _outdated_edits(old, change, stack)
     dropped = [old.edits[number] for number in outdated]
     files = _folder_of(patch)
     kept = [edit for form in patch.forms for edit in form.edits]
@@ -148,31 +149,50 @@ def _with_new_edits(patch: Patch, old: Patch, change: Change, replay: Replay) ->
     while drafted.files.keys() & files.keys():
         number += 1
         drafted = draft_with_hashes(change, f"{number}/")
-    variant, _ = patch.variant_for(replay.identity)
+    variant, _ = patch.variant_for(stack.replay.identity)
     text = with_edits(files[_PATCH_FILE], variant, outdated, drafted.edits)
     return replace(drafted, files={**files, **drafted.files, _PATCH_FILE: text})
 
 
-def _outdated_edits(old: Patch, change: Change, replay: Replay) -> tuple[Sequence[int], set[str]]:
-    """The indexes of the old edits that must go, and the files that then need new ones."""
-    plan = replay.plan(change.before, [replace(old, requires=(), fixed_when=())])
+def _outdated_edits(old: Patch, change: Change, stack: Stack) -> tuple[Sequence[int], set[str]]:
+    """The indexes of the old edits that must go, and the files that then need new ones.
+
+    An edit that upstream has stays: the files cannot show it, and other builds may need it.
+    """
+    old = replace(old, fixed_when=())
+    plan = stack.replay.plan(change.before, [replace(old, requires=())])
     [result] = plan.results
     wanted = Layered(change.before, change.files)
     paths = {*plan.files, *change.files}
     if result.problems:
         return range(len(old.edits)), paths
     paths = set(changed_files(Layered(change.before, plan.files), wanted, sorted(paths)))
+    # RECORD tells upstream's work from a patch's only on the originals.
+    on_originals = stack.replay.plan(stack.originals, [*stack.earlier, old]).results[-1]
     outdated: Collection[int] = ()
     while True:  # An edit of several files takes the others with it.
         found = [
             number
             for number, edit in enumerate(result.edits)
-            if edit.state is not State.APPLIES or paths.intersection(edit.files)
+            if on_originals.edits[number].state is not State.FIXED
+            and (edit.state is not State.APPLIES or paths.intersection(edit.files))
         ]
         if len(found) == len(outdated):
-            return found, paths
+            break
         outdated = found
         paths.update(path for number in found for path in result.edits[number].files)
+
+    for number in found:
+        edit = result.edits[number]
+        upstream_has = [path for path in edit.files if path not in plan.files]
+        if upstream_has and edit.state is State.APPLIES:
+            message = (
+                f"writing [[edit]] {number + 1} anew would lose its part in "
+                f"{listed(upstream_has)}, which this build has, but other builds may need"
+            )
+            remedy = "give that part an [[edit]] of its own, or amend on a build that lacks it"
+            raise ConflictError(Problem(message, remedy, patch=old.id))
+    return found, paths
 
 
 def _form_of(patch: Patch, drafted: DraftedEdits, replay: Replay) -> Patch:

@@ -68,7 +68,9 @@ class Stack:
         problems = [problem for result in plan.results for problem in result.problems]
         if problems:
             return [problem.changed(remedy=remedy) for problem in problems]
-        if any(edit.state is not State.APPLIES for edit in plan.results[len(required)].edits):
+        # An amended patch keeps the edits that upstream has.
+        states = {edit.state for edit in plan.results[len(required)].edits}
+        if states - {State.APPLIES, State.FIXED}:
             return [Problem("one of its edits would change nothing", remedy, patch=patch.id)]
         wrong = changed_files(Layered(self.originals, plan.files), self.wanted, self.paths)
         return [Problem("the patches give other bytes", remedy, file=path) for path in wrong]
