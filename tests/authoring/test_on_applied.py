@@ -210,6 +210,25 @@ def test_amending_keeps_keys_comments_and_the_edits_of_other_files(author, windo
     author.check("a")
 
 
+@pytest.mark.parametrize("command", ["apply", "revert"])
+def test_an_edit_made_before_apply_can_be_amended_and_taken_out(author, command):
+    author.run("revert").exits(0)
+    author.edit("return 100", "return 200")
+    author.new("b")
+    author.run("apply", "a", "b").exits(0)  # the stored original now holds the edit
+    author.edit("return 200", "return 300")
+    author.run(command, "a", "b").exits(1).says("would lose that change")
+    author.new("b", "--amend")
+    author.edit("def g():", "def g():  # not saved")
+    author.run(command, "a", "b").exits(1).says("would lose that change")
+    author.edit("  # not saved", "")
+    if command == "apply":
+        author.check("a", "b")
+    else:
+        author.run("revert").exits(0)
+        assert author.site.snapshot() == author.base.snapshot()
+
+
 def test_amending_again_replaces_a_diff_and_drops_it_when_it_is_undone(author):
     for old, new in (("one", "two"), ("two", "three")):
         author.edit(old, new, KERNEL)

@@ -110,27 +110,52 @@ def lies_between(start: File | None, middle: File | None, end: File | None) -> b
     return _distance(start, middle) + _distance(middle, end) <= _distance(start, end)
 
 
-def with_saved_edits(replay: Replay, selected_ids: Iterable[str]) -> Baseline:
+def with_saved_edits(replay: Replay, selected_ids: Sequence[str]) -> Baseline:
     """The baseline, with the edited files taken as the result of the patches that give them.
 
     Raises ConflictError for an edited file that no patches of the catalog give.
     """
     baseline = replay.baseline
     edited = baseline.edited.keys()
-    patches = replay.patches(selected_ids)
-    saved = _paths_given(replay, baseline, patches, edited)
-    if saved.keys() != edited:
-        patches = replay.patches_in(edited, baseline, replay.written_ids)
-        saved = _paths_given(replay, baseline, patches, edited)
+    patches, saved = _saved_in(replay, baseline, selected_ids)
+    # A stored original may itself hold an edit by hand, which has been changed again since.
+    if shipped := _shipped_files(replay, edited - saved.keys()):
+        patches, saved = _saved_in(replay, Layered(baseline, shipped), selected_ids)
     if unsaved := [problem for path, problem in baseline.edited.items() if path not in saved]:
         raise ConflictError(*unsaved)
 
     # Their other files are taken too, or `revert` would leave a half of each patch behind.
     ids = {name for names in saved.values() for name in names}
     others = {path for patch in patches if patch.id in ids for path in patch.files}
-    originals = _recovered_originals(baseline, patches, others - baseline.entries.keys())
+    unwritten = others - baseline.entries.keys()
+    originals = _recovered_originals(baseline, baseline.record, patches, unwritten)
+    originals |= shipped
     saved |= _paths_given(replay, Layered(baseline, originals), patches, originals)
     return baseline.adopting(saved, originals)
+
+
+def _saved_in(
+    replay: Replay, originals: Tree, selected_ids: Sequence[str]
+) -> tuple[list[Patch], dict[str, list[str]]]:
+    """The patches that the edited files hold, and those files that they make of the `originals`."""
+    edited = replay.baseline.edited.keys()
+    patches = replay.patches(selected_ids)
+    saved = _paths_given(replay, originals, patches, edited)
+    if saved.keys() != edited:
+        patches = replay.patches_in(edited, originals, replay.written_ids)
+        saved = _paths_given(replay, originals, patches, edited)
+    return patches, saved
+
+
+def _shipped_files(replay: Replay, paths: Iterable[str]) -> dict[str, File | None]:
+    """The edited files as shipped, where the stored original is not, and RECORD proves them."""
+    baseline = replay.baseline
+    files: dict[str, File | None] = {}
+    for path in paths:
+        if baseline.record.shows_change(path, baseline.read(path)):
+            patches = replay.patches([*replay.written_ids, *replay.catalog.patches])
+            files |= _recovered_originals(baseline.current, baseline.record, patches, [path])
+    return files
 
 
 def _paths_given(
@@ -147,15 +172,15 @@ def _paths_given(
 
 
 def _recovered_originals(
-    baseline: Baseline, patches: Sequence[Patch], paths: Iterable[str]
+    tree: Tree, record: Record, patches: Sequence[Patch], paths: Iterable[str]
 ) -> dict[str, File | None]:
     """The originals of files that were patched by hand, where RECORD can prove them."""
     originals: dict[str, File | None] = {}
     for path in paths:
-        file = baseline.read(path)
-        if file is None or not baseline.record.shows_change(path, file):
+        file = tree.read(path)
+        if file is None or not record.shows_change(path, file):
             continue
-        shipped = baseline.record.shipped(path)
+        shipped = record.shipped(path)
         edits = [edit for patch in patches for edit in patch.edits if path in edit.files]
         if shipped is None:
             originals[path] = None
