@@ -149,7 +149,7 @@ def _steps_that_count(tasks: Sequence[Task], contents: FolderContents) -> int | 
 def _unknown_count(tasks: Sequence[Task], contents: FolderContents) -> AuditFinding:
     """Why a wait cannot end in a pass, though all tasks so far are good."""
     message = "nothing says how many tasks there should be, so a later one would be missed"
-    remedy = "give their number with --expect"
+    remedy = "give their number to `audit --expect`, which can take the place of `submit --wait`"
     silent = steps.silent_nodes(tasks)
     if silent and steps.are_all_counted(tasks) and not contents.has_logs:
         message += f": the job has {counted(silent, 'node')} without a receipt"
