@@ -125,6 +125,8 @@ def test_options_shape_the_selection(chosen, catalog, options, ids):
     [
         ({"profiles": ["mor"]}, "has no profile 'mor'"),
         ({"without_patches": ["aa"]}, "unknown patch 'aa'"),
+        ({"patches": ["aa"]}, "did you mean 'a'"),
+        ({"patches": ["fix.diff"]}, "--catalog; `new ID --from-diff"),
         ({"manifest": "n"}, "unknown manifest"),
         ({"patches": ["a"], "profiles": ["more"]}, "in place of a manifest"),
         ({"with_patches": ["b"], "without_patches": ["b"]}, "both name b"),

@@ -247,12 +247,13 @@ def check_options(catalog: Catalog, options: Options) -> None:
 
 def _check_names(manifests: Manifests, patch_ids: Collection[str], options: Options) -> None:
     wanted = {"--patch": options.patches, "--with": options.with_patches}
+    not_misspelt = "name its catalog with --catalog; `new ID --from-diff FILE` makes a diff a patch"
     problems = []
     for flag, names in {**wanted, "--without": options.without_patches}.items():
         for name in names:
             if name not in patch_ids:
                 message = f"{flag} names the unknown patch {name!r}"
-                problems.append(Problem(message, did_you_mean(name, patch_ids)))
+                problems.append(Problem(message, did_you_mean(name, patch_ids, not_misspelt)))
     if options.manifest and options.manifest not in manifests:
         message = f"--manifest names the unknown manifest {options.manifest!r}"
         problems.append(Problem(message, did_you_mean(options.manifest, manifests)))

@@ -125,11 +125,14 @@ def as_patchkit_error(error: Exception) -> PatchkitError:
     return SystemFailureError(Problem(f"unexpected {type(error).__name__}: {error}", remedy))
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The remedy for a misspelt name: it offers the known name that is most like it."""
+def did_you_mean(name: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """The remedy for a misspelt name: it offers the known name that is most like it.
+
+    With `otherwise`, that is the remedy unless a known name is close.
+    """
     from difflib import get_close_matches
 
-    matches = get_close_matches(name.lower(), sorted(known), n=1, cutoff=0)
+    matches = get_close_matches(name.lower(), sorted(known), n=1, cutoff=0.6 if otherwise else 0)
     if not matches:
-        return "there is none to choose from"
+        return otherwise or "there is none to choose from"
     return f"did you mean {matches[0]!r}?"

@@ -33,7 +33,7 @@ from vllm_patchkit.runtime.locate import own_vllm
     TARGET, *USUAL_OPTIONS, SHADOW, RECEIPTS, GUARD, NO_GUARD, ALLOW_NO_VLLM, leaves_receipts=True
 )
 def command(choices: Choices) -> None:
-    """Patch an installed vLLM, or change nothing and say why.
+    """Patch an installed vLLM, or change nothing and say why. `diff` is its dry run.
 
     Patches from an earlier run that are no longer selected are taken out. With CMD, the vLLM that
     CMD would load is patched, and on success CMD runs in place of this process.

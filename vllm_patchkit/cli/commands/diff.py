@@ -33,7 +33,10 @@ from vllm_patchkit.runtime.text import report_lines, summary
     *USUAL_OPTIONS,
 )
 def command(choices: Choices) -> None:
-    """Print what apply would change, as a git diff. Write nothing."""
+    """Print what apply would change, as a git diff. Write nothing.
+
+    To try a diff of your own, first make it a patch with `new ID --from-diff FILE`.
+    """
     as_json = choices.flag("json")
     report = diff(options_from(choices), show_progress())
     document = report.to_json()
