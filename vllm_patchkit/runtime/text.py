@@ -71,7 +71,7 @@ def report_lines(report: ReportJson, *, written: bool) -> Iterator[str]:
 
         yield from (_row(label, escape_controls(text)) for label, text in step_rows(report))
     yield from _file_lines("changed" if written else "to change", report["changed"])
-    left_alone = "  is not what RECORD lists, and not by patchkit's doing: left as it is"
+    left_alone = "  was changed, but not by patchkit: left as it is; a reinstall restores it"
     yield from _file_lines("differs", report.get("differs_from_record", ()), left_alone)
     if "shadow" in report:
         folder = escape_controls(report["shadow"])

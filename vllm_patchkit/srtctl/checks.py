@@ -25,7 +25,11 @@ def check_submittable(recipe: Recipe, options: Options) -> None:
         raise error("has a base and no override, so srtctl runs nothing", "give FILE:base")
     if not recipe.cluster.configs.is_dir():
         message = f"srtctl's configs folder is not found at {recipe.cluster.configs}"
-        raise error(message, "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout")
+        remedy = (
+            "set srtctl_root in srtslurm.yaml, or run in srtctl's checkout; for another launcher, "
+            "use `bundle`"
+        )
+        raise error(message, remedy)
     for image in recipe.images:
         if problems := list(submit_refusals(recipe, image)):
             raise UsageError(*problems)

@@ -64,7 +64,7 @@ class Conversion:
             return [_patch_of_steps(steps_id, change, install, setup, rules)]
         summary = f"What {self.script.path.name} installs"
         of_steps = Change(change.before, {}, summary, why=f"It goes with {patch_id}.")
-        comment = f"Made from one run of {self.script.path.name}. {patch_id} lists what is missing."
+        comment = f"Made from one run of {self.script.path.name}. Any omissions are in {patch_id}."
         of_steps = replace(of_steps, comment=(comment,))
         change = replace(
             change,
