@@ -5,7 +5,6 @@ libcst takes long to import, so only a run that has an edit to make imports this
 
 import dataclasses
 from functools import cache
-from importlib import import_module
 from types import CodeType
 from typing import Any
 
@@ -28,7 +27,7 @@ def _import_libcst() -> None:
 
     vars(dataclasses)["exec"] = exec_compiled
     try:
-        import_module("libcst")
+        import libcst  # noqa: F401
     finally:
         vars(dataclasses).pop("exec", None)
 
