@@ -155,6 +155,7 @@ def test_the_default_index_is_the_one_in_pips_help(tmp_path):
 
 
 def test_without_pip_there_is_no_default_index(monkeypatch, tmp_path):
+    default_index.cache_clear()  # another test may have looked it up
     write(tmp_path / "broken/pip.py", "raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
     with pytest.raises(SystemFailureError, match="set PIP_INDEX_URL"):
