@@ -10,7 +10,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from email.message import Message
-from email.parser import BytesHeaderParser
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -20,7 +19,7 @@ from vllm_patchkit.authoring.convert.pip_command import PipCommand
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.builds import in_range
 from vllm_patchkit.model.steps import Platform, WantedWheel
-from vllm_patchkit.planner.wheels import requirements_in, runs_on
+from vllm_patchkit.planner.wheels import installed_metadata, requirements_in, runs_on
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.targets.base import Target
@@ -42,9 +41,8 @@ class Pick:
 
 def installed(tree: Tree, project: str) -> Pick | None:
     """The project as the tree has it."""
-    for folder, version in dist_infos(tree, project).items():
-        file = tree.read(f"{folder}/METADATA")
-        return Pick(version, BytesHeaderParser().parsebytes(file.data if file else b""))
+    for version in dist_infos(tree, project).values():
+        return Pick(version, installed_metadata(tree, project))
     return None
 
 
