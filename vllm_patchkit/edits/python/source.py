@@ -270,8 +270,7 @@ class Source:
             if above == 0:
                 break
             owner = inner[above - 1]
-        strings: list[Any] = list(filter(nodes.is_string, nodes.header_nodes(owner)))
-        return any(each.lineno < line <= each.end_lineno for each in strings)
+        return line in _later_lines_of_strings(owner)
 
     @cached_property
     def _tokens(self) -> list[Token]:
@@ -307,6 +306,13 @@ class Source:
 def _first_node(clause: ast.AST) -> Any:
     """The node that has a clause's position: a `case` has none of its own."""
     return clause.pattern if isinstance(clause, ast.match_case) else clause
+
+
+@lru_cache(maxsize=8)  # one statement may have thousands of lines, and each is asked about
+def _later_lines_of_strings(clause: ast.AST) -> frozenset[int]:
+    """The lines on which a string in the clause's header goes on from the line above."""
+    strings: list[Any] = list(filter(nodes.is_string, nodes.header_nodes(clause)))
+    return frozenset(n for each in strings for n in range(each.lineno + 1, each.end_lineno + 1))
 
 
 def split_lines(text: str) -> list[str]:
