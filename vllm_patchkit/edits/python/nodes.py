@@ -146,15 +146,18 @@ def descendants(roots: Iterable[object]) -> set[ast.AST]:
     return {node for root in roots if isinstance(root, ast.AST) for node in walk(root)}
 
 
-def walk(root: ast.AST) -> list[ast.AST]:
+def walk(root: ast.AST, *, into_clauses: bool = True) -> list[ast.AST]:
     """What `ast.walk` gives, less `Load` and `Store`, in a third of the time."""
     found = [root]
     for node in found:
+        # Every search spends its time here, and `ast.iter_child_nodes` takes twice as long.
         for name in _not_ignored(node._fields):
             value = getattr(node, name, None)
             if isinstance(value, ast.AST):
                 found.append(value)
             elif value and isinstance(value, list):
+                if not into_clauses and isinstance(value[0], Clause):
+                    continue
                 found += [each for each in value if isinstance(each, ast.AST)]
     return found
 
@@ -203,16 +206,7 @@ def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
 
 def header_nodes(root: ast.AST) -> list[ast.AST]:
     """The root and the nodes within it, outer ones first, less the clauses that it holds."""
-    found = [root]
-    for node in found:
-        # Every search spends its time here, and `ast.iter_child_nodes` takes twice as long.
-        for name in _not_ignored(node._fields):
-            value = getattr(node, name, None)
-            if isinstance(value, ast.AST):
-                found.append(value)
-            elif value and isinstance(value, list) and not isinstance(value[0], Clause):
-                found += [each for each in value if isinstance(each, ast.AST)]
-    return found
+    return walk(root, into_clauses=False)
 
 
 def header_words(root: ast.AST) -> frozenset[object]:
