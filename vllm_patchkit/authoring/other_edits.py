@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from base64 import urlsafe_b64encode
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from vllm_patchkit.authoring.change import is_leftover, is_library
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.files import hash_file, package_of, path_fault
-from vllm_patchkit.runtime.record import project_of, record_rows
+from vllm_patchkit.runtime.record import project_of, record_checksum, record_rows
 from vllm_patchkit.runtime.store.formats import read_state, sha256_of
 from vllm_patchkit.runtime.trees import Directory, Tree, walk
 
@@ -90,5 +89,5 @@ def _differs(tree: Tree, path: str, shipped: _Shipped) -> bool:
         file = tree.read(path)
     except ConflictError:  # It is no longer a regular file.
         return True
-    checksum = urlsafe_b64encode(hashlib.sha256(file.data if file else b"").digest())
-    return f"sha256={checksum.decode().rstrip('=')}" not in shipped.checksums
+    checksum = record_checksum(hashlib.sha256(file.data if file else b"").digest())
+    return checksum not in shipped.checksums

@@ -34,6 +34,12 @@ def record_rows(tree: Tree, dist_info: str) -> list[list[str]]:
     return [row for row in map(_fields, lines) if len(row) == 3]
 
 
+def record_checksum(sha256: bytes) -> str:
+    """A SHA-256 as a row of RECORD spells it."""
+    encoded = binascii.b2a_base64(sha256, newline=False).decode().rstrip("=")
+    return "sha256=" + encoded.replace("+", "-").replace("/", "_")
+
+
 class Record:
     """What the installer's RECORD files say was shipped. Each is read when it is first needed."""
 

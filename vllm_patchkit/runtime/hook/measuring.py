@@ -7,13 +7,12 @@ runs takes that state over, and so does the run after a kill, so all come to the
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import os
 import time
 
 from vllm_patchkit.runtime.files import STATE_FOLDER
-from vllm_patchkit.runtime.record import record_rows
+from vllm_patchkit.runtime.record import record_checksum, record_rows
 from vllm_patchkit.runtime.store.step_log import installed_versions
 from vllm_patchkit.runtime.trees import Directory
 
@@ -150,5 +149,4 @@ def _hash_as_in_record(location: str) -> str | None:
     if not os.path.isfile(location):
         return None
     with open(location, "rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").digest()
-    return f"sha256={base64.urlsafe_b64encode(sha256).decode().rstrip('=')}"
+        return record_checksum(hashlib.file_digest(stream, "sha256").digest())
