@@ -6,7 +6,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -25,11 +24,10 @@ TAIL = 768 << 10  # holds the zip directory and RECORD of vLLM 0.24
 LARGEST_DIRECTORY = 64 << 20
 _LARGEST_CACHED_RANGE = 64 << 20
 _LARGEST_CHECKED_EARLY = 16 << 20  # a larger file is unpacked only when it is asked for
-_LARGEST_BATCH = 1 << 20
+_LARGEST_BATCH = 8 << 20
 _WIDEST_GAP_IN_BATCH = 128 << 10
-# A catalog reads some dozens of files, one by one. More means a search of the whole tree.
-_SINGLE_REQUESTS = 64
-_SINGLE_REQUESTS_IN_BATCH = 3
+# All of vLLM's Python is about ten batches, so further single files would cost more round trips.
+_SINGLE_REQUESTS = 12
 
 
 @contextmanager
@@ -59,20 +57,6 @@ class _ByteRange(NamedTuple):
 
     start: int
     end: int
-
-
-@dataclass
-class _Batch:
-    """Neighbouring Python files that one request can fetch, and how many were asked for so far."""
-
-    start: int
-    end: int
-    requests: int = 0
-
-    def has_room_for(self, file: _ByteRange) -> bool:
-        """Whether the next file may join. A wide gap, as a binary leaves, ends the batch."""
-        gap = file.start - self.end
-        return gap <= _WIDEST_GAP_IN_BATCH and file.end - self.start <= _LARGEST_BATCH
 
 
 class RemoteWheel:
@@ -136,10 +120,8 @@ class RemoteWheel:
     def _range_to_request(self, extent: _ByteRange) -> _ByteRange:
         """The file alone, or its whole batch once many files have been asked for."""
         self._requests += 1
-        if batch := self._batches.get(extent):
-            batch.requests += 1
-            if self._requests > _SINGLE_REQUESTS and batch.requests > _SINGLE_REQUESTS_IN_BATCH:
-                return _ByteRange(batch.start, batch.end)
+        if self._requests > _SINGLE_REQUESTS:
+            return self._batches.get(extent, extent)
         return extent
 
     def _fetch(self, extent: _ByteRange) -> None:
@@ -159,8 +141,7 @@ class RemoteWheel:
 
     def _cache_python_files(self) -> None:
         """Caches every batch of a whole download, so that later runs need not repeat it."""
-        extents = {_ByteRange(batch.start, batch.end) for batch in self._batches.values()}
-        for extent in sorted(extents):
+        for extent in sorted(set(self._batches.values())):
             if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_EARLY:
                 self._fetch(extent)
 
@@ -207,17 +188,22 @@ def _extents_of(wheel: Wheel) -> dict[str, _ByteRange]:
     return {path: _ByteRange(start, ends[start]) for path, start in offsets.items()}
 
 
-def _batches_of(extents: dict[str, _ByteRange]) -> dict[_ByteRange, _Batch]:
-    """The batch that each Python file belongs to."""
+def _batches_of(extents: dict[str, _ByteRange]) -> dict[_ByteRange, _ByteRange]:
+    """The batch of each Python file: it and its neighbours, which one request can fetch."""
     python_files = [extent for path, extent in extents.items() if path.endswith((".py", ".pyi"))]
-    batches = {}
-    batch = None
+    runs: list[list[_ByteRange]] = []
     for file in sorted(python_files):
-        if batch is None or not batch.has_room_for(file):
-            batch = _Batch(file.start, file.end)
-        batch.end = file.end
-        batches[file] = batch
-    return batches
+        if runs and _has_room(runs[-1], file):
+            runs[-1].append(file)
+        else:
+            runs.append([file])
+    return {file: _ByteRange(run[0].start, run[-1].end) for run in runs for file in run}
+
+
+def _has_room(run: list[_ByteRange], file: _ByteRange) -> bool:
+    """Whether the next file may join a batch. A wide gap, as a binary leaves, ends it."""
+    gap = file.start - run[-1].end
+    return gap <= _WIDEST_GAP_IN_BATCH and file.end - run[0].start <= _LARGEST_BATCH
 
 
 class _CachedRange(NamedTuple):
