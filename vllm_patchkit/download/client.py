@@ -216,6 +216,10 @@ class _HttpsAdapter(HTTPAdapter):
             self._is_loaded = True
         return super().send(request, *arguments, **options)
 
+    def cert_verify(self, conn: Any, *arguments: Any, **options: Any) -> None:
+        super().cert_verify(conn, *arguments, **options)  # type: ignore[no-untyped-call]
+        conn.ca_certs = None  # the context has them, and each connection would load them again
+
 
 def _route(url: str) -> Route:
     """The address, with the proxy that the environment names for it."""

@@ -25,6 +25,10 @@ def _shows_all(packages: Collection[str], projects: Collection[str]) -> None:
     pass
 
 
+def _reads_one_by_one(paths: Collection[str]) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Target:
     """An opened vLLM, which need not be installed on this machine."""
@@ -51,6 +55,8 @@ class Target:
     hook_python: Callable[[], str | None] = _unknown_python
     # Has `tree` show these further packages and distributions, for which an image may read layers.
     expect: Callable[[Collection[str], Collection[str]], None] = _shows_all
+    # Says that these files may be read, so that a wheel on a server can fetch many at once.
+    expect_reads: Callable[[Collection[str]], None] = _reads_one_by_one
 
 
 def shown_name(name: str) -> str:

@@ -152,7 +152,7 @@ def test_reading_every_source_is_coalesced_and_skips_binaries(index):
     index.add(make_wheel(files=dict([*pairs[:500], ("vllm/k.so", noise(4 << 20)), *pairs[500:]])))
     with open_release("9.0.0", None, silent) as target:
         assert {path: target.tree.read(path).data for path in sources} == sources
-    assert len(index.wheel_requests) < 80
+    assert len(index.wheel_requests) < 20
     assert index.sent < 1 << 20
 
 
@@ -177,3 +177,16 @@ def test_a_bad_limit_is_a_usage_error(index):
     index.add(WHEEL)
     result = patchkit("verify", "pypi:9.0.0", env={"PATCHKIT_CACHE_LIMIT": "lots"})
     result.exits(2).says("PATCHKIT_CACHE_LIMIT is 'lots'", "500M or 5G")
+
+
+@pytest.mark.parametrize(("count", "requests"), [(3, 3), (40, 1)])
+def test_many_expected_files_are_fetched_together(index, count, requests):
+    sources = {f"vllm/m{number}.py": noise(100) for number in range(100)}
+    index.add(make_wheel(files={**sources, "vllm/k.so": noise(2 << 20)}))
+    paths = list(sources)[:count]
+    with open_release("9.0.0", None, silent) as target:
+        opening = len(index.wheel_requests)
+        target.expect_reads([*paths, *(f"vllm/absent{number}.py" for number in range(50))])
+        assert len(index.wheel_requests) == opening
+        assert [target.tree.read(path).data for path in paths] == [sources[p] for p in paths]
+    assert len(index.wheel_requests) - opening == requests

@@ -145,6 +145,8 @@ def _verify_source(run: _VerifyRun, source: TargetSource | Report, progress: Pro
     script = SetupScript(source, run.options)
 
     def judge_all(request: Request, baseline: Baseline) -> Report:
+        patches = run.catalog.patches.values()
+        request.target.expect_reads({path for patch in patches for path in patch.files})
         plans = PlanCache(request.target.fingerprint)
         report = _judge_all(script.with_image(request), baseline, script, plans, run.strict)
         plans.save()

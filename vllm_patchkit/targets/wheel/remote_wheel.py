@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -97,6 +97,11 @@ class RemoteWheel:
     def fingerprint(self) -> str:
         """A hash that stands for all the files."""
         return self._wheel.fingerprint()
+
+    def expect_reads(self, paths: Collection[str]) -> None:
+        """Notes that these files may be read. If they are many, none is fetched by itself."""
+        if len(self._extents.keys() & paths) > _SINGLE_REQUESTS:
+            self._requests = _SINGLE_REQUESTS
 
     def read(self, path: str) -> File | None:
         """The file at `path`, or None if there is none."""
