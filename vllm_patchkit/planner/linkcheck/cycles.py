@@ -72,7 +72,7 @@ def _broken_in_group(
         is_reported = any(_statement_of(frame) in blamed for frame in [culprit, *failure.chain])
         if not is_reported and not _failed_before(entry, failure, old_graph):
             blamed.add(_statement_of(culprit))
-            yield Cycle(entry, failure, culprit, graph.targets(culprit.step)[-1])
+            yield Cycle(entry, failure, culprit, graph.targets(culprit.step.symbol)[-1])
 
 
 def _statement_of(frame: Frame) -> tuple[str, Position]:

@@ -7,7 +7,8 @@ searched, and only the files that spell such a name are parsed.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from functools import lru_cache
 from typing import NamedTuple
 
 from vllm_patchkit.planner.linkcheck.sources import IMPORTABLE_SUFFIXES, Sources
@@ -160,28 +161,35 @@ class _TextSearch:
 
     def __init__(self, symbols: set[Symbol]) -> None:
         self._names_by_module: dict[bytes, set[bytes]] = {}
-        self._names = {_STAR_IMPORT}
         for symbol in symbols:
             stem = _encode(symbol.module.rpartition(".")[2])
             self._names_by_module.setdefault(stem, set()).add(_encode(symbol.name))
-            self._names.add(_encode(symbol.name))
 
     def matches(self, path: str, source: bytes) -> bool:
         """Whether the file could use one of the symbols."""
-        folders = [b"", *_encode(path).split(b"/")]  # the empty name is the top of the tree
-        stems = self._names_by_module
-        if len(stems) <= _FEW_NAMES and not any(s in folders or s in source for s in stems):
-            return False
-        if len(self._names) <= _FEW_NAMES and not any(name in source for name in self._names):
-            return False
-        words = set(source.translate(_SEPARATORS_TO_SPACES).split())
-        words.update(folders)
-        for stem in words & self._names_by_module.keys():
+        folders = {b"", *_encode(path).split(b"/")}  # the empty name is the top of the tree
+        stems = self._names_by_module.keys()
+        for stem in (stems & folders) | _words_among(stems, source):
             names = self._names_by_module[stem]
-            has_a_name = _STAR_IMPORT in source or not words.isdisjoint(names)
-            if has_a_name and (stem in folders or _may_use_as_module(source, stem, names)):
+            if stem not in folders and not _may_use_as_module(source, stem, names):
+                continue
+            if names & folders or _words_among(names, source) or _STAR_IMPORT in source:
                 return True
         return False
+
+
+def _words_among(names: Set[bytes], source: bytes) -> set[bytes]:
+    """Those of the names that stand in the source as whole words."""
+    if len(names) > _FEW_NAMES:
+        return set(source.translate(_SEPARATORS_TO_SPACES).split()).intersection(names)
+    return {name for name in names if name in source and _whole_word(name).search(source)}
+
+
+@lru_cache(maxsize=1024)
+def _whole_word(name: bytes) -> re.Pattern[bytes]:
+    # The name comes first, since a search for a pattern that starts with fixed text is quick.
+    word = re.escape(name)
+    return re.compile(rb"%b(?![\w\x80-\xff])(?<![\w\x80-\xff]%b)" % (word, word))
 
 
 def _may_use_as_module(source: bytes, stem: bytes, names: set[bytes]) -> bool:

@@ -33,6 +33,12 @@ _ATTRIBUTE_OR_ITEM = (ast.Attribute, ast.Subscript)
 _BIND_BEFORE_THEIR_BLOCKS = (ast.With, ast.Try, ast.TryStar, ast.Match)
 
 
+def imports_at_import_time(path: str, tree: ast.Module) -> list[Symbol]:
+    """What the file at `path` may import while it is imported itself."""
+    statements = (statement for statement, _ in _running_statements(tree))
+    return [symbol for each in statements for symbol, _, _ in imports_of(each, path)]
+
+
 def import_time_of(path: str, tree: ast.Module, packages: Collection[str]) -> ImportTime:
     """What the file at `path` does at import time, as far as it concerns these packages."""
     steps = []

@@ -69,7 +69,7 @@ class ImportGraph:
 
     def cycle_through(self, name: str, step: ImportStep) -> frozenset[str]:
         """The group of the module `name`, if this import in it leads back to it; else nothing."""
-        for target in self.targets(step):
+        for target in self.targets(step.symbol):
             if target not in self._reach:
                 self._reach[target] = _reachable(target, self._direct_imports)
             if name in self._reach[target]:
@@ -93,15 +93,14 @@ class ImportGraph:
             targets = set()
             if package := name.rpartition(".")[0]:
                 targets.add(package)
-            for step in read_imports(*self._file_of(name), self._sources.packages).steps:
-                if not step.attributes:
-                    targets.update(self.targets(step))
+            for symbol in read_imports(*self._file_of(name), self._sources.packages):
+                targets.update(self.targets(symbol))
             self._edges[name] = targets
         return self._edges[name]
 
-    def targets(self, step: ImportStep) -> list[str]:
+    def targets(self, imported: Symbol) -> list[str]:
         """The module that an import names, and the submodule that its name may stand for."""
-        module, name = step.symbol
+        module, name = imported
         if not self.path_of(module):
             return []
         if name and self.path_of(f"{module}.{name}"):

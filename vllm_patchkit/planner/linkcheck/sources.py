@@ -34,7 +34,7 @@ class Sources:
         self._record = Record(tree)
         self._modules: dict[str, Module | None] = {}  # by path
         self._listings: dict[str, dict[str, str]] = {}  # by folder
-        self._shipped: dict[str, dict[str, str]] = {}  # by package
+        self._shipped: dict[str, dict[str, str]] = {}  # by folder
 
     def read(self, path: str) -> bytes | None:
         """The file's bytes, or None if it is absent or is not a regular file."""
@@ -83,10 +83,10 @@ class Sources:
 
         Such a module counts as present, since a tree may have been copied without its binaries.
         """
-        package = top_package(name)
-        if package not in self._shipped:
-            self._shipped[package] = self._recorded_modules(package)
-        path = self._shipped[package].get(name)
+        folder = name.rpartition(".")[0].replace(".", "/")
+        if folder not in self._shipped:
+            self._shipped[folder] = self._recorded_modules(folder)
+        path = self._shipped[folder].get(name)
         return path is not None and path not in self.changed
 
     def python_files(self) -> Iterator[str]:
@@ -99,10 +99,10 @@ class Sources:
                 elif path.endswith("/") and path.count("/") < _DEEPEST_FOLDER:
                     folders.append(path.removesuffix("/"))
 
-    def _recorded_modules(self, package: str) -> dict[str, str]:
-        """The paths that RECORD lists in a package, by the name of their module."""
+    def _recorded_modules(self, folder: str) -> dict[str, str]:
+        """The paths that RECORD lists below a folder, by the name of their module."""
         try:
-            paths = self._record.listed(package)
+            paths = self._record.listed(folder)
         except ConflictError:  # RECORD is not a regular file
             return {}
         return {module_name(path): path for path in paths if path.endswith(IMPORTABLE_SUFFIXES)}

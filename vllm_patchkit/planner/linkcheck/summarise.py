@@ -20,7 +20,7 @@ from vllm_patchkit.planner.linkcheck.definitions import (
 )
 from vllm_patchkit.planner.linkcheck.early_uses import early_uses
 from vllm_patchkit.planner.linkcheck.feature_tests import FeatureTests
-from vllm_patchkit.planner.linkcheck.import_time import import_time_of
+from vllm_patchkit.planner.linkcheck.import_time import import_time_of, imports_at_import_time
 from vllm_patchkit.planner.linkcheck.summary import (
     THIS_FILE,
     Base,
@@ -67,8 +67,8 @@ def read_import_time(path: str, source: bytes, packages: frozenset[str]) -> Impo
 
 
 @lru_cache(maxsize=_FILES_KEPT)
-def read_imports(path: str, source: bytes, packages: frozenset[str]) -> ImportTime:
-    """A quicker `read_import_time`, in which only the imports can be relied on.
+def read_imports(path: str, source: bytes, packages: frozenset[str]) -> list[Symbol]:
+    """The imports among the steps of `read_import_time`, found more quickly.
 
     It parses only up to the last import, and without the functions. If that much does not parse,
     as when a string reaches the left margin, the whole file is parsed after all.
@@ -76,8 +76,10 @@ def read_imports(path: str, source: bytes, packages: frozenset[str]) -> ImportTi
     if not size_fault(source):
         short = _FUNCTION.sub(rb"\n\1def _(): ...", _up_to_last_import(source))
         if tree := nodes.try_parse(_up_to_last_import(short).decode(errors="replace")):
-            return import_time_of(path, tree, packages)
-    return read_import_time(path, source, packages)
+            imports = imports_at_import_time(path, tree)
+            return [symbol for symbol in imports if top_package(symbol.module) in packages]
+    steps = read_import_time(path, source, packages).steps
+    return [step.symbol for step in steps if not step.attributes]
 
 
 def _up_to_last_import(source: bytes) -> bytes:
