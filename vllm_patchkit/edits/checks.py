@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from vllm_patchkit.edits import repeats
-from vllm_patchkit.edits.python.dead_code import dead_code_problems, has_dead_code
-from vllm_patchkit.edits.python.duplicates import has_overrides
-from vllm_patchkit.edits.python.source import parsed
+from vllm_patchkit.edits.python.dead_code import dead_code_problems
 from vllm_patchkit.edits.repeats import MadeEdit
 from vllm_patchkit.edits.text_edit import TextEdit
 from vllm_patchkit.model.edit import Edit, Effect
@@ -54,14 +52,12 @@ def _problems_of_earlier_results(path: str, made: Sequence[MadeEdit]) -> list[Pr
     Such an edit shows no change to check. So it is undone, and checked as if it were just made.
     """
     data = made[-1].after
-    maybe_present = [each.edit for each in made if each.before == each.after or each.edit.has_parts]
-    if any(each.before == each.after for each in made):
-        # Undoing a result may need libcst, which costs more than a look at its part of the file.
-        parts = {parsed(path, edit.part_of(data)) for edit in maybe_present}
-        if not any(has_overrides(part) or has_dead_code(part) for part in parts if part):
-            return []
     edits = [each.edit for each in made]
-    for edit in maybe_present:
+    for edit, before, after in made:
+        if before != after and not edit.has_parts:
+            continue
+        if edit.is_sure_to_count(data, edits):  # much quicker than undoing it with libcst
+            continue
         for earlier in islice(edit.earlier_versions(path, data, edits), _MOST_WAYS_TO_UNDO):
             problems = repeats.override_problems(path, MadeEdit(edit, earlier, data))
             if not problems:

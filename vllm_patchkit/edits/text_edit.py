@@ -28,9 +28,9 @@ class TextEdit(Edit):
         """Whether a file may have only some of it, such as some hunks."""
         return True
 
-    def part_of(self, data: bytes) -> bytes:
-        """The file, perhaps abridged, with the whole of each scope that can hold its result."""
-        return data
+    def is_sure_to_count(self, data: bytes, edits: Sequence[Edit]) -> bool:
+        """Whether it is plain, without undoing it, that its result is not overridden or dead."""
+        return False
 
     def needs_checks(self, path: str, before: bytes, *, is_alone: bool) -> bool:
         """Whether its result may hold duplicates or dead code that the patch must answer for."""

@@ -83,9 +83,15 @@ def new_duplicates(
     New code may repeat itself, and the duplicates that were there do not count.
     """
     unchanged = unchanged_definitions(before, after)
-    old_scopes = items_by_scope(before, unchanged, with_statements)
+
+    def items_of(source: Source) -> dict[ScopePath, list[Item]]:
+        return items_by_scope(
+            source, lambda node: source.whole_text(node) in unchanged, with_statements
+        )
+
+    old_scopes = items_of(before)
     made = {}
-    for path, items in items_by_scope(after, unchanged, with_statements).items():
+    for path, items in items_of(after).items():
         old = _by_label(old_scopes[path])
         for label, new in _by_label(items).items():
             if len(new) < 2:
@@ -99,11 +105,15 @@ def new_duplicates(
     return made
 
 
-def has_overrides(source: Source) -> bool:
-    """Whether anything in the file takes the place of something else."""
-    for items in items_by_scope(source, with_statements=False).values():
+def has_overrides(source: Source, code: set[ast.AST]) -> bool:
+    """Whether one of the nodes in `code` takes the place of something, or has its own taken.
+
+    `code` must also have the definitions that hold those nodes.
+    """
+    for items in items_by_scope(source, lambda node: node not in code, False).values():
         for alike in _by_label(items).values():
-            if any(pair.overrides for pair in _duplicates(alike)):
+            is_in_code = any(item.node in code for item in alike)
+            if is_in_code and any(pair.overrides for pair in _duplicates(alike)):
                 return True
     return False
 

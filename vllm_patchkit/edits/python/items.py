@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from types import UnionType
 from typing import NamedTuple
@@ -51,9 +51,9 @@ class Item(NamedTuple):
 
 
 def items_by_scope(
-    source: Source, left_out: Collection[str] = (), with_statements: bool = True
+    source: Source, is_left_out: Callable[[nodes.Definition], bool], with_statements: bool = True
 ) -> dict[ScopePath, list[Item]]:
-    """The items of each scope, in order. A definition whose text is `left_out` is just a name.
+    """The items of each scope, in order. A definition that `is_left_out` is just a name.
 
     Without `with_statements`, only the items that can override another are sure to be there.
     """
@@ -65,7 +65,7 @@ def items_by_scope(
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 continue
             if isinstance(statement, nodes.Definition):
-                if source.whole_text(statement) in left_out:
+                if is_left_out(statement):
                     continue
                 scopes.append(((*path, statement.name), statement))
             if with_statements or "{" in source.whole_text(statement):  # only a dict has keys

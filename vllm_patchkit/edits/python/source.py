@@ -324,7 +324,7 @@ def split_lines(text: str) -> list[str]:
 _in_use: WeakValueDictionary[bytes, Source] = WeakValueDictionary()
 
 
-@lru_cache(maxsize=8)  # One plan asks many things about the same few files.
+@lru_cache(maxsize=32)  # One plan asks many things about the same few files.
 def load(data: bytes) -> Source:
     """Decodes and parses a whole file. Raises RefusalError."""
     if source := _in_use.get(data):

@@ -11,7 +11,6 @@ from vllm_patchkit.edits.python import nodes
 from vllm_patchkit.edits.python.duplicates import Duplicate
 from vllm_patchkit.edits.python.items import Kind
 from vllm_patchkit.edits.rewrite import rewriter, undoing, validation
-from vllm_patchkit.edits.rewrite.narrowing import narrowed_for_proof
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.edits.rewrite.rule import Action, RewriteRule
 from vllm_patchkit.edits.text_edit import TextEdit
@@ -102,8 +101,8 @@ class Rewrite(RewriteRule, TextEdit):
     def has_parts(self) -> bool:
         return self.action is Action.ADD_IMPORT and "," in self.code
 
-    def part_of(self, data: bytes) -> bytes:
-        return narrowed_for_proof(self, data)
+    def is_sure_to_count(self, data: bytes, edits: Sequence[Edit]) -> bool:
+        return rewriter.is_sure_to_count(self, data, self._other_rewrites(edits))
 
     def needs_checks(self, path: str, before: bytes, *, is_alone: bool) -> bool:
         # These add no statement, and themselves refuse a keyword or a parameter that is there.

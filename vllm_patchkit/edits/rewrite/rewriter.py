@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 
-from vllm_patchkit.edits.python import scope
+from vllm_patchkit.edits.python import nodes, scope
 from vllm_patchkit.edits.python.compiling import compile_error
+from vllm_patchkit.edits.python.dead_code import has_dead_code
+from vllm_patchkit.edits.python.duplicates import has_overrides
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import Source, load, split_lines
 from vllm_patchkit.edits.rewrite import entries, evidence, expected, state
@@ -80,6 +83,21 @@ def doubt_about(
     with _as_conflict(edit.file):
         short = narrowed_for_proof(edit, data)
         return evidence.doubt_about(state.surveyed(edit, load(short), neighbours))
+
+
+def is_sure_to_count(edit: RewriteRule, data: bytes, neighbours: Sequence[RewriteRule]) -> bool:
+    """Whether the file has results of the edit, none of which may be overridden or dead."""
+    try:
+        source = load(narrowed_for_proof(edit, data))
+        action = state.surveyed(edit, source, neighbours)
+    except (RefusalError, RecursionError, MemoryError):
+        return False
+    if action.anchors or not action.results:
+        return False
+    code = nodes.descendants(chain(*action.added or [each.nodes for each in action.results]))
+    for result in action.results:
+        code.update(nodes.header_nodes(result.clause), source.ancestors(result.clause))
+    return not has_overrides(source, code) and not has_dead_code(source)
 
 
 def repeated_entry(edit: RewriteRule, data: bytes) -> ast.expr | None:

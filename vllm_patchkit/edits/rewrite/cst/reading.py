@@ -52,7 +52,7 @@ class CaptureReader:
 
     def _copied(self, node: Any, within: Region) -> Any:
         """A copy of a node of the region, as if the region started at column 0."""
-        copy = trees.with_line_ends(node.deep_clone(), within.newline)
+        copy = trees.with_line_ends(node, within.newline)
         return trees.movable(copy, within.indent, "")
 
     def refusal(self, item: Any, message: str, remedy: str) -> RefusalError:

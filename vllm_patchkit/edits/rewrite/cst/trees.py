@@ -166,7 +166,7 @@ def guarded(node: Any) -> Any:
 
 def code_with_needed_parentheses(module: cst.Module) -> str:
     """The module's code, with just those pairs from `guarded` that its meaning depends on."""
-    spare = [node for node in walk(module) if isinstance(node, _SpareParenthesis)]
+    spare = [node for node in walk(module) if type(node) is _SpareParenthesis]
     code = module.code
     if not spare:
         return code
@@ -284,11 +284,15 @@ def shifted(root: Any, old: str, new: str) -> Any:
 
 
 def with_line_ends(root: Any, newline: str) -> Any:
-    """The code with its default line ends made explicit, so that it keeps them in any module."""
+    """The code with its default line ends made explicit, so that it keeps them in any module.
+
+    Each line is a new object, so `swapped` can tell two copies of it apart.
+    """
 
     def change(_: Any, node: Any) -> Any:
-        is_usual = isinstance(node, cst.Newline) and node.value is None
-        return cst.Newline(newline) if is_usual else node
+        if type(node) is cst.Newline:
+            return cst.Newline(node.value or newline)
+        return node
 
     return rebuild(root, change)
 
@@ -301,9 +305,9 @@ def movable(root: Any, old: str, new: str) -> Any:
     """
 
     def change(_: Any, node: Any) -> Any:
-        if isinstance(node, cst.EmptyLine) and not node.comment and node.whitespace.empty:
+        if type(node) is cst.EmptyLine and not node.comment and node.whitespace.empty:
             return node.with_changes(indent=False)
-        if isinstance(node, cst.SimpleWhitespace) and "\\" in node.value:
+        if type(node) is cst.SimpleWhitespace and "\\" in node.value:
             return cst.SimpleWhitespace(re.sub(rf"(?<=[\r\n])(?!\n){old}", new, node.value))
         return node
 
