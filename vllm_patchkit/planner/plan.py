@@ -24,6 +24,7 @@ from vllm_patchkit.runtime.trees import Layered, Tree
 
 if TYPE_CHECKING:
     from vllm_patchkit.model.steps import StepFacts
+    from vllm_patchkit.planner.linkcheck import LinkFinding
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,47 @@ def make_plan(
     """
     planner = _Planner(baseline, record, patches, rules, fetch)
     planner.add_all()
-    return planner.finish()
+    return with_links_checked(planner.plan(), baseline, patches, rules)
+
+
+def with_links_checked(plan: Plan, baseline: Tree, patches: Sequence[Patch], rules: Rules) -> Plan:
+    """The plan with the link check's findings, unless the rules leave that check out.
+
+    It does not run beside a conflict or an `unknown`, since a missing patch gives false alarms.
+    """
+    states = {result.state for result in plan.results}
+    if not plan.files or not rules.link_check or states & {State.CONFLICT, State.UNKNOWN}:
+        return plan
+    from vllm_patchkit.planner.linkcheck import link_check
+
+    tree = _RecordingTree(baseline)
+    results = {result.id: result for result in plan.results}
+    allowed = {patch.id: patch.link_check_allows for patch in patches}
+    problems = []
+    for finding in link_check(tree, Layered(tree, plan.files), plan.files):
+        ids = plan.patches_by_file[finding.cause]
+        if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
+            result = results[waiving[-1]]
+            results[result.id] = replace(result, warnings=(*result.warnings, finding.as_warning()))
+        elif rules.unbuilt and rules.unbuilt.may_gain_module(finding.absent_module):
+            reason = f"uses {finding.absent_module}, which only a build has"
+            results[ids[-1]] = replace(results[ids[-1]], state=State.UNKNOWN, reason=reason)
+        else:
+            problems.append(_link_problem(finding, ids))
+    _add_problems(results, problems)
+    return replace(plan, results=tuple(results.values()), rests_on=plan.rests_on | tree.hashes)
+
+
+def _link_problem(finding: LinkFinding, ids: list[str]) -> Problem:
+    """The finding as a problem of the last of the patches that change the file to blame."""
+    *others, last = ids
+    problem = finding.problem.changed(patch=last)
+    if not others:
+        return problem
+    return problem.changed(
+        message=f"{problem.message} ({finding.cause} is also changed by {', '.join(others)})",
+        remedy=f"{_clash_remedy(others)}; otherwise, {problem.remedy}",
+    )
 
 
 def local_overlay(edit: Overlay) -> bytes:
@@ -162,11 +203,11 @@ class _Planner:
         """Judges each patch, and then checks them against each other."""
         for patch in in_working_order(self.patches):
             self._add(patch)
-        self._add_problems(list(self._declared_conflicts()))
+        _add_problems(self.results, list(self._declared_conflicts()))
         undone = undone_patches(
             self.planned_patches, self.patches, self.baseline, self.tree, self.editor
         )
-        self._add_problems(list(undone))
+        _add_problems(self.results, undone)
 
     def _add(self, patch: Patch) -> None:
         """Judges the patch, and makes its edits on the tree unless it has a conflict."""
@@ -189,7 +230,8 @@ class _Planner:
             result = _in_conflict(_uniform_result(patch, State.CONFLICT), error.problems)
         self.results[patch.id] = replace(result, variant=patch.variant)
         if self.rules.steps:
-            self._add_problems([p for p in self.rules.steps.problems if p.patch == patch.id])
+            own = [problem for problem in self.rules.steps.problems if problem.patch == patch.id]
+            _add_problems(self.results, own)
 
     def _judge_steps(self, patch: Patch) -> PatchResult:
         """The result of a patch that has steps in place of edits."""
@@ -209,23 +251,15 @@ class _Planner:
             return replace(result, warnings=(warning,))
         return result
 
-    def finish(self) -> Plan:
-        """Runs the link check, and returns the plan."""
+    def plan(self) -> Plan:
+        """The plan of the patches that were added, before the link check."""
         files = {p: file for p, file in self.changes.items() if file != self.baseline.read(p)}
         patches_by_file: dict[str, list[str]] = {path: [] for path in files}
         for planned in self.planned_patches:
             for path in planned.changes.keys() & files.keys():
                 patches_by_file[path].append(planned.patch.id)
-
-        if files and self._should_check_links():
-            self._add_problems(list(self._link_problems(files, patches_by_file)))
         results = tuple(self.results[patch.id] for patch in self.patches)
         return Plan(results, files, patches_by_file, self.baseline.hashes)
-
-    def _should_check_links(self) -> bool:
-        """Whether the link check runs. It would give false alarms if a patch were missing."""
-        states = {result.state for result in self.results.values()}
-        return self.rules.link_check and not states & {State.CONFLICT, State.UNKNOWN}
 
     def _is_fixed(self, patch: Patch) -> bool:
         """Whether the patch's `fixed_when` holds, and --ignore-fixed is not given."""
@@ -424,43 +458,12 @@ class _Planner:
         for name, other in conditions.declared_conflicts(active):
             yield Problem(f"conflicts with {other}, also selected", remedy, patch=name)
 
-    def _link_problems(
-        self, files: dict[str, File | None], patches_by_file: dict[str, list[str]]
-    ) -> Iterator[Problem]:
-        """The link check's findings, each on the last patch of the file that causes it.
 
-        One that a patch of that file waives becomes a warning on that patch.
-        """
-        from vllm_patchkit.planner.linkcheck import link_check
-
-        allowed = {patch.id: patch.link_check_allows for patch in self.patches}
-        patched = Layered(self.baseline, files)
-        for finding in link_check(self.baseline, patched, files):
-            ids = patches_by_file[finding.cause]
-            if waiving := [name for name in ids if finding.is_waived_by(allowed[name])]:
-                result = self.results[waiving[-1]]
-                warnings = (*result.warnings, finding.as_warning())
-                self.results[result.id] = replace(result, warnings=warnings)
-                continue
-            *others, last = ids
-            if self.rules.unbuilt and self.rules.unbuilt.may_gain_module(finding.absent_module):
-                reason = f"uses {finding.absent_module}, which only a build has"
-                self.results[last] = replace(self.results[last], state=State.UNKNOWN, reason=reason)
-                continue
-            problem = finding.problem.changed(patch=last)
-            if others:
-                also = f"{finding.cause} is also changed by {', '.join(others)}"
-                problem = problem.changed(
-                    message=f"{problem.message} ({also})",
-                    remedy=f"{_clash_remedy(others)}; otherwise, {problem.remedy}",
-                )
-            yield problem
-
-    def _add_problems(self, problems: list[Problem]) -> None:
-        """Adds each problem to the result of the patch that it names."""
-        for problem in problems:
-            assert problem.patch
-            self.results[problem.patch] = _in_conflict(self.results[problem.patch], [problem])
+def _add_problems(results: dict[str, PatchResult], problems: Iterable[Problem]) -> None:
+    """Adds each problem to the result of the patch that it names."""
+    for problem in problems:
+        assert problem.patch
+        results[problem.patch] = _in_conflict(results[problem.patch], [problem])
 
 
 def _uniform_result(patch: Patch, state: State, reason: str | None = None) -> PatchResult:

@@ -165,6 +165,24 @@ def test_only_an_edited_patch_and_those_that_require_it_are_planned_again(verifi
     assert verifier.made == 2
 
 
+def test_of_selected_patches_only_those_that_share_a_file_are_planned_again(verifier, catalog):
+    catalog.patch("q", replace("y = 2", "y = 3"))
+    catalog.patch("r", {"file": B, "append": "z = 1"})
+    catalog.overlay("s", "vllm/c.py", "from vllm.b import z\n")
+    catalog.manifest("m", ["p", "q", "r", "s"], versions=">=1")
+    verifier.document()
+    assert verifier.made == 3
+    catalog.patch("p", replace("x = 1", "x = 3"))
+    assert "error" not in verifier.document()
+    assert verifier.made == 1
+
+    # The link check still judges all of them together.
+    catalog.patch("r", {"file": B, "append": "other = 1"})
+    [result] = verifier.document()["results"]
+    assert verifier.made == 1
+    assert [patch["state"] for patch in result["patches"]] == [*["applies"] * 3, "conflict"]
+
+
 def test_a_changed_patch_that_is_selected_with_it(verifier, catalog):
     catalog.patch("a", replace("y = 2", "y = 3"))
     catalog.manifest("m", ["a", "p"], versions=">=1")

@@ -1,7 +1,7 @@
 """Plans that are kept in the cache, by their patches and by a target that cannot change.
 
-The selected patches are one plan, even where they share no file, because the link check judges the
-tree that all of them leave. Planned apart, they could get other states than `apply` gives.
+A selection's plan is kept whole, and so is that of each of its groups. So after a patch is edited,
+only its group is planned again, and then the link check runs on what all of them leave.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import base64
 import json
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from vllm_patchkit.download import cache
@@ -17,6 +18,7 @@ from vllm_patchkit.edits.overlay import Overlay, OverlaySource
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult
 from vllm_patchkit.operations.verify import toolkit
+from vllm_patchkit.planner.groups import plan_in_groups
 from vllm_patchkit.planner.plan import Plan, PlanMaker, Rules, make_plan
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.record import Record
@@ -36,29 +38,41 @@ class PlanCache:
         """A function like `make_plan`. Without `wants_files`, a plan may have only its results."""
         if self._fingerprint is None:
             return make_plan
+        return partial(self._plan, wants_files=wants_files)
 
-        def make_cached_plan(
-            tree: Tree, record: Record, patches: Sequence[Patch], rules: Rules, fetch: OverlaySource
-        ) -> Plan:
-            key = self._key(patches, rules, wants_files)
-            # A plan is trusted unchecked, so it must be this user's.
-            if cached := _decode(cache.load(cache.plan_path(key), must_be_own=True), key):
-                return cached
-            downloads = []
+    def _plan(
+        self,
+        tree: Tree,
+        record: Record,
+        patches: Sequence[Patch],
+        rules: Rules,
+        fetch: OverlaySource,
+        *,
+        wants_files: bool,
+    ) -> Plan:
+        """The stored plan, or else a new one, which is noted for `save`."""
+        key = self._key(patches, rules, wants_files)
+        # A plan is trusted unchecked, so it must be this user's.
+        if cached := _decode(cache.load(cache.plan_path(key), must_be_own=True), key):
+            return cached
+        downloads = []
 
-            def fetch_and_note(edit: Overlay) -> bytes:
-                if edit.payload is None:
-                    downloads.append(edit)
-                return fetch(edit)
+        def fetch_and_note(edit: Overlay) -> bytes:
+            if edit.payload is None:
+                downloads.append(edit)
+            return fetch(edit)
 
+        def plan_group(group: Sequence[Patch], rules: Rules) -> Plan:
+            return self._plan(tree, record, group, rules, fetch_and_note, wants_files=True)
+
+        plan = plan_in_groups(tree, patches, rules, plan_group)
+        if plan is None:
             plan = make_plan(tree, record, patches, rules, fetch_and_note)
-            if not wants_files:
-                plan = Plan(plan.results, {}, {}, {})
-            if not downloads:  # the key does not say how one went
-                self._unsaved[key] = plan
-            return plan
-
-        return make_cached_plan
+        if not wants_files:
+            plan = Plan(plan.results, {}, {}, {})
+        if not downloads:  # the key does not say how one went
+            self._unsaved[key] = plan
+        return plan
 
     def save(self) -> None:
         """Stores the new plans, unless the toolkit was replaced while it made them."""
@@ -76,9 +90,8 @@ class PlanCache:
             rules,
             wants_files,
         ]
-        return hash_bytes(
-            ascii(inputs).encode()
-        )  # a dataclass shows every field, also one added later
+        # A dataclass shows every field, also one that is added later.
+        return hash_bytes(ascii(inputs).encode())
 
 
 def _encode(plan: Plan, key: str) -> bytes:
