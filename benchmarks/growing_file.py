@@ -3,6 +3,7 @@
 Run from the checkout: python -m benchmarks.growing_file [SHAPE...]
 """
 
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.support.catalogs import CatalogFolder
 from tests.support.sites import Site
 
 SIZES = (30, 300)
+ROUNDS = 3
 FILE = "vllm/a.py"
 SHAPES = (
     "functions",
@@ -77,11 +79,11 @@ def measure(folder, shape, size):
 def main():
     print(f"| shape | {SIZES[0]} | {SIZES[1]} | ratio |\n|---|---|---|---|")
     for shape in sys.argv[1:] or SHAPES:
-        seconds = []
-        for size in SIZES:
+        seconds = {size: [] for size in SIZES}
+        for size in SIZES * ROUNDS:
             with tempfile.TemporaryDirectory() as folder:
-                seconds.append(measure(Path(folder), shape, size))
-        few, many = seconds
+                seconds[size].append(measure(Path(folder), shape, size))
+        few, many = map(statistics.median, seconds.values())
         print(f"| {shape} | {few:.1f} | {many:.1f} | {many / few:.1f} |", flush=True)
 
 

@@ -22,6 +22,7 @@ from vllm_patchkit.authoring.derive.places import (
 from vllm_patchkit.edits import rewrite
 from vllm_patchkit.edits.checks import file_problems
 from vllm_patchkit.edits.python import nodes
+from vllm_patchkit.edits.python.abridging import abridged_to_changes
 from vllm_patchkit.edits.python.refusal import RefusalError
 from vllm_patchkit.edits.python.source import load
 from vllm_patchkit.edits.repeats import MadeEdit
@@ -45,11 +46,17 @@ def derive(path: str, before: bytes, after: bytes) -> list[Rewrite] | None:
     if not places:
         return None
     try:
-        if nodes.same(load(before).tree, load(after).tree):
-            return None  # only comments or layout change
+        if _changes_only_layout(before, after):
+            return None
         return _rewrites(Versions(path, before, after), places)
     except (ConflictError, RefusalError, RecursionError, MemoryError):
         return None  # What the engine cannot read or edit can still be a diff.
+
+
+def _changes_only_layout(before: bytes, after: bytes) -> bool:
+    """Whether only comments or layout change. The changed part mostly shows that more does."""
+    versions = abridged_to_changes(before, after), (before, after)
+    return all(nodes.same(load(old).tree, load(new).tree) for old, new in versions)
 
 
 def _rewrites(change: Versions, whole_places: list[Place]) -> list[Rewrite] | None:

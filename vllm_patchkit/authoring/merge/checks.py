@@ -11,7 +11,7 @@ from vllm_patchkit.authoring.merge.text_file import CodeRange, TextFile, is_sign
 from vllm_patchkit.authoring.merge.values import MergeStep
 from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.edits.python import nodes
-from vllm_patchkit.edits.python.compiling import compile_error
+from vllm_patchkit.edits.python.abridging import error_after_change
 from vllm_patchkit.edits.python.duplicates import Duplicate, Key, new_duplicates
 from vllm_patchkit.edits.repeats import new_duplicates_in
 
@@ -42,7 +42,7 @@ def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: b
     """Why a merged file cannot be right, or "". `allowed` is what the patch itself repeats."""
     if not merged.is_python:
         return ""
-    error = compile_error(merged.data)
+    error = error_after_change(new.data, merged.data)
     if error and must_compile:
         return f"the merged file does not compile: {getattr(error, 'msg', error)}"
     for (_, label), duplicate in _made_twice(new, merged).items():

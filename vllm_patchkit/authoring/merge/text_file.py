@@ -225,6 +225,7 @@ def encode(lines: Iterable[str]) -> bytes:
     return "".join(lines).encode(errors="surrogateescape")
 
 
+@lru_cache(maxsize=16384)  # each merge into a file asks about all of its lines
 def is_significant(line: str) -> bool:
     """Whether a line says enough to help in recognising code."""
     return sum(map(len, re.findall(r"\w+", line))) >= _FEWEST_LETTERS

@@ -77,6 +77,13 @@ def abridged_to_changes(before: bytes, after: bytes) -> tuple[bytes, bytes]:
     return abridged(before, is_needed, spare), abridged(after, is_needed, spare)
 
 
+def error_after_change(before: bytes, after: bytes) -> Exception | None:
+    """The error from compiling `after`, or None. Most of it is not compiled again."""
+    if compile_error(abridged_to_changes(before, after)[1]):
+        return compile_error(after)
+    return None
+
+
 @lru_cache(maxsize=16384)
 def _words(text: bytes) -> frozenset[str]:
     """The names in a text, and the words of its strings and comments. A number is neither."""

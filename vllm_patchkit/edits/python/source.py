@@ -372,7 +372,7 @@ def _declared_encoding(data: bytes) -> str:
     """The encoding that a byte order mark or a coding line names, and otherwise UTF-8."""
     mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
     # `tokenize` wants UTF-8 and LF here, which Python itself does not.
-    head = re.sub(rb"[\x80-\xff]", b"?", data[len(mark) : 4096])
-    head = mark + b"\n".join(head.splitlines())
+    two_lines = b"\n".join(data[len(mark) : 4096].splitlines()[:2])
+    head = mark + re.sub(rb"[\x80-\xff]", b"?", two_lines)
     encoding, _ = tokenize.detect_encoding(io.BytesIO(head).readline)
     return encoding

@@ -12,7 +12,7 @@ from vllm_patchkit.operations.port.trial import Build, Trial
 from vllm_patchkit.operations.port.upstream import (
     UpstreamChange,
     commits_behind,
-    has_same_code,
+    may_meet_changes,
     upstream_changes,
 )
 
@@ -58,9 +58,7 @@ class Reviewer:
 def _changes_of_upstream(trial: Trial, form: Patch) -> list[UpstreamChange]:
     """What upstream did to the patch's definitions. Most patches need no plan to tell."""
     old, new = trial.old_tree, trial.new_tree
-    has_globs = any(edit.globs for edit in form.edits)
-    paths = {*trial.old_form.files, *form.files}
-    if not has_globs and all(has_same_code(old, new, path) for path in paths):
+    if not any(may_meet_changes(edit, old, new) for edit in (*trial.old_form.edits, *form.edits)):
         return []
     return list(upstream_changes(old, trial.patched_files, new, trial.changes_on_new(form)))
 

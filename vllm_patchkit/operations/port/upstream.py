@@ -9,6 +9,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.comparing import changed_ranges
+from vllm_patchkit.edits.python import scope
+from vllm_patchkit.edits.rewrite import Rewrite
+from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.history import Commit
 from vllm_patchkit.operations.port.outline import (
     WHOLE_FILE,
@@ -54,17 +57,30 @@ def upstream_changes(
             yield UpstreamChange(path, names, _diff(path, first, second, pairs))
 
 
-def has_same_code(old: Tree, new: Tree, path: str) -> bool:
-    """Whether every definition of a file is the same in the two builds."""
-    return _has_same_code(path, _data(old, path), _data(new, path))
+def may_meet_changes(edit: Edit, old: Tree, new: Tree) -> bool:
+    """Whether the edit may change a definition that differs between the two builds."""
+    for path in edit.files:
+        changed = _changed_definitions(path, _data(old, path), _data(new, path))
+        if any(_may_edit(edit, name) for name in changed):
+            return True
+    return bool(edit.globs)
+
+
+def _may_edit(edit: Edit, name: str) -> bool:
+    """A rewrite stays within its `inside`, but for what it may add directly beside that."""
+    if not isinstance(edit, Rewrite) or edit.inside is None or name == WHOLE_FILE:
+        return True
+    own, other = scope.path_of(edit.inside), name.split(".")
+    one_holds_the_other = own[: len(other)] == other[: len(own)]
+    return one_holds_the_other or other[-1] in edit.code
 
 
 @lru_cache(maxsize=32)  # many patches may edit one file
-def _has_same_code(path: str, before: bytes, after: bytes) -> bool:
+def _changed_definitions(path: str, before: bytes, after: bytes) -> list[str]:
     if before == after:
-        return True
+        return []
     first, second = outlines(path, before, after)
-    return not _changed(first, second, {*first.definitions, *second.definitions})
+    return _changed(first, second, {*first.definitions, *second.definitions})
 
 
 def commits_behind(changes: Sequence[UpstreamChange], old: Target, new: Target) -> list[Commit]:

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from vllm_patchkit.edits.python.abridging import abridged_to_changes
+from vllm_patchkit.edits.python.abridging import error_after_change
 from vllm_patchkit.edits.python.compiling import compile_error, size_fault
 from vllm_patchkit.planner.linkcheck.cycles import Cycle
 from vllm_patchkit.planner.linkcheck.resolver import (
@@ -71,10 +71,7 @@ def file_faults(path: str, source: bytes, before: Sources) -> Iterator[FileFault
         yield FileFault(Fault(frozenset(), message, "split the file", (module_name(path),)), None)
         return
     old_source = before.read(path) or b""
-    # The definitions that an abridged file lacks are known to compile, mostly from the edit.
-    if not compile_error(abridged_to_changes(old_source, source)[1]):
-        return
-    error = compile_error(source)
+    error = error_after_change(old_source, source)
     if error is None:
         return
     if size_fault(old_source) or not compile_error(old_source):
