@@ -167,6 +167,14 @@ def test_a_merge_that_fails_the_link_check_is_a_conflict(us):
     assert "size = LENGTH" in patched(us, new)
 
 
+def test_the_link_check_also_judges_a_patch_beside_one_that_needs_a_merge(us):
+    us.old.install({A: SOURCE, B: "SIZE = 1\n", "vllm/c.py": ""}, "9.1.0", us.old.commit)
+    us.catalog.patch("user", {"file": "vllm/c.py", "add_import": "from vllm.b import SIZE"})
+    new = us.build(DRIFTED, {B: "LENGTH = 1\n", "vllm/c.py": ""})
+    assert outcomes(us.port(new, "size", "user")) == {"size": "merged", "user": "conflict"}
+    assert "SIZE" in (us.work / "vllm/c.py").read_text()
+
+
 def test_conflicts_in_one_file_and_patches_that_wait_take_turns(us):
     us.catalog.patch("first", replace("first = 1", "first = 100"))
     us.catalog.patch("after", replace("first = 100", "first = 100 + 1"), requires=["first"])

@@ -85,15 +85,14 @@ class Carrier:
         Most do, and a plan for each by itself would parse a file once for each of its patches.
         """
         forms = for_build(patches, self.new.identity)
-        while True:
-            results = self.new.plan(forms).results
-            left_out = {each.id for each in results if each.problems or _is_in_doubt(each)}
-            if not left_out:
-                return {result.id: result for result in results}
+        plan = self.new.plan(forms)
+        while left_out := {each.id for each in plan.results if each.problems or _is_in_doubt(each)}:
             for form in forms:
                 if left_out.intersection(form.requires):
                     left_out.add(form.id)
             forms = tuple(form for form in forms if form.id not in left_out)
+            plan = self.new.plan_for_fewer(plan, forms)
+        return {result.id: result for result in plan.results}
 
     def _carry(self, trial: Trial, fixed: str | None) -> PortedPatch:
         patch = trial.patch

@@ -17,7 +17,7 @@ from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded
 from vllm_patchkit.operations.port.revising import Reviser
 from vllm_patchkit.planner import prebuilt
-from vllm_patchkit.planner.plan import Plan, Rules, make_plan
+from vllm_patchkit.planner.plan import Plan, Rules, make_plan, with_links_checked
 from vllm_patchkit.planner.selection import for_build, with_required
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -46,6 +46,16 @@ class Build:
         if not link_check:  # such a plan is a step on the way, and may lack the removals
             return plan
         return replace(plan, results=prebuilt.with_conflicts(forms, plan.results, tree))
+
+    def plan_for_fewer(self, plan: Plan, forms: Sequence[Patch]) -> Plan:
+        """The plan for some of the patches of `plan`."""
+        ids = {form.id for form in forms}
+        others = [result for result in plan.results if result.id not in ids]
+        if not all(any(edit.state is State.CONFLICT for edit in each.edits) for each in others):
+            return self.plan(forms)
+        # The others have changed no file, so all that is lacking is the link check.
+        plan = replace(plan, results=tuple(each for each in plan.results if each.id in ids))
+        return with_links_checked(plan, self.tree_for(forms), forms, self.rules)
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
         """The tree that a patch is applied to: the baseline, with the patches that it requires."""
