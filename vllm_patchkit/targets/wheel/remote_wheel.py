@@ -1,9 +1,11 @@
-"""A wheel on a server as a tree: only what is read is fetched, and it is checked, then cached."""
+"""A wheel on a server as a tree: only what is read is fetched, and that is cached.
+
+Each file is checked against its CRC whenever it is read, from the cache too.
+"""
 
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -23,7 +25,6 @@ from vllm_patchkit.targets.wheel.remote_file import ByteSpan, ChangedError, Remo
 TAIL = 768 << 10  # holds the zip directory and RECORD of vLLM 0.24
 LARGEST_DIRECTORY = 64 << 20
 _LARGEST_CACHED_RANGE = 64 << 20
-_LARGEST_CHECKED_EARLY = 16 << 20  # a larger file is unpacked only when it is asked for
 _LARGEST_BATCH = 8 << 20
 _WIDEST_GAP_IN_BATCH = 128 << 10
 # All of vLLM's Python is about ten batches, so further single files would cost more round trips.
@@ -83,10 +84,9 @@ class RemoteWheel:
         with self._forgetting_on_damage():
             self._wheel = Wheel(cast(IO[bytes], self._file), str(link.address))
             self._extents = _extents_of(self._wheel)
-            self._starts = sorted((extent.start, path) for path, extent in self._extents.items())
             self._batches = _batches_of(self._extents)
             if self._tail is not cached_tail:
-                self._check_and_cache(self._tail)
+                self._cache.store(self._tail, self._file.size)
             if remote.download:
                 self._cache_python_files()
 
@@ -132,22 +132,12 @@ class RemoteWheel:
     def _fetch(self, extent: _ByteRange) -> None:
         span = self._remote.read(extent.start, extent.end)
         self._file.add(span)
-        self._check_and_cache(span)
-
-    def _check_and_cache(self, span: ByteSpan) -> None:
-        """Caches the span, after reading the files in it, which checks their CRCs."""
-        first = bisect_left(self._starts, (span.start, ""))
-        stop = bisect_left(self._starts, (span.end, ""))
-        for _, path in self._starts[first:stop]:
-            is_inside = self._extents[path].end <= span.end
-            if is_inside and self._wheel.size(path) <= _LARGEST_CHECKED_EARLY:
-                self._wheel.read(path)
         self._cache.store(span, self._file.size)
 
     def _cache_python_files(self) -> None:
         """Caches every batch of a whole download, so that later runs need not repeat it."""
         for extent in sorted(set(self._batches.values())):
-            if extent.start >= 0 and extent.end - extent.start <= _LARGEST_CHECKED_EARLY:
+            if extent.start >= 0 and extent.end - extent.start <= _LARGEST_BATCH:
                 self._fetch(extent)
 
     def _extend_tail(self, start: int, _end: int) -> ByteSpan:
