@@ -27,9 +27,9 @@ from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.repeats import MadeEdit, duplicate_problems
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.edit import Effect
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.model.options import Progress, StrPath
 from vllm_patchkit.runtime.errors import ConflictError, Problem, SystemFailureError, UsageError
-from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import package_of
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Tree

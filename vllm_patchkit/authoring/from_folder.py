@@ -15,12 +15,12 @@ from vllm_patchkit.authoring.drafting import wrong_paths
 from vllm_patchkit.authoring.from_diff import AlreadyThereError, FromDiff
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.progress import progress_log, with_progress
 from vllm_patchkit.planner.plan import Rules
 from vllm_patchkit.planner.selection import with_required
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
-from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import File
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered, Tree

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.model.steps import LARGEST_SCRIPT, runnable
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import read_bytes
 
 
 def read_script(path: Path) -> bytes:

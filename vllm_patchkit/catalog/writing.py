@@ -16,11 +16,11 @@ from vllm_patchkit.catalog.loading import (
     load_catalog,
 )
 from vllm_patchkit.catalog.patch_file import read_patch
+from vllm_patchkit.model.file_io import save
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
 
 
 def last_catalog(options: Options) -> Path:

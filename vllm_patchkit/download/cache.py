@@ -22,8 +22,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from vllm_patchkit.model.file_io import atomic_write
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import atomic_write
 from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.variables import setting, variable_for
 

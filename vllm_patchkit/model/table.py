@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.runtime.errors import Problem, UsageError, did_you_mean
-from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import path_fault
 
 FORMAT = 1

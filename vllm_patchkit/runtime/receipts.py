@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from vllm_patchkit.model.options import StrPath
     from vllm_patchkit.model.report_json import ReportJson
-    from vllm_patchkit.runtime.file_io import StrPath
     from vllm_patchkit.runtime.files import File
 
 FORMAT = 1

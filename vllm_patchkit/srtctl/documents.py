@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from vllm_patchkit.model.characters import stray_character
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import read_bytes
 
 Document = dict[Any, Any]
 

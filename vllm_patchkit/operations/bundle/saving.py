@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.model.file_io import save
 from vllm_patchkit.operations.bundle.script import is_bundle
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.file_io import save
 
 
 def refuse_to_overwrite(path: Path) -> None:

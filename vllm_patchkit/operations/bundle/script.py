@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vllm_patchkit.model.file_io import read_bytes
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.bundle.hints import without_hints
 from vllm_patchkit.runtime.errors import ConflictError, Problem
-from vllm_patchkit.runtime.file_io import read_bytes
 from vllm_patchkit.runtime.files import hash_bytes
 from vllm_patchkit.runtime.hook import loader
 from vllm_patchkit.runtime.hook.job import SETTINGS

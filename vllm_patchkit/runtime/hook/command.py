@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
     from typing import NoReturn
 
-    from vllm_patchkit.runtime.file_io import StrPath
+    from vllm_patchkit.model.options import StrPath
     from vllm_patchkit.runtime.guard.files import Guard
     from vllm_patchkit.runtime.pythons import Python
 

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import BinaryIO, NoReturn
 
+    from vllm_patchkit.model.options import StrPath
     from vllm_patchkit.model.report_json import ReportJson
     from vllm_patchkit.runtime.choices import Choices
-    from vllm_patchkit.runtime.file_io import StrPath
     from vllm_patchkit.runtime.guard.files import Guard
     from vllm_patchkit.runtime.hook.command import Command
     from vllm_patchkit.runtime.pythons import Python

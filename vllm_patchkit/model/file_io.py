@@ -1,19 +1,15 @@
-"""Reads and saves whole files outside the target: catalogs, bundles, receipts and caches."""
+"""Reads and saves whole files outside the target: catalogs, recipes, bundles and caches."""
 
 from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
+from vllm_patchkit.model.options import StrPath
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import BinaryIO
-
-    StrPath = str | os.PathLike[str]
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
