@@ -32,6 +32,9 @@ def plan_in_groups(
     deleted = [path for plan in plans for path, file in plan.files.items() if file is None]
     if not all(_is_covered(path, globs) for path in deleted):
         return None  # a diff has changed a listing, which its paths alone did not show
+    changed = {path for plan in plans for path in plan.files}
+    if any(changed & (plan.rests_on.keys() - plan.files.keys()) for plan in plans):
+        return None  # a group has read a file that it does not name, and that another changes
     results = {result.id: result for plan in plans for result in plan.results}
     joined = Plan(tuple(results[patch.id] for patch in patches), {}, {}, {})
     for plan in plans:

@@ -183,6 +183,22 @@ def test_of_selected_patches_only_those_that_share_a_file_are_planned_again(veri
     assert [patch["state"] for patch in result["patches"]] == [*["applies"] * 3, "conflict"]
 
 
+@pytest.mark.parametrize(
+    ("shipped", "overlaid", "state"),
+    [("one = 1\ntwo = 2\n", FILES[A], "conflict"), (FILES[A], "one = 1\ntwo = 2\n", "applies")],
+)
+def test_a_patch_that_looks_at_a_file_which_only_another_names(
+    verifier, site, catalog, shipped, overlaid, state
+):
+    site.install({"vllm/moved/a.py": shipped}, commit="abcdef123")
+    (site.root / A).unlink(missing_ok=True)
+    catalog.overlay("other", "vllm/moved/a.py", overlaid, over=shipped)
+    catalog.write("patches/p/a.py", FILES[A])
+    catalog.patch("p", {"file": A, "overlay": "./a.py"})
+    catalog.manifest("m", ["other", "p"], commits=["abcdef123"])
+    assert verifier.state() == state
+
+
 def test_a_changed_patch_that_is_selected_with_it(verifier, catalog):
     catalog.patch("a", replace("y = 2", "y = 3"))
     catalog.manifest("m", ["a", "p"], versions=">=1")
