@@ -89,6 +89,14 @@ def test_only_a_change_of_an_edited_definition_is_for_review(us, edit, old, new,
     assert not name or f"upstream changed {name}" in result.detail
 
 
+def test_code_that_is_inserted_beside_its_inside_is_reviewed(us):
+    keys = {"inside": "Cache", "find": "dict", "insert_after": 'SIZES["c"] = 3', "repeats": True}
+    us.catalog.patch("size", {"file": A, **keys})
+    result = ported(us, MODULE, f'{MODULE}SIZES["c"] = 4\n')
+    assert result.outcome == "review"
+    assert "upstream changed SIZES['c']" in result.detail
+
+
 def test_a_fix_higher_up_in_the_method_is_shown_after_the_patch_was_merged_once(us):
     filler = "".join(f"        step_{number} = hits\n" for number in range(45))
     first = MODULE.replace("query = hits\n", f"query = hits\n{filler}")

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.comparing import changed_ranges
 from vllm_patchkit.edits.python import scope
-from vllm_patchkit.edits.rewrite import Rewrite
+from vllm_patchkit.edits.rewrite import Action, Rewrite
+from vllm_patchkit.edits.rewrite.pattern import parse_pattern
 from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.history import Commit
 from vllm_patchkit.operations.port.outline import (
@@ -67,12 +68,14 @@ def may_meet_changes(edit: Edit, old: Tree, new: Tree) -> bool:
 
 
 def _may_edit(edit: Edit, name: str) -> bool:
-    """A rewrite stays within its `inside`, but for what it may add directly beside that."""
+    """Whether the edit may change the definition. Most rewrites stay within their `inside`."""
     if not isinstance(edit, Rewrite) or edit.inside is None or name == WHOLE_FILE:
         return True
+    is_insertion = edit.action in (Action.INSERT_BEFORE, Action.INSERT_AFTER)
+    if is_insertion and parse_pattern(edit.find or "").expression:
+        return True  # it may match in the header of `inside`, and so add code beside that
     own, other = scope.path_of(edit.inside), name.split(".")
-    one_holds_the_other = own[: len(other)] == other[: len(own)]
-    return one_holds_the_other or other[-1] in edit.code
+    return own[: len(other)] == other[: len(own)]  # one of the two holds the other
 
 
 @lru_cache(maxsize=32)  # many patches may edit one file
