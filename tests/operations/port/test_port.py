@@ -175,6 +175,16 @@ def test_the_link_check_also_judges_a_patch_beside_one_that_needs_a_merge(us):
     assert "SIZE" in (us.work / "vllm/c.py").read_text()
 
 
+def test_a_patch_in_conflict_does_not_make_anothers_code_count_as_there(us):
+    after_size = {"file": A, "find": "size = 512"}
+    us.catalog.patch("size", {**after_size, "insert_after": "size *= 3"})
+    stuck = [{**after_size, "insert_after": "size += 2"}, replace("second = 2", "second = 3")]
+    us.catalog.patch("stuck", *stuck)
+    new = us.build(DRIFTED.replace("512\n", "512\n    size += 2\n    size *= 3\n"))
+    assert outcomes(us.port(new, "size", "stuck")) == {"size": "upstream", "stuck": "conflict"}
+    assert us.planned(new, patches=["size"]) == {}
+
+
 def test_conflicts_in_one_file_and_patches_that_wait_take_turns(us):
     us.catalog.patch("first", replace("first = 1", "first = 100"))
     us.catalog.patch("after", replace("first = 100", "first = 100 + 1"), requires=["first"])

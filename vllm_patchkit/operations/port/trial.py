@@ -48,13 +48,14 @@ class Build:
         return replace(plan, results=prebuilt.with_conflicts(forms, plan.results, tree))
 
     def plan_for_fewer(self, plan: Plan, forms: Sequence[Patch]) -> Plan:
-        """The plan for some of the patches of `plan`."""
+        """The plan for some of the patches of `plan`, from its results where they still hold."""
         ids = {form.id for form in forms}
+        kept = tuple(result for result in plan.results if result.id in ids)
         others = [result for result in plan.results if result.id not in ids]
-        if not all(any(edit.state is State.CONFLICT for edit in each.edits) for each in others):
+        if any(_may_bear_on(other, kept) for other in others):
             return self.plan(forms)
-        # The others have changed no file, so all that is lacking is the link check.
-        plan = replace(plan, results=tuple(each for each in plan.results if each.id in ids))
+        # All that is lacking is the link check, which does not run beside a conflict.
+        plan = replace(plan, results=kept)
         return with_links_checked(plan, self.tree_for(forms), forms, self.rules)
 
     def tree_with(self, required: Sequence[Patch], patch: Patch) -> Tree:
@@ -65,6 +66,15 @@ class Build:
     def tree_for(self, patches: Sequence[Patch]) -> Tree:
         """The baseline, with the other packages that these patches are about."""
         return as_loaded(self.request, self.baseline, patches, self.identity).tree
+
+
+def _may_bear_on(patch: PatchResult, others: Sequence[PatchResult]) -> bool:
+    """Whether the other results of a plan may depend on this patch being in it."""
+    if not any(edit.state is State.CONFLICT for edit in patch.edits):
+        return True  # it may have changed files
+    # The search for an edit's result skips the code that the file's other edits add.
+    present = (edit for other in others for edit in other.edits if edit.state is not State.APPLIES)
+    return any(path in patch.files for edit in present for path in edit.files)
 
 
 class Trial:
