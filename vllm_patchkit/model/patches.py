@@ -104,7 +104,7 @@ class Patch:
     @property
     def has_steps(self) -> bool:
         """Whether it installs wheels or runs a script. Its `fixed` form does neither."""
-        return bool(self.install or self.setup) and not self.fixed
+        return bool(self.install or self.setup)
 
     @property
     def files(self) -> list[str]:
@@ -113,9 +113,12 @@ class Patch:
 
     @property
     def forms(self) -> list[Patch]:
-        """Its own form, and then that of each variant."""
+        """Its own form, and then that of each variant. Only its own can have steps."""
         own = replace(self, variants=())
-        others = [replace(own, edits=each.edits, fixed=each.fixed) for each in self.variants]
+        others = [
+            replace(own, edits=each.edits, fixed=each.fixed, install=(), setup=None)
+            for each in self.variants
+        ]
         return [own, *others]
 
     def for_build(self, build: Identity) -> Patch:

@@ -278,6 +278,10 @@ def _patch_changes(locked: Mapping[str, str], patches: Sequence[Patch]) -> Itera
             yield _LockChange(text, _LINE_ENDS_REMEDY)
         else:
             yield _LockChange(f"it would get another version of {name}")
+    # No file's hash shows this order, which decides what the scripts and the wheels leave.
+    with_steps = [patch.id for patch in patches if patch.has_steps and patch.id in locked]
+    if with_steps != [name for name in locked if name in with_steps]:
+        yield _LockChange(f"it would run the steps of {', '.join(with_steps)} in another order")
 
 
 def _digests_with_other_line_ends(patch: Patch) -> Iterator[str]:

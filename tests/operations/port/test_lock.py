@@ -383,3 +383,27 @@ def test_a_manifest_that_no_longer_stands_in_for_an_overlays_base_fails_the_chec
     assert check_lock(us.options()).passed
     us.catalog.manifest("old", ["size"], versions=">=9")
     assert "needs base_sha256" in check_lock(us.options()).problems[0].message
+
+
+@pytest.mark.parametrize("fixed_at_first", [False, True])
+def test_a_fixed_variant_of_steps_changes_a_locked_build(us, fixed_at_first):
+    forms = [{}, {"variant": [{"versions": ">=9", "fixed": "The image has it."}]}]
+    first, then = reversed(forms) if fixed_at_first else forms
+    us.catalog.steps("size", setup="true\n", **first)
+    us.lock(us.old)
+    assert check_lock(us.options()).passed
+    us.catalog.steps("size", setup="true\n", **then)
+    us.patchkit("lock", "--check").exits(1).says("another version of size")
+    us.patchkit("apply", "--target", us.old).exits(1).says("another version of size")
+
+
+def test_steps_in_another_order_change_a_locked_build(us):
+    for name in ("one", "two"):
+        us.catalog.steps(name, setup=f"echo {name}\n")
+    us.catalog.manifest("old", ["one", "size", "two"], commits=[us.old.commit])
+    us.lock(us.old)
+    us.catalog.manifest("old", ["size", "one", "two"], commits=[us.old.commit])
+    assert check_lock(us.options()).passed
+    us.catalog.manifest("old", ["size", "two", "one"], commits=[us.old.commit])
+    us.patchkit("lock", "--check").exits(1).says("two, one in another order")
+    us.patchkit("apply", "--target", us.old).exits(1).says("two, one in another order")
