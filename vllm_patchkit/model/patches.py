@@ -180,3 +180,8 @@ class Manifest:
     profiles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     match_all: bool = False
     package: str = "vllm"
+
+    @property
+    def listed(self) -> list[str]:
+        """The ids of its own patches, and then those of every profile."""
+        return [*self.patches, *(name for ids in self.profiles.values() for name in ids)]

@@ -45,11 +45,7 @@ class Listing:
 def list_catalog(options: Options) -> Listing:
     """The entries of the catalog that the options name."""
     catalog = load_catalog(options.catalogs, options.builtin_catalog)
-    listed: list[str] = []
-    for manifest in catalog.manifests.values():
-        listed += manifest.patches
-        for ids in manifest.profiles.values():
-            listed += ids
+    listed = [name for manifest in catalog.manifests.values() for name in manifest.listed]
     used = with_required(catalog, listed)
     return Listing(
         unused=frozenset(catalog.patches) - {patch.id for patch in used},

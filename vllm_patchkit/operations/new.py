@@ -126,7 +126,8 @@ def _new_from(
         servers = [*servers_for(writer.catalog, Options()), *source.packages]
         target = os.fspath(options.target or locate(None, servers))
         opened = open_request(target, writer.catalog, options, progress, servers)
-        request, tree = stack.enter_context(opened)
+        request = stack.enter_context(opened)
+        tree = request.target.tree
         identity = request.identify(tree)
         rules = request.rules(identity)
         stack.enter_context(error_report(replace(request.report(), target=identity)))
@@ -167,7 +168,8 @@ def continue_new(work: Work, options: Options, progress: Progress, writes: Trans
     writer = _PatchWriter(writes, options, [task["id"]], task["add_to"])
     target = os.fspath(options.target or "")
     opened = open_request(target, writer.catalog, options, progress, task["servers"])
-    with opened as (request, tree):
+    with opened as request:
+        tree = request.target.tree
         baseline = Baseline(tree)
         files = work.resolved_files(task["id"], baseline)
         if not files:

@@ -78,7 +78,7 @@ def _pin(
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, options.with_patches)]
     if like:
         servers = [catalog.manifests[like].package]
-    with open_request(target, catalog, options, progress, servers) as (request, _):
+    with open_request(target, catalog, options, progress, servers) as request:
         baseline = baseline_of(request)
         identity = request.identify(baseline)
         with error_report(request.report(Selection(identity))):

@@ -102,6 +102,7 @@ class Request:
     location: str
     notes: tuple[str, ...] = ()
     servers: Sequence[str] = ()  # the packages that may be the server; by default, by the options
+    takes_given_image: bool = True  # false where the image that the user names is another target
     make_plan: PlanMaker | None = None  # stands in for the planner's own, with the same results
     dynamo: DynamoInstall | None = None  # what the launcher installs after the hook
     step_log: StepLog | None = None  # that of a run with steps or scripts; by default, the target's
@@ -115,7 +116,8 @@ class Request:
 
     def identify(self, tree: Tree) -> Identity:
         """Which vLLM the tree is. An image that the user names wins over the target's own."""
-        image = given_image(self.options) or self.target.image
+        given = given_image(self.options) if self.takes_given_image else None
+        image = given or self.target.image
         servers = self.servers or servers_for(self.catalog, self.options)
         if len(servers) > 1:
             present = [server for server in servers if tree.names(server)]

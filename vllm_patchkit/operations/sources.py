@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -24,7 +24,6 @@ from vllm_patchkit.runtime.locate import names_of
 from vllm_patchkit.runtime.store.access import interrupted
 from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.store.formats import has_journal
-from vllm_patchkit.runtime.trees import Tree
 from vllm_patchkit.srtctl.recipe import Recipe, RecipeImage, is_recipe, read_recipe
 from vllm_patchkit.targets import open_target
 from vllm_patchkit.targets.base import GIT_PREFIX, shown_name
@@ -181,14 +180,11 @@ def work_on(
         return FrontendOnly(report, error.python)
 
 
-@contextmanager
 def open_request(
     name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str] = ()
-) -> Iterator[tuple[Request, Tree]]:
+) -> AbstractContextManager[Request]:
     """Like `open_source`, for a command that works on one vLLM."""
-    source = only_source(name, options)
-    with open_source(source, catalog, options, progress, servers=servers) as request:
-        yield request, request.target.tree
+    return open_source(only_source(name, options), catalog, options, progress, servers=servers)
 
 
 def only_source(name: str, options: Options) -> TargetSource:

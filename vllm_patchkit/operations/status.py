@@ -40,5 +40,5 @@ def report_on_target(
         message = "this recipe's workers select different patches"
         remedy = "pick an override with RECIPE:OVERRIDE, or name the image itself"
         raise UsageError(Problem(message, remedy, file=name))
-    with open_request(name, catalog_for(options), options, progress) as (request, tree):
-        return planner(request, Baseline(tree, allow_edited=True)).report
+    with open_request(name, catalog_for(options), options, progress) as request:
+        return planner(request, Baseline(request.target.tree, allow_edited=True)).report

@@ -190,8 +190,7 @@ def pinned_patches(
         if any(_has_commit(variant.commits, identity) for variant in patch.variants):
             ids.add(patch.id)
     if manifest := _manifest_naming(catalog, identity, options, submitted):
-        listed = _listed_ids(manifest, list(manifest.profiles))
-        ids.update(patch.id for patch in with_required(catalog, listed))
+        ids.update(patch.id for patch in with_required(catalog, manifest.listed))
     return tuple(sorted(ids))
 
 

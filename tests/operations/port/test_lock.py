@@ -407,3 +407,29 @@ def test_steps_in_another_order_change_a_locked_build(us):
     us.catalog.manifest("old", ["size", "two", "one"], commits=[us.old.commit])
     us.patchkit("lock", "--check").exits(1).says("two, one in another order")
     us.patchkit("apply", "--target", us.old).exits(1).says("two, one in another order")
+
+
+@pytest.mark.parametrize("given", ["in its list", "in a profile", "by name", "beside a variable"])
+@pytest.mark.parametrize("old_form", ["variant", "fixed"])
+def test_a_build_in_use_keeps_the_form_that_works_there(us, given, old_form, monkeypatch):
+    new, options = us.build(SOURCE), {}
+    with_variants(us, f'commits = ["{us.old.commit}"]')
+    if old_form == "fixed":
+        variant = {"commits": [us.old.commit], "fixed": "Gone."}
+        us.catalog.patch("size", {"file": A, "append": "form = 0"}, variant=[variant])
+    if given == "in a profile":
+        us.catalog.manifest("new", [], {"big": ["size"]}, commits=[new.commit])
+        options = {"profiles": ["big"]}
+    elif given == "by name":
+        us.catalog.manifest("new", ["size"])
+        options = {"manifest": "new"}
+        us.lock(new, **options)
+    else:
+        us.catalog.manifest("new", ["size"], commits=[new.commit])
+    before = us.planned(new, **options)
+    with monkeypatch.context() as during_port:
+        if given == "beside a variable":
+            us.catalog.manifest("old", ["size"], commits=[us.old.commit], images=["team/vllm:old"])
+            during_port.setenv("PATCHKIT_IMAGE", "team/vllm:old")
+        assert us.port(new).exit_code == 0
+    assert us.planned(new, **options) == before != {}

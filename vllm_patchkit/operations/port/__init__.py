@@ -15,8 +15,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, s
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
 from vllm_patchkit.operations.new import continue_new
-from vllm_patchkit.operations.planning import baseline_of, catalog_for, error_report
+from vllm_patchkit.operations.planning import catalog_for, error_report
 from vllm_patchkit.operations.port.carrying import Carrier
 from vllm_patchkit.operations.port.needless import Needless
 from vllm_patchkit.operations.port.results import CONFLICT, MERGED, Port, PortedPatch
@@ -43,13 +43,7 @@ from vllm_patchkit.planner.selection import (
     servers_of_patches,
     with_required,
 )
-from vllm_patchkit.runtime.errors import (
-    NoManifestError,
-    PatchkitError,
-    Problem,
-    UsageError,
-    did_you_mean,
-)
+from vllm_patchkit.runtime.errors import NoManifestError, Problem, UsageError, did_you_mean
 
 __all__ = ["Port", "PortedPatch", "continue_port", "port"]
 
@@ -152,10 +146,11 @@ def _port(
     # The options that select, and the image's name, are about the old build alone.
     new_options = Options(arch=options.arch, link_check=options.link_check)
     servers = [*servers_for(catalog, options), *servers_of_patches(catalog, ids)]
-    with (
-        _opened(names[0], catalog, options, progress, servers) as old,
-        _opened(names[1], catalog, new_options, progress, [old.identity.package]) as new,
-    ):
+    with ExitStack() as stack:
+        request = stack.enter_context(open_request(names[0], catalog, options, progress, servers))
+        old = Build(request)
+        opened = open_request(names[1], catalog, new_options, progress, [old.identity.package])
+        new = Build(replace(stack.enter_context(opened), takes_given_image=False))
         # A patch with files in the work folder is finished, even if it is no longer selected.
         held = [name for name in work.task.get("open", []) if name in catalog.patches]
         patches = with_required(catalog, [*_chosen_ids(ids, catalog, old), *held])
@@ -203,20 +198,6 @@ def _save_revisions(
         revision.save(writes, place)
         results[name] = replace(results[name], saved=str(place / "patch.toml"))
     return tuple(results.values()), notes
-
-
-@contextmanager
-def _opened(
-    name: str, catalog: Catalog, options: Options, progress: Progress, servers: Sequence[str]
-) -> Iterator[Build]:
-    """The build that a TARGET names."""
-    with open_request(name, catalog, options, progress, servers) as (request, _):
-        baseline = baseline_of(request)
-        identity = request.identify(baseline)
-        selected = []
-        with suppress(PatchkitError):  # A new build may have no manifest yet.
-            selected = [patch.id for patch in select(catalog, identity, options).patches]
-        yield Build(request, baseline, identity, selected)
 
 
 def _chosen_ids(ids: Sequence[str], catalog: Catalog, old: Build) -> Sequence[str]:

@@ -198,7 +198,7 @@ class Carrier:
         if trial.old_form.fixed and not (fits and new_has_variant):
             return self._from_fixed(trial, fits=fits)
         # A build that is in use keeps the form that works there.
-        is_settled = fits and (new_has_variant or patch.id in self.new.selected)
+        is_settled = fits and (new_has_variant or patch.id in self.new.in_use)
         may_share = old_has_variant and not is_settled
         if may_share and (shared := self._by_sharing_variant(trial, trial.old_number)):
             return shared
@@ -217,7 +217,7 @@ class Carrier:
         """
         patch, relapse = trial.patch, Relapse(trial)
         sign = next(relapse.signs(), None)
-        if sign is None and fits and patch.id in self.new.selected:
+        if sign is None and fits and patch.id in self.new.in_use:
             sign = "the new build has a manifest that applies it"
         if sign is None:
             return self._staying_fixed(trial, relapse.applying_form)

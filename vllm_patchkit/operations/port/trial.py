@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from vllm_patchkit.authoring.merge import Merge, merge
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.edits.overlay import Overlay
 from vllm_patchkit.edits.removal import Removal
-from vllm_patchkit.model.builds import Identity
+from vllm_patchkit.model.options import DEFAULT_OPTIONS
 from vllm_patchkit.model.patch_digest import edits_digest
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
-from vllm_patchkit.operations.planning import Request, as_loaded
+from vllm_patchkit.operations.planning import Request, as_loaded, baseline_of
 from vllm_patchkit.operations.port.revising import Reviser
 from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan, with_links_checked
-from vllm_patchkit.planner.selection import for_build, with_required
+from vllm_patchkit.planner.selection import for_build, select, with_required
+from vllm_patchkit.runtime.errors import PatchkitError
 from vllm_patchkit.runtime.files import File
-from vllm_patchkit.runtime.store.baseline import Baseline
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 
-@dataclass(frozen=True)
 class Build:
-    """One of the two builds. `selected` has the ids that a manifest gives it today."""
+    """One of the two builds."""
 
-    request: Request
-    baseline: Baseline
-    identity: Identity
-    selected: Sequence[str] = ()
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.baseline = baseline_of(request)
+        self.identity = request.identify(self.baseline)
 
     @cached_property
     def rules(self) -> Rules:
         return self.request.rules(self.identity)
+
+    @cached_property
+    def in_use(self) -> set[str]:
+        """The ids of the patches that its manifest, with any profile, or the lock gives it."""
+        catalog = self.request.catalog
+        locked = [each for each in catalog.locks.values() if each.is_for(self.identity)]
+        ids = {name for build in locked for entry in build.selections for name in entry.patches}
+        with suppress(PatchkitError):  # A new build may have no manifest yet.
+            if manifest := select(catalog, self.identity, DEFAULT_OPTIONS).manifest:
+                ids.update(patch.id for patch in with_required(catalog, manifest.listed))
+        return ids
 
     def plan(self, forms: Sequence[Patch], *, link_check: bool = True) -> Plan:
         """The plan for these patches, which are in their forms for some build."""
