@@ -327,3 +327,64 @@ def test_a_diff_of_which_upstream_has_a_file_is_not_written_anew(author):
     author.run("apply", "a").exits(0)
     author.edit("two", "three", KERNEL)
     author.new("a", "--amend", code=1).says(B, "other builds")
+
+
+RELEASED = "def released(value):\n    return compute(value, size=4096)\n\n\ncompute = min\n"
+OUR_HUNK = "@@ -1,3 +1,3 @@\n def f():\n-    return 1\n+    return 2\n \n"
+UPSTREAM_HUNK = (
+    "@@ -11,3 +11,3 @@\n def released(value):\n"
+    "-    return compute(value, size=512)\n+    return compute(value, size=4096)\n \n"
+)
+
+
+def reinstall(author, text):
+    patchkit("revert", "--target", author.site).exits(0)
+    for site in (author.site, author.base):
+        site.install({**FILES, A: text})
+
+
+def test_a_diff_of_which_upstream_has_a_hunk_is_not_written_anew(author):
+    reinstall(author, FILES[A] + RELEASED)
+    header = f"--- a/{A}\n+++ b/{A}\n"
+    author.catalog.write("patches/a/fix.diff", header + OUR_HUNK + UPSTREAM_HUNK)
+    author.catalog.patch("a", {"diff": "fix.diff"})
+    author.run("apply", "a").exits(0)
+    author.edit("return 2\n", "return 3\n")
+    author.new("a", "--amend", code=1).says(A, "other builds", "[[edit]] of its own")
+
+    author.catalog.write("patches/a/fix.diff", header + OUR_HUNK)
+    author.catalog.write("patches/a/rest.diff", header + UPSTREAM_HUNK)
+    author.catalog.patch("a", {"diff": "fix.diff"}, {"diff": "rest.diff"})
+    author.new("a", "--amend")
+    assert {"diff": "rest.diff"} in author.saved("a")["edit"]
+
+
+@pytest.mark.parametrize(("imported", "code"), [("getcwd", 1), ("getpid", 0)])
+def test_an_import_of_which_upstream_has_a_name_is_not_written_anew(author, imported, code):
+    reinstall(author, f"from os import {imported}\n\n\n{FILES[A]}")
+    names = {"file": A, "add_import": "from os import getcwd, sep"}
+    author.catalog.patch("a", names, replace("return 1", "return getcwd() + sep"))
+    author.run("apply", "a").exits(0)
+    author.edit("return 100", "return 200")
+    assert ("other builds" in author.new("a", "--amend", code=code).text) == bool(code)
+
+
+def test_amending_a_patch_with_a_conflict_keeps_the_edit_that_upstream_has(author):
+    reinstall(author, FILES[A] + RELEASED)
+    upstream = replace("return compute(value, size=512)", "return compute(value, size=4096)")
+    author.catalog.patch("a", replace("return gone()", "return 2"), upstream)
+    author.edit("return 1\n", "return 2\n")
+    author.new("a", "--amend")
+    assert upstream in author.saved("a")["edit"]
+    assert "gone" not in author.text("a")
+
+
+def test_amending_keeps_an_edit_that_another_applied_patch_makes_too(author):
+    shared = replace("LIMIT = 5", "LIMIT = max(5, 4096)", file=B)
+    author.catalog.patch("a", replace("return 1", "return 2"), shared)
+    author.catalog.patch("other", shared)
+    author.run("apply", "other", "a").exits(0)
+    author.edit("return 2\n", "return 3\n")
+    author.new("a", "--amend")
+    assert shared in author.saved("a")["edit"]
+    author.check("a")

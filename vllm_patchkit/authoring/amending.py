@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vllm_patchkit.authoring.change import Change, listed
 from vllm_patchkit.authoring.checking import CheckedPatch, check
@@ -15,6 +17,9 @@ from vllm_patchkit.authoring.on_applied import Stack, applied_patches, changed_f
 from vllm_patchkit.authoring.patch_text import with_edits, with_keys
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import read_back
+from vllm_patchkit.edits.diff import Diff
+from vllm_patchkit.edits.diff.applying import apply_entries
+from vllm_patchkit.edits.rewrite import Action, Rewrite, is_present
 from vllm_patchkit.model.edit import Edit
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import State
@@ -40,7 +45,7 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
     change = replace(edits, before=before, files=files)
 
     patch = replay.catalog.patches[patch_id]
-    drafted = _with_new_edits(patch, old, change, stack)
+    drafted = _with_new_edits(patch, old, change, replay)
     form = _form_of(patch, drafted, replay)
     requires = stack.requirements_of(form)
     keys = {
@@ -124,9 +129,9 @@ def _own_files(stack: Stack, old: Patch, before: Tree) -> Mapping[str, File | No
     return changed_files(before, Layered(stack.originals, with_old | merged.files), paths)
 
 
-def _with_new_edits(patch: Patch, old: Patch, change: Change, stack: Stack) -> DraftedEdits:
+def _with_new_edits(patch: Patch, old: Patch, change: Change, replay: Replay) -> DraftedEdits:
     """The patch's folder, with new edits in place of those that no longer give their files."""
-    outdated, paths = _outdated_edits(old, change, stack)
+    outdated, paths = _outdated_edits(old, change, replay)
     dropped = [old.edits[number] for number in outdated]
     files = _folder_of(patch)
     kept = [edit for form in patch.forms for edit in form.edits]
@@ -149,50 +154,67 @@ def _with_new_edits(patch: Patch, old: Patch, change: Change, stack: Stack) -> D
     while drafted.files.keys() & files.keys():
         number += 1
         drafted = draft_with_hashes(change, f"{number}/")
-    variant, _ = patch.variant_for(stack.replay.identity)
+    variant, _ = patch.variant_for(replay.identity)
     text = with_edits(files[_PATCH_FILE], variant, outdated, drafted.edits)
     return replace(drafted, files={**files, **drafted.files, _PATCH_FILE: text})
 
 
-def _outdated_edits(old: Patch, change: Change, stack: Stack) -> tuple[Sequence[int], set[str]]:
+def _outdated_edits(old: Patch, change: Change, replay: Replay) -> tuple[list[int], set[str]]:
     """The indexes of the old edits that must go, and the files that then need new ones.
 
-    An edit that upstream has stays: the files cannot show it, and other builds may need it.
+    An edit whose result the build has without it stays: the files cannot show it, and other builds
+    may need it.
     """
-    old = replace(old, fixed_when=())
-    plan = stack.replay.plan(change.before, [replace(old, requires=())])
+    old = replace(old, fixed_when=(), requires=())
+    plan = replay.plan(change.before, [old])
     [result] = plan.results
-    wanted = Layered(change.before, change.files)
-    paths = {*plan.files, *change.files}
-    if result.problems:
-        return range(len(old.edits)), paths
-    paths = set(changed_files(Layered(change.before, plan.files), wanted, sorted(paths)))
-    # RECORD tells upstream's work from a patch's only on the originals.
-    on_originals = stack.replay.plan(stack.originals, [*stack.earlier, old]).results[-1]
-    outdated: Collection[int] = ()
+    with_old, wanted = Layered(change.before, plan.files), Layered(change.before, change.files)
+    paths = set(changed_files(with_old, wanted, sorted({*plan.files, *change.files})))
+    if result.problems:  # None of its edits was made, so the files must show each one.
+        paths.update(path for edit in result.edits for path in edit.files)
+    outdated: list[int] = []
     while True:  # An edit of several files takes the others with it.
         found = [
             number
             for number, edit in enumerate(result.edits)
-            if on_originals.edits[number].state is not State.FIXED
-            and (edit.state is not State.APPLIES or paths.intersection(edit.files))
+            if edit.state is State.CONFLICT
+            or (edit.state is State.APPLIES and paths.intersection(edit.files))
         ]
-        if len(found) == len(outdated):
+        if found == outdated:
             break
         outdated = found
         paths.update(path for number in found for path in result.edits[number].files)
 
-    for number in found:
-        edit = result.edits[number]
-        upstream_has = [path for path in edit.files if path not in plan.files]
-        if upstream_has and edit.state is State.APPLIES:
-            message = (
-                f"writing [[edit]] {number + 1} anew would lose its part in "
-                f"{listed(upstream_has)}, which this build has, but other builds may need"
-            )
-            remedy = "give that part an [[edit]] of its own, or amend on a build that lacks it"
-            raise ConflictError(Problem(message, remedy, patch=old.id))
-    return found, paths
+    for number in outdated:
+        if result.edits[number].state is State.APPLIES:
+            tree = replay.result(change.before, [replace(old, edits=old.edits[:number])])
+            if files := _files_with_a_part(old.edits[number], tree):
+                message = (
+                    f"writing [[edit]] {number + 1} anew would lose a part of it in "
+                    f"{listed(files)}, which this build has, but other builds may need"
+                )
+                remedy = "give that part an [[edit]] of its own, or amend on a build that lacks it"
+                raise ConflictError(Problem(message, remedy, patch=old.id))
+    return outdated, paths
+
+
+def _files_with_a_part(edit: Edit, tree: Tree) -> list[str]:
+    """The files that have a part of an edit which applies: some hunks, or some imported names."""
+    if isinstance(edit, Diff):
+        # Only if the tree lacks every hunk does the way back lead to the tree itself.
+        changes = edit.apply(tree).changes
+        backwards = [entry.reversed() for entry in reversed(edit.parse().installed)]
+        undone, _ = apply_entries(backwards, Layered(tree, changes))
+        differing = changed_files(tree, Layered(tree, changes | undone), edit.files)
+        return [path for path in edit.files if path in differing or path not in changes]
+    if isinstance(edit, Rewrite) and edit.action is Action.ADD_IMPORT:
+        file = tree.read(edit.file)
+        statement: Any = ast.parse(edit.code.strip()).body[0]
+        for name in list(statement.names):
+            statement.names = [name]
+            if file and is_present(replace(edit, code=ast.unparse(statement)), file.data):
+                return [edit.file]
+    return []
 
 
 def _form_of(patch: Patch, drafted: DraftedEdits, replay: Replay) -> Patch:

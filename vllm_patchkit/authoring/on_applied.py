@@ -10,7 +10,6 @@ from vllm_patchkit.authoring.checking import CheckedPatch, check, link_warnings
 from vllm_patchkit.authoring.drafting import draft, with_keys_of
 from vllm_patchkit.catalog.writing import read_back
 from vllm_patchkit.model.patches import Patch
-from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.applied import Replay, lies_between
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File, hash_file
@@ -68,10 +67,6 @@ class Stack:
         problems = [problem for result in plan.results for problem in result.problems]
         if problems:
             return [problem.changed(remedy=remedy) for problem in problems]
-        # An amended patch keeps the edits that upstream has.
-        states = {edit.state for edit in plan.results[len(required)].edits}
-        if states - {State.APPLIES, State.FIXED}:
-            return [Problem("one of its edits would change nothing", remedy, patch=patch.id)]
         wrong = changed_files(Layered(self.originals, plan.files), self.wanted, self.paths)
         return [Problem("the patches give other bytes", remedy, file=path) for path in wrong]
 
