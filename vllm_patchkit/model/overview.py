@@ -156,7 +156,7 @@ def _short_names(reports: Sequence[Report]) -> list[str]:
 class Verification:
     """A report for each target, in order. One that failed has an `error`.
 
-    A range of commits has reports on its two ends, and gives each patch's id a `history`.
+    A range of commits has reports on its two ends, and a `history` by patch id.
     """
 
     results: tuple[Report, ...]

@@ -68,6 +68,16 @@ def test_each_change_of_state_is_named(clone, catalog):
     assert "history" not in run(clone.at("main"), catalog, "--json").json["patches"][0]
 
 
+def test_only_the_patches_that_are_named_are_followed(clone, catalog):
+    catalog.patch("p", EDIT, requires=["first"])
+    catalog.patch("first", IMPORT)
+    catalog.patch("other", {"file": "vllm/b.py", "append": "more = 1"})
+    clone.commit("Fix", {"vllm/a.py": NEW})
+    found = run(clone.at("start..main"), catalog, "--patch", "p", "--json").exits(0).json
+    followed = {patch["id"]: "history" in patch for patch in found["patches"]}
+    assert followed == {"first": True, "other": False, "p": True}
+
+
 def test_a_file_that_is_only_probed(clone, catalog):
     catalog.patch("p", EDIT, fixed_when=[{"file": "vllm/c.py", "text": "is_empty"}])
     clone.commit("Fix elsewhere", {"vllm/c.py": "is_empty = 1\n"})

@@ -22,7 +22,7 @@ from vllm_patchkit.model.progress import progress_log
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, judge
 from vllm_patchkit.operations.verify.workers import map_in_workers
-from vllm_patchkit.planner.selection import with_required
+from vllm_patchkit.planner.selection import chosen_patches, with_required
 from vllm_patchkit.runtime.errors import PatchkitError, as_patchkit_error
 from vllm_patchkit.runtime.files import ONLY_VLLM
 from vllm_patchkit.runtime.globs import covers
@@ -67,7 +67,10 @@ def histories(
     selected: Collection[str],
     progress: Progress,
 ) -> dict[str, list[StateChange]]:
-    """The history of each patch of the catalog. Only a `selected` one may download an overlay."""
+    """The history of each patch of the catalog, or with --patch of those that it selects.
+
+    Only a `selected` one may download an overlay.
+    """
     first, last = span.commits[0].id, span.commits[-1].id
     progress_log.info("listing the files that %d commits touch", len(span.commits) - 1)
     with open_clone(span.path) as clone:
@@ -76,6 +79,8 @@ def histories(
     start = Identity(version=None, commit=first, image=None, arch="")
 
     ids = sorted(catalog.patches)
+    if options.patches:
+        ids = sorted(patch.id for patch in chosen_patches(catalog, options.patches, options))
     tasks = []
     for number, name in enumerate(ids, start=1):
         patches = [_form_to_follow(patch, start) for patch in with_required(catalog, [name])]
