@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from difflib import unified_diff
 
 from vllm_patchkit.authoring.merge import checks
 from vllm_patchkit.authoring.merge.git import LABELS, merge_text
 from vllm_patchkit.authoring.merge.text_file import TextFile, encode
 from vllm_patchkit.authoring.merge.values import Lines, MergedChange, MergeStep
+from vllm_patchkit.edits.diff.writing import excerpt_diff
 
 _MOST_DIFF_LINES = 40
 _MOST_SUSPECTS = 30  # finding the step that breaks a file compiles the file once for each step
@@ -84,21 +84,12 @@ def changes_of(step: MergeStep) -> Iterator[MergedChange]:
 
 def _short_diff(old: Lines, new: Lines) -> str:
     """The change as unified hunks, cut short if it is long."""
-    lines = []
-    for line in list(unified_diff(old.lines, new.lines, n=2))[2:]:
-        if line.startswith("@@"):
-            _, before, after, _ = line.split()
-            line = f"@@ -{_shifted(before, old.start)} +{_shifted(after, new.start)} @@"
-        lines.append(encode([line.rstrip("\r\n")]).decode(errors="replace"))
+    before, after = ([encode([line]) for line in side.lines] for side in (old, new))
+    diff = excerpt_diff(before, after, (old.start, new.start), context=2)
+    lines = [line.decode(errors="replace") for line in diff.splitlines()]
     if len(lines) > _MOST_DIFF_LINES:
         lines[_MOST_DIFF_LINES:] = [f"... and {len(lines) - _MOST_DIFF_LINES} more lines"]
     return "".join(f"{line}\n" for line in lines)
-
-
-def _shifted(numbers: str, offset: int) -> str:
-    """A range of a hunk's header, such as `-3,2`, counted from the start of the file."""
-    first, comma, length = numbers[1:].partition(",")
-    return f"{int(first) + offset}{comma}{length}"
 
 
 def _refuse(steps: list[MergeStep], wrong: list[MergeStep], reason: str) -> list[MergeStep]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 
 from vllm_patchkit.edits.diff.comparing import HunkRange, changed_ranges
@@ -68,31 +68,61 @@ def _unified(old_name: bytes, new_name: bytes, old: bytes, new: bytes) -> bytes:
     output = [b"--- %b\n+++ %b\n" % (old_name, new_name)]
     heading = b""
     searched = 0  # The lines before this one have been searched for a heading.
-    for changes in _group_into_hunks(changed_ranges(old_lines, new_lines)):
-        first, last = changes[0], changes[-1]
-        leading = min(USUAL_CONTEXT, first.start)
-        trailing = min(USUAL_CONTEXT, len(old_lines) - last.stop)
-        old_range = range(first.start - leading, last.stop + trailing)
-        new_range = range(first.new_start - leading, last.new_stop + trailing)
+    for old_range, new_range, rows in _hunks(old_lines, new_lines, USUAL_CONTEXT):
         heading = _last_heading(old_lines[searched : old_range.start]) or heading
         searched = old_range.start
-        header = b"@@ -%b +%b @@ %b" % (_numbers(old_range), _numbers(new_range), heading)
-        output.append(header.rstrip() + b"\n")
-        line = old_range.start
-        for change in changes:
-            output += _rows(b" ", old_lines[line : change.start])
-            output += _rows(b"-", old_lines[change.start : change.stop])
-            output += _rows(b"+", new_lines[change.new_start : change.new_stop])
-            line = change.stop
-        output += _rows(b" ", old_lines[line : old_range.stop])
+        output += [_header(old_range, new_range, heading), *rows]
     return b"".join(output)
 
 
-def _group_into_hunks(changes: list[HunkRange]) -> list[list[HunkRange]]:
+def excerpt_diff(
+    old: list[bytes],
+    new: list[bytes],
+    starts: tuple[int, int],
+    heading: bytes = b"",
+    context: int = USUAL_CONTEXT,
+) -> bytes:
+    """The hunks between excerpts of two files, which start at these lines, counted from 0."""
+    old_start, new_start = starts
+    output = []
+    for old_range, new_range, rows in _hunks(old, new, context):
+        old_in_file = range(old_start + old_range.start, old_start + old_range.stop)
+        new_in_file = range(new_start + new_range.start, new_start + new_range.stop)
+        output += [_header(old_in_file, new_in_file, heading), *rows]
+    return b"".join(output)
+
+
+def _hunks(
+    old: list[bytes], new: list[bytes], context: int
+) -> Iterator[tuple[range, range, list[bytes]]]:
+    """Each hunk's old lines, its new lines, and its rows."""
+    for changes in _group_into_hunks(changed_ranges(old, new), context):
+        first, last = changes[0], changes[-1]
+        leading = min(context, first.start)
+        trailing = min(context, len(old) - last.stop)
+        old_range = range(first.start - leading, last.stop + trailing)
+        new_range = range(first.new_start - leading, last.new_stop + trailing)
+        rows = []
+        line = old_range.start
+        for change in changes:
+            rows += _rows(b" ", old[line : change.start])
+            rows += _rows(b"-", old[change.start : change.stop])
+            rows += _rows(b"+", new[change.new_start : change.new_stop])
+            line = change.stop
+        rows += _rows(b" ", old[line : old_range.stop])
+        yield old_range, new_range, rows
+
+
+def _header(old: range, new: range, heading: bytes) -> bytes:
+    header = b"@@ -%b +%b @@ %b" % (_numbers(old), _numbers(new), heading)
+    return header.rstrip() + b"\n"
+
+
+def _group_into_hunks(changes: list[HunkRange], context: int) -> list[list[HunkRange]]:
     """The changes of each hunk. Two changes share a hunk if their contexts touch."""
     hunks: list[list[HunkRange]] = []
     for change in changes:
-        if not hunks or change.start - hunks[-1][-1].stop > 2 * USUAL_CONTEXT:
+        if not hunks or change.start - hunks[-1][-1].stop > 2 * context:
             hunks.append([])
         hunks[-1].append(change)
     return hunks

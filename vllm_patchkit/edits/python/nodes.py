@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -115,8 +115,13 @@ def same(left: object, right: object) -> bool:
     return True
 
 
-def fingerprint(root: ast.AST) -> tuple[object, ...]:
-    """A value that is equal for nodes that are the `same`, for use as a key."""
+def fingerprint(
+    root: ast.AST, is_left_out: Callable[[object], bool] | None = None
+) -> tuple[object, ...]:
+    """A value that is equal for nodes that are the `same`, for use as a key.
+
+    An entry of a list, such as a statement of a block, does not count if it `is_left_out`.
+    """
     parts: list[object] = []
     pending: list[Any] = [root]
     for part in pending:
@@ -124,8 +129,9 @@ def fingerprint(root: ast.AST) -> tuple[object, ...]:
             parts.append(type(part))
             pending += fields(part).values()
         elif isinstance(part, list):
-            parts.append(len(part))
-            pending += part
+            kept = [each for each in part if not is_left_out(each)] if is_left_out else part
+            parts.append(len(kept))
+            pending += kept
         else:
             parts.append((type(part), part))
     return tuple(parts)

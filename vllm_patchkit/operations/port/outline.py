@@ -149,10 +149,10 @@ def _python_parts(
             yield prefix + clause.name, Part((under, _code(clause)), start, stop)
         elif isinstance(clause, ast.ClassDef):
             stop = max(source.first_line(inner[0]) - 1, start + 1)
-            yield prefix + clause.name, Part((under, _code(clause, header=True)), start, stop)
+            yield prefix + clause.name, Part((under, _header(clause)), start, stop)
             yield from _python_parts(source, clause, prefix + clause.name, under)
         elif inner:
-            yield from _python_parts(source, clause, in_class, (under, _code(clause, header=True)))
+            yield from _python_parts(source, clause, in_class, (under, _header(clause)))
         else:
             for name, code in _bindings(clause):
                 yield in_class or name, Part((under, code), start, stop)
@@ -173,22 +173,14 @@ def _bindings(statement: ast.AST) -> Iterator[tuple[str, Hashable]]:
         yield ast.unparse(statement), _code(statement)
 
 
-def _code(root: ast.AST, *, header: bool = False) -> Hashable:
-    """Like `nodes.fingerprint`, without docstrings. A `header` lacks all inner clauses."""
-    left_out = set(nodes.inner_clauses(root)) if header else set()
-    parts: list[object] = []
-    pending: list[object] = [root]
-    for part in pending:
-        if isinstance(part, ast.AST):
-            parts.append(type(part))
-            pending += nodes.fields(part).values()
-        elif isinstance(part, list):
-            kept = [each for each in part if each not in left_out and not _is_docstring(each)]
-            parts.append(len(kept))
-            pending += kept
-        else:
-            parts.append(repr(part))
-    return tuple(parts)
+def _code(clause: ast.AST) -> Hashable:
+    """The clause's code, without its docstrings."""
+    return nodes.fingerprint(clause, _is_docstring)
+
+
+def _header(clause: ast.AST) -> Hashable:
+    """The clause's code, without the clauses that it holds."""
+    return nodes.fingerprint(clause, lambda node: isinstance(node, nodes.Clause))
 
 
 def _is_docstring(node: object) -> bool:

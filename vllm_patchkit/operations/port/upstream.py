@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import unified_diff
 from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
-from vllm_patchkit.edits.diff.comparing import changed_ranges
+from vllm_patchkit.edits.diff.comparing import HunkRange, changed_ranges
+from vllm_patchkit.edits.diff.writing import excerpt_diff
 from vllm_patchkit.edits.python import scope
 from vllm_patchkit.edits.rewrite import Action, Rewrite
 from vllm_patchkit.edits.rewrite.pattern import parse_pattern
@@ -147,16 +148,22 @@ def _paired(names: list[str], only_old: set[str], only_new: set[str]) -> list[tu
 def _diff(path: str, old: FileOutline, new: FileOutline, pairs: list[tuple[str, str]]) -> bytes:
     """A unified diff of these definitions alone, with the line numbers of the two files."""
     # The names that one statement imports share its lines, which are shown once.
-    headings: dict[tuple[range, range], str] = {}
+    headings: dict[HunkRange, str] = {}
     for old_name, new_name in pairs:
         parts = old.definitions.get(old_name, []), new.definitions.get(new_name, [])
         for before, after in _differing_parts(*parts):
-            lines = range(before.start, before.stop), range(after.start, after.stop)
+            lines = HunkRange(before.start, before.stop, after.start, after.stop)
             headings.setdefault(lines, new_name)
-    rows = [f"--- a/{path}", f"+++ b/{path}"]
-    for (old_lines, new_lines), name in headings.items():
-        rows += _hunks(old, old_lines, new, new_lines, name)
-    return "".join(f"{row}\n" for row in rows).encode(errors="surrogateescape")
+    output = [os.fsencode(f"--- a/{path}\n+++ b/{path}\n")]
+    for (start, stop, new_start, new_stop), name in headings.items():
+        heading = name.encode(errors="replace")
+        old_lines, new_lines = old.lines[start:stop], new.lines[new_start:new_stop]
+        if old_lines == new_lines:  # such as a function that now stands under an `if`
+            output.append(
+                b"@@ %b has changed in a way that its own lines do not show @@\n" % heading
+            )
+        output.append(excerpt_diff(old_lines, new_lines, (start, new_start), heading))
+    return b"".join(output)
 
 
 def _differing_parts(old: list[Part], new: list[Part]) -> Iterator[tuple[Part, Part]]:
@@ -164,29 +171,3 @@ def _differing_parts(old: list[Part], new: list[Part]) -> Iterator[tuple[Part, P
     for hunk in changed_ranges([part.code for part in old], [part.code for part in new]):
         before, after = old[hunk.start : hunk.stop], new[hunk.new_start : hunk.new_stop]
         yield from zip_longest(before, after, fillvalue=_NOTHING)
-
-
-def _hunks(
-    old: FileOutline, old_lines: range, new: FileOutline, new_lines: range, name: str
-) -> list[str]:
-    """The rows of the hunks between two ranges of lines, headed by the definition's name."""
-    before, after = _text(old, old_lines), _text(new, new_lines)
-    rows = list(unified_diff(before, after, lineterm=""))[2:]
-    if not rows:  # such as a function that now stands under an `if`
-        return [f"@@ {name} has changed in a way that its own lines do not show @@"]
-    for index, row in enumerate(rows):
-        if row.startswith("@@"):
-            _, first, second, _ = row.split()
-            rows[index] = f"@@ {_shifted(first, old_lines)} {_shifted(second, new_lines)} @@ {name}"
-    return rows
-
-
-def _text(outline: FileOutline, lines: range) -> list[str]:
-    own = outline.lines[lines.start : lines.stop]
-    return [line.rstrip(b"\r\n").decode(errors="surrogateescape") for line in own]
-
-
-def _shifted(numbers: str, lines: range) -> str:
-    """One side of a hunk's header, such as `-3,2`, counted from the start of the file."""
-    first, comma, length = numbers[1:].partition(",")
-    return f"{numbers[0]}{int(first) + lines.start}{comma}{length}"
