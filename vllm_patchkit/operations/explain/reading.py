@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import io
 import os
 import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from itertools import chain
-from typing import IO, cast
 
 from vllm_patchkit.runtime.errors import Problem
 
@@ -24,7 +23,7 @@ _STDIN_DESCRIPTOR = 0
 _LONGEST_ESCAPE = 64
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,60}[@-~]|\(B)")
 # How compressed files start.
-_GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f"  # only its first byte, since a pipe may give no more at once
 _OTHER_COMPRESSORS = {"xz": rb"\xfd7zX", "zstd": rb"\x28\xb5\x2f\xfd", "bzip2": rb"BZh[1-9]"}
 # How one of patchkit's bundles starts. It holds the symptoms of its patches, but is no log.
 _BUNDLE = re.compile(rb"#!/usr/bin/env bash\s+\{ .{1,20}error: the bundle \$0 is damaged")
@@ -119,40 +118,26 @@ class LogReader:
         self.unreadable.append(Problem(f"cannot be read: {reason}", remedy, file=path))
 
 
-def _open(path: str) -> IO[bytes]:
+def _open(path: str) -> BufferedReader:
     """A log, opened for reading. Closing the stream leaves stdin open."""
     if path == STDIN:
         return open(_STDIN_DESCRIPTOR, "rb", closefd=False)
     return open(path, "rb")
 
 
-class _RewoundStream:
-    """A stream with its first bytes put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head = io.BytesIO(head)
-        self._rest = rest
-
-    def read(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end."""
-        data = self._head.read(size)
-        return data + self._rest.read(size - len(data))
-
-
-def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
+def _unpacked(stream: BufferedReader) -> Iterator[bytes]:
     """The stream in chunks, unpacked if it is gzip. Any other compression raises OSError."""
-    head = stream.read(4)
+    head = stream.peek()
     for program, magic in _OTHER_COMPRESSORS.items():
         if re.match(magic, head):
             raise OSError(f"it is compressed with {program}; pipe `{program} -dc` into `explain -`")
-    whole = _RewoundStream(head, stream)
     if head.startswith(_GZIP):
-        unpacker = gzip.GzipFile(fileobj=cast(IO[bytes], whole), mode="rb")
+        unpacker = gzip.GzipFile(fileobj=stream, mode="rb")
         # Unlike read, read1 hands over what precedes a cut or a damaged block.
         while chunk := unpacker.read1(CHUNK):
             yield chunk
     else:
-        while chunk := whole.read(CHUNK):
+        while chunk := stream.read(CHUNK):
             yield chunk
 
 
