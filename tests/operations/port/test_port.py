@@ -438,13 +438,26 @@ def test_what_only_looks_done_is_a_conflict(us, old, edit, new):
     assert result.outcome == "conflict" and result.changes and us.variants() == []
 
 
-def test_a_kernel_that_only_the_new_build_has_prebuilt_is_a_conflict(us):
+@pytest.mark.parametrize("text", [SOURCE, DRIFTED], ids=["it fits", "it is merged"])
+def test_a_kernel_that_only_the_new_build_has_prebuilt_is_a_conflict(us, text):
     source, kernel = "flashinfer/jit/norm.py", "flashinfer/data/aot/norm/norm.so"
-    us.catalog.patch("size", replace("size = 512", "size = 4096", file=source))
+    us.catalog.write("patches/size/fix.diff", DIFF.replace(A, source))
     us.old.install({source: SOURCE}, project="kernels")
-    new = us.build(SOURCE).install({source: SOURCE, kernel: ""}, project="kernels")
+    new = us.build(SOURCE).install({source: text, kernel: ""}, project="kernels")
     [result] = us.port(new).patches
     assert result.outcome == "conflict" and kernel in str(result.problems[0])
+    assert "allow_prebuilt" in result.problems[0].remedy and us.variants() == []
+    us.file.write_text(f"allow_prebuilt = true\n{PATCH}")
+    assert us.resume().exit_code == 0 and us.planned(new, patches=["size"])
+
+
+def test_a_kernel_that_another_patch_removes_does_not_stop_a_merge(us):
+    source, kernel = "flashinfer/jit/norm.py", "flashinfer/data/aot/norm/norm.so"
+    us.catalog.write("patches/size/fix.diff", DIFF.replace(A, source))
+    us.catalog.patch("rebuild", {"remove": kernel})
+    us.old.install({source: SOURCE, kernel: ""}, project="kernels")
+    new = us.build(SOURCE).install({source: DRIFTED, kernel: ""}, project="kernels")
+    assert outcomes(us.port(new, "size", "rebuild")) == {"size": "merged", "rebuild": "unchanged"}
 
 
 def test_continue_takes_the_first_runs_catalog_again_and_no_other(us, tmp_path):

@@ -132,8 +132,7 @@ class Carrier:
         checked = prebuilt.with_conflicts(forms, together, self.new.tree_for(forms))
         for before, after in zip(together, checked, strict=True):
             if after.problems != before.problems:
-                detail = "a prebuilt kernel may run in its place"
-                self._overrule(after, detail)
+                self._overrule(after, "a prebuilt kernel may run in its place")
 
     def _check_clashes(self, together: Sequence[PatchResult]) -> None:
         """Makes a conflict of each patch that fitted beside the others, and now fits only alone."""
@@ -143,12 +142,9 @@ class Carrier:
             return
         on_old = self.old.plan(for_build(patches, self.old.identity)).results
         never_fitted = {result.id for result in on_old if result.problems}
-        clashes = [clash for clash in clashes if clash.id not in never_fitted]
-        detail = "it fits alone, but not beside the other patches"
         for clash in clashes:
-            self._overrule(clash, detail)
-            if clash.id not in self._merger.resolved:  # A person's work is kept.
-                self.revisions.pop(clash.id, None)
+            if clash.id not in never_fitted:
+                self._overrule(clash, "it fits alone, but not beside the other patches")
 
     def _overrule(self, planned: PatchResult, detail: str) -> None:
         """Turns a patch's outcome into a conflict, with the problems that a plan has found."""
@@ -160,6 +156,8 @@ class Carrier:
             diff=b"",
             problems=planned.problems,
         )
+        if planned.id not in self._merger.resolved:  # A person's work is kept.
+            self.revisions.pop(planned.id, None)
 
     def _is_outdated(self, trial: Trial) -> bool:
         """Whether an earlier run of this port has merged the patch, and its edits have changed."""

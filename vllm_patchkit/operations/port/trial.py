@@ -17,7 +17,6 @@ from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.results import PatchResult, State
 from vllm_patchkit.operations.planning import Request, as_loaded, baseline_of
 from vllm_patchkit.operations.port.revising import Reviser
-from vllm_patchkit.planner import prebuilt
 from vllm_patchkit.planner.plan import Plan, Rules, make_plan, with_links_checked
 from vllm_patchkit.planner.selection import for_build, select, with_required
 from vllm_patchkit.runtime.errors import PatchkitError
@@ -52,11 +51,8 @@ class Build:
         """The plan for these patches, which are in their forms for some build."""
         rules = replace(self.rules, link_check=link_check and self.rules.link_check)
         loaded = as_loaded(self.request, self.baseline, forms, self.identity)
-        tree = loaded.tree
-        plan = make_plan(tree, loaded.record, forms, loaded.with_steps(rules), self.request.fetch)
-        if not link_check:  # such a plan is a step on the way, and may lack the removals
-            return plan
-        return replace(plan, results=prebuilt.with_conflicts(forms, plan.results, tree))
+        rules = loaded.with_steps(rules)
+        return make_plan(loaded.tree, loaded.record, forms, rules, self.request.fetch)
 
     def plan_for_fewer(self, plan: Plan, forms: Sequence[Patch]) -> Plan:
         """The plan for some of the patches of `plan`, from its results where they still hold."""
