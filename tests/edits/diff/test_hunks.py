@@ -1,5 +1,7 @@
 """Where a hunk goes, and how it knows its own result."""
 
+import random
+
 import pytest
 
 from tests.edits.diff.helpers import (
@@ -14,6 +16,7 @@ from tests.edits.diff.helpers import (
     unified,
     write_files,
 )
+from vllm_patchkit.edits.diff.matching import FileLines
 
 OLD, NEW = lines("0 a b c d e f g 9"), lines("0 a b c D e f g 9")
 TEXT = unified(OLD, NEW)
@@ -93,6 +96,19 @@ def test_a_half_patched_file_is_completed():
     text = unified(OLD + second, NEW + changed)
     changes_once(text, NEW + second, NEW + changed)
     changes_once(text, PAD + OLD + changed, PAD + NEW + changed)
+
+
+def test_a_long_block_of_common_lines_is_compared_only_where_it_stands(monkeypatch):
+    rng = random.Random(0)
+    file = FileLines(b"".join(rng.choices([b"a\n", b"b\n"], k=2000)), ())
+    compared = []
+    has_at = file.has_at
+    monkeypatch.setattr(file, "has_at", lambda *at: compared.append(at[1]) or has_at(*at))
+    for first in (0, 700, 1000):
+        block = file.keys[first : first + 1000]
+        assert list(file.find(block, -50, 2050)) == [first]
+        assert list(file.find(block, -50, 2050, backwards=True)) == [first]
+    assert compared == [0, 0, 700, 700, 1000, 1000]
 
 
 def test_every_problem_is_reported():

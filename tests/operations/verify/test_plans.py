@@ -191,7 +191,6 @@ def test_a_patch_that_looks_at_a_file_which_only_another_names(
     verifier, site, catalog, shipped, overlaid, state
 ):
     site.install({"vllm/moved/a.py": shipped}, commit="abcdef123")
-    (site.root / A).unlink(missing_ok=True)
     catalog.overlay("other", "vllm/moved/a.py", overlaid, over=shipped)
     catalog.write("patches/p/a.py", FILES[A])
     catalog.patch("p", {"file": A, "overlay": "./a.py"})

@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from io import BytesIO
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from vllm_patchkit.edits.diff.headings import HeadingRegion
@@ -25,6 +25,9 @@ NO_NEWLINE = b"\0\xff(no newline)\n"
 MOST_MATCHES = 8
 # In the search for the closest code, this many occurrences of a line count on each side.
 _MOST_VOTES = 8
+# The hash of a run of lines is a polynomial with this base, modulo this prime (Rabin-Karp).
+_BASE = 1_000_003
+_PRIME = 2**61 - 1
 
 
 class FileLines:
@@ -64,17 +67,21 @@ class FileLines:
     ) -> Iterator[int]:
         """The first line of each occurrence of the block that lies within lines start..end.
 
-        Only the places of its rarest line are tried, so a long file costs little.
+        Only the places of its rarest line are tried, so a long file costs little. Each is tried by
+        its hash first, so a long block without a rare line costs little too.
         """
         if not block:
             return
         places = [self.indexes.get(key, []) for key in block]
         row = min(range(len(block)), key=lambda row: len(places[row]))
         lines = places[row]
+        start, end = max(start, 0), min(end, len(self.keys))
         within = range(bisect_left(lines, start + row), bisect_right(lines, end - len(block) + row))
+        wanted = reduce(_hash_with, block, 0)
         for index in reversed(within) if backwards else within:
-            if self.has_at(block, lines[index] - row):
-                yield lines[index] - row
+            first = lines[index] - row
+            if self._hash_of_run(first, len(block)) == wanted and self.has_at(block, first):
+                yield first
 
     def with_local_line_end(self, added: bytes, near: int) -> bytes:
         """An added line, with the line end of the file's line `near` or else of the one before."""
@@ -101,6 +108,20 @@ class FileLines:
         for index, key in enumerate(self.keys):
             indexes.setdefault(key, []).append(index)
         return indexes
+
+    def _hash_of_run(self, first: int, length: int) -> int:
+        before, through = self._hashes_up_to[first], self._hashes_up_to[first + length]
+        return (through - before * pow(_BASE, length, _PRIME)) % _PRIME
+
+    @cached_property
+    def _hashes_up_to(self) -> list[int]:
+        """For each number of lines, the hash of the file's first so many."""
+        return list(accumulate(self.keys, _hash_with, initial=0))
+
+
+def _hash_with(run_hash: int, key: bytes) -> int:
+    """The hash of a run of keys with one more at its end."""
+    return (run_hash * _BASE + hash(key)) % _PRIME
 
 
 class HunkMatch(NamedTuple):
