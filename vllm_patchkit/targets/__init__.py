@@ -40,8 +40,8 @@ def open_target(
 
     `arch` picks the wheel or the platform, where the name leaves a choice. `packages` and
     `projects` name the top-level packages and the distributions, besides vLLM, that the caller
-    will read. Without them, an image lists only what lies in vLLM's layer and those above it.
-    The target must hold one of the packages in `servers`.
+    will read. Without them, an image in a registry lists only what lies in vLLM's layer and those
+    above it. The target must hold one of the packages in `servers`.
     """
     kind, _, rest = name.partition(":")
     if kind == "pypi":
@@ -60,12 +60,10 @@ def open_target(
         from vllm_patchkit.targets.image import open_image
 
         return open_image(name, arch, progress, packages, projects, servers)
-    return _open_path(os.path.expanduser(name), packages, projects, servers)
+    return _open_path(os.path.expanduser(name), servers)
 
 
-def _open_path(
-    path: str, packages: Collection[str], projects: Collection[str], servers: Sequence[str]
-) -> AbstractContextManager[Target]:
+def _open_path(path: str, servers: Sequence[str]) -> AbstractContextManager[Target]:
     """Opens a target on this machine: a folder, a .whl or a .sqsh."""
     if os.path.isdir(path):
         root = locate(path, servers)
@@ -80,7 +78,7 @@ def _open_path(
     if path.endswith(SQUASHFS_SUFFIXES):
         from vllm_patchkit.targets.image import open_squashfs
 
-        return open_squashfs(path, packages, projects, servers)
+        return open_squashfs(path, servers)
     raise UsageError(Problem("is not a kind of target", f"give {_KINDS}", file=path))
 
 
@@ -89,5 +87,4 @@ def _open_wheel_file(path: str) -> Iterator[Target]:
     from vllm_patchkit.targets.wheel.archive import Wheel
 
     with open(path, "rb") as stream:
-        wheel = Wheel(stream, path)
-        yield Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())
+        yield Wheel(stream, path).as_target()

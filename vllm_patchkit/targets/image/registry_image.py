@@ -20,9 +20,7 @@ from vllm_patchkit.targets.identity import Container, Fact, this_machine
 from vllm_patchkit.targets.image.layers import Layer, LayerStack
 from vllm_patchkit.targets.image.logins import DOCKER_HUB, normal_host
 from vllm_patchkit.targets.image.registry_client import DIGEST, Blob, Registry
-from vllm_patchkit.targets.image.site_packages import (
-    image_target,
-)
+from vllm_patchkit.targets.image.site_packages import image_target
 
 # What each part of a name may be. The login is a user alone, as enroot writes it: no password.
 _USER = re.compile(r"[^/@#:]+")
@@ -68,7 +66,8 @@ def open_image(
         registry = Registry(client, reference.host, reference.repository)
         container, blobs = _read_image(registry, reference, arch)
         root = LayerStack([Layer(registry, blob, cleanup) for blob in blobs])
-        target = image_target(root, container, reference.name, packages, projects, servers)
+        target = image_target(root, container, reference.name, servers)
+        target.expect(packages, projects)
         image = Fact(reference.name, "the target's name")
         # The container and the servers decide the site-packages, and the packages what it lists.
         contents = [blobs, container, list(servers), sorted({*packages, *projects})]

@@ -6,7 +6,7 @@ The search reads as few layers as it can, since the lowest ones of an image are 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from posixpath import basename, dirname, join, normpath
 
 from vllm_patchkit.runtime.errors import NoVllmError, Problem, SystemFailureError
@@ -37,18 +37,10 @@ _VERSIONED_PYTHON = re.compile(r"python(\d\.\d+)[dmt]*$")
 _METADATA_SUFFIX = r"(-\d.*\.(dist|egg)-info|\.egg-link)"  # what follows a package's name
 
 
-def image_target(
-    root: RootFs,
-    container: Container,
-    name: str,
-    packages: Collection[str],
-    projects: Collection[str],
-    servers: Sequence[str],
-) -> Target:
-    """The image as a target. The last three arguments are as for `targets.open_target`."""
+def image_target(root: RootFs, container: Container, name: str, servers: Sequence[str]) -> Target:
+    """The image as a target, which must hold one of the packages in `servers`."""
     site, server = _find_site_packages(root, container, name, servers)
     tree = ImageTree(root, site, server)
-    tree.expect(packages, projects)
 
     def hook_python() -> str | None:
         # More layers are read only if vLLM's site-packages does not tell the answer.

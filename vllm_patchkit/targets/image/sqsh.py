@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import subprocess
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO
@@ -17,9 +17,7 @@ from vllm_patchkit.runtime.provenance import enroot_labels
 from vllm_patchkit.targets.base import Target
 from vllm_patchkit.targets.identity import Container, this_machine
 from vllm_patchkit.targets.image.rootfs import FOLDER, FileType, ImageEntry, read_small_text
-from vllm_patchkit.targets.image.site_packages import (
-    image_target,
-)
+from vllm_patchkit.targets.image.site_packages import image_target
 
 # A line of `unsquashfs -lln`: `-rw-r--r-- 0/0  12 2026-01-31 12:00 squashfs-root/etc/rc`.
 # A device has `major, minor` in place of the size.
@@ -34,20 +32,15 @@ _LARGEST_BATCHED_FILE = 512 << 10
 
 
 @contextmanager
-def open_squashfs(
-    path: str,
-    packages: Collection[str] = (),
-    projects: Collection[str] = (),
-    servers: Sequence[str] = ONLY_VLLM,
-) -> Iterator[Target]:
-    """Opens a .sqsh file, to read vLLM and the other `packages` and distributions (`projects`)."""
+def open_squashfs(path: str, servers: Sequence[str] = ONLY_VLLM) -> Iterator[Target]:
+    """Opens a .sqsh file, which must hold one of the packages in `servers`."""
     with TemporaryFile() as spool:
         root = SquashFs(path, spool)
         # enroot keeps the image's variables and labels in these two files.
         variables = _parse_environment(read_small_text(root, "etc/environment"))
         labels = enroot_labels(read_small_text(root, "etc/rc"))
         container = Container(this_machine(), variables, labels)
-        yield image_target(root, container, path, packages, projects, servers)
+        yield image_target(root, container, path, servers)
 
 
 class SquashFs:

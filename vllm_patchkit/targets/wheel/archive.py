@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import IO
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import LARGEST_FILE, not_a_file, too_large
+from vllm_patchkit.targets.base import Target
 
 _LARGEST_KEPT = 1 << 20
 _DAMAGE_ERRORS = (
@@ -60,12 +61,12 @@ class Wheel:
         }
         self._index = PathIndex(self._members)
         # The Python files that have been read. The link check may search them all, many times.
-        self.unpacked: dict[str, File] = {}
+        self._unpacked: dict[str, File] = {}
 
     def read(self, path: str) -> File | None:
         """The file at `path`, checked against its CRC, or None if there is none."""
-        if path in self.unpacked:
-            return self.unpacked[path]
+        if path in self._unpacked:
+            return self._unpacked[path]
         member = self._members.get(path)
         if member is None:
             if self._index.names(path):
@@ -81,7 +82,7 @@ class Wheel:
         is_executable = (member.external_attr >> 16) & 0o111
         file = File(data, 0o755 if is_executable else 0o644)
         if path.endswith(".py") and len(data) <= _LARGEST_KEPT:
-            self.unpacked[path] = file
+            self._unpacked[path] = file
         return file
 
     def names(self, folder: str) -> list[str]:
@@ -96,18 +97,17 @@ class Wheel:
         ]
         return hash_bytes(ascii(rows).encode())
 
-    def size(self, path: str) -> int:
-        """The size of the file when it is unpacked."""
-        return self._members[path].file_size
+    def expect_reads(self, paths: Collection[str]) -> None:
+        """Notes that these files may be read, which matters only to a wheel on a server."""
 
-    def offsets(self) -> dict[str, int]:
-        """Where each file's header is in the zip."""
-        return {path: member.header_offset for path, member in self._members.items()}
-
-    @property
-    def directory_offset(self) -> int:
-        """Where the zip's directory starts, which is after the last file."""
-        return self._archive.start_dir
+    def as_target(self) -> Target:
+        """The wheel as a target, for as long as its stream is open."""
+        return Target(
+            self,
+            holds_other_packages=False,
+            fingerprint=self.fingerprint(),
+            expect_reads=self.expect_reads,
+        )
 
     def _damaged(self, error: Exception) -> DamagedWheelError:
         message = f"is not a whole wheel: {error}"

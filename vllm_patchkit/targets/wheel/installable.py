@@ -9,15 +9,11 @@ from email.message import Message
 from email.parser import BytesHeaderParser
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, package_of
 from vllm_patchkit.runtime.trees import walk
 from vllm_patchkit.targets.wheel.archive import PathIndex, Wheel
-
-if TYPE_CHECKING:
-    from vllm_patchkit.targets.wheel.remote_wheel import RemoteWheel
 
 # An installer moves these two folders' files into site-packages, and the rest of .data/ elsewhere.
 _LIBRARY_FOLDER = r"^[^/\n]+\.data/(?:purelib|platlib)/"
@@ -37,7 +33,7 @@ def sha256_of_file(path: Path) -> str:
 class InstallableWheel(ABC):
     """A tree of the wheel's files once they are installed. Only those that are read are fetched."""
 
-    def __init__(self, filename: str, archive: Wheel | RemoteWheel) -> None:
+    def __init__(self, filename: str, archive: Wheel) -> None:
         self.filename = filename
         self.fingerprint = archive.fingerprint()
         self._archive = archive

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, UsageError
 from vllm_patchkit.targets.base import Target
-from vllm_patchkit.targets.wheel.archive import Wheel
 from vllm_patchkit.targets.wheel.choice import LATEST, commit_wheel, release_wheel, releases_in
-from vllm_patchkit.targets.wheel.remote_wheel import RemoteWheel, open_wheel
+from vllm_patchkit.targets.wheel.remote_wheel import open_wheel
 from vllm_patchkit.targets.wheel.settings import index_settings
 
 
@@ -33,7 +31,7 @@ def open_release(
     with Client(certificates=settings.certificates) as client:
         link = release_wheel(project, version, arch, settings.sources, client)
         with open_wheel(link, client, progress) as wheel:
-            yield _target_of(wheel)
+            yield wheel.as_target()
 
 
 def releases(text: str, project: str = "vllm") -> list[str]:
@@ -49,11 +47,4 @@ def open_commit(commit: str, arch: str | None, progress: Progress) -> Iterator[T
     with Client() as client:
         link = commit_wheel(commit, arch, client)
         with open_wheel(link, client, progress) as wheel:
-            yield _target_of(wheel)
-
-
-def _target_of(wheel: Wheel | RemoteWheel) -> Target:
-    target = Target(wheel, holds_other_packages=False, fingerprint=wheel.fingerprint())
-    if isinstance(wheel, RemoteWheel):
-        return replace(target, expect_reads=wheel.expect_reads)
-    return target
+            yield wheel.as_target()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -32,9 +33,7 @@ _SINGLE_REQUESTS = 12
 
 
 @contextmanager
-def open_wheel(
-    link: WheelLink, client: Client, progress: Progress
-) -> Iterator[Wheel | RemoteWheel]:
+def open_wheel(link: WheelLink, client: Client, progress: Progress) -> Iterator[Wheel]:
     """Opens the wheel that a link leads to, on a server or on this machine."""
     if path := link.address.path:
         with _open_local(path) as stream:
@@ -60,7 +59,7 @@ class _ByteRange(NamedTuple):
     end: int
 
 
-class RemoteWheel:
+class RemoteWheel(Wheel):
     """The files of a wheel on a server. Opening it reads its tail, which lists them."""
 
     def __init__(self, link: WheelLink, remote: RemoteFile) -> None:
@@ -82,21 +81,13 @@ class RemoteWheel:
         self._file = SparseFile(self._tail, self._extend_tail)
         self._extents: dict[str, _ByteRange] = {}
         with self._forgetting_on_damage():
-            self._wheel = Wheel(cast(IO[bytes], self._file), str(link.address))
-            self._extents = _extents_of(self._wheel)
+            super().__init__(cast(IO[bytes], self._file), str(link.address))
+            self._extents = self._find_extents()
             self._batches = _batches_of(self._extents)
             if self._tail is not cached_tail:
                 self._cache.store(self._tail, self._file.size)
             if remote.download:
                 self._cache_python_files()
-
-    def names(self, folder: str) -> list[str]:
-        """The sorted names in the folder. Those of folders end in a slash."""
-        return self._wheel.names(folder)
-
-    def fingerprint(self) -> str:
-        """A hash that stands for all the files."""
-        return self._wheel.fingerprint()
 
     def expect_reads(self, paths: Collection[str]) -> None:
         """Notes that these files may be read. If they are many, none is fetched by itself."""
@@ -105,15 +96,21 @@ class RemoteWheel:
 
     def read(self, path: str) -> File | None:
         """The file at `path`, or None if there is none."""
-        if file := self._wheel.unpacked.get(path):
+        if file := self._unpacked.get(path):
             return file
         with self._forgetting_on_damage():
             extent = self._extents.get(path)
             if extent and not self._file.span_holding(extent.start, extent.end):
-                if max(extent.end - extent.start, self._wheel.size(path)) > LARGEST_FILE:
+                if max(extent.end - extent.start, self._members[path].file_size) > LARGEST_FILE:
                     raise too_large(path)
                 self._load(extent)
-            return self._wheel.read(path)
+            return super().read(path)
+
+    def _find_extents(self) -> dict[str, _ByteRange]:
+        """Where each file lies. It reaches to the next one, and the last to the zip directory."""
+        starts = {path: member.header_offset for path, member in self._members.items()}
+        ends = dict(pairwise([*sorted(set(starts.values())), self._archive.start_dir]))
+        return {path: _ByteRange(start, ends[start]) for path, start in starts.items()}
 
     def _load(self, extent: _ByteRange) -> None:
         """Brings a file's bytes into memory, from the cache or else from the server."""
@@ -170,17 +167,6 @@ def _permanent_key(link: WheelLink) -> str | None:
     if link.permanent:
         return str(link.address)
     return None
-
-
-def _extents_of(wheel: Wheel) -> dict[str, _ByteRange]:
-    """Where each file lies. It reaches to the next one, and the last to the zip directory."""
-    offsets = wheel.offsets()
-    ends = {}
-    end = wheel.directory_offset
-    for start in sorted(set(offsets.values()), reverse=True):
-        ends[start] = end
-        end = start
-    return {path: _ByteRange(start, ends[start]) for path, start in offsets.items()}
 
 
 def _batches_of(extents: dict[str, _ByteRange]) -> dict[_ByteRange, _ByteRange]:
