@@ -101,6 +101,17 @@ def test_bytes_that_fail_the_crc_are_not_kept(index):
     assert read() == SOURCE
 
 
+def test_a_damaged_name_in_the_zip_directory_does_not_hide_its_file(index):
+    data = make_wheel(files={"vllm-9.0.0.dist-info/RECORD": b"vllm/a.py,,\nvllm/gone.py,,\n"})
+    before, _, after = data.rpartition(b"vllm/a.py")
+    index.add(data, index.ranged(before + b"vllm/e.py" + after))
+    with pytest.raises(SystemFailureError, match="not a whole wheel"):
+        read()
+    assert not cached_files()
+    index.add(data)
+    assert read() == SOURCE
+
+
 def test_what_is_not_a_zip(index):
     index.add(b"<html>")
     with pytest.raises(SystemFailureError, match="not a whole wheel"):

@@ -18,6 +18,7 @@ from vllm_patchkit.download.failures import failure
 from vllm_patchkit.model.options import Progress
 from vllm_patchkit.runtime.errors import Problem, SystemFailureError
 from vllm_patchkit.runtime.files import File, hash_bytes
+from vllm_patchkit.runtime.record import record_rows
 from vllm_patchkit.runtime.trees import LARGEST_FILE, too_large
 from vllm_patchkit.targets.wheel.archive import DamagedWheelError, Wheel
 from vllm_patchkit.targets.wheel.pages import WheelLink
@@ -85,6 +86,7 @@ class RemoteWheel(Wheel):
             self._extents = self._find_extents()
             self._batches = _batches_of(self._extents)
             if self._tail is not cached_tail:
+                self._check_names()
                 self._cache.store(self._tail, self._file.size)
             if remote.download:
                 self._cache_python_files()
@@ -111,6 +113,18 @@ class RemoteWheel(Wheel):
         starts = {path: member.header_offset for path, member in self._members.items()}
         ends = dict(pairwise([*sorted(set(starts.values())), self._archive.start_dir]))
         return {path: _ByteRange(start, ends[start]) for path, start in starts.items()}
+
+    def _check_names(self) -> None:
+        """Raises DamagedWheelError for a damaged name in the zip directory, which has no CRC.
+
+        It would make its file seem absent. So if RECORD lists a file that the directory lacks, the
+        files that RECORD lacks are read, which compares each name with that in the file's header.
+        """
+        folders = [name for name in self.names("") if name.endswith(".dist-info/")]
+        recorded = {path for folder in folders for path, _, _ in record_rows(self, folder)}
+        if recorded - self._members.keys():
+            for path in sorted(self._members.keys() - recorded):
+                self.read(path)
 
     def _load(self, extent: _ByteRange) -> None:
         """Brings a file's bytes into memory, from the cache or else from the server."""
