@@ -28,6 +28,17 @@ def test_a_step_log_of_format_1_says_what_has_run(site):
     on("revert", site, CATALOG).exits(0).says("steps are not undone")
 
 
+def test_a_step_log_of_format_1_says_what_a_failed_script_has_left(site):
+    site.install({A: "x = 1\n"}).write(A, "x = 5\n")
+    site.install({"lib/__init__.py": "version = '2'\nlimit = 1\n"}, "2", project="lib")
+    for path, text in json.loads((SAMPLES / "steps-1-failed.json").read_text()).items():
+        site.write(path, text)
+    report = on("status", site, CATALOG).json
+    assert [step["state"] for step in report["steps"] if step["kind"] == "setup"] == ["applies"]
+    assert [file["path"] for file in report["script_changes"]["files"]] == [A]
+    on("revert", site, CATALOG).exits(0).says("steps are not undone: what deps")
+
+
 def test_the_staged_wheels_of_a_bundle_of_format_1_are_verified(tmp_path, monkeypatch):
     """The sample is the settings of a bundle for Python 3.11 on x86_64."""
     site = Site(tmp_path / "lib/python3.11/site-packages").install({A: "x = 1\n"})
