@@ -1,6 +1,7 @@
 """`apply` with steps, by a real pip or uv."""
 
 import json
+import keyword
 import os
 import shutil
 import subprocess
@@ -140,6 +141,28 @@ def test_a_script_runs_again_when_the_work_of_an_earlier_run_is_undone(
     assert [ran(container.apply()) for _ in range(2)] == [["setup.sh"], []]
     container.site.install({A: "x = 1\n"})
     assert ran(container.apply()) == ["setup.sh"] and container.site.read(A) == "x = 5\n"
+
+
+def test_a_script_that_links_an_old_file_runs_again_when_that_is_undone(container, catalog):
+    older_than_the_root, file = keyword.__file__, container.site.root / A
+    catalog.steps("deps", setup=f"ln -sf {older_than_the_root} {file}")
+    assert [each["path"] for each in container.apply().json["script_changes"]["files"]] == [A]
+    container.site.install({A: "x = 1\n"})
+    assert ran(container.apply()) == ["setup.sh"] and file.is_symlink()
+
+
+def test_a_script_that_runs_again_does_not_undo_a_later_one_unseen(container, catalog):
+    def patches_run():
+        return [step["patch"] for step in container.apply().exits(0).json["steps"] if step["ran"]]
+
+    file = container.site.root / A
+    catalog.steps("first", setup=f"echo 'x = 5' > {file}")
+    catalog.steps("second", setup=f"echo 'y = 1' >> {file}")
+    catalog.steps("third", setup="true")
+    assert [patches_run(), patches_run()] == [["first", "second", "third"], []]
+    catalog.steps("first", setup=f"echo 'x = 6' > {file}")
+    assert [patches_run(), patches_run()] == [["first", "second"], []]
+    assert container.site.read(A) == "x = 6\ny = 1\n"
 
 
 def test_an_install_may_replace_what_the_script_brought(container, catalog, wheels):

@@ -53,7 +53,8 @@ class PlannedSteps:
     facts: StepFacts
     rows: tuple[StepJson, ...]
     platform: Platform
-    setups: tuple[Patch, ...]  # those whose script is still to run
+    with_setup: tuple[Patch, ...]  # those with a script, in the order in which they run
+    setups: tuple[Patch, ...]  # those of them whose script is still to run
     wanted: Mapping[WantedWheel, str]  # every wheel, with the id of the patch that it is for
     missing: Mapping[WantedWheel, InstallableWheel]  # those that are still to install
     dynamo: str | None  # the version that is installed ahead of srtctl
@@ -328,6 +329,7 @@ class _StepPlanner:
             facts=facts,
             rows=tuple(self._rows()),
             platform=self.platform,
+            with_setup=tuple(self.with_setup),
             setups=tuple(self.setups),
             wanted=self.wanted,
             missing=self.missing,

@@ -70,9 +70,8 @@ class StepRunner:
                 raise _read_only(self._log.shadow or self._root)
             if steps.missing:
                 self._installer()  # what it refuses is refused before any script runs
-            for patch in steps.setups:
-                self._run_setup(patch)
             if steps.setups:
+                self._run_setups(steps.with_setup)
                 steps = self._plan(plan)
             if steps and steps.missing:
                 self._install(steps)
@@ -98,11 +97,19 @@ class StepRunner:
         with _StepsMutex(folder, self._timeout):
             yield
 
-    def _run_setup(self, patch: Patch) -> None:
+    def _run_setups(self, patches: Sequence[Patch]) -> None:
+        """Runs each script that is not in effect by its turn: an earlier one may just undo it."""
+        earlier: list[str] = []
+        for patch in patches:
+            if setup_key(patch) not in self._setups_in_effect():
+                self._run_setup(patch, earlier)
+            earlier.append(setup_key(patch))
+
+    def _run_setup(self, patch: Patch, earlier: Sequence[str]) -> None:
+        """Runs one script. `earlier` has the keys of those whose work it may change."""
         assert patch.setup
         python = installing.python_for(self._root, self._pythons)
         _say(f"running {patch.setup.source} of {patch.id}")
-        in_effect = self._setups_in_effect()
         # Its earlier runs no longer count. What they changed does, as this one may find it done.
         paths: list[str] = []
         with self._log.changing(self._root) as stored:
@@ -128,7 +135,7 @@ class StepRunner:
             message = f"the setup script {patch.setup.source} {failure}, so no edit was made"
             remedy = "read its output above, and fix that; the next run starts it again"
             raise SystemFailureError(Problem(message, remedy, patch=patch.id))
-        self._log_as_finished({setup_key(patch): (patch.id, paths)}, in_effect)
+        self._log_as_finished({setup_key(patch): (patch.id, paths)}, earlier)
         self._ran.add((patch.id, "setup", patch.setup.source))
 
     def _installer(self) -> installing.Installer:

@@ -120,9 +120,11 @@ def _signatures(root: str, folder: str = "") -> Iterator[tuple[str, list[int]]]:
             continue
         try:
             status = entry.stat()
+            # A new link to an old file is a change too.
+            changed = max(status.st_ctime_ns, entry.stat(follow_symlinks=False).st_ctime_ns)
         except OSError:
             continue
-        yield folder + entry.name, [status.st_ctime_ns, status.st_ino, status.st_size]
+        yield folder + entry.name, [changed, status.st_ino, status.st_size]
 
 
 def _is_measured(path: str) -> bool:
