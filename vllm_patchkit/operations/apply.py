@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -20,13 +20,7 @@ from vllm_patchkit.operations.planning import (
 )
 from vllm_patchkit.planner.selection import servers_for
 from vllm_patchkit.runtime.choices import refuse_empty
-from vllm_patchkit.runtime.errors import (
-    PatchkitError,
-    Problem,
-    SystemFailureError,
-    UsageError,
-    as_patchkit_error,
-)
+from vllm_patchkit.runtime.errors import PatchkitError, Problem, UsageError, as_patchkit_error
 from vllm_patchkit.runtime.hook.deployment import Deployment
 from vllm_patchkit.runtime.receipts import check_receipts_folder, failure_report, leave_receipt
 from vllm_patchkit.runtime.store.baseline import Baseline
@@ -89,10 +83,13 @@ def apply_with_deployment(
 
 def deploy(request: Request, deployment: Deployment) -> Report:
     """Plans the request, runs its steps, and writes the result where the server will load it."""
+    plan = partial(_prepared_plan, deployment)
     if request.dynamo or any(patch.has_steps for patch in request.catalog.patches.values()):
-        outcome = _write_after_steps(request, deployment)
+        from vllm_patchkit.operations.steps.running import StepRunner
+
+        outcome = StepRunner(request, deployment, plan).run()
     else:
-        outcome = plan_installed(request, deployment.access, partial(_prepared_plan, deployment))
+        outcome = plan_installed(request, deployment.access, plan)
     report = outcome.report if deployment.dry_run else outcome.report.applied()
     # In place, the patches are written by now. A shadow is written only by `finish`.
     report_on_failure = outcome.report if deployment.shadow else report
@@ -112,46 +109,6 @@ def _prepared_plan(deployment: Deployment, request: Request, baseline: Baseline)
             refuse_pth_files(request.location, outcome.steps.facts.brought, outcome.update)
         update = deployment.prepare(outcome.loaded.baseline, outcome.update, report)
     return replace(outcome, update=update)
-
-
-def _write_after_steps(request: Request, deployment: Deployment) -> Outcome:
-    """Plans and writes, once no step is left to run."""
-    from vllm_patchkit.operations.steps.running import StepRunner
-    from vllm_patchkit.runtime.hook.scripts import passing_on_cpus
-    from vllm_patchkit.runtime.store.access import preview
-    from vllm_patchkit.runtime.store.step_log import StepLog
-
-    timeout = request.options.lock_timeout
-    step_log = deployment.step_log or StepLog(deployment.shadow, timeout)
-    request = replace(request, step_log=step_log)
-    plan = partial(_prepared_plan, deployment)
-
-    def plan_without_steps_to_run(request: Request, baseline: Baseline) -> Outcome:
-        outcome = plan(request, baseline)
-        if left := [step["name"] for step in outcome.report.steps if step["state"] == "applies"]:
-            message = f"the steps have run, but the server would still lack {', '.join(left)}"
-            remedy = "take any other copy off its path, and see that no script undoes a step"
-            with error_report(outcome.report):
-                raise SystemFailureError(Problem(message, remedy))
-        return outcome
-
-    if deployment.dry_run:
-        return plan_installed(request, deployment.access, plan)
-    # Any error may come of another task's half-made step, so it counts only in our own turn.
-    with suppress(PatchkitError):
-        return plan_installed(request, deployment.access, plan_without_steps_to_run)
-    pythons = deployment.pythons(request.options.target, request.location)
-    runner = StepRunner(request.location, pythons, step_log, timeout)
-    try:
-        with passing_on_cpus(deployment):
-            runner.run(lambda: plan_installed(request, preview, plan))
-        outcome = plan_installed(request, deployment.access, plan_without_steps_to_run)
-    except (PatchkitError, OSError) as caught:
-        error = as_patchkit_error(caught)
-        known = error.report or (runner.outcome.report if runner.outcome else request.report())
-        error.report = runner.marked(replace(known, changed=(), removed=(), guard=None))
-        raise error from error.__cause__
-    return replace(outcome, report=runner.marked(outcome.report))
 
 
 @contextmanager

@@ -284,7 +284,7 @@ def plan(request: Request, baseline: Baseline) -> Outcome:
         key = memo.plan_key(baseline, patches, rules, request.planner_hash)
         planned = None
         # A memo says nothing of files outside the target, or of steps to come.
-        if not elsewhere and (steps is None or (steps.are_done and not steps.facts.problems)):
+        if not elsewhere and (steps is None or not (steps.left or steps.facts.problems)):
             planned = memo.recall(baseline, key)
         if planned is None:
             planned = (request.make_plan or make_plan)(tree, record, patches, rules, request.fetch)

@@ -1,5 +1,6 @@
 """`apply` with steps, by a real pip or uv."""
 
+import fcntl
 import json
 import keyword
 import os
@@ -260,6 +261,21 @@ def test_eight_tasks_that_share_a_root_run_each_step_once(container, upgrade, tm
     assert sorted(step["name"] for step in steps) == ["lib==2", "setup.sh"]
     assert upgrade.read_text() == "ran\n"
     patchkit("audit", logs, "--no-loaded", "--require", "deps").exits(0)
+
+
+def test_a_task_that_has_waited_does_not_act_on_its_old_plan(container, catalog, wheels):
+    wheels.add("lib", "2")
+    catalog.steps("deps", "lib==2")
+    container.site.write(".vllm-patchkit/steps.lock", "")
+    command = [COMMAND, "apply", *container.words(), "--target", container.venv, "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with open(container.site.root / ".vllm-patchkit/steps.lock") as mutex:
+        fcntl.flock(mutex, fcntl.LOCK_EX)
+        tasks = [subprocess.Popen(command, **pipes) for _ in range(2)]
+        assert all(b"waiting" in task.stderr.readline() for task in tasks)
+    reports = [json.loads(task.communicate()[0]) for task in tasks]
+    assert [task.returncode for task in tasks] == [0, 0]
+    assert sorted(report["steps"][0]["ran"] for report in reports) == [False, True]
 
 
 def read_only(container, *words):

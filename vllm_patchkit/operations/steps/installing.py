@@ -7,8 +7,7 @@ import shutil
 import subprocess
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from vllm_patchkit.model.steps import WantedWheel
@@ -19,7 +18,7 @@ from vllm_patchkit.runtime.hook.scripts import run_program, scratch_folder
 from vllm_patchkit.runtime.pythons import Python, which
 from vllm_patchkit.runtime.record import dist_infos
 from vllm_patchkit.runtime.trees import Directory, walk
-from vllm_patchkit.targets.wheel.installable import InstallableWheel, installed_path
+from vllm_patchkit.targets.wheel.installable import installed_path
 
 WheelFiles = Mapping[WantedWheel, Path]
 
@@ -66,12 +65,6 @@ class Installer:
             remedy = "name the server's venv with --target, or use `--shadow DIR -- CMD`"
             raise SystemFailureError(Problem(message, remedy, file=root))
         self._python = python
-
-    @contextmanager
-    def fetched(self, wheels: Mapping[WantedWheel, InstallableWheel]) -> Iterator[WheelFiles]:
-        """The wheels as files on this machine, for the length of a block."""
-        with scratch_folder() as folder:
-            yield {wanted: wheel.fetch(Path(folder))[0] for wanted, wheel in wheels.items()}
 
     def in_place(self, files: WheelFiles, interrupted: Collection[str]) -> None:
         """Installs into the root. `interrupted` are projects whose last install was cut short."""

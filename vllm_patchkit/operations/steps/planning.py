@@ -64,8 +64,9 @@ class PlannedSteps:
     elsewhere: dict[str, str]
 
     @property
-    def are_done(self) -> bool:
-        return not (self.setups or self.missing)
+    def left(self) -> list[str]:
+        """The names of the steps that are still to run."""
+        return [row["name"] for row in self.rows if row["state"] == State.APPLIES.value]
 
     @property
     def in_shadow(self) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_patchkit.model.patches import Patch
@@ -16,13 +17,19 @@ from vllm_patchkit.operations.steps import installing
 from vllm_patchkit.operations.steps.planning import PlannedSteps, install_key, setup_key
 from vllm_patchkit.runtime.choices import LOCK_TIMEOUT
 from vllm_patchkit.runtime.console import log
-from vllm_patchkit.runtime.errors import Problem, SystemFailureError
-from vllm_patchkit.runtime.files import STATE_FOLDER, hash_file
+from vllm_patchkit.runtime.errors import (
+    PatchkitError,
+    Problem,
+    SystemFailureError,
+    as_patchkit_error,
+)
+from vllm_patchkit.runtime.files import STATE_FOLDER, STEP_LOG, hash_file
+from vllm_patchkit.runtime.hook.deployment import Deployment
 from vllm_patchkit.runtime.hook.measuring import Measurement
-from vllm_patchkit.runtime.hook.scripts import run_script
-from vllm_patchkit.runtime.pythons import Python, which
+from vllm_patchkit.runtime.hook.scripts import passing_on_cpus, run_script, scratch_folder
+from vllm_patchkit.runtime.pythons import which
 from vllm_patchkit.runtime.record import dist_infos
-from vllm_patchkit.runtime.store.baseline import Baseline
+from vllm_patchkit.runtime.store.baseline import Baseline, Update
 from vllm_patchkit.runtime.store.disk import discard
 from vllm_patchkit.runtime.store.mutex import Mutex
 from vllm_patchkit.runtime.store.step_log import StepLog, is_in_effect
@@ -30,7 +37,7 @@ from vllm_patchkit.runtime.text import escape_controls
 from vllm_patchkit.runtime.trees import Directory
 
 if TYPE_CHECKING:
-    from vllm_patchkit.operations.planning import Outcome
+    from vllm_patchkit.operations.planning import Outcome, Request
 
 
 class _StepsMutex(Mutex):
@@ -43,59 +50,99 @@ class _StepsMutex(Mutex):
         self._remove_if_empty()
 
 
+class _StepsLeftError(SystemFailureError):
+    """Keeps a plan from being written, since it has steps to run."""
+
+
 class StepRunner:
-    """Runs steps on the site-packages `root`. `pythons` may load it, the most likely first."""
+    """A run of `apply` that may have steps. `plan` raises unless its whole plan holds."""
 
     def __init__(
-        self, root: str, pythons: Sequence[Python], step_log: StepLog, timeout: float
+        self, request: Request, deployment: Deployment, plan: Callable[[Request, Baseline], Outcome]
     ) -> None:
-        self._root = root
-        self._pythons = pythons
-        self._log = step_log
-        # A step may compile for an hour, so only a time-out that the user has chosen ends the wait.
-        self._timeout = math.inf if timeout == LOCK_TIMEOUT else timeout
+        self._log = deployment.step_log or StepLog(deployment.shadow, request.options.lock_timeout)
+        self._request = replace(request, step_log=self._log)
+        self._deployment = deployment
+        self._plan = plan
+        self._root = request.location
+        self._pythons = deployment.pythons(request.options.target, self._root)
         self._ran: set[tuple[str, str, str]] = set()  # the patch, kind and name of each step
-        self.outcome: Outcome | None = None  # the last plan
+        self._outcome: Outcome | None = None  # the last plan
 
-    def run(self, plan: Callable[[], Outcome]) -> None:
-        """Runs each script and then the install. `plan` is called before each, and must hold."""
-        can_write = self._log.can_be_saved(self._root)
-        with ExitStack() as stack:
-            if can_write:
-                stack.enter_context(self._turn())
-            steps = self._plan(plan)
+    def run(self) -> Outcome:
+        """Runs the steps that are left, and writes the edits once there are none."""
+        try:
+            if self._deployment.dry_run:
+                self._write_unless_steps_left()  # which then only plans
+            else:
+                self._run_steps_and_write()
+        except (PatchkitError, OSError) as caught:
+            error = as_patchkit_error(caught)
+            last = self._outcome.report if self._outcome else self._request.report()
+            report = replace(error.report or last, changed=(), removed=(), guard=None)
+            error.report = self._marked(report)
+            raise error from error.__cause__
+        assert self._outcome
+        return replace(self._outcome, report=self._marked(self._outcome.report))
+
+    def _run_steps_and_write(self) -> None:
+        """Plans at the start, after the scripts and after the install. The last plan is written."""
+        root = Directory(self._root)
+        steps = None
+        # Any error may come of another task's half-made step, so it counts only in our own turn.
+        with suppress(PatchkitError, OSError):
+            root.read(STEP_LOG)
+            steps = self._write_unless_steps_left()
             if steps is None:
                 return
-            if not can_write:
+        can_write = self._log.can_be_saved(self._root)
+        with passing_on_cpus(self._deployment), self._turn() if can_write else nullcontext():
+            # Another task's step shows in the root's log, unless it ran under a shadow.
+            if steps is None or self._log.shadow or not root.unchanged():
+                steps = self._write_unless_steps_left()
+            if steps and not can_write:
                 raise _read_only(self._log.shadow or self._root)
-            if steps.missing:
-                self._installer()  # what it refuses is refused before any script runs
-            if steps.setups:
+            if steps and steps.setups:
+                if steps.missing:
+                    self._installer()  # what it refuses is refused before any script runs
                 self._run_setups(steps.with_setup)
-                steps = self._plan(plan)
+                steps = self._write_unless_steps_left()
             if steps and steps.missing:
                 self._install(steps)
+                steps = self._write_unless_steps_left()
+            if steps:
+                raise _still_lacking(steps)
 
-    def marked(self, report: Report) -> Report:
+    def _write_unless_steps_left(self) -> PlannedSteps | None:
+        """Plans. Returns the steps if any is left to run, and else writes the plan."""
+
+        def plan(baseline: Baseline) -> Update:
+            self._outcome = self._plan(self._request, baseline)
+            if self._outcome.steps and self._outcome.steps.left:
+                raise _StepsLeftError
+            return self._outcome.update
+
+        try:
+            self._deployment.access(self._root, plan, self._request.options.lock_timeout)
+        except _StepsLeftError:
+            assert self._outcome
+            return self._outcome.steps
+        return None
+
+    def _marked(self, report: Report) -> Report:
         """The report, with `ran` set for each step that was run here."""
         rows = [row.copy() for row in report.steps]
         for row in rows:
             row["ran"] = (row["patch"], row["kind"], row["name"]) in self._ran
         return replace(report, steps=tuple(rows))
 
-    def _plan(self, plan: Callable[[], Outcome]) -> PlannedSteps | None:
-        """The steps, if any is still to do."""
-        self.outcome = plan()
-        steps = self.outcome.steps
-        return steps if steps and not steps.are_done else None
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self) -> _StepsMutex:
         folder = self._log.shadow or self._root
         if os.path.exists(os.path.join(folder, _StepsMutex.path)):
             _say("waiting for any other task that runs steps here")
-        with _StepsMutex(folder, self._timeout):
-            yield
+        # A step may compile for an hour, so only a time-out that the user has chosen ends the wait.
+        timeout = self._request.options.lock_timeout
+        return _StepsMutex(folder, math.inf if timeout == LOCK_TIMEOUT else timeout)
 
     def _run_setups(self, patches: Sequence[Patch]) -> None:
         """Runs each script that is not in effect by its turn: an earlier one may just undo it."""
@@ -144,7 +191,8 @@ class StepRunner:
     def _install(self, steps: PlannedSteps) -> None:
         _say(f"installing {', '.join(map(str, steps.missing))}")
         installer = self._installer()
-        with installer.fetched(steps.missing) as files:
+        with scratch_folder() as folder:
+            files = {each: wheel.fetch(Path(folder))[0] for each, wheel in steps.missing.items()}
             if steps.shadow_wheels:
                 installer.into_folder(files, steps.shadow_wheels)
             else:
@@ -221,3 +269,9 @@ def _read_only(folder: str) -> SystemFailureError:
     )
     message = "cannot be written, so no step was run"
     return SystemFailureError(Problem(message, remedy, file=folder))
+
+
+def _still_lacking(steps: PlannedSteps) -> SystemFailureError:
+    message = f"the steps have run, but the server would still lack {', '.join(steps.left)}"
+    remedy = "take any other copy off its path, and see that no script undoes a step"
+    return SystemFailureError(Problem(message, remedy))
