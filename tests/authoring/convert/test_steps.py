@@ -107,6 +107,10 @@ def test_the_patches_leave_what_real_pip_leaves(commands, wheels, catalog, tmp_p
     assert state(by_patch) == state(by_script)
 
 
+def test_an_install_that_brings_nothing_gives_no_patch(convert):
+    convert("pip install vllm", code=1).says("the script changed nothing")
+
+
 def test_what_the_image_has_stays(convert, steps, site):
     has(site, "leaf", "1.0")
     convert("uv pip install --system top")

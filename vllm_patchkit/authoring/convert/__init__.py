@@ -82,7 +82,8 @@ class FromScript(ChangeSource):
                 _refuse_bad_run(run, script, absent)
                 captured = capture(workspace, steps.tree)
             _refuse_rejects(captured, self.exclude)
-            if not (captured.files or steps.commands):
+            # A command may ask for nothing but what is there, as `pip install vllm` does.
+            if not captured.files and all(step.entries == {} for step in steps.commands):
                 raise _nothing_to_save(run, script, captured)
             return Conversion(script, run, captured, steps, assumed, absent, self.exclude)
 
