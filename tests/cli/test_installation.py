@@ -111,7 +111,7 @@ def test_the_minimum_of_every_dependency_works(sources, vllm_024, tmp_path):
 
 
 @needs("micromamba", "git")
-def test_the_minimum_pip_will_do_on_a_python_that_is_too_new_for_it(sources, tmp_path):
+def test_the_minimum_pip_will_do_on_python_3_12(sources, tmp_path):
     command = install_with({"pip": minimums()["pip"]}, sources[0], "3.12", tmp_path / "venv")
     run(command, "bundle", "-o", tmp_path / "engine", "--python", "3.12").exits(0)
     assert_patches(tmp_path / "engine", "3.12", tmp_path / "site")

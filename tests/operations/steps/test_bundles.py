@@ -97,3 +97,17 @@ def test_a_wheel_is_fetched_once_and_no_login_is_kept(
     kept += [path.read_bytes() for path in (tmp_path / "logs").iterdir()]
     kept += [container.site.read(".vllm-patchkit/steps.json").encode()]
     assert not [data for data in kept if b"hunter2" in data]
+
+
+def test_a_bundle_for_a_recipe_keeps_what_its_variables_chose(container, catalog, tmp_path):
+    """Older branches of srtctl do not pass the recipe's variables to the setup script."""
+    catalog.patch("edit", replace("x = 1", "x = 2"), fixed_when=[{"file": A, "text": "x = 1"}])
+    recipe = tmp_path / "job.yaml"
+    recipe.write_text(
+        f"model: {{container: {container.venv.folder}}}\n"
+        "environment: {PATCHKIT_IGNORE_FIXED: 1}\n"
+    )
+    script = container.bundle("--for", recipe, "--wheels", tmp_path / "staged")
+    assert container.launch(script).exits(0).states["edit"] == "applied"
+    container.launch(script, PATCHKIT_IGNORE_FIXED="1").exits(0)
+    assert container.site.read(A) == "x = 2\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -19,8 +20,10 @@ from vllm_patchkit.operations.bundle.script import PACKAGE, BundleContents, own_
 from vllm_patchkit.operations.planning import planner_hash
 from vllm_patchkit.planner.lock_check import catalog_problems
 from vllm_patchkit.planner.selection import StoredSelection, requirements_of
-from vllm_patchkit.runtime.errors import ConflictError
+from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.text import one_line
+
+DEFAULT_PYTHONS = ("3.12", "3.14")
 
 # The large folders that `apply` has no use for.
 _NOT_CARRIED = (
@@ -46,6 +49,7 @@ _FOR_WHEELS = tuple(
 
 def engine_contents(
     pythons: Sequence[str],
+    servers: Sequence[str],
     catalog: Catalog,
     manifests: list[Manifest],
     patches: list[Patch],
@@ -55,6 +59,7 @@ def engine_contents(
 
     With `submitted`, it runs on those builds alone, and selects nothing itself.
     """
+    pythons = checked_pythons(pythons)
     # Submitted builds need no check against the lock here: they were planned just now.
     if not submitted and (problems := catalog_problems(catalog)):
         raise ConflictError(*problems)
@@ -71,6 +76,7 @@ def engine_contents(
             packed[name] = source
     settings: dict[str, Any] = {
         "pythons": list(pythons),
+        "servers": list(dict.fromkeys(servers)),
         "planner": planner_hash(),
         # For `verify`, which must not run a pickle in a file that it was merely pointed at.
         "manifests": [asdict(manifest) for manifest in portable.manifests.values()],
@@ -91,6 +97,15 @@ def engine_contents(
         packed=packed | packaging_files() | libcst_files(pythons),
         warnings=tuple(warnings),
     )
+
+
+def checked_pythons(given: Sequence[str]) -> list[str]:
+    """The versions of Python for an engine bundle, sorted."""
+    for python in given:
+        if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", python.strip()):
+            message = f"--python {python!r} is not 3.11 or later"
+            raise UsageError(Problem(message, "write it as 3.12"))
+    return sorted({python.strip() for python in given})
 
 
 def _variants_of(patch: Patch) -> list[dict[str, Any]]:

@@ -51,7 +51,6 @@ def frozen_contents(plans: Sequence[FrozenPlan]) -> BundleContents:
         packed={name: data for plan in plans for name, data in plan.entries.items()},
         # The package's own __init__ is the public API, which a frozen bundle does not have.
         readable={"vllm_patchkit/__init__.py": b"", **_runtime_sources()},
-        reports=tuple(plan.report for plan in plans),
     )
 
 
@@ -132,8 +131,17 @@ def _refuse_lookalikes(builds: list[FrozenBuild]) -> None:
         projects = one["needs"].keys() & other["needs"].keys()
         same_version = all(one["needs"][name] == other["needs"][name] for name in projects)
         if same_files and same_version and one["files"] != other["files"]:
-            message = f"two targets look alike from inside ({one['label']}), but get other patches"
-            raise UsageError(Problem(message, "make a bundle for each"))
+            raise lookalike_error(one["label"])
+
+
+def lookalike_error(label: str) -> UsageError:
+    """The error for two targets that get different patches, but are one build to a bundle."""
+    message = f"two targets look alike from inside ({label}), but get other patches"
+    remedy = (
+        "make a bundle for each, as with RECIPE:OVERRIDE. Or give them the same patches: move a "
+        "role's PATCHKIT_* variable to the recipe's `environment`, or choose with --manifest"
+    )
+    return UsageError(Problem(message, remedy))
 
 
 def _head(plan: FrozenPlan) -> Iterator[str]:

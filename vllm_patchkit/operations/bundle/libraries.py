@@ -36,10 +36,6 @@ _LICENCE = re.compile(r"\.dist-info/(licenses/)?LICENSE[^/]*$")
 _UNUSED_IN_LIBCST = {"tests", "testing", "codemod", "codegen", "matchers", "display"}
 
 
-class LibraryDownloadError(SystemFailureError):
-    """pip could not download a library that an engine bundle carries."""
-
-
 def packaging_files() -> dict[str, bytes]:
     """The installed packaging's modules and licences, by their paths in site-packages."""
     # The modules are read from the folder, since a system's package may have no list of files.
@@ -107,36 +103,22 @@ def _download_wheel(requirement: str, python: str, arch: str) -> bytes:
         arguments = ["download", requirement, "--dest", folder, f"--python-version={python}"]
         arguments += [f"--platform={platform}_{arch}" for platform in _PLATFORMS]
         arguments += ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", "--retries=2"]
-        pip = _run_pip(arguments)
+        pip = subprocess.run(
+            [sys.executable, "-m", "pip", *arguments],
+            # uv's index goes in a variable: it may hold a login, and all can read a command line.
+            env={**os.environ, **uv_index_for_pip()},
+            capture_output=True,
+            text=True,
+        )
         wheels = list(Path(folder).glob("*.whl"))
         if pip.returncode == 0 and wheels:
             return wheels[0].read_bytes()
 
     message = f"pip could not download {requirement} for Python {python} on {arch}"
     remedy = (
-        "check --python and pip's index settings; for a new Python, upgrade libcst; "
-        "or make a frozen bundle with --for"
+        "set PIP_INDEX_URL, or copy that version's wheels for x86_64 and aarch64 into a folder and "
+        "set PIP_NO_INDEX=1 and PIP_FIND_LINKS=FOLDER. They are needed only once, and not for a "
+        "frozen bundle. Check --python too; for a new Python, upgrade libcst and pip"
     )
     last_lines = [public(line) for line in pip.stderr.splitlines()[-3:]]
-    raise LibraryDownloadError(Problem(message, remedy, excerpt="\n".join(last_lines)))
-
-
-def _run_pip(arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    """Runs the installed pip or, if that crashes, the one that came with this Python.
-
-    A pip crashes on a Python that is too new for it, as 23.0 does on Python 3.12.
-    """
-    installed = _run([sys.executable, "-m", "pip", *arguments])
-    if installed.returncode == 0 or "Traceback" not in installed.stderr:
-        return installed
-    with tempfile.TemporaryDirectory() as venv:
-        if _run([sys.executable, "-m", "venv", venv]).returncode != 0:
-            return installed
-        return _run([os.path.join(venv, "bin", "python"), "-m", "pip", *arguments])
-
-
-def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    """Runs a command and keeps its output. Where only uv has an index, pip is told of it."""
-    # The index goes in a variable: it may hold a login, and any user can read a command line.
-    environment = {**os.environ, **uv_index_for_pip()}
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
+    raise SystemFailureError(Problem(message, remedy, excerpt="\n".join(last_lines)))

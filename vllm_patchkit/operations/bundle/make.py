@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,23 +22,18 @@ from vllm_patchkit.model.options import (
 )
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.results import JSON_FORMAT, Report
-from vllm_patchkit.operations.bundle.engine import engine_contents
-from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
-from vllm_patchkit.operations.bundle.pinned import (
-    DEFAULT_PYTHONS,
+from vllm_patchkit.operations.bundle.engine import DEFAULT_PYTHONS, checked_pythons, engine_contents
+from vllm_patchkit.operations.bundle.frozen import freeze
+from vllm_patchkit.operations.bundle.known_builds import (
+    KnownBuild,
+    contents_for,
     likely_pythons_of,
-    pinned_contents,
+    staging_for,
 )
 from vllm_patchkit.operations.bundle.saving import refuse_to_overwrite, save_bundle
 from vllm_patchkit.operations.bundle.script import BundleContents, assemble, is_bundle
 from vllm_patchkit.operations.bundle.staging import Staging
-from vllm_patchkit.operations.planning import (
-    Outcome,
-    Request,
-    catalog_for,
-    given_image,
-    plan_or_refuse,
-)
+from vllm_patchkit.operations.planning import Request, catalog_for, given_image, plan_or_refuse
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
     TargetSource,
@@ -116,6 +110,7 @@ def make_bundle(
     if targets and pythons and not wheels:
         message = "--python has no effect with --for: a frozen bundle runs on any Python"
         raise UsageError(Problem(message, "leave it out"))
+    pythons = checked_pythons(pythons)
     sources = sources_of_builds(targets)
     options = with_recipes_catalogs(options, sources)
     catalog = catalog_for(options)
@@ -123,32 +118,35 @@ def make_bundle(
     scripts_after = [_chained_script(Path(path), Path(output)) for path in after]
     refuse_to_overwrite(Path(output))  # before any download
     warnings = list(catalog.notes)
-    staging = Staging()
+    found = [
+        _plan(each, catalog, options, pythons, progress) for each in without_followers(sources)
+    ]
+    reports = tuple(each.report for each in found)
     if targets:
-        chained = [name for name, _ in scripts_before + scripts_after]
-        plans = [_plan_for(each, catalog, options, progress) for each in without_followers(sources)]
-        contents = _contents_for(plans, catalog, pythons, staging, bool(before))
+        builds = [each for each in found if isinstance(each, KnownBuild)]
+        contents, options = contents_for(builds, catalog, options, pythons)
+        staging = staging_for(builds, has_script=bool(before))
         if any(source.recipe for source in sources):
-            contents = replace(contents, settings={**contents.settings, "for_recipe": True})
+            contents = contents.with_settings(for_recipe=True)
+        chained = [name for name, _ in scripts_before + scripts_after]
         warnings += _displaced_scripts(sources, chained)
     else:
-        versions = checked_pythons(pythons or DEFAULT_PYTHONS)
+        versions = pythons or DEFAULT_PYTHONS
         manifests, patches = selectable(catalog, options)
+        staging = Staging()
         staging.add_unplanned(patches, versions, options.arch)
-        contents = engine_contents(versions, catalog, manifests, patches)
-        settings = {**contents.settings, "servers": servers_for(catalog, options)}
-        contents = replace(contents, settings=settings)
+        servers = servers_for(catalog, options)
+        contents = engine_contents(versions, servers, catalog, manifests, patches)
     folder = Path(wheels).expanduser() if wheels else None
     contents = staging.stage(contents, folder, Path(output).absolute().parent)
     warnings += contents.warnings
-    made_with = _variables_used(options, sources)
-    contents = replace(contents, settings={**contents.settings, "made_with": made_with})
+    contents = contents.with_settings(made_with=_variables_used(options, sources))
 
-    allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in contents.reports)
+    allow_no_vllm = allow_no_vllm or any(report.no_vllm for report in reports)
     baked = baked_options(options, receipts=receipts, guard=guard, allow_no_vllm=allow_no_vllm)
     data = bundle_bytes(contents, catalog, baked, scripts_before, scripts_after)
     save_bundle(Path(output), data, catalog, map(Path, [*before, *after]))
-    return Bundle(os.fspath(output), contents.form, len(data), contents.reports, tuple(warnings))
+    return Bundle(os.fspath(output), contents.form, len(data), reports, tuple(warnings))
 
 
 def bundle_bytes(
@@ -222,56 +220,23 @@ def _variables_used(options: Options, sources: Sequence[TargetSource]) -> list[s
     return sorted({variable_hash(name, value) for name, value in used if value})
 
 
-@dataclass(frozen=True)
-class _TargetPlan:
-    """The plan for one target of --for. One with steps cannot be frozen."""
+def _plan(
+    source: TargetSource,
+    catalog: Catalog,
+    options: Options,
+    pythons: Sequence[str],
+    progress: Progress,
+) -> KnownBuild | FrontendOnly:
+    """Plans on one target of --for. One with steps cannot be frozen."""
 
-    request: Request
-    outcome: Outcome
-    frozen: FrozenPlan | None
-
-    @property
-    def report(self) -> Report:
-        return self.frozen.report if self.frozen else self.outcome.report
-
-
-def _plan_for(
-    source: TargetSource, catalog: Catalog, options: Options, progress: Progress
-) -> _TargetPlan | FrontendOnly:
-    def plan(request: Request, baseline: Baseline) -> _TargetPlan:
+    def plan(request: Request, baseline: Baseline) -> KnownBuild:
         outcome = plan_or_refuse(request, baseline)
-        return _TargetPlan(request, outcome, None if outcome.steps else freeze(outcome, baseline))
+        target = request.target
+        versions = [target.python] if target.python else pythons or likely_pythons_of(target)
+        frozen = None if outcome.steps else freeze(outcome, baseline)
+        return KnownBuild(request.options, versions, outcome, frozen)
 
     return work_on(source, catalog, source.with_variables(options), progress, plan)
-
-
-def _contents_for(
-    found: Sequence[_TargetPlan | FrontendOnly],
-    catalog: Catalog,
-    pythons: Sequence[str],
-    staging: Staging,
-    has_script: bool,
-) -> BundleContents:
-    """The contents of a bundle for these targets, with a report on each. Its wheels get staged."""
-    plans = [each for each in found if isinstance(each, _TargetPlan)]
-    reports = tuple(each.report for each in found)
-    frozen = [plan.frozen for plan in plans if plan.frozen]
-    if len(frozen) == len(plans):
-        return replace(frozen_contents(frozen), reports=reports)
-    versions = list(pythons)
-    for plan in plans:
-        target = plan.request.target
-        own = checked_pythons(
-            [target.python] if target.python else pythons or likely_pythons_of(target)
-        )
-        versions += own
-        if plan.outcome.steps:
-            staging.add_planned(plan.outcome.steps, own, has_script)
-    selections = [plan.outcome.selection for plan in plans]
-    options = [plan.request.options for plan in plans]
-    contents = pinned_contents(checked_pythons(versions), catalog, selections, options)
-    servers = list(dict.fromkeys(selection.identity.package for selection in selections))
-    return replace(contents, settings={**contents.settings, "servers": servers}, reports=reports)
 
 
 def _displaced_scripts(sources: list[TargetSource], chained: list[str]) -> list[str]:
@@ -284,15 +249,6 @@ def _displaced_scripts(sources: list[TargetSource], chained: list[str]) -> list[
             if path and not is_bundle(path):
                 warnings.append(f"the recipe's {name} will not run, unless you give it to --before")
     return list(dict.fromkeys(warnings))
-
-
-def checked_pythons(given: Sequence[str]) -> list[str]:
-    """The versions of Python for an engine bundle, sorted."""
-    for python in given:
-        if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", python.strip()):
-            message = f"--python {python!r} is not 3.11 or later"
-            raise UsageError(Problem(message, "write it as 3.12"))
-    return sorted({python.strip() for python in given})
 
 
 def _chained_script(path: Path, output: Path) -> Script:

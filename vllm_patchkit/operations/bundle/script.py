@@ -7,12 +7,11 @@ import json
 import shlex
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.model.file_io import read_bytes
-from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.bundle.hints import without_hints
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import hash_bytes
@@ -63,8 +62,11 @@ class BundleContents:
     settings: dict[str, Any]
     packed: dict[str, bytes]  # entries that are compressed
     readable: dict[str, bytes] = field(default_factory=dict)
-    reports: tuple[Report, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def with_settings(self, **settings: object) -> BundleContents:
+        """A copy that has these settings too."""
+        return replace(self, settings={**self.settings, **settings})
 
 
 def assemble(

@@ -35,7 +35,7 @@ class Staging:
         for wanted, wheel in steps.missing.items():
             if steps.platform.python in pythons:
                 self._wheels[staged_key(wanted, steps.platform)] = wheel
-        platforms = [Platform(python, steps.platform.arch) for python in pythons]
+        platforms = [Platform(python, steps.platform.arch) for python in sorted(set(pythons))]
         for wanted, patch_id in steps.wanted.items():
             if wanted in steps.missing:
                 self._add(wanted, patch_id, platforms, is_needed=True)

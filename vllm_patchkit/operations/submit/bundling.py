@@ -6,30 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.user_script import read_script
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, as_choices
 from vllm_patchkit.model.results import Report, State
-from vllm_patchkit.operations.bundle.engine import engine_contents
-from vllm_patchkit.operations.bundle.frozen import FrozenPlan, freeze, frozen_contents
-from vllm_patchkit.operations.bundle.libraries import LibraryDownloadError
-from vllm_patchkit.operations.bundle.make import (
-    Bundle,
-    baked_options,
-    bundle_bytes,
-    checked_pythons,
-)
-from vllm_patchkit.operations.bundle.pinned import (
-    LookalikeError,
+from vllm_patchkit.operations.bundle.engine import DEFAULT_PYTHONS, checked_pythons, engine_contents
+from vllm_patchkit.operations.bundle.frozen import freeze
+from vllm_patchkit.operations.bundle.known_builds import (
+    KnownBuild,
+    contents_for,
     likely_pythons_of,
-    pinned_contents,
+    staging_for,
 )
+from vllm_patchkit.operations.bundle.make import Bundle, baked_options, bundle_bytes
 from vllm_patchkit.operations.bundle.saving import save_bundle
 from vllm_patchkit.operations.bundle.script import BundleContents, read_bundle
-from vllm_patchkit.operations.bundle.staging import Staging
 from vllm_patchkit.operations.planning import Request, plan_or_refuse, refuse
 from vllm_patchkit.operations.sources import (
     FrontendOnly,
@@ -38,12 +31,10 @@ from vllm_patchkit.operations.sources import (
     without_followers,
     work_on,
 )
-from vllm_patchkit.operations.steps.planning import PlannedSteps
-from vllm_patchkit.planner.selection import Selection, select, selectable, servers_for
+from vllm_patchkit.planner.selection import select, selectable, servers_for
 from vllm_patchkit.runtime.errors import (
     ConflictError,
     NoVllmError,
-    PatchkitError,
     Problem,
     SystemFailureError,
     UsageError,
@@ -59,34 +50,21 @@ from vllm_patchkit.srtctl.recipe import Recipe
 from vllm_patchkit.targets.identity import identify
 
 _WHEELS = "patchkit-wheels"  # in configs/
-_SAME_PATCHES = (
-    "give them the same patches: move a role's PATCHKIT_* variable to the recipe's `environment`, "
-    "or choose for both with --manifest. If they are overrides, submit each with -f FILE:OVERRIDE"
-)
-_WITHOUT_AN_INDEX = (
-    "set PIP_INDEX_URL, or copy that version's wheels for x86_64 and aarch64 into a folder and set "
-    "PIP_NO_INDEX=1 and PIP_FIND_LINKS=FOLDER. They are needed only once, and only where the job "
-    "must plan for itself, as after a script of the recipe's own"
-)
 
 
 @dataclass(frozen=True)
 class _Image:
-    """What was found in one image. One without `request` has no vLLM, or could not be read."""
+    """What was found in one image. One without `build` has no vLLM, or could not be read."""
 
     source: TargetSource
     report: Report
-    python: str | None = None
-    request: Request | None = None
-    selection: Selection | None = None
-    frozen: FrozenPlan | None = None  # absent where a patch's state is unknown, or there are steps
+    build: KnownBuild | None = None
     seen_from_inside: Identity | None = None  # its identity without the image's name
-    steps: PlannedSteps | None = None
 
     @property
     def is_unread(self) -> bool:
         """Whether the image could not be read."""
-        return self.request is None and not self.report.no_vllm
+        return self.build is None and not self.report.no_vllm
 
 
 def write_job_bundle(
@@ -99,6 +77,7 @@ def write_job_bundle(
 ) -> Bundle:
     """Writes the recipe's bundle into srtctl's configs folder, named by its hash."""
     options = replace(options, target=None)  # the job patches the vLLM that it will load
+    pythons = checked_pythons(pythons)
     check_submittable(recipe, options)
     own_script = scripts.own_script(recipe)
     if own_script:
@@ -106,79 +85,42 @@ def write_job_bundle(
     images = []
     for source in without_followers(sources_in(recipe)):
         try:
-            images.append(_read(source, catalog, source.with_variables(options), progress))
+            images.append(_read(source, catalog, options, pythons, progress))
         except SystemFailureError as error:
             images.append(_unread(source, error, allow_unreadable))
 
-    serving = [image for image in images if not image.report.no_vllm]
-    plans = [image.frozen for image in serving if image.frozen]
-    # The recipe's script may install anything, so after one only the job can make the plan.
-    if own_script or len(plans) < len(serving):
-        try:
-            contents, options = _engine(serving, catalog, options, pythons)
-        except LibraryDownloadError as error:
-            raise _with_remedy(error, _WITHOUT_AN_INDEX) from error
+    builds = [image.build for image in images if image.build]
+    unread = [image.source for image in images if image.is_unread]
+    unread_pythons = checked_pythons([*pythons, *DEFAULT_PYTHONS])
+    if unread:
+        contents, options = _choosing_in_job(images, catalog, options, unread_pythons)
     else:
-        try:
-            contents = frozen_contents(plans)
-        except UsageError as error:  # two images look alike
-            raise _with_remedy(error, _SAME_PATCHES) from error
-    staging = _staging(recipe, serving, catalog, options, pythons, bool(own_script))
+        # The recipe's script may install anything, so after one only the job can make the plan.
+        contents, options = contents_for(
+            builds, catalog, options, pythons, may_freeze=not own_script
+        )
+    staging = staging_for(builds, has_script=bool(own_script))
+    for source in unread:
+        assert source.image
+        _, patches = selectable(catalog, options)
+        arch = options.arch or source.image.arch
+        staging.add_unplanned(patches, unread_pythons, arch, recipe.dynamo)
     contents = staging.stage(contents, recipe.cluster.configs / _WHEELS, recipe.cluster.configs)
-    settings: dict[str, Any] = {
-        **contents.settings,
-        "sealed": True,
-        "for_recipe": True,
-        "servers": _servers(images, catalog, options),
-    }
+    contents = contents.with_settings(sealed=True, for_recipe=True)
     before = []
     if own_script:
         before.append((own_script.name, read_script(own_script)))
-        settings["beside"] = str(own_script.relative_to(recipe.cluster.configs))
-    may_lack_vllm = any(each.request is None and each.source.may_lack_vllm for each in images)
+        in_configs = own_script.relative_to(recipe.cluster.configs)
+        contents = contents.with_settings(beside=str(in_configs))
+    may_lack_vllm = any(each.build is None and each.source.may_lack_vllm for each in images)
     baked = baked_options(options, receipts=RECEIPTS, guard=True, allow_no_vllm=may_lack_vllm)
-    data = bundle_bytes(replace(contents, settings=settings), catalog, baked, before, [])
+    data = bundle_bytes(contents, catalog, baked, before, [])
 
     path = recipe.cluster.configs / f"patchkit-{hash_bytes(data)[:16]}.sh"
     save_bundle(path, data, catalog, [own_script] if own_script else [])
     warnings = (*contents.warnings, *_warnings(recipe, images))
     reports = tuple(image.report for image in images)
     return Bundle(str(path), contents.form, len(data), reports, warnings)
-
-
-def _with_remedy(error: PatchkitError, remedy: str) -> PatchkitError:
-    """An error of `bundle`, with a remedy that a user of `submit` can follow."""
-    return type(error)(*(problem.changed(remedy=remedy) for problem in error.problems))
-
-
-def _staging(
-    recipe: Recipe,
-    images: list[_Image],
-    catalog: Catalog,
-    options: Options,
-    pythons: Sequence[str],
-    has_script: bool,
-) -> Staging:
-    """The wheels that the job may install in these images."""
-    staging = Staging()
-    for image in images:
-        versions = [image.python] if image.python else checked_pythons([*pythons, *_pythons(image)])
-        if image.steps:
-            staging.add_planned(image.steps, versions, has_script)
-        elif image.is_unread:
-            assert image.source.image
-            _, patches = selectable(catalog, options)
-            arch = options.arch or image.source.image.arch
-            staging.add_unplanned(patches, versions, arch, recipe.dynamo)
-    return staging
-
-
-def _servers(images: list[_Image], catalog: Catalog, options: Options) -> list[str]:
-    """The packages that the images serve with. An unread image may have any of the catalog's."""
-    servers = [image.report.target.package for image in images if image.report.target]
-    if any(image.is_unread for image in images):
-        servers += servers_for(catalog, options)
-    return list(dict.fromkeys(servers))
 
 
 def _refuse_to_undo_a_bundle(script: Path, catalog: Catalog, options: Options) -> None:
@@ -205,9 +147,16 @@ def _refuse_to_undo_a_bundle(script: Path, catalog: Catalog, options: Options) -
         raise UsageError(Problem(message, remedy, file=script.name))
 
 
-def _read(source: TargetSource, catalog: Catalog, options: Options, progress: Progress) -> _Image:
+def _read(
+    source: TargetSource,
+    catalog: Catalog,
+    options: Options,
+    pythons: Sequence[str],
+    progress: Progress,
+) -> _Image:
     """Plans on one image. Raises for a conflict, an unknown build, or too old a Python."""
-    found = work_on(source, catalog, options, progress, partial(_plan, source))
+    options = source.with_variables(options)
+    found = work_on(source, catalog, options, progress, partial(_plan, source, pythons))
     if not isinstance(found, FrontendOnly):
         return found
     if problems := python_problems(found.python, source.target):
@@ -215,7 +164,9 @@ def _read(source: TargetSource, catalog: Catalog, options: Options, progress: Pr
     return _Image(source, found.report)
 
 
-def _plan(source: TargetSource, request: Request, baseline: Baseline) -> _Image:
+def _plan(
+    source: TargetSource, pythons: Sequence[str], request: Request, baseline: Baseline
+) -> _Image:
     """What an image with vLLM gets."""
     outcome = plan_or_refuse(request, baseline)
     target, arch = request.target, request.options.arch
@@ -231,11 +182,10 @@ def _plan(source: TargetSource, request: Request, baseline: Baseline) -> _Image:
     is_unknown = any(patch.state is State.UNKNOWN for patch in outcome.report.patches)
     if not (is_unknown or outcome.steps):
         frozen = freeze(outcome, baseline)
-    report = frozen.report if frozen else outcome.report
+    versions = [python] if python else [*pythons, *likely_pythons_of(target)]
+    build = KnownBuild(request.options, versions, outcome, frozen)
     from_inside = identify(baseline, target.container, None, arch, identity.package)
-    return _Image(
-        source, report, python, request, outcome.selection, frozen, from_inside, outcome.steps
-    )
+    return _Image(source, build.report, build, from_inside)
 
 
 def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _Image:
@@ -254,33 +204,20 @@ def _unread(source: TargetSource, error: SystemFailureError, allowed: bool) -> _
     raise refusal from error
 
 
-def _engine(
+def _choosing_in_job(
     images: list[_Image], catalog: Catalog, options: Options, pythons: Sequence[str]
 ) -> tuple[BundleContents, Options]:
-    """The contents of an engine bundle for the images with vLLM, and the options to store in it."""
-    needed = [python for image in images for python in _pythons(image)]
-    versions = checked_pythons([*pythons, *needed])
-    options_by_image = [image.source.with_variables(options) for image in images]
-    options = options_by_image[0]
-    options_differ = any(other != options for other in options_by_image)
-    if any(image.is_unread for image in images):
-        if options_differ:
-            raise _cannot_choose_in_job("their variables differ")
-        options = _options_to_choose_in_job(images, catalog, options)
-        return engine_contents(versions, catalog, *selectable(catalog, options)), options
-
-    selections = [image.selection for image in images if image.selection]
-    try:
-        return pinned_contents(versions, catalog, selections, options_by_image), options
-    except LookalikeError as error:
-        raise _with_remedy(error, _SAME_PATCHES) from error
-
-
-def _pythons(image: _Image) -> Sequence[str]:
-    """The versions of Python that the engine may meet in an image."""
-    if image.python:
-        return [image.python]
-    return likely_pythons_of(image.request.target if image.request else None)
+    """The contents of an engine bundle that goes by the manifests, and the options to store."""
+    serving = [image for image in images if not image.report.no_vllm]
+    options, *others = [image.source.with_variables(options) for image in serving]
+    if any(other != options for other in others):
+        raise _cannot_choose_in_job("their variables differ")
+    options = _options_to_choose_in_job(serving, catalog, options)
+    builds = [image.build for image in serving if image.build]
+    versions = [*pythons, *(python for build in builds for python in build.pythons)]
+    # An unread image may serve with any of the catalog's packages.
+    servers = [*(build.server for build in builds), *servers_for(catalog, options)]
+    return engine_contents(versions, servers, catalog, *selectable(catalog, options)), options
 
 
 def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: Options) -> Options:
@@ -294,9 +231,9 @@ def _options_to_choose_in_job(images: list[_Image], catalog: Catalog, options: O
         assert only
         return replace(options, image=options.image or next(iter(only.names), None))
     for image in images:
-        if image.selection and image.seen_from_inside:
+        if image.build and image.seen_from_inside:
             in_job = select(catalog, image.seen_from_inside, replace(options, allow_unmatched=True))
-            if in_job.patches != image.selection.patches:
+            if in_job.patches != image.build.outcome.selection.patches:
                 why = f"{image.source.location} gets its patches by its name, which the job lacks"
                 raise _cannot_choose_in_job(why)
     return options
@@ -314,13 +251,14 @@ def _warnings(recipe: Recipe, images: list[_Image]) -> Iterator[str]:
     if recipe.services:
         names = ", ".join(recipe.services)
         yield f"these services run no setup script, so they are not patched or audited: {names}"
+    has_steps = any(image.build and image.build.outcome.steps for image in images)
     for image in images:
         assert image.source.image
         where, of_recipe = image.source.location, image.source.image
         if of_recipe.variables:
             names = ", ".join(of_recipe.variables)
             yield f"{where}: {names} is read now, for the plan; the job itself reads no variable"
-        if image.report.no_vllm and any(other.steps for other in images):
+        if image.report.no_vllm and has_steps:
             yield f"{where}: the image has no vLLM, so no step runs and no edit is made there"
         if image.is_unread:
             yield f"{where}: the image could not be read, so nothing was checked on it"
