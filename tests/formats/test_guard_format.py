@@ -1,6 +1,7 @@
 """The guard as stored state: earlier releases take it out, and later ones must open this sample."""
 
 import json
+import shutil
 from pathlib import Path
 
 from tests.runtime.venvs import Venv
@@ -40,6 +41,25 @@ def test_a_guard_of_an_editable_install_is_read_and_reverted(site):
     assert on("status", site, CATALOG, extra=["--check"]).exits(0).json["guard"] == "in place"
     revert(Options(target=site))
     assert site.snapshot() == clean
+
+
+def test_a_guard_that_knows_what_a_script_added_runs_and_is_reverted(tmp_path):
+    """The sample is of a bundle whose --before script has installed msgpack 2."""
+    venv = Venv(tmp_path / "venv")
+    for path, text in json.loads((SAMPLES / "guard-1-added.json").read_text()).items():
+        venv.site.write(path, text)
+    assert on("status", venv, CATALOG, extra=["--check"]).exits(0).json["guard"] == "in place"
+
+    shutil.rmtree(venv.site.root / "msgpack-2.dist-info")
+    venv.site.install({"msgpack/a.py": ""}, "1", project="msgpack")
+    run(venv.vllm).exits(1).says("is not as a setup script left it")
+    metadata = "Name: ai-dynamo\nRequires-Dist: msgpack==1\n"
+    venv.site.write("ai_dynamo-1.dist-info/METADATA", metadata)
+    run(venv.vllm).exits(0).says("serves 2")
+
+    revert(Options(target=venv))
+    assert not (venv.site.root / GUARD_PTH).exists()
+    run(venv.vllm).exits(0).says("serves 1")
 
 
 def test_the_last_releases_guard_and_shadow_work_with_todays(tmp_path, catalog):
