@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.operations.audit.jobs import SOURCE, A, fails, passes, verdicts
+from tests.operations.audit.jobs import SOURCE, A, fails, passes, text, verdicts
 from tests.support.cli import CHECKOUT
 from vllm_patchkit import UsageError, audit
 
@@ -55,6 +55,16 @@ def test_within_one_second_an_older_failure_comes_last(job):
 def test_outside_a_step_one_host_does_not_hide_the_failure_of_another(job):
     job.container(step_id=None, source="x = 5\n").patch(host="a").reinstall().patch(host="b")
     assert verdicts(fails(job.audit_patching(), "patching failed on a\n")) == ["failed", "ok"]
+
+
+def test_a_long_error_stands_once_below_the_table(job):
+    job.container(source="x = 5\n").patch(host="a")
+    job.container(source="x = 5\n").patch(host="b")
+    job.rewrite_receipts(lambda receipt: receipt["report"]["error"].update(message="word " * 50))
+    result = job.audit_patching()
+    _, *rows, whole = text(result).splitlines()[:4]
+    assert all(row.endswith("word ...") and len(row) < 120 for row in rows)
+    assert whole == f"on a, b: {result.receipts[0].detail.strip()}"
 
 
 def test_several_jobs_need_a_choice(job):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +20,8 @@ from vllm_patchkit.operations.audit import Audit, Receipt, audit
 from vllm_patchkit.runtime.choices import Choices
 from vllm_patchkit.runtime.errors import ConflictError
 from vllm_patchkit.runtime.text import counted, one_line, problem_lines, styled
+
+_WIDEST_DETAIL = 64
 
 
 @click.command("audit", cls=Subcommand, examples=["audit logs --wait 3600"])
@@ -85,15 +89,27 @@ def audit_lines(result: Audit) -> Iterator[str]:
 
 
 def _task_table(receipts: Sequence[Receipt]) -> Iterator[str]:
-    """A row for each task. The columns of logs and loads are left out where they would be empty."""
+    """A row for each task, and below them each detail that is too long for its cell.
+
+    The columns of logs and loads are left out where they would be empty.
+    """
     rows = [_task_cells(receipt) for receipt in receipts]
     empty = [name for name in ("log", "loaded by") if not any(row[name] for row in rows)]
     head = [name for name in rows[0] if name not in empty]
     table = []
+    hosts_by_long_detail = defaultdict(list)
     for receipt, row in zip(receipts, rows, strict=True):
         result = styled(receipt.verdict, "applied" if receipt.verdict == "ok" else "conflict")
-        table.append([result, *(one_line(row[name] or "-") for name in head)])
-    return table_lines(["result", *head], table)
+        cells = {name: one_line(row[name] or "-") for name in head}
+        if len(cells["detail"]) > _WIDEST_DETAIL:
+            hosts_by_long_detail[cells["detail"]].append(cells["host"])
+            cells["detail"] = textwrap.shorten(
+                cells["detail"], _WIDEST_DETAIL, placeholder=" ...", break_on_hyphens=False
+            )
+        table.append([result, *cells.values()])
+    yield from table_lines(["result", *head], table)
+    for detail, hosts in hosts_by_long_detail.items():
+        yield f"on {', '.join(dict.fromkeys(hosts))}: {detail}"
 
 
 def _task_cells(receipt: Receipt) -> dict[str, str | None]:
