@@ -38,6 +38,8 @@ _MOST_ENCLOSING_BLOCKS = 3
 _MOST_ENCLOSING_EXPRESSIONS = 3
 _SHORTEST_SPECIFIC_STRING = 16
 _MOST_LINES_OF_A_WIDER_REPEAT = 4
+# Changed statements of more lines are unique without neighbours, and each trial copies them whole.
+_LONGEST_WIDENED = 200
 _MOST_ADDED_ENTRIES = 3  # Any more read better as one `replace`.
 _COLLECTIONS = ast.List | ast.Tuple | ast.Set | ast.Dict
 _STATEMENTS_WITH_A_VALUE = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return
@@ -131,6 +133,8 @@ def _narrow_forms(comparison: Comparison, block: ChangedBlock) -> Iterator[Rewri
 
 def _wider_forms(comparison: Comparison, blocks: list[ChangedBlock]) -> Iterator[Rewrite]:
     """Replacements that take in neighbouring statements or enclosing headers, smallest first."""
+    if sum(comparison.old.code(each).count("\n") for each in blocks[0].removed) > _LONGEST_WIDENED:
+        return
     edits: list[Rewrite] = []
     for block in blocks:
         for above, below in _CONTEXTS:
