@@ -215,3 +215,12 @@ def test_the_clone_is_not_written_to_and_none_of_its_programs_run(catalog, new, 
 
     clone.git("log", "--patch")
     assert ran.exists()  # so the clone's programs do run for git as a person uses it
+
+
+def test_a_fault_of_the_merged_file_is_named_whatever_words_it_has(clone, site, new):
+    text = module() + "\n\nsizes = {\n" + "".join(f"    'k{n}': {n},\n" for n in range(9)) + "}\n"
+    clone.commit("Sizes", {"vllm/a.py": text})
+    clone.commit("Fix", {"vllm/a.py": text.replace("    'k1'", "    'upstream': 1,\n    'k1'")})
+    target = text.replace("'k0': 0", "'k0': 10").replace("'k2': 2", "'k2': 12")
+    site.install({"vllm/a.py": target.replace("    'k8'", "    'upstream': 2,\n    'k8'")})
+    new(clone.at("main"), site).exits(1).says("in the merged file", "'upstream'")

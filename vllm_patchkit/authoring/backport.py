@@ -68,7 +68,7 @@ def _detail_of(part: MergedChange, target: Tree, name: str) -> str:
         return f"{name} has this already"
     if part.outcome == "conflict" and target.read(part.new_file) is None:
         return f"{name} lacks this file"
-    if part.detail and "upstream" not in part.detail:
+    if part.is_neutral:
         return part.detail
     if part.outcome == "conflict":
         return f"{name} has other code here than the diff's base"

@@ -104,9 +104,12 @@ class _Merger:
         changes.sort(key=lambda change: (change.file, change.line))
         return Merge(changed, tuple(changes))
 
-    def _note(self, path: str, outcome: str, detail: str, new_file: str | None = None) -> None:
-        """Records the outcome of a change to a whole file."""
-        self._changes.append(MergedChange(path, 1, outcome, detail, new_file or path))
+    def _note(
+        self, path: str, outcome: str, detail: str = "", new_file: str = "", line: int = 1
+    ) -> None:
+        """Records the outcome of a change that is no hunk. `detail` says which part of the file."""
+        change = MergedChange(path, line, outcome, detail, new_file or path, is_neutral=True)
+        self._changes.append(change)
 
     def _conflict(self, path: str, detail: str) -> None:
         """Marks a whole file as a conflict. A binary file's bytes are not shown."""
@@ -119,24 +122,24 @@ class _Merger:
     def _create(self, path: str, ours: File, theirs: File | None) -> None:
         if theirs is None:
             self._files[path] = ours
-            self._note(path, "unchanged", "")
+            self._note(path, "unchanged")
         elif theirs.data != ours.data:
             self._conflict(path, "upstream made another file of this name")
         elif _is_executable(ours) and not _is_executable(theirs):
             self._executable[path] = True
-            self._note(path, "merged", "upstream has the file, without its execute bit")
+            self._note(path, "merged", "the file is there, without its execute bit")
         else:
-            self._note(path, "upstream", "")
+            self._note(path, "upstream")
 
     def _delete(self, path: str, theirs: File | None) -> None:
         if theirs is None:
             if place := self._moved_to(_as_text(path, self._old[path])):
                 self._conflict(path, f"the patch deletes what upstream moved to {place}")
             else:
-                self._note(path, "upstream", "")
+                self._note(path, "upstream")
         elif _is_same(theirs, self._old[path]):
             self._files[path] = None
-            self._note(path, "unchanged", "")
+            self._note(path, "unchanged")
         else:
             self._conflict(path, "upstream changed the file that the patch deletes")
 
@@ -155,10 +158,10 @@ class _Merger:
         if ours.data == old.data:
             return
         if theirs.data == ours.data:
-            self._note(path, "upstream", "")
+            self._note(path, "upstream")
         elif theirs.data == old.data:
             self._files[path] = theirs.with_data(ours.data)
-            self._note(path, "unchanged", "")
+            self._note(path, "unchanged")
         else:
             self._conflict(path, "upstream changed this binary file too")
 
@@ -209,8 +212,7 @@ class _Merger:
             outcome = "unchanged" if new.path == base.path else "merged"
             self._lacks_last_newline[new.path] = patched.lacks_last_newline
             self._steps.setdefault(new.path, [])
-        line = max(len(base.lines), 1)
-        self._changes.append(MergedChange(base.path, line, outcome, "the last line end", new.path))
+        self._note(base.path, outcome, "the last line end", new.path, max(len(base.lines), 1))
 
 
 def _one_for_each_hunk(steps: list[MergeStep]) -> list[MergedChange]:

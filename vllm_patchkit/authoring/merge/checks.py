@@ -47,7 +47,7 @@ def fault(merged: TextFile, new: TextFile, allowed: set[object], must_compile: b
         return f"the merged file does not compile: {getattr(error, 'msg', error)}"
     for (_, label), duplicate in _made_twice(new, merged).items():
         if label not in allowed and merged.python:
-            return f"with upstream's changes, {duplicate.describe(merged.python)}"
+            return f"in the merged file, {duplicate.describe(merged.python)}"
     return ""
 
 

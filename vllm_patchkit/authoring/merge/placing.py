@@ -301,7 +301,7 @@ class Placer:
                 return step.refused(f"upstream changed the indent, and {fault}")
             if name := checks.lost_variable(self.patched, hunk, old, file, new):
                 detail = f"the patch uses {name}, which {describe(file, new)} does not have"
-                return step.refused(detail)
+                return step.refused(detail, is_neutral=True)
         return step
 
     def _indent_fault(self, hunk: HunkRange, lost: str) -> str:

@@ -20,6 +20,10 @@ class MergedChange(NamedTuple):
     new_file: str  # the file of the new build that it went to, or that holds its markers
     patch_diff: str = ""  # for a conflict, what the patch does to these lines
     upstream_diff: str = ""  # for a conflict, what upstream did to them
+    is_neutral: bool = False  # the detail holds whichever of the two builds is the newer one
+
+    def to_json(self) -> dict[str, object]:
+        return {key: value for key, value in self._asdict().items() if key != "is_neutral"}
 
 
 class Merge(NamedTuple):
@@ -52,7 +56,8 @@ class MergeStep(NamedTuple):
     patched: list[str]  # the same with the hunks
     new: Lines  # the stretch in the new build
     result: list[str]  # what takes its place, unless this is a conflict
+    is_neutral: bool = False  # as in MergedChange
 
-    def refused(self, detail: str) -> MergeStep:
+    def refused(self, detail: str, *, is_neutral: bool = False) -> MergeStep:
         """This step as a conflict."""
-        return self._replace(outcome="conflict", detail=detail)
+        return self._replace(outcome="conflict", detail=detail, is_neutral=is_neutral)

@@ -76,9 +76,9 @@ def changes_of(step: MergeStep) -> Iterator[MergedChange]:
         patch_diff = _short_diff(step.base, Lines(step.base.start, step.patched))
         upstream_diff = _short_diff(step.base, step.new)
     for hunk in step.hunks:
-        line = hunk.start + 1
-        yield MergedChange(
-            step.file, line, step.outcome, step.detail, step.new_file, patch_diff, upstream_diff
+        change = MergedChange(step.file, hunk.start + 1, step.outcome, step.detail, step.new_file)
+        yield change._replace(
+            patch_diff=patch_diff, upstream_diff=upstream_diff, is_neutral=step.is_neutral
         )
 
 
@@ -93,11 +93,11 @@ def _short_diff(old: Lines, new: Lines) -> str:
 
 
 def _refuse(steps: list[MergeStep], wrong: list[MergeStep], reason: str) -> list[MergeStep]:
-    """The steps, with the wrong ones as conflicts."""
+    """The steps, with the wrong ones as conflicts. The `reason` is about the merged file alone."""
     result = []
     for step in steps:
         if step.outcome != "conflict" and step in wrong:
-            step = step.refused(reason)
+            step = step.refused(reason, is_neutral=True)
         result.append(step)
     return result
 

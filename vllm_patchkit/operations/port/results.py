@@ -47,7 +47,7 @@ class PortedPatch:
             "id": self.id,
             "outcome": self.outcome,
             "detail": self.detail,
-            "changes": [change._asdict() for change in self.changes],
+            "changes": [change.to_json() for change in self.changes],
             "diff": self.diff.decode(errors="surrogateescape"),
             "problems": [problem.to_json() for problem in self.problems],
             "saved": self.saved,
