@@ -68,12 +68,12 @@ class ChangeSource:
 
 @dataclass(frozen=True)
 class Description:
-    """The keys of patch.toml that the user has given as options."""
+    """The keys of patch.toml that say what a patch is for, as options or a source give them."""
 
-    summary: str | None
-    why: str | None
-    removal: str | None
-    upstream: Sequence[str]
+    summary: str | None = None
+    why: str | None = None
+    removal: str | None = None
+    upstream: Sequence[str] = ()
     symptoms: Sequence[str] = ()
 
     def added_to(self, change: Change) -> Change:

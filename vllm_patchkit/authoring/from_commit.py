@@ -44,13 +44,8 @@ class FromCommit(DiffSource):
                 change = replace(change, prerequisites=found)
             message = clone.git("log", "--max-count=1", "--format=%B", commit)
         header = messages_header([message.decode(errors="replace")], is_of_vllm=True)
-        return replace(
-            change,
-            summary=header.summary or change.summary,
-            why=header.why,
-            upstream=header.links,
-            comment=(f"Made from commit {commit}.", *change.comment),
-        )
+        comment = (f"Made from commit {commit}.", *change.comment)
+        return header.added_to(replace(change, comment=comment))
 
     def _diff_from(self, parent: GitRevision, commit: str) -> Diff:
         """The commit's whole diff. Raises ConflictError if no patch could carry it."""

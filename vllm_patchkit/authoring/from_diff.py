@@ -14,13 +14,8 @@ from pathlib import Path
 from vllm_patchkit.authoring.backport import merged_change
 from vllm_patchkit.authoring.change import Change, ChangeSource, listed
 from vllm_patchkit.authoring.diff_paths import as_flags, fitting_edit, normalized_root
-from vllm_patchkit.authoring.github import (
-    GitHubCommit,
-    fetch_commit,
-    fetch_pull_request,
-    likely_bases,
-)
-from vllm_patchkit.authoring.header import diff_header, messages_header
+from vllm_patchkit.authoring.github import fetch_change
+from vllm_patchkit.authoring.header import diff_header
 from vllm_patchkit.download.client import Client
 from vllm_patchkit.edits import diff
 from vllm_patchkit.edits.diff import Diff
@@ -107,8 +102,7 @@ class FromDiff(DiffSource):
         name, text = _name_and_text(os.fspath(self.from_diff))
         change = change_of(self._edit(name, text, baseline, identity), baseline, bases)
         header = diff_header(text, is_of_vllm=set(map(package_of, change.files)) == {"vllm"})
-        summary = header.summary or change.summary
-        return replace(change, summary=summary, why=header.why, upstream=header.links)
+        return header.added_to(change)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,37 +113,10 @@ class FromPullRequest(DiffSource):
 
     def read_diff(self, baseline: Tree, identity: Identity, bases: Iterable[Tree]) -> Change:
         with Client() as client:
-            if found := fetch_commit(client, str(self.from_pr), baseline):
-                return self._change_of_commit(*found, baseline, identity, bases)
-            pull_request, text = fetch_pull_request(client, str(self.from_pr))
-            edit = self._edit(f"pr-{pull_request.number}.diff", text, baseline, identity)
-            bases = chain(bases, likely_bases(client, pull_request, baseline))
-            change = change_of(edit, baseline, bases)
-        return replace(
-            change,
-            summary=pull_request.title,
-            upstream=(pull_request.link, f"{pull_request.link}/commits/{pull_request.head}"),
-            attachments={edit.source: text},
-        )
-
-    def _change_of_commit(
-        self,
-        commit: GitHubCommit,
-        text: bytes,
-        baseline: Tree,
-        identity: Identity,
-        bases: Iterable[Tree],
-    ) -> Change:
-        edit = self._edit(f"commit-{commit.sha[:10]}.diff", text, baseline, identity)
-        change = change_of(edit, baseline, chain(bases, filter(None, [commit.parent])))
-        header = messages_header([commit.message], is_of_vllm=commit.is_of_vllm)
-        return replace(
-            change,
-            summary=header.summary or change.summary,
-            why=header.why,
-            upstream=(*header.links, commit.link),
-            attachments={edit.source: text},
-        )
+            found = fetch_change(client, str(self.from_pr), baseline)
+            edit = self._edit(found.name, found.text, baseline, identity)
+            change = change_of(edit, baseline, chain(bases, found.bases))
+        return found.description.added_to(replace(change, attachments={found.name: found.text}))
 
 
 def _name_and_text(file: str) -> tuple[str, bytes]:

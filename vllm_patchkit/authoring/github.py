@@ -6,10 +6,14 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from vllm_patchkit.authoring.change import Description
+from vllm_patchkit.authoring.header import messages_header
 from vllm_patchkit.catalog.overlays import github_address
 from vllm_patchkit.download.addresses import is_secure
 from vllm_patchkit.download.client import Client, Stream, retry_after
@@ -23,6 +27,7 @@ from vllm_patchkit.runtime.variables import setting, variable_for
 
 _GITHUB_API = "https://api.github.com"
 _VLLM_REPOSITORY = "vllm-project/vllm"
+_DIFF = "application/vnd.github.diff"
 _PULL_REQUEST = re.compile(
     r"(?:https://(?P<host>[^/]+)/(?P<repository>[\w.-]+/[\w.-]+)/pull/|#)?"
     r"(?P<number>[1-9]\d*)(?P<rest>[/.#?].*)?"
@@ -46,61 +51,19 @@ _REFUSALS = {
 }
 
 
-class PullRequest(NamedTuple):
-    """What GitHub says of a pull request. `head` is its latest commit."""
+class GitHubChange(NamedTuple):
+    """A pull request or a commit."""
 
-    repository: str
-    number: str
-    title: str
-    link: str
-    head: str
-    base: str | None  # the commit of the branch that it goes into
+    name: str  # for the file of its diff
+    text: bytes  # its diff
+    description: Description
+    bases: Iterable[Tree]  # the code that it may have been made on, which is asked for as needed
 
 
-class GitHubCommit(NamedTuple):
-    """What GitHub says of a commit. `parent` has the code that it was made on."""
-
-    repository: str
-    sha: str
-    message: str
-    link: str
-    parent: Tree | None
-
-    @property
-    def is_of_vllm(self) -> bool:
-        return self.repository == _VLLM_REPOSITORY
-
-
-def fetch_commit(client: Client, name: str, target: Tree) -> tuple[GitHubCommit, bytes] | None:
-    """The commit that `name` is the link to, and its diff; None if it names no single commit."""
-    match = _COMMIT.fullmatch(name.strip())
-    if not match:
-        return None
-    repository = match["repository"] or _VLLM_REPOSITORY
-    url = _address(repository, f"commits/{match['sha']}")
-    try:
-        reply = json.loads(_get(client, url, "application/vnd.github+json"))
-        parents = [
-            _CommitTree(client, repository, each["sha"], target) for each in reply["parents"]
-        ]
-        commit = GitHubCommit(
-            repository=repository,
-            sha=reply["sha"].strip(),
-            message=reply["commit"]["message"].strip(),
-            link=reply["html_url"].strip(),
-            parent=parents[0] if parents else None,
-        )
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise _wrong_answer(url) from None
-    if not commit.sha.isalnum() or not commit.sha.startswith(match["sha"]):
-        raise _wrong_answer(url)
-    if match["host"]:
-        _refuse_other_host(match["host"], commit.link)
-    return commit, _get(client, url, "application/vnd.github.diff")
-
-
-def fetch_pull_request(client: Client, name: str) -> tuple[PullRequest, bytes]:
-    """A pull request and its diff. `name` is its link, or its number in vLLM's repository."""
+def fetch_change(client: Client, name: str, target: Tree) -> GitHubChange:
+    """The change that `name` is the link to. A number or a hash alone is in vLLM's repository."""
+    if match := _COMMIT.fullmatch(name.strip()):
+        return _fetch_commit(client, match, target)
     match = _PULL_REQUEST.fullmatch(name.strip())
     if not match:
         message = f"--from-pr {name!r} is no pull request or commit"
@@ -109,26 +72,52 @@ def fetch_pull_request(client: Client, name: str) -> tuple[PullRequest, bytes]:
         message = "--from-pr takes one commit or all, but this link names some of its commits"
         remedy = "end the link after the number; or save the diff of those, and use --from-diff"
         raise UsageError(Problem(message, remedy))
-    repository = match["repository"] or _VLLM_REPOSITORY
-    url = _address(repository, f"pulls/{match['number']}")
-    pull_request = _describe(client, repository, match["number"])
-    if match["host"]:
-        _refuse_other_host(match["host"], pull_request.link)
-    text = _get(client, url, "application/vnd.github.diff")
+    return _fetch_pull_request(client, match, target)
+
+
+def _fetch_commit(client: Client, name: re.Match[str], target: Tree) -> GitHubChange:
+    """A commit, whose base is its first parent."""
+    repository = name["repository"] or _VLLM_REPOSITORY
+    url = _address(repository, f"commits/{name['sha']}")
+    with _reply_to(client, url) as reply:
+        sha, link = reply["sha"].strip(), reply["html_url"].strip()
+        message = reply["commit"]["message"].strip()
+        parents = [each["sha"] for each in reply["parents"]]
+        if not sha.isalnum() or not sha.startswith(name["sha"]):
+            raise ValueError("another commit")
+    _refuse_other_host(name["host"], link)
+    header = messages_header([message], is_of_vllm=repository == _VLLM_REPOSITORY)
+    return GitHubChange(
+        name=f"commit-{sha[:10]}.diff",
+        text=_get(client, url, _DIFF),
+        description=replace(header, upstream=(*header.upstream, link)),
+        bases=[_CommitTree(client, repository, parent, target) for parent in parents[:1]],
+    )
+
+
+def _fetch_pull_request(client: Client, name: re.Match[str], target: Tree) -> GitHubChange:
+    """A pull request, whose base is the branch that it goes into, or else the merge base."""
+    repository = name["repository"] or _VLLM_REPOSITORY
+    url = _address(repository, f"pulls/{name['number']}")
+    with _reply_to(client, url) as reply:
+        title, link = reply["title"].strip(), reply["html_url"].strip()
+        head, base = reply["head"]["sha"].strip(), reply.get("base", {}).get("sha")
+    _refuse_other_host(name["host"], link)
+    text = _get(client, url, _DIFF)
     # The diff is that of the head at that moment, so the head is checked again.
-    if _describe(client, repository, match["number"]).head != pull_request.head:
-        raise failure(url, "a commit was pushed meanwhile", "run again")
-    return pull_request, text
+    with _reply_to(client, url) as reply:
+        if reply["head"]["sha"].strip() != head:
+            raise failure(url, "a commit was pushed meanwhile", "run again")
 
+    def bases() -> Iterator[Tree]:
+        yield _CommitTree(client, repository, base, target)
+        comparison = _address(repository, f"compare/{base}...{head}?per_page=1")
+        with _reply_to(client, comparison) as reply:
+            merge_base = str(reply["merge_base_commit"]["sha"])
+        yield _CommitTree(client, repository, merge_base, target)
 
-def likely_bases(client: Client, pull_request: PullRequest, target: Tree) -> Iterator[Tree]:
-    """The code that the diff may have been made on: its base branch, and then the merge base."""
-    repository, base = pull_request.repository, pull_request.base
-    if base is None:
-        return
-    yield _CommitTree(client, repository, base, target)
-    url = _address(repository, f"compare/{base}...{pull_request.head}?per_page=1")
-    yield _CommitTree(client, repository, _merge_base(client, url), target)
+    description = Description(title, upstream=(link, f"{link}/commits/{head}"))
+    return GitHubChange(f"pr-{name['number']}.diff", text, description, bases() if base else ())
 
 
 class _CommitTree:
@@ -154,8 +143,10 @@ class _CommitTree:
         return self._target.names(folder)
 
 
-def _refuse_other_host(host: str, link: str) -> None:
-    """Raises UsageError if the API has answered with a link to another site than `host`."""
+def _refuse_other_host(host: str | None, link: str) -> None:
+    """Raises UsageError if the API has answered with a link to another site than the given one."""
+    if host is None:
+        return
     given = host.rpartition("@")[2].lower().removeprefix("www.")
     if given != urlsplit(link).netloc.lower():
         message = f"--from-pr names a change on {given}, but the API has found {link}"
@@ -171,35 +162,15 @@ def _address(repository: str, path: str) -> str:
     return f"{api}/repos/{repository}/{path}"
 
 
-def _describe(client: Client, repository: str, number: str) -> PullRequest:
-    """Asks GitHub for the pull request's title, link, head and base."""
-    url = _address(repository, f"pulls/{number}")
+@contextmanager
+def _reply_to(client: Client, url: str) -> Iterator[Any]:
+    """The JSON at an address. If the block does not find its keys there, the answer is wrong."""
     try:
-        reply = json.loads(_get(client, url, "application/vnd.github+json"))
-        return PullRequest(
-            repository=repository,
-            number=number,
-            title=reply["title"].strip(),
-            link=reply["html_url"].strip(),
-            head=reply["head"]["sha"].strip(),
-            base=reply.get("base", {}).get("sha"),
-        )
+        yield json.loads(_get(client, url, "application/vnd.github+json"))
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise _wrong_answer(url) from None
-
-
-def _merge_base(client: Client, url: str) -> str:
-    """Asks GitHub for the last commit that two branches share."""
-    try:
-        reply = json.loads(_get(client, url, "application/vnd.github+json"))
-        return str(reply["merge_base_commit"]["sha"])
-    except (ValueError, LookupError, TypeError):
-        raise _wrong_answer(url) from None
-
-
-def _wrong_answer(url: str) -> Exception:
-    remedy = f"check {variable_for('github_api')}, and any proxy on the way"
-    return failure(url, "the answer does not describe a pull request or that commit", remedy)
+        message = "the answer does not describe a pull request or that commit"
+        remedy = f"check {variable_for('github_api')}, and any proxy on the way"
+        raise failure(url, message, remedy) from None
 
 
 def _get(client: Client, url: str, media_type: str) -> bytes:

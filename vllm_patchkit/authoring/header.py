@@ -6,10 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
+from vllm_patchkit.authoring.change import Description
 from vllm_patchkit.authoring.masking import MASK, masked
 from vllm_patchkit.download.addresses import without_login_and_query
 from vllm_patchkit.edits.diff.parser import text_around_files
@@ -51,28 +52,19 @@ _MERGED_SUBJECT = re.compile(r"\s*.*\(#(\d+)\)$", re.MULTILINE)
 _SUBJECT = re.compile(r"^Subject: *(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Header:
-    """What a script or a diff says about itself. One that says nothing has none of these."""
-
-    summary: str | None
-    why: str | None
-    links: tuple[str, ...]
-
-
-def script_header(script: bytes, secrets: Iterable[str] = ()) -> Header:
+def script_header(script: bytes, secrets: Iterable[str] = ()) -> Description:
     """Reads the comments and the docstring that stand before a script's first command."""
     return _header_of(_leading_comments(script.decode(errors="replace")), secrets)
 
 
-def diff_header(diff: bytes, *, is_of_vllm: bool) -> Header:
+def diff_header(diff: bytes, *, is_of_vllm: bool) -> Description:
     """Reads the text that stands before and between a diff's files, such as commit messages."""
     text = text_around_files(diff).decode(errors="replace").replace("\r\n", "\n")
     commits = _COMMIT_START.split(_BINARY_DATA.sub("", text))
     return messages_header(commits, is_of_vllm=is_of_vllm)
 
 
-def messages_header(commits: Iterable[str], *, is_of_vllm: bool) -> Header:
+def messages_header(commits: Iterable[str], *, is_of_vllm: bool) -> Description:
     """Reads the messages of some commits.
 
     GitHub ends a merged commit's subject with its pull request's number, but not its repository.
@@ -83,25 +75,25 @@ def messages_header(commits: Iterable[str], *, is_of_vllm: bool) -> Header:
     if is_of_vllm:
         numbers = [found[1] for message in messages if (found := _MERGED_SUBJECT.match(message))]
         pulls = [f"https://github.com/{_VLLM}/pull/{number}" for number in numbers]
-        header = replace(header, links=tuple(dict.fromkeys([*pulls, *header.links])))
+        header = replace(header, upstream=(*pulls, *header.upstream))
     if header.why == header.summary:  # A subject alone gives no reason, so the user is asked.
         return replace(header, why=None)
     return header
 
 
-def _header_of(prose: str, secrets: Iterable[str] = ()) -> Header:
+def _header_of(prose: str, secrets: Iterable[str] = ()) -> Description:
     """The parts of a text, which loses its licence and its secrets."""
     paragraphs = [part.strip("\n") for part in prose.split("\n\n") if not _LICENCE.search(part)]
     text = masked("\n\n".join(filter(None, paragraphs)).strip(), secrets)
     if not text:
-        return Header(None, None, ())
+        return Description()
     links = dict.fromkeys(_address(match) for match in _LINK.finditer(text))
     for link in list(links):
         if MASK in link:
             del links[link]
         elif "/pull/" in link:
             links.pop(link.replace("/pull/", "/issues/"), None)
-    return Header(_summary(text), text, tuple(links))
+    return Description(_summary(text), text, upstream=tuple(links))
 
 
 def _leading_comments(script: str) -> str:

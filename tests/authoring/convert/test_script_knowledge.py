@@ -7,7 +7,8 @@ import pytest
 from tests.authoring.conftest import FILES
 from tests.support.cli import on, run
 from tests.support.system import needs
-from vllm_patchkit.authoring.header import Header, script_header
+from vllm_patchkit.authoring.change import Description
+from vllm_patchkit.authoring.header import script_header
 from vllm_patchkit.authoring.masking import masked
 
 pytestmark = needs("bwrap")
@@ -49,11 +50,11 @@ def test_the_header_is_kept_and_the_script_is_not(convert, saved):
     ],
 )
 def test_a_docstring_gives_links(mention, link):
-    assert script_header(f'"""See {mention}\n"""\nimport os\n'.encode()).links == (link,)
+    assert script_header(f'"""See {mention}\n"""\nimport os\n'.encode()).upstream == (link,)
 
 
 def test_a_licence_is_no_reason():
-    assert script_header(b"# Copyright X\n# Licensed under Y\nls\n") == Header(None, None, ())
+    assert script_header(b"# Copyright X\n# Licensed under Y\nls\n") == Description()
 
 
 def test_a_hash_guard_becomes_base_sha256(convert, saved, site, catalog):

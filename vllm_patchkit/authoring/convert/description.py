@@ -42,7 +42,7 @@ def description_of(
     if len(headers) == 1 and not edits_itself:
         summary = headers[0].summary
     why = "\n\n".join(header.why or "" for header in headers)
-    links = [link for header in headers for link in header.links]
+    links = [link for header in headers for link in header.upstream]
     return Description(summary, why, None, links, _symptoms(why))
 
 
