@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Sequence
 from pathlib import Path
 
 import tomlkit
 
 from vllm_patchkit.catalog import Catalog
+from vllm_patchkit.catalog.toml_text import saved_like, text_of
 from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.catalog.writing import last_catalog
 from vllm_patchkit.model.options import Options
@@ -29,14 +29,13 @@ class ManifestAddition:
     def save(self, writes: Transaction, ids: Sequence[str]) -> list[str]:
         """Writes the manifest into the last catalog, and returns the report's notes on that."""
         data = self._origin.read_bytes()
-        document = tomlkit.parse(data.decode("utf-8-sig"))
+        document = tomlkit.parse(text_of(data))
         if isinstance(document["patches"], str):
             document["patches"] = [document["patches"]]
         listed = document["patches"]
         assert isinstance(listed, list)
         listed.extend(name for name in ids if name not in listed)
-        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        writes.save(self._path, bom + tomlkit.dumps(document).encode())
+        writes.save(self._path, saved_like(data, tomlkit.dumps(document)))
 
         notes = [f"{self._path} now lists {', '.join(ids)}"]
         if self._path != self._origin:

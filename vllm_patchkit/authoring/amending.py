@@ -15,8 +15,7 @@ from vllm_patchkit.authoring.drafting import DraftedEdits, draft_with_hashes
 from vllm_patchkit.authoring.merge import merge
 from vllm_patchkit.authoring.on_applied import Stack, applied_patches, changed_files
 from vllm_patchkit.authoring.patch_text import with_edits, with_keys
-from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import read_back
+from vllm_patchkit.catalog.writing import files_in, read_back
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.diff.applying import apply_entries
 from vllm_patchkit.edits.rewrite import Action, Rewrite, is_present
@@ -26,7 +25,7 @@ from vllm_patchkit.model.results import State
 from vllm_patchkit.planner.applied import Replay
 from vllm_patchkit.runtime.errors import ConflictError, Problem, UsageError
 from vllm_patchkit.runtime.files import File, hash_file
-from vllm_patchkit.runtime.trees import Directory, Layered, Tree, walk
+from vllm_patchkit.runtime.trees import Layered, Tree
 
 _PATCH_FILE = "patch.toml"
 
@@ -59,7 +58,7 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
     keys = {name: value for name, value in keys.items() if value != getattr(patch, name)}
     text = with_keys(drafted.files[_PATCH_FILE], keys)
     drafted = replace(drafted, files={**drafted.files, _PATCH_FILE: text})
-    if drafted.files == _folder_of(patch):
+    if drafted.files == files_in(Path(patch.origin).parent):
         raise ConflictError(Problem("has all of the edits already", "edit more", patch=patch_id))
 
     notes = list(change.notes)
@@ -73,14 +72,6 @@ def amended_patch(patch_id: str, edits: Change, replay: Replay) -> CheckedPatch:
         notes.append("a locked build that gets this patch stops until `lock` is run on it")
     change = replace(change, notes=tuple(notes))
     return check(_form_of(patch, drafted, replay), drafted, change, replay.rules)
-
-
-def save_amended(writes: Transaction, folder: Path, files: Mapping[str, bytes]) -> None:
-    """Makes these the files of a patch's folder. Those that patch.toml names come before it."""
-    for name in sorted(files, key=lambda name: name == _PATCH_FILE):
-        writes.save(folder / name, files[name])
-    for name in _files_in(folder).keys() - files.keys():
-        writes.delete(folder / name)
 
 
 def _stack_around(patch_id: str, edits: Change, replay: Replay) -> tuple[Stack, Patch]:
@@ -133,7 +124,7 @@ def _with_new_edits(patch: Patch, old: Patch, change: Change, replay: Replay) ->
     """The patch's folder, with new edits in place of those that no longer give their files."""
     outdated, paths = _outdated_edits(old, change, replay)
     dropped = [old.edits[number] for number in outdated]
-    files = _folder_of(patch)
+    files = files_in(Path(patch.origin).parent)
     kept = [edit for form in patch.forms for edit in form.edits]
     for edit in dropped:
         kept.remove(edit)
@@ -230,12 +221,3 @@ def _form_of(patch: Patch, drafted: DraftedEdits, replay: Replay) -> Patch:
 
 def _attachments_of(edits: Sequence[Edit]) -> set[str]:
     return {os.path.normpath(name) for edit in edits for name in edit.attachments}
-
-
-def _folder_of(patch: Patch) -> dict[str, bytes]:
-    return _files_in(Path(patch.origin).parent)
-
-
-def _files_in(folder: Path) -> dict[str, bytes]:
-    tree = Directory(str(folder))
-    return {path: file.data for path in walk(tree, "") if (file := tree.read(path))}

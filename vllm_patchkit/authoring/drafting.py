@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import glob
-import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_patchkit.authoring.change import Change, listed
 from vllm_patchkit.authoring.derive import derive
+from vllm_patchkit.authoring.merge import is_same_file
 from vllm_patchkit.catalog.toml_text import to_toml
 from vllm_patchkit.edits.diff import Diff
 from vllm_patchkit.edits.diff.writing import file_diff
@@ -24,6 +24,7 @@ from vllm_patchkit.runtime.files import File, hash_bytes, hash_file
 from vllm_patchkit.runtime.trees import Layered, Tree
 
 _DIFF_FILE = "change.diff"
+_REWRITE = "a rewrite"
 # The keys that `report` and `explain` use, each with the example that asks for it.
 _TO_FILL_IN = {
     "why": '"What fails without this patch."',
@@ -56,7 +57,7 @@ def draft(change: Change) -> DraftedEdits:
     if change.diff and change.keep_diff:
         return _draft_of_given_diff(change, change.diff)
     drafted = draft_with_hashes(change)
-    if change.diff and "a rewrite" not in drafted.kinds.values():
+    if change.diff and _REWRITE not in drafted.kinds.values():
         return _draft_of_given_diff(change, change.diff)
     return with_keys_of(change, replace(drafted, files={**change.attachments, **drafted.files}))
 
@@ -77,17 +78,17 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
     for path in with_progress("drafting the edits of", changed):
         if rewrites := _rewrites(path, before.read(path), changed[path]):
             edits += [rewrite.to_table() for rewrite in rewrites]
-            kinds[path] = "a rewrite"
+            kinds[path] = _REWRITE
 
     files = {}
-    diffs = []
+    diffs = {}
     for path, file in changed.items():
         if path in kinds:
             continue
         old = before.read(path)
         text = file_diff(path, old, file)
         if _diff_replays(text, before, path, file):
-            diffs.append(text)
+            diffs[path] = text
             kinds[path] = "a diff"
         elif file is None:
             edits.append(Removal((glob.escape(path),)).to_table())
@@ -97,10 +98,10 @@ def draft_edits(before: Tree, changed: Mapping[str, File | None], folder: str = 
             edits.append(_overlay_table(path, f"./{folder}files/{path}", old))
             kinds[path] = "an overlay"
     if diffs:
-        files[folder + _DIFF_FILE] = b"".join(diffs)
+        text = files[folder + _DIFF_FILE] = b"".join(diffs.values())
         # A new module beside the packages would otherwise be taken for one of vLLM's own.
-        has_top_level = any("/" not in path for path, kind in kinds.items() if kind == "a diff")
-        edit = Diff(folder + _DIFF_FILE, b"".join(diffs), root="." if has_top_level else None)
+        has_top_level = any("/" not in path for path in diffs)
+        edit = Diff(folder + _DIFF_FILE, text, root="." if has_top_level else None)
         repeats = _needs_repeats(edit, before, changed) or None
         edits.append({"diff": edit.source, "root": edit.root, "repeats": repeats})
     return DraftedEdits(edits, files, kinds)
@@ -124,16 +125,9 @@ def wrong_paths(planned: Mapping[str, File | None], wanted: Mapping[str, File | 
     """The paths that only one of the two changes, or that they change differently."""
     wrong = planned.keys() ^ wanted.keys()
     for path in planned.keys() & wanted.keys():
-        if not _is_same_file(planned[path], wanted[path]):
+        if not is_same_file(planned[path], wanted[path]):
             wrong.add(path)
     return sorted(wrong)
-
-
-def _is_same_file(left: File | None, right: File | None) -> bool:
-    """Whether both are absent, or agree in all that a patch carries: bytes and the execute bit."""
-    if left is None or right is None:
-        return left is right
-    return left.data == right.data and left.mode & stat.S_IXUSR == right.mode & stat.S_IXUSR
 
 
 def _draft_of_given_diff(change: Change, given: Diff) -> DraftedEdits:

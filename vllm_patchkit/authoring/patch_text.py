@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tomlkit
 
-from vllm_patchkit.catalog.toml_text import to_toml
+from vllm_patchkit.catalog.toml_text import saved_like, text_of, to_toml
 
 
 def with_edits(
@@ -24,7 +23,7 @@ def with_edits(
     place = None
     variants_seen = edits_seen = 0
     index = None  # of the edit that the statements belong to, if it is one of the variant's
-    for statement in _statements(_text_of(data)):
+    for statement in _statements(text_of(data)):
         parsed = tomllib.loads(statement)
         if statement.lstrip().startswith("["):
             index = None
@@ -48,7 +47,7 @@ def with_edits(
     if added and not dropped:
         added = f"\n{added}"
     kept.insert(len(kept) if place is None else place, added)
-    return _saved_like(data, "".join(kept))
+    return saved_like(data, "".join(kept))
 
 
 def with_keys(data: bytes, keys: Mapping[str, Any]) -> bytes:
@@ -59,7 +58,7 @@ def with_keys(data: bytes, keys: Mapping[str, Any]) -> bytes:
     place = 0
     new_keys = dict(keys)
     is_top_level = True
-    for statement in _statements(_text_of(data)):
+    for statement in _statements(text_of(data)):
         is_top_level = is_top_level and not statement.lstrip().startswith("[")
         names = list(tomllib.loads(statement)) if is_top_level else []
         if names and names[0] in new_keys:
@@ -69,7 +68,7 @@ def with_keys(data: bytes, keys: Mapping[str, Any]) -> bytes:
         if names:
             place = len(kept)
     kept.insert(place, to_toml(new_keys))
-    return _saved_like(data, "".join(kept))
+    return saved_like(data, "".join(kept))
 
 
 def _starts_edit(header: Mapping[str, Any], variant: int, variants_seen: int) -> bool:
@@ -98,14 +97,3 @@ def _comment_of(statement: str) -> str:
     while statement.lstrip().startswith("[") and item:  # down to the header's own, empty table
         item = item[0] if isinstance(item, list) else item.value.body[0][1]
     return f"{item.trivia.comment}\n" if item.trivia.comment else ""
-
-
-def _text_of(data: bytes) -> str:
-    return data.decode("utf-8-sig").replace("\r\n", "\n")
-
-
-def _saved_like(data: bytes, text: str) -> bytes:
-    """The text with the line ends and the BOM of `data`."""
-    if b"\r\n" in data:
-        text = text.replace("\n", "\r\n")
-    return text.encode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8")

@@ -5,6 +5,7 @@ tomlkit takes quadratic time to fill a table, and a lock has a key for each patc
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections.abc import Mapping
@@ -36,6 +37,18 @@ def to_toml(values: Mapping[str, Any], header: str = "") -> str:
         lines.insert(0, f"{header}\n")
     blocks = ["".join(lines), *sections]
     return "\n".join(block for block in blocks if block)
+
+
+def text_of(data: bytes) -> str:
+    """The text of a user's TOML file, without a BOM and with LF line ends."""
+    return data.decode("utf-8-sig").replace("\r\n", "\n")
+
+
+def saved_like(data: bytes, text: str) -> bytes:
+    """The text with the line ends and the BOM of `data`."""
+    if b"\r\n" in data:
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
 def _format_key(key: str) -> str:

@@ -16,11 +16,13 @@ from vllm_patchkit.catalog.loading import (
     load_catalog,
 )
 from vllm_patchkit.catalog.patch_file import read_patch
+from vllm_patchkit.catalog.transaction import Transaction
 from vllm_patchkit.model.file_io import save
 from vllm_patchkit.model.options import Options
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.model.table import Table
 from vllm_patchkit.runtime.errors import Problem, UsageError
+from vllm_patchkit.runtime.trees import Directory, walk
 
 
 def last_catalog(options: Options) -> Path:
@@ -54,6 +56,21 @@ def catalog_so_far(options: Options) -> Catalog:
     if not is_catalog(last_catalog(options)):
         folders = folders[:-1]
     return load_catalog(folders, options.builtin_catalog)
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    """Every file of a patch's folder, by its path there."""
+    tree = Directory(str(folder))
+    return {path: file.data for path in walk(tree, "") if (file := tree.read(path))}
+
+
+def save_patch(writes: Transaction, folder: Path, files: Mapping[str, bytes]) -> None:
+    """Writes a patch's files so that a reader finds all of them: patch.toml comes last."""
+    if not folder.exists():
+        writes.save_folder(folder, files)
+        return
+    for name in sorted(files, key=lambda name: name == "patch.toml"):
+        writes.save(folder / name, files[name])
 
 
 def read_back(patch_id: str, files: Mapping[str, bytes]) -> Patch:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_patchkit.authoring.add_to import ManifestAddition
-from vllm_patchkit.authoring.amending import amended_patch, save_amended
+from vllm_patchkit.authoring.amending import amended_patch
 from vllm_patchkit.authoring.backport import conflict_problems
 from vllm_patchkit.authoring.change import Change, ChangeSource, Description
 from vllm_patchkit.authoring.checking import CheckedPatch, checked_patch, duplicates_of
@@ -26,7 +26,13 @@ from vllm_patchkit.authoring.on_applied import patch_on_applied
 from vllm_patchkit.authoring.sources import source_from
 from vllm_patchkit.authoring.work_folder import Work, exact_target, stored_options
 from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import catalog_so_far, destination, last_catalog
+from vllm_patchkit.catalog.writing import (
+    catalog_so_far,
+    destination,
+    files_in,
+    last_catalog,
+    save_patch,
+)
 from vllm_patchkit.edits.diff.writing import git_diff
 from vllm_patchkit.model.builds import Identity
 from vllm_patchkit.model.options import Options, Progress, StrPath, silent
@@ -213,10 +219,10 @@ class _PatchWriter:
         results = []
         for each in patches:
             folder = self._folders[each.patch.id]
-            if folder.exists():
-                save_amended(self._writes, folder, each.drafted.files)
-            else:
-                self._writes.save_folder(folder, each.drafted.files)
+            save_patch(self._writes, folder, each.drafted.files)
+            if folder.exists():  # An amended patch may need fewer files.
+                for name in files_in(folder).keys() - each.drafted.files.keys():
+                    self._writes.delete(folder / name)
             warnings = list(each.result.warnings)
             for other in duplicates_of(each, self.catalog, request.rules(identity), identity):
                 warnings.append(f"the catalog's {other} makes the same change")

@@ -28,7 +28,7 @@ from vllm_patchkit.edits.diff.comparing import HunkRange
 from vllm_patchkit.runtime.files import File, hash_bytes
 from vllm_patchkit.runtime.trees import Tree
 
-__all__ = ["Merge", "MergedChange", "has_markers", "lines_outside_markers", "merge"]
+__all__ = ["Merge", "MergedChange", "has_markers", "is_same_file", "lines_outside_markers", "merge"]
 
 _EXECUTE = 0o111
 
@@ -67,7 +67,7 @@ class _Merger:
     def add(self, path: str) -> None:
         """Merges one of the patch's files."""
         old, ours, theirs = self._old[path], self._patched[path], self._new.read(path)
-        if _is_same(old, ours):
+        if is_same_file(old, ours):
             return
         if ours is None:
             self._delete(path, theirs)
@@ -137,7 +137,7 @@ class _Merger:
                 self._conflict(path, f"the patch deletes what upstream moved to {place}")
             else:
                 self._note(path, "upstream")
-        elif _is_same(theirs, self._old[path]):
+        elif is_same_file(theirs, self._old[path]):
             self._files[path] = None
             self._note(path, "unchanged")
         else:
@@ -256,7 +256,7 @@ def _ends_all_lines(data: bytes, end: bytes) -> bool:
     return data.count(b"\n") == data.count(b"\r\n")
 
 
-def _is_same(first: File | None, second: File | None) -> bool:
+def is_same_file(first: File | None, second: File | None) -> bool:
     """Whether two files have the same bytes and execute bit, or are both absent."""
     if first is None or second is None:
         return first is second

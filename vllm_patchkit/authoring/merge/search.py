@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
 
 from vllm_patchkit.authoring.merge.checks import traceable
 from vllm_patchkit.authoring.merge.text_file import TextFile, likeness, shared_text_file
@@ -24,23 +25,10 @@ class Search:
     """Reads the files of the two builds, each once. It lists the old one only to find RECORD."""
 
     def __init__(self, base: Tree, new: Tree) -> None:
-        self._base = base
-        self._new = new
-        self._old_files: dict[str, TextFile | None] = {}
-        self._new_files: dict[str, TextFile | None] = {}
-        self._changed: dict[str, dict[str, bool]] = {}
-
-    def old(self, path: str) -> TextFile | None:
-        """The text file at this path of the old build."""
-        if path not in self._old_files:
-            self._old_files[path] = _read_text(self._base, path)
-        return self._old_files[path]
-
-    def new(self, path: str) -> TextFile | None:
-        """The text file at this path of the new build."""
-        if path not in self._new_files:
-            self._new_files[path] = _read_text(self._new, path)
-        return self._new_files[path]
+        # Each gives the text file at a path of its build, or None.
+        self.old = cache(partial(_read_text, base))
+        self.new = cache(partial(_read_text, new))
+        self._changed_in = cache(partial(_changed_files, base, new))
 
     def others(self, path: str, limit: int | None = _MOST_FILES) -> Iterator[TextFile]:
         """The files of the new build that code from `path` may have gone to, the nearest first."""
@@ -117,18 +105,16 @@ class Search:
                 found |= {f"{stem}.py", f"{stem}/__init__.py"}
         return found
 
-    def _changed_in(self, package: str) -> dict[str, bool]:
-        """The package's files that may differ from the old build, and whether each is new."""
-        if package not in self._changed:
-            old, new = _checksums(self._base, package), _checksums(self._new, package)
-            if not new:
-                new = dict.fromkeys(walk(self._new, package), "")
-            self._changed[package] = {
-                path: bool(old) and path not in old
-                for path, checksum in new.items()
-                if not checksum or old.get(path) != checksum
-            }
-        return self._changed[package]
+
+def _changed_files(base: Tree, new: Tree, package: str) -> dict[str, bool]:
+    """The package's files that may differ from the old build, and whether each is new."""
+    before = _checksums(base, package)
+    after = _checksums(new, package) or dict.fromkeys(walk(new, package), "")
+    return {
+        path: bool(before) and path not in before
+        for path, checksum in after.items()
+        if not checksum or before.get(path) != checksum
+    }
 
 
 def _checksums(tree: Tree, package: str) -> dict[str, str]:

@@ -23,7 +23,7 @@ from pathlib import Path
 from vllm_patchkit.authoring.work_folder import Work, exact_target, stored_options, stored_target
 from vllm_patchkit.catalog import Catalog
 from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog
+from vllm_patchkit.catalog.writing import catalog_so_far, last_catalog, save_patch
 from vllm_patchkit.model.options import Options, Progress, StrPath, filled_in, silent
 from vllm_patchkit.model.results import Report
 from vllm_patchkit.operations.lock import lock_path, update_entry
@@ -195,7 +195,7 @@ def _save_revisions(
         place = folder / "patches" / name
         if not place.exists():
             notes.append(f"{name} is copied into {folder}, where it replaces the original")
-        revision.save(writes, place)
+        save_patch(writes, place, revision.files)
         results[name] = replace(results[name], saved=str(place / "patch.toml"))
     return tuple(results.values()), notes
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -12,14 +11,12 @@ from typing import Any
 
 import tomlkit
 
-from vllm_patchkit.catalog.toml_text import to_toml
-from vllm_patchkit.catalog.transaction import Transaction
-from vllm_patchkit.catalog.writing import read_back
+from vllm_patchkit.catalog.toml_text import saved_like, text_of, to_toml
+from vllm_patchkit.catalog.writing import files_in, read_back
 from vllm_patchkit.model.builds import Identity, normal_commit, same_commit
 from vllm_patchkit.model.patch_digest import patch_digest
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.runtime.errors import Problem, UsageError
-from vllm_patchkit.runtime.trees import Directory, walk
 
 _PATCH_FILE = "patch.toml"
 
@@ -31,14 +28,6 @@ class Revision:
     patch: Patch
     files: Mapping[str, bytes]
 
-    def save(self, writes: Transaction, folder: Path) -> None:
-        """Writes it so that a reader finds the old patch or the new one: patch.toml comes last."""
-        if not folder.exists():  # The patch is another catalog's, and this copy replaces it.
-            writes.save_folder(folder, self.files)
-            return
-        for name in sorted(self.files, key=lambda name: name == _PATCH_FILE):
-            writes.save(folder / name, self.files[name])
-
 
 class Reviser:
     """Makes the revisions of one patch that change what the new build gets, and not the old."""
@@ -48,9 +37,8 @@ class Reviser:
         self.old = old
         self.new = new
         self.builds = _keys_for_new_build(old, new)
-        folder = Directory(str(Path(patch.origin).parent))
-        self.files = {path: file.data for path in walk(folder, "") if (file := folder.read(path))}
-        self.text = self.files[_PATCH_FILE].decode("utf-8-sig")
+        self.files = files_in(Path(patch.origin).parent)
+        self.text = text_of(self.files[_PATCH_FILE])
 
     @property
     def name(self) -> str:
@@ -75,10 +63,8 @@ class Reviser:
 
     def with_variant(self, form: Mapping[str, Any], files: Mapping[str, bytes]) -> Revision:
         """The patch with this form, which has `edit` or `fixed`, for the new build."""
-        text = tomlkit.dumps(self._without_new_build()).rstrip("\r\n")
+        text = tomlkit.dumps(self._without_new_build()).rstrip("\n")
         addition = "\n\n" + to_toml({"variant": [{**self.builds, **form}]})
-        if "\r\n" in self.text:
-            addition = addition.replace("\n", "\r\n")
         return self._revision(text + addition, files)
 
     def without_edits(self, number: int, dropped: Collection[int]) -> Revision:
@@ -131,8 +117,7 @@ class Reviser:
 
         Raises UsageError if it changes the old build's form, or the new build would not get it.
         """
-        bom = codecs.BOM_UTF8 if self.files[_PATCH_FILE].startswith(codecs.BOM_UTF8) else b""
-        files = {**self.files, **added, _PATCH_FILE: bom + text.encode()}
+        files = {**self.files, **added, _PATCH_FILE: saved_like(self.files[_PATCH_FILE], text)}
         try:
             revised = replace(read_back(self.patch.id, files), origin=self.patch.origin)
         except UsageError as error:
