@@ -45,7 +45,7 @@ class Substitution(NamedTuple):
     text: str
 
 
-class Captures(NamedTuple):
+class CapturePairs(NamedTuple):
     """The captures of the old code and of the new. They pair up in order, as unnamed runs must."""
 
     old: list[Substitution]
@@ -54,7 +54,7 @@ class Captures(NamedTuple):
 
 def captures_of_node(
     old: Source, new: Source, old_node: ast.AST, new_node: ast.AST, detail: Detail
-) -> Captures:
+) -> CapturePairs:
     """The captures for what two versions of a node have in common."""
     finder = _CaptureFinder(old, new, detail)
     finder.visit(old_node, new_node)
@@ -63,7 +63,7 @@ def captures_of_node(
 
 def captures_of_statements(
     old: Source, new: Source, removed: list[ast.stmt], added: list[ast.stmt], detail: Detail
-) -> Captures:
+) -> CapturePairs:
     """The captures inside these statements. None is a run, which may not start or end `find`."""
     finder = _CaptureFinder(old, new, detail)
     for stretch in _stretches(statements_of(old, removed), statements_of(new, added)):
@@ -143,16 +143,16 @@ class _CaptureFinder:
     """Walks the old and the new code side by side, and collects their captures."""
 
     def __init__(self, old: Source, new: Source, detail: Detail) -> None:
-        self._found = Captures([], [])
+        self._found = CapturePairs([], [])
         self._old = old
         self._new = new
         self._detail = detail
 
-    def captures(self) -> Captures:
+    def captures(self) -> CapturePairs:
         """What was found. A single block is `$$$BODY`, and several are each a plain `$$$`."""
         if sum(capture.text == _BLOCK for capture in self._found.old) < 2:
             return self._found
-        return Captures(_with_plain_runs(self._found.old), _with_plain_runs(self._found.new))
+        return CapturePairs(_with_plain_runs(self._found.old), _with_plain_runs(self._found.new))
 
     def visit(self, old: Any, new: Any) -> None:
         """Looks for captures in two versions of a node. Any other value has none."""
