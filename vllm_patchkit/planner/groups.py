@@ -13,8 +13,8 @@ from vllm_patchkit.planner.plan import Plan, Rules, with_links_checked
 from vllm_patchkit.runtime.globs import covers
 from vllm_patchkit.runtime.trees import Tree
 
-# What the patches share that may add or remove files, and so change what a folder lists.
-_LISTINGS = "listings"
+# A tie is what two patches can affect each other through: a patch, a file, or the listings.
+_LISTINGS = "the folders' listings"  # the tie of all that may add or remove files
 
 
 def plan_in_groups(
@@ -49,24 +49,24 @@ def _is_covered(path: str, globs: Sequence[str]) -> bool:
 
 
 def _groups(baseline: Tree, patches: Sequence[Patch], globs: Sequence[str]) -> list[list[Patch]]:
-    """The patches in their order, in as many groups as share nothing."""
-    groups: list[set[object]] = []
+    """The patches in their order, in as many groups as have no tie."""
+    groups: list[set[str]] = []  # each has the ties of all of its patches
     for patch in patches:
-        shared = _shared_by(patch, baseline, globs)
-        apart = [group for group in groups if group.isdisjoint(shared)]
-        groups = [*apart, shared.union(*(group for group in groups if group & shared))]
-    return [[patch for patch in patches if ("patch", patch.id) in group] for group in groups]
+        ties = _ties_of(patch, baseline, globs)
+        tied = [group for group in groups if group & ties]
+        groups = [group for group in groups if group not in tied]
+        groups.append(ties.union(*tied))
+    return [[patch for patch in patches if f"patch {patch.id}" in group] for group in groups]
 
 
-def _shared_by(patch: Patch, baseline: Tree, globs: Sequence[str]) -> set[object]:
-    """All through which the patch can meet another. `globs` are those of the whole selection."""
-    names = (patch.id, *patch.requires, *patch.conflicts)
-    shared: set[object] = {("patch", name) for name in names}
+def _ties_of(patch: Patch, baseline: Tree, globs: Sequence[str]) -> set[str]:
+    """The patch's ties. `globs` are those of the whole selection."""
+    ties = {f"patch {name}" for name in (patch.id, *patch.requires, *patch.conflicts)}
     if any(edit.globs for edit in patch.edits):
-        shared.add(_LISTINGS)
+        ties.add(_LISTINGS)
     for path in (*patch.files, *(probe.file for probe in patch.fixed_when)):
-        shared.add(("file", path))
+        ties.add(f"file {path}")
         folder, _, name = path.rpartition("/")
         if name not in baseline.names(folder) or _is_covered(path, globs):
-            shared.add(_LISTINGS)
-    return shared
+            ties.add(_LISTINGS)
+    return ties

@@ -94,6 +94,7 @@ def is_sure_to_count(edit: RewriteRule, data: bytes, neighbours: Sequence[Rewrit
         return False
     if action.anchors or not action.results:
         return False
+    # Undoing takes away only what was added or matched, so a new duplicate must be in that code.
     code = nodes.descendants(chain(*action.added or [each.nodes for each in action.results]))
     for result in action.results:
         code.update(nodes.header_nodes(result.clause), source.ancestors(result.clause))

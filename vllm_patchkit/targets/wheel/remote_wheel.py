@@ -66,7 +66,7 @@ class RemoteWheel(Wheel):
     def __init__(self, link: WheelLink, remote: RemoteFile) -> None:
         self._address = link.address
         self._remote = remote
-        self._requests = 0
+        self._single_requests_left = _SINGLE_REQUESTS
         cached_tail = None
         if key := _permanent_key(link):
             self._cache = _RangeCache(key)
@@ -94,7 +94,7 @@ class RemoteWheel(Wheel):
     def expect_reads(self, paths: Collection[str]) -> None:
         """Notes that these files may be read. If they are many, none is fetched by itself."""
         if len(self._extents.keys() & paths) > _SINGLE_REQUESTS:
-            self._requests = _SINGLE_REQUESTS
+            self._single_requests_left = 0
 
     def read(self, path: str) -> File | None:
         """The file at `path`, or None if there is none."""
@@ -135,9 +135,9 @@ class RemoteWheel(Wheel):
 
     def _range_to_request(self, extent: _ByteRange) -> _ByteRange:
         """The file alone, or its whole batch once many files have been asked for."""
-        self._requests += 1
-        if self._requests > _SINGLE_REQUESTS:
+        if self._single_requests_left == 0:
             return self._batches.get(extent, extent)
+        self._single_requests_left -= 1
         return extent
 
     def _fetch(self, extent: _ByteRange) -> None:
