@@ -44,3 +44,47 @@ def test_a_variable_with_the_name_of_the_module_makes_no_user(tmp_path):
     impact = impact_of(Sources(before, [MODEL]), Sources(after, [MODEL]))
     assert "size" in impact.altered_names
     assert impact.users == []
+
+
+CONFIG = "class Config:\n    size = 1\n    def __init__(self, a): ...\n"
+ALTERED = "class Config:\n    def __init__(self, a, b): ...\n"
+IMPORT = "from vllm.lib.model import Config\n"
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        IMPORT + "Config(1)",
+        IMPORT + "(Config\n  )(1)",
+        IMPORT + "(Config  # the class\n  .size)",
+        IMPORT + "Config \\\n  .size",
+        IMPORT + "class Own(Config): ...\nOwn(1)",
+        IMPORT + "class Own(\n  # (first):\n  Config,\n): ...\nOwn(1)",
+        "from vllm.lib.model import Config as Other\nOther(1)",
+        "from vllm.lib import model\nmodel.Config(1)",
+        "from vllm.between import Config\nConfig(1)",
+        "from vllm.between import *\nConfig(1)",
+        "from vllm.subclass import Own\nOwn(1)",
+    ],
+)
+def test_a_user_of_an_altered_class_is_found_behind_files_that_only_mention_it(tmp_path, user):
+    files = {
+        **LIBRARY,
+        MODEL: CONFIG,
+        "vllm/between.py": IMPORT + "def f(config: Config): ...\n",
+        "vllm/subclass.py": "from vllm.between import Config\nclass Own(\n  Config,\n): ...\n",
+        A: user + "\n",
+    }
+    trial = Trial(tmp_path, files, {MODEL: ALTERED})
+    assert [finding.problem.file for finding in trial.findings] == [A]
+    assert trial.error()
+
+
+@pytest.mark.parametrize(("changed", "users"), [(ALTERED, []), ("", [A])])
+def test_a_file_that_only_mentions_a_name_is_parsed_only_if_that_is_gone(tmp_path, changed, users):
+    user = IMPORT + "class Own(dict):\n    def f(self, config: Config) -> list[Config]: ...\n"
+    Trial(tmp_path, {**LIBRARY, MODEL: CONFIG, A: user}, {})
+    before = Directory(str(tmp_path))
+    after = Layered(before, {MODEL: File(changed.encode())})
+    impact = impact_of(Sources(before, [MODEL]), Sources(after, [MODEL]))
+    assert [module.path for module in impact.users] == users

@@ -1,7 +1,7 @@
 """What a change can affect: the names that it removes or alters, and the files that use them.
 
 Most changes alter no name, and then no other file is read. Otherwise the bytes of every file are
-searched, and only the files that spell such a name are parsed.
+searched, and a file is parsed only if its text shows that it may break.
 """
 
 from __future__ import annotations
@@ -29,6 +29,9 @@ _ASCII_SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(
 _SEPARATORS_TO_SPACES = bytes.maketrans(_ASCII_SEPARATORS, b" " * len(_ASCII_SEPARATORS))
 # The next word, past a dot, a closing parenthesis or a line end. A comment may hide it.
 _NEXT_WORD = rb"(?=[\s\\).]*+(#|[\w\x80-\xff]+))"
+# After a name: a call, an attribute or an import of it. A comment may hide one.
+_ASKS_MORE = rb"[\s\\)]*+(?:[(.#]|as\b|import\b)"
+_CLASS_WITH_BASES = re.compile(rb"class[\s\\]+[\w\x80-\xff]+[\s\\]*[(\[](?:#.*+|[^#])*?\)[\s\\]*:")
 
 
 class Impact(NamedTuple):
@@ -48,6 +51,8 @@ def impact_of(before: Sources, after: Sources) -> Impact:
         if path not in after.changed:
             unmatched[path] = after.read(path) or b""
     changed_modules = list(after.changed_modules())
+    kept = {Symbol(module.name, name) for module in changed_modules for name in module.names}
+    removed = {_encode(symbol.name) for symbol in altered - kept}
     users = []
 
     # A user may pass a name on under its own module, so search until no new symbol turns up.
@@ -55,10 +60,14 @@ def impact_of(before: Sources, after: Sources) -> Impact:
     while wanted:
         search = _TextSearch(wanted)
         matched = [path for path, source in unmatched.items() if search.matches(path, source)]
+        wanted = set()
         for path in matched:
-            if module := after.module(path, unmatched.pop(path)):
+            names = _words_among(search.names, unmatched[path])
+            if names and not names & removed and _only_mentions(unmatched[path], names):
+                wanted.update(Symbol(module_name(path), name.decode()) for name in names)
+            elif module := after.module(path, unmatched.pop(path)):
                 users.append(module)
-        wanted = _passed_on(changed_modules + users, altered) - altered
+        wanted = (wanted | _passed_on(changed_modules + users, altered)) - altered
         altered |= wanted
     return Impact({symbol.name for symbol in altered}, users)
 
@@ -160,6 +169,7 @@ class _TextSearch:
     """
 
     def __init__(self, symbols: set[Symbol]) -> None:
+        self.names = {_encode(symbol.name) for symbol in symbols}
         self._names_by_module: dict[bytes, set[bytes]] = {}
         for symbol in symbols:
             stem = _encode(symbol.module.rpartition(".")[2])
@@ -169,11 +179,15 @@ class _TextSearch:
         """Whether the file could use one of the symbols."""
         folders = {b"", *_encode(path).split(b"/")}  # the empty name is the top of the tree
         stems = self._names_by_module.keys()
+
+        def has_one_of(names: Set[bytes]) -> bool:
+            return bool(names & folders or _words_among(names, source) or _STAR_IMPORT in source)
+
+        if len(self.names) < len(stems) and not has_one_of(self.names):
+            return False  # the shorter list rules most files out sooner
         for stem in (stems & folders) | _words_among(stems, source):
             names = self._names_by_module[stem]
-            if stem not in folders and not _may_use_as_module(source, stem, names):
-                continue
-            if names & folders or _words_among(names, source) or _STAR_IMPORT in source:
+            if (stem in folders or _may_use_as_module(source, stem, names)) and has_one_of(names):
                 return True
         return False
 
@@ -199,6 +213,16 @@ def _may_use_as_module(source: bytes, stem: bytes, names: set[bytes]) -> bool:
     """
     next_words = re.findall(re.escape(stem) + _NEXT_WORD, source)
     return any(word in (b"import", b"as", b"#") or word in names for word in next_words)
+
+
+def _only_mentions(source: bytes, names: set[bytes]) -> bool:
+    """Whether the source asks no more of these names than that they exist, as an annotation does.
+
+    Such a file cannot break, but it may pass them on.
+    """
+    if _STAR_IMPORT in source or _words_among(names, b" ".join(_CLASS_WITH_BASES.findall(source))):
+        return False
+    return not any(re.search(re.escape(name) + _ASKS_MORE, source) for name in names)
 
 
 def _encode(text: str) -> bytes:
