@@ -11,7 +11,7 @@ from dataclasses import replace
 from vllm_patchkit.model.patches import Patch
 from vllm_patchkit.planner.plan import Plan, Rules, with_links_checked
 from vllm_patchkit.runtime.globs import covers
-from vllm_patchkit.runtime.trees import Tree
+from vllm_patchkit.runtime.trees import Tree, is_listed
 
 # A tie is what two patches can affect each other through: a patch, a file, or the listings.
 _LISTINGS = "the folders' listings"  # the tie of all that may add or remove files
@@ -66,7 +66,6 @@ def _ties_of(patch: Patch, baseline: Tree, globs: Sequence[str]) -> set[str]:
         ties.add(_LISTINGS)
     for path in (*patch.files, *(probe.file for probe in patch.fixed_when)):
         ties.add(f"file {path}")
-        folder, _, name = path.rpartition("/")
-        if name not in baseline.names(folder) or _is_covered(path, globs):
+        if not is_listed(path, baseline) or _is_covered(path, globs):
             ties.add(_LISTINGS)
     return ties

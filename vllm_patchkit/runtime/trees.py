@@ -103,6 +103,12 @@ def root_among(roots: Mapping[str, str], path: str) -> str | None:
     return None
 
 
+def is_listed(path: str, tree: Tree) -> bool:
+    """Whether the file is in its folder's listing, which is known without reading it."""
+    folder, _, name = path.rpartition("/")
+    return name in tree.names(folder)
+
+
 def walk(tree: Tree, folder: str) -> Iterator[str]:
     """The path of every file below `folder`, with bytecode caches left out."""
     for name in tree.names(folder):

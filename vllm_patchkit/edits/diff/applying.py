@@ -10,7 +10,7 @@ from vllm_patchkit.edits.diff.paths import DiffScope
 from vllm_patchkit.edits.diff.values import FileDiff
 from vllm_patchkit.runtime.errors import ConflictError, Problem
 from vllm_patchkit.runtime.files import File
-from vllm_patchkit.runtime.trees import Tree, folders_above
+from vllm_patchkit.runtime.trees import Tree, folders_above, is_listed
 
 _MOST_PATHS_LISTED = 5
 
@@ -43,7 +43,7 @@ def finds_its_files(scope: DiffScope, tree: Tree) -> bool:
     made = {entry.name for entry in scope.installed if may_create(entry) or entry.move}
     needed = {entry.old for entry in scope.installed if entry.old} - made
     if needed:
-        return all(_is_listed(path, tree) for path in needed)
+        return all(is_listed(path, tree) for path in needed)
     return all(tree.names(path.rpartition("/")[0]) for path in made)
 
 
@@ -52,16 +52,11 @@ def may_create(entry: FileDiff) -> bool:
     return entry.old is None or entry.starts_from_nothing()
 
 
-def _is_listed(path: str, tree: Tree) -> bool:
-    folder, _, name = path.rpartition("/")
-    return name in tree.names(folder)
-
-
 def check_new_files(scope: DiffScope, tree: Tree, source: str) -> None:
     """Raises ConflictError for a new file that may as well belong in vllm/."""
     remedy = 'add root = "vllm" if they belong in vLLM, and otherwise root = "."'
     for path in paths_of(scope.installed):
-        if _is_listed(path, tree):
+        if is_listed(path, tree):
             continue
         folder = path.rpartition("/")[0]
         if folder and tree.names(f"vllm/{folder}"):
