@@ -73,13 +73,14 @@ def read_imports(path: str, source: bytes, packages: frozenset[str]) -> list[Sym
     It parses only up to the last import, and without the functions. If that much does not parse,
     as when a string reaches the left margin, the whole file is parsed after all.
     """
+    tree = None
     if not size_fault(source):
         short = _FUNCTION.sub(rb"\n\1def _(): ...", _up_to_last_import(source))
-        if tree := nodes.try_parse(_up_to_last_import(short).decode(errors="replace")):
-            imports = imports_at_import_time(path, tree)
-            return [symbol for symbol in imports if top_package(symbol.module) in packages]
-    steps = read_import_time(path, source, packages).steps
-    return [step.symbol for step in steps if not step.attributes]
+        tree = nodes.try_parse(_up_to_last_import(short).decode(errors="replace"))
+    if tree is None and (file := parsed(path, source)):
+        tree = file.tree
+    imports = imports_at_import_time(path, tree) if tree else []
+    return [symbol for symbol in imports if top_package(symbol.module) in packages]
 
 
 def _up_to_last_import(source: bytes) -> bytes:
