@@ -177,6 +177,8 @@ class Diff(TextEdit):
 
         A diff between two releases need not: it gives a release's file, whose flaws are upstream's.
         """
+        if not path.endswith((".py", ".pyi")):
+            return False
         entries = self.parse().installed
         if not is_alone or len(entries) < _FILES_OF_A_RELEASE:
             return True
