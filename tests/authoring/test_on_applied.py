@@ -298,12 +298,18 @@ def test_what_cannot_be_amended_is_refused(author):
     author.new("a", "--amend", code=2).says("[[edit]] sections")
 
 
-@pytest.mark.parametrize("path", [A, B])
-def test_amending_keeps_an_edit_that_only_other_builds_need(author, path):
-    released = "def released(value):\n    return compute(value, size=4096)\n\n\ncompute = min\n"
+RELEASED = "def released(value):\n    return compute(value, size=4096)\n\n\ncompute = min\n"
+
+
+def reinstall(author, text, path=A):
     patchkit("revert", "--target", author.site).exits(0)
     for site in (author.site, author.base):
-        site.install({**FILES, path: FILES[path] + released})
+        site.install({**FILES, path: text})
+
+
+@pytest.mark.parametrize("path", [A, B])
+def test_amending_keeps_an_edit_that_only_other_builds_need(author, path):
+    reinstall(author, FILES[path] + RELEASED, path)
     upstream = {
         "file": path,
         "find": "return compute(value, size=512)",
@@ -329,18 +335,11 @@ def test_a_diff_of_which_upstream_has_a_file_is_not_written_anew(author):
     author.new("a", "--amend", code=1).says(B, "other builds")
 
 
-RELEASED = "def released(value):\n    return compute(value, size=4096)\n\n\ncompute = min\n"
 OUR_HUNK = "@@ -1,3 +1,3 @@\n def f():\n-    return 1\n+    return 2\n \n"
 UPSTREAM_HUNK = (
     "@@ -11,3 +11,3 @@\n def released(value):\n"
     "-    return compute(value, size=512)\n+    return compute(value, size=4096)\n \n"
 )
-
-
-def reinstall(author, text):
-    patchkit("revert", "--target", author.site).exits(0)
-    for site in (author.site, author.base):
-        site.install({**FILES, A: text})
 
 
 def test_a_diff_of_which_upstream_has_a_hunk_is_not_written_anew(author):
